@@ -1,0 +1,157 @@
+"""The places where people run a library: threads, forks, pools and locked-down machines.
+
+The scenarios that could hang or crash run as `python -m tests.test_safety <name>`.
+"""
+
+import faulthandler
+import hashlib
+import multiprocessing
+import os
+import shutil
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import joblib
+import numba
+import numpy as np
+import pytest
+
+from tests.support import ROOT, random_model, run_python
+
+MODEL = random_model(5, 7)
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and POSIX signals")
+
+
+def digest(seed=0):
+    """Every bit of the main results, on work that is large enough to be shared among threads."""
+    rng, bits = np.random.default_rng(seed), hashlib.sha256()
+    lengths = rng.integers(0, 800, 500)
+    x = rng.integers(7, size=lengths.sum())
+    for data in [(x, lengths), (x,)]:
+        updated = MODEL.update(MODEL.statistics(*data))
+        for result in [
+            MODEL.log_likelihood(*data),
+            *MODEL.viterbi(*data),
+            MODEL.posteriors(*data),
+            updated.start,
+            updated.transitions,
+            updated.emission.probs,
+        ]:
+            bits.update(np.asarray(result).tobytes())
+    return bits.hexdigest()
+
+
+@pytest.fixture(scope="module")
+def expected():
+    """Also fills the cache, from which the other processes then load."""
+    return [digest(seed) for seed in range(4)]
+
+
+def run(scenario, **environment):
+    return run_python("-m", "tests.test_safety", scenario.__name__, **environment).split()
+
+
+def threads_then_forks():
+    with ThreadPoolExecutor(4) as threads:
+        print(*threads.map(digest, range(4)))
+    print(digest(), flush=True)
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        print(*pool.map_async(digest, range(4)).get(timeout=300))
+    print(digest())
+
+
+@posix_only
+@pytest.mark.parametrize("layer", ["default", "workqueue"])
+def test_threads_and_a_pool_forked_after_use(expected, layer):
+    assert run(threads_then_forks, NUMBA_THREADING_LAYER=layer) == [*expected, expected[0]] * 2
+
+
+def fork_after_other_numba_use():
+    numba.get_num_threads()  # starts the thread pool behind our back
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        print(pool.apply_async(digest).get(timeout=300))
+
+
+@posix_only
+def test_a_pool_forked_after_other_code_started_numbas_threads(expected):
+    assert run(fork_after_other_numba_use) == expected[:1]
+
+
+@pytest.mark.parametrize("backend", ["loky", "threading"])
+def test_joblib(rng, backend):
+    batches = rng.integers(7, size=(4, 300, 300))
+    scores = joblib.Parallel(2, backend=backend)(map(joblib.delayed(MODEL.log_likelihood), batches))
+    assert np.array_equal(scores, [MODEL.log_likelihood(batch) for batch in batches])
+
+
+def thread_counts():
+    for count in (5, 1, 2, 3):
+        numba.set_num_threads(count)
+        print(digest())
+
+
+def test_results_are_the_same_on_any_number_of_threads(expected):
+    assert run(thread_counts, NUMBA_NUM_THREADS="5") == expected[:1] * 4
+
+
+def cpu_ticks():
+    stats = Path("/proc/self/task").glob("*/stat")
+    return {stat: int(stat.read_text().rpartition(")")[2].split()[11]) for stat in stats}
+
+
+def count_busy_threads():
+    model, x = random_model(48, 2), np.zeros((4096, 2048), int)
+    model.log_likelihood(x[:256])
+    for count in (3, 1):
+        if count == 1:
+            numba.set_num_threads(1)
+        before = cpu_ticks()
+        model.log_likelihood(x)
+        used = np.array([ticks - before.get(stat, 0) for stat, ticks in cpu_ticks().items()])
+        print((used > used.sum() / 8).sum())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_thread_count_is_honoured(expected):
+    assert run(count_busy_threads, NUMBA_NUM_THREADS="3") == ["3", "1"]
+
+
+def interrupt_long_calls():
+    """Left alone, each call would stay in the kernels for many minutes."""
+    model, x = random_model(1024, 2), np.zeros(50_000_000, int)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for data in (x.reshape(-1, 100), x):
+        for method in (model.log_likelihood, model.statistics):
+            method(data[:70])
+            faulthandler.dump_traceback_later(60, exit=True)
+            signal.setitimer(signal.ITIMER_REAL, 0.5)
+            with pytest.raises(KeyboardInterrupt):
+                method(data)
+            faulthandler.cancel_dump_traceback_later()
+    print(digest())
+
+
+@posix_only
+def test_ctrl_c_stops_a_call_and_leaves_the_library_usable(expected):
+    assert run(interrupt_long_calls) == expected[:1]
+
+
+@posix_only
+def test_a_read_only_install_with_no_home(tmp_path):
+    shutil.copytree(ROOT / "fasthmm", tmp_path / "fasthmm", ignore=lambda *_: ["__pycache__"])
+    # Permissions do not bind root, but nobody can make a folder where a file is.
+    for package in list(tmp_path.rglob("__init__.py")):
+        package.with_name("__pycache__").touch()
+    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], os.devnull)
+    script = """
+import fasthmm as fh
+print(fh.__file__, fh.HMM([1], [[1]], fh.Categorical([[0.25, 0.75]])).log_likelihood([0, 1]))"""
+    source, score = run_python("-W", "error", "-c", script, cwd=tmp_path, **nowhere).rsplit(None, 1)
+    assert Path(source).is_relative_to(tmp_path)
+    assert float(score) == pytest.approx(np.log(0.25 * 0.75))
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
