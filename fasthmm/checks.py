@@ -1,0 +1,132 @@
+"""Turning what users pass into checked arrays, or into errors that name the cause."""
+
+import math
+import operator
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .errors import TooLargeError
+
+Array = NDArray[Any]
+
+TYPED_ROUNDING = 0.005
+"""How far from 1 a sum of probabilities may be: 0.333 three times is fine, 0.33 is not."""
+
+_FLOAT_ROUNDING = 1e-13  # sums this near to 1 stay as they are, so that copies are exact
+
+_MEMORY = (
+    os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+)
+
+
+def numbers(name: str, value: Any) -> Array:
+    """An array that the kernels can read, copied only if need be. Missing values become NaN."""
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        value = value.astype(np.result_type(value.dtype, np.float32)).filled(np.nan)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(
+            f"{name} must be a rectangular array: its rows differ in length"
+        ) from error
+    kind = array.dtype.kind
+    if kind == "b":
+        return array.view(np.uint8)
+    if array.dtype.isnative and (kind in "iu" or array.dtype.char in "fd"):
+        return array
+    if kind in "iufO":
+        try:
+            if hasattr(value, "to_numpy"):  # pandas, whose NA is no float
+                array = value.to_numpy(dtype=object, na_value=np.nan)
+            return array.astype(np.float64)
+        except (TypeError, ValueError):
+            pass
+    found = f"{array.dtype} values" if array.ndim and kind != "O" else type(value).__name__
+    raise TypeError(
+        f"{name} must hold real numbers, not {found}. Encode text or categories as integers "
+        "first, for example with np.unique(..., return_inverse=True)"
+    )
+
+
+def require(name: str, array: Array, is_valid: Array, expected: str) -> None:
+    if not is_valid.all():
+        place = np.unravel_index(np.argmin(is_valid), is_valid.shape)
+        index = f"[{', '.join(map(str, place))}]" if place else ""
+        raise ValueError(f"{name}{index} is {array[place]}, but it must be {expected}")
+
+
+def read_only(array: Array) -> Array:
+    array.flags.writeable = False
+    return array
+
+
+def parameter(name: str, value: Any, axes: str) -> Array:
+    """A finite, read-only float64 copy with the named axes, such as "K, D"."""
+    array = np.array(numbers(name, value), dtype=np.float64, order="C")
+    if array.ndim != axes.count(",") + 1 or not array.size:
+        raise ValueError(f"{name} must have the shape ({axes}), none of it 0, not {array.shape}")
+    require(name, array, np.isfinite(array), "finite")
+    return read_only(array)
+
+
+def row_sums(name: str, array: Array, elsewhere: Array | float = 0.0) -> Array:
+    """Check that each row, with the probability that lies `elsewhere`, sums to about 1."""
+    require(name, array, array >= 0, "a probability, 0 or more")
+    sums: Array = array.sum(-1) + elsewhere
+    errors = abs(sums - 1)
+    worst = errors.max(initial=0)
+    if worst > 1e-6 and array.ndim > 1:
+        by_columns = abs(array.sum(-2) + (elsewhere if np.ndim(elsewhere) else 0) - 1).max()
+        if by_columns <= (TYPED_ROUNDING if worst > TYPED_ROUNDING else 1e-9):
+            raise ValueError(
+                f"the columns of {name} sum to 1, but its rows must: it looks transposed. "
+                f"Pass {name}.T, so that row i is the distribution for state i"
+            )
+    if worst > TYPED_ROUNDING:
+        place = np.unravel_index(np.argmax(errors > TYPED_ROUNDING), errors.shape)
+        what = f"row {', '.join(map(str, place))} of {name}" if place else name
+        what += ", with its `end`," if np.ndim(elsewhere) else ""
+        raise ValueError(f"{what} sums to {sums[place]:.6g}, but it must sum to 1: normalise it")
+    return np.where(errors > _FLOAT_ROUNDING, sums, 1.0)
+
+
+def distributions(name: str, value: Any, axes: str) -> Array:
+    """A `parameter` whose last axis holds probabilities that sum to 1."""
+    array = parameter(name, value, axes)
+    return read_only(array / row_sums(name, array)[..., None])
+
+
+def count(name: str, value: Any, least: int = 0) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if number < least:
+        raise ValueError(f"{name} must be at least {least}, not {number}")
+    return number
+
+
+def whole_numbers(name: str, value: Any, least: int = 0) -> Array:
+    """A one-dimensional array of integers."""
+    array = numbers(name, value)
+    if array.ndim != 1:
+        raise ValueError(f"{name} must be a list of whole numbers, not of shape {array.shape}")
+    is_valid = (array >= least) & (array < 2.0**53)
+    if array.dtype.kind == "f":
+        is_valid &= array == np.floor(array)
+    require(name, array, is_valid, f"a whole number, {least} or more")
+    return np.ascontiguousarray(array, dtype=np.intp)
+
+
+def allocate(what: str, shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
+    """An empty array of 8-byte items, unless filling it would get the process killed."""
+    size = 8 * math.prod(shape)
+    if size > _MEMORY:
+        raise TooLargeError(
+            f"{what} of shape {shape} would take {size / 1e9:,.1f} GB, and this machine has "
+            f"{_MEMORY / 1e9:,.1f} GB of memory. Ask for less at a time"
+        )
+    return np.empty(shape, dtype)

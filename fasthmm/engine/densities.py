@@ -1,0 +1,107 @@
+"""How an emission tells the kernels about itself, and the data that they refuse."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..checks import Array
+from ..kernels.families import precomputed
+from ..kernels.families.protocol import PART
+from ..kernels.jit import Callback
+from ..kernels.job import Emitter
+from ..sequences import Sequences
+
+_LARGEST = sys.float_info.max
+_ROWS_AT_A_TIME = 1 << 16
+
+
+@dataclass(frozen=True)
+class Density:
+    """One family over `width` consecutive columns. See kernels/families/protocol.py."""
+
+    fill: Callback
+    count: Callback
+    table: Array
+    width: int
+    n_sums: int
+    cost: float
+    """Roughly, the nanoseconds that `fill` takes for an observation."""
+    size: int = 0
+    scratch_rows: int = 0
+    is_plain: bool = False
+    """Whether `fill` gives probabilities, not their logarithms."""
+
+    # What an observation may be, beside NaN.
+    expects: str = "a finite number"
+    low: float = -_LARGEST
+    high: float = _LARGEST
+    whole: bool = False
+    indivisible: bool = False
+    """Whether a step's columns can only be missing all together."""
+
+
+def log_likelihood_table(n_states: int) -> Density:
+    return Density(
+        precomputed.fill,
+        precomputed.count,
+        np.empty(0),
+        width=n_states,
+        n_sums=0,
+        cost=0.3 * n_states,
+        expects="a log-likelihood: finite, or -inf",
+        low=-np.inf,
+        indivisible=True,
+    )
+
+
+def pack(densities: Sequence[Density], counting: bool) -> Emitter:
+    parts, table_at, sums_at = [], 0, 0
+    for d in densities:
+        kernels = d.fill.address(), d.count.address() if counting else 0
+        places = d.width, d.size, table_at, sums_at
+        parts.append((*kernels, *places, d.low, d.high, d.whole, d.indivisible))
+        table_at, sums_at = table_at + d.table.size, sums_at + d.n_sums
+    tables = [np.ascontiguousarray(d.table, np.float64).ravel() for d in densities]
+    return Emitter(
+        np.array(parts, PART),
+        np.concatenate(tables) if tables[1:] else tables[0],
+        max(d.scratch_rows for d in densities),
+        densities[0].is_plain,
+    )
+
+
+def _first_fault(density: Density, x: Array) -> tuple[int, int, str] | None:
+    missing = np.isnan(x)
+    is_valid = (x >= density.low) & (x <= density.high) & (not density.whole or x == np.floor(x))
+    faults = ~(is_valid | missing)
+    if density.indivisible:
+        faults |= missing & ~missing.all(1, keepdims=True)
+    if not faults.any():
+        return None
+    row, column = np.argwhere(faults)[0]
+    if missing[row, column]:
+        return row, column, "its columns can only be missing all together: set them all to NaN"
+    return row, column, f"it must be {density.expects}. A missing value is NaN"
+
+
+def refusal(densities: Sequence[Density], sequences: Sequences) -> ValueError:
+    """Find what the kernels refused. They only say that there was something."""
+    spans = list(zip(sequences.begins.tolist(), sequences.lengths.tolist()))
+    if sequences.lengths.sum() == len(sequences.values):  # no padding between the sequences
+        spans = [(0, len(sequences.values))]
+    for begin, length in spans:
+        for top in range(begin, begin + length, _ROWS_AT_A_TIME):
+            rows = sequences.values[top : min(top + _ROWS_AT_A_TIME, begin + length)]
+            faults, left = [], 0
+            for density in densities:
+                columns = rows[:, left : left + density.width].astype(np.float64)
+                if fault := _first_fault(density, columns):
+                    faults.append((fault[0], left + fault[1], fault[2]))
+                left += density.width
+            if faults:
+                row, column, reason = min(faults)
+                place = sequences.locate(top + row) + (f", column {column}" if left > 1 else "")
+                return ValueError(f"x has {rows[row, column]} at {place}, but {reason}")
+    return ValueError("x changed while it was being read")

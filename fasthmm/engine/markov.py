@@ -1,0 +1,94 @@
+"""The Markov chain, packed for the kernels. Sparsity is found from the zeros."""
+
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from ..checks import Array
+from ..kernels.guard import MIXING
+from ..kernels.job import Chain, Links
+from ..kernels.ways import MAX, SCALED, Way
+
+_DENSE = 0.5  # a matrix with this share of non-zeros is packed whole
+
+
+class _Structure(NamedTuple):
+    bounds: Array
+    sources: Array
+    cells: Array
+
+
+@lru_cache(maxsize=32)  # the zeros stay where they are throughout a fit
+def _structure(k: int, pattern: bytes | None, states: int, is_into: bool) -> _Structure:
+    """Links for blocks of `states` targets (`is_into`) or origins. No pattern means no zeros."""
+    used = np.zeros((k + -k % states, k), bool)
+    if pattern is None:
+        used[:k] = True
+    else:
+        allowed = np.unpackbits(np.frombuffer(pattern, np.uint8), count=k * k).reshape(k, k)
+        used[:k] = allowed.T if is_into else allowed
+    by_block = used.reshape(-1, states, k).any(1)
+    blocks, sources = np.nonzero(by_block)
+    own, other = blocks[:, None] * states + np.arange(states), sources[:, None]
+    cells = np.where(own < k, other * k + own if is_into else own * k + other, k * k)
+    bounds = np.append(0, np.cumsum(by_block.sum(1)))
+    return _Structure(*(a.astype(np.uint32).ravel() for a in (bounds, sources, cells)))
+
+
+def logarithm(probabilities: Array) -> Array:
+    with np.errstate(divide="ignore"):
+        return np.log(probabilities)
+
+
+class Markov:
+    """Start, transition and end weights, each at most 1; they need not sum to anything."""
+
+    def __init__(self, start: Array, transitions: Array, end: Array | None = None) -> None:
+        self.n_states = len(start)
+        self.plain = start, transitions, np.ones(len(start)) if end is None else end
+        self.is_mixing = bool(transitions.min() >= MIXING)
+        self._allowed = transitions > 0
+
+    @classmethod
+    def from_logs(cls, log_start: Array, log_transitions: Array) -> "Markov":
+        """For weights that may be too small for a float."""
+        markov = cls(np.exp(log_start), np.exp(log_transitions))
+        markov.logs = log_start, log_transitions, np.zeros(len(log_start))
+        markov._allowed = log_transitions > -np.inf
+        return markov
+
+    @cached_property
+    def logs(self) -> tuple[Array, ...]:
+        return tuple(map(logarithm, self.plain))
+
+    @cached_property
+    def n_links(self) -> int:
+        """How many transitions a step has to look at."""
+        allowed = int(np.count_nonzero(self._allowed))
+        return self.n_states**2 if allowed >= _DENSE * self.n_states**2 else allowed
+
+    @property
+    def is_dense(self) -> bool:
+        return self.n_links == self.n_states**2
+
+    def _links(self, way: Way, whole: bool, states: int, is_into: bool) -> Links:
+        pattern = None if whole or self.is_dense else np.packbits(self._allowed).tobytes()
+        bounds, sources, cells = _structure(self.n_states, pattern, states, is_into)
+        weights = self.plain[1] if way.algebra == SCALED else self.logs[1]
+        weights = weights.take(cells, mode="clip")
+        weights[cells == self.n_states**2] = way.zero
+        return Links(bounds, sources, weights, cells)
+
+    def pack(self, way: Way, whole: bool, goes_back: bool) -> Chain:
+        """With `whole`, zeros are kept as links."""
+        k, rows = self.n_states, self.n_states + -self.n_states % way.states
+        start, _, end = self.plain if way.algebra == SCALED else self.logs
+        padded = np.full(rows, way.zero)
+        padded[:k] = start
+        into = back = self._links(way, whole, way.states, is_into=True)
+        if way.algebra == MAX:
+            back = self._links(way, whole, 1, is_into=True)
+        elif goes_back:
+            back = self._links(way, whole, way.states, is_into=False)
+        return Chain(k, rows, way.lanes, way.zero, padded, end, into, back)

@@ -1,0 +1,115 @@
+"""Which stages make up each task."""
+
+from enum import IntFlag, auto
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ..kernels import backward, forward, guard, moves, observe, viterbi, writing
+from ..kernels.ways import LOG, SCALED, Way
+
+
+class Task(IntFlag):
+    """What is wanted beside the log-likelihoods. POSTERIORS and COUNTS may be joined with `|`."""
+
+    SCORE = 0
+    FILTER = auto()
+    LOG_ALPHA = auto()
+    LOG_BETA = auto()
+    POSTERIORS = auto()
+    PAIRS = auto()
+    COUNTS = auto()
+    VITERBI = auto()
+    DENSITIES = auto()
+    """The table of log-likelihoods alone, with no recursion."""
+    EMISSION_COUNTS = auto()
+    """The emission's sums under given posteriors, with no recursion."""
+
+
+GOING_BACK = frozenset(
+    {Task.LOG_BETA, Task.POSTERIORS, Task.PAIRS, Task.COUNTS, Task.VITERBI}
+    | {Task.POSTERIORS | Task.COUNTS}
+)
+COUNTING = frozenset({Task.COUNTS, Task.POSTERIORS | Task.COUNTS, Task.EMISSION_COUNTS})
+LATTICES = frozenset({Task.LOG_ALPHA, Task.LOG_BETA})
+STEPWISE = frozenset({Task.DENSITIES, Task.EMISSION_COUNTS})
+
+
+def _advance(way: Way, is_plain: bool, labelled: bool) -> list[int]:
+    stages = [observe.read_features.address(), observe.fill_frames.address()]
+    if labelled:
+        stages.append(observe.apply_labels.address())
+    if not is_plain:
+        stages.append(observe.shift_frames.address())
+    if way.lanes == 1:
+        stages.append(observe.unfold.address())
+    if way.varying:
+        stages.append(moves.stage_into.address())
+    return [*stages, forward.forward.address(way)]
+
+
+def _record(task: Task, way: Way, follows_error: bool) -> list[int]:
+    stages = []
+    if follows_error:
+        stages.append(guard.follow_error.address(way))
+        if task == Task.FILTER:
+            stages.append(guard.judge_each_step.address(way))
+    if task in (Task.FILTER, Task.LOG_ALPHA):
+        take = writing.take_filtered if task == Task.FILTER else writing.take_log_alpha
+        stages += [take.address(way), writing.write_gamma.address()]
+    return [*stages, forward.tally.address(way)]
+
+
+def _close(task: Task, way: Way, follows_error: bool) -> list[int]:
+    stages = []
+    if way.algebra == SCALED:
+        stages.append((guard.judge_error if follows_error else guard.judge_scales).address(way))
+    stages.append(forward.close.address(way))
+    return [*stages, viterbi.choose_last.address()] if task == Task.VITERBI else stages
+
+
+def _retreat(task: Task, way: Way, is_dense: bool) -> list[int]:
+    if task not in GOING_BACK:
+        return []
+    stages = [moves.stage_back.address()] if way.varying else []
+    if task == Task.VITERBI:
+        if is_dense and way.lanes > 1 and not way.varying:
+            return [viterbi.backtrack_dense.address(), viterbi.write_path.address()]
+        return [*stages, viterbi.backtrack.address(way), viterbi.write_path.address()]
+
+    stages.append(backward.backward.address(way))
+    if task == Task.LOG_BETA:
+        return [*stages, writing.take_log_beta.address(way), writing.write_gamma.address()]
+    if task == Task.PAIRS:
+        stages += [moves.stage_into.address()] if way.varying else []
+        return [*stages, writing.write_pairs.address(way)]
+    if way.algebra == LOG:
+        stages.append(backward.leave_log_space.address(way))
+    if Task.POSTERIORS in task:
+        stages.append(writing.write_gamma.address())
+    if Task.COUNTS in task:
+        stages += [backward.count_ends.address(way), backward.count_links.address(way)]
+        stages += [observe.fold.address()] if way.lanes == 1 else []
+        stages.append(observe.count_emissions.address())
+    return stages
+
+
+@cache
+def stages(
+    task: Task, way: Way, is_plain: bool, labelled: bool, is_mixing: bool, is_dense: bool
+) -> list[Any]:
+    """The four lists of a `Program`. A stage is compiled when it is first named here."""
+    if task in STEPWISE:
+        counting = observe.read_posteriors, observe.count_emissions
+        rest = counting if task in COUNTING else (observe.fill_frames, writing.write_frames)
+        lists = [[stage.address() for stage in (observe.read_features, *rest)], [], [], []]
+    else:
+        follows_error = way.algebra == SCALED and not is_mixing
+        lists = [
+            _advance(way, is_plain, labelled),
+            _record(task, way, follows_error),
+            _close(task, way, follows_error),
+            _retreat(task, way, is_dense),
+        ]
+    return [np.array(addresses, np.intp) for addresses in lists]

@@ -1,0 +1,220 @@
+"""A whole call: scaled first, then log space for each sequence that the guard doubts."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from ..checks import Array, allocate
+from ..errors import ImpossibleSequenceError
+from ..kernels.cpu import LANES
+from ..kernels.guard import MIXING
+from ..kernels.ways import LOG, MAX, SCALED
+from ..sequences import Sequences
+from . import routes
+from .markov import logarithm
+from .programs import COUNTING, LATTICES, Task
+from .seams import NeverForgets, Seams
+from .sweeps import NO_FLOATS, NO_INTEGERS, Batch, Counts, Request, Sweeper, add_counts, readable
+
+_TABLES = frozenset({Task.FILTER, Task.POSTERIORS, Task.POSTERIORS | Task.COUNTS, *LATTICES})
+_UNCUT = frozenset({Task.PAIRS, *LATTICES})
+_STRETCH = 1 << 14
+
+
+class Outcome(NamedTuple):
+    scores: Array
+    """Log-likelihoods, or Viterbi's log-probabilities. Where one is -inf, only lattices hold."""
+    table: Array
+    """A row for each step, or for each move; for Viterbi, a state for each step."""
+    counts: Counts | None
+    finals: Array
+
+
+class Trellis(Sweeper):
+    """A chain and an emission, ready for any task."""
+
+    def run(
+        self,
+        task: Task,
+        sequences: Sequences,
+        *,
+        weights: Array | None = None,
+        labels: Array | None = None,
+        moves: Array | None = None,
+        entries: Array | None = None,
+    ) -> Outcome:
+        """Arguments must be checked already. `weights` scale the posteriors and the counts.
+
+        `entries` (N, K) continues sequences from the `finals` of a call that left them open; rows
+        of NaN start afresh. They are left open again, so a score is only the gain in the log of
+        alpha's peak. Both have a peak of one, and are logarithms unless the chain is mixing.
+        """
+        markov, n = self.markov, len(sequences.lengths)
+        sequences.values = readable(sequences.values)
+        table = self._table(task, sequences)
+        flat = table.ravel()
+        outputs = (NO_FLOATS, flat) if task is Task.VITERBI else (flat, NO_INTEGERS)
+        request = Request(task, sequences, *outputs, is_mixing=markov.is_mixing)
+        batch = Batch(sequences.begins, sequences.lengths, np.zeros(n))
+        if labels is not None:
+            request.hints = readable(labels[:, None])
+        if moves is not None and len(moves):
+            request.moves = np.ascontiguousarray(moves, np.float64).ravel()
+            request.is_mixing = bool(request.moves.min() >= MIXING)
+        if task is Task.PAIRS or moves is not None:
+            batch.first_moves = np.cumsum(n_moves := sequences.n_moves()) - n_moves
+        if weights is not None:  # the guard's bounds are for weights up to 1
+            unit = weights.max(initial=0) or 1.0
+            batch.weights = weights / unit
+        if entries is not None:
+            batch.entries, batch.finals = entries.ravel(), entries.flatten()
+            batch.exits = np.full(entries.size, float(markov.is_mixing))
+
+        counts = self._exactly(request, batch) if n else None
+        if task in COUNTING:
+            counts = counts or self._no_counts()
+        if weights is not None:
+            table *= unit
+            counts = counts and Counts(*(part * unit for part in counts))
+        return Outcome(batch.scores, table, counts, batch.finals)
+
+    def _table(self, task: Task, sequences: Sequences) -> Array:
+        k = self.markov.n_states
+        if task in _TABLES:
+            return allocate("the result", (len(sequences.values), k))
+        if task is Task.VITERBI:
+            return allocate("the path", (len(sequences.values),), np.intp)
+        if task is Task.PAIRS:
+            return allocate("the pair posteriors", (int(sequences.n_moves().sum()), k, k))
+        return NO_FLOATS
+
+    def _no_counts(self) -> Counts:
+        k, n_sums = self.markov.n_states, sum(part.n_sums for part in self.describe(True))
+        return Counts(np.zeros(k), np.zeros(k), np.zeros((k, k)), np.zeros(n_sums))
+
+    def _exactly(self, request: Request, batch: Batch) -> Counts | None:
+        if request.task is Task.VITERBI:
+            return self._in_logs(request, batch, MAX, None)
+        if not request.is_mixing and (request.task in LATTICES or len(batch.entries)):
+            return self._in_logs(request, batch, LOG, None)  # every state's own value is wanted
+        counts = self._attempt(request, batch, SCALED, None)
+        total = batch.scores.item() if len(batch.scores) == 1 else batch.scores.max()
+        if total == total:
+            return counts
+        doubted = np.flatnonzero(np.isnan(batch.scores))
+        batch.entries, batch.exits = logarithm(batch.entries), logarithm(batch.exits)
+        counts = add_counts(counts, self._in_logs(request, batch, LOG, doubted))
+        if len(batch.finals):
+            finals = batch.finals.reshape(len(batch.scores), -1)
+            finals[doubted] = np.exp(finals[doubted])
+        return counts
+
+    def _in_logs(
+        self, request: Request, batch: Batch, algebra: int, which: Array | None
+    ) -> Counts | None:
+        counts = self._attempt(request, batch, algebra, which)
+        np.fmax(batch.scores, -np.inf, batch.scores)  # NaN only comes of a sum below -1e308
+        return counts
+
+    def _attempt(
+        self, request: Request, batch: Batch, algebra: int, which: Array | None
+    ) -> Counts | None:
+        """Sweep the sequences `which`, cutting the long ones if the chain allows."""
+        steps = len(request.sequences.values)
+        if steps < routes.NEVER_CUT or request.task in _UNCUT or request.moves is not None:
+            return self.sweep(request, batch, algebra, which)
+        lengths = batch.lengths if which is None else batch.lengths[which]
+        is_long = lengths >= routes.shortest_to_cut(lengths.sum(), self.cost(request, algebra))
+        if is_long.any():
+            indices = np.arange(len(lengths)) if which is None else which
+            with suppress(NeverForgets):
+                counts = Seams(self, request, algebra).solve(batch, indices[is_long])
+                if is_long.all():
+                    return counts
+                return add_counts(counts, self.sweep(request, batch, algebra, indices[~is_long]))
+        return self.sweep(request, batch, algebra, which)
+
+    def _stepwise(self, request: Request) -> Counts | None:
+        """Steps are independent here, so any cut of them into tiles will do."""
+        steps = len(request.sequences.values)
+        if not steps:
+            return None
+        request.sequences.values = readable(request.sequences.values)
+        length = min(-(-steps // LANES), 264)
+        begins = np.arange(0, steps, length)
+        batch = Batch(begins, np.minimum(steps - begins, length), np.empty(len(begins)))
+        group = routes.Group(
+            LANES, np.arange(len(begins)), steps * self.cost(request, LOG).in_lanes
+        )
+        return self.launch(request, batch, LOG, group)
+
+    def log_densities(self, sequences: Sequences) -> Array:
+        """log P(observation | state), (T, K)."""
+        table = allocate("the log-likelihoods", (len(sequences.values), self.markov.n_states))
+        self._stepwise(Request(Task.DENSITIES, sequences, table.ravel(), NO_INTEGERS))
+        return table
+
+    def emission_sums(self, sequences: Sequences, posteriors: Array) -> Array:
+        """The densities' sums under posteriors (T, K) from any source."""
+        request = Request(Task.EMISSION_COUNTS, sequences, NO_FLOATS, NO_INTEGERS)
+        request.hints = readable(posteriors)
+        return (self._stepwise(request) or self._no_counts()).sums
+
+    def refuse_impossible(
+        self,
+        scores: Array,
+        sequences: Sequences,
+        labels: Array | None = None,
+        moves: Array | None = None,
+        entries: Array | None = None,
+    ) -> None:
+        """Raise `ImpossibleSequenceError` if a score is -inf. The rest is as given to `run`."""
+        if (scores.item() if len(scores) == 1 else scores.min(initial=0)) > -np.inf:
+            return
+        impossible = np.flatnonzero(scores == -np.inf).tolist()
+        n = impossible[0]
+        step = self._dead_end(n, sequences, labels, moves, entries)
+        length, others = sequences.lengths[n], len(impossible) - 1
+        cause = (
+            f"no state that it can be in at step {step} can produce that observation"
+            + (" under these labels" if labels is not None else "")
+            if step < length
+            else f"it cannot end at step {length - 1}, where it does"
+        )
+        raise ImpossibleSequenceError(
+            f"sequence {n} is impossible under this model: {cause}"
+            + (f" ({others} more are impossible too: see .sequences)" if others else "")
+            + ". Look for zeros in the parameters; fitting with pseudocount= avoids them",
+            impossible,
+        )
+
+    def _dead_end(
+        self,
+        n: int,
+        sequences: Sequences,
+        labels: Array | None,
+        moves: Array | None,
+        entries: Array | None,
+    ) -> int:
+        """The length of sequence n's longest possible beginning, by bisection."""
+        k, begin = self.markov.n_states, sequences.begins[n : n + 1]
+        request = Request(Task.SCORE, sequences, NO_FLOATS, NO_INTEGERS)
+        request.hints = None if labels is None else readable(labels[:, None])
+        if moves is not None and len(moves):
+            request.moves = np.ascontiguousarray(moves, np.float64).ravel()
+        first_move = sequences.n_moves()[:n].sum(keepdims=True)
+        alpha = np.full(k, np.nan) if entries is None else entries[n]
+        alpha = logarithm(alpha) if self.markov.is_mixing else alpha
+        done, more, length = 0, _STRETCH, int(sequences.lengths[n])
+        while more := min(more, length - done):
+            batch = Batch(
+                begin + done, np.array([more]), np.zeros(1), NO_FLOATS, alpha, np.zeros(k)
+            )
+            batch.finals, batch.first_moves = np.empty(k), first_move + done
+            self.sweep(request, batch, MAX)
+            if batch.scores[0] > -np.inf:
+                done, alpha = done + more, batch.finals
+            else:
+                more //= 2
+        return done

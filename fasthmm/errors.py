@@ -1,0 +1,19 @@
+"""The exceptions of our own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+
+class ImpossibleSequenceError(ValueError):
+    """The model gives a sequence probability zero. `sequences` lists every such one."""
+
+    def __init__(self, message: str, sequences: Sequence[int]) -> None:
+        super().__init__(message)
+        self.sequences = list(sequences)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.args[0], self.sequences), self.__dict__
+
+
+class TooLargeError(MemoryError, ValueError):
+    """The result would not fit in this machine's memory."""

@@ -1,0 +1,199 @@
+"""A model's parameters, and the questions that it answers about sequences."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .checks import Array, distributions, numbers, parameter, read_only, require, row_sums
+from .emissions.base import BuiltIn, Emission
+from .engine import Density, Markov, Outcome, Task, Trellis
+from .engine.densities import log_likelihood_table
+from .sequences import Sequences, as_sequences
+from .statistics import Statistics
+
+MAX_STATES = 20_000
+
+
+class Decoding(NamedTuple):
+    path: Any
+    log_prob: Any
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Inference:
+    """The half of `HMM` that runs the trellis.
+
+    Every method takes `x, lengths=None` in any form that docs/sequences.md lists, and returns
+    results in the same form. `transitions=` gives one (K, K) matrix for each move in place of
+    the model's, laid out like the result of `pair_posteriors`.
+    """
+
+    start: Array
+    transitions: Array
+    emission: Emission | None = None
+    end: Array | None = None
+
+    def __post_init__(self) -> None:
+        start = distributions("start", self.start, "K")
+        k, emission, end = len(start), self.emission, self.end
+        if k > MAX_STATES:
+            raise ValueError(f"start has {k:,} states, and the limit is {MAX_STATES:,}")
+        transitions = parameter("transitions", self.transitions, "K, K")
+        if transitions.shape != (k, k):
+            found = f"start has {k} states, so transitions must have the shape {(k, k)}"
+            raise ValueError(f"{found}, not {transitions.shape}")
+        if end is not None:
+            end = parameter("end", end, "K")
+            if len(end) != k:
+                raise ValueError(f"start has {k} states, but end has {len(end)}")
+            require("end", end, end >= 0, "a probability, 0 or more")
+        sums = row_sums("transitions", transitions, 0.0 if end is None else end)
+        if emission is not None and not isinstance(emission, Emission):
+            raise TypeError(
+                f"emission must be None or an Emission, such as fh.Categorical(probs), not "
+                f"{type(emission).__name__}"
+            )
+        if emission is not None and emission.n_states != k:
+            raise ValueError(
+                f"start has {k} states, but emission has {emission.n_states}: its parameters "
+                "need one row for each state"
+            )
+        self.__dict__.update(
+            start=start,
+            transitions=read_only(transitions / sums[:, None]),
+            end=None if end is None else read_only(end / sums),
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.start, self.transitions, self.emission, self.end)
+
+    @property
+    def n_states(self) -> int:
+        return len(self.start)
+
+    def _make_trellis(self, end: Array | None) -> Trellis:
+        markov = Markov(self.start, self.transitions, end)
+        if isinstance(self.emission, BuiltIn):
+            return Trellis(markov, self.emission.densities)
+        table: tuple[Density, ...] = (log_likelihood_table(self.n_states),)
+        return Trellis(markov, lambda plain: table)
+
+    @cached_property
+    def _trellis(self) -> Trellis:
+        return self._make_trellis(self.end)
+
+    @cached_property
+    def _open_trellis(self) -> Trellis:
+        """For sequences that may go on."""
+        return self._trellis if self.end is None else self._make_trellis(None)
+
+    @cached_property
+    def _observation(self) -> tuple[int, bool]:
+        """Its width, and whether it is a symbol."""
+        if self.emission is None:
+            return self.n_states, False
+        return self.emission.n_features, getattr(self.emission, "takes_symbols", False)
+
+    @cached_property
+    def _is_compiled(self) -> bool:
+        return self.emission is None or isinstance(self.emission, BuiltIn)
+
+    def _sequences(self, x: Any, lengths: Any = None) -> Sequences:
+        return as_sequences(x, lengths, *self._observation)
+
+    def _evidence(self, sequences: Sequences) -> Sequences:
+        """What the trellis reads: the data, or a user's family's log-likelihoods of it."""
+        if self._is_compiled:
+            return sequences
+        assert self.emission is not None
+        name = f"{type(self.emission).__name__}.log_density(x)"
+        table = numbers(name, self.emission.log_density(_as_floats(sequences)))
+        if table.shape != (shape := (len(sequences.values), self.n_states)):
+            raise ValueError(f"{name} must have the shape {shape}, not {table.shape}")
+        if not table.max(initial=0) < np.inf:
+            row = int(np.argmin((table < np.inf).all(1)))
+            raise ValueError(
+                f"{name} is {table[row]} at {sequences.locate(row)}, but it must be finite or "
+                "-inf. Where x is missing (NaN), it should be 0"
+            )
+        return Sequences(table, sequences.lengths, sequences.form, sequences.begins)
+
+    def _moves(self, transitions: Any, sequences: Sequences) -> Array:
+        k = self.n_states
+        moves = sequences.align("transitions", transitions, sequences.n_moves(), (k, k))
+        moves = moves.astype(np.float64, copy=False)
+        sums = row_sums("transitions", moves, 0.0 if self.end is None else self.end)
+        return moves if (sums == 1).all() else moves / sums[..., None]
+
+    def _run(self, task: Task, sequences: Sequences, transitions: Any, strict: bool) -> Outcome:
+        """With `strict`, an impossible sequence is an error."""
+        trellis = self._open_trellis if task is Task.FILTER else self._trellis
+        evidence = self._evidence(sequences)
+        moves = None if transitions is None else self._moves(transitions, sequences)
+        outcome = trellis.run(task, evidence, moves=moves)
+        if strict:
+            trellis.refuse_impossible(outcome.scores, evidence, moves=moves)
+        return outcome
+
+    def _per_step(self, task: Task, x: Any, lengths: Any, transitions: Any, strict: bool) -> Any:
+        sequences = self._sequences(x, lengths)
+        return sequences.per_step(self._run(task, sequences, transitions, strict).table)
+
+    def log_likelihood(self, x: Any, lengths: Any = None, *, transitions: Any = None) -> Any:
+        """log P(x) of each sequence; -inf for one that the model cannot produce."""
+        sequences = self._sequences(x, lengths)
+        return sequences.per_sequence(self._run(Task.SCORE, sequences, transitions, False).scores)
+
+    def viterbi(self, x: Any, lengths: Any = None, *, transitions: Any = None) -> Decoding:
+        """The most likely path of states, and log P(path, x)."""
+        sequences = self._sequences(x, lengths)
+        scores, paths, _, _ = self._run(Task.VITERBI, sequences, transitions, True)
+        return Decoding(sequences.per_step(paths), sequences.per_sequence(scores))
+
+    def posteriors(self, x: Any, lengths: Any = None, *, transitions: Any = None) -> Any:
+        """gamma[t, i] = P(state t is i | x), (T, K)."""
+        return self._per_step(Task.POSTERIORS, x, lengths, transitions, True)
+
+    def pair_posteriors(self, x: Any, lengths: Any = None, *, transitions: Any = None) -> Any:
+        """xi[t, i, j] = P(state t is i, state t + 1 is j | x), (T - 1, K, K)."""
+        sequences = self._sequences(x, lengths)
+        table = self._run(Task.PAIRS, sequences, transitions, True).table
+        return sequences.per_step(table, sequences.n_moves())
+
+    def filter(self, x: Any, lengths: Any = None, *, transitions: Any = None) -> Any:
+        """P(state t is i | x up to t), (T, K)."""
+        return self._per_step(Task.FILTER, x, lengths, transitions, True)
+
+    def log_alpha(self, x: Any, lengths: Any = None, *, transitions: Any = None) -> Any:
+        """log P(x up to t, state t is i), (T, K)."""
+        return self._per_step(Task.LOG_ALPHA, x, lengths, transitions, False)
+
+    def log_beta(self, x: Any, lengths: Any = None, *, transitions: Any = None) -> Any:
+        """log P(x after t | state t is i), (T, K)."""
+        return self._per_step(Task.LOG_BETA, x, lengths, transitions, False)
+
+    def statistics(
+        self, x: Any, lengths: Any = None, *, weights: Any = None, labels: Any = None
+    ) -> Statistics:
+        """The E-step. `weights` has a number for each sequence; `labels` a state or -1 a step."""
+        sequences = self._sequences(x, lengths)
+        weights = None if weights is None else sequences.weights(weights)
+        labels = None if labels is None else sequences.labels(labels, self.n_states)
+        evidence, emission = self._evidence(sequences), self.emission
+        task = Task.COUNTS if self._is_compiled else Task.COUNTS | Task.POSTERIORS
+        scores, gamma, counts, _ = self._trellis.run(task, evidence, weights=weights, labels=labels)
+        if weights is not None:
+            scores = np.where(weights > 0, scores, 0.0) * weights
+        self._trellis.refuse_impossible(scores, evidence, labels)
+        assert counts is not None
+        if isinstance(emission, BuiltIn):
+            own = emission.from_sums(counts.sums)
+        else:
+            own = emission and emission.statistics(_as_floats(sequences), gamma)
+        return Statistics(float(scores.sum()), counts.start, counts.transitions, counts.end, own)
+
+
+def _as_floats(sequences: Sequences) -> Array:
+    return read_only(sequences.values.astype(np.float64, copy=False).view())

@@ -1,0 +1,182 @@
+"""Every form of input as one table of steps, and results back in the form of the input."""
+
+from enum import Enum
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from .checks import Array, numbers, require, whole_numbers
+
+_ORIGIN = np.zeros(1, np.intp)
+
+
+class Form(Enum):
+    ONE = "one sequence"
+    STACK = "an array of sequences of one length"
+    LIST = "a list of sequences"
+    CONCATENATED = "one array, with lengths"
+
+
+class Sequences:
+    """`values[begins[n]:][:lengths[n]]` is sequence n. `values` is 2-D, in the user's dtype."""
+
+    __slots__ = ("begins", "form", "lengths", "values")
+
+    def __init__(
+        self, values: Array, lengths: Array, form: Form, begins: Array | None = None
+    ) -> None:
+        self.values, self.lengths, self.form = values, lengths, form
+        if begins is None:
+            begins = _ORIGIN if form is Form.ONE else np.cumsum(lengths) - lengths
+        self.begins = begins
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def locate(self, row: int) -> str:
+        n = np.searchsorted(self.begins, row, side="right") - 1
+        return f"sequence {n}, step {row - self.begins[n]}"
+
+    def per_sequence(self, results: Array) -> Any:
+        if self.form is not Form.ONE:
+            return results
+        return results.item() if results.ndim == 1 else results[0]
+
+    def per_step(self, table: Array, lengths: Array | None = None) -> Any:
+        """`lengths` is for tables with other rows than steps, such as one for each move."""
+        if self.form in (Form.ONE, Form.CONCATENATED):
+            return table
+        lengths = self.lengths if lengths is None else lengths
+        if self.form is Form.STACK:
+            return table.reshape(len(self), lengths[0] if len(self) else 0, *table.shape[1:])
+        return [table[a:b] for a, b in pairwise([0, *np.cumsum(lengths).tolist()])]
+
+    def n_moves(self) -> Array:
+        return np.maximum(self.lengths - 1, 0)
+
+    def align(self, name: str, value: Any, lengths: Array, shape: tuple[int, ...] = ()) -> Array:
+        """The reverse of `per_step`: one table from an argument laid out like a result."""
+        if _is_list_of_sequences(value, len(shape)):
+            parts = [numbers(f"{name}[{n}]", part) for n, part in enumerate(value)]
+            parts = [part if part.size else part.reshape(0, *shape) for part in parts]
+        else:
+            table = numbers(name, value)
+            if not shape and table.shape == (lengths.sum(), 1):
+                table = table[:, 0]
+            if table.shape == (lengths.sum(), *shape):
+                return table
+            if table.shape[2:] == shape and table.ndim > 1 and len(table) == len(lengths):
+                if (lengths == table.shape[1]).all():
+                    return table.reshape(-1, *shape)
+            elif table.size == lengths.sum() == 0:
+                return table.reshape(0, *shape)
+            raise ValueError(
+                f"{name} has the shape {table.shape}, which does not match x: it must be "
+                f"{(int(lengths.sum()), *shape)}, or split into sequences as x is"
+            )
+        if len(parts) != len(lengths):
+            raise ValueError(f"{name} has {len(parts)} sequences, but x has {len(lengths)}")
+        for n, (part, length) in enumerate(zip(parts, lengths.tolist())):
+            if part.shape != (length, *shape):
+                expected = f"for sequence {n} it must be {(length, *shape)}"
+                raise ValueError(f"{name}[{n}] has the shape {part.shape}, but {expected}")
+        return np.concatenate(parts)
+
+    def weights(self, weights: Any) -> Array:
+        array = np.atleast_1d(numbers("weights", weights)).astype(np.float64)
+        if array.shape != (len(self),):
+            expected = f"one number for each of the {len(self)} sequences"
+            raise ValueError(f"weights must hold {expected}, not the shape {array.shape}")
+        require("weights", array, np.isfinite(array) & (array >= 0), "finite, and 0 or more")
+        return array
+
+    def labels(self, labels: Any, n_states: int) -> Array:
+        """A state for each step, or -1. NaN and masked entries are unknown too."""
+        array = self.align("labels", labels, self.lengths)
+        if array.dtype.kind == "f":
+            array = np.where(np.isnan(array), -1, array)
+        is_whole = array.dtype.kind != "f" or (array == np.floor(array)).all()
+        if array.size and not (is_whole and array.min() >= -1 and array.max() < n_states):
+            row = int(np.argmin(np.isin(array, np.arange(-1, n_states))))
+            raise ValueError(
+                f"labels has {array[row]} at {self.locate(row)}, but a label must be a state in "
+                f"0..{n_states - 1}, or -1 where it is unknown"
+            )
+        return array
+
+
+def _is_list_of_sequences(x: Any, step_ndim: int) -> bool:
+    """Nested lists that form a rectangle are an array, and so is a list of single steps."""
+    if not isinstance(x, (list, tuple)):
+        is_boxed = getattr(x, "dtype", None) == np.dtype(object) and np.ndim(x) == 1
+        return is_boxed and _is_list_of_sequences(list(x), step_ndim)
+    if not x or not hasattr(x[0], "__len__") or isinstance(x[0], (str, bytes)):
+        return False
+    if isinstance(x[0], (list, tuple)):
+        if any(not hasattr(item, "__len__") for item in x):
+            return False
+        return len(set(map(len, x))) > 1 or any(hasattr(item, "shape") for item in x)
+    return np.ndim(x[0]) > step_ndim or (np.ndim(x[0]) > 0 and len(x[0]) == 0)
+
+
+def _steps(name: str, array: Array, width: int | None) -> Array:
+    """One sequence as a (T, D) table."""
+    if array.ndim == 1 and (width in (1, None) or not len(array)):
+        return array.reshape(len(array), width or 1)
+    if array.ndim == 2 and width in (array.shape[1], None):
+        return array
+    cure = (
+        "For a batch, pass a list of sequences or an array (N, T, 1)"
+        if width == 1
+        else "Put steps in rows; for a batch, pass a list of sequences or an array (N, T, D)"
+    )
+    raise ValueError(
+        f"{name} has the shape {array.shape}, but a sequence for this model has the shape "
+        f"(T, {width or 'D'}): one row for each step, of width {width or 'D'}. {cure}"
+    )
+
+
+def _from_list(x: Any, width: int | None) -> Sequences:
+    values = None
+    if set(map(type, x)) <= {np.ndarray, list}:
+        try:  # a million sequences cannot afford a look at each
+            values = _steps("x", numbers("x", np.concatenate(list(x))), width)
+        except (TypeError, ValueError):
+            pass
+    if values is None:
+        arrays = [numbers(f"x[{n}] (sequence {n})", item) for n, item in enumerate(x)]
+        width = width or next((a.shape[1] for a in arrays if a.ndim == 2), 1)
+        values = np.concatenate(
+            [_steps(f"x[{n}] (sequence {n})", array, width) for n, array in enumerate(arrays)]
+        )
+    return Sequences(values, np.fromiter(map(len, x), np.intp, len(x)), Form.LIST)
+
+
+def as_sequences(x: Any, lengths: Any, width: int | None, symbols: bool = False) -> Sequences:
+    """Read `x` for a model whose observations are `width` numbers (None: any), or symbols."""
+    if isinstance(x, Sequences):
+        return x
+    if type(x) is not np.ndarray or x.dtype.hasobject:
+        if _is_list_of_sequences(x, int(width not in (1, None))):
+            if lengths is not None:
+                raise ValueError("x is a list of sequences, so lengths must be left out")
+            return _from_list(x, width)
+    array = numbers("x", x)
+    if symbols and array.ndim == 2 and array.shape[1] != 1:
+        array = array[:, :, None]
+    if array.ndim == 3 and width in (array.shape[2], None):
+        if lengths is not None:
+            raise ValueError(
+                f"x of shape {np.shape(x)} is a batch already, so lengths must be left out. With "
+                "lengths, x is the sequences concatenated, with one row for each step"
+            )
+        n, length, columns = array.shape
+        return Sequences(array.reshape(n * length, columns), np.full(n, length), Form.STACK)
+    values = _steps("x", array, width)
+    if lengths is None:
+        return Sequences(values, np.array([len(values)]), Form.ONE)
+    lengths = whole_numbers("lengths", lengths)
+    if (total := lengths.sum(dtype=np.float64)) != len(values):
+        raise ValueError(f"lengths add up to {total:.0f}, but x has {len(values)} steps")
+    return Sequences(values, lengths, Form.CONCATENATED)

@@ -1,0 +1,91 @@
+"""What the kernels ask of the processor beyond arithmetic."""
+
+import platform
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, registry
+from numba.extending import intrinsic
+
+_FEATURES = registry.cpu_target.target_context.codegen().magic_tuple()[2]
+
+WIDTH = 8 if "+avx512f" in _FEATURES else 4 if "+avx" in _FEATURES else 2
+"""Doubles in one vector register."""
+
+LANES = 4 * WIDTH
+"""Sequences side by side: four registers keep the FMA units busy."""
+
+_IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+_FLUSH_TO_ZERO = 0x8040  # MXCSR: denormal results and denormal operands both count as zero
+_BYTE_POINTER = ir.IntType(8).as_pointer()
+
+
+def call_llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), args)
+
+
+def _swap_mode(builder: Any, change: Any) -> Any:
+    slot = cgutils.alloca_once_value(builder, ir.IntType(32)(0))
+    if not _IS_X86:
+        return builder.load(slot)
+    address = builder.bitcast(slot, _BYTE_POINTER)
+    call_llvm(builder, "x86.sse.stmxcsr", ir.VoidType(), address)
+    before = builder.load(slot)
+    builder.store(change(before), slot)
+    call_llvm(builder, "x86.sse.ldmxcsr", ir.VoidType(), address)
+    return before
+
+
+@intrinsic
+def flush_denormals(_: Any) -> Any:
+    """Denormals cost 150 cycles each on many x86 CPUs, and the guard allows for their loss."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _swap_mode(builder, lambda mode: builder.or_(mode, mode.type(_FLUSH_TO_ZERO)))
+
+    return types.int32(), codegen
+
+
+@intrinsic
+def restore_denormals(_: Any, mode: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        _swap_mode(builder, lambda _: args[0])
+
+    return types.void(types.int32), codegen
+
+
+@intrinsic
+def take_ticket(_: Any, counters: Any, index: Any) -> Any:
+    """Add one to counters[index] atomically, and return what it was."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(counters)(context, builder, args[0]).data
+        return builder.atomic_rmw("add", builder.gep(data, [args[1]]), args[1].type(1), "monotonic")
+
+    return types.intp(counters, types.intp), codegen
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """Start fetching a cache line into L2. Never faults, whatever the address."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        read, to_l2, data = (ir.IntType(32)(flag) for flag in (0, 2, 1))
+        pointer = builder.inttoptr(args[0], _BYTE_POINTER)
+        call_llvm(builder, "prefetch.p0", ir.VoidType(), pointer, read, to_l2, data)
+
+    return types.void(types.intp), codegen
+
+
+@intrinsic
+def choose(_: Any, condition: Any, then: Any, otherwise: Any) -> Any:
+    """`then if condition else otherwise`, with no branch for the CPU to mispredict."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        choice = builder.select(*args)
+        choice.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return choice
+
+    return then(types.boolean, then, then), codegen

@@ -1,0 +1,1 @@
+"""Densities and sufficient statistics, one file for each family. See `protocol`."""

@@ -1,0 +1,32 @@
+"""Symbols. The table has a row of states for each symbol, and a last one for a missing value."""
+
+from ..cpu import LANES
+from ..jit import Callback, inline
+from ..simd import load, minimum, store_integers
+from ..structs import rest
+from ..transposes import add_lanes_to_rows, rows_to_lanes
+from .protocol import Observed
+
+
+@inline
+def _find_rows(block: Observed, s: int, columns: int) -> None:
+    symbols = minimum(load(block.features, s * block.feature_stride), block.size)  # NaN: size
+    store_integers(block.starts, 0, symbols * columns)
+
+
+@Callback
+def fill(block: Observed) -> None:
+    table, starts, frames, stride = block.table, block.starts, block.frames, block.stride
+    columns = block.n_states + (block.n_states & 1)
+    for s in range(block.steps):
+        _find_rows(block, s, columns)
+        rows_to_lanes(table, starts, columns, rest(frames, s * stride * LANES))
+
+
+@Callback
+def count(block: Observed) -> None:
+    sums, starts, frames, stride = block.sums, block.starts, block.frames, block.stride
+    columns = block.n_states + (block.n_states & 1)
+    for s in range(block.steps):
+        _find_rows(block, s, columns)
+        add_lanes_to_rows(sums, starts, columns, rest(frames, s * stride * LANES))

@@ -1,0 +1,20 @@
+"""Observations that are themselves log-likelihoods, one for each state."""
+
+from ..jit import Callback
+from ..simd import load, store, where
+from .protocol import Observed
+
+
+@Callback
+def fill(block: Observed) -> None:
+    features, frames = block.features, block.frames
+    for s in range(block.steps):
+        source, target = s * block.feature_stride, s * block.stride
+        for i in range(block.n_states):
+            x = load(features, source + i)
+            store(frames, target + i, where(x == x, x, 0.0))
+
+
+@Callback
+def count(block: Observed) -> None:
+    """There are no parameters to learn."""

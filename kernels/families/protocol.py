@@ -1,0 +1,46 @@
+"""What a family's two kernels are given. Neither knows anything about recursions.
+
+Both are `Callback`s that take `Observed`: some steps of LANES observations each.
+`fill` writes the log-density of every observation in every state into `frames`.
+`count` finds posteriors in `frames`, and adds the sufficient statistics to `sums`.
+"""
+
+from typing import Annotated
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from ..structs import Floats, Ints, allocator
+
+
+class Observed:
+    n_states: int
+    width: int
+    size: int
+    """A number of the family's own, such as that of mixture components."""
+    table: Floats
+    """The parameters, as the family laid them out."""
+    steps: int
+    features: Floats
+    """Row s * feature_stride + d. Values are valid or NaN; idle lanes hold 0 and no posterior."""
+    feature_stride: int
+    missing: bool
+    """Whether any value may be NaN."""
+    frames: Floats
+    """Row s * stride + i. The stride is even, so an odd number of states has a spare row."""
+    stride: int
+    sums: Floats
+    scratch: Floats
+    """steps * scratch_rows rows."""
+    starts: Ints
+    """One row of scratch, for `transposes`."""
+
+
+new_observed = allocator(Observed)
+
+PART = np.dtype(
+    [(name, np.intp) for name in ("fill", "count", "width", "size", "table_at", "sums_at")]
+    + [("low", np.float64), ("high", np.float64), ("whole", np.intp), ("indivisible", np.intp)]
+)
+Parts = Annotated[NDArray[np.void], numba.from_dtype(PART)[::1]]

@@ -1,0 +1,65 @@
+"""Reading a block of a user's array into lanes of float64. One variant for each dtype."""
+
+from typing import Any, ClassVar
+
+from .cpu import LANES
+from .jit import Callback, inline
+from .job import Source
+from .simd import any_lane, load, store, store_integers, where
+from .structs import Floats, Ints, allocator, array_at, call, rest
+from .tile import Tile
+from .transposes import rows_to_lanes
+
+
+class Reading:
+    dtype: ClassVar[Any]
+    source: Source
+    places: Floats
+    remaining: Floats
+    depth: int
+    full_depth: int
+    starts: Ints
+    target: Floats
+    stride: int
+
+
+_new_reading = allocator(Reading)
+
+
+@Callback
+def reader(reading: Reading) -> None:
+    source = reading.source
+    n_rows, width = source.n_rows, source.width
+    row_stride, column_stride = source.row_stride, source.column_stride
+    depth, starts, target, stride = reading.depth, reading.starts, reading.target, reading.stride
+    size = (n_rows - 1) * row_stride + (width - 1) * column_stride + 1
+    values = array_at(source.address, size, reading.dtype)
+    places = load(reading.places, 0)
+    store_integers(starts, 0, places * row_stride)
+
+    if column_stride == 1 and not any_lane(places > n_rows - depth):
+        runs, columns = (1, depth * width) if row_stride == width == stride else (depth, width)
+        for s in range(runs):
+            rows = rest(values, s * row_stride)
+            rows_to_lanes(rows, starts, columns, rest(target, s * stride * LANES))
+    else:
+        for d in range(width):
+            for lane in range(LANES):
+                at = starts[lane] + d * column_stride
+                for s in range(min(depth, int(reading.remaining[lane]))):
+                    target[(s * stride + d) * LANES + lane] = values[at + s * row_stride]
+
+    remaining = load(reading.remaining, 0)
+    for s in range(max(reading.full_depth, 0), depth):
+        for row in range(s * stride, s * stride + width):
+            store(target, row, where(remaining > s, load(target, row), 0.0))
+
+
+@inline
+def read(tile: Tile, source: Source, target: Floats, stride: int) -> None:
+    """target[s * stride + column][lane] for the current block, and 0 past a piece's end."""
+    reading = _new_reading()
+    reading.source, reading.target, reading.stride = source, target, stride
+    reading.places, reading.remaining, reading.starts = tile.places, tile.remaining, tile.starts
+    reading.depth, reading.full_depth = tile.depth, tile.full_depth
+    call(source.reader, reading)

@@ -1,0 +1,193 @@
+"""Structs passed by pointer, and calls through function pointers.
+
+Numba compiles a callee again inside each of its callers. Joining kernels by address instead
+means that each is compiled once, whatever it is later combined with.
+
+A struct is a class with annotated fields. A `ClassVar` field takes no room: it is a compile-time
+constant, the struct's *variant*, so that one function gives a specialised kernel for each value.
+"""
+
+from functools import cache
+from typing import Annotated, Any, ClassVar, get_args, get_origin, get_type_hints
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import (
+    infer_getattr,
+    intrinsic,
+    lower_getattr_generic,
+    lower_setattr_generic,
+    models,
+    register_model,
+)
+from numpy.typing import NDArray
+
+Floats = Annotated[NDArray[np.float64], types.float64[::1]]
+Ints = Annotated[NDArray[np.intp], types.intp[::1]]
+Indices = Annotated[NDArray[np.uint32], types.uint32[::1]]
+
+_SCALARS = {int: types.intp, float: types.float64, bool: types.boolean}
+
+
+class Pointer(types.Type):
+    def __init__(self, struct: type, variant: Any = types.none) -> None:
+        self.struct, self.variant = struct, variant
+        super().__init__(f"{struct.__name__}_{variant}")
+
+
+@register_model(Pointer)
+class _PointerModel(models.OpaqueModel):
+    pass
+
+
+def numba_type(annotation: Any) -> Any:
+    """The type that Python passes: a named tuple holds its named tuples by value."""
+    if get_origin(annotation) is Annotated:
+        return get_args(annotation)[1]
+    if annotation in _SCALARS:
+        return _SCALARS[annotation]
+    return types.BaseTuple.from_types(
+        list(map(numba_type, _hints(annotation).values())), annotation
+    )
+
+
+@cache
+def _hints(struct: type) -> dict[str, Any]:
+    hints = get_type_hints(struct, include_extras=True)
+    return {name: hint for name, hint in hints.items() if get_origin(hint) is not ClassVar}
+
+
+@cache
+def _fields(struct: type) -> dict[str, Any]:
+    """The types that kernels see: one struct reaches another by pointer."""
+    kinds = {name: numba_type(hint) for name, hint in _hints(struct).items()}
+    return {name: Pointer(k.instance_class) if _is_struct(k) else k for name, k in kinds.items()}
+
+
+def _is_struct(kind: Any) -> bool:
+    return isinstance(kind, types.BaseNamedTuple)
+
+
+@cache
+def _stored(struct: type) -> dict[str, Any]:
+    if issubclass(struct, tuple):
+        return dict(zip(_hints(struct), numba_type(struct)))
+    return _fields(struct)
+
+
+@cache
+def _layout(context: Any, struct: type) -> Any:
+    return ir.LiteralStructType([context.get_value_type(t) for t in _stored(struct).values()])
+
+
+def _field(context: Any, builder: Any, kind: Pointer, pointer: Any, name: str) -> Any:
+    typed = builder.bitcast(pointer, _layout(context, kind.struct).as_pointer())
+    return cgutils.gep_inbounds(builder, typed, 0, list(_fields(kind.struct)).index(name))
+
+
+@infer_getattr
+class _Attributes(AttributeTemplate):
+    key = Pointer
+
+    def generic_resolve(self, kind: Pointer, name: str) -> Any:
+        if name in kind.struct.__annotations__:
+            return _fields(kind.struct).get(name, kind.variant)
+        return None
+
+
+@lower_getattr_generic(Pointer)
+def _get(context: Any, builder: Any, kind: Pointer, pointer: Any, name: str) -> Any:
+    if name not in _fields(kind.struct):
+        return context.get_dummy_value()
+    field = _field(context, builder, kind, pointer, name)
+    is_embedded = _is_struct(_stored(kind.struct)[name])
+    return builder.bitcast(field, cgutils.voidptr_t) if is_embedded else builder.load(field)
+
+
+@lower_setattr_generic(Pointer)
+def _set(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
+    kind, given = signature.args
+    value = context.cast(builder, args[1], given, _fields(kind.struct)[name])
+    builder.store(value, _field(context, builder, kind, args[0], name))
+
+
+def allocator(struct: type) -> Any:
+    """A function for kernels that makes a zeroed `struct` on the caller's stack."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        slot = cgutils.alloca_once(builder, _layout(context, struct), zfill=True)
+        return builder.bitcast(slot, cgutils.voidptr_t)
+
+    return intrinsic(lambda _: (Pointer(struct)(), codegen))
+
+
+@intrinsic
+def address_of(_: Any, value: Any) -> Any:
+    """The address of a copy of a named tuple, on the caller's stack."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ptrtoint(cgutils.alloca_once_value(builder, args[0]), cgutils.intp_t)
+
+    return types.intp(value), codegen
+
+
+@intrinsic
+def call(_: Any, address: Any, struct: Any) -> Any:
+    """Call the `Callback` at `address` on a struct, or on the address of one."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [args[1].type])
+        builder.call(builder.inttoptr(args[0], kind.as_pointer()), [args[1]])
+
+    return types.void(types.intp, struct), codegen
+
+
+def _array(context: Any, builder: Any, kind: Any, data: Any, size: Any) -> Any:
+    array = context.make_array(kind)(context, builder)
+    itemsize = size.type(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
+    context.populate_array(
+        array, data=data, shape=[size], strides=[itemsize], itemsize=itemsize, meminfo=None
+    )
+    return array._getvalue()
+
+
+@intrinsic
+def rest(_: Any, array: Any, start: Any) -> Any:
+    """array[start:], without the many branches of a slice."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        whole = context.make_array(array)(context, builder, args[0])
+        data = builder.gep(whole.data, [args[1]])
+        return _array(context, builder, array, data, builder.sub(whole.nitems, args[1]))
+
+    return array(array, types.intp), codegen
+
+
+@intrinsic
+def array_at(_: Any, address: Any, size: Any, dtype: Any) -> Any:
+    kind = types.Array(dtype.dtype, 1, "C")
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = builder.inttoptr(args[0], context.get_data_type(kind.dtype).as_pointer())
+        return _array(context, builder, kind, data, args[1])
+
+    return kind(types.intp, types.intp, dtype), codegen
+
+
+@intrinsic
+def reserve(_: Any, struct: Any, size: Any, dtype: Any) -> Any:
+    """An array of 8-byte items at `struct.free_address`, which moves on by whole cache lines."""
+    kind = types.Array(dtype.dtype, 1, "C")
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        free, integer = _field(context, builder, struct, args[0], "free_address"), args[1].type
+        address = builder.load(free)
+        padded = builder.and_(builder.add(args[1], integer(7)), integer(-8))
+        builder.store(builder.add(address, builder.mul(padded, integer(8))), free)
+        data = builder.inttoptr(address, context.get_data_type(kind.dtype).as_pointer())
+        return _array(context, builder, kind, data, args[1])
+
+    return kind(struct, types.intp, dtype), codegen

@@ -1,0 +1,177 @@
+"""The one driver: it takes tiles of pieces forward and back, and runs a job's stages on them.
+
+Memory: alpha is kept for one segment of steps, and at the start of every segment. On the way
+back each earlier segment is computed again, while it fits in cache.
+"""
+
+import numpy as np
+
+from .cpu import LANES, flush_denormals, restore_denormals, take_ticket
+from .jit import Callback, inline, kernel
+from .job import ARENA_NEEDED, NEXT_SHARE, NEXT_WORKER, STOPPED, Job
+from .simd import load, store, where
+from .structs import Floats, Ints, call, rest
+from .tile import Tile, copy, lay_out, new_tile
+
+
+@inline
+def _open(tile: Tile) -> None:
+    """Put the pieces `tile.order[:tile.live]` into the lanes."""
+    chain, pieces = tile.job.chain, tile.job.pieces
+    k, lanes, zero, end = chain.n_states, chain.lanes, chain.zero, chain.end
+    entries, exits, alpha = pieces.entries, pieces.exits, tile.kept_alpha
+    for cell in range(chain.rows * lanes):
+        alpha[cell] = tile.final[cell] = tile.exit[cell] = tile.beta[cell] = zero
+        tile.final_error[cell] = 0.0
+    for lane in range(lanes):
+        piece = tile.order[min(lane, tile.live - 1)]
+        tile.shortest = pieces.lengths[piece] if lane < tile.live else 0
+        tile.begins[lane], tile.lengths[lane] = pieces.begins[piece], tile.shortest
+        tile.first[lane], tile.last[lane] = pieces.begins[piece], tile.shortest - 1
+        tile.first_moves[lane] = pieces.first_moves[piece] if len(pieces.first_moves) else 0
+        tile.weights[lane] = pieces.weights[piece] if len(pieces.weights) else 1.0
+        tile.log_scale[lane] = tile.log_scale[lanes + lane] = 0.0
+        tile.steepest[lane] = tile.doubt[lane] = 0.0
+        opens = len(entries) == 0 or np.isnan(entries[piece * k])
+        closes = len(exits) == 0 or np.isnan(exits[piece * k])
+        tile.opens[lane], tile.closes[lane] = opens, closes
+        for i in range(k):
+            tile.exit[i * lanes + lane] = end[i] if closes else exits[piece * k + i]
+            if not opens:
+                alpha[i * lanes + lane] = entries[piece * k + i]
+    tile.missing = False
+
+
+@kernel
+def _focus(tile: Tile, t0: int, at: int) -> None:
+    """Make the block at t0 current; it is kept from step `at` of the segment on."""
+    job = tile.job
+    lanes, steps = job.chain.lanes, min(job.program.block, tile.lengths[0] - t0)
+    tile.t0, tile.steps = t0, steps
+    tile.alpha = rest(tile.kept_alpha, at * tile.rows * lanes)
+    tile.frames = rest(tile.kept_frames, at * tile.rows * lanes)
+    tile.shifts, tile.scales = (
+        rest(tile.kept_shifts, at * lanes),
+        rest(tile.kept_scales, at * lanes),
+    )
+    tile.features = rest(tile.kept_features, at * lanes * job.values.width)
+    if lanes == 1:
+        depth = (steps + LANES - 1) // LANES
+        for lane in range(LANES):
+            tile.remaining[lane] = steps - lane * depth
+            tile.places[lane] = tile.begins[0] + t0 + lane * depth if lane * depth < steps else 0
+        tile.depth, tile.full_depth = depth, steps - (LANES - 1) * depth
+    else:
+        remaining = load(tile.last, 0) + (1 - t0)
+        store(tile.remaining, 0, remaining)
+        store(tile.places, 0, where(remaining > 0.0, load(tile.first, 0) + t0, 0.0))
+        tile.depth, tile.full_depth = steps, tile.shortest - t0
+
+
+@inline
+def _run(stages: Ints, tile: Tile) -> None:
+    for stage in stages:
+        call(stage, tile)
+
+
+@inline
+def _catch_ends(tile: Tile) -> None:
+    """A lane runs on past the end of its piece, so copy out what it held there."""
+    lanes = tile.job.chain.lanes
+    while tile.live and tile.lengths[tile.live - 1] <= tile.t0 + tile.steps:
+        tile.live -= 1
+        at = (tile.lengths[tile.live] - tile.t0) * tile.rows * lanes
+        for cell in range(tile.live, tile.rows * lanes, lanes):
+            tile.final[cell] = tile.alpha[at + cell]
+            tile.final_error[cell] = tile.error[at + cell]
+
+
+@inline
+def _sweep(tile: Tile) -> None:
+    job = tile.job
+    program, signals = job.program, job.signals
+    block, segment, longest = program.block, tile.segment, tile.lengths[0]
+    vector = tile.rows * job.chain.lanes
+    n_segments = (longest + segment - 1) // segment
+    goes_back = len(program.retreat) > 0
+
+    for n in range(n_segments):
+        if n:
+            copy(rest(tile.kept_alpha, segment * vector), tile.kept_alpha, vector)
+        if goes_back:
+            copy(tile.kept_alpha, rest(tile.checkpoints, n * vector), vector)
+        for at in range(0, min(segment, longest - n * segment), block):
+            if signals[STOPPED]:
+                return
+            _focus(tile, n * segment + at, at)
+            _run(program.advance, tile)
+            _run(program.record, tile)
+            _catch_ends(tile)
+    _run(program.close, tile)
+
+    for n in range(n_segments * goes_back - 1, -1, -1):
+        if n < n_segments - 1:
+            copy(rest(tile.checkpoints, n * vector), tile.kept_alpha, vector)
+            for at in range(0, segment, block):
+                _focus(tile, n * segment + at, at)
+                _run(program.advance, tile)
+        for at in range((min(segment, longest - n * segment) - 1) // block * block, -1, -block):
+            if signals[STOPPED]:
+                return
+            _focus(tile, n * segment + at, at)
+            _run(program.retreat, tile)
+
+
+@kernel
+def _copy_out(tile: Tile, vector: Floats, target: Floats) -> None:
+    """One lane's vector, with its peak brought to one."""
+    chain = tile.job.chain
+    peak = chain.zero
+    for i in range(chain.n_states):
+        peak = max(peak, vector[i * chain.lanes])
+    for i in range(chain.n_states):
+        x = vector[i * chain.lanes]
+        target[i] = x if x == chain.zero else x / peak if chain.zero == 0.0 else x - peak
+
+
+@inline
+def _report(tile: Tile, used: int) -> None:
+    results, k = tile.job.results, tile.job.chain.n_states
+    for lane in range(used):
+        piece = tile.order[lane]
+        results.scores[piece] = np.nan if tile.doubt[lane] else tile.score[lane]
+        if len(results.finals):
+            _copy_out(tile, rest(tile.final, lane), rest(results.finals, piece * k))
+        if len(results.heads):
+            _copy_out(tile, rest(tile.beta, lane), rest(results.heads, piece * k))
+
+
+@Callback
+def work(job: Job) -> None:
+    """Take shares until none is left. Results do not depend on which worker takes which."""
+    pieces, results, lanes = job.pieces, job.results, job.chain.lanes
+    room = len(job.arena) // (8 * job.workers) * 8
+    tile = new_tile()
+    tile.job = job
+    base = job.arena.ctypes.data + 8 * room * take_ticket(job.signals, NEXT_WORKER)
+    tile.free_address = base
+    lay_out(tile, pieces.lengths[pieces.order[0]])
+    needed = (tile.free_address - base) // 8
+    if needed > room:
+        job.signals[ARENA_NEEDED] = needed * job.workers
+        return
+
+    mode = flush_denormals()
+    share = take_ticket(job.signals, NEXT_SHARE)
+    while share < len(pieces.shares) - 1:
+        tile.counts = rest(results.counts, share * results.counts_size)
+        for first in range(pieces.shares[share], pieces.shares[share + 1], lanes):
+            if job.signals[STOPPED]:
+                break
+            used = min(lanes, pieces.shares[share + 1] - first)
+            tile.order, tile.live = rest(pieces.order, first), used
+            _open(tile)
+            _sweep(tile)
+            _report(tile, used)
+        share = take_ticket(job.signals, NEXT_SHARE)
+    restore_denormals(mode)

@@ -1,0 +1,158 @@
+"""The ways to run a recursion: an algebra, and a layout of its numbers in registers.
+
+Each recursion is written once, over *blocks* and *rows*, and compiled for each `Way` it meets.
+A row holds one number for each sequence of a tile; a block holds `states` rows. With LANES
+sequences in a tile the vectors run across sequences; with one, they run across states.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from numba import types
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import infer_getattr, lower_getattr_generic, typeof_impl
+
+from .cpu import WIDTH
+from .simd import fold_all, fold_registers, lane_sum, load_registers, maximum, store_registers
+from .tracing import ConstantType, Vector, VectorType, broadcast, effect, first_of, primitive
+
+SCALED, LOG, MAX = range(3)
+"""Rescaled probabilities; their logarithms; logarithms with max in place of the sum (Viterbi)."""
+
+
+class Way(NamedTuple):
+    algebra: int
+    states: int
+    lanes: int
+    varying: bool = False
+    """Whether each sequence has its own transitions at each step."""
+    narrow: bool = False
+    """Whether a row is only one register's worth of the lanes."""
+
+    def __str__(self) -> str:
+        algebra = ("scaled", "log", "max")[self.algebra]
+        return f"{algebra}{self.states}x{self.lanes}{'v' * self.varying}{'n' * self.narrow}"
+
+    @property
+    def zero(self) -> float:
+        return 0.0 if self.algebra == SCALED else -math.inf
+
+    @property
+    def one(self) -> float:
+        return 1.0 if self.algebra == SCALED else 0.0
+
+    @property
+    def row_size(self) -> int:
+        return 1 if self.lanes == 1 or self.narrow else self.lanes // WIDTH
+
+    @property
+    def block_size(self) -> int:
+        return self.states // WIDTH if self.lanes == 1 else self.states * self.row_size
+
+
+typeof_impl.register(Way)(lambda way, _: ConstantType(way))
+
+
+@infer_getattr
+class _Attributes(AttributeTemplate):
+    key = ConstantType
+
+    def generic_resolve(self, kind: ConstantType, name: str) -> Any:
+        return types.float64 if isinstance(getattr(kind.value, name), float) else types.intp
+
+
+@lower_getattr_generic(ConstantType)
+def _get(context: Any, builder: Any, kind: ConstantType, value: Any, name: str) -> Any:
+    result = context.typing_context.resolve_getattr(kind, name)
+    return context.get_constant(result, getattr(kind.value, name) + 0)  # a bool as an integer
+
+
+def _a_row(way: ConstantType, *_: Any) -> VectorType:
+    return VectorType(way.value.row_size)
+
+
+def _a_block(way: ConstantType, *_: Any) -> VectorType:
+    return VectorType(way.value.block_size)
+
+
+@primitive(lambda way: ConstantType(way.value._replace(narrow=True)))
+def narrowed(way: Way) -> Any:
+    """The same way on WIDTH lanes at a time, which leaves registers for several blocks."""
+
+
+@primitive(_a_row, numbers_spread=True)
+def row_of(way: Way, number: Any) -> Any:
+    return number
+
+
+@primitive(_a_block, numbers_spread=True)
+def block_of(way: Way, number: Any) -> Any:
+    return number
+
+
+@primitive(_a_row)
+def load_row(way: Way, array: Any, row: Any) -> Any:
+    if way.lanes == 1:
+        return Vector(array.builder, [broadcast(array.builder, array.load(row, 1))])
+    return load_registers(array, row * way.lanes, range(0, way.row_size * WIDTH, WIDTH))
+
+
+@effect
+def store_row(way: Way, array: Any, row: Any, x: Any) -> None:
+    if way.lanes == 1:
+        array.store(row, first_of(x.builder, x.registers[0]))
+    else:
+        store_registers(array, row * way.lanes, x)
+
+
+@primitive(_a_block)
+def load_block(way: Way, array: Any, row: Any) -> Any:
+    if way.lanes == 1:
+        return load_registers(array, row, range(0, way.states, WIDTH))
+    offsets = (i * way.lanes + r * WIDTH for i in range(way.states) for r in range(way.row_size))
+    return load_registers(array, row * way.lanes, offsets)
+
+
+@effect
+def store_block(way: Way, array: Any, row: Any, x: Any) -> None:
+    store_registers(array, row * way.lanes, x)
+
+
+@primitive(_a_block)
+def spread(way: Way, array: Any, at: Any) -> Any:
+    """A block from one number for each state, the same for every sequence."""
+    if way.lanes == 1:
+        return load_block(way, array, at)
+    numbers = [broadcast(array.builder, array.load(at + i, 1)) for i in range(way.states)]
+    return Vector(array.builder, [number for number in numbers for _ in range(way.row_size)])
+
+
+@primitive(_a_block)
+def load_weights(way: Way, weights: Any, link: Any) -> Any:
+    """The transition probabilities of one link: from one state to a block of states."""
+    return (load_block if way.varying else spread)(way, weights, link * way.states)
+
+
+@effect
+def collect(way: Way, array: Any, at: Any, x: Any) -> None:
+    """The reverse of `spread`: add each state's sum over the sequences to the array."""
+    if way.lanes == 1:
+        store_block(way, array, at, load_block(way, array, at) + x)
+        return
+    for i in range(way.states):
+        row = Vector(x.builder, x.registers[i * way.row_size : (i + 1) * way.row_size])
+        array.store(at + i, x.builder.fadd(array.load(at + i, 1), lane_sum(row)))
+
+
+def _over_states(way: Way, combine: Any, x: Vector) -> Vector:
+    return fold_all(combine, x) if way.lanes == 1 else fold_registers(combine, x, way.row_size)
+
+
+@primitive(_a_row)
+def peak_of(way: Way, x: Any) -> Any:
+    return _over_states(way, maximum, x)
+
+
+@primitive(_a_row)
+def sum_of(way: Way, x: Any) -> Any:
+    return _over_states(way, Vector.__add__, x)

@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+
+from fasthmm.engine import routes, seams, sweeps, trellis
+from fasthmm.kernels.cpu import LANES
+from fasthmm.kernels.ways import SCALED
+
+
+def in_groups_of(lanes):
+    return lambda order, lengths, cost: [routes.Group(lanes, order, 1e6)]
+
+
+@pytest.fixture(params=["lanes", "alone", "checkpoints", "cut", "log_space"])
+def route(request, monkeypatch):
+    """Forces each route in turn, on inputs far smaller than those that would choose it."""
+    patch = monkeypatch.setattr
+    # A model remembers how it was packed, and tests share models.
+    forgetful = property(lambda self: {}, lambda self, value: None)
+    patch(sweeps.Sweeper, "_packed", forgetful, raising=False)
+    patch(routes, "groups", in_groups_of(1 if request.param == "alone" else LANES))
+    if request.param in ("lanes", "checkpoints"):
+        patch(routes, "lone", lambda order, length, cost: [routes.Group(LANES, order, 1e6)])
+    if request.param in ("alone", "checkpoints"):
+        patch(
+            routes, "steps", lambda rows, width, lanes, goes_back: (LANES if lanes == 1 else 3, 1)
+        )
+    if request.param == "cut":
+        patch(routes, "NEVER_CUT", 0)
+        patch(routes, "shortest_to_cut", lambda total, cost: 30)
+        patch(routes, "piece_length", lambda total, warm_up: max(total // 12, 8))
+        patch(seams.Seams, "_forgetting_time", lambda *_: 4)
+    if request.param == "log_space":
+        attempt = trellis.Trellis._attempt
+
+        def doubt_everything(self, request, batch, algebra, which):
+            if algebra != SCALED:
+                return attempt(self, request, batch, algebra, which)
+            batch.scores[batch.lengths > 0] = np.nan
+
+        patch(trellis.Trellis, "_attempt", doubt_everything)
+    return request.param
