@@ -2,7 +2,19 @@
 
 from .emissions import Categorical, Emission
 from .errors import ImpossibleSequenceError
+from .fitting.diagnosis import FitWarning
+from .fitting.em import Fit
+from .fitting.sources import Batches
 from .model import HMM
 from .statistics import Statistics
 
-__all__ = ["HMM", "Categorical", "Emission", "ImpossibleSequenceError", "Statistics"]
+__all__ = [
+    "HMM",
+    "Batches",
+    "Categorical",
+    "Emission",
+    "Fit",
+    "FitWarning",
+    "ImpossibleSequenceError",
+    "Statistics",
+]

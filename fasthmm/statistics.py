@@ -28,13 +28,35 @@ class Statistics:
     """How many sequences end in each state."""
     emission: Any
 
+    @property
+    def n_observations(self) -> float:
+        """The number of steps, each counted with its sequence's weight."""
+        return float(self.transitions.sum() + self.start.sum())
+
+    def require_like(self, n_states: int, emission: Any) -> None:
+        """NumPy would broadcast some statistics of different models without a word."""
+        forms = (len(self.start), _form(self.emission)), (n_states, _form(emission))
+        if forms[0] != forms[1]:
+            found, wanted = (f"{k} states and emission counts {form}" for k, form in forms)
+            raise ValueError(f"statistics are of another model: they have {found}, not {wanted}")
+
     def __add__(self, other: "Statistics") -> "Statistics":
         if not isinstance(other, Statistics):
             return NotImplemented
+        other.require_like(len(self.start), self.emission)
         return Statistics(**merged(vars(self), vars(other)))
 
     def __radd__(self, other: int) -> "Statistics":
         return self if other == 0 else NotImplemented
+
+
+def _form(value: Any) -> Any:
+    """The shapes in an emission's statistics. A class of the user's own is known by its name."""
+    if isinstance(value, dict):
+        return {name: _form(part) for name, part in value.items()}
+    if isinstance(value, tuple):
+        return [_form(part) for part in value]
+    return np.shape(value) if isinstance(value, np.ndarray | float | int) else type(value).__name__
 
 
 def normalised(counts: Array, before: Array, pseudocount: float = 0.0) -> Array:
