@@ -2,7 +2,11 @@
 
 import numpy as np
 
-from .checks import Array
+from .checks import Array, allocate
+
+_PANEL = 64  # states
+_TINY = 1e-320
+_WORTH_A_CALL = 4096  # numbers; a forecast takes longer leaps until each gives this many
 
 
 def closed_classes(transitions: Array) -> list[Array]:
@@ -15,3 +19,58 @@ def closed_classes(transitions: Array) -> list[Array]:
     origins, targets = (labels[states] for states in np.nonzero(transitions))
     closed = np.setdiff1d(np.arange(n), origins[origins != targets])
     return sorted((np.flatnonzero(labels == label) for label in closed), key=lambda s: s[0])
+
+
+def stationary(transitions: Array) -> Array:
+    first, *others = closed_classes(transitions)
+    if others:
+        raise ValueError(
+            f"this chain has no unique stationary distribution: it has {len(others) + 1} sets of "
+            f"states that it never leaves, one with state {first[0]} and another with state "
+            f"{others[0][0]}. Where it settles depends on where it starts: see forecast"
+        )
+    shares = np.zeros(len(transitions))
+    shares[first] = _balance(transitions[np.ix_(first, first)])
+    return shares
+
+
+def _balance(matrix: Array) -> Array:
+    """Grassmann, Taksar and Heyman's elimination, which overwrites an irreducible matrix.
+
+    It never subtracts, so that even a state that is left once in 1e100 steps gets its true share.
+    """
+    k, exits = len(matrix), np.ones(len(matrix))
+    for top in range(k, 1, -_PANEL):  # the states under a panel take its updates in one product
+        low = max(top - _PANEL, 1)
+        for i in range(top - 1, low - 1, -1):
+            matrix[i, :i] += matrix[i, i + 1 : top] @ matrix[i + 1 : top, :i]
+            matrix[:i, i] += matrix[:i, i + 1 : top] @ matrix[i + 1 : top, i]
+            exits[i] = max(matrix[i, :i].sum(), _TINY)
+            matrix[i, :i] /= exits[i]
+        matrix[:low, :low] += matrix[:low, low:top] @ matrix[low:top, :low]
+    shares = np.ones(k)
+    for i in range(1, k):
+        inflow = shares[:i] @ matrix[:i, i]
+        total = inflow + exits[i]
+        shares[:i] *= exits[i] / total
+        shares[i] = inflow / total
+    return shares
+
+
+def forecast(now: Array, transitions: Array, steps: int) -> Array:
+    """Distributions (N, K) taken 1..steps moves on: (N, steps, K)."""
+    ahead = allocate("the forecast", (len(now), steps, len(transitions)))
+    if not ahead.size:
+        return ahead
+    ahead[:, 0] = now @ transitions
+    done, leap, power = 1, 1, transitions
+    while done < steps:
+        more = min(leap, steps - done)
+        earlier = ahead[:, done - leap : done - leap + more]
+        ahead[:, done : done + more] = (earlier.reshape(-1, len(power)) @ power).reshape(
+            earlier.shape
+        )
+        done += more
+        if done == 2 * leap and leap * ahead[:, 0].size < _WORTH_A_CALL and steps > len(power):
+            leap, power = done, power @ power
+    return ahead

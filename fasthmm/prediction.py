@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any
 
-from . import sampling
+from . import paths, sampling
 from .inference import Inference
 
 
@@ -21,3 +21,18 @@ class Prediction(Inference):
         the sequences that end at just that length.
         """
         return sampling.sample(self, self._walker, lengths, seed)
+
+    def sample_paths(
+        self, x: Any, n: int, seed: Any = None, *, lengths: Any = None, transitions: Any = None
+    ) -> Any:
+        """n paths drawn from P(path | x), (n, T)."""
+        return paths.draw_paths(self, self._sequences(x, lengths), n, seed, transitions)
+
+    def best_paths(
+        self, x: Any, n: int, *, lengths: Any = None, transitions: Any = None
+    ) -> paths.Ranking:
+        """The n most likely paths in order, (n, T), and log P(path, x) of each.
+
+        Where fewer than n are possible, the rest are all -1 and score -inf.
+        """
+        return paths.rank_paths(self, self._sequences(x, lengths), n, transitions)

@@ -6,8 +6,10 @@ import numpy as np
 
 from .chains import closed_classes
 from .checks import Array, allocate, count, whole_numbers
+from .errors import ImpossibleSequenceError
 from .inference import Inference
 from .kernels.walk import BUCKETS, walk
+from .paths import draw_paths
 from .sequences import Form, Sequences
 
 
@@ -60,6 +62,20 @@ class Walker:
         return np.delete(states[: ends[-1] + 1], ends), np.diff(ends, prepend=-1) - 1
 
 
+def _walk_to_lengths(model: Inference, lengths: Array, rng: np.random.Generator) -> Array:
+    """Paths that end at just these lengths: the posterior's, when nothing is observed."""
+    steps = len(allocate("the sample", (int(lengths.sum(dtype=np.float64)),)))
+    nothing = np.broadcast_to(0.0, (steps, model.n_states))
+    chain = Inference(model.start, model.transitions, None, model.end)
+    try:
+        return draw_paths(chain, Sequences(nothing, lengths, Form.CONCATENATED), 1, rng, None)[0]
+    except ImpossibleSequenceError as error:
+        raise ValueError(
+            f"no sequence of this model can end after {lengths[error.sequences[0]]} steps. "
+            "A length of None lets a sequence end by itself"
+        ) from None
+
+
 def sample(model: Inference, walker: Walker, lengths: Any, seed: Any) -> Sample:
     rng = np.random.default_rng(seed)
     form = Form.LIST if np.iterable(lengths) else Form.ONE
@@ -69,9 +85,10 @@ def sample(model: Inference, walker: Walker, lengths: Any, seed: Any) -> Sample:
         states, lengths = walker.walk_to_ends(len(lengths), rng)
     else:
         lengths = whole_numbers("lengths", lengths)
-        if model.end is not None:
-            raise NotImplementedError("with `end`, each length must be None")
-        states = walker.walk(walker.outside, lengths, rng)
+        if model.end is None:
+            states = walker.walk(walker.outside, lengths, rng)
+        else:
+            states = _walk_to_lengths(model, lengths, rng)
     layout = Sequences(states[:, None], lengths, form)
     if model.emission is None:
         return Sample(None, layout.per_step(states))

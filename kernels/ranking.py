@@ -1,0 +1,101 @@
+"""The n best paths, in one pass back over Viterbi's delta.
+
+Delta gives the exact score of the best path that has a given ending, so the n best endings from
+any step on are all that needs keeping. They form a heap with the worst on top. Each one's *loss*
+is how far its best path falls short of Viterbi's. Until the paths are unwound, a cell of
+`results.paths` is a *node*: a state, and the column in which its ending goes on in the next row.
+
+`results.table` has 2 n numbers for each sequence: the losses, then room to work.
+It costs O(n + K) a step while the paths mostly agree, and O(n K) at worst.
+"""
+
+import numpy as np
+
+from .jit import Callback, inline, kernel
+from .paths import list_choices, paths_wanted, steps_to_choose
+from .structs import Floats, Ints, array_at, rest
+from .tile import Tile
+
+_COLUMN = 32  # a node's bits from here up
+_STATE = (1 << _COLUMN) - 1
+
+
+@kernel
+def _replace_worst(losses: Floats, nodes: Ints, size: int, loss: float, node: int) -> None:
+    at = 0
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
+        child += child + 1 < size and losses[child + 1] > losses[child]
+        if losses[child] <= loss:
+            break
+        losses[at], nodes[at], at = losses[child], nodes[child], child
+    losses[at], nodes[at] = loss, node
+
+
+@inline
+def _best_two(tile: Tile, n_choices: int) -> tuple[int, float]:
+    """The best choice, and what the next best loses to it."""
+    best, second, argbest = -np.inf, -np.inf, 0
+    for c in range(n_choices):
+        x = tile.gamma[c]
+        argbest, second, best = c if x > best else argbest, max(second, min(x, best)), max(x, best)
+    return argbest, best - second
+
+
+@inline
+def _extend(tile: Tile, lane: int, t: int, losses: Floats, n: int) -> None:
+    """Take every ending back to step t in the best way, then let the other ways compete."""
+    nodes, before = rest(tile.job.results.paths, (tile.begins[lane] + t) * n), rest(losses, n)
+    is_last, states, scores = t == tile.lengths[lane] - 1, tile.ahead, tile.gamma
+    if is_last:
+        for column in range(n):
+            losses[column] = np.inf if column < n - 1 else 0.0
+    listed, n_choices, best, gap, state, nearest = -1, 0, 0, 0.0, 0, np.inf
+    for branching in range(2):
+        for column in range(n):
+            after = 0 if is_last else nodes[n + column] & _STATE
+            if after != listed:
+                listed, n_choices = after, list_choices(tile, lane, t, after)
+                best, gap = _best_two(tile, n_choices)
+                state = np.intp(states[best]) if n_choices else 0
+            if not branching:
+                before[column], nodes[column] = losses[column], column << _COLUMN | state
+                nearest = min(nearest, losses[column] + gap)
+            elif before[column] + gap < losses[0]:
+                for c in range(n_choices):
+                    loss = before[column] + (scores[best] - scores[c])
+                    if loss < losses[0] and c != best:
+                        node = column << _COLUMN | np.intp(states[c])
+                        _replace_worst(losses, nodes, n, loss, node)
+        if nearest >= losses[0]:
+            break
+
+
+@inline
+def _unwind(nodes: Ints, length: int, losses: Floats, n: int) -> None:
+    """Sort the heap, and follow each path forward. One that does not exist is all -1."""
+    for size in range(n - 1, 0, -1):
+        loss, node, losses[size], nodes[size] = losses[size], nodes[size], losses[0], nodes[0]
+        _replace_worst(losses, nodes, size, loss, node)
+    own = array_at(rest(losses, n).ctypes.data, n, np.intp)
+    for column in range(n):
+        own[column] = column << _COLUMN
+    for t in range(length):
+        row = rest(nodes, t * n)
+        for column in range(n):
+            own[column] = row[np.uintp(own[column] >> _COLUMN)]
+        for column in range(n):
+            row[column] = own[column] & _STATE if losses[column] < np.inf else -1
+
+
+@Callback
+def rank(tile: Tile) -> None:
+    n, results = paths_wanted(tile), tile.job.results
+    for lane in range(tile.way.lanes):
+        if tile.lengths[lane] <= tile.t0:
+            break
+        losses = rest(results.table, tile.order[lane] * 2 * n)
+        for t in steps_to_choose(tile, lane):
+            _extend(tile, lane, t, losses, n)
+        if tile.t0 == 0:
+            _unwind(rest(results.paths, tile.begins[lane] * n), tile.lengths[lane], losses, n)
