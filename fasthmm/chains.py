@@ -57,20 +57,16 @@ def _balance(matrix: Array) -> Array:
     return shares
 
 
-def forecast(now: Array, transitions: Array, steps: int) -> Array:
-    """Distributions (N, K) taken 1..steps moves on: (N, steps, K)."""
-    ahead = allocate("the forecast", (len(now), steps, len(transitions)))
-    if not ahead.size:
-        return ahead
-    ahead[:, 0] = now @ transitions
+def forecast(first: Array, transitions: Array, steps: int) -> Array:
+    """Distributions (N, K), and those that follow them: (N, steps, K)."""
+    n, k = first.shape
+    ahead = allocate("the forecast", (steps, n, k))
+    ahead[:1], rows = first, ahead.reshape(-1, k)
     done, leap, power = 1, 1, transitions
-    while done < steps:
-        more = min(leap, steps - done)
-        earlier = ahead[:, done - leap : done - leap + more]
-        ahead[:, done : done + more] = (earlier.reshape(-1, len(power)) @ power).reshape(
-            earlier.shape
-        )
+    while n and done < steps:
+        more, source = min(leap, steps - done), done - leap
+        np.matmul(rows[source * n :][: more * n], power, out=rows[done * n :][: more * n])
         done += more
-        if done == 2 * leap and leap * ahead[:, 0].size < _WORTH_A_CALL and steps > len(power):
+        if done == 2 * leap and leap * first.size < _WORTH_A_CALL and steps > k:
             leap, power = done, power @ power
-    return ahead
+    return ahead.swapaxes(0, 1)

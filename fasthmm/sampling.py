@@ -81,7 +81,9 @@ def sample(model: Inference, walker: Walker, lengths: Any, seed: Any) -> Sample:
     form = Form.LIST if np.iterable(lengths) else Form.ONE
     if form is Form.ONE:
         lengths = [None if lengths is None else count("lengths", lengths)]
-    if isinstance(lengths, (list, tuple)) and lengths and all(n is None for n in lengths):
+    if isinstance(lengths, (list, tuple)) and any(length is None for length in lengths):
+        if any(length is not None for length in lengths):
+            raise ValueError("lengths must all be numbers, or all be None")
         states, lengths = walker.walk_to_ends(len(lengths), rng)
     else:
         lengths = whole_numbers("lengths", lengths)
