@@ -1,0 +1,221 @@
+"""fasthmm.torch against autograd through the textbook recursion."""
+
+import numpy as np
+import pytest
+
+from tests import oracle
+from tests.kernels.test_hard_cases import POSSIBLE, problem
+from tests.support import assert_logs, assert_probabilities, frames_of, run_python
+
+torch = pytest.importorskip("torch")
+from fasthmm.torch import log_likelihood  # noqa: E402
+
+LENGTHS = [7, 0, 3, 1, 7, 5]
+
+
+def scores(n=6, steps=7, k=3, dtype=torch.float64, scale=1.0, offset=0.0):
+    generator = torch.Generator().manual_seed(0)
+    draws = (torch.randn(s, generator=generator) for s in [(k,), (k, k), (n, steps, k)])
+    return [(draw.to(dtype) * scale + offset).requires_grad_() for draw in draws]
+
+
+def by_autograd(start, transitions, emissions, lengths=None):
+    totals = []
+    for rows, length in zip(emissions.double(), lengths or [emissions.shape[1]] * len(emissions)):
+        alpha = start.double() + rows[0]
+        for row in rows[1:length]:
+            alpha = torch.logsumexp(alpha[:, None] + transitions.double(), 0) + row
+        totals.append(torch.logsumexp(alpha, 0) if length else alpha.new_zeros(()))
+    return torch.stack(totals)
+
+
+def results(function, inputs, lengths=None, upstream=None):
+    total = function(*inputs, lengths)
+    upstream = torch.ones(len(total)) if upstream is None else torch.as_tensor(upstream)
+    return [total.detach(), *torch.autograd.grad(total, inputs, upstream.to(total.dtype))]
+
+
+def assert_same(ours, expected, tolerance=1e-8):
+    for a, b in zip(ours, expected, strict=True):
+        torch.testing.assert_close(a.double(), b.double(), rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("lengths", [None, LENGTHS])
+@pytest.mark.parametrize("k", [1, 3])
+def test_gradcheck(k, lengths):
+    assert torch.autograd.gradcheck(lambda *s: log_likelihood(*s, lengths), scores(k=k))
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1, 5000), (1, -5000), (60, 0), (2000, 0)])
+@pytest.mark.parametrize("signs", ["positive", "negative", "both", "zero"])
+def test_scores_of_any_size_and_upstream_gradients_of_any_sign(rng, scale, offset, signs):
+    inputs, lengths = (
+        scores(40, 12, 5, scale=scale, offset=offset),
+        rng.integers(0, 13, 40).tolist(),
+    )
+    draws = rng.normal(size=40) * 7
+    upstream = {"positive": abs(draws), "negative": -abs(draws), "both": draws, "zero": 0 * draws}
+    arguments = inputs, lengths, upstream[signs]
+    assert_same(results(log_likelihood, *arguments), results(by_autograd, *arguments))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_gradients_have_their_inputs_types(dtype):
+    inputs = scores(dtype=dtype)
+    ours = results(log_likelihood, inputs, torch.tensor(LENGTHS, dtype=torch.int32))
+    assert ours[0].dtype == torch.promote_types(dtype, torch.float32)
+    assert [gradient.dtype for gradient in ours[1:]] == [dtype] * 3
+    assert_same(ours, results(by_autograd, inputs, LENGTHS), 50 * torch.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("filler", [torch.nan, torch.inf, -torch.inf, 1e300])
+def test_padding_may_hold_anything(rng, filler):
+    inputs, lengths = scores(70, 40), rng.integers(0, 41, 70)
+    padding = torch.arange(40) >= torch.tensor(lengths)[:, None]
+    dirty = inputs[2].detach().masked_fill(padding[:, :, None], filler).requires_grad_()
+    ours = results(log_likelihood, [*inputs[:2], dirty], lengths)
+    assert_same(ours, results(log_likelihood, inputs, lengths), 0)
+    assert not ours[3][padding].any()
+
+
+@pytest.mark.parametrize("mask", [-torch.inf, -1e4, -1e30, torch.finfo(torch.float64).min])
+def test_forbidden_states_and_moves(mask):
+    inputs, finite = scores(), scores()
+    with torch.no_grad():
+        for (start, transitions, emissions), value in [(inputs, mask), (finite, -1e4)]:
+            start[1:] = transitions[1:, 0] = transitions[0, 2] = emissions[:, 3, 1] = value
+    ours = results(log_likelihood, inputs, LENGTHS)
+    assert_same(ours, results(by_autograd, finite, LENGTHS))
+    assert ours[2][0, 2] == 0
+
+
+def test_an_impossible_sequence_adds_nothing_to_the_gradients():
+    inputs = scores()
+    expected = results(by_autograd, inputs, upstream=[1.0, 1, 0, 1, 1, 1])
+    with torch.no_grad():
+        inputs[2][2, 4] = expected[0][2] = -torch.inf
+    assert_same(results(log_likelihood, inputs), expected)
+    assert_same(results(log_likelihood, inputs, upstream=[1, 1, torch.nan, 1, 1, 1]), expected)
+
+
+def test_with_no_moves_allowed_only_single_steps_are_possible():
+    start, transitions, emissions = scores()
+    total = log_likelihood(start, transitions - torch.inf, emissions, LENGTHS)
+    assert total.isfinite().tolist() == [length < 2 for length in LENGTHS]
+
+
+@pytest.mark.parametrize("name", POSSIBLE)
+def test_hard_cases(name):
+    model, x = problem(name)
+    frames = frames_of(model, x)
+    arrays = oracle.log(model.start), oracle.log(model.transitions), frames[None]
+    inputs = [torch.tensor(array.astype(float), requires_grad=True) for array in arrays]
+    total, start, transitions, emissions = results(log_likelihood, inputs)
+    answer = oracle.solve(model.start, model.transitions, frames)
+    assert_logs(total.item(), answer.log_likelihood)
+    assert_probabilities(start, answer.gamma[0])
+    assert_probabilities(transitions, answer.xi.sum(axis=0))
+    assert_probabilities(emissions[0], answer.gamma)
+
+
+def test_long_padded_sequences_are_cut_like_any_other():
+    inputs, lengths = scores(3, 200_000, 2), [200_000, 150_000, 10]
+    ours = results(log_likelihood, inputs, lengths, [1.0, -2.0, 3.0])
+    alone = [results(log_likelihood, inputs, np.eye(3, dtype=int)[n] * lengths) for n in range(3)]
+    assert_same(ours[1:], [a - 2 * b + 3 * c for a, b, c in zip(*alone)][1:])
+    assert ours[2].sum().item() == pytest.approx(199_999 - 2 * 149_999 + 3 * 9)
+
+
+def test_views_and_inputs_that_need_no_gradient():
+    start, transitions, emissions = scores(7, 6)
+    views = start.detach(), transitions.T, emissions.transpose(0, 1)
+    ours, expected = (f(*views).sum() for f in (log_likelihood, by_autograd))
+    assert_same(*(torch.autograd.grad(t, [transitions, emissions]) for t in (ours, expected)))
+    repeated = emissions[:1].expand(4, -1, -1)
+    assert_same(*([f(start, transitions, repeated)] for f in (log_likelihood, by_autograd)))
+
+
+@pytest.mark.parametrize("shape", [(0, 4), (3, 0)])
+def test_empty_batches(shape):
+    total, start, transitions, emissions = results(log_likelihood, scores(*shape))
+    assert total.tolist() == [0] * shape[0] and emissions.shape == (*shape, 3)
+    assert not start.any() and not transitions.any()
+
+
+def test_an_overflow_upstream_reaches_the_gradients():
+    gradients = results(log_likelihood, scores(), upstream=[1, torch.inf, 1, 1, 1, 1])[1:]
+    assert not any(gradient.isfinite().all() for gradient in gradients)
+
+
+def test_second_derivatives_are_refused_not_zero():
+    inputs = scores()
+    with pytest.raises(RuntimeError, match="first derivatives only"):
+        torch.autograd.grad(log_likelihood(*inputs).sum(), inputs, create_graph=True)
+
+
+@pytest.mark.parametrize(
+    ("which", "place", "value", "cause"),
+    [
+        (0, 1, torch.nan, r"log_start\[1\] is nan"),
+        (1, (0, 2), torch.inf, r"log_transitions\[0, 2\] is inf"),
+        (2, (4, 2), torch.nan, r"log_emissions\[4, 2, 0\] is nan"),
+        (2, (4, 2, 1), torch.nan, r"log_emissions\[4, 2, 1\] is nan"),
+        (2, (5, 4, 2), torch.inf, r"log_emissions\[5, 4, 2\] is inf"),
+    ],
+)
+def test_a_score_that_is_no_number_is_named(which, place, value, cause):
+    inputs = [tensor.detach() for tensor in scores()]
+    inputs[which][place] = value
+    with pytest.raises(ValueError, match=cause):
+        log_likelihood(*inputs, LENGTHS)
+
+
+@pytest.mark.parametrize(
+    ("which", "value", "cause"),
+    [
+        (0, torch.zeros(3, device="meta"), r"log_start is on the device meta.*\.cpu\(\)"),
+        (2, torch.zeros(6, 7, 3, device="meta"), "log_emissions is on the device meta"),
+        (3, torch.zeros(6, device="meta"), "lengths is on the device meta"),
+        (0, np.zeros(3), "log_start must be a tensor of floats, not ndarray"),
+        (1, torch.zeros(3, 3, dtype=torch.int64), "tensor of floats, not torch.int64"),
+        (2, torch.zeros(7, 3), r"\(N, T, K\).*\(7, 3\)"),
+        (1, torch.zeros(3, 4), r"\(K, K\).*\(3, 4\)"),
+        (3, [1, 2], "lengths has 2 entries, but log_emissions has 6"),
+        (3, [1, 1, 8, 1, 1, 1], r"lengths\[2\] is 8, but it must be at most 7"),
+        (3, [1, 1, -1, 1, 1, 1], r"lengths\[2\] is -1"),
+    ],
+)
+def test_bad_arguments_are_named(which, value, cause):
+    arguments = [*scores(), None]
+    arguments[which] = value
+    with pytest.raises((TypeError, ValueError), match=cause):
+        log_likelihood(*arguments)
+
+
+BESIDE_WORKERS = """
+import torch
+from fasthmm.torch import log_likelihood
+
+torch.set_num_threads(3)
+torch.manual_seed(0)
+start, transitions, batches = torch.randn(8), torch.randn(8, 8), torch.randn(4, 256, 100, 8)
+
+def gradient(batch):
+    batch = batch.clone().requires_grad_()
+    log_likelihood(start, transitions, batch).sum().backward()
+    return batch.grad
+
+expected = [gradient(batch) for batch in batches]  # both thread pools are running before the fork
+for _ in range(2):
+    loader = torch.utils.data.DataLoader(
+        batches, batch_size=None, num_workers=2, collate_fn=gradient, timeout=100,
+        multiprocessing_context="fork",
+    )
+    for theirs, batch, ours in zip(loader, batches, expected, strict=True):
+        assert torch.equal(theirs, ours) and torch.equal(gradient(batch), ours)
+print(torch.get_num_threads())
+"""
+
+
+def test_beside_torchs_threads_and_inside_its_loader_workers():
+    assert run_python("-c", BESIDE_WORKERS).split() == ["3"]
