@@ -5,7 +5,7 @@ from .errors import ImpossibleSequenceError
 from .fitting.diagnosis import FitWarning
 from .fitting.em import Fit
 from .fitting.sources import Batches
-from .model import HMM
+from .model import HMM, fit, load
 from .statistics import Statistics
 
 __all__ = [
@@ -17,4 +17,6 @@ __all__ = [
     "FitWarning",
     "ImpossibleSequenceError",
     "Statistics",
+    "fit",
+    "load",
 ]

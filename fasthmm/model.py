@@ -5,10 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from . import storage
+from .emissions import Emission
+from .fitting.checkpoint import Checkpoint, fingerprint
+from .fitting.criteria import criteria
 from .fitting.em import MAX_ITER, TOL, Callback, Climb, Fit
 from .fitting.rule import Rule, require_own
+from .fitting.search import RESTARTS, Search
 from .fitting.session import Session
 from .fitting.sources import Layout, Source, as_source
+from .inference import Decoding
 from .prediction import Prediction
 from .statistics import Statistics
 
@@ -32,12 +38,24 @@ class HMM(Prediction):
                     lines.append(f"    {name}={text},")
         return "\n".join([*lines, ")"])
 
+    def log_likelihood(self, x: Any, lengths: Any = None, *, transitions: Any = None) -> Any:
+        """log P(x) of each sequence; -inf for one that the model cannot produce."""
+        if isinstance(x, Source):
+            return x.alone(lengths=lengths, transitions=transitions).log_likelihood(self)
+        return super().log_likelihood(x, lengths, transitions=transitions)
+
+    def viterbi(self, x: Any, lengths: Any = None, *, transitions: Any = None) -> Decoding:
+        """The most likely path of states, and log P(path, x)."""
+        if isinstance(x, Source):
+            return x.alone(lengths=lengths, transitions=transitions).viterbi(self)
+        return super().viterbi(x, lengths, transitions=transitions)
+
     def statistics(
         self, x: Any, lengths: Any = None, *, weights: Any = None, labels: Any = None
     ) -> Statistics:
         """The E-step. `weights` has a number for each sequence; `labels` a state or -1 a step."""
         if isinstance(x, Source):
-            return as_source(Layout.of(self), x, lengths, weights, labels).statistics(self)
+            return x.alone(lengths=lengths, weights=weights, labels=labels).statistics(self)
         return super().statistics(x, lengths, weights=weights, labels=labels)
 
     def update(
@@ -62,9 +80,65 @@ class HMM(Prediction):
         frozen: Collection[str] = (),
         progress: bool | None = None,
         callback: Callback | None = None,
+        checkpoint: storage.PathLike | None = None,
     ) -> Fit:
         """Baum-Welch from this model, until an update gains less than `tol` an observation."""
         session, rule = Session(max_iter, tol, progress, callback), Rule(pseudocount, frozen)
         rule.check(self)
         source = as_source(Layout.of(self), x, lengths, weights, labels)
-        return session.finish(Climb(self, source, rule))
+        if checkpoint is None:
+            return session.finish(Climb(self, source, rule), None)
+        file = Checkpoint(checkpoint, rule, {"starting model": fingerprint(self)})
+        resumed = file.resume(type(self), source, session.max_iter)
+        return session.finish(resumed or Climb(self, source, rule), file)
+
+    def aic(self, x: Any, lengths: Any = None) -> float:
+        """Akaike's information criterion on all of `x`. Lower is better."""
+        return criteria(self, as_source(Layout.of(self), x, lengths)).aic
+
+    def bic(self, x: Any, lengths: Any = None) -> float:
+        """The Bayesian information criterion on all of `x`. Lower is better."""
+        return criteria(self, as_source(Layout.of(self), x, lengths)).bic
+
+    def save(self, path: storage.PathLike) -> None:
+        """Write the model to exactly this path, as an .npz file that `fh.load` reads."""
+        storage.write(path, storage.pack(self))
+
+
+def load(path: storage.PathLike) -> HMM:
+    """The model in a file from `HMM.save`, or in a checkpoint."""
+    return storage.unpack(HMM, storage.read(path), path)
+
+
+def fit(
+    x: Any,
+    n_states: int,
+    family: type[Emission],
+    *,
+    lengths: Any = None,
+    seed: Any = None,
+    restarts: int = RESTARTS,
+    left_right: bool = False,
+    end: bool = False,
+    max_iter: int = MAX_ITER,
+    tol: float | None = TOL,
+    weights: Any = None,
+    labels: Any = None,
+    pseudocount: float = 0.0,
+    frozen: Collection[str] = (),
+    progress: bool | None = None,
+    callback: Callback | None = None,
+    checkpoint: storage.PathLike | None = None,
+    **options: Any,
+) -> Fit:
+    """Fit a model from scratch: try `restarts` starts on a sample, then finish the best.
+
+    `left_right` starts in state 0 and only stays or moves one up. `end` also learns where
+    sequences stop. `options`, such as covariance="full" or n_symbols=, go to the family.
+    """
+    session, rule = Session(max_iter, tol, progress, callback), Rule(pseudocount, frozen)
+    search = Search(HMM, n_states, family, options, restarts, left_right, end, seed)
+    source = as_source(search.layout, x, lengths, weights, labels)
+    file = None if checkpoint is None else Checkpoint(checkpoint, rule, search.settings())
+    resumed = file and file.resume(HMM, source, session.max_iter)
+    return session.finish(resumed or search.run(source, rule, session), file)

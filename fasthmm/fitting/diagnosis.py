@@ -14,10 +14,14 @@ class FitWarning(UserWarning):
     """The fit gave a usable model, but maybe not the one that was wanted."""
 
 
+def _has_free_variances(climb: Climb) -> bool:
+    return not {"emission", "covariances"} & climb.rule.frozen
+
+
 def collapsed(climb: Climb) -> Array:
     """For each state, whether only the variance floor holds it up."""
     emission = climb.model.emission
-    if hasattr(emission, "collapsed") and not {"emission", "covariances"} & climb.rule.frozen:
+    if hasattr(emission, "collapsed") and _has_free_variances(climb):
         return emission.collapsed(climb.statistics.emission)
     return np.zeros(climb.model.n_states, bool)
 
@@ -61,6 +65,11 @@ def concerns(climb: Climb, is_capped: bool) -> Iterator[str]:
     if (is_collapsed := collapsed(climb) & ~is_unused).any():
         yield (
             f"the variance floor holds up {_named(is_collapsed)}, which would collapse otherwise, "
-            "so the log-likelihood depends on that floor. Look for repeated values, outliers, "
-            "and constant or collinear columns"
+            "so the log-likelihood depends on that floor. Look for repeated values and outliers"
+        )
+    can_be_flat = hasattr(model.emission, "flat_directions") and _has_free_variances(climb)
+    if can_be_flat and (flat := model.emission.flat_directions(statistics.emission)):
+        yield (
+            f"the data does not vary in {flat} direction{'s' * (flat > 1)}, where the variance "
+            "floor sets the log-likelihood. Drop columns that are constant or collinear"
         )

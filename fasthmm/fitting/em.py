@@ -75,8 +75,7 @@ class Climb:
 
     def _is_counted(self) -> bool:
         """With every state known, one update is all, unless the emission hides more of its own."""
-        size = self.source.size
-        if self.n_updates != 1 or size is None or size.labelled < size.steps:
+        if self.n_updates != 1 or not self.source.is_labelled:
             return False
         return abs(self.next().objective - self.objective) <= self.slack(1e-12)
 

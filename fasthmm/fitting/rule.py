@@ -22,20 +22,11 @@ def non_negative(name: str, value: Any) -> float:
     return float(value)
 
 
-def _exits(model: Inference) -> Array:
+def exits(model: Inference) -> Array:
     """Each state's distribution over what comes next, the end included."""
     if model.end is None:
         return model.transitions
     return np.column_stack([model.transitions, model.end])
-
-
-def n_parameters(model: Inference) -> int:
-    """The free ones. A zero in the chain counts as structure."""
-    emission: Any = model.emission
-    if emission is not None and not hasattr(emission, "n_parameters"):
-        raise NotImplementedError(f"for AIC and BIC, {type(emission).__name__} needs n_parameters")
-    chain = np.count_nonzero(model.start) + np.count_nonzero(_exits(model)) - 1 - model.n_states
-    return int(chain + (0 if emission is None else emission.n_parameters))
 
 
 def require_own(model: Inference, statistics: Statistics) -> None:
@@ -90,14 +81,14 @@ class Rule:
             before = before / np.where(going_on > 0, going_on, 1.0)
             return going_on * normalised(statistics.transitions, before, self.pseudocount), end
         counts = np.column_stack([statistics.transitions, statistics.end])
-        exits = normalised(counts, _exits(model), self.pseudocount)
-        return exits[:, :-1], exits[:, -1]
+        both = normalised(counts, exits(model), self.pseudocount)
+        return both[:, :-1], both[:, -1]
 
     def objective(self, model: Inference, statistics: Statistics) -> float:
         """The log-likelihood of the data, and of the pseudocounts as if they had been seen."""
         if not self.pseudocount:
             return statistics.log_likelihood
-        prior = sum(np.log(table[table > 0]).sum() for table in (model.start, _exits(model)))
+        prior = sum(np.log(table[table > 0]).sum() for table in (model.start, exits(model)))
         if isinstance(model.emission, BuiltIn):
             prior += model.emission.log_prior()
         return float(statistics.log_likelihood + self.pseudocount * prior)

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..checks import count
+from .checkpoint import Checkpoint
 from .diagnosis import FitWarning, concerns
 from .em import Callback, Climb, Fit
 from .rule import non_negative
@@ -70,11 +71,15 @@ class Session:
         answer = self.callback and self.callback(climb.fit())
         return answer is True or answer is np.True_
 
-    def finish(self, first: Climb) -> Fit:
+    def finish(self, first: Climb, checkpoint: Checkpoint | None) -> Fit:
+        if not first.statistics.n_observations:
+            raise ValueError("x has no observations to fit: it is empty, or all its weights are 0")
         climb, is_capped = first, False
         with Progress(self.progress, "Fitting", self.max_iter) as progress:
             try:
                 for climb in first.onward(self.max_iter, self.tol):
+                    if checkpoint:
+                        checkpoint.save(climb)
                     progress.show(climb.n_updates, climb.statistics.log_likelihood)
                     if climb is not first and self._is_stopped(climb):
                         break

@@ -2,19 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from ..checks import Array
-from ..inference import Inference
+from ..inference import Decoding, Inference
 from ..sequences import Sequences, as_sequences
 from ..statistics import Statistics, merged
 
 T = TypeVar("T")
 
 _KEYS = ("x", "lengths", "weights", "labels")
+_ONE_AT_A_TIME = (
+    "Batches stands for x in fit, statistics, log_likelihood, aic and bic. For results at each "
+    "step, call this method on one batch at a time"
+)
 
 
 class Layout(NamedTuple):
@@ -45,6 +50,11 @@ class Source(ABC):
     size: Size | None = None
     """Known after the first pass."""
 
+    @property
+    def is_labelled(self) -> bool:
+        """Whether the state at every step is known."""
+        return self.size is not None and self.size.labelled == self.size.steps
+
     @abstractmethod
     def total(self, job: Callable[[int, "Batch"], T], layout: Layout) -> T:
         """The `merged` results of job(index, batch), in the order of the batches."""
@@ -61,8 +71,26 @@ class Source(ABC):
         self.size = size
         return result
 
+    def alone(self, **arguments: Any) -> Self:
+        """Refuse arguments that would have to be lined up with the batches."""
+        for name, value in arguments.items():
+            if value is not None:
+                cure = f"let each batch be a dict, such as {{'x': x, '{name}': {name}}}"
+                cure = cure if name in _KEYS else "call this method on one batch at a time"
+                raise ValueError(f"{name} cannot stand beside Batches: {cure}")
+        return self
+
     def statistics(self, model: Inference) -> Statistics:
         return self.sum(partial(_statistics, model), Layout.of(model))
+
+    def log_likelihood(self, model: Inference) -> Any:
+        return np.concatenate(self.sum(partial(_listed_scores, model), Layout.of(model)))
+
+    def viterbi(self, model: Inference) -> Decoding:
+        raise TypeError(_ONE_AT_A_TIME)
+
+    def __array__(self, *_: Any, **__: Any) -> Array:
+        raise TypeError(_ONE_AT_A_TIME)
 
 
 def _with_size(job: Callable[[int, "Batch"], T], index: int, batch: "Batch") -> tuple[T, tuple]:
@@ -71,6 +99,14 @@ def _with_size(job: Callable[[int, "Batch"], T], index: int, batch: "Batch") -> 
 
 def _statistics(model: Inference, index: int, batch: "Batch") -> Statistics:
     return batch.statistics(model)
+
+
+def scores(model: Inference, index: int, batch: "Batch") -> Array:
+    return np.atleast_1d(model.log_likelihood(batch.sequences))
+
+
+def _listed_scores(model: Inference, index: int, batch: "Batch") -> list[Array]:
+    return [scores(model, index, batch)]
 
 
 class Batch(Source):
@@ -88,6 +124,10 @@ class Batch(Source):
             labels = sequences.labels(labels, layout.n_states).astype(np.int16, copy=False)
         return cls(sequences, None if weights is None else sequences.weights(weights), labels)
 
+    def __sizeof__(self) -> int:
+        """From this, a scheduler sees that the model is cheaper to move than the data."""
+        return self.sequences.values.nbytes + 16 * len(self.sequences)
+
     @cached_property
     def size(self) -> Size:  # type: ignore[override]
         labelled = 0 if self.labels is None else int(np.count_nonzero(self.labels >= 0))
@@ -100,24 +140,27 @@ class Batch(Source):
         return model.statistics(self.sequences, weights=self.weights, labels=self.labels)
 
 
-def _arguments(item: Any) -> Mapping[str, Any]:
-    if isinstance(item, tuple) and len(item) == 2:
-        return {"x": item[0], "lengths": item[1]}
-    if not isinstance(item, Mapping):
-        return {"x": item}
-    if "x" not in item or not set(item) <= set(_KEYS):
-        raise ValueError(f"its keys are {list(item)}, but they must be 'x' and any of {_KEYS[1:]}")
-    return item
-
-
-def on_batch(job: Callable[[int, Batch], T], layout: Layout, index: int, item: Any) -> T:
-    """Read one item of a source and do the job on it. Errors name the batch."""
+def read_item(layout: Layout, item: Any) -> Batch:
+    if isinstance(item, Mapping):
+        if "x" not in item or not set(item) <= set(_KEYS):
+            found = f"its keys are {list(item)}"
+            raise ValueError(f"{found}, but they must be 'x' and any of {list(_KEYS[1:])}")
+        return Batch.read(layout, **item)
+    if not (isinstance(item, tuple) and len(item) == 2):
+        return Batch.read(layout, item)
     try:
-        return job(index, Batch.read(layout, **_arguments(item)))
+        return Batch.read(layout, *item)
+    except ValueError as error:
+        raise ValueError(f"{error}. A pair is (x, lengths); two sequences go in a list") from None
+
+
+@contextmanager
+def named(index: int) -> Iterator[None]:
+    """Let errors name the batch."""
+    try:
+        yield
     except (TypeError, ValueError) as error:
-        is_pair = isinstance(item, tuple) and len(item) == 2 and "lengths" in str(error)
-        hint = ". A pair is read as (x, lengths); two sequences go in a list" if is_pair else ""
-        error.args = (f"batch {index}: {error}{hint}",)
+        error.args = (f"batch {index}: {error}",)
         raise
 
 
@@ -147,8 +190,9 @@ class Batches(Source):
     def total(self, job: Callable[[int, Batch], T], layout: Layout) -> T:
         index, total = 0, None
         for item in self.source() if callable(self.source) else self.source:
-            result = on_batch(job, layout, index, item)
-            total = merged(total, result) if index else result
+            with named(index):
+                result = job(index, read_item(layout, item))
+                total = merged(total, result) if index else result
             index += 1
             del item  # or it would stay while the next is read; `enumerate` holds on to it too
         if not index:
@@ -159,13 +203,9 @@ class Batches(Source):
         return total  # type: ignore[return-value]
 
 
-def as_source(layout: Layout, x: Any, lengths: Any, weights: Any, labels: Any) -> Source:
+def as_source(
+    layout: Layout, x: Any, lengths: Any, weights: Any = None, labels: Any = None
+) -> Source:
     if not isinstance(x, Source):
         return Batch.read(layout, x, lengths, weights, labels)
-    for name, value in zip(_KEYS[1:], (lengths, weights, labels)):
-        if value is not None:
-            raise ValueError(
-                f"with Batches, {name} must come with each batch: let the source give dicts such "
-                f"as {{'x': x, '{name}': {name}}}"
-            )
-    return x
+    return x.alone(lengths=lengths, weights=weights, labels=labels)
