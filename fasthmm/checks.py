@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .errors import TooLargeError
+from .kernels.tables import ROUNDING, are_distributions
 
 Array = NDArray[Any]
 
 TYPED_ROUNDING = 0.005
 """How far from 1 a sum of probabilities may be: 0.333 three times is fine, 0.33 is not."""
 
-_FLOAT_ROUNDING = 1e-13  # sums this near to 1 stay as they are, so that copies are exact
+_READABLE = frozenset(map(np.dtype, np.typecodes["AllInteger"] + "fd"))
 
 _MEMORY = (
     os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
@@ -24,6 +25,8 @@ _MEMORY = (
 
 def numbers(name: str, value: Any) -> Array:
     """An array that the kernels can read, copied only if need be. Missing values become NaN."""
+    if type(value) is np.ndarray and value.dtype in _READABLE:
+        return value
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         value = value.astype(np.result_type(value.dtype, np.float32)).filled(np.nan)
     try:
@@ -35,7 +38,7 @@ def numbers(name: str, value: Any) -> Array:
     kind = array.dtype.kind
     if kind == "b":
         return array.view(np.uint8)
-    if array.dtype.isnative and (kind in "iu" or array.dtype.char in "fd"):
+    if array.dtype in _READABLE:
         return array
     if kind in "iufO":
         try:
@@ -52,22 +55,27 @@ def numbers(name: str, value: Any) -> Array:
 
 
 def require(name: str, array: Array, is_valid: Array, expected: str) -> None:
-    if not is_valid.all():
+    if is_valid.size and not is_valid.item(is_valid.argmin()):  # quicker than all()
         place = np.unravel_index(np.argmin(is_valid), is_valid.shape)
         index = f"[{', '.join(map(str, place))}]" if place else ""
         raise ValueError(f"{name}{index} is {array[place]}, but it must be {expected}")
 
 
 def read_only(array: Array) -> Array:
-    array.flags.writeable = False
+    array.setflags(write=False)
+    return array
+
+
+def _shaped(name: str, value: Any, axes: str) -> Array:
+    array = numbers(name, value).astype(np.float64, "C")
+    if array.ndim != axes.count(",") + 1 or not array.size:
+        raise ValueError(f"{name} must have the shape ({axes}), none of it 0, not {array.shape}")
     return array
 
 
 def parameter(name: str, value: Any, axes: str) -> Array:
     """A finite, read-only float64 copy with the named axes, such as "K, D"."""
-    array = np.array(numbers(name, value), dtype=np.float64, order="C")
-    if array.ndim != axes.count(",") + 1 or not array.size:
-        raise ValueError(f"{name} must have the shape ({axes}), none of it 0, not {array.shape}")
+    array = _shaped(name, value, axes)
     require(name, array, np.isfinite(array), "finite")
     return read_only(array)
 
@@ -90,13 +98,15 @@ def row_sums(name: str, array: Array, elsewhere: Array | float = 0.0) -> Array:
         what = f"row {', '.join(map(str, place))} of {name}" if place else name
         what += ", with its `end`," if np.ndim(elsewhere) else ""
         raise ValueError(f"{what} sums to {sums[place]:.6g}, but it must sum to 1: normalise it")
-    return np.where(errors > _FLOAT_ROUNDING, sums, 1.0)
+    return np.where(errors > ROUNDING, sums, 1.0)
 
 
 def distributions(name: str, value: Any, axes: str) -> Array:
     """A `parameter` whose last axis holds probabilities that sum to 1."""
-    array = parameter(name, value, axes)
-    return read_only(array / row_sums(name, array)[..., None])
+    array = _shaped(name, value, axes)
+    if not are_distributions.compiled(array.ravel(), array.shape[-1]):
+        array /= row_sums(name, parameter(name, array, axes))[..., None]
+    return read_only(array)
 
 
 def count(name: str, value: Any, least: int = 0) -> int:
@@ -114,9 +124,9 @@ def whole_numbers(name: str, value: Any, least: int = 0) -> Array:
     array = numbers(name, value)
     if array.ndim != 1:
         raise ValueError(f"{name} must be a list of whole numbers, not of shape {array.shape}")
-    is_valid = (array >= least) & (array < 2.0**53)
-    if array.dtype.kind == "f":
-        is_valid &= array == np.floor(array)
+    is_valid = array >= least
+    if array.dtype.kind != "i":
+        is_valid &= (array < 2.0**53) & (array == np.floor(array))
     require(name, array, is_valid, f"a whole number, {least} or more")
     return np.ascontiguousarray(array, dtype=np.intp)
 

@@ -40,16 +40,14 @@ class Inference:
         k, emission, end = len(start), self.emission, self.end
         if k > MAX_STATES:
             raise ValueError(f"start has {k:,} states, and the limit is {MAX_STATES:,}")
-        transitions = parameter("transitions", self.transitions, "K, K")
+        transitions = numbers("transitions", self.transitions)
         if transitions.shape != (k, k):
             found = f"start has {k} states, so transitions must have the shape {(k, k)}"
             raise ValueError(f"{found}, not {transitions.shape}")
-        if end is not None:
-            end = parameter("end", end, "K")
-            if len(end) != k:
-                raise ValueError(f"start has {k} states, but end has {len(end)}")
-            require("end", end, end >= 0, "a probability, 0 or more")
-        sums = row_sums("transitions", transitions, 0.0 if end is None else end)
+        if end is None:
+            transitions = distributions("transitions", transitions, "K, K")
+        else:
+            transitions, end = _with_end(parameter("transitions", transitions, "K, K"), end)
         if emission is not None and not isinstance(emission, Emission):
             raise TypeError(
                 f"emission must be None or an Emission, such as fh.Categorical(probs), not "
@@ -60,11 +58,7 @@ class Inference:
                 f"start has {k} states, but emission has {emission.n_states}: its parameters "
                 "need one row for each state"
             )
-        self.__dict__.update(
-            start=start,
-            transitions=read_only(transitions / sums[:, None]),
-            end=None if end is None else read_only(end / sums),
-        )
+        self.__dict__.update(start=start, transitions=transitions, end=end)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.start, self.transitions, self.emission, self.end)
@@ -127,12 +121,14 @@ class Inference:
         sums = row_sums("transitions", moves, 0.0 if self.end is None else self.end)
         return moves if (sums == 1).all() else moves / sums[..., None]
 
-    def _run(self, task: Task, sequences: Sequences, transitions: Any, strict: bool) -> Outcome:
+    def _run(
+        self, task: Task, sequences: Sequences, transitions: Any, strict: bool, outputs: Any = None
+    ) -> Outcome:
         """With `strict`, an impossible sequence is an error."""
         trellis = self._open_trellis if task is Task.FILTER else self._trellis
         evidence = self._evidence(sequences)
         moves = None if transitions is None else self._moves(transitions, sequences)
-        outcome = trellis.run(task, evidence, moves=moves)
+        outcome = trellis.run(task, evidence, moves=moves, outputs=outputs)
         if strict:
             trellis.refuse_impossible(outcome.scores, evidence, moves=moves)
         return outcome
@@ -149,8 +145,8 @@ class Inference:
     def viterbi(self, x: Any, lengths: Any = None, *, transitions: Any = None) -> Decoding:
         """The most likely path of states, and log P(path, x)."""
         sequences = self._sequences(x, lengths)
-        scores, paths, _, _ = self._run(Task.VITERBI, sequences, transitions, True)
-        return Decoding(sequences.per_step(paths), sequences.per_sequence(scores))
+        found = self._run(Task.VITERBI, sequences, transitions, True)
+        return Decoding(sequences.per_step(found.table), sequences.per_sequence(found.scores))
 
     def posteriors(self, x: Any, lengths: Any = None, *, transitions: Any = None) -> Any:
         """gamma[t, i] = P(state t is i | x), (T, K)."""
@@ -181,6 +177,11 @@ class Inference:
         sequences = self._sequences(x, lengths)
         weights = None if weights is None else sequences.weights(weights)
         labels = None if labels is None else sequences.labels(labels, self.n_states)
+        return self._statistics(sequences, weights, labels)
+
+    def _statistics(
+        self, sequences: Sequences, weights: Array | None, labels: Array | None
+    ) -> Statistics:
         evidence, emission = self._evidence(sequences), self.emission
         task = Task.COUNTS if self._is_compiled else Task.COUNTS | Task.POSTERIORS
         scores, gamma, counts, _ = self._trellis.run(task, evidence, weights=weights, labels=labels)
@@ -193,6 +194,15 @@ class Inference:
         else:
             own = emission and emission.statistics(_as_floats(sequences), gamma)
         return Statistics(float(scores.sum()), counts.start, counts.transitions, counts.end, own)
+
+
+def _with_end(transitions: Array, end: Any) -> tuple[Array, Array]:
+    end = parameter("end", end, "K")
+    if len(end) != len(transitions):
+        raise ValueError(f"start has {len(transitions)} states, but end has {len(end)}")
+    require("end", end, end >= 0, "a probability, 0 or more")
+    sums = row_sums("transitions", transitions, end)
+    return read_only(transitions / sums[:, None]), read_only(end / sums)
 
 
 def _as_floats(sequences: Sequences) -> Array:

@@ -1,5 +1,6 @@
 """Every form of input as one table of steps, and results back in the form of the input."""
 
+from contextlib import suppress
 from enum import Enum
 from itertools import pairwise
 from typing import Any
@@ -27,9 +28,7 @@ class Sequences:
         self, values: Array, lengths: Array, form: Form, begins: Array | None = None
     ) -> None:
         self.values, self.lengths, self.form = values, lengths, form
-        if begins is None:
-            begins = _ORIGIN if form is Form.ONE else np.cumsum(lengths) - lengths
-        self.begins = begins
+        self.begins = np.add.accumulate(lengths) - lengths if begins is None else begins
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -140,10 +139,8 @@ def _steps(name: str, array: Array, width: int | None) -> Array:
 def _from_list(x: Any, width: int | None) -> Sequences:
     values = None
     if set(map(type, x)) <= {np.ndarray, list}:
-        try:  # a million sequences cannot afford a look at each
+        with suppress(TypeError, ValueError):  # a million sequences cannot afford a look at each
             values = _steps("x", numbers("x", np.concatenate(list(x))), width)
-        except (TypeError, ValueError):
-            pass
     if values is None:
         arrays = [numbers(f"x[{n}] (sequence {n})", item) for n, item in enumerate(x)]
         width = width or next((a.shape[1] for a in arrays if a.ndim == 2), 1)
@@ -157,11 +154,11 @@ def as_sequences(x: Any, lengths: Any, width: int | None, symbols: bool = False)
     """Read `x` for a model whose observations are `width` numbers (None: any), or symbols."""
     if isinstance(x, Sequences):
         return x
-    if type(x) is not np.ndarray or x.dtype.hasobject:
-        if _is_list_of_sequences(x, int(width not in (1, None))):
-            if lengths is not None:
-                raise ValueError("x is a list of sequences, so lengths must be left out")
-            return _from_list(x, width)
+    is_plain = type(x) is np.ndarray and not x.dtype.hasobject
+    if not is_plain and _is_list_of_sequences(x, int(width not in (1, None))):
+        if lengths is not None:
+            raise ValueError("x is a list of sequences, so lengths must be left out")
+        return _from_list(x, width)
     array = numbers("x", x)
     if symbols and array.ndim == 2 and array.shape[1] != 1:
         array = array[:, :, None]
@@ -172,10 +169,13 @@ def as_sequences(x: Any, lengths: Any, width: int | None, symbols: bool = False)
                 "lengths, x is the sequences concatenated, with one row for each step"
             )
         n, length, columns = array.shape
-        return Sequences(array.reshape(n * length, columns), np.full(n, length), Form.STACK)
+        lengths = np.empty(n, np.intp)
+        lengths.fill(length)
+        values = array.reshape(n * length, columns)
+        return Sequences(values, lengths, Form.STACK, np.arange(n) * length)
     values = _steps("x", array, width)
     if lengths is None:
-        return Sequences(values, np.array([len(values)]), Form.ONE)
+        return Sequences(values, np.array([len(values)]), Form.ONE, _ORIGIN)
     lengths = whole_numbers("lengths", lengths)
     if (total := lengths.sum(dtype=np.float64)) != len(values):
         raise ValueError(f"lengths add up to {total:.0f}, but x has {len(values)} steps")

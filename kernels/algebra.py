@@ -1,6 +1,7 @@
 """Arithmetic on probabilities, in whichever form a `Way` holds them."""
 
 import math
+import operator
 from typing import Any
 
 from .elementary import exp, exponent, log, rough_reciprocal
@@ -8,8 +9,21 @@ from .jit import inline
 from .job import Links
 from .simd import fma, maximum, minimum, where
 from .structs import Floats
-from .tracing import lanewise
-from .ways import LOG, SCALED, Way, block_of, load_block, load_row, load_weights, peak_of, sum_of
+from .tracing import lanewise, primitive
+from .ways import (
+    LOG,
+    MAX,
+    SCALED,
+    Way,
+    a_block,
+    block_of,
+    held_row,
+    load_block,
+    load_row,
+    load_weights,
+    peak_of,
+    sum_of,
+)
 
 
 @lanewise
@@ -55,9 +69,32 @@ def _gather_share(way: Way, shares: Any, weight: Any, x: Any, largest: Any) -> A
     return shares + exp(weight + x - largest) if way.algebra == LOG else shares
 
 
+def _pairwise(combine: Any, terms: list[Any]) -> Any:
+    while len(terms) > 1:
+        terms = list(map(combine, terms[::2], terms[1::2]))
+    return terms[0]
+
+
+@primitive(a_block)
+def _held_product(way: Way, weights: Any, link: Any, held: Any) -> Any:
+    """A lone sequence waits for each step, so this is a tree and never touches memory."""
+    if not way.held:
+        return held  # Numba types the branches that it does not take
+    rows = [held_row(way, held, i) for i in range(way.states)]
+    terms = [times(way, load_weights(way, weights, link + i), x) for i, x in enumerate(rows)]
+    if way.algebra == SCALED:
+        return _pairwise(operator.add, terms)
+    top = _pairwise(maximum, terms)
+    if way.algebra == MAX:
+        return top
+    return top + log(_pairwise(operator.add, [exp(term - top) for term in terms]))
+
+
 @inline
-def product(way: Way, links: Links, weights: Floats, block: int, vector: Floats) -> Any:
-    """One block of states of a matrix times a vector."""
+def product(way: Way, links: Links, weights: Floats, block: int, vector: Floats, held: Any) -> Any:
+    """One block of states of a matrix times a vector, whose last block is `held`."""
+    if way.held:
+        return _held_product(way, weights, 0, held)
     first, stop = links.bounds[block], links.bounds[block + 1]
     total = block_of(way, way.zero)
     for link in range(first, stop):
@@ -70,6 +107,11 @@ def product(way: Way, links: Links, weights: Floats, block: int, vector: Floats)
         x = load_row(way, vector, links.sources[link])
         shares = _gather_share(way, shares, load_weights(way, weights, link), x, total)
     return total + from_plain(way, shares)
+
+
+@inline
+def blocks_of(way: Way, rows: int) -> int:
+    return 1 if way.held else rows // way.states
 
 
 @inline

@@ -1,19 +1,19 @@
 """The backward recursion, with the posteriors and the expected counts that come of it.
 
-    ahead[t] = beta[t] * frames[t] * scales[t]        gamma[t] = alpha[t] * beta[t]
-    beta[t - 1] = transitions @ ahead[t]              xi[t - 1] = alpha[t - 1] x ahead[t] * transitions
+    ahead[t] = beta[t] * frames[t]          gamma[t] = alpha[t] * beta[t]
+    beta[t - 1] = transitions @ ahead[t]    xi[t - 1] = alpha[t - 1] x ahead[t] * transitions
 
-With alpha's own scales, gamma and xi need no normalising. Xi is summed and never stored.
+The frames hold alpha's scales, so gamma and xi need no normalising. Xi is summed, never stored.
 """
 
 from typing import Any
 
-from .algebra import product, times, to_plain, weigh
+from .algebra import blocks_of, product, times, to_plain, weigh
 from .cpu import WIDTH
 from .jit import Callback, inline
 from .simd import fma, where
 from .structs import Floats, rest
-from .tile import Tile, copy, vector_at
+from .tile import Tile, vector_at
 from .tracing import lanewise
 from .ways import (
     SCALED,
@@ -32,27 +32,29 @@ _SOURCES_IN_CACHE = 64
 
 @Callback
 def backward(tile: Tile) -> None:
-    way, rows, t0, back = tile.way, tile.rows, tile.t0, tile.job.chain.back
-    alpha, beta, gamma, ahead, frames = tile.alpha, tile.beta, tile.gamma, tile.ahead, tile.frames
-    copy(beta, vector_at(way, tile, beta, tile.steps), rows * way.lanes)
-    for s in range(tile.steps - 1, -1, -1):
-        here, after = s * rows, (s + 1) * rows
-        if t0 + s >= tile.shortest - 1:  # beta is zero in a lane until its piece's last step
-            is_last = load_row(way, tile.last, 0) == t0 + s
-            for i in range(0, rows, way.states):
-                b = where(is_last, load_block(way, tile.exit, i), load_block(way, beta, after + i))
-                store_block(way, beta, after + i, b)
-        scale = load_row(way, tile.scales, s)
-        for i in range(0, rows, way.states):
-            b = load_block(way, beta, after + i)
-            store_block(way, gamma, here + i, times(way, load_block(way, alpha, after + i), b))
-            frame = times(way, load_block(way, frames, here + i), scale)
-            store_block(way, ahead, here + i, times(way, frame, b))
-        weights = rest(tile.back_weights, s * tile.back_stride)
-        vector = vector_at(way, tile, ahead, s)
-        for block in range(len(back.bounds) - 1):
-            value = product(way, back, weights, block, vector)
-            store_block(way, beta, here + block * way.states, value)
+    """From beta at the block's last step to beta before its first. `ahead` replaces `frames`."""
+    way, rows, steps, back = tile.way, tile.rows, tile.steps, tile.job.chain.back
+    alpha, beta, gamma, ahead = tile.alpha, tile.beta, tile.gamma, tile.frames
+    weights, stride, first_end = tile.back_weights, tile.back_stride, tile.shortest - tile.t0
+    value = block_of(way, way.zero)
+    for s in range(steps, -1, -1):
+        vector = rest(ahead, s * rows * way.lanes)
+        for block in range(blocks_of(way, rows)):
+            i = block * way.states
+            if s == steps:
+                b = load_block(way, beta, i)
+            else:
+                b = product(way, back, rest(weights, s * stride), block, vector, value)
+            if s == 0:
+                store_block(way, beta, i, b)
+                continue
+            if s >= first_end:  # beta is zero in a lane until its piece's last step
+                is_last = load_row(way, tile.last, 0) == tile.t0 + s - 1
+                b = where(is_last, load_block(way, tile.exit, i), b)
+            at = (s - 1) * rows + i
+            store_block(way, gamma, at, times(way, load_block(way, alpha, at + rows), b))
+            value = times(way, load_block(way, ahead, at), b)
+            store_block(way, ahead, at, value)
 
 
 @inline
@@ -88,13 +90,8 @@ def count_ends(tile: Tile) -> None:
 @lanewise
 def _add_pairs(way: Way, total: Any, alpha: Any, weight: Any, ahead: Any) -> Any:
     if way.algebra == SCALED:
-        return fma(alpha, ahead, total)  # `_weighted` brings the weight in, once
+        return fma(alpha, ahead, total)  # the caller brings the weight in, once
     return total + to_plain(way, alpha + weight + ahead)
-
-
-@lanewise
-def _weighted(way: Way, total: Any, weight: Any) -> Any:
-    return total * weight if way.algebra == SCALED else total
 
 
 @inline
@@ -110,18 +107,18 @@ def _count_four_links(tile: Tile, counts: Floats, block: int, link: int, stop: i
     for s in range(tile.steps):
         for lane in range(0, way.lanes, WIDTH):
             alpha = rest(tile.alpha, s * rows * way.lanes + lane)
-            ahead = load_block(way, rest(tile.ahead, s * rows * way.lanes + lane), block * states)
+            ahead = load_block(way, rest(tile.frames, s * rows * way.lanes + lane), block * states)
             ta = _add_pairs(way, ta, load_row(way, alpha, ia), wa, ahead)
             tb = _add_pairs(way, tb, load_row(way, alpha, ib), wb, ahead)
             tc = _add_pairs(way, tc, load_row(way, alpha, ic), wc, ahead)
             td = _add_pairs(way, td, load_row(way, alpha, id_), wd, ahead)
-    collect(way, counts, a * states, _weighted(way, ta, wa))
+    collect(way, counts, a * states, ta)
     if link + 1 < stop:
-        collect(way, counts, b * states, _weighted(way, tb, wb))
+        collect(way, counts, b * states, tb)
     if link + 2 < stop:
-        collect(way, counts, c * states, _weighted(way, tc, wc))
+        collect(way, counts, c * states, tc)
     if link + 3 < stop:
-        collect(way, counts, d * states, _weighted(way, td, wd))
+        collect(way, counts, d * states, td)
 
 
 @Callback

@@ -46,4 +46,4 @@ def draw(tile: Tile) -> None:
                 target, chosen = uniforms[path] * total, 0
                 for c in range(n_choices - 1):
                     chosen += sums[c] <= target
-                row[path] = np.intp(tile.ahead[chosen]) if n_choices else 0
+                row[path] = np.intp(tile.spare[chosen]) if n_choices else 0

@@ -1,25 +1,36 @@
 """The forward recursion: alpha in the scaled and log algebras, Viterbi's delta in the max one.
 
-    alpha[t] = (alpha[t - 1] @ transitions) * frames[t] * scales[t]
+    alpha[t] = (alpha[t - 1] @ transitions) * frames[t]
 
-where scales[t] brings the peak of alpha[t - 1] to about one. Being a step late, it is found
-while the product is under way. It costs K^2 operations a step, or one for each non-zero.
+It costs K^2 operations a step, or one for each non-zero. Whenever the peak of alpha strays far
+from one, that step's frames are scaled to bring it back.
 """
 
 from typing import Any
 
 import numpy as np
 
-from .algebra import from_plain, largest, log_of_scale, product, scale_for, times, to_log, weigh
+from .algebra import (
+    blocks_of,
+    from_plain,
+    largest,
+    log_of_scale,
+    product,
+    scale_for,
+    times,
+    to_log,
+    weigh,
+)
 from .elementary import log
 from .jit import Callback, inline
-from .simd import maximum, where
+from .simd import any_lane, maximum, where
 from .structs import rest
 from .tile import Tile, vector_at
 from .ways import (
+    LOG,
     MAX,
+    SCALED,
     Way,
-    block_of,
     load_block,
     load_row,
     peak_of,
@@ -30,35 +41,65 @@ from .ways import (
 )
 
 
+@inline
+def _strays(way: Way, peak: Any) -> bool:
+    """Probabilities must keep their range, and logarithms their digits."""
+    reach = 16.0 if way.algebra == LOG else 512.0
+    low, high = (1e-40, 1e3) if way.algebra == SCALED else (-reach, reach)
+    return any_lane(((peak < low) & (peak > way.zero)) | (peak > high))
+
+
+@inline
+def _rescale(way: Way, tile: Tile, s: int, scale: Any) -> None:
+    alpha, frames = vector_at(way, tile, tile.alpha, s + 1), vector_at(way, tile, tile.frames, s)
+    for i in range(0, tile.rows, way.states):
+        frame = times(way, load_block(way, frames, i), scale)
+        store_block(way, frames, i, frame)
+        if way.algebra == SCALED:
+            store_block(way, alpha, i, load_block(way, alpha, i) * scale)
+        else:  # an outlier's frame has swallowed the prediction, so add them again
+            store_block(way, alpha, i, load_block(way, tile.spare, i) + frame)
+    store_row(way, tile.scales, s, scale)
+    scale = where(load_row(way, tile.last, 0) >= tile.t0 + s, scale, way.one)
+    store_row(way, tile.gain, 0, load_row(way, tile.gain, 0) - log_of_scale(way, scale))
+    store_row(way, tile.steepest, 0, maximum(scale, load_row(way, tile.steepest, 0)))
+
+
 @Callback
 def forward(tile: Tile) -> None:
-    way, rows, t0 = tile.way, tile.rows, tile.t0
-    into, start = tile.job.chain.into, tile.job.chain.start
-    alpha, frames, scales = tile.alpha, tile.frames, tile.scales
-    scale = scale_for(way, largest(way, alpha, rows)) if t0 else row_of(way, way.one)
+    way, rows, t0, stride = tile.way, tile.rows, tile.t0, tile.into_stride
+    into, start, weights = tile.job.chain.into, tile.job.chain.start, tile.into_weights
+    alpha, frames, scales, predictions = tile.alpha, tile.frames, tile.scales, tile.spare
+    store_row(way, tile.gain, 0, row_of(way, 0.0))
+    value = load_block(way, alpha, 0)
     for s in range(tile.steps):
-        before = vector_at(way, tile, alpha, s)
-        weights = rest(tile.into_weights, s * tile.into_stride)
-        peak = block_of(way, way.zero)
-        for block in range(len(into.bounds) - 1):
+        before, peak = rest(alpha, s * rows * way.lanes), row_of(way, way.zero)
+        for block in range(blocks_of(way, rows)):
             i = block * way.states
-            predicted = product(way, into, weights, block, before)
+            predicted = product(way, into, rest(weights, s * stride), block, before, value)
             if t0 + s == 0:
                 opens = load_row(way, tile.opens, 0) > 0.0
                 predicted = where(opens, spread(way, start, i), predicted)
-            value = times(way, predicted, times(way, load_block(way, frames, s * rows + i), scale))
+            if way.algebra != SCALED:
+                store_block(way, predictions, i, predicted)
+            value = times(way, predicted, load_block(way, frames, s * rows + i))
             store_block(way, alpha, (s + 1) * rows + i, value)
-            peak = maximum(value, peak) if block else value
-        store_row(way, scales, s, scale)
-        scale = scale_for(way, peak_of(way, peak))
+            peak = maximum(peak_of(way, value), peak)
+        store_row(way, scales, s, row_of(way, way.one))
+        if _strays(way, peak):
+            _rescale(way, tile, s, scale_for(way, peak))
+            value = load_block(way, alpha, (s + 1) * rows)
+
+
+@inline
+def _shift(way: Way, tile: Tile, s: int) -> Any:
+    return load_row(way, tile.shifts, s) if tile.job.program.is_shifted else row_of(way, 0.0)
 
 
 @inline
 def log_divisor(way: Way, tile: Tile, s: int) -> Any:
     """The logarithm of what step s has divided alpha by; 0 past the end of a piece."""
-    divisor = 0.0 - log_of_scale(way, load_row(way, tile.scales, s))
-    if not tile.job.emitter.is_plain:
-        divisor = divisor + load_row(way, tile.shifts, s)
+    divisor = _shift(way, tile, s) - log_of_scale(way, load_row(way, tile.scales, s))
     return where(load_row(way, tile.last, 0) >= tile.t0 + s, divisor, 0.0)
 
 
@@ -66,16 +107,13 @@ def log_divisor(way: Way, tile: Tile, s: int) -> Any:
 def tally(tile: Tile) -> None:
     """Add up the block's divisors, with Kahan's compensation: there may be millions of blocks."""
     way = tile.way
-    last, steepest = load_row(way, tile.last, 0), load_row(way, tile.steepest, 0)
-    before, gain = load_row(way, tile.log_scale, 0), load_row(way, tile.log_scale, 1)
-    for s in range(tile.steps):
-        gain = gain + log_divisor(way, tile, s)
-        scale = where(last >= tile.t0 + s, load_row(way, tile.scales, s), 0.0)
-        steepest = maximum(scale, steepest)
+    before, last = load_row(way, tile.log_scale, 0), load_row(way, tile.last, 0)
+    gain = load_row(way, tile.log_scale, 1) + load_row(way, tile.gain, 0)
+    for s in range(tile.steps if tile.job.program.is_shifted else 0):
+        gain = gain + where(last >= tile.t0 + s, load_row(way, tile.shifts, s), 0.0)
     after = before + gain
     store_row(way, tile.log_scale, 0, after)
     store_row(way, tile.log_scale, 1, gain - (after - before))
-    store_row(way, tile.steepest, 0, steepest)
 
 
 @Callback
@@ -94,7 +132,8 @@ def close(tile: Tile) -> None:
     at_end = log_mass - log_of_scale(way, scale)
     midway = to_log(way, largest(way, tile.final, rows))
     score = where(load_row(way, tile.closes, 0) > 0.0, at_end, midway)
-    store_row(way, tile.score, 0, load_row(way, tile.log_scale, 0) + score)
+    score = maximum(load_row(way, tile.log_scale, 0) + score, -np.inf)  # NaN: a sum under -1e308
+    store_row(way, tile.score, 0, score)
 
     weight = where(load_row(way, tile.doubt, 0) > 0.0, 0.0, load_row(way, tile.weights, 0))
     factor = times(way, scale, from_plain(way, where(mass > 0.0, weight / mass, weight)))

@@ -6,7 +6,7 @@ backward pass, so a doubted piece adds nothing to the counts, and is redone in l
 
 from typing import Any
 
-from .algebra import largest, product
+from .algebra import blocks_of, largest, product
 from .jit import Callback, inline
 from .simd import fma, maximum, where
 from .structs import Floats, rest
@@ -28,13 +28,13 @@ NEGLIGIBLE = 1e-14
 _LARGEST_ERROR = 1e10
 """Beyond this, what underflow takes from the error itself could be more than LEAK."""
 
-ALLOWANCE = 1e-260
+ALLOWANCE = 1e-220
 """How wrong, beside a peak of one, an entry of alpha may be as it passes to the next piece."""
 
 MIXING = 1e-60
 STEEPEST = 1e100
 """If no transition is under MIXING and no scale over STEEPEST, a step loses at most a share of
-K * LEAK * STEEPEST**2 / MIXING of the likelihood, and the error need not be followed."""
+K * LEAK * STEEPEST / MIXING of the likelihood, and the error need not be followed."""
 
 
 @inline
@@ -69,19 +69,18 @@ def follow_error(tile: Tile) -> None:
         for i in range(0, rows, way.states):
             store_block(way, error, i, inherited)
     last, worst = load_row(way, tile.last, 0), row_of(way, 0.0)
+    value = load_block(way, error, 0)
     for s in range(tile.steps):
         before = vector_at(way, tile, error, s)
         weights = rest(tile.into_weights, s * tile.into_stride)
-        scale = load_row(way, tile.scales, s)
-        leak = scale * LEAK
-        peak = block_of(way, 0.0)
-        for block in range(len(into.bounds) - 1):
+        leak, peak = load_row(way, tile.scales, s) * LEAK, row_of(way, 0.0)
+        for block in range(blocks_of(way, rows)):
             i = block * way.states
-            frame = load_block(way, frames, s * rows + i) * scale
-            value = fma(product(way, into, weights, block, before), frame, leak)
+            carried = product(way, into, weights, block, before, value)
+            value = fma(carried, load_block(way, frames, s * rows + i), leak)
             store_block(way, error, (s + 1) * rows + i, value)
-            peak = maximum(value, peak)
-        worst = where(last >= tile.t0 + s, maximum(peak_of(way, peak), worst), worst)
+            peak = maximum(peak_of(way, value), peak)
+        worst = where(last >= tile.t0 + s, maximum(peak, worst), worst)
     doubt_unless(way, tile, worst < _LARGEST_ERROR)
 
 

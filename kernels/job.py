@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 from .families.protocol import Parts
-from .structs import Floats, Indices, Ints
+from .structs import AnyTable, Floats, Indices, Ints
 
-NEXT_WORKER, NEXT_SHARE, STOPPED, REFUSED, ARENA_NEEDED, N_SIGNALS = range(6)
-"""Places in `Job.signals`."""
+NEXT_WORKER, NEXT_SHARE, STOPPED, TROUBLE, N_SIGNALS = range(5)
+"""Places in `Job.signals`. TROUBLE is REFUSED, or the size of the arena that the job needs."""
+
+REFUSED = -1
 
 
 class Links(NamedTuple):
@@ -34,6 +36,8 @@ class Chain(NamedTuple):
     into: Links
     back: Links
     """The transpose, for beta. For Viterbi, each state's predecessors."""
+    small: Floats
+    """For Viterbi on few states: each row of the matrix, as a table for `look_up`."""
 
 
 class Emitter(NamedTuple):
@@ -42,6 +46,7 @@ class Emitter(NamedTuple):
     parts: Parts
     tables: Floats
     scratch_rows: int
+    width: int
     is_plain: bool
     """Whether the tables give probabilities, not logarithms."""
 
@@ -57,20 +62,21 @@ class Program(NamedTuple):
     """Once every sequence of the tile has ended."""
     retreat: Ints
     """On each block going backward."""
+    is_shifted: bool
+    """Whether each step's largest log-likelihood is taken out of the frames."""
+    keeps_frames: bool
+    """Whether the way back needs them."""
+    keeps_features: bool
     block: int
     segment: int
-    """The steps of alpha that fit in cache, and so the least distance between checkpoints."""
+    """The steps of alpha that a worker keeps, and so the least distance between checkpoints."""
 
 
 class Source(NamedTuple):
-    """A user's 2-D array of any dtype, where it lies. Strides count elements."""
+    """A user's array, where it lies, and the variant of `reading.reader` for its dtype."""
 
     reader: int
-    address: int
-    n_rows: int
-    width: int
-    row_stride: int
-    column_stride: int
+    table: AnyTable
 
 
 class Pieces(NamedTuple):

@@ -8,7 +8,7 @@ from .cpu import LANES, WIDTH
 from .elementary import exp
 from .families.protocol import Observed, new_observed
 from .jit import Callback, inline, kernel, macro
-from .job import REFUSED, STOPPED
+from .job import REFUSED, STOPPED, TROUBLE
 from .reading import read
 from .simd import any_lane, floor, load, maximum, minimum, splat, store, where
 from .structs import Floats, call, rest
@@ -33,19 +33,19 @@ def _sort_out(tile: Tile, part: Any, row: int) -> None:
         if part.indivisible:
             invalid = invalid | ((x == x) & (first != first)) | ((x != x) & (first == first))
         if any_lane(invalid):
-            tile.job.signals[REFUSED] = tile.job.signals[STOPPED] = 1
+            tile.job.signals[TROUBLE], tile.job.signals[STOPPED] = REFUSED, 1
             store(features, d, splat(0.0))
     tile.missing = True
 
 
 @Callback
 def read_features(tile: Tile) -> None:
-    values, features = tile.job.values, tile.features
-    read(tile, values, features, values.width)
+    features, width = tile.features, tile.job.emitter.width
+    read(tile, tile.job.values, features, width)
     column = 0
     for part in tile.job.emitter.parts:
         for s in range(tile.depth):
-            row = s * values.width + column
+            row = s * width + column
             suspect = splat(0.0) > 0.0
             for d in range(row, row + part.width):
                 x = load(features, d)
@@ -66,7 +66,7 @@ def _describe(block: Observed, tile: Tile, part: Any, column: int, frames: Float
     block.n_states, block.width, block.size = job.chain.n_states, part.width, part.size
     block.table = rest(job.emitter.tables, part.table_at)
     block.steps, block.missing = tile.depth, tile.missing
-    block.features, block.feature_stride = rest(tile.features, column * LANES), job.values.width
+    block.features, block.feature_stride = rest(tile.features, column * LANES), job.emitter.width
     block.frames, block.stride = frames, tile.rows
     block.scratch, block.starts = tile.scratch, tile.starts
 
@@ -102,7 +102,7 @@ def apply_labels(tile: Tile) -> None:
 
 @Callback
 def shift_frames(tile: Tile) -> None:
-    """Take each step's largest log-likelihood out, and leave the rest in the chain's algebra."""
+    """Turn log-likelihoods into likelihoods whose largest at each step is one."""
     chain, frames = tile.job.chain, _folded(tile, tile.frames)
     shifts = tile.folded_shifts if chain.lanes == 1 else tile.shifts
     for s in range(tile.depth):
@@ -113,8 +113,7 @@ def shift_frames(tile: Tile) -> None:
         top = where(top > -np.inf, top, 0.0)
         store(shifts, s, top)
         for row in range(first, stop):
-            x = load(frames, row) - top
-            store(frames, row, exp(x) if chain.zero == 0.0 else x)
+            store(frames, row, exp(load(frames, row) - top))
 
 
 @inline
@@ -131,7 +130,7 @@ def unfold(tile: Tile) -> None:
     columns, depth = _fold_starts(tile), tile.depth
     for lane in range(0, LANES, WIDTH):
         lanes_to_rows(tile.frames, tile.starts, columns, tile.folded, lane)
-    if not tile.job.emitter.is_plain:
+    if tile.job.program.is_shifted:
         for s in range(depth):
             for lane in range(LANES):
                 tile.shifts[lane * depth + s] = tile.folded_shifts[s * LANES + lane]

@@ -15,7 +15,7 @@ from .ways import SCALED
 
 @inline
 def paths_wanted(tile: Tile) -> int:
-    return len(tile.job.results.paths) // tile.job.values.n_rows
+    return len(tile.job.results.paths) // len(tile.job.values.table)
 
 
 @inline
@@ -29,9 +29,9 @@ def steps_to_choose(tile: Tile, lane: int) -> range:
 def list_choices(tile: Tile, lane: int, t: int, after: int) -> int:
     """The states at step t that may come before the state `after`; returns how many.
 
-    They go in `tile.ahead`, and in `tile.gamma` the weight of all that leads through each.
+    They go in `tile.spare`, and in `tile.gamma` the weight of all that leads through each.
     """
-    way, into, states, weights = tile.way, tile.job.chain.into, tile.ahead, tile.gamma
+    way, into, states, weights = tile.way, tile.job.chain.into, tile.spare, tile.gamma
     if t == tile.lengths[lane] - 1:
         for i in range(tile.job.chain.n_states):
             states[i], weights[i] = i, tile.joint[i * way.lanes + lane]

@@ -46,7 +46,7 @@ def _best_two(tile: Tile, n_choices: int) -> tuple[int, float]:
 def _extend(tile: Tile, lane: int, t: int, losses: Floats, n: int) -> None:
     """Take every ending back to step t in the best way, then let the other ways compete."""
     nodes, before = rest(tile.job.results.paths, (tile.begins[lane] + t) * n), rest(losses, n)
-    is_last, states, scores = t == tile.lengths[lane] - 1, tile.ahead, tile.gamma
+    is_last, states, scores = t == tile.lengths[lane] - 1, tile.spare, tile.gamma
     if is_last:
         for column in range(n):
             losses[column] = np.inf if column < n - 1 else 0.0

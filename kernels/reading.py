@@ -28,12 +28,14 @@ _new_reading = allocator(Reading)
 
 @Callback
 def reader(reading: Reading) -> None:
-    source = reading.source
-    n_rows, width = source.n_rows, source.width
-    row_stride, column_stride = source.row_stride, source.column_stride
+    table = reading.source.table
+    n_rows, width = table.shape
+    item_size = array_at(0, 0, reading.dtype).itemsize  # known when compiling, unlike the table's
+    row_stride = table.strides[0] // item_size
+    column_stride = table.strides[1] // item_size if width > 1 else 1
     depth, starts, target, stride = reading.depth, reading.starts, reading.target, reading.stride
     size = (n_rows - 1) * row_stride + (width - 1) * column_stride + 1
-    values = array_at(source.address, size, reading.dtype)
+    values = array_at(table.ctypes.data, size, reading.dtype)
     places = load(reading.places, 0)
     store_integers(starts, 0, places * row_stride)
 

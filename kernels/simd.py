@@ -24,7 +24,7 @@ from .tracing import (
     shuffle,
 )
 
-_ROW = VectorType(LANES // WIDTH)
+ROW = VectorType(LANES // WIDTH)
 INTEGERS = ir.VectorType(ir.IntType(64), WIDTH)
 
 
@@ -32,7 +32,7 @@ def _llvm(name: str, *operands: Any) -> Vector:
     return each(lambda bd, *xs: call_llvm(bd, f"{name}.v{WIDTH}f64", REGISTER, *xs), *operands)
 
 
-@primitive(lambda x: _ROW, numbers_spread=True)
+@primitive(lambda x: ROW, numbers_spread=True)
 def splat(x: Any) -> Any:
     return x
 
@@ -77,10 +77,10 @@ def fold_registers(combine: Callable[..., Any], x: Vector, size: int = 1) -> Vec
     return folded
 
 
-def fold_all(combine: Callable[..., Any], x: Vector) -> Vector:
-    """One register, each of whose lanes is the combination of all of x."""
+def fold_all(combine: Callable[..., Any], x: Vector, distinct: int = WIDTH) -> Vector:
+    """One register, each of whose lanes combines all of x, or `distinct` lanes that repeat."""
     x = fold_registers(combine, x)
-    for level in range(WIDTH.bit_length() - 1):
+    for level in range(min(distinct, WIDTH).bit_length() - 1):
         (register,) = x.registers
         partners = shuffle(x.builder, register, register, (i ^ 1 << level for i in range(WIDTH)))
         x = combine(x, Vector(x.builder, [partners]))
@@ -107,7 +107,7 @@ def store_registers(array: Any, at: Any, x: Vector) -> None:
         array.store(at + i * WIDTH, register)
 
 
-@primitive(lambda array, row: _ROW)
+@primitive(lambda array, row: ROW)
 def load(array: Any, row: Any) -> Any:
     return load_registers(array, row * LANES, range(0, LANES, WIDTH))
 
@@ -132,6 +132,6 @@ def on_bits(instruction: str, a: Any, b: Any) -> Vector:
 
 @effect
 def store_integers(array: Any, row: Any, x: Any) -> None:
-    """Store whole numbers in 0..2**52 into an array of integers."""
+    """Store whole numbers in 0..2**52 as integers, whatever the array's type."""
     bits = on_bits("and_", x + 2.0**52, 2**52 - 1)  # only AVX-512 can convert directly
-    store_registers(array, row * LANES, each(lambda bd, r: bd.bitcast(r, INTEGERS), bits))
+    store_registers(array, row * LANES, bits)

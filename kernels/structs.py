@@ -16,18 +16,41 @@ from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
+    NativeValue,
     infer_getattr,
     intrinsic,
     lower_getattr_generic,
     lower_setattr_generic,
     models,
     register_model,
+    unbox,
 )
 from numpy.typing import NDArray
 
 Floats = Annotated[NDArray[np.float64], types.float64[::1]]
 Ints = Annotated[NDArray[np.intp], types.intp[::1]]
 Indices = Annotated[NDArray[np.uint32], types.uint32[::1]]
+
+
+class _AnyTableType(types.Array):
+    def __init__(self) -> None:
+        super().__init__(types.uint8, 2, "A", name="any_table")
+
+
+register_model(_AnyTableType)(models.ArrayModel)
+
+
+@unbox(_AnyTableType)
+def _unbox_table(kind: Any, table: Any, c: Any) -> Any:
+    """As Numba does it, but for items of any size."""
+    native = c.context.make_array(kind)(c.context, c.builder)
+    python = c.context.subtarget(enable_nrt=False).get_python_api(c.builder)
+    python.numba_array_adaptor(table, c.builder.bitcast(native._getpointer(), c.pyapi.voidptr))
+    return NativeValue(native._getvalue())
+
+
+AnyTable = Annotated[NDArray[Any], _AnyTableType()]
+"""A 2-D array of which kernels use only the address, the shape, the strides and the item size."""
 
 _SCALARS = {int: types.intp, float: types.float64, bool: types.boolean}
 

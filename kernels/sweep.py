@@ -1,14 +1,14 @@
 """The one driver: it takes tiles of pieces forward and back, and runs a job's stages on them.
 
 Memory: alpha is kept for one segment of steps, and at the start of every segment. On the way
-back each earlier segment is computed again, while it fits in cache.
+back each earlier segment is computed again.
 """
 
 import numpy as np
 
 from .cpu import LANES, flush_denormals, restore_denormals, take_ticket
 from .jit import Callback, inline, kernel
-from .job import ARENA_NEEDED, NEXT_SHARE, NEXT_WORKER, STOPPED, Job
+from .job import NEXT_SHARE, NEXT_WORKER, STOPPED, TROUBLE, Job
 from .simd import load, store, where
 from .structs import Floats, Ints, call, rest
 from .tile import Tile, copy, lay_out, new_tile
@@ -45,16 +45,16 @@ def _open(tile: Tile) -> None:
 @kernel
 def _focus(tile: Tile, t0: int, at: int) -> None:
     """Make the block at t0 current; it is kept from step `at` of the segment on."""
-    job = tile.job
-    lanes, steps = job.chain.lanes, min(job.program.block, tile.lengths[0] - t0)
+    job, program = tile.job, tile.job.program
+    lanes, steps = job.chain.lanes, min(program.block, tile.lengths[0] - t0)
     tile.t0, tile.steps = t0, steps
     tile.alpha = rest(tile.kept_alpha, at * tile.rows * lanes)
-    tile.frames = rest(tile.kept_frames, at * tile.rows * lanes)
-    tile.shifts, tile.scales = (
-        rest(tile.kept_shifts, at * lanes),
-        rest(tile.kept_scales, at * lanes),
+    tile.features = rest(
+        tile.kept_features, at * lanes * job.emitter.width * program.keeps_features
     )
-    tile.features = rest(tile.kept_features, at * lanes * job.values.width)
+    at *= lanes * program.keeps_frames
+    tile.frames = rest(tile.kept_frames, at * tile.rows)
+    tile.shifts, tile.scales = rest(tile.kept_shifts, at), rest(tile.kept_scales, at)
     if lanes == 1:
         depth = (steps + LANES - 1) // LANES
         for lane in range(LANES):
@@ -158,7 +158,7 @@ def work(job: Job) -> None:
     lay_out(tile, pieces.lengths[pieces.order[0]])
     needed = (tile.free_address - base) // 8
     if needed > room:
-        job.signals[ARENA_NEEDED] = needed * job.workers
+        job.signals[TROUBLE] = needed * job.workers
         return
 
     mode = flush_denormals()

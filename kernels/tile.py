@@ -38,6 +38,8 @@ class Tile:
     weights: Floats
     log_scale: Floats
     """The logarithm of all that alpha has been divided by; a second row compensates rounding."""
+    gain: Floats
+    """What the current block's scales add to it."""
     steepest: Floats
     """The largest scale so far."""
     doubt: Floats
@@ -52,21 +54,20 @@ class Tile:
     final_error: Floats
     exit: Floats
     """Beta there."""
+    beta: Floats
+    """Beta where the backward pass has got to."""
     joint: Floats
 
     # The current block of steps.
     t0: int
     steps: int
     alpha: Floats
-    """From step t0 - 1 on. So are `beta` and `error`."""
-    beta: Floats
+    """From step t0 - 1 on. So is `error`."""
     error: Floats
     frames: Floats
-    """Likelihoods, each step's divided by the exponential of its `shifts`."""
+    """Likelihoods, each step's times its `scales`, and over the exponential of its `shifts`."""
     shifts: Floats
     scales: Floats
-    ahead: Floats
-    """beta * frames * scales: all that a move into the step leads to."""
     gamma: Floats
     into_weights: Floats
     back_weights: Floats
@@ -111,7 +112,8 @@ def lay_out(tile: Tile, longest: int) -> None:
     chain, block = job.chain, job.program.block
     lanes, vector = chain.lanes, chain.rows * chain.lanes
     goes_back = len(job.program.retreat) > 0
-    balanced = max(job.program.segment, int(sqrt(longest / 2)))  # least memory, checkpoints too
+    affordable = job.program.segment * 8 // max(job.workers, 8)
+    balanced = max(affordable, int(sqrt(longest / 2)), 1)  # least memory, checkpoints too
     tile.segment = (min(balanced, longest) + block - 1) // block * block if goes_back else block
     tile.rows = chain.rows
 
@@ -125,6 +127,7 @@ def lay_out(tile: Tile, longest: int) -> None:
     tile.closes = reserve(tile, LANES, float64)
     tile.weights = reserve(tile, LANES, float64)
     tile.score = reserve(tile, LANES, float64)
+    tile.gain = reserve(tile, LANES, float64)
     tile.steepest = reserve(tile, LANES, float64)
     tile.doubt = reserve(tile, LANES, float64)
     tile.log_scale = reserve(tile, 2 * LANES, float64)
@@ -136,10 +139,9 @@ def lay_out(tile: Tile, longest: int) -> None:
     tile.final_error = reserve(tile, vector, float64)
     tile.exit = reserve(tile, vector, float64)
     tile.joint = reserve(tile, vector, float64)
+    tile.beta = reserve(tile, vector, float64)
 
-    tile.beta = reserve(tile, (block + 1) * vector, float64)
     tile.error = reserve(tile, (block + 1) * vector, float64)
-    tile.ahead = reserve(tile, block * vector, float64)
     tile.gamma = reserve(tile, block * vector, float64)
     tile.folded = reserve(tile, block * vector, float64)
     tile.spare = reserve(tile, block * vector, float64)
@@ -153,11 +155,13 @@ def lay_out(tile: Tile, longest: int) -> None:
         tile.back_weights = reserve(tile, block * tile.back_stride, float64)
 
     kept = tile.segment
-    tile.kept_shifts = reserve(tile, kept * lanes, float64)
-    tile.kept_scales = reserve(tile, kept * lanes, float64)
-    tile.kept_features = reserve(tile, kept * lanes * job.values.width, float64)
+    frames_kept = kept if job.program.keeps_frames else block
+    features_kept = kept if job.program.keeps_features else block
+    tile.kept_shifts = reserve(tile, frames_kept * lanes, float64)
+    tile.kept_scales = reserve(tile, frames_kept * lanes, float64)
+    tile.kept_features = reserve(tile, features_kept * lanes * job.emitter.width, float64)
+    tile.kept_frames = reserve(tile, frames_kept * vector, float64)
     tile.kept_alpha = reserve(tile, (kept + 1) * vector, float64)
-    tile.kept_frames = reserve(tile, kept * vector, float64)
     tile.checkpoints = reserve(tile, (longest // kept + 1) * vector * goes_back, float64)
 
 

@@ -121,7 +121,9 @@ class Memory:
         return self.builder.load(self._pointer(at, count), align=1)
 
     def store(self, at: Index, value: Any) -> None:
-        self.builder.store(value, self._pointer(at, getattr(value.type, "count", 1)), align=1)
+        """The value's bits, whatever the array's type."""
+        pointer = self._pointer(at, getattr(value.type, "count", 1))
+        self.builder.store(self.builder.bitcast(value, pointer.type.pointee), pointer, align=1)
 
 
 def first_of(builder: Any, register: Any) -> Any:

@@ -1,6 +1,6 @@
 """Moving data between a table with a row for each lane, and the lanes of a tile.
 
-Columns go two at a time, which is quicker than gathers. No access passes a row's last column,
+Columns go a few at a time, which is quicker than gathers. No access passes a row's last column,
 so a user's array may end at a protected page.
 """
 
@@ -14,12 +14,15 @@ from .jit import inline
 from .structs import Floats, Ints
 from .tracing import REGISTER, Index, effect, shuffle
 
-_EVENS, _ODDS = (
-    [i + odd + WIDTH * b for i in range(0, WIDTH, 2) for b in (0, 1)] for odd in (0, 1)
-)
+_MANY = min(WIDTH, 4)
 
 
 def _joined(builder: Any, parts: list[Any]) -> Any:
+    if not isinstance(parts[0].type, ir.VectorType):
+        register = ir.Constant(ir.VectorType(parts[0].type, WIDTH), None)
+        for i, number in enumerate(parts):
+            register = builder.insert_element(register, number, ir.IntType(32)(i))
+        return register
     while len(parts) > 1:
         picks = range(2 * parts[0].type.count)
         parts = [shuffle(builder, *parts[i : i + 2], picks) for i in range(0, len(parts), 2)]
@@ -34,80 +37,86 @@ def _doubles(table: Any, register: Any) -> Any:
     return register if is_double else table.builder.fpext(register, REGISTER)
 
 
-def _interleaved(builder: Any, a: Any, b: Any) -> list[Any]:
-    """Transpose each 2 x 2 block of two registers."""
-    return [shuffle(builder, a, b, picks) for picks in (_EVENS, _ODDS)]
+def _transposed(builder: Any, registers: list[Any]) -> list[Any]:
+    """Transpose each n x n block of n registers."""
+    for bit in (1, 2)[: len(registers) // 2]:
+        low = [i - bit + WIDTH if i & bit else i for i in range(WIDTH)]
+        high = [i + WIDTH if i & bit else i + bit for i in range(WIDTH)]
+        registers = [
+            shuffle(builder, registers[i & ~bit], registers[i | bit], high if i & bit else low)
+            for i in range(len(registers))
+        ]
+    return registers
 
 
 def _places(starts: Any, lane: Any, column: Any) -> list[Any]:
     return [Index(starts.builder, starts.load(lane + i, 1)) + column for i in range(WIDTH)]
 
 
-@effect
-def _take_one(table: Any, starts: Any, lane: Any, column: Any, tile: Any, at: Any) -> None:
-    cells = [table.load(place, 1) for place in _places(starts, lane, column)]
-    register = ir.Constant(ir.VectorType(cells[0].type, WIDTH), None)
-    for i, cell in enumerate(cells):
-        register = table.builder.insert_element(register, cell, ir.IntType(32)(i))
-    tile.store(at, _doubles(table, register))
+def _taker(n: int) -> Any:
+    @effect
+    def take(table: Any, starts: Any, lane: Any, column: Any, tile: Any, row: Any) -> None:
+        runs = [table.load(place, n) for place in _places(starts, lane, column)]
+        registers = [_doubles(table, _joined(table.builder, runs[i::n])) for i in range(n)]
+        for i, register in enumerate(_transposed(table.builder, registers)):
+            tile.store((row + i) * LANES + lane, register)
+
+    return take
 
 
-@effect
-def _take_two(table: Any, starts: Any, lane: Any, column: Any, tile: Any, at: Any) -> None:
-    pairs = [table.load(place, 2) for place in _places(starts, lane, column)]
-    halves = [_doubles(table, _joined(table.builder, pairs[odd::2])) for odd in (0, 1)]
-    for i, register in enumerate(_interleaved(table.builder, *halves)):
-        tile.store(at + i * LANES, register)
+def _putter(n: int, adds: bool) -> Any:
+    @effect
+    def put(table: Any, starts: Any, lane: Any, column: Any, tile: Any) -> None:
+        builder = table.builder
+        registers = _transposed(builder, [tile.load((column + i) * LANES + lane) for i in range(n)])
+        for i, place in enumerate(_places(starts, lane, column)):
+            run = shuffle(builder, *[registers[i % n]] * 2, range(i - i % n, i - i % n + n))
+            table.store(place, builder.fadd(table.load(place, n), run) if adds else run)
+
+    return put
 
 
-def _pairs(starts: Any, lane: Any, column: Any, tile: Any, at: Any) -> list[tuple[Any, Any]]:
-    halves = _interleaved(tile.builder, tile.load(at), tile.load(at + LANES))
-    return [
-        (place, shuffle(tile.builder, halves[i % 2], halves[i % 2], (i & ~1, i | 1)))
-        for i, place in enumerate(_places(starts, lane, column))
-    ]
-
-
-@effect
-def _put_two(table: Any, starts: Any, lane: Any, column: Any, tile: Any, at: Any) -> None:
-    for place, pair in _pairs(starts, lane, column, tile, at):
-        table.store(place, pair)
-
-
-@effect
-def _add_two(table: Any, starts: Any, lane: Any, column: Any, tile: Any, at: Any) -> None:
-    for place, pair in _pairs(starts, lane, column, tile, at):
-        table.store(place, table.builder.fadd(table.load(place, 2), pair))
+_take_one, _take_two, _take_many = map(_taker, (1, 2, _MANY))
+_put_two, _put_many = (_putter(n, adds=False) for n in (2, _MANY))
+_add_two, _add_many = (_putter(n, adds=True) for n in (2, _MANY))
 
 
 @inline
 def rows_to_lanes(table: Any, starts: Ints, columns: int, tile: Floats) -> None:
     """tile[j][lane] = table[starts[lane] + j] for j < columns, from any type of number."""
+    most = columns & -_MANY
     for lane in range(0, LANES, WIDTH):
-        for j in range(0, columns - 1, 2):
-            _take_two(table, starts, lane, j, tile, j * LANES + lane)
+        for j in range(0, most, _MANY):
+            _take_many(table, starts, lane, j, tile, j)
+        if columns & (_MANY - 2):
+            _take_two(table, starts, lane, most, tile, most)
         if columns & 1:
-            _take_one(table, starts, lane, columns - 1, tile, (columns - 1) * LANES + lane)
+            _take_one(table, starts, lane, columns - 1, tile, columns - 1)
 
 
 @inline
 def lanes_to_rows(table: Floats, starts: Ints, columns: int, tile: Floats, lane: int) -> None:
     """The reverse, for the WIDTH lanes from `lane` on, and two or more columns."""
-    for j in range(0, columns, 2):
-        column = min(j, columns - 2)
-        _put_two(table, starts, lane, column, tile, column * LANES + lane)
+    most = columns & -_MANY
+    for j in range(0, most, _MANY):
+        _put_many(table, starts, lane, j, tile)
+    for j in range(most, columns, 2):
+        _put_two(table, starts, lane, min(j, columns - 2), tile)
 
 
 @inline
 def add_lanes_to_rows(table: Floats, starts: Ints, columns: int, tile: Floats) -> None:
     """table[starts[lane] + j] += tile[j][lane], for an even number of columns."""
+    most = columns & -_MANY
     for lane in range(0, LANES, WIDTH):
-        for j in range(0, columns, 2):
-            _add_two(table, starts, lane, j, tile, j * LANES + lane)
+        for j in range(0, most, _MANY):
+            _add_many(table, starts, lane, j, tile)
+        if most < columns:
+            _add_two(table, starts, lane, most, tile)
 
 
 @inline
 def gather(table: Floats, starts: Ints, column: int, tile: Floats, row: int) -> None:
     """tile[row][lane] = table[starts[lane] + column]"""
     for lane in range(0, LANES, WIDTH):
-        _take_one(table, starts, lane, column, tile, row * LANES + lane)
+        _take_one(table, starts, lane, column, tile, row)

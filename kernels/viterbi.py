@@ -5,12 +5,14 @@ Among equally good states the lowest wins. `tile.state` is the path's state at t
 
 import numpy as np
 
-from .cpu import choose
-from .jit import Callback
+from .cpu import LANES, WIDTH, choose
+from .jit import Callback, inline
+from .lookup import look_up
 from .simd import load, maximum, splat, store, store_integers, where
-from .structs import rest
+from .structs import array_at, rest
 from .tile import Tile
-from .transposes import rows_to_lanes
+from .transposes import lanes_to_rows, rows_to_lanes
+from .ways import Way
 
 
 @Callback
@@ -29,46 +31,64 @@ def backtrack_dense(tile: Tile) -> None:
     """All lanes at once, through whole columns of the transition matrix."""
     k, rows, matrix = tile.job.chain.n_states, tile.rows, tile.back_weights
     delta, path, column, starts = tile.alpha, tile.gamma, tile.joint, tile.starts
-    state, last = load(tile.state, 0), load(tile.last, 0)
+    state, last, small = load(tile.state, 0), load(tile.last, 0), tile.job.chain.small
     for s in range(tile.steps - 1, -1, -1):
         store(path, s, state)
-        store_integers(starts, 0, state * k)
-        rows_to_lanes(matrix, starts, k, column)
-        best, argbest, i = load(delta, s * rows) + load(column, 0), splat(0.0), splat(0.0)
-        for row in range(1, k):
-            x, i = load(delta, s * rows + row) + load(column, row), i + 1.0
-            best, argbest = maximum(x, best), where(x > best, i, argbest)
+        if not len(small):
+            store_integers(starts, 0, state * k)
+            rows_to_lanes(matrix, starts, k, column)
+        best, argbest, i = splat(-np.inf), splat(0.0), splat(0.0)
+        for row in range(k):
+            move = look_up(small, row, state) if len(small) else load(column, row)
+            x = load(delta, s * rows + row) + move
+            best, argbest, i = maximum(x, best), where(x > best, i, argbest), i + 1.0
         state = where(last >= tile.t0 + s, argbest, state)
     store(tile.state, 0, state)
+
+
+@inline
+def _predecessor(way: Way, tile: Tile, s: int, lane: int, state: int) -> int:
+    back, pitch = tile.job.chain.back, way.lanes if way.varying else 1
+    delta = rest(tile.alpha, s * tile.rows * way.lanes + lane)
+    weights = rest(tile.back_weights, s * tile.back_stride + lane * way.varying)
+    best, argbest = -np.inf, np.uint32(0)
+    for link in range(back.bounds[np.uintp(state)], back.bounds[np.uintp(state + 1)]):
+        i = back.sources[link]
+        x = delta[i * way.lanes] + weights[link * pitch]
+        best, argbest = max(x, best), choose(x > best, i, argbest)
+    return np.intp(argbest)
 
 
 @Callback
 def backtrack(tile: Tile) -> None:
     """Lane by lane, through each state's list of predecessors."""
-    way, rows, back = tile.way, tile.rows, tile.job.chain.back
-    pitch = way.lanes if way.varying else 1
-    for s in range(tile.steps - 1, -1, -1):
-        for lane in range(way.lanes):
-            if tile.lengths[lane] <= tile.t0 + s:
-                break
-            delta = rest(tile.alpha, s * rows * way.lanes + lane)
-            weights = rest(tile.back_weights, s * tile.back_stride + lane * way.varying)
-            state = np.uint32(tile.state[lane])
-            tile.gamma[s * way.lanes + lane] = state
-            best, argbest = -np.inf, np.uint32(0)
-            for link in range(back.bounds[state], back.bounds[state + 1]):
-                i = back.sources[link]
-                x = delta[i * way.lanes] + weights[link * pitch]
-                best, argbest = max(x, best), choose(x > best, i, argbest)
-            tile.state[lane] = argbest
+    way, path = tile.way, tile.gamma
+    for lane in range(way.lanes):
+        before, s = np.intp(tile.state[lane]), min(tile.steps, tile.lengths[lane] - tile.t0)
+        while s > 0:
+            state = before
+            while s > 0 and before == state:  # the CPU bets on staying, and overlaps the steps
+                s -= 1
+                path[s * way.lanes + lane] = state
+                before = _predecessor(way, tile, s, lane, state)
+        tile.state[lane] = before
 
 
 @Callback
 def write_path(tile: Tile) -> None:
-    lanes, t0, path = tile.job.chain.lanes, tile.t0, tile.gamma
-    for lane in range(lanes):
-        target = rest(tile.job.results.paths, tile.begins[lane] + t0)
-        for s in range(min(tile.steps, tile.lengths[lane] - t0)):
-            target[s] = np.intp(path[s * lanes + lane])
-        if t0 == 0:  # the piece's head: only this state before it leads on to the path
-            tile.beta[np.intp(tile.state[lane]) * lanes + lane] = 0.0
+    lanes, t0, steps, path = tile.job.chain.lanes, tile.t0, tile.steps, tile.gamma
+    paths, starts = tile.job.results.paths, tile.starts
+    for row in range((steps * lanes + LANES - 1) // LANES):
+        store_integers(path, row, load(path, row))
+    bits = array_at(paths.ctypes.data, len(paths), np.float64)
+    for group in range(0, lanes, WIDTH):
+        together = min(steps, tile.lengths[group + WIDTH - 1] - t0) if lanes > 1 else 0
+        together = together if together > 1 else 0
+        for lane in range(group, min(group + WIDTH, lanes)):
+            starts[lane] = tile.begins[lane] + t0
+            target = rest(bits, starts[lane])
+            for s in range(together, min(steps, tile.lengths[lane] - t0)):
+                target[np.uintp(s)] = path[np.uintp(s * lanes + lane)]
+        lanes_to_rows(bits, starts, together, path, group)
+    for lane in range(0 if t0 else lanes):  # the head: only this state before it leads to the path
+        tile.beta[np.intp(tile.state[lane]) * lanes + lane] = 0.0

@@ -2,7 +2,8 @@
 
 Each recursion is written once, over *blocks* and *rows*, and compiled for each `Way` it meets.
 A row holds one number for each sequence of a tile; a block holds `states` rows. With LANES
-sequences in a tile the vectors run across sequences; with one, they run across states.
+sequences in a tile the vectors run across sequences; with one, they run across states, and a
+block of fewer than WIDTH states repeats to fill its register.
 """
 
 import math
@@ -13,8 +14,17 @@ from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, lower_getattr_generic, typeof_impl
 
 from .cpu import WIDTH
-from .simd import fold_all, fold_registers, lane_sum, load_registers, maximum, store_registers
-from .tracing import ConstantType, Vector, VectorType, broadcast, effect, first_of, primitive
+from .simd import fold_all, fold_registers, load_registers, maximum, store_registers
+from .tracing import (
+    ConstantType,
+    Vector,
+    VectorType,
+    broadcast,
+    effect,
+    first_of,
+    primitive,
+    shuffle,
+)
 
 SCALED, LOG, MAX = range(3)
 """Rescaled probabilities; their logarithms; logarithms with max in place of the sum (Viterbi)."""
@@ -26,12 +36,15 @@ class Way(NamedTuple):
     lanes: int
     varying: bool = False
     """Whether each sequence has its own transitions at each step."""
+    held: bool = False
+    """Whether one block is a lone sequence's whole vector, which then stays in registers."""
     narrow: bool = False
     """Whether a row is only one register's worth of the lanes."""
 
     def __str__(self) -> str:
         algebra = ("scaled", "log", "max")[self.algebra]
-        return f"{algebra}{self.states}x{self.lanes}{'v' * self.varying}{'n' * self.narrow}"
+        flags = "v" * self.varying + "h" * self.held + "n" * self.narrow
+        return f"{algebra}{self.states}x{self.lanes}{flags}"
 
     @property
     def zero(self) -> float:
@@ -47,7 +60,7 @@ class Way(NamedTuple):
 
     @property
     def block_size(self) -> int:
-        return self.states // WIDTH if self.lanes == 1 else self.states * self.row_size
+        return -(-self.states // WIDTH) if self.lanes == 1 else self.states * self.row_size
 
 
 typeof_impl.register(Way)(lambda way, _: ConstantType(way))
@@ -71,7 +84,7 @@ def _a_row(way: ConstantType, *_: Any) -> VectorType:
     return VectorType(way.value.row_size)
 
 
-def _a_block(way: ConstantType, *_: Any) -> VectorType:
+def a_block(way: ConstantType, *_: Any) -> VectorType:
     return VectorType(way.value.block_size)
 
 
@@ -85,7 +98,7 @@ def row_of(way: Way, number: Any) -> Any:
     return number
 
 
-@primitive(_a_block, numbers_spread=True)
+@primitive(a_block, numbers_spread=True)
 def block_of(way: Way, number: Any) -> Any:
     return number
 
@@ -105,8 +118,12 @@ def store_row(way: Way, array: Any, row: Any, x: Any) -> None:
         store_registers(array, row * way.lanes, x)
 
 
-@primitive(_a_block)
+@primitive(a_block)
 def load_block(way: Way, array: Any, row: Any) -> Any:
+    if way.states * way.lanes < WIDTH:
+        states = array.load(row, way.states)
+        picks = (i % way.states for i in range(WIDTH))
+        return Vector(array.builder, [shuffle(array.builder, states, states, picks)])
     if way.lanes == 1:
         return load_registers(array, row, range(0, way.states, WIDTH))
     offsets = (i * way.lanes + r * WIDTH for i in range(way.states) for r in range(way.row_size))
@@ -115,10 +132,20 @@ def load_block(way: Way, array: Any, row: Any) -> Any:
 
 @effect
 def store_block(way: Way, array: Any, row: Any, x: Any) -> None:
-    store_registers(array, row * way.lanes, x)
+    if way.states * way.lanes < WIDTH:
+        array.store(row, shuffle(x.builder, *x.registers * 2, range(way.states)))
+    else:
+        store_registers(array, row * way.lanes, x)
 
 
-@primitive(_a_block)
+def held_row(way: Way, x: Vector, state: int) -> Vector:
+    """One row of a held block."""
+    register = x.registers[state // WIDTH]
+    picks = (i - i % way.states + state % WIDTH for i in range(WIDTH))
+    return Vector(x.builder, [shuffle(x.builder, register, register, picks)])
+
+
+@primitive(a_block)
 def spread(way: Way, array: Any, at: Any) -> Any:
     """A block from one number for each state, the same for every sequence."""
     if way.lanes == 1:
@@ -127,7 +154,7 @@ def spread(way: Way, array: Any, at: Any) -> Any:
     return Vector(array.builder, [number for number in numbers for _ in range(way.row_size)])
 
 
-@primitive(_a_block)
+@primitive(a_block)
 def load_weights(way: Way, weights: Any, link: Any) -> Any:
     """The transition probabilities of one link: from one state to a block of states."""
     return (load_block if way.varying else spread)(way, weights, link * way.states)
@@ -139,13 +166,25 @@ def collect(way: Way, array: Any, at: Any, x: Any) -> None:
     if way.lanes == 1:
         store_block(way, array, at, load_block(way, array, at) + x)
         return
-    for i in range(way.states):
-        row = Vector(x.builder, x.registers[i * way.row_size : (i + 1) * way.row_size])
-        array.store(at + i, x.builder.fadd(array.load(at + i, 1), lane_sum(row)))
+    builder, sums = x.builder, []
+    for i in range(0, len(x.registers), way.row_size):
+        sums += fold_registers(
+            Vector.__add__, Vector(builder, x.registers[i:][: way.row_size])
+        ).registers
+    for i in range(0, way.states, 2):  # two states share the work of adding up their lanes
+        picks = (
+            [j + odd + WIDTH * b for j in range(0, WIDTH, 2) for b in (0, 1)] for odd in (0, 1)
+        )
+        pairs = builder.fadd(*(shuffle(builder, *sums[i : i + 2], half) for half in picks))
+        while (n := pairs.type.count // 2) > 1:
+            pairs = builder.fadd(*(shuffle(builder, pairs, pairs, range(j, j + n)) for j in (0, n)))
+        array.store(at + i, builder.fadd(array.load(at + i, 2), pairs))
 
 
 def _over_states(way: Way, combine: Any, x: Vector) -> Vector:
-    return fold_all(combine, x) if way.lanes == 1 else fold_registers(combine, x, way.row_size)
+    if way.lanes == 1:
+        return fold_all(combine, x, way.states)
+    return fold_registers(combine, x, way.row_size)
 
 
 @primitive(_a_row)

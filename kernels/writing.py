@@ -14,7 +14,17 @@ from .simd import maximum, minimum
 from .structs import Floats, Ints, rest
 from .tile import Tile, vector_at
 from .transposes import lanes_to_rows
-from .ways import SCALED, Way, load_block, load_row, load_weights, row_of, store_block, store_row
+from .ways import (
+    SCALED,
+    Way,
+    block_of,
+    load_block,
+    load_row,
+    load_weights,
+    row_of,
+    store_block,
+    store_row,
+)
 
 # While the scales pass `judge_scales`, underflow cannot have touched an entry in these ranges.
 _SOUND_ALPHA = (1e-180, np.inf)
@@ -63,10 +73,7 @@ def take_filtered(tile: Tile) -> None:
 
 
 @inline
-def _take_log(way: Way, tile: Tile, trellis: Floats, s: int, offset: Any, sound: Any) -> None:
-    vector, target = vector_at(way, tile, trellis, s + 1), vector_at(way, tile, tile.gamma, s)
-    for i in range(0, tile.rows, way.states):
-        store_block(way, target, i, to_log(way, load_block(way, vector, i)) + offset)
+def _take_log(way: Way, tile: Tile, vector: Floats, s: int, offset: Any, sound: Any) -> None:
     if way.algebra == SCALED:
         low, high = row_of(way, np.inf), row_of(way, 0.0)
         for i in range(tile.job.chain.n_states):
@@ -74,6 +81,9 @@ def _take_log(way: Way, tile: Tile, trellis: Floats, s: int, offset: Any, sound:
             low, high = minimum(x, low), maximum(x, high)
         is_over = load_row(way, tile.last, 0) < tile.t0 + s
         doubt_unless(way, tile, is_over | ((low > sound[0]) & (high < sound[1])))
+    for i in range(0, tile.rows, way.states):
+        logs = to_log(way, load_block(way, vector, i)) + offset
+        store_block(way, tile.gamma, s * tile.rows + i, logs)
 
 
 @Callback
@@ -83,7 +93,15 @@ def take_log_alpha(tile: Tile) -> None:
     offset = load_row(way, tile.log_scale, 0)
     for s in range(tile.steps):
         offset = offset + log_divisor(way, tile, s)
-        _take_log(way, tile, tile.alpha, s, offset, _SOUND_ALPHA)
+        _take_log(way, tile, vector_at(way, tile, tile.alpha, s + 1), s, offset, _SOUND_ALPHA)
+
+
+@Callback
+def forget_alpha(tile: Tile) -> None:
+    """With alpha at one, the backward pass leaves beta in place of gamma."""
+    way, rows = tile.way, tile.rows
+    for i in range(rows, (tile.steps + 1) * rows, way.states):
+        store_block(way, tile.alpha, i, block_of(way, way.one))
 
 
 @Callback
@@ -91,7 +109,7 @@ def take_log_beta(tile: Tile) -> None:
     way = tile.way
     before, gain = load_row(way, tile.log_beta_scale, 0), row_of(way, 0.0)
     for s in range(tile.steps - 1, -1, -1):
-        _take_log(way, tile, tile.beta, s, before + gain, _SOUND_BETA)
+        _take_log(way, tile, vector_at(way, tile, tile.gamma, s), s, before + gain, _SOUND_BETA)
         gain = gain + log_divisor(way, tile, s)
     store_row(way, tile.log_beta_scale, 0, before + gain)
 
@@ -107,6 +125,6 @@ def write_pairs(tile: Tile) -> None:
             for block in range(rows // way.states):
                 at = s * rows + block * way.states
                 move = times(way, alpha, load_weights(way, weights, block * k + i))
-                pair = times(way, move, load_block(way, tile.ahead, at))
+                pair = times(way, move, load_block(way, tile.frames, at))
                 store_block(way, tile.gamma, at, to_plain(way, pair))
         _write(tile, tile.gamma, tile.first_moves, (i - k) * k, k * k, int(tile.t0 == 0))

@@ -68,6 +68,7 @@ def pack(densities: Sequence[Density], counting: bool) -> Emitter:
         np.array(parts, PART),
         np.concatenate(tables) if tables[1:] else tables[0],
         max(d.scratch_rows for d in densities),
+        sum(d.width for d in densities),
         densities[0].is_plain,
     )
 

@@ -8,9 +8,12 @@ import numpy as np
 from ..checks import Array
 from ..kernels.guard import MIXING
 from ..kernels.job import Chain, Links
+from ..kernels.lookup import SMALL
+from ..kernels.tables import pick
 from ..kernels.ways import MAX, SCALED, Way
 
 _DENSE = 0.5  # a matrix with this share of non-zeros is packed whole
+_NO_TABLE = np.empty(0)
 
 
 class _Structure(NamedTuple):
@@ -20,7 +23,7 @@ class _Structure(NamedTuple):
 
 
 @lru_cache(maxsize=32)  # the zeros stay where they are throughout a fit
-def _structure(k: int, pattern: bytes | None, states: int, is_into: bool) -> _Structure:
+def _structure(k: int, pattern: bytes | None, states: int, is_into: bool, held: bool) -> _Structure:
     """Links for blocks of `states` targets (`is_into`) or origins. No pattern means no zeros."""
     used = np.zeros((k + -k % states, k), bool)
     if pattern is None:
@@ -28,10 +31,12 @@ def _structure(k: int, pattern: bytes | None, states: int, is_into: bool) -> _St
     else:
         allowed = np.unpackbits(np.frombuffer(pattern, np.uint8), count=k * k).reshape(k, k)
         used[:k] = allowed.T if is_into else allowed
-    by_block = used.reshape(-1, states, k).any(1)
+    by_block = np.ones((1, states), bool) if held else used.reshape(-1, states, k).any(1)
     blocks, sources = np.nonzero(by_block)
     own, other = blocks[:, None] * states + np.arange(states), sources[:, None]
-    cells = np.where(own < k, other * k + own if is_into else own * k + other, k * k)
+    cells = np.where(
+        (own < k) & (other < k), other * k + own if is_into else own * k + other, k * k
+    )
     bounds = np.append(0, np.cumsum(by_block.sum(1)))
     return _Structure(*(a.astype(np.uint32).ravel() for a in (bounds, sources, cells)))
 
@@ -47,48 +52,56 @@ class Markov:
     def __init__(self, start: Array, transitions: Array, end: Array | None = None) -> None:
         self.n_states = len(start)
         self.plain = start, transitions, np.ones(len(start)) if end is None else end
-        self.is_mixing = bool(transitions.min() >= MIXING)
-        self._allowed = transitions > 0
+        self.is_mixing = transitions.item(transitions.argmin()) >= MIXING
+        self.n_links = self.n_states**2
+        """How many transitions a step has to look at."""
+        self._pattern: bytes | None = None
+        if not self.is_mixing:
+            self._find_links(transitions > 0)
+
+    def _find_links(self, allowed: Array) -> None:
+        n_allowed = int(np.count_nonzero(allowed))
+        if n_allowed < _DENSE * allowed.size:
+            self.n_links, self._pattern = n_allowed, np.packbits(allowed).tobytes()
+        else:
+            self.n_links, self._pattern = allowed.size, None
 
     @classmethod
     def from_logs(cls, log_start: Array, log_transitions: Array) -> "Markov":
         """For weights that may be too small for a float."""
         markov = cls(np.exp(log_start), np.exp(log_transitions))
         markov.logs = log_start, log_transitions, np.zeros(len(log_start))
-        markov._allowed = log_transitions > -np.inf
+        markov._find_links(log_transitions > -np.inf)
         return markov
 
     @cached_property
     def logs(self) -> tuple[Array, ...]:
         return tuple(map(logarithm, self.plain))
 
-    @cached_property
-    def n_links(self) -> int:
-        """How many transitions a step has to look at."""
-        allowed = int(np.count_nonzero(self._allowed))
-        return self.n_states**2 if allowed >= _DENSE * self.n_states**2 else allowed
-
     @property
     def is_dense(self) -> bool:
-        return self.n_links == self.n_states**2
+        return self._pattern is None
 
-    def _links(self, way: Way, whole: bool, states: int, is_into: bool) -> Links:
-        pattern = None if whole or self.is_dense else np.packbits(self._allowed).tobytes()
-        bounds, sources, cells = _structure(self.n_states, pattern, states, is_into)
-        weights = self.plain[1] if way.algebra == SCALED else self.logs[1]
-        weights = weights.take(cells, mode="clip")
-        weights[cells == self.n_states**2] = way.zero
+    def _links(self, way: Way, matrix: Array, whole: bool, states: int, is_into: bool) -> Links:
+        pattern = None if whole or way.held else self._pattern
+        held = way.held and states > 1
+        bounds, sources, cells = _structure(self.n_states, pattern, states, is_into, held)
+        weights = np.empty(len(cells))
+        pick.compiled(matrix.ravel(), cells, way.zero, weights)
         return Links(bounds, sources, weights, cells)
 
     def pack(self, way: Way, whole: bool, goes_back: bool) -> Chain:
         """With `whole`, zeros are kept as links."""
         k, rows = self.n_states, self.n_states + -self.n_states % way.states
-        start, _, end = self.plain if way.algebra == SCALED else self.logs
-        padded = np.full(rows, way.zero)
-        padded[:k] = start
-        into = back = self._links(way, whole, way.states, is_into=True)
+        start, matrix, end = self.plain if way.algebra == SCALED else self.logs
+        padded, small = np.empty(rows), _NO_TABLE
+        padded[:k], padded[k:] = start, way.zero
+        into = back = self._links(way, matrix, whole, way.states, is_into=True)
         if way.algebra == MAX:
-            back = self._links(way, whole, 1, is_into=True)
+            back = self._links(way, matrix, whole, 1, is_into=True)
+            if k <= SMALL and way.lanes > 1:
+                small = np.zeros(k * SMALL)
+                small.reshape(k, SMALL)[:, :k] = matrix
         elif goes_back:
-            back = self._links(way, whole, way.states, is_into=False)
-        return Chain(k, rows, way.lanes, way.zero, padded, end, into, back)
+            back = self._links(way, matrix, whole, way.states, is_into=False)
+        return Chain(k, rows, way.lanes, way.zero, padded, end, into, back, small)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import backward, forward, guard, moves, observe, viterbi, writing
+from ..kernels import backward, drawing, forward, guard, moves, observe, ranking, viterbi, writing
 from ..kernels.ways import LOG, SCALED, Way
 
 
@@ -21,6 +21,10 @@ class Task(IntFlag):
     PAIRS = auto()
     COUNTS = auto()
     VITERBI = auto()
+    DRAWN_PATHS = auto()
+    """See kernels/drawing.py."""
+    BEST_PATHS = auto()
+    """See kernels/ranking.py."""
     DENSITIES = auto()
     """The table of log-likelihoods alone, with no recursion."""
     EMISSION_COUNTS = auto()
@@ -29,7 +33,7 @@ class Task(IntFlag):
 
 GOING_BACK = frozenset(
     {Task.LOG_BETA, Task.POSTERIORS, Task.PAIRS, Task.COUNTS, Task.VITERBI}
-    | {Task.POSTERIORS | Task.COUNTS}
+    | {Task.POSTERIORS | Task.COUNTS, Task.DRAWN_PATHS, Task.BEST_PATHS}
 )
 COUNTING = frozenset({Task.COUNTS, Task.POSTERIORS | Task.COUNTS, Task.EMISSION_COUNTS})
 LATTICES = frozenset({Task.LOG_ALPHA, Task.LOG_BETA})
@@ -40,7 +44,7 @@ def _advance(way: Way, is_plain: bool, labelled: bool) -> list[int]:
     stages = [observe.read_features.address(), observe.fill_frames.address()]
     if labelled:
         stages.append(observe.apply_labels.address())
-    if not is_plain:
+    if way.algebra == SCALED and not is_plain:
         stages.append(observe.shift_frames.address())
     if way.lanes == 1:
         stages.append(observe.unfold.address())
@@ -72,12 +76,16 @@ def _close(task: Task, way: Way, follows_error: bool) -> list[int]:
 def _retreat(task: Task, way: Way, is_dense: bool) -> list[int]:
     if task not in GOING_BACK:
         return []
+    if task in (Task.DRAWN_PATHS, Task.BEST_PATHS):
+        stages = [moves.stage_into.address()] if way.varying else []
+        return [*stages, (drawing.draw if task == Task.DRAWN_PATHS else ranking.rank).address(way)]
     stages = [moves.stage_back.address()] if way.varying else []
     if task == Task.VITERBI:
         if is_dense and way.lanes > 1 and not way.varying:
             return [viterbi.backtrack_dense.address(), viterbi.write_path.address()]
         return [*stages, viterbi.backtrack.address(way), viterbi.write_path.address()]
 
+    stages += [writing.forget_alpha.address(way)] if task == Task.LOG_BETA else []
     stages.append(backward.backward.address(way))
     if task == Task.LOG_BETA:
         return [*stages, writing.take_log_beta.address(way), writing.write_gamma.address()]
@@ -96,10 +104,10 @@ def _retreat(task: Task, way: Way, is_dense: bool) -> list[int]:
 
 
 @cache
-def stages(
+def program(
     task: Task, way: Way, is_plain: bool, labelled: bool, is_mixing: bool, is_dense: bool
-) -> list[Any]:
-    """The four lists of a `Program`. A stage is compiled when it is first named here."""
+) -> tuple[Any, ...]:
+    """A `Program` but for its sizes. A stage is compiled when it is first named here."""
     if task in STEPWISE:
         counting = observe.read_posteriors, observe.count_emissions
         rest = counting if task in COUNTING else (observe.fill_frames, writing.write_frames)
@@ -112,4 +120,6 @@ def stages(
             _close(task, way, follows_error),
             _retreat(task, way, is_dense),
         ]
-    return [np.array(addresses, np.intp) for addresses in lists]
+    is_shifted = way.algebra == SCALED and not is_plain
+    keeps = task in GOING_BACK and task is not Task.VITERBI, task in COUNTING
+    return *(np.array(addresses, np.intp) for addresses in lists), is_shifted, *keeps

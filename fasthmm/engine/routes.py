@@ -3,22 +3,29 @@
 Times are rough nanoseconds on one core with AVX-512. Only their proportions matter much.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ..checks import Array
+from ..kernels import sorting
 from ..kernels.cpu import LANES, WIDTH
 from ..kernels.ways import LOG, Way
 
 NEVER_CUT = 2048  # steps
-_LAUNCH = 20e3
-_CUTTING = 300e3
-_SHARE = 25e3
+_LAUNCH = 5e3
+_CUTTING = 200e3
+_SHARE = 12e3
 _MOST_SHARES = 256
 _COUNTS_BUDGET = 1 << 23  # doubles, for all shares together
-_L1, _L2 = 24 << 10, 1 << 20  # the bytes of each that a block and a segment may fill
-_ONE_SHARE = np.array([0, 1])
+_BLOCK_BYTES = 96 << 10
+_SEGMENT_BYTES = 16 << 20, 256 << 20  # the least and the most: a dear step is worth keeping
+_SLOWDOWN = {2: 1.08, 4: 1.0, 6: 0.98}  # by the states in a block
+_FIRST, _ONE_SHARE = np.array([0]), np.array([0, 1])
+
+Group = tuple[int, Array, float]
+"""The lanes of a tile; the pieces to run so, longest first; the time that they will take."""
 
 
 class Cost(NamedTuple):
@@ -28,75 +35,93 @@ class Cost(NamedTuple):
     alone: float
 
 
-class Group(NamedTuple):
-    lanes: int
-    order: Array
-    time: float
-
-
+@lru_cache
 def cost(k: int, links: int, emission: float, algebra: int, passes: int, varying: bool) -> Cost:
     per_link = (12 if algebra == LOG else 1) * passes
-    in_lanes = passes * (1 + 0.15 * k + emission) + per_link * links / 30
+    in_lanes = passes * (0.7 + 0.12 * k) + emission + per_link * links / 50
     vectors = min(k * -(-k // WIDTH), links)
-    alone = passes * (8 + 0.4 * k + emission) + per_link * vectors * 0.4
+    alone = passes * (3 + 0.3 * k) + emission + per_link * vectors * 0.3
     if varying:  # each lane's matrices must fit in cache
         return Cost(in_lanes + links * (0.5 if k <= 12 else np.inf), alone + links)
     return Cost(in_lanes, alone)
 
 
+@lru_cache
 def way(algebra: int, k: int, is_dense: bool, lanes: int, varying: bool) -> Way:
     is_wide = is_dense and algebra != LOG
+    if lanes == 1 and (k <= WIDTH or (k <= 2 * WIDTH and is_wide)):
+        return Way(algebra, max(1 << (k - 1).bit_length(), 2), 1, varying, held=True)
     if lanes == 1:
-        return Way(algebra, 4 * WIDTH if is_wide and k > 2 * WIDTH else WIDTH, 1, varying)
-    # Once alpha outgrows L1, each load of it should feed as many registers as there are.
-    return Way(algebra, 6 if is_wide and k > 96 and WIDTH == 8 else 2, lanes, varying)
+        return Way(algebra, 4 * WIDTH if is_wide else WIDTH, 1, varying)
+    if not is_wide or WIDTH < 8:  # larger blocks need AVX-512's 32 registers
+        return Way(algebra, 2, lanes, varying)
+    return Way(algebra, min(_SLOWDOWN, key=lambda n: (k + -k % n) * _SLOWDOWN[n]), lanes, varying)
 
 
-def steps(rows: int, width: int, lanes: int, goes_back: bool) -> tuple[int, int]:
+@lru_cache
+def steps(rows: int, links: int, width: int, lanes: int) -> tuple[int, int]:
     """The steps in a block, and in a segment."""
     step_bytes = 8 * lanes * (2 * rows + width)
+    segment = sorted([links << 12, *_SEGMENT_BYTES])[1] // step_bytes
     if lanes == 1:
-        return LANES * min(max(_L1 // (step_bytes * LANES), 1), 8), _L2 // step_bytes
-    return min(max(_L1 // step_bytes // 8 * 8, 8), 32), _L2 // step_bytes
+        return LANES * min(max(_BLOCK_BYTES // (2 * step_bytes * LANES), 1), 16), segment
+    return min(max(_BLOCK_BYTES // step_bytes // 8 * 8, 8), 64), segment
 
 
-def groups(order: Array, lengths: Array, cost: Cost) -> list[Group]:
-    """Split pieces, longest first, into those that run alone and those that run in lanes."""
-    total, longest = int(lengths.sum()), int(lengths[0])
-    alone = 0
-    if cost.in_lanes == np.inf:
-        alone = len(order)
-    elif longest * LANES * 2 > total:  # the first tile would be mostly empty, or hold the rest up
-        top = np.append(lengths[: 4 * LANES], lengths[4 * LANES :][:1].sum())
-        before = np.cumsum(top) - top
-        in_lanes = np.maximum(top * LANES, (total - before) / 2 + top * LANES / 4) * cost.in_lanes
-        apart = np.maximum(before / 2, longest) * cost.alone + _LAUNCH * (top > 0)
-        apart[0] = 0
-        alone = int(np.argmin(in_lanes + apart))
-    steps_alone = int(lengths[:alone].sum())
-    found = [Group(1, order[:alone], steps_alone * cost.alone)] if alone else []
-    if alone < len(order):
-        found.append(Group(LANES, order[alone:], (total - steps_alone) * cost.in_lanes))
+def groups(lengths: Array, which: Array | None, cost: Cost) -> list[Group]:
+    """Split the pieces `which`, or all, into those that run alone and those that run in lanes."""
+    if len(lengths) == 1:
+        length = lengths.item()
+        return [(1, _FIRST, length * cost.alone)] if length else []
+    order = np.arange(len(lengths)) if which is None else which.copy()
+    total, shortest, longest = sorting.measure.compiled(lengths, order)
+    if shortest < longest or not total:
+        room = np.empty(len(order) + sorting.BUCKETS, np.intp)
+        n = sorting.sort_longest_first.compiled(lengths, order, longest, longest - shortest, room)
+        order = order[:n]
+    n_alone, steps_alone = _alone(lengths, order, total, longest, cost)
+    found = [(1, order[:n_alone], steps_alone * cost.alone)] if n_alone else []
+    if n_alone < len(order):
+        found.append((LANES, order[n_alone:], (total - steps_alone) * cost.in_lanes))
     return found
 
 
-def lone(order: Array, length: int, cost: Cost) -> list[Group]:
-    return [Group(1, order, length * cost.alone)]
+def _alone(lengths: Array, order: Array, total: int, longest: int, cost: Cost) -> tuple[int, int]:
+    """How many of the longest pieces are better off alone, and their steps.
+
+    In lanes they would leave the first tile mostly empty, or hold the rest up.
+    """
+    if longest * LANES * 2 <= total and cost.in_lanes < np.inf:
+        return 0, 0
+    least, best, apart = _on_two_cores(total * cost.alone), (len(order), total), 0
+    for n, length in enumerate(lengths[order[: 4 * LANES]].tolist()):
+        time = max(length * LANES, (total - apart) / 2 + length * LANES / 4) * cost.in_lanes
+        if time < least:
+            time += n and max(apart / 2, longest) * cost.alone + _LAUNCH
+            least, best = min((least, best), (time, (n, apart)))
+        apart += length
+    return best
 
 
-def shares(group: Group, lengths: Array, counts_size: int) -> Array:
+def _on_two_cores(time: float) -> float:
+    return min(time, time / 2 + _SHARE)
+
+
+def shares(lengths: Array, group: Group, counts_size: int) -> Array:
     """Bounds of equal shares of whole tiles: many, unless each one's counts cost too much."""
-    n = len(group.order)
+    lanes, order, time = group
+    n = len(order)
     if n == 1:
         return _ONE_SHARE
-    affordable = min(group.time / (_SHARE + 4 * counts_size), _MOST_SHARES)
-    affordable = min(affordable, max(_COUNTS_BUDGET / (counts_size + 1), 2))
-    wanted = 1 << max(int(affordable).bit_length() - 1, 0)
-    if wanted * group.lanes >= n:
-        return np.minimum(np.arange(0, n + group.lanes, group.lanes), n)
-    work = np.cumsum(lengths[group.order[:: group.lanes]] + 4)
-    ends = np.searchsorted(work, np.arange(1, wanted + 1) * (work[-1] / wanted) - 0.5) + 1
-    return np.minimum(np.append(0, ends) * group.lanes, n)
+    affordable = min(time / (_SHARE + 20 * counts_size), _COUNTS_BUDGET / (counts_size + 1))
+    if time > 2 * _SHARE + 4 * counts_size:
+        affordable = max(affordable, 2)
+    wanted = 1 << int(min(max(affordable, 1), _MOST_SHARES)).bit_length() - 1
+    if wanted * lanes >= n:
+        return np.array([*range(0, n, lanes), n])
+    bounds = np.empty(wanted + 1, np.intp)
+    sorting.deal.compiled(lengths, order, lanes, bounds)
+    return bounds
 
 
 def shortest_to_cut(total: int, cost: Cost) -> float:

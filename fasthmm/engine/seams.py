@@ -38,8 +38,9 @@ class Seams:
 
     def _run(self, task: Task, begins: Array, length: int, entries: Array) -> Batch:
         """Sweep stretches of one length that neither start nor end a sequence."""
-        n, exits = len(begins), self._anything(len(begins)).ravel()
-        batch = Batch(begins, np.full(n, length), np.empty(n), NO_FLOATS, entries.ravel(), exits)
+        n = len(begins)
+        batch = Batch(begins, np.full(n, length))
+        batch.entries, batch.exits = entries.ravel(), self._anything(n).ravel()
         batch.finals, batch.heads = np.empty(n * self._k), np.empty(n * self._k)
         self._sweeper.sweep(replace(self._request, task=task), batch, self._algebra)
         return batch
@@ -95,7 +96,7 @@ class Seams:
         later = np.flatnonzero(rank)
 
         entries, exits, finals, heads = np.full((4, n, k), np.nan)
-        pieces = Batch(begins[owner] + edges[0], edges[1] - edges[0], np.empty(n))
+        pieces = Batch(begins[owner] + edges[0], edges[1] - edges[0])
         pieces.weights = batch.weights[which][owner] if len(batch.weights) else NO_FLOATS
         pieces.entries, pieces.exits = entries.ravel(), exits.ravel()
         pieces.finals, pieces.heads = finals.ravel(), heads.ravel()

@@ -10,12 +10,12 @@ import numpy as np
 
 from ..checks import Array, allocate
 from ..kernels import launch
-from ..kernels.job import ARENA_NEEDED, N_SIGNALS, REFUSED, STOPPED, Job
+from ..kernels.job import N_SIGNALS, STOPPED
 from ..kernels.sweep import work
 
-_WORTH_THREADS = 40e3  # nanoseconds
-_WORTH_WATCHING = 60e6
-_LARGEST_KEPT_ARENA = 1 << 23  # doubles
+_WORTH_THREADS = 25e3  # nanoseconds
+_WORTH_WATCHING = 100e6
+_LARGEST_KEPT_ARENA = 1 << 24  # doubles
 
 _pool = threading.Lock()  # Numba's workqueue layer aborts when two threads launch at once
 _arenas: list[Array] = []  # fresh memory would cost more, in page faults, than a small job
@@ -39,50 +39,48 @@ def _new_arena(size: int) -> Array:
     return memory[-memory.ctypes.data % 64 // 8 :]
 
 
-def _launch(job: Job, is_watched: bool) -> None:
-    entry, address = (
-        (launch.parallel if job.workers > 1 else launch.serial).compiled,
-        work.address(),
-    )
-    if not is_watched:
-        entry(address, job)
-        return
+def _watched(entry: launch.Entry, job: tuple) -> int:
+    """Python handles signals only on the main thread, between bytecodes: keep that one free."""
+    *_, workers, signals = job
+    compiled, address = entry.compiled, work.address()
 
-    def launch_aside() -> None:
-        if job.workers > 1:
-            numba.set_num_threads(job.workers)
-        entry(address, job)
+    def launch_aside() -> int:
+        if workers > 1:
+            numba.set_num_threads(workers)
+        return compiled(address, job)
 
-    # Python handles signals only on the main thread, between bytecodes: keep that one free.
     with ThreadPoolExecutor(1) as aside:
         try:
-            aside.submit(launch_aside).result()
+            return aside.submit(launch_aside).result()
         finally:
-            job.signals[STOPPED] = 1
+            signals[STOPPED] = 1
+
+
+def _run_on(workers: int, description: tuple, time: float) -> bool:
+    entry = launch.parallel if workers > 1 else launch.serial
+    try:
+        arena = _arenas.pop()
+    except IndexError:
+        arena = _new_arena(0)
+    while True:
+        job = *description, arena, workers, np.zeros(N_SIGNALS, np.intp)
+        if time > _WORTH_WATCHING and threading.current_thread() is threading.main_thread():
+            trouble = _watched(entry, job)
+        else:
+            trouble = entry.compiled(work.address(), job)
+        if trouble <= 0:
+            break
+        arena = _new_arena(trouble)
+    if len(arena) <= _LARGEST_KEPT_ARENA:
+        _arenas.append(arena)
+    return not trouble
 
 
 def run(description: tuple, n_shares: int, time: float) -> bool:
     """Run the `Job` that begins with these fields. False means that the data was refused."""
-    pool = _pool
-    has_pool = n_shares > 1 and time > _WORTH_THREADS and pool.acquire(blocking=False)
-    try:
-        workers = min(numba.get_num_threads(), n_shares) if has_pool else 1
-        is_watched = (
-            time > _WORTH_WATCHING and threading.current_thread() is threading.main_thread()
-        )
+    if n_shares > 1 and time > _WORTH_THREADS and (pool := _pool).acquire(blocking=False):
         try:
-            arena = _arenas.pop()
-        except IndexError:
-            arena = _new_arena(0)
-        while True:
-            signals = np.zeros(N_SIGNALS, np.intp)
-            _launch(Job(*description, arena, workers, signals), is_watched)
-            if not signals[ARENA_NEEDED]:
-                break
-            arena = _new_arena(int(signals[ARENA_NEEDED]))
-        if len(arena) <= _LARGEST_KEPT_ARENA:
-            _arenas.append(arena)
-        return not signals[REFUSED]
-    finally:
-        if has_pool:
+            return _run_on(min(numba.get_num_threads(), n_shares), description, time)
+        finally:
             pool.release()
+    return _run_on(1, description, time)

@@ -1,5 +1,6 @@
 """A whole call: scaled first, then log space for each sequence that the guard doubts."""
 
+import math
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -18,7 +19,8 @@ from .seams import NeverForgets, Seams
 from .sweeps import NO_FLOATS, NO_INTEGERS, Batch, Counts, Request, Sweeper, add_counts, readable
 
 _TABLES = frozenset({Task.FILTER, Task.POSTERIORS, Task.POSTERIORS | Task.COUNTS, *LATTICES})
-_UNCUT = frozenset({Task.PAIRS, *LATTICES})
+_UNCUT = frozenset({Task.PAIRS, Task.DRAWN_PATHS, Task.BEST_PATHS, *LATTICES})
+_MAXIMISING = frozenset({Task.VITERBI, Task.BEST_PATHS})
 _STRETCH = 1 << 14
 
 
@@ -43,20 +45,23 @@ class Trellis(Sweeper):
         labels: Array | None = None,
         moves: Array | None = None,
         entries: Array | None = None,
+        outputs: tuple[Array, Array] | None = None,
     ) -> Outcome:
         """Arguments must be checked already. `weights` scale the posteriors and the counts.
 
         `entries` (N, K) continues sequences from the `finals` of a call that left them open; rows
         of NaN start afresh. They are left open again, so a score is only the gain in the log of
         alpha's peak. Both have a peak of one, and are logarithms unless the chain is mixing.
+
+        `outputs` are the flat `table` and `paths` of a task that finds several paths.
         """
-        markov, n = self.markov, len(sequences.lengths)
+        markov = self.markov
         sequences.values = readable(sequences.values)
         table = self._table(task, sequences)
         flat = table.ravel()
-        outputs = (NO_FLOATS, flat) if task is Task.VITERBI else (flat, NO_INTEGERS)
-        request = Request(task, sequences, *outputs, is_mixing=markov.is_mixing)
-        batch = Batch(sequences.begins, sequences.lengths, np.zeros(n))
+        outputs = outputs or ((NO_FLOATS, flat) if task is Task.VITERBI else (flat, NO_INTEGERS))
+        request = Request(task, sequences, *outputs, None, None, markov.is_mixing)
+        batch = Batch(sequences.begins, sequences.lengths)
         if labels is not None:
             request.hints = readable(labels[:, None])
         if moves is not None and len(moves):
@@ -71,7 +76,7 @@ class Trellis(Sweeper):
             batch.entries, batch.finals = entries.ravel(), entries.flatten()
             batch.exits = np.full(entries.size, float(markov.is_mixing))
 
-        counts = self._exactly(request, batch) if n else None
+        counts = self._exactly(request, batch) if len(batch.lengths) else None
         if task in COUNTING:
             counts = counts or self._no_counts()
         if weights is not None:
@@ -81,6 +86,8 @@ class Trellis(Sweeper):
 
     def _table(self, task: Task, sequences: Sequences) -> Array:
         k = self.markov.n_states
+        if not task:
+            return NO_FLOATS
         if task in _TABLES:
             return allocate("the result", (len(sequences.values), k))
         if task is Task.VITERBI:
@@ -94,27 +101,19 @@ class Trellis(Sweeper):
         return Counts(np.zeros(k), np.zeros(k), np.zeros((k, k)), np.zeros(n_sums))
 
     def _exactly(self, request: Request, batch: Batch) -> Counts | None:
-        if request.task is Task.VITERBI:
-            return self._in_logs(request, batch, MAX, None)
+        if request.task in _MAXIMISING:
+            return self._attempt(request, batch, MAX, None)
         if not request.is_mixing and (request.task in LATTICES or len(batch.entries)):
-            return self._in_logs(request, batch, LOG, None)  # every state's own value is wanted
+            return self._attempt(request, batch, LOG, None)  # every state's own value is wanted
         counts = self._attempt(request, batch, SCALED, None)
-        total = batch.scores.item() if len(batch.scores) == 1 else batch.scores.max()
-        if total == total:
+        if not math.isnan(batch.scores.item(batch.scores.argmax())):  # quicker than max
             return counts
         doubted = np.flatnonzero(np.isnan(batch.scores))
         batch.entries, batch.exits = logarithm(batch.entries), logarithm(batch.exits)
-        counts = add_counts(counts, self._in_logs(request, batch, LOG, doubted))
+        counts = add_counts(counts, self._attempt(request, batch, LOG, doubted))
         if len(batch.finals):
             finals = batch.finals.reshape(len(batch.scores), -1)
             finals[doubted] = np.exp(finals[doubted])
-        return counts
-
-    def _in_logs(
-        self, request: Request, batch: Batch, algebra: int, which: Array | None
-    ) -> Counts | None:
-        counts = self._attempt(request, batch, algebra, which)
-        np.fmax(batch.scores, -np.inf, batch.scores)  # NaN only comes of a sum below -1e308
         return counts
 
     def _attempt(
@@ -143,10 +142,8 @@ class Trellis(Sweeper):
         request.sequences.values = readable(request.sequences.values)
         length = min(-(-steps // LANES), 264)
         begins = np.arange(0, steps, length)
-        batch = Batch(begins, np.minimum(steps - begins, length), np.empty(len(begins)))
-        group = routes.Group(
-            LANES, np.arange(len(begins)), steps * self.cost(request, LOG).in_lanes
-        )
+        batch = Batch(begins, np.minimum(steps - begins, length))
+        group = LANES, np.arange(len(begins)), steps * self.cost(request, LOG).in_lanes
         return self.launch(request, batch, LOG, group)
 
     def log_densities(self, sequences: Sequences) -> Array:
@@ -170,7 +167,7 @@ class Trellis(Sweeper):
         entries: Array | None = None,
     ) -> None:
         """Raise `ImpossibleSequenceError` if a score is -inf. The rest is as given to `run`."""
-        if (scores.item() if len(scores) == 1 else scores.min(initial=0)) > -np.inf:
+        if not len(scores) or scores.item(scores.argmin()) > -math.inf:
             return
         impossible = np.flatnonzero(scores == -np.inf).tolist()
         n = impossible[0]
@@ -208,9 +205,8 @@ class Trellis(Sweeper):
         alpha = logarithm(alpha) if self.markov.is_mixing else alpha
         done, more, length = 0, _STRETCH, int(sequences.lengths[n])
         while more := min(more, length - done):
-            batch = Batch(
-                begin + done, np.array([more]), np.zeros(1), NO_FLOATS, alpha, np.zeros(k)
-            )
+            batch = Batch(begin + done, np.array([more]))
+            batch.entries, batch.exits = alpha, np.zeros(k)
             batch.finals, batch.first_moves = np.empty(k), first_move + done
             self.sweep(request, batch, MAX)
             if batch.scores[0] > -np.inf:

@@ -7,7 +7,12 @@ from fasthmm.kernels.ways import SCALED
 
 
 def in_groups_of(lanes):
-    return lambda order, lengths, cost: [routes.Group(lanes, order, 1e6)]
+    def groups(lengths, which, cost):
+        pieces = np.arange(len(lengths)) if which is None else which
+        order = pieces[np.argsort(-lengths[pieces])][: np.count_nonzero(lengths[pieces])]
+        return [(lanes, order, 1e6)] if len(order) else []
+
+    return groups
 
 
 @pytest.fixture(params=["lanes", "alone", "checkpoints", "cut", "log_space"])
@@ -18,12 +23,8 @@ def route(request, monkeypatch):
     forgetful = property(lambda self: {}, lambda self, value: None)
     patch(sweeps.Sweeper, "_packed", forgetful, raising=False)
     patch(routes, "groups", in_groups_of(1 if request.param == "alone" else LANES))
-    if request.param in ("lanes", "checkpoints"):
-        patch(routes, "lone", lambda order, length, cost: [routes.Group(LANES, order, 1e6)])
     if request.param in ("alone", "checkpoints"):
-        patch(
-            routes, "steps", lambda rows, width, lanes, goes_back: (LANES if lanes == 1 else 3, 1)
-        )
+        patch(routes, "steps", lambda rows, links, width, lanes: (LANES if lanes == 1 else 3, 1))
     if request.param == "cut":
         patch(routes, "NEVER_CUT", 0)
         patch(routes, "shortest_to_cut", lambda total, cost: 30)

@@ -16,7 +16,7 @@ pytestmark = [
     pytest.mark.parametrize("edge", ["start", "end"]),
 ]
 
-SHAPES = [(1, 1), (1, 67), (3, 5), (33, 9)]
+SHAPES = [(1, 2), (1, 67), (3, 5), (33, 9)]
 
 
 def fenced(values, edge):

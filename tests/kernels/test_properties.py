@@ -72,7 +72,7 @@ def problem(kind, k, lengths=(0, 1, 2, 40, 7, 0, 1, 65, 16, 3, 33)):
 
 
 @each_kind
-@pytest.mark.parametrize("k", [1, 2, 3, 4, 5, 8, 9, 17, 33])
+@pytest.mark.parametrize("k", [1, 2, 3, 4, 5, 8, 9, 16, 17, 33])
 def test_ragged_batches(kind, k):
     model, batch, answers = problem(kind, k)
     assert_matches_oracle(model, batch, answers=answers)
