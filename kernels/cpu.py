@@ -68,18 +68,6 @@ def take_ticket(_: Any, counters: Any, index: Any) -> Any:
 
 
 @intrinsic
-def prefetch(_: Any, address: Any) -> Any:
-    """Start fetching a cache line into L2. Never faults, whatever the address."""
-
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        read, to_l2, data = (ir.IntType(32)(flag) for flag in (0, 2, 1))
-        pointer = builder.inttoptr(args[0], _BYTE_POINTER)
-        call_llvm(builder, "prefetch.p0", ir.VoidType(), pointer, read, to_l2, data)
-
-    return types.void(types.intp), codegen
-
-
-@intrinsic
 def choose(_: Any, condition: Any, then: Any, otherwise: Any) -> Any:
     """`then if condition else otherwise`, with no branch for the CPU to mispredict."""
 

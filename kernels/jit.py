@@ -61,17 +61,19 @@ class Callback:
 
     def __init__(self, function: Callable[[Any], None]) -> None:
         self._function = function
-        self._compiled: dict[Any, Any] = {}
+        self._addresses: dict[Any, int] = {}
+        self._alive: list[Any] = []
 
     def address(self, variant: Any = None) -> int:
-        if variant not in self._compiled:
-            struct = next(iter(get_type_hints(self._function).values()))
-            kind = numba.typeof(variant)
-            decorator = partial(numba.cfunc, types.void(Pointer(struct, kind)))
-            name = "" if variant is None else re.sub(r"\W", "", str(kind))
-            compiled = _compile(decorator, self._function, name, **_OPTIONS)
-            self._compiled.setdefault(variant, compiled)  # code in use must stay alive
-        return int(self._compiled[variant].address)
+        return self._addresses.get(variant) or self._compile(variant)
+
+    def _compile(self, variant: Any) -> int:
+        struct = next(iter(get_type_hints(self._function).values()))
+        kind = numba.typeof(variant)
+        decorator = partial(numba.cfunc, types.void(Pointer(struct, kind)))
+        name = "" if variant is None else re.sub(r"\W", "", str(kind))
+        self._alive.append(compiled := _compile(decorator, self._function, name, **_OPTIONS))
+        return self._addresses.setdefault(variant, compiled.address)
 
 
 class Entry:

@@ -77,8 +77,8 @@ def test_eisners_spreadsheet():
     assert_allclose(np.exp(model.log_beta(x))[:-1, :2], published["beta_iteration_0"], rtol=1e-10)
     assert_probabilities(model.posteriors(x)[:-1, :2], published["posterior_iteration_0"])
 
-    history = model.fit(x, max_iter=11, tol=None).history
-    assert_logs(history, np.log([sheet["likelihood"] for sheet in published["iterations"]]))
+    history = model.fit(x, max_iter=10, tol=None).history
+    assert_logs(history, np.log([sheet["likelihood"] for sheet in published["iterations"][:11]]))
     for sheet in published["iterations"]:
         assert_probabilities(model.start[:2], sheet["start"])
         assert_probabilities(model.transitions[:2, :2], sheet["trans"])

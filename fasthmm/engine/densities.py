@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -17,7 +18,7 @@ _LARGEST = sys.float_info.max
 _ROWS_AT_A_TIME = 1 << 16
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Density:
     """One family over `width` consecutive columns. See kernels/families/protocol.py."""
 
@@ -56,21 +57,24 @@ def log_likelihood_table(n_states: int) -> Density:
     )
 
 
-def pack(densities: Sequence[Density], counting: bool) -> Emitter:
-    parts, table_at, sums_at = [], 0, 0
+@lru_cache
+def _records(*parts: tuple) -> Array:
+    return np.array(list(parts), PART)
+
+
+def pack(densities: Sequence[Density], counting: bool) -> tuple[Emitter, int]:
+    """The emitter, and how many sums it keeps."""
+    parts, table_at, sums_at, width, scratch_rows = [], 0, 0, 0, 0
     for d in densities:
         kernels = d.fill.address(), d.count.address() if counting else 0
         places = d.width, d.size, table_at, sums_at
         parts.append((*kernels, *places, d.low, d.high, d.whole, d.indivisible))
-        table_at, sums_at = table_at + d.table.size, sums_at + d.n_sums
-    tables = [np.ascontiguousarray(d.table, np.float64).ravel() for d in densities]
-    return Emitter(
-        np.array(parts, PART),
-        np.concatenate(tables) if tables[1:] else tables[0],
-        max(d.scratch_rows for d in densities),
-        sum(d.width for d in densities),
-        densities[0].is_plain,
-    )
+        table_at, sums_at, width = table_at + d.table.size, sums_at + d.n_sums, width + d.width
+        scratch_rows = max(scratch_rows, d.scratch_rows)
+    first = densities[0]
+    tables = np.concatenate([d.table for d in densities], None) if parts[1:] else first.table
+    tables = np.ascontiguousarray(tables, np.float64).ravel()
+    return Emitter(_records(*parts), tables, scratch_rows, width, first.is_plain), sums_at
 
 
 def _first_fault(density: Density, x: Array) -> tuple[int, int, str] | None:

@@ -99,11 +99,11 @@ class Sweeper:
         whole = varying or task == Task.PAIRS
         is_dense = whole or markov.is_dense
         way = routes.way(algebra, markov.n_states, is_dense, lanes, varying)
-        parts = self.describe(algebra == SCALED)
-        chain, emitter = markov.pack(way, whole, goes_back), densities.pack(parts, task in COUNTING)
+        chain = markov.pack(way, whole, goes_back)
+        emitter, n_sums = densities.pack(self.describe(algebra == SCALED), task in COUNTING)
         stages = programs.program(task, way, emitter.is_plain, labelled, is_mixing, is_dense)
         program = Program(*stages, *routes.steps(chain.rows, markov.n_links, emitter.width, lanes))
-        size = 2 * chain.rows + len(chain.into.weights) + sum(part.n_sums for part in parts)
+        size = 2 * chain.rows + len(chain.into.weights) + n_sums
         return _Packed(chain, emitter, program, size if task in COUNTING else 0)
 
     def sweep(

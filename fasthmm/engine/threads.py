@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numba
 import numpy as np
@@ -32,6 +33,13 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_leave_pool)
 if multiprocessing.parent_process() and multiprocessing.get_start_method(True) == "fork":
     _leave_pool()
+
+
+@cache
+def _start_pool() -> None:
+    """Aside, as it resets its caller's count of OpenMP threads, which PyTorch shares."""
+    with ThreadPoolExecutor(1) as aside:
+        aside.submit(numba.get_num_threads).result()
 
 
 def _new_arena(size: int) -> Array:
@@ -80,6 +88,7 @@ def run(description: tuple, n_shares: int, time: float) -> bool:
     """Run the `Job` that begins with these fields. False means that the data was refused."""
     if n_shares > 1 and time > _WORTH_THREADS and (pool := _pool).acquire(blocking=False):
         try:
+            _start_pool()
             return _run_on(min(numba.get_num_threads(), n_shares), description, time)
         finally:
             pool.release()
