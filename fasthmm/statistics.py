@@ -1,11 +1,13 @@
 """The E-step's result, and the M-step for a table of probabilities."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from .checks import Array
+from .kernels.tables import normalise
 
 
 def merged(a: Any, b: Any) -> Any:
@@ -52,15 +54,19 @@ class Statistics:
 
 def _form(value: Any) -> Any:
     """The shapes in an emission's statistics. A class of the user's own is known by its name."""
+    if isinstance(value, np.ndarray):
+        return value.shape
     if isinstance(value, dict):
         return {name: _form(part) for name, part in value.items()}
     if isinstance(value, tuple):
         return [_form(part) for part in value]
-    return np.shape(value) if isinstance(value, np.ndarray | float | int) else type(value).__name__
+    return "number" if isinstance(value, Real) else type(value).__name__
 
 
 def normalised(counts: Array, before: Array, pseudocount: float = 0.0) -> Array:
     """Rows of probabilities from counts. Zeros stay zero, and a row with no counts stays too."""
-    counts = np.where(before > 0, counts + pseudocount, 0.0)
-    totals = counts.sum(-1, keepdims=True)
-    return np.divide(counts, totals, out=before.copy(), where=totals > 0)
+    if counts.shape != before.shape:
+        raise ValueError(f"statistics of shape {counts.shape} cannot update {before.shape}")
+    rows = counts.astype(np.float64, "C")
+    normalise.compiled(rows.ravel(), before.ravel(), pseudocount, before.shape[-1])
+    return rows

@@ -15,7 +15,7 @@ Model = TypeVar("Model", bound=Inference)
 
 
 def non_negative(name: str, value: Any) -> float:
-    if not isinstance(value, Real):
+    if not isinstance(value, (float, Real)):
         raise TypeError(f"{name} must be a number, not {value!r}")
     if not 0 <= float(value) < math.inf:
         raise ValueError(f"{name} must be finite, and 0 or more, not {value}")
@@ -52,6 +52,8 @@ class Rule:
             raise TypeError(f"frozen must be a list of parameter names, not {frozen!r}") from None
 
     def check(self, model: Inference) -> None:
+        if not self.frozen:
+            return
         names = ["start", "transitions", *["end"] * (model.end is not None)]
         if model.emission is not None:
             names += ["emission", *getattr(model.emission, "parameter_names", ())]

@@ -137,7 +137,7 @@ class Batch(Source):
         return job(0, self)
 
     def statistics(self, model: Inference) -> Statistics:
-        return model.statistics(self.sequences, weights=self.weights, labels=self.labels)
+        return model._statistics(self.sequences, self.weights, self.labels)
 
 
 def read_item(layout: Layout, item: Any) -> Batch:
