@@ -16,7 +16,7 @@ Array = NDArray[Any]
 TYPED_ROUNDING = 0.005
 """How far from 1 a sum of probabilities may be: 0.333 three times is fine, 0.33 is not."""
 
-_READABLE = frozenset(map(np.dtype, np.typecodes["AllInteger"] + "fd"))
+READABLE = frozenset(map(np.dtype, np.typecodes["AllInteger"] + "fd"))
 
 _MEMORY = (
     os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
@@ -25,7 +25,7 @@ _MEMORY = (
 
 def numbers(name: str, value: Any) -> Array:
     """An array that the kernels can read, copied only if need be. Missing values become NaN."""
-    if type(value) is np.ndarray and value.dtype in _READABLE:
+    if type(value) is np.ndarray and value.dtype in READABLE:
         return value
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         value = value.astype(np.result_type(value.dtype, np.float32)).filled(np.nan)
@@ -38,7 +38,7 @@ def numbers(name: str, value: Any) -> Array:
     kind = array.dtype.kind
     if kind == "b":
         return array.view(np.uint8)
-    if array.dtype in _READABLE:
+    if array.dtype in READABLE:
         return array
     if kind in "iufO":
         try:

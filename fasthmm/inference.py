@@ -8,7 +8,7 @@ import numpy as np
 
 from .checks import Array, distributions, numbers, parameter, read_only, require, row_sums
 from .emissions.base import BuiltIn, Emission
-from .engine import Density, Markov, Outcome, Task, Trellis
+from .engine import Density, Markov, Outcome, Shortcut, Task, Trellis
 from .engine.densities import log_likelihood_table
 from .sequences import Sequences, as_sequences
 from .statistics import Statistics
@@ -121,12 +121,25 @@ class Inference:
         sums = row_sums("transitions", moves, 0.0 if self.end is None else self.end)
         return moves if (sums == 1).all() else moves / sums[..., None]
 
+    def _trellis_for(self, task: Task) -> Trellis:
+        return self._open_trellis if task is Task.FILTER else self._trellis
+
+    @cached_property
+    def _shortcuts(self) -> dict[Task, Shortcut]:
+        return {}
+
+    def _briefly(self, task: Task, x: Any, lengths: Any, transitions: Any) -> tuple | None:
+        if lengths is not None or transitions is not None or not self._is_compiled:
+            return None
+        if (shortcut := self._shortcuts.get(task)) is None:
+            shortcut = self._shortcuts[task] = Shortcut(self._trellis_for(task), task)
+        return shortcut(x)
+
     def _run(
         self, task: Task, sequences: Sequences, transitions: Any, strict: bool, outputs: Any = None
     ) -> Outcome:
         """With `strict`, an impossible sequence is an error."""
-        trellis = self._open_trellis if task is Task.FILTER else self._trellis
-        evidence = self._evidence(sequences)
+        trellis, evidence = self._trellis_for(task), self._evidence(sequences)
         moves = None if transitions is None else self._moves(transitions, sequences)
         outcome = trellis.run(task, evidence, moves=moves, outputs=outputs)
         if strict:
@@ -134,19 +147,25 @@ class Inference:
         return outcome
 
     def _per_step(self, task: Task, x: Any, lengths: Any, transitions: Any, strict: bool) -> Any:
+        if found := self._briefly(task, x, lengths, transitions):
+            return found[1]
         sequences = self._sequences(x, lengths)
         return sequences.per_step(self._run(task, sequences, transitions, strict).table)
 
     def log_likelihood(self, x: Any, lengths: Any = None, *, transitions: Any = None) -> Any:
         """log P(x) of each sequence; -inf for one that the model cannot produce."""
+        if found := self._briefly(Task.SCORE, x, lengths, transitions):
+            return found[0]
         sequences = self._sequences(x, lengths)
         return sequences.per_sequence(self._run(Task.SCORE, sequences, transitions, False).scores)
 
     def viterbi(self, x: Any, lengths: Any = None, *, transitions: Any = None) -> Decoding:
         """The most likely path of states, and log P(path, x)."""
+        if found := self._briefly(Task.VITERBI, x, lengths, transitions):
+            return Decoding(found[1], found[0])
         sequences = self._sequences(x, lengths)
-        found = self._run(Task.VITERBI, sequences, transitions, True)
-        return Decoding(sequences.per_step(found.table), sequences.per_sequence(found.scores))
+        scores, paths, _, _ = self._run(Task.VITERBI, sequences, transitions, True)
+        return Decoding(sequences.per_step(paths), sequences.per_sequence(scores))
 
     def posteriors(self, x: Any, lengths: Any = None, *, transitions: Any = None) -> Any:
         """gamma[t, i] = P(state t is i | x), (T, K)."""

@@ -108,12 +108,12 @@ def tally(tile: Tile) -> None:
     """Add up the block's divisors, with Kahan's compensation: there may be millions of blocks."""
     way = tile.way
     before, last = load_row(way, tile.log_scale, 0), load_row(way, tile.last, 0)
-    gain = load_row(way, tile.log_scale, 1) + load_row(way, tile.gain, 0)
+    gain = load_row(way, tile.rounding, 0) + load_row(way, tile.gain, 0)
     for s in range(tile.steps if tile.job.program.is_shifted else 0):
         gain = gain + where(last >= tile.t0 + s, load_row(way, tile.shifts, s), 0.0)
     after = before + gain
     store_row(way, tile.log_scale, 0, after)
-    store_row(way, tile.log_scale, 1, gain - (after - before))
+    store_row(way, tile.rounding, 0, gain - (after - before))
 
 
 @Callback

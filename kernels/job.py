@@ -69,7 +69,7 @@ class Program(NamedTuple):
     keeps_features: bool
     block: int
     segment: int
-    """The steps of alpha that a worker keeps, and so the least distance between checkpoints."""
+    """The steps of alpha that the workers keep between them, at least."""
 
 
 class Source(NamedTuple):
@@ -85,7 +85,7 @@ class Pieces(NamedTuple):
     begins: Ints
     lengths: Ints
     order: Ints
-    """The pieces to run, longest first."""
+    """The pieces to run, with like lengths together."""
     shares: Ints
     """Bounds in `order` of the shares that workers take; each has its own counts."""
     weights: Floats

@@ -1,9 +1,10 @@
 """Putting pieces in order, and dealing them into shares."""
 
-from .jit import Entry
+from .jit import Entry, kernel
 from .structs import Ints, rest
 
 BUCKETS = 256
+_WINDOW = 2048  # pieces
 
 
 @Entry
@@ -16,14 +17,10 @@ def measure(lengths: Ints, order: Ints) -> tuple[int, int, int]:
     return total, shortest, longest
 
 
-@Entry
-def sort_longest_first(lengths: Ints, order: Ints, longest: int, span: int, room: Ints) -> int:
-    """A stable radix sort in place; returns how many pieces are not empty.
-
-    `span` is the longest less the shortest. `room` has BUCKETS more entries than `order`.
-    """
-    n, copy, unit = len(order), rest(room, BUCKETS), 0
-    while span >> unit:
+@kernel
+def _radix_sort(lengths: Ints, order: Ints, n: int, longest: int, room: Ints) -> None:
+    copy, unit = rest(room, BUCKETS), 0
+    while longest >> unit:
         for bucket in range(BUCKETS):
             room[bucket] = 0
         for i in range(n):
@@ -37,9 +34,28 @@ def sort_longest_first(lengths: Ints, order: Ints, longest: int, span: int, room
             order[room[bucket]] = copy[i]
             room[bucket] += 1
         unit += 8
-    while n and lengths[order[n - 1]] == 0:
-        n -= 1
-    return n
+
+
+@Entry
+def sort(lengths: Ints, order: Ints, longest: int, room: Ints) -> int:
+    """Put longer pieces first, and return how many are not empty.
+
+    Short ones are only sorted among their neighbours, with which they share cache lines.
+    `room` has BUCKETS more entries than `order`.
+    """
+    n_long = n_short = 0
+    for piece in order:
+        if lengths[piece] >= BUCKETS:
+            order[n_long], n_long = piece, n_long + 1
+        elif lengths[piece]:
+            room[n_short], n_short = piece, n_short + 1
+    for i in range(n_short):
+        order[n_long + i] = room[i]
+    _radix_sort(lengths, order, n_long, longest, room)
+    for first in range(0, n_short, _WINDOW):
+        window, size = rest(order, n_long + first), min(_WINDOW, n_short - first)
+        _radix_sort(lengths, window, size, min(longest, BUCKETS - 1), room)
+    return n_long + n_short
 
 
 @Entry

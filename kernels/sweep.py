@@ -9,37 +9,55 @@ import numpy as np
 from .cpu import LANES, flush_denormals, restore_denormals, take_ticket
 from .jit import Callback, inline, kernel
 from .job import NEXT_SHARE, NEXT_WORKER, STOPPED, TROUBLE, Job
-from .simd import load, store, where
+from .simd import load, splat, store, where
 from .structs import Floats, Ints, call, rest
-from .tile import Tile, copy, lay_out, new_tile
+from .tile import Tile, copy, fill, lay_out, new_tile
+
+
+@inline
+def _seat(tile: Tile) -> None:
+    """Put the pieces `tile.order[:tile.live]` into the lanes, longest first."""
+    pieces, order, live = tile.job.pieces, tile.order, tile.live
+    begins, lengths, weights = pieces.begins, pieces.lengths, pieces.weights
+    for i in range(1, live):  # they nearly always are
+        while i and lengths[order[i]] > lengths[order[i - 1]]:
+            order[i], order[i - 1], i = order[i - 1], order[i], i - 1
+    for lane in range(tile.job.chain.lanes):
+        piece = np.uintp(order[np.uintp(min(lane, live - 1))])
+        tile.shortest = length = lengths[piece] if lane < live else 0
+        tile.begins[lane], tile.lengths[lane] = begins[piece], length
+        tile.first[lane], tile.last[lane] = begins[piece], length - 1
+        tile.first_moves[lane] = pieces.first_moves[piece] if len(pieces.first_moves) else 0
+        tile.weights[lane] = weights[piece] if len(weights) else 1.0
 
 
 @inline
 def _open(tile: Tile) -> None:
-    """Put the pieces `tile.order[:tile.live]` into the lanes."""
     chain, pieces = tile.job.chain, tile.job.pieces
-    k, lanes, zero, end = chain.n_states, chain.lanes, chain.zero, chain.end
-    entries, exits, alpha = pieces.entries, pieces.exits, tile.kept_alpha
-    for cell in range(chain.rows * lanes):
-        alpha[cell] = tile.final[cell] = tile.exit[cell] = tile.beta[cell] = zero
-        tile.final_error[cell] = 0.0
-    for lane in range(lanes):
-        piece = tile.order[min(lane, tile.live - 1)]
-        tile.shortest = pieces.lengths[piece] if lane < tile.live else 0
-        tile.begins[lane], tile.lengths[lane] = pieces.begins[piece], tile.shortest
-        tile.first[lane], tile.last[lane] = pieces.begins[piece], tile.shortest - 1
-        tile.first_moves[lane] = pieces.first_moves[piece] if len(pieces.first_moves) else 0
-        tile.weights[lane] = pieces.weights[piece] if len(pieces.weights) else 1.0
-        tile.log_scale[lane] = tile.log_scale[lanes + lane] = 0.0
-        tile.steepest[lane] = tile.doubt[lane] = 0.0
-        opens = len(entries) == 0 or np.isnan(entries[piece * k])
-        closes = len(exits) == 0 or np.isnan(exits[piece * k])
-        tile.opens[lane], tile.closes[lane] = opens, closes
-        for i in range(k):
-            tile.exit[i * lanes + lane] = end[i] if closes else exits[piece * k + i]
-            if not opens:
-                alpha[i * lanes + lane] = entries[piece * k + i]
+    k, lanes, size = chain.n_states, chain.lanes, chain.rows * chain.lanes
+    for vector in (tile.kept_alpha, tile.final, tile.exit, tile.beta):
+        fill(vector, size, chain.zero)
+    fill(tile.final_error, size, 0.0)
+    for i in range(k):
+        fill(rest(tile.exit, i * lanes), lanes, chain.end[i])
+    for row in (tile.log_scale, tile.rounding, tile.steepest, tile.doubt):
+        store(row, 0, splat(0.0))
+    for row in (tile.opens, tile.closes):
+        store(row, 0, splat(1.0))
     tile.missing = False
+    if len(pieces.entries):
+        _take_given(tile, pieces.entries, tile.kept_alpha, tile.opens)
+        _take_given(tile, pieces.exits, tile.exit, tile.closes)
+
+
+@kernel
+def _take_given(tile: Tile, given: Floats, vector: Floats, is_natural: Floats) -> None:
+    k, lanes = tile.job.chain.n_states, tile.job.chain.lanes
+    for lane in range(tile.live):
+        row = rest(given, tile.order[lane] * k)
+        is_natural[lane] = np.isnan(row[0])
+        for i in range(0 if is_natural[lane] else k):
+            vector[i * lanes + lane] = row[i]
 
 
 @kernel
@@ -77,13 +95,15 @@ def _run(stages: Ints, tile: Tile) -> None:
 @inline
 def _catch_ends(tile: Tile) -> None:
     """A lane runs on past the end of its piece, so copy out what it held there."""
-    lanes = tile.job.chain.lanes
-    while tile.live and tile.lengths[tile.live - 1] <= tile.t0 + tile.steps:
-        tile.live -= 1
-        at = (tile.lengths[tile.live] - tile.t0) * tile.rows * lanes
-        for cell in range(tile.live, tile.rows * lanes, lanes):
-            tile.final[cell] = tile.alpha[at + cell]
-            tile.final_error[cell] = tile.error[at + cell]
+    lanes, rows, live = tile.job.chain.lanes, tile.rows, tile.live
+    alpha, error, final, final_error = tile.alpha, tile.error, tile.final, tile.final_error
+    while live and tile.lengths[live - 1] <= tile.t0 + tile.steps:
+        live -= 1
+        at = (tile.lengths[live] - tile.t0) * rows * lanes
+        for i in range(rows):
+            cell, source = np.uintp(i * lanes + live), np.uintp(at + i * lanes + live)
+            final[cell], final_error[cell] = alpha[source], error[source]
+    tile.live = live
 
 
 @inline
@@ -124,14 +144,14 @@ def _sweep(tile: Tile) -> None:
 
 @kernel
 def _copy_out(tile: Tile, vector: Floats, target: Floats) -> None:
-    """One lane's vector, with its peak brought to one."""
+    """One lane's vector, with its peak brought to one. If it has none, any guess will do."""
     chain = tile.job.chain
-    peak = chain.zero
+    peak, is_plain = chain.zero, chain.zero == 0.0
     for i in range(chain.n_states):
         peak = max(peak, vector[i * chain.lanes])
     for i in range(chain.n_states):
         x = vector[i * chain.lanes]
-        target[i] = x if x == chain.zero else x / peak if chain.zero == 0.0 else x - peak
+        target[i] = is_plain if peak == chain.zero else x / peak if is_plain else x - peak
 
 
 @inline
@@ -155,7 +175,10 @@ def work(job: Job) -> None:
     tile.job = job
     base = job.arena.ctypes.data + 8 * room * take_ticket(job.signals, NEXT_WORKER)
     tile.free_address = base
-    lay_out(tile, pieces.lengths[pieces.order[0]])
+    longest = 0
+    for piece in pieces.order:
+        longest = max(longest, pieces.lengths[piece])
+    lay_out(tile, longest)
     needed = (tile.free_address - base) // 8
     if needed > room:
         job.signals[TROUBLE] = needed * job.workers
@@ -170,6 +193,7 @@ def work(job: Job) -> None:
                 break
             used = min(lanes, pieces.shares[share + 1] - first)
             tile.order, tile.live = rest(pieces.order, first), used
+            _seat(tile)
             _open(tile)
             _sweep(tile)
             _report(tile, used)

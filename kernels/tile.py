@@ -8,7 +8,7 @@ from typing import ClassVar
 from numpy import float64, intp, sqrt
 
 from .cpu import LANES
-from .jit import inline, kernel, macro
+from .jit import kernel, macro
 from .job import Job
 from .structs import Floats, Ints, allocator, reserve, rest
 from .ways import Way
@@ -37,7 +37,9 @@ class Tile:
     closes: Floats
     weights: Floats
     log_scale: Floats
-    """The logarithm of all that alpha has been divided by; a second row compensates rounding."""
+    """The logarithm of all that alpha has been divided by."""
+    rounding: Floats
+    """What that sum has dropped."""
     gain: Floats
     """What the current block's scales add to it."""
     steepest: Floats
@@ -112,8 +114,10 @@ def lay_out(tile: Tile, longest: int) -> None:
     chain, block = job.chain, job.program.block
     lanes, vector = chain.lanes, chain.rows * chain.lanes
     goes_back = len(job.program.retreat) > 0
-    affordable = job.program.segment * 8 // max(job.workers, 8)
-    balanced = max(affordable, int(sqrt(longest / 2)), 1)  # least memory, checkpoints too
+    steps = job.program.segment // min(job.workers, 16)
+    if longest > 2 * steps:  # most steps will be taken twice anyway, so stay in a nearer cache
+        steps //= 8
+    balanced = max(steps, int(sqrt(longest / 2)), 1)  # least memory, checkpoints too
     tile.segment = (min(balanced, longest) + block - 1) // block * block if goes_back else block
     tile.rows = chain.rows
 
@@ -130,7 +134,8 @@ def lay_out(tile: Tile, longest: int) -> None:
     tile.gain = reserve(tile, LANES, float64)
     tile.steepest = reserve(tile, LANES, float64)
     tile.doubt = reserve(tile, LANES, float64)
-    tile.log_scale = reserve(tile, 2 * LANES, float64)
+    tile.log_scale = reserve(tile, LANES, float64)
+    tile.rounding = reserve(tile, LANES, float64)
     tile.log_beta_scale = reserve(tile, LANES, float64)
     tile.places = reserve(tile, LANES, float64)
     tile.remaining = reserve(tile, LANES, float64)
@@ -170,7 +175,13 @@ def vector_at(way: Way, tile: Tile, trellis: Floats, s: int) -> Floats:
     return rest(trellis, s * tile.rows * way.lanes)
 
 
-@inline
+@kernel
 def copy(source: Floats, target: Floats, size: int) -> None:
     for i in range(size):
         target[i] = source[i]
+
+
+@kernel
+def fill(target: Floats, size: int, value: float) -> None:
+    for i in range(size):
+        target[i] = value

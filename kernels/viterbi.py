@@ -52,9 +52,10 @@ def _predecessor(way: Way, tile: Tile, s: int, lane: int, state: int) -> int:
     delta = rest(tile.alpha, s * tile.rows * way.lanes + lane)
     weights = rest(tile.back_weights, s * tile.back_stride + lane * way.varying)
     best, argbest = -np.inf, np.uint32(0)
-    for link in range(back.bounds[np.uintp(state)], back.bounds[np.uintp(state + 1)]):
-        i = back.sources[link]
-        x = delta[i * way.lanes] + weights[link * pitch]
+    first = np.intp(back.bounds[np.uintp(state)])
+    for n in range(way.states if way.held else back.bounds[np.uintp(state + 1)] - first):
+        i = np.uint32(n) if way.held else back.sources[np.uintp(first + n)]
+        x = delta[i * way.lanes] + weights[np.uintp((first + n) * pitch)]
         best, argbest = max(x, best), choose(x > best, i, argbest)
     return np.intp(argbest)
 

@@ -3,7 +3,8 @@
 from .densities import Density
 from .markov import Markov
 from .programs import Task
+from .shortcut import Shortcut
 from .sweeps import Counts
 from .trellis import Outcome, Trellis
 
-__all__ = ["Counts", "Density", "Markov", "Outcome", "Task", "Trellis"]
+__all__ = ["Counts", "Density", "Markov", "Outcome", "Shortcut", "Task", "Trellis"]

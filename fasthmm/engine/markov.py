@@ -23,15 +23,20 @@ class _Structure(NamedTuple):
 
 
 @lru_cache(maxsize=32)  # the zeros stay where they are throughout a fit
-def _structure(k: int, pattern: bytes | None, states: int, is_into: bool, held: bool) -> _Structure:
-    """Links for blocks of `states` targets (`is_into`) or origins. No pattern means no zeros."""
+def _structure(k: int, pattern: bytes | None, states: int, is_into: bool, held: int) -> _Structure:
+    """Links for blocks of `states` targets (`is_into`) or origins. No pattern means no zeros.
+
+    If the vector is `held`, every block has a link from each of that many states.
+    """
     used = np.zeros((k + -k % states, k), bool)
     if pattern is None:
         used[:k] = True
     else:
         allowed = np.unpackbits(np.frombuffer(pattern, np.uint8), count=k * k).reshape(k, k)
         used[:k] = allowed.T if is_into else allowed
-    by_block = np.ones((1, states), bool) if held else used.reshape(-1, states, k).any(1)
+    by_block = used.reshape(-1, states, k).any(1)
+    if held:
+        by_block = np.ones((len(by_block), held), bool)
     blocks, sources = np.nonzero(by_block)
     own, other = blocks[:, None] * states + np.arange(states), sources[:, None]
     cells = np.where(
@@ -84,7 +89,7 @@ class Markov:
 
     def _links(self, way: Way, matrix: Array, whole: bool, states: int, is_into: bool) -> Links:
         pattern = None if whole or way.held else self._pattern
-        held = way.held and states > 1
+        held = way.held * way.states
         bounds, sources, cells = _structure(self.n_states, pattern, states, is_into, held)
         weights = np.empty(len(cells))
         pick.compiled(matrix.ravel(), cells, way.zero, weights)

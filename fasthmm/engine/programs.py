@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..kernels import backward, drawing, forward, guard, moves, observe, ranking, viterbi, writing
-from ..kernels.ways import LOG, SCALED, Way
+from ..kernels.ways import LOG, MAX, SCALED, Way
 
 
 class Task(IntFlag):
@@ -38,6 +38,14 @@ GOING_BACK = frozenset(
 COUNTING = frozenset({Task.COUNTS, Task.POSTERIORS | Task.COUNTS, Task.EMISSION_COUNTS})
 LATTICES = frozenset({Task.LOG_ALPHA, Task.LOG_BETA})
 STEPWISE = frozenset({Task.DENSITIES, Task.EMISSION_COUNTS})
+MAXIMISING = frozenset({Task.VITERBI, Task.BEST_PATHS})
+
+
+def first_algebra(task: Task, is_mixing: bool, continues: bool) -> int:
+    """The one to try first. Unless a chain mixes, only logarithms keep every state's own value."""
+    if task in MAXIMISING:
+        return MAX
+    return SCALED if is_mixing or not (continues or task in LATTICES) else LOG
 
 
 def _advance(way: Way, is_plain: bool, labelled: bool) -> list[int]:
@@ -121,5 +129,5 @@ def program(
             _retreat(task, way, is_dense),
         ]
     is_shifted = way.algebra == SCALED and not is_plain
-    keeps = task in GOING_BACK and task is not Task.VITERBI, task in COUNTING
+    keeps = task in GOING_BACK and task not in MAXIMISING, task in COUNTING
     return *(np.array(addresses, np.intp) for addresses in lists), is_shifted, *keeps

@@ -15,12 +15,11 @@ from ..kernels.ways import LOG, Way
 
 NEVER_CUT = 2048  # steps
 _LAUNCH = 5e3
-_CUTTING = 200e3
+_CUTTING = 60e3
 _SHARE = 12e3
 _MOST_SHARES = 256
 _COUNTS_BUDGET = 1 << 23  # doubles, for all shares together
 _BLOCK_BYTES = 96 << 10
-_SEGMENT_BYTES = 16 << 20, 256 << 20  # the least and the most: a dear step is worth keeping
 _SLOWDOWN = {2: 1.08, 4: 1.0, 6: 0.98}  # by the states in a block
 _FIRST, _ONE_SHARE = np.array([0]), np.array([0, 1])
 
@@ -29,10 +28,11 @@ Group = tuple[int, Array, float]
 
 
 class Cost(NamedTuple):
-    """The time for one observation."""
+    """The time for one observation, and the length from which cutting a sequence pays."""
 
     in_lanes: float
     alone: float
+    worth_cutting: float
 
 
 @lru_cache
@@ -42,8 +42,9 @@ def cost(k: int, links: int, emission: float, algebra: int, passes: int, varying
     vectors = min(k * -(-k // WIDTH), links)
     alone = passes * (3 + 0.3 * k) + emission + per_link * vectors * 0.3
     if varying:  # each lane's matrices must fit in cache
-        return Cost(in_lanes + links * (0.5 if k <= 12 else np.inf), alone + links)
-    return Cost(in_lanes, alone)
+        return Cost(in_lanes + links * (0.5 if k <= 12 else np.inf), alone + links, np.inf)
+    cutting = passes * _CUTTING + 8000 * in_lanes  # the warm-ups too
+    return Cost(in_lanes, alone, cutting / max(alone - 0.6 * in_lanes, alone / 4))
 
 
 @lru_cache
@@ -59,13 +60,18 @@ def way(algebra: int, k: int, is_dense: bool, lanes: int, varying: bool) -> Way:
 
 
 @lru_cache
-def steps(rows: int, links: int, width: int, lanes: int) -> tuple[int, int]:
-    """The steps in a block, and in a segment."""
-    step_bytes = 8 * lanes * (2 * rows + width)
-    segment = sorted([links << 12, *_SEGMENT_BYTES])[1] // step_bytes
+def block(rows: int, width: int, lanes: int) -> int:
+    """The steps that each stage takes at a time."""
+    steps = _BLOCK_BYTES // (8 * lanes * (2 * rows + width))
     if lanes == 1:
-        return LANES * min(max(_BLOCK_BYTES // (2 * step_bytes * LANES), 1), 16), segment
-    return min(max(_BLOCK_BYTES // step_bytes // 8 * 8, 8), 64), segment
+        return LANES * min(max(steps // (2 * LANES), 1), 16)
+    return min(max(steps // 8 * 8, 8), 64)
+
+
+def segment(numbers_a_step: int, links: int, lanes: int) -> int:
+    """The steps to keep for the way back: what fits in cache, unless memory is quicker than they."""
+    numbers = 8 << 20 if lanes == 1 else min(max(links << 9, 5 << 19), 32 << 20)
+    return numbers // (numbers_a_step * lanes)
 
 
 def groups(lengths: Array, which: Array | None, cost: Cost) -> list[Group]:
@@ -77,8 +83,7 @@ def groups(lengths: Array, which: Array | None, cost: Cost) -> list[Group]:
     total, shortest, longest = sorting.measure.compiled(lengths, order)
     if shortest < longest or not total:
         room = np.empty(len(order) + sorting.BUCKETS, np.intp)
-        n = sorting.sort_longest_first.compiled(lengths, order, longest, longest - shortest, room)
-        order = order[:n]
+        order = order[: sorting.sort.compiled(lengths, order, longest, room)]
     n_alone, steps_alone = _alone(lengths, order, total, longest, cost)
     found = [(1, order[:n_alone], steps_alone * cost.alone)] if n_alone else []
     if n_alone < len(order):
@@ -126,15 +131,20 @@ def shares(lengths: Array, group: Group, counts_size: int) -> Array:
 
 def shortest_to_cut(total: int, cost: Cost) -> float:
     """Cut a sequence that would keep one lane busy long after the others are done."""
-    return max(_CUTTING / cost.alone, NEVER_CUT, total / (LANES * 8))
+    return max(cost.worth_cutting, NEVER_CUT, total / (LANES * 8))
+
+
+def longest_shortcut(cost: Cost) -> float:
+    """The shortcut neither cuts a sequence nor watches for Ctrl-C."""
+    return min(shortest_to_cut(0, cost), 1e7 / cost.alone)
 
 
 def longest_warm_up(total: int) -> int:
     """Beyond this, cutting gains nothing."""
-    return total // (LANES * 4)
+    return total // (LANES * 2)
 
 
 def piece_length(total: int, warm_up: int) -> int:
     """Long beside the warm-up, yet giving a power of two of full tiles."""
-    tiles = min(max(total // (LANES * max(16 * warm_up, 1024)), 2), _MOST_SHARES)
+    tiles = min(max(total // (LANES * max(8 * warm_up, 640)), 2), _MOST_SHARES)
     return -(-total // (LANES << tiles.bit_length() - 1))

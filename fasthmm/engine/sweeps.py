@@ -15,7 +15,7 @@ from ..sequences import Sequences
 from . import densities, programs, routes, threads
 from .densities import Density
 from .markov import Markov, logarithm
-from .programs import COUNTING, GOING_BACK, Task
+from .programs import COUNTING, GOING_BACK, MAXIMISING, Task
 
 NO_FLOATS, NO_INTEGERS = np.empty(0), np.empty(0, np.intp)
 _NO_SOURCE = Source(0, np.empty((0, 0)))
@@ -81,10 +81,9 @@ class Sweeper:
         self._packed: dict[tuple, _Packed] = {}
         self._costs: dict[tuple, routes.Cost] = {}
 
-    def cost(self, request: Request, algebra: int) -> routes.Cost:
-        key = request.task, algebra, request.moves is not None
+    def cost(self, task: Task, algebra: int, varying: bool) -> routes.Cost:
+        key = task, algebra, varying
         if (found := self._costs.get(key)) is None:
-            task, _, varying = key
             k = self.markov.n_states
             links = k * k if varying or task == Task.PAIRS else self.markov.n_links
             emission = sum(density.cost for density in self.describe(algebra == SCALED))
@@ -102,16 +101,21 @@ class Sweeper:
         chain = markov.pack(way, whole, goes_back)
         emitter, n_sums = densities.pack(self.describe(algebra == SCALED), task in COUNTING)
         stages = programs.program(task, way, emitter.is_plain, labelled, is_mixing, is_dense)
-        program = Program(*stages, *routes.steps(chain.rows, markov.n_links, emitter.width, lanes))
+        kept = chain.rows * (1 if task in MAXIMISING else 2) + emitter.width * (task in COUNTING)
+        block = routes.block(chain.rows, emitter.width, lanes)
+        program = Program(*stages, block, routes.segment(kept, markov.n_links, lanes))
         size = 2 * chain.rows + len(chain.into.weights) + n_sums
         return _Packed(chain, emitter, program, size if task in COUNTING else 0)
+
+    def packed(self, key: tuple) -> _Packed:
+        return self._packed.get(key) or self._packed.setdefault(key, self._pack(*key))
 
     def sweep(
         self, request: Request, batch: Batch, algebra: int, which: Array | None = None
     ) -> Counts | None:
         """Run the pieces `which`, or all. Empty ones are left as they are."""
-        total = None
-        for group in routes.groups(batch.lengths, which, self.cost(request, algebra)):
+        total, cost = None, self.cost(request.task, algebra, request.moves is not None)
+        for group in routes.groups(batch.lengths, which, cost):
             counts = self.launch(request, batch, algebra, group)
             total = counts if total is None else add_counts(total, counts)
         return total
@@ -122,8 +126,7 @@ class Sweeper:
         values, hints, moves = request.sequences.values, request.hints, request.moves
         lanes, order, time = group
         key = request.task, algebra, lanes, hints is not None, moves is not None, request.is_mixing
-        packed = self._packed.get(key) or self._packed.setdefault(key, self._pack(*key))
-        chain, emitter, program, size = packed
+        chain, emitter, program, size = self.packed(key)
         if moves is not None and algebra != SCALED:
             moves = logarithm(moves)
 

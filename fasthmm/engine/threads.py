@@ -16,10 +16,11 @@ from ..kernels.sweep import work
 
 _WORTH_THREADS = 25e3  # nanoseconds
 _WORTH_WATCHING = 100e6
-_LARGEST_KEPT_ARENA = 1 << 24  # doubles
+_LEAST_ARENA, _LARGEST_KEPT_ARENA = 1 << 16, 10 << 20  # doubles
 
 _pool = threading.Lock()  # Numba's workqueue layer aborts when two threads launch at once
-_arenas: list[Array] = []  # fresh memory would cost more, in page faults, than a small job
+spare_arenas: list[Array] = []
+"""Fresh memory would cost more, in page faults, than a small job."""
 
 
 def _leave_pool() -> None:
@@ -43,7 +44,7 @@ def _start_pool() -> None:
 
 
 def _new_arena(size: int) -> Array:
-    memory = allocate("the working memory", (size + 16,))
+    memory = allocate("the working memory", (max(size, _LEAST_ARENA) + 32,))
     return memory[-memory.ctypes.data % 64 // 8 :]
 
 
@@ -67,7 +68,7 @@ def _watched(entry: launch.Entry, job: tuple) -> int:
 def _run_on(workers: int, description: tuple, time: float) -> bool:
     entry = launch.parallel if workers > 1 else launch.serial
     try:
-        arena = _arenas.pop()
+        arena = spare_arenas.pop()
     except IndexError:
         arena = _new_arena(0)
     while True:
@@ -80,7 +81,7 @@ def _run_on(workers: int, description: tuple, time: float) -> bool:
             break
         arena = _new_arena(trouble)
     if len(arena) <= _LARGEST_KEPT_ARENA:
-        _arenas.append(arena)
+        spare_arenas.append(arena)
     return not trouble
 
 

@@ -14,13 +14,12 @@ from ..kernels.ways import LOG, MAX, SCALED
 from ..sequences import Sequences
 from . import routes
 from .markov import logarithm
-from .programs import COUNTING, LATTICES, Task
+from .programs import COUNTING, LATTICES, Task, first_algebra
 from .seams import NeverForgets, Seams
 from .sweeps import NO_FLOATS, NO_INTEGERS, Batch, Counts, Request, Sweeper, add_counts, readable
 
 _TABLES = frozenset({Task.FILTER, Task.POSTERIORS, Task.POSTERIORS | Task.COUNTS, *LATTICES})
 _UNCUT = frozenset({Task.PAIRS, Task.DRAWN_PATHS, Task.BEST_PATHS, *LATTICES})
-_MAXIMISING = frozenset({Task.VITERBI, Task.BEST_PATHS})
 _STRETCH = 1 << 14
 
 
@@ -101,11 +100,8 @@ class Trellis(Sweeper):
         return Counts(np.zeros(k), np.zeros(k), np.zeros((k, k)), np.zeros(n_sums))
 
     def _exactly(self, request: Request, batch: Batch) -> Counts | None:
-        if request.task in _MAXIMISING:
-            return self._attempt(request, batch, MAX, None)
-        if not request.is_mixing and (request.task in LATTICES or len(batch.entries)):
-            return self._attempt(request, batch, LOG, None)  # every state's own value is wanted
-        counts = self._attempt(request, batch, SCALED, None)
+        algebra = first_algebra(request.task, request.is_mixing, len(batch.entries) > 0)
+        counts = self._attempt(request, batch, algebra, None)
         if not math.isnan(batch.scores.item(batch.scores.argmax())):  # quicker than max
             return counts
         doubted = np.flatnonzero(np.isnan(batch.scores))
@@ -124,8 +120,10 @@ class Trellis(Sweeper):
         if steps < routes.NEVER_CUT or request.task in _UNCUT or request.moves is not None:
             return self.sweep(request, batch, algebra, which)
         lengths = batch.lengths if which is None else batch.lengths[which]
-        is_long = lengths >= routes.shortest_to_cut(lengths.sum(), self.cost(request, algebra))
-        if is_long.any():
+        cost = self.cost(request.task, algebra, False)
+        threshold = routes.shortest_to_cut(steps if which is None else lengths.sum(), cost)
+        if lengths[lengths.argmax()] >= threshold:
+            is_long = lengths >= threshold
             indices = np.arange(len(lengths)) if which is None else which
             with suppress(NeverForgets):
                 counts = Seams(self, request, algebra).solve(batch, indices[is_long])
@@ -143,7 +141,7 @@ class Trellis(Sweeper):
         length = min(-(-steps // LANES), 264)
         begins = np.arange(0, steps, length)
         batch = Batch(begins, np.minimum(steps - begins, length))
-        group = LANES, np.arange(len(begins)), steps * self.cost(request, LOG).in_lanes
+        group = LANES, np.arange(len(begins)), steps * self.cost(request.task, LOG, False).in_lanes
         return self.launch(request, batch, LOG, group)
 
     def log_densities(self, sequences: Sequences) -> Array:

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from fasthmm.engine import routes, seams, sweeps, trellis
+from fasthmm import inference
+from fasthmm.engine import routes, seams, shortcut, sweeps, trellis
 from fasthmm.kernels.cpu import LANES
 from fasthmm.kernels.ways import SCALED
 
@@ -22,9 +23,13 @@ def route(request, monkeypatch):
     # A model remembers how it was packed, and tests share models.
     forgetful = property(lambda self: {}, lambda self, value: None)
     patch(sweeps.Sweeper, "_packed", forgetful, raising=False)
+    patch(inference.Inference, "_shortcuts", forgetful)
+    if request.param != "alone":
+        patch(shortcut.Shortcut, "run", lambda *_: np.nan)
     patch(routes, "groups", in_groups_of(1 if request.param == "alone" else LANES))
     if request.param in ("alone", "checkpoints"):
-        patch(routes, "steps", lambda rows, links, width, lanes: (LANES if lanes == 1 else 3, 1))
+        patch(routes, "block", lambda rows, width, lanes: LANES if lanes == 1 else 3)
+        patch(routes, "segment", lambda numbers_a_step, links, lanes: 1)
     if request.param == "cut":
         patch(routes, "NEVER_CUT", 0)
         patch(routes, "shortest_to_cut", lambda total, cost: 30)

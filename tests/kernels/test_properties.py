@@ -128,6 +128,7 @@ def test_one_update(kind, k):
 
 
 @each_kind
+@pytest.mark.filterwarnings("ignore:no data falls")
 @pytest.mark.parametrize("k", [2, 6])
 def test_training_never_loses_likelihood(kind, k):
     model, batch, _ = problem(kind, k)
@@ -180,3 +181,16 @@ def test_tied_paths_are_chosen_repeatably(rng):
     model = fh.HMM(np.full(4, 0.25), np.full((4, 4), 0.25), fh.Categorical(np.full((4, 2), 0.5)))
     x = rng.integers(2, size=(37, 50))
     assert np.array_equal(model.viterbi(x).path, model.viterbi(x).path)
+
+
+@pytest.mark.parametrize("kind", ["dense", "left_right", "zeros"])
+def test_an_outlier_costs_the_other_steps_no_digits(rng, kind):
+    """Adding a constant to one step changes no posterior and no path, however large it is."""
+    chain = problem(kind, 4)[0]
+    model, x = fh.HMM(chain.start, chain.transitions), rng.normal(0, 3, (3, 90, 4))
+    x[:, 20], x[:, 40:43] = 0, [0, 0, 0, -2000]
+    moved = x.copy()
+    moved[:, 20] = -1e18
+    assert_probabilities(model.posteriors(moved), model.posteriors(x))
+    assert_probabilities(model.statistics(moved).transitions, model.statistics(x).transitions)
+    assert np.array_equal(model.viterbi(moved).path, model.viterbi(x).path)
