@@ -3,6 +3,7 @@
 The scenarios that could hang or crash run as `python -m tests.test_safety <name>`.
 """
 
+import contextlib
 import faulthandler
 import hashlib
 import multiprocessing
@@ -97,19 +98,27 @@ def test_results_are_the_same_on_any_number_of_threads(expected):
 
 
 def cpu_ticks():
-    stats = Path("/proc/self/task").glob("*/stat")
-    return {stat: int(stat.read_text().rpartition(")")[2].split()[11]) for stat in stats}
+    ticks = {}
+    for stat in Path("/proc/self/task").glob("*/stat"):
+        with contextlib.suppress(OSError):  # the thread has ended
+            ticks[stat] = int(stat.read_text().rpartition(")")[2].split()[11])
+    return ticks
 
 
 def count_busy_threads():
-    model, x = random_model(48, 2), np.zeros((4096, 2048), int)
+    model, x = random_model(48, 2), np.zeros((8192, 2048), np.uint8)
     model.log_likelihood(x[:256])
-    for count in (3, 1):
-        if count == 1:
-            numba.set_num_threads(1)
-        before = cpu_ticks()
+
+    def score(count):
+        if count:
+            numba.set_num_threads(count)
         model.log_likelihood(x)
-        used = np.array([ticks - before.get(stat, 0) for stat, ticks in cpu_ticks().items()])
+
+    for count in (None, 1):
+        before = cpu_ticks()
+        with ThreadPoolExecutor(1) as aside:
+            aside.submit(score, count).result()
+            used = np.array([ticks - before.get(stat, 0) for stat, ticks in cpu_ticks().items()])
         print((used > used.sum() / 8).sum())
 
 
