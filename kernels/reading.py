@@ -39,11 +39,16 @@ def reader(reading: Reading) -> None:
     places = load(reading.places, 0)
     store_integers(starts, 0, places * row_stride)
 
-    if column_stride == 1 and not any_lane(places > n_rows - depth):
-        runs, columns = (1, depth * width) if row_stride == width == stride else (depth, width)
-        for s in range(runs):
-            rows = rest(values, s * row_stride)
-            rows_to_lanes(rows, starts, columns, rest(target, s * stride * LANES))
+    if 1 in (row_stride, column_stride) and not any_lane(places > n_rows - depth):
+        if column_stride != 1:  # as pandas keeps a table
+            runs, run, run_stride, rows_apart, pitch = width, depth, column_stride, 1, stride
+        elif row_stride == width == stride:
+            runs, run, run_stride, rows_apart, pitch = 1, depth * width, 0, 0, 1
+        else:
+            runs, run, run_stride, rows_apart, pitch = depth, width, row_stride, stride, 1
+        for n in range(runs):
+            rows = rest(target, n * rows_apart * LANES)
+            rows_to_lanes(rest(values, n * run_stride), starts, run, rows, pitch * LANES)
     else:
         for d in range(width):
             for lane in range(LANES):

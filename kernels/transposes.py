@@ -11,7 +11,7 @@ from numba import types
 
 from .cpu import LANES, WIDTH
 from .jit import inline
-from .structs import Floats, Ints
+from .structs import Floats, Ints, rest
 from .tracing import REGISTER, Index, effect, shuffle
 
 _MANY = min(WIDTH, 4)
@@ -55,11 +55,11 @@ def _places(starts: Any, lane: Any, column: Any) -> list[Any]:
 
 def _taker(n: int) -> Any:
     @effect
-    def take(table: Any, starts: Any, lane: Any, column: Any, tile: Any, row: Any) -> None:
+    def take(table: Any, starts: Any, lane: Any, column: Any, tile: Any, pitch: Any) -> None:
         runs = [table.load(place, n) for place in _places(starts, lane, column)]
         registers = [_doubles(table, _joined(table.builder, runs[i::n])) for i in range(n)]
         for i, register in enumerate(_transposed(table.builder, registers)):
-            tile.store((row + i) * LANES + lane, register)
+            tile.store((column + i) * pitch + lane, register)
 
     return take
 
@@ -82,16 +82,16 @@ _add_two, _add_many = (_putter(n, adds=True) for n in (2, _MANY))
 
 
 @inline
-def rows_to_lanes(table: Any, starts: Ints, columns: int, tile: Floats) -> None:
-    """tile[j][lane] = table[starts[lane] + j] for j < columns, from any type of number."""
+def rows_to_lanes(table: Any, starts: Ints, columns: int, tile: Floats, pitch: int = LANES) -> None:
+    """tile[j * pitch + lane] = table[starts[lane] + j] for j < columns, from any type of number."""
     most = columns & -_MANY
     for lane in range(0, LANES, WIDTH):
         for j in range(0, most, _MANY):
-            _take_many(table, starts, lane, j, tile, j)
+            _take_many(table, starts, lane, j, tile, pitch)
         if columns & (_MANY - 2):
-            _take_two(table, starts, lane, most, tile, most)
+            _take_two(table, starts, lane, most, tile, pitch)
         if columns & 1:
-            _take_one(table, starts, lane, columns - 1, tile, columns - 1)
+            _take_one(table, starts, lane, columns - 1, tile, pitch)
 
 
 @inline
@@ -119,4 +119,4 @@ def add_lanes_to_rows(table: Floats, starts: Ints, columns: int, tile: Floats) -
 def gather(table: Floats, starts: Ints, column: int, tile: Floats, row: int) -> None:
     """tile[row][lane] = table[starts[lane] + column]"""
     for lane in range(0, LANES, WIDTH):
-        _take_one(table, starts, lane, column, tile, row)
+        _take_one(table, starts, lane, column, rest(tile, row * LANES), 0)
