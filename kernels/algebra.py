@@ -60,8 +60,8 @@ def log_of_scale(way: Way, scale: Any) -> Any:
 
 
 @lanewise
-def _gather_term(way: Way, total: Any, weight: Any, x: Any) -> Any:
-    return fma(weight, x, total) if way.algebra == SCALED else maximum(weight + x, total)
+def _gather_term(way: Way, total: Any, weight: Any, x: Any, one: Any) -> Any:
+    return fma(weight, x, total) if way.algebra == SCALED else maximum(fma(x, one, weight), total)
 
 
 @lanewise
@@ -97,9 +97,11 @@ def product(way: Way, links: Links, weights: Floats, block: int, vector: Floats,
         return _held_product(way, weights, 0, held)
     first, stop = links.bounds[block], links.bounds[block + 1]
     total = block_of(way, way.zero)
+    # AMD adds and compares in the same units. Times a 1 that LLVM cannot see, the FMA units add.
+    one = 1.0 + links.bounds[0]
     for link in range(first, stop):
         x = load_row(way, vector, links.sources[link])
-        total = _gather_term(way, total, load_weights(way, weights, link), x)
+        total = _gather_term(way, total, load_weights(way, weights, link), x, one)
     if way.algebra != LOG:
         return total
     shares = block_of(way, 0.0)  # so far `total` is only the largest term
