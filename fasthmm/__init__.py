@@ -1,6 +1,15 @@
 """Exact, fast hidden Markov models."""
 
-from .emissions import Categorical, Emission
+from .emissions import (
+    Bernoulli,
+    Categorical,
+    Emission,
+    Gaussian,
+    GaussianMixture,
+    Independent,
+    Multinomial,
+    Poisson,
+)
 from .errors import ImpossibleSequenceError
 from .fitting.diagnosis import FitWarning
 from .fitting.em import Fit
@@ -11,11 +20,17 @@ from .statistics import Statistics
 __all__ = [
     "HMM",
     "Batches",
+    "Bernoulli",
     "Categorical",
     "Emission",
     "Fit",
     "FitWarning",
+    "Gaussian",
+    "GaussianMixture",
     "ImpossibleSequenceError",
+    "Independent",
+    "Multinomial",
+    "Poisson",
     "Statistics",
     "fit",
     "load",

@@ -69,7 +69,7 @@ class Inference:
 
     def _make_trellis(self, end: Array | None) -> Trellis:
         markov = Markov(self.start, self.transitions, end)
-        if isinstance(self.emission, BuiltIn):
+        if isinstance(self.emission, BuiltIn) and self.emission.is_compiled:
             return Trellis(markov, self.emission.densities)
         table: tuple[Density, ...] = (log_likelihood_table(self.n_states),)
         return Trellis(markov, lambda plain: table)
@@ -92,7 +92,7 @@ class Inference:
 
     @cached_property
     def _is_compiled(self) -> bool:
-        return self.emission is None or isinstance(self.emission, BuiltIn)
+        return self.emission is None or self.emission.is_compiled
 
     def _sequences(self, x: Any, lengths: Any = None) -> Sequences:
         return as_sequences(x, lengths, *self._observation)
@@ -208,8 +208,14 @@ class Inference:
             scores = np.where(weights > 0, scores, 0.0) * weights
         self._trellis.refuse_impossible(scores, evidence, labels)
         assert counts is not None
-        if isinstance(emission, BuiltIn):
-            own = emission.from_sums(counts.sums)
+
+        def recount(densities: tuple[Density, ...]) -> Any:
+            trellis = Trellis(self._trellis.markov, lambda plain: densities)
+            again = trellis.run(task, evidence, weights=weights, labels=labels).counts
+            return again and again.sums
+
+        if isinstance(emission, BuiltIn) and self._is_compiled:
+            own = emission.from_sums(counts.sums, recount)
         else:
             own = emission and emission.statistics(_as_floats(sequences), gamma)
         return Statistics(float(scores.sum()), counts.start, counts.transitions, counts.end, own)

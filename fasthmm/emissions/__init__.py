@@ -1,6 +1,19 @@
-"""Emission families: one file each, with its parameters, checks, M-step and sampling."""
+"""Emission families: their parameters, checks, M-steps, starting values and sampling."""
 
 from .base import Emission
 from .categorical import Categorical
+from .counts import Bernoulli, Multinomial, Poisson
+from .gaussian import Gaussian
+from .independent import Independent
+from .mixture import GaussianMixture
 
-__all__ = ["Categorical", "Emission"]
+__all__ = [
+    "Bernoulli",
+    "Categorical",
+    "Emission",
+    "Gaussian",
+    "GaussianMixture",
+    "Independent",
+    "Multinomial",
+    "Poisson",
+]

@@ -1,15 +1,22 @@
 """What every emission offers, and what the built-in ones share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import Field, fields
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..checks import Array, numbers
+from ..checks import Array, numbers, parameter, require, whole_numbers
 from ..engine import Density, Markov, Trellis
 from ..sequences import as_sequences
+
+Recount = Callable[[tuple[Density, ...]], Array]
+"""Counts the same data under the same posteriors again, with other densities."""
+
+NO_DATA = 1e-250
+"""An expected count under this is too near to underflow for its ratios to mean anything."""
 
 
 class Emission(ABC):
@@ -17,6 +24,11 @@ class Emission(ABC):
 
     n_states: int
     n_features: int
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether the kernels compute the density, with no call of `log_density`."""
+        return False
 
     @abstractmethod
     def log_density(self, x: Array) -> Array:
@@ -30,22 +42,44 @@ class Emission(ABC):
         """The emission that makes these statistics most likely."""
         raise NotImplementedError(f"to be fitted, {type(self).__name__} must define update")
 
+    @classmethod
+    def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator) -> Self:
+        """Starting values for `fh.fit`, from a sample of steps and a guess at its posteriors."""
+        raise NotImplementedError(f"for fh.fit, {cls.__name__} must define the classmethod initial")
+
     def sample(self, states: Array, rng: np.random.Generator) -> Array:
         """An observation for each of the states."""
         raise NotImplementedError(f"to be sampled, {type(self).__name__} must define sample")
 
 
 class BuiltIn(Emission):
-    """A family whose density and statistics run in the kernels."""
+    """A family that runs in the kernels: a frozen dataclass of its constructor's arguments."""
 
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
     takes_symbols: ClassVar[bool] = False
+
+    @property
+    def is_compiled(self) -> bool:
+        """A user's subclass that replaces a method must have it called."""
+        kind = type(self)
+        return kind.log_density is BuiltIn.log_density and kind.statistics is BuiltIn.statistics
+
+    @property
+    def parameter_names(self) -> tuple[str, ...]:
+        """What `frozen` may name."""
+        return tuple(f.name for f in fields(self) if isinstance(getattr(self, f.name), np.ndarray))
+
+    @property
+    @abstractmethod
+    def n_parameters(self) -> int:
+        """How many are free."""
 
     @abstractmethod
     def densities(self, plain: bool) -> tuple[Density, ...]:
         """With `plain`, a lone density may give probabilities in place of their logarithms."""
 
     @abstractmethod
-    def from_sums(self, sums: Array) -> Any:
+    def from_sums(self, sums: Array, recount: Recount | None = None) -> Any:
         """The statistics, from what the kernels added up."""
 
     @abstractmethod
@@ -54,18 +88,69 @@ class BuiltIn(Emission):
     ) -> Self:
         """A state with no data keeps its parameters, and so do those named in `frozen`."""
 
+    def log_prior(self) -> float:
+        """The sum of the log probabilities that a pseudocount multiplies in the objective."""
+        return 0.0
+
+    def collapsed(self, statistics: Any) -> Array:
+        """For each state, whether the variance floor holds it up in more than `flat_directions`."""
+        return np.zeros(self.n_states, bool)
+
+    def flat_directions(self, statistics: Any) -> int:
+        """How many real-valued columns are constant, or follow from others, in all the data."""
+        return 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+    def __repr__(self) -> str:
+        with np.printoptions(precision=4, threshold=200):
+            return call_repr(self, [(f"{f.name}=", getattr(self, f.name)) for f in fields(self)])
+
+    def _trellis(self, describe: Callable[[bool], tuple[Density, ...]]) -> Trellis:
+        return Trellis(self._any_chain, describe)
+
     @cached_property
-    def _trellis(self) -> Trellis:
-        return Trellis(Markov(np.ones(self.n_states), np.eye(self.n_states)), self.densities)
+    def _any_chain(self) -> Markov:
+        return Markov(np.ones(self.n_states), np.eye(self.n_states))
 
     def log_density(self, x: Array) -> Array:
-        return self._trellis.log_densities(as_sequences(x, None, self.n_features))
+        return self._trellis(self.densities).log_densities(as_sequences(x, None, self.n_features))
 
     def statistics(self, x: Array, posteriors: Array) -> Any:
-        sequences, posteriors = (
-            as_sequences(x, None, self.n_features),
-            numbers("posteriors", posteriors),
-        )
+        sequences = as_sequences(x, None, self.n_features)
+        posteriors = numbers("posteriors", posteriors)
         if posteriors.shape != (shape := (len(sequences.values), self.n_states)):
             raise ValueError(f"posteriors must have the shape {shape}, not {posteriors.shape}")
-        return self.from_sums(self._trellis.emission_sums(sequences, posteriors))
+        is_valid = (posteriors >= 0) & (posteriors < np.inf)
+        require("posteriors", posteriors, is_valid, "finite, and 0 or more")
+
+        def recount(densities: tuple[Density, ...]) -> Array:
+            return self._trellis(lambda plain: densities).emission_sums(sequences, posteriors)
+
+        return self.from_sums(recount(self.densities(False)), recount)
+
+    def _states(self, states: Any) -> Array:
+        states = whole_numbers("states", states)
+        require("states", states, states < self.n_states, f"a state in 0..{self.n_states - 1}")
+        return states
+
+
+def call_repr(emission: Emission, arguments: list[tuple[str, Any]]) -> str:
+    """A call of the constructor, with a line for each labelled argument."""
+    lines = [
+        f"    {label}" + repr(value).replace("\n", "\n    " + " " * len(label)) + ","
+        for label, value in arguments
+    ]
+    return "\n".join([f"{type(emission).__name__}(", *lines, ")"])
+
+
+def per_feature(name: str, value: Any) -> Array:
+    """A (K, D) parameter. As with the data, one feature needs no axis of its own."""
+    array = numbers(name, value)
+    return parameter(name, array[:, None] if array.ndim == 1 else array, "K, D")
+
+
+def typical_weight(posteriors: Array) -> float:
+    """What one observation counts for, whatever the units of the sequences' weights."""
+    return float(posteriors.sum() / max(len(posteriors), 1)) or 1.0

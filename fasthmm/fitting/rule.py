@@ -34,7 +34,7 @@ def require_own(model: Inference, statistics: Statistics) -> None:
         found = type(statistics).__name__
         raise TypeError(f"statistics must be the result of model.statistics(x), not {found}")
     emission = model.emission
-    if isinstance(emission, BuiltIn):
+    if isinstance(emission, BuiltIn) and emission.is_compiled:
         like = emission.from_sums(np.zeros(sum(part.n_sums for part in emission.densities(True))))
     else:
         like = emission and statistics.emission

@@ -1,8 +1,12 @@
-"""Symbols. The table has a row of states for each symbol, and a last one for a missing value."""
+"""Symbols. The table has a row of states for each symbol, and a last one for a missing value.
+
+So have the sums. For `fill_small` the table is transposed, with rows of SMALL symbols.
+"""
 
 from ..cpu import LANES
 from ..jit import Callback, inline
-from ..simd import load, minimum, store_integers
+from ..lookup import look_up
+from ..simd import load, minimum, store, store_integers
 from ..structs import rest
 from ..transposes import add_lanes_to_rows, rows_to_lanes
 from .protocol import Observed
@@ -21,6 +25,15 @@ def fill(block: Observed) -> None:
     for s in range(block.steps):
         _find_rows(block, s, columns)
         rows_to_lanes(table, starts, columns, rest(frames, s * stride * LANES))
+
+
+@Callback
+def fill_small(block: Observed) -> None:
+    table, frames, stride = block.table, block.frames, block.stride
+    for s in range(block.steps):
+        symbols = minimum(load(block.features, s * block.feature_stride), block.size)
+        for i in range(block.n_states):
+            store(frames, s * stride + i, look_up(table, i, symbols))
 
 
 @Callback

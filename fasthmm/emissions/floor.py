@@ -1,0 +1,143 @@
+"""The variance floor. It acts only on a collapse, and never lowers the objective.
+
+A state that closes in on repeated values loses many orders of magnitude of variance in one update,
+beside both its own last variance and those of the other states. Such a variance is held at a share
+of the others', or at its last value if that is less. Anything between the last value and the
+maximum-likelihood one raises the objective, so the floor may move freely between updates.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..checks import Array
+from .base import NO_DATA
+
+FLOOR = 1e-6
+"""The share of the typical variance within a state at which a collapsed one is held."""
+
+COLLAPSE = 1e-8
+COLLINEAR = 1e-9
+"""The least eigenvalue of a correlation matrix that is taken as real."""
+
+_EPSILON = np.finfo(float).eps
+
+
+class Estimate(NamedTuple):
+    """N sets of D variances or covariances, each shared by the Gaussians at means[n] (M, D)."""
+
+    new: Array
+    """By maximum likelihood; as before where there is no data."""
+    before: Array
+    counts: Array
+    means: Array
+    member_counts: Array
+
+
+def _noise(estimate: Estimate) -> Array:
+    """The variance that the rounding of the means alone could give."""
+    means = estimate.means
+    return (16 * _EPSILON * (means[:, 0] if means.shape[1] == 1 else abs(means).max(1))) ** 2
+
+
+def _range(estimate: Estimate) -> Array:
+    """How far apart the means lie, feature by feature."""
+    means, is_used = estimate.means, estimate.member_counts > NO_DATA
+    top = means.max((0, 1), where=is_used, initial=-np.inf)
+    return np.maximum(top - means.min((0, 1), where=is_used, initial=np.inf), 0.0)
+
+
+def _levels(estimate: Estimate, seen: Array, before: Array) -> tuple[Array, Array, Array]:
+    """Which variances collapse, the floors, and which columns are constant.
+
+    `seen` is the part of the new variances that observed values account for.
+    """
+    noise, gaps = _noise(estimate), _range(estimate) ** 2
+    if seen.shape != noise.shape:  # spherical
+        noise, gaps = noise.mean(1, keepdims=True), gaps.mean(keepdims=True)
+    is_used = np.broadcast_to(estimate.counts > NO_DATA, seen.shape)
+    is_real = is_used & (seen > noise)
+    is_constant = ~is_real.any(0) & (gaps <= noise.max(0, where=is_used, initial=0))
+
+    # In a geometric mean, a state that holds an outlier counts only for its share of the data.
+    weights = np.where(is_real & (seen > COLLAPSE * before), estimate.counts, 0.0)
+    total = weights.sum(0)
+    logs = np.log(seen, out=np.zeros(seen.shape), where=is_real)
+    typical = np.exp((weights * logs).sum(0) / np.maximum(total, NO_DATA))
+    # If all shrink at once, those that had been as wide as the data have only found their scale.
+    spread = np.where(total > 0, typical, np.where(is_real & (16 * before > gaps), seen, gaps))
+
+    collapses = is_used & (~is_real | (seen < COLLAPSE * np.minimum(before, spread)))
+    # One that is not yet zero may be an honest, narrow state, which must be able to get there.
+    floors = FLOOR * np.where(collapses & is_real, np.minimum(spread, before), spread)
+    floors = np.where(is_constant, before.min(0), np.maximum(floors, 100 * noise))
+    return collapses, np.where(floors > 0, floors, before), is_constant
+
+
+def _is_plain(estimate: Estimate, seen: Array, before: Array) -> bool:
+    return not np.count_nonzero(seen <= COLLAPSE * before + _noise(estimate))
+
+
+def hold_variances(estimate: Estimate) -> tuple[Array, Array, int]:
+    """The variances to use, how many of each set are held, and how many columns are constant."""
+    new, before = estimate.new, estimate.before
+    if _is_plain(estimate, new, before):
+        return new, np.zeros(len(new), int), 0
+    collapses, floors, is_constant = _levels(estimate, new, before)
+    held = np.where(collapses, np.maximum(new, np.minimum(floors, before)), new)
+    return held, (collapses & ~is_constant).sum(1), int(is_constant.sum())
+
+
+def _are_definite(matrices: Array) -> bool:
+    try:
+        np.linalg.cholesky(matrices * (1 - COLLINEAR * np.eye(matrices.shape[-1])))
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def null_space(matrix: Array, is_flat: Array, least: float = COLLINEAR) -> Array:
+    """As columns, the combinations of features that do not vary: the flat ones, and others."""
+    rest = np.flatnonzero(~is_flat)
+    scales = np.sqrt(matrix[rest, rest])
+    values, vectors = np.linalg.eigh(matrix[np.ix_(rest, rest)] / scales / scales[:, None])
+    others = np.zeros((len(matrix), np.count_nonzero(values < least)))
+    others[rest] = vectors[:, values < least] / scales[:, None]
+    return np.hstack([np.eye(len(matrix))[:, is_flat], others])
+
+
+def _hold(new: Array, before: Array, is_flat: Array, floors: Array) -> tuple[Array, int]:
+    """Give the null space the floor's variance, or the last one where that was less."""
+    own = np.where(is_flat, floors, new.diagonal())
+    floors = np.where(is_flat, floors, floors.clip(1e-10 * own, 1e-2 * own))
+    null = null_space(new, is_flat)
+    if not null.size:
+        return new, 0
+    null = null / np.sqrt(floors @ null**2)
+    null = null @ np.linalg.inv(np.linalg.cholesky((null.T * floors) @ null)).T
+    last, turn = np.linalg.eigh(null.T @ before @ null)
+    null = null @ turn  # the floor is now the identity, and the last covariance is diagonal
+    rounding = 50 * _EPSILON * len(new) * (own @ null**2)
+    wanted = np.where(last > rounding, np.minimum(last, 1.0), 100 * rounding)
+    lacking = np.maximum(wanted - (null * (new @ null)).sum(0), 0.0)
+    lengths = np.sqrt(own @ null**2)
+    duals = np.linalg.solve(
+        (null.T * own) @ null / lengths[:, None], null.T * own / lengths[:, None]
+    )
+    return new + (duals.T * lacking) @ duals, null.shape[1]
+
+
+def hold_matrices(estimate: Estimate, guessed: Array | float) -> tuple[Array, Array, int]:
+    """As `hold_variances`. `guessed` is the share of the diagonal that missing values make up."""
+    new, before = estimate.new, estimate.before.diagonal(0, 1, 2)
+    variances = new.diagonal(0, 1, 2)
+    seen = np.where(variances - guessed > 1e-12 * variances, variances - guessed, 0.0)
+    n_held = np.zeros(len(new), int)
+    if _is_plain(estimate, seen, before) and _are_definite(new):
+        return new, n_held, 0
+    collapses, floors, is_constant = _levels(estimate, seen, before)
+    collapses &= variances < floors * (1 + 1e-9)
+    held = new.copy()
+    for n in np.flatnonzero(estimate.counts[:, 0] > NO_DATA):
+        held[n], n_held[n] = _hold(new[n], estimate.before[n], collapses[n], floors[n])
+    return held, n_held - collapses[:, is_constant].sum(1), int(is_constant.sum())

@@ -1,0 +1,145 @@
+"""Gaussians as the kernels take them, and moments from the kernels' sums.
+
+Both classes take the N Gaussians of an emission as flat rows. Their tables and sums are described
+in kernels/families: diagonal.py, correlated.py and gaps.py.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..checks import Array
+from ..kernels.cpu import WIDTH
+from .base import NO_DATA
+
+_LOG_TWO_PI = math.log(2 * math.pi)
+
+CANCELLATION = 1e4
+"""How many times larger than a variance the terms may be, of which it is the difference."""
+
+
+class Layout(NamedTuple):
+    tables: list[Array]
+    n_sums: int
+    scratch_rows: int
+    cost: float
+
+
+class Sums(NamedTuple):
+    visits: Array
+    counts: Array
+    means: Array
+    scatter: Array
+    guessed: Array | float
+    is_precise: bool
+
+
+def _split(flat: Array, *shapes: tuple[int, ...]) -> list[Array]:
+    parts, stop = [], 0
+    for shape in shapes:
+        start, stop = stop, stop + math.prod(shape)
+        parts.append(flat[start:stop].reshape(shape))
+    return parts
+
+
+def _is_precise(counts: Array, raw: Array, scatter: Array) -> bool:
+    """A state with next to no data is not worth a second count."""
+    is_lost = raw > CANCELLATION * scatter
+    if not np.count_nonzero(is_lost):
+        return True
+    return not (is_lost & (counts > 1e-6 * min(counts.max(), 1))).any()
+
+
+class Diagonal:
+    """The kernels sum moments about `pivots`, which should be near the data's own means."""
+
+    def __init__(self, means: Array, variances: Array, pivots: Array) -> None:
+        self.means, self.variances, self.pivots = means, variances, pivots
+
+    def about(self, pivots: Array) -> "Diagonal":
+        return Diagonal(self.means, self.variances, pivots)
+
+    def layout(self) -> Layout:
+        n, d = self.means.shape
+        normalisers = -0.5 * (np.log(self.variances) + _LOG_TWO_PI)
+        tables = [self.means, self.pivots, -0.5 / self.variances, normalisers, normalisers.sum(1)]
+        return Layout(tables, n * (3 * d + 2), 1, 0.035 * n * (d + 1))
+
+    def read(self, sums: Array) -> Sums:
+        n, d = shape = self.means.shape
+        first, second, complete, partial, seen = _split(sums, shape, shape, (n,), (n,), (n, d))
+        counts = seen + complete[:, None]
+        offsets = first / np.maximum(counts, NO_DATA)
+        scatter = np.maximum(second - first * offsets, 0.0)
+        is_precise = _is_precise(counts, second, scatter)
+        return Sums(complete + partial, counts, self.pivots + offsets, scatter, 0.0, is_precise)
+
+
+class Correlated:
+    """`whiteners` (G, D, D) each serve N / G consecutive Gaussians."""
+
+    def __init__(self, means: Array, whiteners: Array, pivots: Array | None = None) -> None:
+        n, d = means.shape
+        self.n_matrices, self.means = len(whiteners), means
+        self.centres, self.white = means, np.zeros((n, d))
+        if len(whiteners) < n:
+            members = means.reshape(len(whiteners), -1, d)
+            centres = members[:, 0] + (members - members[:, :1]).mean(1)
+            white = (members - centres[:, None]) @ whiteners.swapaxes(1, 2)
+            if pivots is None and (white**2).max() < CANCELLATION:
+                self.centres, self.white = centres, white
+            else:  # so far apart that each needs a centre of its own
+                whiteners = whiteners.repeat(n // len(whiteners), 0)
+        self.whiteners, self.pivots = whiteners, self.centres if pivots is None else pivots
+
+    def about(self, pivots: Array) -> "Correlated":
+        step = len(self.whiteners) // self.n_matrices
+        return Correlated(self.means, self.whiteners[::step], pivots)
+
+    def _gap_tables(self) -> list[Array]:
+        (n, d), g = self.means.shape, len(self.whiteners)
+        places = np.arange(n + -n % WIDTH)
+        states = np.minimum(places, n - 1).reshape(-1, WIDTH)
+        groups = states // (n // g)
+        precisions = self.whiteners.swapaxes(1, 2) @ self.whiteners
+        pulls = (self.white.reshape(g, -1, d) @ self.whiteners).reshape(n, d)
+        matrices = precisions.reshape(g, -1)[groups if g > 1 else groups[:1]]
+        tables = self.centres[groups], self.pivots[groups], pulls[states], matrices
+        return [places < n, *(table.swapaxes(1, 2) for table in tables)]
+
+    def _shapes(self) -> list[tuple[int, ...]]:
+        (n, d), g = self.means.shape, len(self.whiteners)
+        chunks = -(-n // WIDTH)
+        gaps = [(chunks, d, WIDTH), (chunks, d, WIDTH), (chunks if g > 1 else 1, d * d, WIDTH)]
+        return [(n, 1), (n, d), (g, d, d), *gaps]
+
+    def layout(self) -> Layout:
+        (n, d), g = self.means.shape, len(self.whiteners)
+        peaks = np.log(self.whiteners.diagonal(0, 1, 2)).sum(1) - 0.5 * d * _LOG_TWO_PI
+        own = self.centres, self.pivots, self.whiteners, self.white, peaks.repeat(n // g)
+        return Layout(
+            [np.array([g]), *own, *self._gap_tables()],
+            sum(map(math.prod, self._shapes())),
+            2 * d + 8 + d * (d + 1) // 4,
+            0.01 * g * (d + 2) * (d + 6) + 0.02 * n * d,
+        )
+
+    def read(self, sums: Array) -> Sums:
+        (n, d), g = self.means.shape, len(self.whiteners)
+        visits, first, second, *gaps = _split(sums, *self._shapes())
+        second, guessed = np.where(np.tri(d, dtype=bool), second, second.swapaxes(1, 2)), 0.0
+        if gaps[1].any():
+            more, doubts, halves = (part.swapaxes(1, 2).reshape(-1, part.shape[1]) for part in gaps)
+            halves = halves[: n if g > 1 else WIDTH].reshape(g, -1, d, d).sum(1)
+            first, second = first + more[:n], second + halves + halves.swapaxes(1, 2)
+            guessed = doubts[:n].reshape(self.n_matrices, -1, d).sum(1)
+        offsets = (first / np.maximum(visits, NO_DATA)).reshape(g, -1, d)
+        scatter = second - first.reshape(g, -1, d).swapaxes(1, 2) @ offsets
+        scatter, second, counts = (
+            part.reshape(self.n_matrices, -1, *part.shape[1:]).sum(1)
+            for part in (scatter, second.diagonal(0, 1, 2), visits)
+        )
+        is_precise = _is_precise(counts, second, scatter.diagonal(0, 1, 2))
+        means = (self.pivots[:, None] + offsets).reshape(n, d)
+        return Sums(visits[:, 0], visits.repeat(d, 1), means, scatter, guessed, is_precise)

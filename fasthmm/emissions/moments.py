@@ -1,0 +1,56 @@
+"""The sufficient statistics of Gaussians, in a form that merges with no cancellation."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..checks import Array
+from .base import NO_DATA
+
+MATRICES = ("full", "tied")
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """`counts` and `means` have the shape of the emission's means. `scatter` is the weighted sum
+    of squares about `means`: of that shape too, or of the covariances' where those are matrices.
+    """
+
+    covariance: str
+    counts: Array
+    means: Array
+    scatter: Any
+    guessed: Any = 0.0
+    """For matrices, the share of the scatter's diagonal that only stands for missing values."""
+
+    def squares(self, counts: Array, offsets: Array) -> Array:
+        """The scatter of `counts` observations that lie at `offsets`."""
+        weighted = counts * offsets
+        if self.covariance == "tied":
+            return weighted.swapaxes(-1, -2) @ offsets
+        if self.covariance == "full":
+            return weighted[..., None] * offsets[..., None, :]
+        return weighted * offsets
+
+    def scatter_about(self, means: Array) -> Array:
+        return self.scatter + self.squares(self.counts, self.means - means)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        counts = self.counts + other.counts
+        own, theirs = (part.counts / np.where(counts, counts, 1.0) for part in (self, other))
+        gaps = other.means - self.means
+        means = np.where(own >= theirs, self.means + theirs * gaps, other.means - own * gaps)
+        scatter = self.scatter + other.scatter + self.squares(self.counts * theirs, gaps)
+        return Moments(self.covariance, counts, means, scatter, self.guessed + other.guessed)
+
+    def pooled(self) -> "Moments":
+        """The moments of all the data, as one state."""
+        d = self.means.shape[-1]
+        counts, means = self.counts.reshape(-1, d), self.means.reshape(-1, d)
+        total, origin = counts.sum(0), means[counts.argmax(0), np.arange(d)]
+        centre = origin + (counts * (means - origin)).sum(0) / np.maximum(total, NO_DATA)
+        shape = (d, d) if self.covariance in MATRICES else (d,)
+        scatter = self.scatter_about(centre).reshape(-1, *shape).sum(0)
+        scatter = scatter if self.covariance == "tied" else scatter[None]
+        return Moments(self.covariance, total[None], centre[None], scatter)

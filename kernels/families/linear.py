@@ -1,0 +1,126 @@
+"""Counts, whose log-density is linear in them but for factorials: Poisson, Bernoulli, multinomial.
+
+The table is: slopes and intercepts (K, D), with NEVER for log 0; the intercepts' sums (K,); then,
+but for Bernoulli, the parameters themselves (K, D) and LOG_FACTORIALS. A `size` of 1 says that some
+slope cancels an intercept of NEVER. The sums are the totals (K, D), then those of `add_counts`.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..elementary import log
+from ..simd import fma, maximum, minimum, where
+from ..tracing import Vector
+from .loops import Integer, Variable, either, groups, lanes_of, span, when
+from .sums import add_counts, add_products, seen_or_zero
+from .views import Block, View, integers, traced
+
+NEVER = -1e200
+"""In place of -inf, whose product with a count of 0 is NaN."""
+
+LOG_FACTORIALS = np.array([math.lgamma(n + 1) for n in range(256)])
+_LISTED = len(LOG_FACTORIALS) - 1.0
+_HUGE = 2.0**16  # up to here, the terms that cancel leave an error under 1e-10
+
+
+def _linear(block: Block, table: list[View], s: Integer, start: Vector) -> None:
+    slopes, intercepts, sums = table
+    for is_termwise in either(block.missing | (block.size > 0)):
+        for states in groups(block.n_states):
+            totals = [Variable(start if is_termwise else start + sums[i]) for i in states]
+            for d in span(block.width):
+                x = block.features[s, d]
+                for i, total in zip(states, totals):
+                    if is_termwise:
+                        total.add(seen_or_zero(x, fma(x, slopes[i, d], intercepts[i, d]), True))
+                    else:
+                        total.add(x, slopes[i, d])
+            for i, total in zip(states, totals):
+                block.frames[s, i] = where(total.value > NEVER / 2, total.value, -math.inf)
+
+
+def _table(block: Block) -> list[View]:
+    k, take = block.n_states, block.table.take
+    return [take(k, block.width), take(k, block.width), take(k)]
+
+
+def _leading(n: Vector) -> Any:
+    """n log n - n, the part of log n! that cancels against the linear terms."""
+    return fma(n, log(maximum(n, 1.0)), 0.0 - n)
+
+
+def _stirling(n: Vector) -> Any:
+    """The rest of log n!, for n past the list."""
+    r = 1.0 / n
+    return fma(log(n * (2 * math.pi)), 0.5, r * fma(r * r, -1 / 360, 1 / 12))
+
+
+def _log_factorial(listed: View, n: Vector) -> Vector:
+    result = Variable(listed.gathered(integers(minimum(n, _LISTED))))
+    with when(lanes_of(n > _LISTED) != 0):
+        result.set(where(n > _LISTED, _leading(n) + _stirling(n), result.value))
+    return result.value
+
+
+def _remainder(listed: View, n: Vector) -> Any:
+    small = listed.gathered(integers(minimum(n, _LISTED))) - _leading(n)
+    return where(n > _LISTED, _stirling(n), small)
+
+
+def _factorials(
+    block: Block, s: Integer, with_trials: bool, term: Callable[[Vector], Vector]
+) -> tuple[Vector, Vector]:
+    """The log of a step's combinatorial factor, and the sum of its counts."""
+    factor, trials = block.total(), block.total()
+    for d in span(block.width):
+        x = maximum(block.features[s, d], 0.0)  # NaN: 0
+        factor.set(factor.value - term(x))
+        trials.add(x)
+    return factor.value + term(trials.value) if with_trials else factor.value, trials.value
+
+
+def _fill_counts(block: Block, with_trials: bool) -> None:
+    table = _table(block)
+    rates, listed = block.table.take(block.n_states, block.width), block.table.take(256)
+    for s in span(block.steps):
+        start, trials = _factorials(block, s, with_trials, lambda n: _log_factorial(listed, n))
+        _linear(block, table, s, start)
+        with when(lanes_of(trials > _HUGE) != 0):
+            # As deviances (Loader, 2000), in which the rounding of `ratio` is of second order.
+            start, _ = _factorials(block, s, with_trials, lambda n: _remainder(listed, n))
+            for i in span(block.n_states):
+                total = Variable(start)
+                for d in span(block.width):
+                    x, rate = block.features[s, d], rates[i, d] * (trials if with_trials else 1.0)
+                    ratio = where(x > 0.0, x / rate, 0.0)
+                    term = fma(rate, ratio - 1.0, where(x > 0.0, 0.0 - x * log(ratio), 0.0))
+                    total.add(seen_or_zero(x, term, True))
+                is_better = (trials > _HUGE) & (total.value < math.inf)  # not where a rate is 0
+                block.frames[s, i] = where(is_better, total.value, block.frames[s, i])
+
+
+@traced
+def fill_poisson(block: Block) -> None:
+    _fill_counts(block, with_trials=False)
+
+
+@traced
+def fill_multinomial(block: Block) -> None:
+    _fill_counts(block, with_trials=True)
+
+
+@traced
+def fill_bernoulli(block: Block) -> None:
+    table = _table(block)
+    for s in span(block.steps):
+        _linear(block, table, s, block.constant(0.0))
+
+
+@traced
+def count(block: Block) -> None:
+    totals = block.sums.take(block.n_states, block.width)
+    add_products(block, totals, lambda x, i, d: maximum(x, 0.0))  # NaN: 0
+    add_counts(block)

@@ -1,0 +1,77 @@
+"""Sums over a block's observations, weighted by each state's posteriors."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..cpu import LANES, WIDTH
+from ..simd import maximum, where
+from ..tracing import Vector
+from .loops import BLOCK, Variable, either, groups, span
+from .views import Block, View
+
+
+def seen_or_zero(x: Vector, value: Any, missing: bool) -> Any:
+    """`value` where x is not NaN."""
+    return where(x == x, value, 0.0) if missing else value
+
+
+def any_seen(block: Block, features: View) -> Vector:
+    """A mask of the lanes in which one step has a value."""
+    top = Variable(block.constant(float("-inf"), features.item))
+    for d in span(block.width):
+        top.set(maximum(features[d], top.value))
+    return top.value > float("-inf")
+
+
+def add_visits(block: Block, sums: View, missing: bool) -> None:
+    """sums[i] += the posteriors of the steps that are not wholly missing."""
+    seen = block.branch().scratch.take(block.steps, 1, item=LANES)
+    for s in span(block.steps if missing else 0):
+        seen[s, 0] = where(any_seen(block, block.features[s]), 1.0, 0.0)
+    for states in groups(block.n_states):
+        totals = [block.total(WIDTH) for _ in states]
+        for posteriors, factor in block.registers(block.frames, seen):
+            for i, total in zip(states, totals):
+                total.add(posteriors[i], factor[0] if missing else None)
+        sums.collect(states[0], totals)
+
+
+def add_products(block: Block, sums: View, term: Callable[[Vector, Any, Any], Vector]) -> None:
+    """sums[i, d] += posterior[i] * term(x[d], i, d)"""
+    for states in groups(block.n_states):
+        for columns in groups(block.width):
+            totals = [[block.total(WIDTH) for _ in columns] for _ in states]
+            for x, posteriors in block.registers(block.features, block.frames):
+                for i, row in zip(states, totals):
+                    for d, total in zip(columns, row):
+                        total.add(posteriors[i], term(x[d], i, d))
+            for i, row in zip(states, totals):
+                sums[i].collect(columns[0], row)
+
+
+def add_counts(block: Block) -> None:
+    """Three sums: the posteriors of blocks with nothing missing (K,), and for the other blocks
+    those of steps with some value (K,) and of each value (K, D). Nothing is ever subtracted."""
+    k, take = block.n_states, block.sums.take
+    complete, partial, values = take(k), take(k), take(k, block.width)
+    for missing in either(block.missing):
+        add_visits(block, partial if missing else complete, missing)
+        if missing:
+            add_products(block, values, lambda x, i, d: seen_or_zero(x, 1.0, True))
+
+
+def add_moments(block: Block, first: View, second: View, centres: View, missing: bool) -> None:
+    """The sums of x - centres[i], and of its square."""
+    for states in groups(block.n_states, BLOCK // 2):
+        for columns in groups(block.width):
+            totals = [[[block.total(WIDTH) for _ in columns] for _ in range(2)] for _ in states]
+            for x, posteriors in block.registers(block.features, block.frames):
+                for i, rows in zip(states, totals):
+                    for d, plain, squared in zip(columns, *rows):
+                        offset = seen_or_zero(x[d], x[d] - centres[i, d], missing)
+                        weighted = posteriors[i] * offset
+                        plain.add(weighted)
+                        squared.add(weighted, offset)
+            for i, rows in zip(states, totals):
+                first[i].collect(columns[0], rows[0])
+                second[i].collect(columns[0], rows[1])

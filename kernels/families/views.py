@@ -1,0 +1,181 @@
+"""`Observed` as traced kernels see it: views that are indexed like NumPy's arrays."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from types import FunctionType
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from ..cpu import LANES, WIDTH
+from ..jit import Callback
+from ..simd import load_registers, store_registers
+from ..tracing import REGISTER, Index, Memory, Vector, broadcast, first_of, shuffle
+from .loops import Integer, Variable, span
+from .protocol import Observed
+
+
+@dataclass(frozen=True)
+class View:
+    """Items of `item` doubles: a row, a register, or one number, which is read into every lane."""
+
+    memory: Memory
+    offset: Any
+    strides: tuple[Any, ...]
+    item: int
+
+    def _place(self, index: Any) -> tuple[Any, tuple[Any, ...]]:
+        index = index if isinstance(index, tuple) else (index,)
+        offset = self.offset + sum(i * stride for i, stride in zip(index, self.strides))
+        return Index(self.memory.builder, offset.value), self.strides[len(index) :]
+
+    def __getitem__(self, index: Any) -> Any:
+        builder, (at, strides) = self.memory.builder, self._place(index)
+        if strides:
+            return replace(self, offset=Integer(builder, at.value), strides=strides)
+        if self.item == 1:
+            return Vector(builder, [broadcast(builder, self.memory.load(at, 1))])
+        return load_registers(self.memory, at, range(0, self.item, WIDTH))
+
+    def __setitem__(self, index: Any, x: Vector) -> None:
+        at, _ = self._place(index)
+        if self.item == 1:
+            self.memory.store(at, first_of(x.builder, x.registers[0]))
+        else:
+            store_registers(self.memory, at, x)
+
+    def at_lane(self, lane: Any, item: int = 1) -> "View":
+        """Only one lane of each item, or `item` lanes."""
+        return replace(self, offset=self.offset + lane, item=item)
+
+    def gathered(self, indices: Sequence[Any]) -> Vector:
+        """Some numbers of a flat view, side by side."""
+        builder, registers = self.memory.builder, []
+        for first in range(0, len(indices), WIDTH):
+            register = ir.Constant(REGISTER, None)
+            for lane, index in enumerate(indices[first : first + WIDTH]):
+                number = self.memory.load(self._place(index)[0], 1)
+                register = builder.insert_element(register, number, cgutils.int32_t(lane))
+            registers.append(register)
+        return Vector(builder, registers)
+
+    def collect(self, first: Any, totals: Sequence[Variable]) -> None:
+        """Add the sum over the lanes of each register to consecutive numbers of a flat view."""
+        builder, (at, _) = self.memory.builder, self._place(first)
+        registers = [total.value.registers[0] for total in totals]
+        for distance in (1 << level for level in range(WIDTH.bit_length() - 1)):
+            own = [i + WIDTH * bool(i & distance) for i in range(WIDTH)]
+            partners = [i ^ distance for i in own]
+            registers = [
+                builder.fadd(shuffle(builder, a, b, own), shuffle(builder, a, b, partners))
+                for a, b in zip(registers[::2], registers[1::2] or registers)
+            ]
+        n, (sums,) = len(totals), registers
+        sums = shuffle(builder, sums, sums, range(n)) if n > 1 else first_of(builder, sums)
+        self.memory.store(at, builder.fadd(self.memory.load(at, n), sums))
+
+
+def integer(x: Vector) -> Integer:
+    """The first lane, which holds a whole number."""
+    return Integer(x.builder, x.builder.fptosi(first_of(x.builder, x.registers[0]), cgutils.intp_t))
+
+
+def integers(x: Vector) -> list[Integer]:
+    """All lanes, which hold whole numbers under 2**31."""
+    builder = x.builder
+    wholes = (builder.fptosi(r, ir.VectorType(cgutils.int32_t, WIDTH)) for r in x.registers)
+    lanes = (builder.extract_element(r, cgutils.int32_t(i)) for r in wholes for i in range(WIDTH))
+    return [Integer(builder, builder.zext(lane, cgutils.intp_t)) for lane in lanes]
+
+
+def real(n: Integer) -> Vector:
+    return Vector(n.builder, [broadcast(n.builder, n.builder.sitofp(n.value, ir.DoubleType()))])
+
+
+@dataclass
+class Shelf:
+    """A flat array that holds one C-ordered array after another."""
+
+    memory: Memory
+    offset: Integer
+
+    def take(self, *shape: Any, item: int = 1) -> View:
+        strides = [item]
+        for length in reversed(shape):
+            strides.insert(0, strides[0] * length)
+        view = View(self.memory, self.offset, tuple(strides[1:]), item)
+        self.offset = self.offset + strides[0]
+        return view
+
+
+@dataclass(frozen=True)
+class Block:
+    """See `Observed`. `features[s, d]` and `frames[s, i]` are rows."""
+
+    n_states: Integer
+    width: Integer
+    size: Integer
+    steps: Integer
+    missing: Integer
+    features: View
+    frames: View
+    table: Shelf
+    sums: Shelf
+    scratch: Shelf
+
+    def branch(self) -> "Block":
+        """A copy, from whose shelves a branch may take without moving those of other code."""
+        shelves = {name: replace(getattr(self, name)) for name in ("table", "sums", "scratch")}
+        return replace(self, **shelves)
+
+    def constant(self, number: float, item: int = LANES) -> Vector:
+        return Vector(self.steps.builder, [REGISTER([number] * WIDTH)] * (item // WIDTH))
+
+    def total(self, item: int = LANES) -> Variable:
+        return Variable(self.constant(0.0, item))
+
+    def registers(self, *views: View) -> Iterator[list[View]]:
+        """Each step of the views, one register's worth of the lanes at a time."""
+        lanes = Integer(self.steps.builder, cgutils.intp_t(LANES))
+        for s in span(self.steps):
+            for lane in span(0, lanes, WIDTH):
+                yield [view.at_lane(lane, WIDTH)[s] for view in views]
+
+
+def _block(context: Any, builder: Any, kind: Any, pointer: Any) -> Block:
+    def field(name: str) -> Any:
+        value = context.get_getattr(kind, name)(context, builder, kind, pointer, name)
+        own = context.typing_context.resolve_getattr(kind, name)
+        is_array = isinstance(own, types.Array)
+        return Memory(context, builder, own, value) if is_array else Integer(builder, value)
+
+    zero = Integer(builder, cgutils.intp_t(0))
+    return Block(
+        **{name: field(name) for name in ("n_states", "width", "size", "steps", "missing")},
+        **{name: Shelf(field(name), zero) for name in ("table", "sums", "scratch")},
+        features=View(field("features"), zero, (field("feature_stride") * LANES, LANES), LANES),
+        frames=View(field("frames"), zero, (field("stride") * LANES, LANES), LANES),
+    )
+
+
+_emit: Any = None
+
+
+def _kernel(block: Observed) -> None:
+    _emit(block)
+
+
+def traced(function: Callable[[Block], None]) -> Callback:
+    """A family's `fill` or `count`, from traced code."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        function(_block(context, builder, signature.args[0], args[0]))
+
+    emit = intrinsic(lambda _, block: (types.void(block), codegen))
+    names = {"__name__": function.__module__, "_emit": emit}  # so that the cache follows its source
+    kernel = FunctionType(_kernel.__code__, names, function.__name__)
+    kernel.__annotations__ = _kernel.__annotations__
+    return Callback(kernel)
