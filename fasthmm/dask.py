@@ -10,8 +10,8 @@ import dask.array as da
 import dask.bag as db
 import numba
 import numpy as np
+from dask.base import get_scheduler
 from dask.delayed import Delayed, delayed
-from distributed import default_client
 
 from .checks import Array
 from .fitting.sources import Batch, Layout, Source, named, read_item, scores
@@ -58,10 +58,7 @@ class Batches(Source):
 
     def _batches(self, layout: Layout) -> list[Delayed]:
         """Read and checked once, if there are workers to keep them."""
-        try:
-            client = default_client()
-        except ValueError:
-            client = None
+        client = getattr(get_scheduler(), "__self__", None)  # a Client schedules by its method
         if self._kept[0] != (layout, client):
             read = delayed(partial(_checked, self._read, layout))
             batches = [read(index, part) for index, part in enumerate(self._parts)]
