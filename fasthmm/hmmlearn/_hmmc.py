@@ -1,0 +1,88 @@
+"""hmmlearn's private recursions over one sequence, which published packages call.
+
+Each takes plain start and transition weights, which need not sum to 1, and a (T, K) table.
+"""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ..checks import Array, numbers, parameter, require
+from ..engine import Markov, Task, Trellis
+from ..engine.densities import log_likelihood_table
+from ..engine.markov import logarithm
+from ..sequences import as_sequences
+from .inputs import require_shape
+
+
+@lru_cache(maxsize=8)  # callers loop over sequences
+def _trellis(start_bytes: bytes, transition_bytes: bytes) -> tuple[Trellis, float, float]:
+    """The kernels take weights up to 1, so this also returns the logs of what it divided by."""
+    start = parameter("startprob", np.frombuffer(start_bytes), "K")
+    k = len(start)
+    transitions = parameter("transmat", np.frombuffer(transition_bytes).reshape(k, k), "K, K")
+    require("startprob", start, start >= 0, "0 or more")
+    require("transmat", transitions, transitions >= 0, "0 or more")
+    first, each = start.max(initial=1), transitions.max(initial=1)
+    markov, table = Markov(start / first, transitions / each), (log_likelihood_table(k),)
+    return Trellis(markov, lambda plain: table), np.log(first), np.log(each)
+
+
+def _run(task: Task, startprob: Any, transmat: Any, log_frameprob: Any) -> tuple[float, Array]:
+    start, transitions = np.asarray(startprob, np.float64), np.asarray(transmat, np.float64)
+    require_shape("transmat", transitions, "K, K", (start.size, start.size))
+    trellis, first, each = _trellis(start.tobytes(), transitions.tobytes())
+    sequence = as_sequences(numbers("log_frameprob", log_frameprob), None, start.size)
+    scores, table, *_ = trellis.run(task, sequence)
+    if task is Task.VITERBI:
+        trellis.refuse_impossible(scores, sequence)
+    elif first or each:
+        moves = each * np.arange(len(table))[:, None]
+        table += first + moves if task is Task.LOG_ALPHA else moves[::-1]
+    return scores.item() + first + each * (len(table) - 1), table
+
+
+def forward_log(startprob: Any, transmat: Any, log_frameprob: Any) -> tuple[float, Array]:
+    """log P(x), and log alpha."""
+    return _run(Task.LOG_ALPHA, startprob, transmat, log_frameprob)
+
+
+def backward_log(startprob: Any, transmat: Any, log_frameprob: Any) -> Array:
+    """log beta."""
+    return _run(Task.LOG_BETA, startprob, transmat, log_frameprob)[1]
+
+
+def viterbi(startprob: Any, transmat: Any, log_frameprob: Any) -> tuple[float, Array]:
+    """log P(path, x), and the best path."""
+    return _run(Task.VITERBI, startprob, transmat, log_frameprob)
+
+
+def forward_scaling(startprob: Any, transmat: Any, frameprob: Any) -> tuple[float, Array, Array]:
+    """log P(x), alpha with rows that sum to 1, and the factor that scaled each step."""
+    log_prob, log_alpha = forward_log(startprob, transmat, logarithm(frameprob))
+    if log_prob == -np.inf:
+        raise ValueError("the sequence is impossible, or frameprob underflowed: use forward_log")
+    so_far = np.logaddexp.reduce(log_alpha, axis=1)
+    return log_prob, np.exp(log_alpha - so_far[:, None]), np.exp(-np.diff(so_far, prepend=0))
+
+
+def backward_scaling(startprob: Any, transmat: Any, frameprob: Any, scaling: Any) -> Array:
+    """beta, each row times the factors of its own and all later steps."""
+    to_come = np.cumsum(np.log(scaling)[::-1])[::-1]
+    return np.exp(backward_log(startprob, transmat, logarithm(frameprob)) + to_come[:, None])
+
+
+def compute_log_xi_sum(fwdlattice: Any, transmat: Any, bwdlattice: Any, log_frameprob: Any) -> Any:
+    """The log of the expected count of each transition, from log lattices."""
+    alpha, ahead = np.asarray(fwdlattice), np.add(log_frameprob, bwdlattice)[1:]
+    sums = [
+        np.logaddexp.reduce(origin[:, None] + ahead, axis=0, initial=-np.inf)
+        for origin in alpha[:-1].T
+    ]
+    return sums + logarithm(transmat) - np.logaddexp.reduce(alpha[-1])
+
+
+def compute_scaling_xi_sum(fwdlattice: Any, transmat: Any, bwdlattice: Any, frameprob: Any) -> Any:
+    """The expected count of each transition, from scaled lattices."""
+    return np.asarray(fwdlattice)[:-1].T @ np.multiply(frameprob, bwdlattice)[1:] * transmat

@@ -1,0 +1,206 @@
+"""`BaseHMM`: Baum-Welch in hmmlearn's steps, each of which a subclass may take over."""
+
+import warnings
+from contextlib import suppress
+from string import ascii_letters
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from ..checks import Array, count
+from ..emissions.base import BuiltIn
+from ..statistics import normalised
+from .estimator import DECODER_ALGORITHMS, Estimator
+from .inputs import spans, with_dirichlet
+from .lattices import lattices, log_likelihoods
+from .monitor import ConvergenceMonitor, MonitorSetting, log, log_if_cut_short
+
+__all__ = ["DECODER_ALGORITHMS", "BaseHMM", "ConvergenceMonitor"]
+
+Stats = dict[str, Any]
+
+# The insides of hmmlearn's recursions, which the kernels replace.
+_NEVER_CALLED = frozenset(
+    f"{stem}_{mode}"
+    for stem in ("_fit", "_score", "_compute_posteriors", "_accumulate_sufficient_statistics")
+    for mode in ("log", "scaling")
+) | {"_score", "_decode_viterbi", "_decode_map", "_compute_log_weighted_gaussian_densities"}
+
+
+class BaseHMM(Estimator):
+    """A Markov chain, `startprob_` and `transmat_`, whose subclasses add the emissions.
+
+    `params` names what `fit` updates and `init_params` what it starts afresh: "s" for
+    `startprob_`, "t" for `transmat_`, and a subclass's own letters. Both priors are Dirichlet.
+    """
+
+    n_iter: Any = MonitorSetting()
+    tol: Any = MonitorSetting()
+    verbose: Any = MonitorSetting()
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        startprob_prior: Any = 1.0,
+        transmat_prior: Any = 1.0,
+        algorithm: str = "viterbi",
+        random_state: Any = None,
+        n_iter: int = 10,
+        tol: float = 1e-2,
+        verbose: bool = False,
+        params: str = ascii_letters,
+        init_params: str = ascii_letters,
+        implementation: str = "log",
+    ) -> None:
+        self.n_components, self.algorithm = n_components, algorithm
+        self.startprob_prior, self.transmat_prior = startprob_prior, transmat_prior
+        self.n_iter, self.tol, self.verbose = n_iter, tol, verbose
+        self.params, self.init_params = params, init_params
+        self.random_state, self.implementation = random_state, implementation
+        self.monitor_ = ConvergenceMonitor(tol, n_iter, verbose)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if ignored := ", ".join(sorted(_NEVER_CALLED.intersection(vars(cls)))):
+            message = f"{cls.__name__} defines {ignored}, which fasthmm.hmmlearn never calls"
+            warnings.warn(message, stacklevel=2)
+
+    def fit(self, X: Any, lengths: Any = None) -> Self:
+        """Set starting values, then update them until `monitor_` says stop, or `n_iter` times."""
+        X, lengths = self._data(X, lengths)
+        lengths = np.array([len(X)]) if lengths is None else lengths
+        n_iter, monitor = count("n_iter", self.n_iter), self.monitor_
+        before = [(owner, vars(owner).copy()) for owner in (self, monitor)]
+        try:
+            self._init(X, lengths)
+            self._check()
+            monitor._reset()
+            for _ in range(n_iter):
+                stats, log_prob = self._do_estep(X, lengths)
+                before.clear()
+                bound = self._compute_lower_bound(log_prob)
+                self._do_mstep(stats)
+                self.monitor_.report(bound)
+                if self.monitor_.converged:
+                    break
+        except Exception:
+            for owner, attributes in before:  # data that is refused must not cost a fitted model
+                owner.__dict__ = attributes
+            raise
+        log_if_cut_short(self.monitor_, n_iter)
+        return self
+
+    def aic(self, X: Any, lengths: Any = None) -> float:
+        """Akaike's information criterion. Lower is better."""
+        return 2 * (sum(self._get_n_fit_scalars_per_param().values()) - self.score(X, lengths))
+
+    def bic(self, X: Any, lengths: Any = None) -> float:
+        """The Bayesian information criterion. Lower is better."""
+        score, n_samples = self.score(X, lengths), len(self._data(X, lengths)[0])
+        return sum(self._get_n_fit_scalars_per_param().values()) * np.log(n_samples) - 2 * score
+
+    def _get_n_fit_scalars_per_param(self) -> dict[str, int]:
+        """Hook: the number of free parameters under each letter of `params`."""
+        raise NotImplementedError(f"{type(self).__name__} must define _get_n_fit_scalars_per_param")
+
+    def _needs_init(self, code: str, name: str) -> bool:
+        is_set = hasattr(self, name)
+        if is_set and code in self.init_params:
+            log.warning("%s is set, but it will be overwritten: init_params has %r", name, code)
+        return code in self.init_params or not is_set
+
+    def _check_and_set_n_features(self, X: Array) -> None:
+        if getattr(self, "n_features", None) is None:
+            self.n_features = X.shape[1]
+        if X.shape[1] != self.n_features:
+            raise ValueError(f"X has {X.shape[1]} features, but the model has {self.n_features}")
+
+    def _init(self, X: Array, lengths: Any = None) -> None:
+        """Hook: set the starting values."""
+        self._check_and_set_n_features(X)
+        k = count("n_components", self.n_components, least=1)
+        needs = self._needs_init("s", "startprob_"), self._needs_init("t", "transmat_")
+        if any(needs):
+            rng, sparse = check_random_state(self.random_state), np.full(k, 1 / k)
+            if needs[0]:
+                self.startprob_ = rng.dirichlet(sparse)
+            if needs[1]:
+                self.transmat_ = rng.dirichlet(sparse, k)
+        with suppress(NotImplementedError):
+            sizes = self._get_n_fit_scalars_per_param() or {}
+            if (n_free := sum(n for code, n in sizes.items() if code in self.params)) > X.size:
+                message = "%d free parameters and %d numbers in X: expect a degenerate solution"
+                log.warning(message, n_free, X.size)
+
+    def _initialize_sufficient_statistics(self) -> Stats:
+        """Hook: the statistics of no data."""
+        k = self.n_components
+        return {"nobs": 0, "start": np.zeros(k), "trans": np.zeros((k, k))}
+
+    def _accumulate_sufficient_statistics(
+        self,
+        stats: Stats,
+        X: Array,
+        lattice: Array,
+        posteriors: Array,
+        fwdlattice: Array,
+        bwdlattice: Array,
+    ) -> None:
+        """Hook: add one sequence to `stats`. With "log", the three lattices are logarithms."""
+        stats["nobs"] += 1
+        if "s" in self.params:
+            stats["start"] += posteriors[0]
+        if "t" in self.params:
+            logs = log_likelihoods(lattice, self.implementation == "scaling")
+            stats["trans"] += self._chain().statistics(logs).transitions
+        if emission := self._learning_emission():
+            self._add_emission(stats, emission.statistics(X, posteriors))
+
+    def _estep_begin(self) -> None:
+        """Hook: runs before each E-step."""
+
+    def _do_estep(self, X: Array, lengths: Any) -> tuple[Stats, float]:
+        """The statistics of all the sequences, and their log-likelihood."""
+        stats = self._initialize_sufficient_statistics()
+        self._estep_begin()
+        if self._is_overridden("_accumulate_sufficient_statistics"):
+            chain, logs = self._chain(), self._log_likelihoods(X, lengths)
+            tables = lattices(chain, logs, lengths, self.implementation == "scaling")
+            log_prob = np.sum(chain.log_likelihood(logs, lengths))
+            for rows, own in zip(spans(lengths), tables):
+                self._accumulate_sufficient_statistics(stats, X[rows], *own)
+            return stats, float(log_prob)
+        model = self._native(check=False)
+        x = self._evidence(model, X, lengths)
+        found = model.statistics(x, lengths)
+        stats["nobs"] += 1 if lengths is None else len(lengths)
+        stats["start"] += found.start
+        stats["trans"] += found.transitions
+        if model.emission is not None:
+            self._add_emission(stats, found.emission)
+        elif emission := self._learning_emission():
+            self._add_emission(stats, emission.statistics(X, model.posteriors(x, lengths)))
+        return stats, found.log_likelihood
+
+    def _learning_emission(self) -> BuiltIn | None:
+        return self._emission() if set(self.params) - {"s", "t"} else None
+
+    def _add_emission(self, stats: Stats, statistics: Any) -> None:
+        """Add the native statistics of `_emission` under hmmlearn's names."""
+
+    def _compute_lower_bound(self, curr_logprob: float) -> float:
+        """Hook: the value that `monitor_` is given."""
+        return curr_logprob
+
+    def _do_mstep(self, stats: Stats) -> None:
+        """Hook: update the parameters that `params` names. Zeros stay zero."""
+        if "s" in self.params:
+            counts = with_dirichlet("startprob_prior", self.startprob_prior, stats["start"])
+            self.startprob_ = normalised(counts, np.asarray(self.startprob_, np.float64))
+        if "t" in self.params:
+            counts = with_dirichlet("transmat_prior", self.transmat_prior, stats["trans"])
+            self.transmat_ = normalised(counts, np.asarray(self.transmat_, np.float64))
+
+
+_BaseHMM = BaseHMM  # its name up to hmmlearn 0.2.7, which subclasses still import

@@ -1,0 +1,68 @@
+"""One symbol at each step."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..checks import Array
+from ..emissions import Categorical
+from .estimator import chooser
+from .inputs import checked_lengths, largest_whole, table
+from .symbols import SymbolHMM
+
+
+class CategoricalHMM(SymbolHMM):
+    """`emissionprob_[i, m]` ("e") is P(symbol m | state i). X is a column of symbols.
+
+    `n_features` is the number of symbols; by default, one more than the largest that `fit` sees.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        startprob_prior: Any = 1.0,
+        transmat_prior: Any = 1.0,
+        *,
+        emissionprob_prior: Any = 1.0,
+        n_features: int | None = None,
+        algorithm: str = "viterbi",
+        random_state: Any = None,
+        n_iter: int = 10,
+        tol: float = 1e-2,
+        verbose: bool = False,
+        params: str = "ste",
+        init_params: str = "ste",
+        implementation: str = "log",
+    ) -> None:
+        self._keep(locals())
+
+    def _to_emission(self) -> Categorical:
+        return Categorical(self.emissionprob_)
+
+    def _data(self, X: Any, lengths: Any) -> tuple[Array, Array | None]:
+        X = table(X)
+        if X.shape[1] > 1 and not self._has_own_density():
+            if len(X) > 1:
+                raise ValueError(
+                    f"X must be one column of symbols, (n_samples, 1), not {X.shape}. If each row "
+                    "is a sequence, pass X.reshape(-1, 1) and their lengths; if the rows are "
+                    "counts, use MultinomialHMM"
+                )
+            X, lengths = X.T, None if np.array_equal(lengths, [1]) else lengths
+        return X, checked_lengths(lengths, len(X))
+
+    def _check_and_set_n_features(self, X: Array) -> None:
+        largest = largest_whole(X, "a symbol")
+        if self.n_features is None:
+            is_given = "e" not in self.init_params and hasattr(self, "emissionprob_")
+            self.n_features = np.shape(self.emissionprob_)[-1] if is_given else largest + 1
+        if largest >= self.n_features:
+            raise ValueError(
+                f"X has the symbol {largest}, but with n_features={self.n_features} the model "
+                f"only emits 0..{self.n_features - 1}"
+            )
+
+    def _sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
+        choose = chooser(self.emissionprob_, random_state)
+        return lambda state: [choose(state)]

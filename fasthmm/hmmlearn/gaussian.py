@@ -1,0 +1,167 @@
+"""A Gaussian in each state."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..checks import Array, require
+from ..emissions import Gaussian
+from ..emissions.moments import Moments
+from .base import Stats
+from .covariances import Default, default_scales, is_matrix, pooled, starting_covars
+from .inputs import prior, require_shape
+from .kmeans import kmeans
+from .matrices import Compact, Matrices, compacted
+from .normal import MIN_COVAR, NormalHMM, complete_rows, mean_of
+
+_COVARS_PRIOR = Default(1e-2)
+_LEAST_COUNT = 1e-5  # what the prior's scatter is divided by, at least
+
+
+class GaussianHMM(NormalHMM):
+    """`means_` ("m") is (K, D). `covars_` ("c") is read as (K, D, D), and set either so or as
+    (K,) for "spherical", (K, D) for "diag" and (D, D) for "tied".
+
+    Each mean has `means_weight` more observations at `means_prior`. `covars_prior` is added to
+    each scatter, and what `covars_weight` has over 1 (over D for matrices) to its count.
+    """
+
+    covars_: Any = Matrices()
+    _covars_: Any = Compact()
+    _emission_attributes = "covariance_type", "n_features", "means_", "_covars_"
+    _scales_cache: Array | None = None
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        covariance_type: str = "diag",
+        min_covar: float = MIN_COVAR,
+        startprob_prior: Any = 1.0,
+        transmat_prior: Any = 1.0,
+        means_prior: Any = 0,
+        means_weight: Any = 0,
+        covars_prior: Any = _COVARS_PRIOR,
+        covars_weight: Any = 1,
+        algorithm: str = "viterbi",
+        random_state: Any = None,
+        n_iter: int = 10,
+        tol: float = 1e-2,
+        verbose: bool = False,
+        params: str = "stmc",
+        init_params: str = "stmc",
+        implementation: str = "log",
+    ) -> None:
+        self._keep(locals())
+
+    def __getstate__(self) -> dict[str, Any]:
+        getattr(self, "_covars_", None)  # takes in what was written to covars_
+        return super().__getstate__()
+
+    def _to_emission(self) -> Gaussian:
+        kind, covars = self.covariance_type, self._covars_
+        if kind == "spherical":
+            covars = np.reshape(covars, (len(covars), -1))[:, 0]
+        return Gaussian(self.means_, covars, kind)
+
+    def _from_emission(self, emission: Gaussian) -> None:
+        self.covariance_type, self.n_features = emission.covariance, emission.n_features
+        self.means_, self._covars_ = emission.means.copy(), emission.covariances.copy()
+        if emission.covariance == "spherical":  # as hmmlearn leaves it after a fit
+            self._covars_ = self._covars_[:, None].repeat(self.n_features, axis=1)
+
+    def _n_emission_scalars(self) -> dict[str, int]:
+        k, d = self.n_components, self.n_features
+        return {"m": k * d, "c": self._n_covariance_scalars((k, d))}
+
+    def _init(self, X: Array, lengths: Any = None) -> None:
+        super()._init(X, lengths)
+        self._scales_cache, kind = None, self.covariance_type
+        needs = self._needs_init("m", "means_"), self._needs_init("c", "covars_")
+        rows = complete_rows(X) if any(needs) else X
+        if needs[0]:
+            self.means_ = kmeans(rows, self.n_components, self.random_state)[0]
+        if needs[1]:
+            covars = starting_covars(rows, kind, (self.n_components, X.shape[1]), self.min_covar)
+            self._covars_ = covars[:, None].repeat(X.shape[1], 1) if covars.ndim == 1 else covars
+
+    def _check(self) -> None:
+        super()._check()
+        if (means := self._attribute("means_")).ndim == 2:
+            self.n_features = means.shape[1]
+        shape = self.n_components, getattr(self, "n_features", 1)
+        require_shape("means_", means, "n_components, n_features", shape)
+        require("means_", means, np.isfinite(means), "finite")
+        kind, given = self.covariance_type, self._attribute("_covars_")
+        if (covars := compacted(kind, given)).shape != given.shape:
+            self._covars_ = covars
+        if kind == "spherical":
+            covars = covars.reshape(len(covars), -1)[:, 0]
+        require_shape("covars_", covars, f"that of {kind!r}", self._covars_shape())
+
+    def _sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
+        return self._normal_sampler(random_state)
+
+    def _initialize_sufficient_statistics(self) -> Stats:
+        k, d = self.n_components, self.n_features
+        stats = super()._initialize_sufficient_statistics()
+        stats |= {"post": np.zeros(k), "obs": np.zeros((k, d)), "obs**2": np.zeros((k, d))}
+        if is_matrix(self.covariance_type):
+            stats["obs*obs.T"] = np.zeros((k, d, d))
+        return stats
+
+    def _raw_sums(self, statistics: Moments) -> Stats:
+        kind, counts, means = self.covariance_type, statistics.counts, statistics.means
+        visits, scatter = counts.max(1, keepdims=True), statistics.scatter
+        sums = {"post": visits[:, 0], "obs": visits * means}
+        if kind == "tied":  # only the sum over states is known
+            scatter = scatter * mean_of(visits, visits.sum())[:, :, None]
+        if is_matrix(kind):
+            return sums | {"obs*obs.T": scatter + sums["obs"][:, :, None] * means[:, None]}
+        return sums | {"obs**2": visits * (mean_of(scatter, counts) + means**2)}
+
+    def _from_raw_sums(self, stats: Stats) -> Moments:
+        kind, counts = self.covariance_type, stats["post"][:, None].repeat(self.n_features, 1)
+        means, raw = (
+            mean_of(stats["obs"], counts),
+            stats["obs*obs.T" if is_matrix(kind) else "obs**2"],
+        )
+        moments = Moments(kind, counts, means, 0.0)
+        scatter = (raw.sum(0) if kind == "tied" else raw) - moments.squares(counts, means)
+        return replace(moments, scatter=scatter)
+
+    def _prior_scatter(self, moments: Moments) -> Any:
+        kind, shape = self.covariance_type, self.means_.shape
+        if not isinstance(self.covars_prior, Default):
+            shape = self._covars_shape() if is_matrix(kind) else shape
+            scatter = np.broadcast_to(prior("covars_prior", self.covars_prior, shape), shape)
+            return scatter.sum(1) if kind == "spherical" else scatter
+        if self._scales_cache is None:
+            whole = moments.pooled()
+            scatter = whole.scatter.diagonal(0, -2, -1) if is_matrix(kind) else whole.scatter
+            variances = mean_of(scatter.ravel(), whole.counts.ravel())
+            scales = default_scales(whole.means.ravel(), variances)
+            scales = np.sqrt(np.outer(scales, scales)) if is_matrix(kind) else scales
+            self._scales_cache = scales.sum() if kind == "spherical" else scales
+        return self.covars_prior * self._scales_cache
+
+    def _do_mstep(self, stats: Stats) -> None:
+        super()._do_mstep(stats)
+        if "m" not in self.params and "c" not in self.params:
+            return
+        kind, (k, d) = self.covariance_type, self.means_.shape
+        moments = self._exact(stats) or self._from_raw_sums(stats)
+        centre = prior("means_prior", self.means_prior, (k, d))
+        weight = prior("means_weight", self.means_weight, (k, d))
+        degrees = prior("covars_weight", self.covars_weight, (1 if kind == "tied" else k, 1))
+        extra = np.maximum(degrees - (d if is_matrix(kind) else 1), 0) / (
+            k if kind == "tied" else 1
+        )
+        wanted = moments.counts + extra
+        wanted = np.where(wanted > 0, np.maximum(wanted, _LEAST_COUNT), 0)
+        scatter, moments = (
+            self._prior_scatter(moments),
+            self._with_mean_prior(moments, centre, weight),
+        )
+        self._update(moments, scatter, pooled(kind, wanted - moments.counts))

@@ -1,0 +1,19 @@
+"""The five ready-made estimators."""
+
+from .base import BaseHMM
+from .categorical import CategoricalHMM
+from .covariances import COVARIANCE_TYPES
+from .gaussian import GaussianHMM
+from .mixture import GMMHMM
+from .multinomial import MultinomialHMM
+from .poisson import PoissonHMM
+
+__all__ = [
+    "COVARIANCE_TYPES",
+    "GMMHMM",
+    "BaseHMM",
+    "CategoricalHMM",
+    "GaussianHMM",
+    "MultinomialHMM",
+    "PoissonHMM",
+]

@@ -1,0 +1,79 @@
+"""Reading data, parameters and priors as hmmlearn takes them."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ..checks import Array, numbers, require, whole_numbers
+
+
+def table(X: Any) -> Array:
+    """The samples, (n_samples, n_features)."""
+    X = numbers("X", X)
+    if X.ndim not in (1, 2) or not X.size:
+        raise ValueError(
+            f"X must have the shape (n_samples, n_features), none of it 0, not {X.shape}. For "
+            "several sequences, concatenate them and pass their lengths"
+        )
+    return X if X.ndim == 2 else X[:, None]
+
+
+def checked_lengths(lengths: Any, n_samples: int) -> Array | None:
+    if lengths is None:
+        return None
+    lengths = whole_numbers("lengths", np.atleast_1d(lengths), least=1)
+    if (total := lengths.sum(dtype=np.float64)) != n_samples:
+        raise ValueError(f"lengths add up to {total:.0f}, but X has {n_samples} samples")
+    return lengths
+
+
+def largest_whole(X: Array, what: str) -> int:
+    """The largest entry, each of which must be `what`, a whole number, or else missing."""
+    if X.dtype.kind == "f" or X.min() < 0:
+        is_valid = (X >= 0) & (X < 2.0**53) & (np.floor(X) == X) | np.isnan(X)
+        require("X", X, is_valid, f"{what}: a whole number, 0 or more. A missing value is NaN")
+    return int(np.fmax.reduce(X, axis=None, initial=0) if X.dtype.kind == "f" else X.max())
+
+
+def spans(lengths: Array | None) -> list[slice]:
+    """The rows of each sequence."""
+    if lengths is None:
+        return [slice(None)]
+    ends = np.cumsum(lengths).tolist()
+    return list(map(slice, [0, *ends], ends))
+
+
+def require_shape(name: str, array: Array, axes: str, shape: tuple[int, ...]) -> None:
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape ({axes}), here {shape}, not {array.shape}")
+
+
+def prior(name: str, value: Any, shape: tuple[int, ...], axis: int = 0) -> Any:
+    """A prior that broadcasts to `shape`. A vector that does not lies along `axis`."""
+    if type(value) in (int, float) and abs(value) < np.inf:
+        return value
+    array = numbers(name, value).astype(np.float64)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, not {value}")
+    with suppress(ValueError):
+        return np.broadcast_to(array, shape)
+    if array.shape == shape[axis : axis + 1]:
+        return np.broadcast_to(array.reshape(-1, *[1] * (len(shape) - axis - 1)), shape)
+    raise ValueError(f"{name} must be a number or broadcast to {shape}, not {array.shape}")
+
+
+def with_dirichlet(name: str, concentration: Any, counts: Array) -> Array:
+    """Counts plus the pseudo-observations of a Dirichlet prior."""
+    extra = prior(name, concentration, counts.shape) - 1
+    return counts if type(extra) is float and not extra else np.maximum(counts + extra, 0)
+
+
+def contents(values: list[Any]) -> list[Any]:
+    """Something that compares equal for as long as these values stay the same."""
+    return [
+        value
+        if value is None or type(value) in (int, str)
+        else ((array := np.asarray(value)).shape, array.dtype, array.tobytes())
+        for value in values
+    ]

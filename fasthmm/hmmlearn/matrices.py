@@ -1,0 +1,77 @@
+"""GaussianHMM's `covars_`, which is read as whole matrices and kept in a compact shape."""
+
+from typing import Any
+
+import numpy as np
+
+from ..checks import Array, numbers
+from .covariances import checked_type, is_matrix, require_positive
+from .utils import fill_covars
+
+
+class Matrices:
+    """`covars_`. The array that it hands out is remembered, so that writing to it has effect."""
+
+    def __get__(self, model: Any, owner: type) -> Any:
+        if model is None:
+            return self
+        kind, covars = model.covariance_type, model._covars_
+        if kind == "full":
+            return covars
+        d = np.shape(model.means_)[-1] if hasattr(model, "means_") else 0
+        if kind == "spherical" and not d:
+            d = getattr(model, "n_features", None) or np.size(covars[0])
+        fresh = fill_covars(covars, kind, model.n_components, d)
+        shown, _ = vars(model).get("_shown_cache", (fresh, None))
+        shown = shown if shown.shape == fresh.shape else fresh
+        shown[:] = fresh
+        model._shown_cache = shown, shown.tobytes()
+        return shown
+
+    def __set__(self, model: Any, value: Any) -> None:
+        model._covars_ = compacted(model.covariance_type, value)
+
+
+class Compact:
+    """`_covars_`, which takes in whatever was written to `covars_` before it answers."""
+
+    def __get__(self, model: Any, owner: type) -> Any:
+        if model is None:
+            return self
+        own = vars(model)
+        if "_covars_" not in own:
+            raise AttributeError("covars_ is not set yet: call fit, or assign it")
+        if (last := own.get("_shown_cache")) and last[1] != (now := last[0].tobytes()):
+            own["_covars_"] = compacted(model.covariance_type, last[0])
+            own["_shown_cache"] = last[0], now
+        return own["_covars_"]
+
+    def __set__(self, model: Any, value: Any) -> None:
+        vars(model).pop("_shown_cache", None)
+        vars(model)["_covars_"] = value
+
+
+def compacted(kind: str, value: Any) -> Array:
+    """A checked copy of covariances, given either in their type's shape or as they are read."""
+    covars = np.array(numbers("covars_", value), np.float64)
+    if checked_type(kind) == "tied" and covars.ndim == 3 and len(covars):
+        if (covars != covars[0]).any():
+            raise ValueError("'tied' covars_ must be the same matrix for every state")
+        covars = covars[0]
+    elif not is_matrix(kind) and covars.ndim > 2:
+        variances = covars.diagonal(0, -2, -1)
+        if covars.shape[-1] != covars.shape[-2] or np.count_nonzero(covars) > variances.size:
+            raise ValueError(f"{kind!r} covars_ must be variances, or diagonal matrices")
+        covars = variances.reshape(len(covars), -1).copy()
+    if covars.ndim not in {"spherical": (1, 2), "full": (3,)}.get(kind, (2,)):
+        axes = {
+            "spherical": "n_components,",
+            "diag": "n_components, n_features",
+            "full": "n_components, n_features, n_features",
+            "tied": "n_features, n_features",
+        }
+        raise ValueError(f"{kind!r} covars_ must have shape ({axes[kind]}), not {covars.shape}")
+    require_positive(kind, covars)
+    if kind == "spherical" and covars.ndim == 2 and (covars != covars[:, :1]).any():
+        raise ValueError("'spherical' covars_ must have one variance for each state")
+    return covars

@@ -1,0 +1,177 @@
+"""A mixture of Gaussians in each state."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from ..checks import Array, count, require
+from ..emissions import GaussianMixture
+from ..emissions.mixture import MixtureMoments
+from ..emissions.moments import Moments
+from .base import Stats
+from .covariances import is_matrix, pooled, require_positive, starting_covars
+from .estimator import chooser
+from .inputs import prior, require_shape, with_dirichlet
+from .kmeans import kmeans
+from .normal import MIN_COVAR, NormalHMM, complete_rows, mean_of
+
+
+class GMMHMM(NormalHMM):
+    """`weights_` ("w") is (K, C) and `means_` ("m") is (K, C, D). `covars_` ("c") is (K, C) for
+    "spherical", (K, C, D) for "diag", (K, C, D, D) for "full" and (K, D, D) for "tied".
+
+    For matrices, `covars_prior` and `covars_weight` are an inverse Wishart's scale and degrees of
+    freedom; for variances, an inverse gamma's shape and scale. None is no prior.
+    """
+
+    n_mix: int
+    weights_: Array
+    covars_: Array
+    weights_prior: Any
+    _emission_attributes = "covariance_type", "n_mix", "n_features", "weights_", "means_", "covars_"
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        n_mix: int = 1,
+        min_covar: float = MIN_COVAR,
+        startprob_prior: Any = 1.0,
+        transmat_prior: Any = 1.0,
+        weights_prior: Any = 1.0,
+        means_prior: Any = 0.0,
+        means_weight: Any = 0.0,
+        covars_prior: Any = None,
+        covars_weight: Any = None,
+        algorithm: str = "viterbi",
+        covariance_type: str = "diag",
+        random_state: Any = None,
+        n_iter: int = 10,
+        tol: float = 1e-2,
+        verbose: bool = False,
+        params: str = "stmcw",
+        init_params: str = "stmcw",
+        implementation: str = "log",
+    ) -> None:
+        self._keep(locals())
+
+    def _to_emission(self) -> GaussianMixture:
+        return GaussianMixture(self.weights_, self.means_, self.covars_, self.covariance_type)
+
+    def _from_emission(self, emission: GaussianMixture) -> None:
+        self.covariance_type, (_, self.n_mix, self.n_features) = (
+            emission.covariance,
+            emission.means.shape,
+        )
+        self.weights_, self.means_ = emission.weights.copy(), emission.means.copy()
+        self.covars_ = emission.covariances.copy()
+
+    def _n_emission_scalars(self) -> dict[str, int]:
+        k, c, d = self.n_components, self.n_mix, self.n_features
+        return {"m": k * c * d, "c": self._n_covariance_scalars((k, c, d)), "w": k * (c - 1)}
+
+    def _init(self, X: Array, lengths: Any = None) -> None:
+        shape = self.n_components, count("n_mix", self.n_mix, least=1), X.shape[1]
+        super()._init(X, lengths)
+        if self._needs_init("w", "weights_"):
+            self.weights_ = np.full(shape[:2], 1 / self.n_mix)
+        if self._needs_init("m", "means_"):
+            self.means_ = self._starting_means(complete_rows(X))
+        if self._needs_init("c", "covars_"):
+            self.covars_ = starting_covars(
+                complete_rows(X), self.covariance_type, shape, self.min_covar
+            )
+
+    def _starting_means(self, X: Array) -> Array:
+        """Clusters of clusters. One that is too small to split gets draws around the middle."""
+        centres, labels = kmeans(X, self.n_components, self.random_state)
+        rng, means = check_random_state(self.random_state), []
+        for state in range(self.n_components):
+            if len(members := X[labels == state]) >= self.n_mix:
+                means.append(kmeans(members, self.n_mix, self.random_state)[0])
+            else:
+                spread = starting_covars(X, "tied", centres.shape, self.min_covar)
+                means.append(rng.multivariate_normal(centres.mean(0), spread, self.n_mix))
+        return np.array(means)
+
+    def _check(self) -> None:
+        super()._check()
+        weights, means, covars = map(self._attribute, ("weights_", "means_", "covars_"))
+        d = getattr(self, "n_features", None) or np.atleast_1d(means).shape[-1]
+        kind, shape = self.covariance_type, (self.n_components, self.n_mix, d)
+        require_shape("weights_", weights, "n_components, n_mix", shape[:2])
+        self._check_sum_1("weights_")
+        require_shape("means_", means, "n_components, n_mix, n_features", shape)
+        require("means_", means, np.isfinite(means), "finite")
+        require_shape("covars_", covars, f"that of {kind!r}", self._covars_shape())
+        require_positive(kind, covars)
+        self.n_features = d
+
+    def _sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
+        choose, draw = chooser(self.weights_, random_state), self._normal_sampler(random_state)
+        return lambda state: draw(state, choose(state))
+
+    def _mean_prior(self) -> tuple[Any, Any]:
+        shape = self.means_.shape
+        weight = prior("means_weight", self.means_weight, shape[:2])
+        return prior("means_prior", self.means_prior, shape, axis=1), np.expand_dims(weight, -1)
+
+    def _covariance_prior(self) -> tuple[Any, Any]:
+        """What it adds to the scatter, and to the count."""
+        kind, (_, c, d), shape = self.covariance_type, self.means_.shape, self._covars_shape()
+        axis = int(kind != "tied")
+        first, second = self.covars_prior, self.covars_weight
+        if is_matrix(kind):
+            scale = 0 if first is None else prior("covars_prior", first, shape, axis)
+            if second is None:
+                return scale, 0
+            degrees = np.expand_dims(prior("covars_weight", second, shape[:-2]), (-1, -2))
+            return scale, degrees + d + 1 + (c if kind == "tied" else 1)
+        scatter = 0 if second is None else 2 * prior("covars_weight", second, shape, axis)
+        if first is None:
+            return scatter, 0
+        return scatter, 2 * prior("covars_prior", first, shape, axis) + 2 + (
+            1 if kind == "diag" else d
+        )
+
+    def _initialize_sufficient_statistics(self) -> Stats:
+        centre, weight = self._mean_prior()
+        return super()._initialize_sufficient_statistics() | {
+            "post_mix_sum": np.zeros(self.weights_.shape),
+            "post_sum": np.zeros(self.n_components),
+            "m_n": np.zeros(self.means_.shape) + weight * centre,
+            "c_n": np.zeros(self.covars_.shape),
+        }
+
+    def _raw_sums(self, statistics: MixtureMoments) -> Stats:
+        kind, visits, moments = self.covariance_type, statistics.visits, statistics.moments
+        around = moments.scatter_about(self.means_)
+        return {
+            "post_mix_sum": visits,
+            "post_sum": visits.sum(1),
+            "m_n": visits[:, :, None] * moments.means,
+            "c_n": around.sum(-1) if kind == "spherical" else around,
+        }
+
+    def _from_raw_sums(self, stats: Stats) -> MixtureMoments:
+        kind, d, (centre, weight) = self.covariance_type, self.n_features, self._mean_prior()
+        counts = stats["post_mix_sum"][:, :, None].repeat(d, 2)
+        means = mean_of(stats["m_n"] - weight * centre, counts)
+        shift = Moments(kind, counts, means, 0.0).scatter_about(self.means_)
+        if kind == "spherical":
+            scatter = (stats["c_n"] - shift.sum(2))[:, :, None].repeat(d, 2) / d
+        else:
+            scatter = stats["c_n"] - shift
+        return MixtureMoments(stats["post_mix_sum"], Moments(kind, counts, means, scatter))
+
+    def _do_mstep(self, stats: Stats) -> None:
+        super()._do_mstep(stats)
+        if set(self.params).isdisjoint("wmc"):
+            return
+        found = self._exact(stats) or self._from_raw_sums(stats)
+        (centre, weight), (scatter, extra) = self._mean_prior(), self._covariance_prior()
+        visits = with_dirichlet("weights_prior", self.weights_prior, found.visits)
+        moments = self._with_mean_prior(found.moments, centre, weight)
+        extra = extra - pooled(self.covariance_type, np.broadcast_to(weight, self.means_.shape))
+        self._update(MixtureMoments(visits, moments), scatter, extra)

@@ -1,0 +1,74 @@
+"""A count of each symbol at each step."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..checks import Array
+from ..emissions import Multinomial
+from .inputs import largest_whole
+from .symbols import SymbolHMM
+
+
+class MultinomialHMM(SymbolHMM):
+    """`emissionprob_[i, m]` ("e") is P(symbol m | state i). A row of X counts each symbol.
+
+    `n_trials` is what the rows add up to: one number, one for each row, or None to read it from X.
+    """
+
+    n_trials: Any
+    _read_trials: Array | None = None
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        n_trials: Any = None,
+        startprob_prior: Any = 1.0,
+        transmat_prior: Any = 1.0,
+        algorithm: str = "viterbi",
+        random_state: Any = None,
+        n_iter: int = 10,
+        tol: float = 1e-2,
+        verbose: bool = False,
+        params: str = "ste",
+        init_params: str = "ste",
+        implementation: str = "log",
+    ) -> None:
+        self._keep(locals())
+
+    def _to_emission(self) -> Multinomial:
+        return Multinomial(self.emissionprob_)
+
+    def _data(self, X: Any, lengths: Any) -> tuple[Array, Array | None]:
+        X, lengths = super()._data(X, lengths)
+        if X.shape[1] == 1:
+            raise ValueError(
+                "X has one column, but MultinomialHMM takes a column of counts for each symbol. "
+                "For one symbol at each step, use CategoricalHMM"
+            )
+        return X, lengths
+
+    def _check_and_set_n_features(self, X: Array) -> None:
+        super()._check_and_set_n_features(X)
+        largest_whole(X, "a count")
+        totals = np.einsum("tm->t", X, dtype=np.float64 if X.dtype.kind == "f" else np.int64)
+        if self.n_trials is None:
+            self.n_trials = self._read_trials = totals
+        elif np.size(self.n_trials) not in (1, len(X)):
+            raise ValueError(f"n_trials must be one number, or one for each of the {len(X)} rows")
+        elif (is_wrong := abs(totals - self.n_trials) > 0).any():
+            row = np.argmax(is_wrong)
+            raise ValueError(f"row {row} of X adds up to {totals[row]}, which is not n_trials")
+
+    def _init(self, X: Array, lengths: Any = None) -> None:
+        if self.n_trials is self._read_trials:  # from the data of an earlier fit
+            self.n_trials = None
+        super()._init(X, lengths)
+
+    def _sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
+        trials = np.unique(np.asarray(self.n_trials, np.float64))
+        if len(trials := trials[~np.isnan(trials)]) != 1:
+            raise ValueError(f"to sample, set n_trials to one number, not {self.n_trials}")
+        n, probs = int(trials[0]), self._emission().probs
+        return lambda state: random_state.multinomial(n, probs[state])

@@ -1,0 +1,110 @@
+"""What GaussianHMM and GMMHMM share: their statistics, their priors' effect and their draws."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ..checks import Array, require
+from ..emissions.moments import Moments
+from ..emissions.normal import covariance_shape
+from .base import Stats
+from .builtin import BuiltInHMM
+from .covariances import Default, checked_type, floored, is_matrix
+from .inputs import contents
+
+MIN_COVAR = Default(1e-3)
+
+_PARAMETERS = {"m": "means", "c": "covariances", "w": "weights"}
+
+
+class NormalHMM(BuiltInHMM):
+    """`stats` holds hmmlearn's raw sums, for subclasses to read and change. They lose precision
+    far from 0, so as long as nobody has changed them the M-step uses the native statistics.
+    """
+
+    covariance_type: str
+    min_covar: float
+    means_: Array
+    means_prior: Any
+    means_weight: Any
+    covars_prior: Any
+    covars_weight: Any
+
+    _exact_cache: tuple[list[str], Any, Any] = [], None, None
+    """The sums' names, their contents, and the native statistics that they stand for."""
+
+    def _raw_sums(self, statistics: Any) -> Stats:
+        """The first of them is a count."""
+        raise NotImplementedError
+
+    def _from_raw_sums(self, stats: Stats) -> Any:
+        raise NotImplementedError
+
+    def _exact(self, stats: Stats) -> Any:
+        names, known, statistics = self._exact_cache
+        return statistics if known == contents([stats.get(name) for name in names]) else None
+
+    def _add_emission(self, stats: Stats, statistics: Any) -> None:
+        sums = self._raw_sums(statistics)
+        if stats[next(iter(sums))].any():
+            statistics = (earlier := self._exact(stats)) and earlier + statistics
+        for name, value in sums.items():
+            stats[name] += value
+        self._exact_cache = list(sums), contents([stats[name] for name in sums]), statistics
+
+    def _with_mean_prior(self, moments: Moments, centre: Any, weight: Any) -> Moments:
+        if not np.any(weight):
+            return moments
+        counts, means = (np.broadcast_to(a, self.means_.shape) for a in (weight, centre))
+        return moments + Moments(self.covariance_type, counts, means, 0.0)
+
+    def _update(self, statistics: Any, scatter: Any, count: Any) -> None:
+        """The native M-step, with `scatter` and `count` added to those of the covariances."""
+        frozen = [name for letter, name in _PARAMETERS.items() if letter not in self.params]
+        emission = self._emission().update(statistics, frozen=frozen, prior=(scatter, count))
+        if "c" in self.params:
+            covars = floored(self.covariance_type, emission.covariances, self.min_covar)
+            if covars is not emission.covariances:
+                emission = replace(emission, covariances=covars)
+        self._set_emission(emission)
+
+    def _covars_shape(self) -> tuple[int, ...]:
+        return covariance_shape(checked_type(self.covariance_type), self.means_.shape)
+
+    def _n_covariance_scalars(self, means_shape: tuple[int, ...]) -> int:
+        size, d = int(np.prod(covariance_shape(self.covariance_type, means_shape))), means_shape[-1]
+        return size * (d + 1) // (2 * d) if is_matrix(self.covariance_type) else size
+
+    def _normal_sampler(self, rng: np.random.RandomState) -> Callable[..., Array]:
+        """What `rng.multivariate_normal` would draw, without its decomposition at every step."""
+        kind, emission = self.covariance_type, self._emission()
+        d = emission.n_features
+
+        @cache
+        def root(place: tuple[int, ...]) -> Array:
+            own = emission.covariances[place[:-1] if kind == "tied" else place]
+            _, variances, axes = np.linalg.svd(own if is_matrix(kind) else own * np.eye(d))
+            return np.sqrt(variances)[:, None] * axes
+
+        return lambda *place: rng.standard_normal(d).dot(root(place)) + emission.means[place]
+
+
+def complete_rows(X: Array) -> Array:
+    """Rows to take starting values from: those with nothing missing, unless they are few."""
+    if X.dtype.kind != "f" or np.isfinite(X).all():
+        return X
+    require("X", X, ~np.isinf(X), "finite. A missing value is NaN")
+    missing = np.isnan(X)
+    if (is_empty := missing.all(0)).any():
+        raise ValueError(f"column {np.argmax(is_empty)} of X has only missing values")
+    is_complete, is_seen = ~missing.any(1), ~missing.all(1)
+    if 2 * is_complete.sum() >= min(is_seen.sum(), 2000):
+        return X[is_complete]
+    return np.where(missing, np.nanmean(X, axis=0), X)[is_seen]
+
+
+def mean_of(totals: Array, counts: Array) -> Array:
+    return np.divide(totals, counts, out=np.zeros(totals.shape), where=counts > 0)

@@ -1,0 +1,97 @@
+"""Independent counts at each step."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..checks import Array, require
+from ..emissions import Poisson
+from ..emissions.counts import Totals
+from .base import Stats
+from .builtin import BuiltInHMM
+from .inputs import largest_whole, prior
+
+
+class PoissonHMM(BuiltInHMM):
+    """`lambdas_[i, d]` ("l") is the mean of count d in state i.
+
+    The prior is `lambdas_weight` more steps in all, whose counts add up to `lambdas_prior`.
+    """
+
+    lambdas_: Array
+    lambdas_prior: Any
+    lambdas_weight: Any
+    _emission_attributes = "n_features", "lambdas_"
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        startprob_prior: Any = 1.0,
+        transmat_prior: Any = 1.0,
+        lambdas_prior: Any = 0.0,
+        lambdas_weight: Any = 0.0,
+        algorithm: str = "viterbi",
+        random_state: Any = None,
+        n_iter: int = 10,
+        tol: float = 1e-2,
+        verbose: bool = False,
+        params: str = "stl",
+        init_params: str = "stl",
+        implementation: str = "log",
+    ) -> None:
+        self._keep(locals())
+
+    def _to_emission(self) -> Poisson:
+        return Poisson(self.lambdas_)
+
+    def _from_emission(self, emission: Poisson) -> None:
+        self.lambdas_, self.n_features = emission.rates.copy(), emission.n_features
+
+    def _n_emission_scalars(self) -> dict[str, int]:
+        return {"l": self.n_components * self.n_features}
+
+    def _init(self, X: Array, lengths: Any = None) -> None:
+        super()._init(X, lengths)
+        rng = self._lasting_generator()
+        if self._needs_init("l", "lambdas_"):  # from a gamma with the data's mean and variance
+            shape = self.n_components, self.n_features
+            if not largest_whole(X, "a count"):
+                self.lambdas_ = np.zeros(shape)
+                return
+            seen = X[~np.isnan(X)] if X.dtype.kind == "f" else X
+            mean = seen.mean(dtype=np.float64)
+            variance = seen.var(dtype=np.float64) or mean
+            draws = rng.gamma(mean**2 / variance, variance / mean, shape)
+            self.lambdas_ = np.maximum(draws, np.finfo(float).tiny)  # 0 would rule the data out
+
+    def _check(self) -> None:
+        super()._check()
+        rates = self._check_table("lambdas_")
+        require("lambdas_", rates, (rates >= 0) & (rates < np.inf), "finite, and 0 or more")
+
+    def _sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
+        rates, draw = self.lambdas_.tolist(), random_state.poisson
+        return lambda state: list(map(draw, rates[state]))
+
+    def _initialize_sufficient_statistics(self) -> Stats:
+        shape = self.n_components, self.n_features
+        own = {"post": np.zeros(shape[0]), "obs": np.zeros(shape), "missing": np.zeros(shape)}
+        return super()._initialize_sufficient_statistics() | own
+
+    def _add_emission(self, stats: Stats, statistics: Totals) -> None:
+        visits = statistics.counts.max(1)
+        stats["post"] += visits
+        stats["missing"] += visits[:, None] - statistics.counts
+        stats["obs"] += statistics.totals
+
+    def _do_mstep(self, stats: Stats) -> None:
+        super()._do_mstep(stats)
+        if "l" in self.params:
+            counts = stats["post"][:, None] - stats["missing"]
+            shares = counts / np.maximum(counts.sum(0), np.finfo(float).tiny)
+            steps = shares * prior("lambdas_weight", self.lambdas_weight, counts.shape)
+            totals = shares * prior("lambdas_prior", self.lambdas_prior, counts.shape)
+            self._set_emission(
+                self._emission().update(Totals(counts + steps, stats["obs"] + totals))
+            )

@@ -1,0 +1,50 @@
+"""`emissionprob_`, which CategoricalHMM and MultinomialHMM learn alike."""
+
+from typing import Any
+
+import numpy as np
+
+from ..checks import Array
+from ..statistics import normalised
+from .base import Stats
+from .builtin import BuiltInHMM
+from .inputs import with_dirichlet
+from .utils import normalize
+
+
+class SymbolHMM(BuiltInHMM):
+    emissionprob_: Array
+    emissionprob_prior: Any = 1.0
+    _emission_attributes = "n_features", "emissionprob_"
+
+    def _from_emission(self, emission: Any) -> None:
+        self.emissionprob_, self.n_features = emission.probs.copy(), emission.probs.shape[1]
+
+    def _n_emission_scalars(self) -> dict[str, int]:
+        return {"e": self.n_components * (self.n_features - 1)}
+
+    def _init(self, X: Array, lengths: Any = None) -> None:
+        super()._init(X, lengths)
+        rng = self._lasting_generator()
+        if self._needs_init("e", "emissionprob_"):
+            self.emissionprob_ = rng.random_sample((self.n_components, self.n_features))
+            normalize(self.emissionprob_, axis=1)
+
+    def _check(self) -> None:
+        super()._check()
+        self._check_table("emissionprob_")
+        self._check_sum_1("emissionprob_")
+
+    def _initialize_sufficient_statistics(self) -> Stats:
+        stats = super()._initialize_sufficient_statistics()
+        return stats | {"obs": np.zeros((self.n_components, self.n_features))}
+
+    def _add_emission(self, stats: Stats, statistics: Array) -> None:
+        stats["obs"] += statistics
+
+    def _do_mstep(self, stats: Stats) -> None:
+        super()._do_mstep(stats)
+        if "e" in self.params:
+            counts = with_dirichlet("emissionprob_prior", self.emissionprob_prior, stats["obs"])
+            allowed = np.where(counts > 0, 1.0, self.emissionprob_)  # a prior may lift a zero
+            self.emissionprob_ = normalised(counts, allowed)

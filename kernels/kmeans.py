@@ -1,0 +1,142 @@
+"""k-means with a point in each lane, for the starting values of fasthmm.hmmlearn.
+
+`points` is tiles of d + 1 rows: the features, then a weight that is 0 for padding. A result of
+NaN means that rounding would decide something, or that a cluster is empty.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .cpu import LANES
+from .jit import Entry, inline
+from .simd import any_lane, fma, lane_sum, load, maximum, minimum, splat, store, where
+from .structs import Floats
+
+CLOSE = 1e-10
+"""Totals that differ by less than this share are a tie."""
+
+_MAX_ITERATIONS = 300
+
+
+@inline
+def _distance(points: Floats, d: int, tile: int, centres: Floats, k: int) -> Any:
+    total = splat(0.0)
+    for j in range(d):
+        gap = load(points, tile * (d + 1) + j) - centres[k * d + j]
+        total = fma(gap, gap, total)
+    return total
+
+
+@inline
+def _place(points: Floats, d: int, point: int, centres: Floats, k: int) -> None:
+    for j in range(d):
+        centres[k * d + j] = points[(point // LANES * (d + 1) + j) * LANES + point % LANES]
+
+
+@inline
+def _potential(points: Floats, d: int, centres: Floats, k: int, nearest: Floats, keep: bool) -> Any:
+    """The sum of squared distances to the nearest centre, once centre k is added."""
+    total = splat(0.0)
+    for tile in range(len(nearest) // LANES):
+        own = _distance(points, d, tile, centres, k) * load(points, tile * (d + 1) + d)
+        own = minimum(own, load(nearest, tile))
+        total = total + own
+        if keep:
+            store(nearest, tile, own)
+    return lane_sum(total)
+
+
+@inline
+def _reach(nearest: Floats, target: float) -> int:
+    """The first point at which the running sum reaches `target`."""
+    point = 0
+    while point + LANES < len(nearest):
+        whole_tile = lane_sum(load(nearest, point // LANES))
+        if whole_tile >= target:
+            break
+        point, target = point + LANES, target - whole_tile
+    while point + 1 < len(nearest) and nearest[point] < target:
+        point, target = point + 1, target - nearest[point]
+    return point
+
+
+@Entry
+def seed(
+    points: Floats, d: int, first: int, uniforms: Floats, centres: Floats, nearest: Floats
+) -> float:
+    """Greedy k-means++: each further centre is the best of a few points drawn by distance."""
+    n_centres = len(centres) // d
+    trials = len(uniforms) // max(n_centres - 1, 1)
+    for tile in range(len(nearest) // LANES):
+        store(nearest, tile, splat(np.inf))
+    best, potential = first, 0.0
+    for k in range(n_centres):
+        least = np.inf
+        for trial in range(trials if k else 0):
+            point = _reach(nearest, uniforms[(k - 1) * trials + trial] * potential)
+            _place(points, d, point, centres, k)
+            own = _potential(points, d, centres, k, nearest, False)
+            if abs(own - least) <= CLOSE * potential and point != best:
+                return np.nan
+            if own < least:
+                best, least = point, own
+        _place(points, d, best, centres, k)
+        potential = _potential(points, d, centres, k, nearest, True)
+    return potential
+
+
+@inline
+def _assign(
+    points: Floats, d: int, margin: float, centres: Floats, sums: Floats, labels: Floats
+) -> Any:
+    """Label the points, add up each cluster's rows lane by lane, and return the inertia."""
+    n_centres = len(centres) // d
+    for row in range(len(sums) // LANES):
+        store(sums, row, splat(0.0))
+    inertia, closest_call = splat(0.0), splat(np.inf)
+    for tile in range(len(labels) // LANES):
+        least, next_least, label = splat(np.inf), splat(np.inf), splat(0.0)
+        for k in range(n_centres):
+            own = _distance(points, d, tile, centres, k)
+            label = where(own < least, splat(float(k)), label)
+            next_least, least = minimum(next_least, maximum(own, least)), minimum(own, least)
+        weight = load(points, tile * (d + 1) + d)
+        inertia, closest_call = (
+            fma(least, weight, inertia),
+            minimum(next_least - least, closest_call),
+        )
+        store(labels, tile, label)
+        for k in range(n_centres):
+            share = where((label > k - 0.5) & (label < k + 0.5), weight, splat(0.0))
+            for j in range(d + 1):
+                row = k * (d + 1) + j
+                store(sums, row, fma(share, load(points, tile * (d + 1) + j), load(sums, row)))
+    return np.nan if any_lane(closest_call < margin) else lane_sum(inertia)
+
+
+@Entry
+def settle(
+    points: Floats,
+    d: int,
+    tolerance: float,
+    margin: float,
+    centres: Floats,
+    sums: Floats,
+    labels: Floats,
+) -> float:
+    """Lloyd's iteration, until the centres' squared moves add up to `tolerance` or less."""
+    moved, iterations = np.inf, 0
+    while True:
+        inertia = _assign(points, d, margin, centres, sums, labels)
+        if moved <= tolerance or iterations == _MAX_ITERATIONS or inertia != inertia:
+            return inertia
+        moved, iterations = 0.0, iterations + 1
+        for k in range(len(centres) // d):
+            size = lane_sum(load(sums, k * (d + 1) + d))
+            if size == 0:
+                return np.nan
+            for j in range(d):
+                mean = lane_sum(load(sums, k * (d + 1) + j)) / size
+                moved += (mean - centres[k * d + j]) ** 2
+                centres[k * d + j] = mean

@@ -1,0 +1,163 @@
+"""Attributes, copies and conversions."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+import fasthmm as fh
+from tests.hmmlearn_adapter.cases import (
+    FAMILIES,
+    KINDS,
+    adapter,
+    assert_close,
+    assert_same_parameters,
+    data,
+    fitted,
+    hmm,
+    make,
+    parameters,
+    two_states,
+)
+from tests.support import run_python
+
+
+def rebuilt(model):
+    fresh = type(model)(**model.get_params())
+    for name, value in parameters(model).items():
+        setattr(fresh, name, value.copy())
+    return fresh
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_change_in_place_is_seen(family):
+    model, x = fitted(family, n_iter=2), data(family)
+    for value in parameters(model).values():
+        before = model.score(x)
+        value[:] = np.roll(value, 1, axis=0)
+        assert before != model.score(x) == rebuilt(model).score(x)
+    model.transmat_[0] *= 2
+    with pytest.raises(ValueError, match="row 0 of transmat_ sums to 2"):
+        model.score(x)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_writing_to_covars_has_effect(kind):
+    model, x = two_states(covariance_type=kind), data("GaussianHMM")
+    expected = two_states(covariance_type=kind)
+    model.score(x)
+    model.covars_[:] *= 2
+    assert_close(pickle.loads(pickle.dumps(model)).covars_, 2 * expected.covars_)
+    model._covars_ *= 3
+    model.covars_ *= 5
+    expected.covars_ = 30 * expected.covars_
+    assert model.score(x) == expected.score(x)
+    before = model.covars_
+    model.fit(x)
+    assert_close(before, expected.covars_)
+
+
+@pytest.mark.parametrize("kind", ["diag", "spherical", "tied"])
+def test_covars_that_their_type_cannot_hold_are_refused(kind):
+    with pytest.raises(ValueError, match=kind):
+        two_states(covariance_type=kind).covars_ = [np.eye(2), [[2, 1], [1, 2]]]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_attributes_can_be_set_in_any_order(family):
+    model, x = fitted(family), data(family)
+    items = [(name.lstrip("_"), value.tolist()) for name, value in parameters(model).items()]
+    for order in (items, items[::-1]):
+        fresh = make(family)
+        for name, value in order:
+            with pytest.raises(ValueError, match="not fitted"):
+                fresh.score(x)
+            setattr(fresh, name, value)
+        assert_close(fresh.aic(x), model.aic(x))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_pickles_and_copies(family):
+    model, x = fitted(family), data(family)
+    score = model.score(x)
+    for twin in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
+        assert twin.score(x) == score
+        assert twin.monitor_.history == model.monitor_.history
+        twin.transmat_[:] = 1 / 3
+        assert twin.score(x) != score == model.score(x)
+
+
+def test_what_pickles_name_stays_where_it_is():
+    stored = {
+        "categorical": "CategoricalHMM",
+        "multinomial": "MultinomialHMM",
+        "poisson": "PoissonHMM",
+        "gaussian": "GaussianHMM",
+        "mixture": "GMMHMM",
+        "monitor": "ConvergenceMonitor",
+        "covariances": "Default",
+    }
+    for module, name in stored.items():
+        assert pickle.loads(f"cfasthmm.hmmlearn.{module}\n{name}\n.".encode()).__name__ == name
+    for family in FAMILIES:
+        assert b"fasthmm.e" not in pickle.dumps(fitted(family))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_clone_fits_alike(family):
+    from sklearn.base import clone
+
+    model, x = make(family, n_iter=3), data(family)
+    x = x * 1e-3 if x.dtype == float else x  # so that the defaults must stay defaults
+    twins = clone(model), pickle.loads(pickle.dumps(model)), type(model)(**model.get_params())
+    model.fit(x)
+    for twin in twins:
+        assert_same_parameters(twin.fit(x), model, 0)
+    assert not parameters(clone(model))
+    assert repr(hmm.GaussianHMM(3)) == "GaussianHMM(n_components=3)"
+
+
+def test_a_grid_search():
+    from sklearn.model_selection import GridSearchCV
+
+    search = GridSearchCV(hmm.GaussianHMM(random_state=0), {"n_components": [1, 3]}, cv=2)
+    assert search.fit(data("GaussianHMM")).best_params_ == {"n_components": 3}
+
+
+def test_other_forms_of_data():
+    model = two_states("CategoricalHMM")
+    expected = model.score(np.array([[0], [2], [1]]))
+    for x in ([0, 2, 1], [[0, 2, 1]], [[0.0], [2.0], [1.0]]):
+        assert model.score(x) == expected
+    frame = pytest.importorskip("pandas").DataFrame(data("GaussianHMM"))
+    assert_same_parameters(make("GaussianHMM").fit(frame), make("GaussianHMM").fit(frame.values))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_conversion_and_back(family):
+    model, x = fitted(family), data(family)
+    native = adapter.to_native(model)
+    back = adapter.from_native(native, n_iter=7)
+    assert_same_parameters(back, model, 1e-15)
+    assert (type(back), back.n_iter) == (type(model), 7)
+    score = native.log_likelihood(x)
+    model.transmat_[:] = back.transmat_[:] = 1 / 3
+    assert native.log_likelihood(x) == score != model.score(x)
+
+
+def test_what_cannot_be_converted():
+    with pytest.raises(TypeError, match="NoneType"):
+        adapter.from_native(fh.HMM([1], [[1]]))
+    with pytest.raises(ValueError, match="end"):
+        adapter.from_native(fh.HMM([1], [[0.5]], fh.Categorical([[1]]), end=[0.5]))
+    with pytest.raises(TypeError, match="not dict"):
+        adapter.to_native({})
+
+
+def test_alias():
+    program = (
+        "import fasthmm.hmmlearn as ours; ours.alias(); import hmmlearn.hmm;"
+        "from hmmlearn.base import BaseHMM; print(hmmlearn.hmm is ours.hmm, BaseHMM.__module__)"
+    )
+    assert run_python("-c", program).split() == ["True", "fasthmm.hmmlearn.base"]
