@@ -1,6 +1,7 @@
 """Viterbi's way back. Only delta is kept: the best predecessor is found again on the path alone.
 
-Among equally good states the lowest wins. `tile.state` is the path's state at the current step.
+Among equally good states, the lowest ends the path and the highest precedes, as in hmmlearn.
+`tile.state` is the path's state at the current step.
 """
 
 import numpy as np
@@ -13,6 +14,8 @@ from .structs import array_at, rest
 from .tile import Tile
 from .transposes import lanes_to_rows, rows_to_lanes
 from .ways import Way
+
+_LEAST = np.finfo(np.float64).min  # so that an impossible predecessor never ties
 
 
 @Callback
@@ -37,11 +40,11 @@ def backtrack_dense(tile: Tile) -> None:
         if not len(small):
             store_integers(starts, 0, state * k)
             rows_to_lanes(matrix, starts, k, column)
-        best, argbest, i = splat(-np.inf), splat(0.0), splat(0.0)
+        best, argbest, i = splat(_LEAST), splat(0.0), splat(0.0)
         for row in range(k):
             move = look_up(small, row, state) if len(small) else load(column, row)
             x = load(delta, s * rows + row) + move
-            best, argbest, i = maximum(x, best), where(x > best, i, argbest), i + 1.0
+            best, argbest, i = maximum(x, best), where(x >= best, i, argbest), i + 1.0
         state = where(last >= tile.t0 + s, argbest, state)
     store(tile.state, 0, state)
 
@@ -51,12 +54,12 @@ def _predecessor(way: Way, tile: Tile, s: int, lane: int, state: int) -> int:
     back, pitch = tile.job.chain.back, way.lanes if way.varying else 1
     delta = rest(tile.alpha, s * tile.rows * way.lanes + lane)
     weights = rest(tile.back_weights, s * tile.back_stride + lane * way.varying)
-    best, argbest = -np.inf, np.uint32(0)
+    best, argbest = _LEAST, np.uint32(0)
     first = np.intp(back.bounds[np.uintp(state)])
     for n in range(way.states if way.held else back.bounds[np.uintp(state + 1)] - first):
         i = np.uint32(n) if way.held else back.sources[np.uintp(first + n)]
         x = delta[i * way.lanes] + weights[np.uintp((first + n) * pitch)]
-        best, argbest = max(x, best), choose(x > best, i, argbest)
+        best, argbest = max(x, best), choose(x >= best, i, argbest)
     return np.intp(argbest)
 
 
