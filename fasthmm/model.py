@@ -1,5 +1,6 @@
 """The hidden Markov model that users hold."""
 
+import weakref
 from collections.abc import Collection
 from typing import Any, Self
 
@@ -56,7 +57,9 @@ class HMM(Prediction):
         """The E-step. `weights` has a number for each sequence; `labels` a state or -1 a step."""
         if isinstance(x, Source):
             return x.alone(lengths=lengths, weights=weights, labels=labels).statistics(self)
-        return super().statistics(x, lengths, weights=weights, labels=labels)
+        statistics = super().statistics(x, lengths, weights=weights, labels=labels)
+        self.__dict__["_latest"] = weakref.ref(statistics)
+        return statistics
 
     def update(
         self, statistics: Statistics, *, pseudocount: float = 0.0, frozen: Collection[str] = ()
@@ -64,7 +67,9 @@ class HMM(Prediction):
         """The M-step: the model that makes these statistics most likely."""
         rule = Rule(pseudocount, frozen)
         rule.check(self)
-        require_own(self, statistics)
+        latest = self.__dict__.get("_latest")
+        if not (latest and latest() is statistics is not None):  # the check outlasts a tiny update
+            require_own(self, statistics)
         return rule.update(self, statistics)
 
     def fit(

@@ -1,6 +1,6 @@
 """The E-step's result, and the M-step for a table of probabilities."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from numbers import Real
 from typing import Any
 
@@ -56,6 +56,9 @@ def _form(value: Any) -> Any:
     """The shapes in an emission's statistics. A class of the user's own is known by its name."""
     if isinstance(value, np.ndarray):
         return value.shape
+    if is_dataclass(value):
+        arrays = (part.shape for part in vars(value).values() if isinstance(part, np.ndarray))
+        return type(value).__name__, next(arrays, None)
     if isinstance(value, dict):
         return {name: _form(part) for name, part in value.items()}
     if isinstance(value, tuple):

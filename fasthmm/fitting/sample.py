@@ -102,6 +102,14 @@ class Sample(NamedTuple):
     """Of the source's steps. At 1, the sample is the data."""
 
 
+def _require_enough(n_observations: int, layout: Layout) -> None:
+    if n_observations < layout.n_states:
+        raise ValueError(
+            f"n_states is {layout.n_states}, but x has only {n_observations} steps that are not "
+            "missing or of weight 0: there cannot be more states than observations"
+        )
+
+
 def draw(
     source: Source, layout: Layout, limit: int, whole: bool, rng: np.random.Generator
 ) -> Sample:
@@ -113,13 +121,13 @@ def draw(
         raise ValueError(f"every batch must have the same number of columns, but {found}")
     firsts = np.cumsum([0, *(survey.n_windows for survey in surveys)])
     n_steps, n_windows = sum(survey.n_steps for survey in surveys), int(firsts[-1])
-    if n_steps < layout.n_states:
-        raise ValueError(
-            f"n_states is {layout.n_states}, but x has only {n_steps} observations that count: "
-            "there cannot be more states than observations"
-        )
+    _require_enough(
+        n_steps if any((s.extremes == s.extremes).any() for s in surveys) else 0, layout
+    )
     if n_steps <= limit:
-        return Sample(_joined(source.sum(_everything, layout)), 1.0)
+        batch = _joined(source.sum(_everything, layout))
+        _require_enough(n_steps - np.isnan(batch.sequences.values).all(1).sum(), layout)
+        return Sample(batch, 1.0)
     wanted = min(max(limit * n_windows // n_steps, 16), n_windows)
     strata = np.arange(wanted + 1) * n_windows // wanted
     chosen = rng.integers(strata[:-1], strata[1:])

@@ -1,0 +1,216 @@
+"""Batches and checkpoints."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+import weakref
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fasthmm as fh
+from tests.support import ROOT, run_python
+
+TRUTH = fh.HMM(
+    [0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fh.Gaussian([[0, 5], [2, 3]], [[1, 2], [1, 1]])
+)
+GUESS = fh.HMM([0.5, 0.5], [[0.5, 0.5]] * 2, fh.Gaussian([[1, 5], [2, 4]], [[3, 3], [3, 3]]))
+X, STATES = TRUTH.sample([300, 7, 0, 1200, 45, 1] * 40, seed=0)
+CUTS = [slice(0, 1), slice(1, 100), slice(100, 103), slice(103, None)]
+FIVE = {"max_iter": 5, "tol": None}
+
+
+def assert_same_fit(ours, theirs, rtol=1e-9):
+    assert_allclose(ours.history, theirs.history, rtol=rtol)
+    assert_allclose(ours.model.transitions, theirs.model.transitions, rtol=rtol)
+    assert_allclose(ours.model.emission.means, theirs.model.emission.means, rtol=rtol)
+    assert_allclose(ours.model.emission.covariances, theirs.model.emission.covariances, rtol=rtol)
+    assert ours.converged == theirs.converged
+
+
+def test_batches_in_any_form_give_the_fit_in_memory():
+    first, second, third, fourth = (X[cut] for cut in CUTS)
+    joined = np.concatenate(second), [len(x) for x in second]
+    batches = fh.Batches([first[0], joined, {"x": third}, fourth])
+    assert_same_fit(GUESS.fit(batches), GUESS.fit(X))
+    assert_allclose(GUESS.statistics(batches).transitions, GUESS.statistics(X).transitions, 1e-9)
+    assert_allclose(GUESS.log_likelihood(batches), GUESS.log_likelihood(X), 1e-12)
+    assert_allclose(GUESS.bic(batches), GUESS.bic(X), 1e-12)
+
+
+@pytest.mark.parametrize("from_scratch", [False, True])
+def test_weights_and_labels_come_with_their_batch(rng, from_scratch):
+    weights = rng.integers(0, 3, len(X))
+    labels = [np.where(rng.random(len(path)) < 0.1, path, -1) for path in STATES]
+    batches = fh.Batches(
+        lambda: ({"x": X[c], "weights": weights[c], "labels": labels[c]} for c in CUTS)
+    )
+
+    def fit(x, **options):
+        if from_scratch:
+            return fh.fit(x, 2, fh.Gaussian, seed=0, restarts=3, **options)
+        return GUESS.fit(x, **options)
+
+    assert_same_fit(fit(batches), fit(X, weights=weights, labels=labels))
+    with pytest.raises(ValueError, match="weights.*dict"):
+        fit(batches, weights=weights)
+
+
+@pytest.mark.parametrize("left_right", [False, True])
+def test_a_fit_from_scratch_does_not_depend_on_the_batching(left_right):
+    options = {"seed": 1, "restarts": 4, "left_right": left_right}
+    ours = fh.fit(fh.Batches([X[cut] for cut in CUTS]), 2, fh.Gaussian, **options)
+    assert_same_fit(ours, fh.fit(X, 2, fh.Gaussian, **options))
+
+
+def test_starting_values_come_from_across_the_source(rng):
+    batches = [rng.normal(10 * (n // 5), 1, 8000) for n in range(15)]
+    fit = fh.fit(fh.Batches(batches), 3, fh.Gaussian, seed=0, restarts=2, max_iter=1, tol=None)
+    assert_allclose(np.sort(fit.model.emission.means[:, 0]), [0, 10, 20], atol=0.1)
+
+
+def test_symbols_that_the_sample_lacks_stay_possible(rng):
+    x = rng.integers(0, 3, (2000, 100))
+    x[1234, 56], x[77, 8] = 9, 5
+    fit = fh.fit(fh.Batches(np.split(x, 4)), 2, fh.Categorical, seed=0, restarts=2, **FIVE)
+    assert fit.model.emission.probs.shape == (2, 10)
+    assert np.isfinite(fit.model.log_likelihood(x)).all()
+
+
+def test_one_batch_is_held_at_a_time():
+    alive = weakref.WeakValueDictionary()
+
+    def load(n):
+        assert not alive
+        alive[n] = batch = np.random.default_rng(n).normal(size=(200, 100, 2))
+        return batch
+
+    fh.fit(fh.Batches(lambda: map(load, range(3))), 2, fh.Gaussian, restarts=1, **FIVE)
+
+
+def test_a_source_that_runs_dry_or_changes_is_refused():
+    with pytest.raises(TypeError, match="only once"):
+        fh.Batches(x for x in X)
+    once = iter([X])
+    with pytest.raises(ValueError, match="no batches"):
+        GUESS.fit(fh.Batches(lambda: once))
+    amounts = iter([6, 6, 5])
+    with pytest.raises(ValueError, match="6 sequences of 1,553 steps.*5 sequences of 1,552"):
+        GUESS.fit(fh.Batches(lambda: [X[: next(amounts)]]))
+
+
+@pytest.mark.parametrize("source", ["data.npy", {"x": X}, 3])
+def test_what_is_no_source_is_refused(source):
+    with pytest.raises(TypeError, match="source must be"):
+        fh.Batches(source)
+
+
+def test_errors_name_the_batch_and_the_sequence():
+    x = np.zeros((3, 400, 100), int)
+    x[2, 301, 7] = -1
+    coin = fh.HMM([1], [[1]], fh.Categorical([[1, 0]]))
+    for fit in coin.fit, lambda batches: fh.fit(batches, 2, fh.Categorical):
+        with pytest.raises(ValueError, match="batch 2: .*sequence 301, step 7"):
+            fit(fh.Batches(x))
+    with pytest.raises(fh.ImpossibleSequenceError, match="batch 2: sequence 301") as caught:
+        coin.fit(fh.Batches(abs(x)))
+    assert caught.value.sequences == [301]
+    with pytest.raises(ValueError, match="batch 0: .*'label'"):
+        coin.fit(fh.Batches([{"x": [0], "label": [0]}]))
+    with pytest.raises(TypeError, match="one batch at a time"):
+        coin.posteriors(fh.Batches(x))
+
+
+@pytest.mark.parametrize("from_scratch", [False, True])
+def test_a_stopped_fit_resumes_to_the_same_bits(tmp_path, from_scratch):
+    def fit(**options):
+        if from_scratch:
+            return fh.fit(X, 2, fh.Gaussian, seed=0, restarts=2, **options)
+        return GUESS.fit(X, **options)
+
+    path, whole, later = tmp_path / "fit.npz", fit(), []
+    part = fit(checkpoint=path, callback=lambda fit: len(fit.history) == 3)
+    assert_array_equal(fh.load(path).transitions, part.model.transitions)
+    for _ in range(2):  # the second time, there is nothing left to do
+        assert_same_fit(fit(checkpoint=path, callback=later.append), whole, rtol=0)
+    assert len(later) == len(whole.history) - 3
+
+
+TRAINING = """
+import sys
+from tests.test_large_data import GUESS, X
+GUESS.fit(X, max_iter=150, tol=None, checkpoint=sys.argv[1], callback=lambda _: print(flush=True))
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
+def test_a_fit_killed_again_and_again_ends_as_an_unbroken_one(tmp_path, rng):
+    path, whole = tmp_path / "fit.npz", GUESS.fit(X, max_iter=150, tol=None)
+    command = [sys.executable, "-c", TRAINING, path]
+    for _ in range(3):
+        with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as process:
+            process.stdout.readline()
+            time.sleep(rng.uniform(0, 0.01))
+            process.kill()
+        assert process.returncode == -signal.SIGKILL
+    assert_same_fit(GUESS.fit(X, max_iter=150, tol=None, checkpoint=path), whole, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("other", "cause"),
+    [
+        (lambda **o: TRUTH.fit(X, **o), "starting model"),
+        (lambda **o: fh.fit(X, 2, fh.Gaussian, **o), "family"),
+        (lambda **o: GUESS.fit(X, pseudocount=1, **o), "pseudocount"),
+        (lambda **o: GUESS.fit(X, frozen="means", **o), "frozen"),
+        (lambda **o: GUESS.fit(X[:-1], **o), "240 sequences.*239 sequences"),
+        (lambda **o: GUESS.fit([x + 0.01 for x in X], **o), "data, weights or labels differ"),
+        (lambda **o: GUESS.fit(X, max_iter=2, **o), "max_iter"),
+    ],
+)
+def test_the_checkpoint_of_another_fit_is_refused_and_kept(tmp_path, other, cause):
+    path = tmp_path / "fit.npz"
+    GUESS.fit(X, checkpoint=path, **FIVE)
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match=f"not of this fit.*{cause}"):
+        other(checkpoint=path)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("make", [TRUTH.save, lambda path: path.write_text("notes")])
+def test_a_file_that_is_no_checkpoint_is_refused_and_kept(tmp_path, make):
+    make(path := tmp_path / "fit.npz")
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match="fit.npz"):
+        GUESS.fit(X, checkpoint=path)
+    assert path.read_bytes() == before
+
+
+def test_a_failed_write_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
+    def fill_the_disk(file, **arrays):
+        file.write(b"PK")
+        raise OSError(28, "No space left on device")
+
+    def sabotage(fit):
+        if len(fit.history) == 3:
+            monkeypatch.setattr(np, "savez", fill_the_disk)
+
+    path = tmp_path / "fit.npz"
+    with pytest.raises(OSError, match="No space.*fit.npz"):
+        GUESS.fit(X, checkpoint=path, callback=sabotage)
+    monkeypatch.undo()
+    assert list(tmp_path.iterdir()) == [path]
+    assert_same_fit(GUESS.fit(X, checkpoint=path), GUESS.fit(X), rtol=0)
+
+
+def test_the_training_script_runs_and_resumes(tmp_path):
+    command = ROOT / "examples" / "train_large.py", tmp_path, "--files", 2
+    first, second = run_python(*command), run_python(*command)
+    assert "update 1:" in first and "update 1:" not in second
+    assert first.splitlines()[-1] == second.splitlines()[-1]
+    assert_allclose(
+        np.sort(fh.load(tmp_path / "model.npz").emission.means[:, 0]), [-2, 0, 3], atol=0.1
+    )

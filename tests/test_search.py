@@ -1,0 +1,186 @@
+"""fh.fit: the best optimum, in any units, on any data."""
+
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fasthmm as fh
+
+
+def simulated(family, seed):
+    """A model of 3 to 5 states, sticky for even seeds, and 4,000 steps from it."""
+    rng, k = np.random.default_rng(seed), 3 + seed % 3
+    stay = 0.0 if seed % 2 else 0.8
+    transitions = stay * np.eye(k) + (1 - stay) * rng.dirichlet(np.ones(k), k)
+    d = rng.integers(1, 4)
+    emission = {
+        fh.Gaussian: fh.Gaussian(rng.normal(0, 3, (k, d)), rng.uniform(0.3, 2, (k, d))),
+        fh.Categorical: fh.Categorical(rng.dirichlet(np.full(12, 0.3), k)),
+        fh.Poisson: fh.Poisson(rng.gamma(1, 8, (k, d))),
+        fh.Bernoulli: fh.Bernoulli(rng.beta(0.5, 0.5, (k, 6))),
+        fh.Multinomial: fh.Multinomial(rng.dirichlet(np.ones(4), k)),
+    }[family]
+    model = fh.HMM(np.full(k, 1 / k), transitions, emission)
+    x, states = model.sample([200] * 20, seed=seed)
+    if family is fh.Multinomial:
+        x = rng.multinomial(8, emission.probs[np.array(states)])
+    return model, x
+
+
+@pytest.mark.filterwarnings("error", "ignore:the fit did not converge")
+@pytest.mark.parametrize("seed", [0, 5])
+@pytest.mark.parametrize(
+    "family", [fh.Gaussian, fh.Categorical, fh.Poisson, fh.Bernoulli, fh.Multinomial]
+)
+def test_a_default_fit_is_as_good_as_the_truth(family, seed):
+    truth, x = simulated(family, seed)
+    fit = fh.fit(x, truth.n_states, family, seed=seed)
+    assert fit.log_likelihood > truth.log_likelihood(x).sum() - 10
+    assert np.diff(fit.history).min() > -1e-8
+
+
+TRUTH = fh.HMM(
+    [0.4, 0.3, 0.3],
+    0.7 * np.eye(3) + 0.1,
+    fh.Gaussian([[60, 100], [100, 140], [130, 90]], [[90, 200], [150, 100], [200, 120]]),
+)
+X = TRUTH.sample(600, seed=0)[0].round()
+QUICK = {"seed": 0, "restarts": 6}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("covariance", ["diag", "full"])
+@pytest.mark.parametrize(
+    ("scale", "shift", "dtype"),
+    [(1e-6, 0, float), (1e6, 0, float), (1, 1e9, float), ([1e-6, 1e6], [0, 1e9], float)]
+    + [(1, 0, np.float32), (1, 0, np.uint8)],
+)
+def test_units_do_not_matter(covariance, scale, shift, dtype):
+    moved = (X * scale + shift).astype(dtype)
+    plain, other = (fh.fit(x, 3, fh.Gaussian, covariance=covariance, **QUICK) for x in (X, moved))
+    assert_array_equal(other.model.viterbi(moved).path, plain.model.viterbi(X).path)
+    assert_allclose((other.model.emission.means - shift) / scale, plain.model.emission.means, 1e-6)
+    squares = np.square(scale) if covariance == "diag" else np.outer(scale, scale)
+    assert_allclose(
+        other.model.emission.covariances / squares, plain.model.emission.covariances, 1e-5
+    )
+
+
+def with_outlier(x):
+    return np.where(np.arange(len(x))[:, None] == 77, 1e12, x)
+
+
+AWKWARD = {
+    "a constant column": (np.c_[X, np.full(600, 7.0)], "does not vary"),
+    "an all-zero column": (np.c_[X, np.zeros(600)], "does not vary"),
+    "one value only": (np.full((50, 1), 3.0), "does not vary"),
+    "three values only": (np.arange(600.0)[:, None] % 3, "variance floor"),
+    "one huge outlier": (with_outlier(X), "variance floor"),
+    "sequences of length 1": (X[:, None, :], "length 1"),
+    "as many states as observations": (X[:3], "variance floor"),
+    "a column that is always missing": (np.c_[X, np.full(600, np.nan)], ""),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("covariance", ["diag", "full"])
+@pytest.mark.parametrize("name", AWKWARD)
+def test_awkward_data_gives_a_usable_model_and_a_warning(name, covariance):
+    x, warning = AWKWARD[name]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", fh.FitWarning)
+        fit = fh.fit(x, 3, fh.Gaussian, covariance=covariance, **QUICK)
+    assert warning in " ".join(str(each.message) for each in caught)
+    assert np.isfinite(fit.model.posteriors(x)).all()
+    assert_allclose(np.sum(fit.model.log_likelihood(x)), fit.log_likelihood, rtol=1e-9)
+    assert np.diff(fit.history).min() > -1e-7
+
+
+def test_collinear_columns_do_not_hide_the_states():
+    x = np.c_[X, X @ [1, 2]]
+    with pytest.warns(fh.FitWarning, match="collinear"):
+        fit = fh.fit(x, 3, fh.Gaussian, covariance="full", **QUICK)
+    assert_allclose(np.sort(fit.model.emission.means[:, 0]), [60, 100, 130], atol=3)
+
+
+def test_an_outlier_costs_one_state_and_no_more():
+    with pytest.warns(fh.FitWarning):
+        fit = fh.fit(with_outlier(X), 4, fh.Gaussian, seed=0)
+    assert_allclose(np.sort(fit.model.emission.means[:, 0])[:3], [60, 100, 130], atol=3)
+
+
+def test_a_state_collapsed_onto_repeated_values_does_not_win(rng):
+    x = np.where(rng.random(600) < 0.1, 80.0, TRUTH.sample(600, seed=1)[0][:, 0])
+    assert fh.fit(x, 3, fh.Gaussian, seed=0).model.emission.covariances.min() > 1
+
+
+def test_frozen_means_with_free_variances():
+    means = np.array([[50.0, 90], [100, 150], [140, 80]])
+    model = fh.HMM(TRUTH.start, TRUTH.transitions, fh.Gaussian(means, np.full((3, 2), 500)))
+    fitted = model.fit(X, frozen="means", tol=1e-13).model
+    gamma = fitted.posteriors(X)[:, :, None]
+    assert_array_equal(fitted.emission.means, means)
+    spread = (gamma * (X[:, None] - means) ** 2).sum(0) / gamma.sum(0)
+    assert_allclose(fitted.emission.covariances, spread, rtol=1e-5)
+
+
+def test_the_seed_alone_decides():
+    histories = []
+    for global_seed in 1, 2:
+        np.random.seed(global_seed)  # noqa: NPY002
+        histories.append(fh.fit(X, 3, fh.Gaussian, **QUICK).history)
+    assert_array_equal(*histories)
+
+
+def test_the_cap_holds_for_a_fit_from_scratch():
+    with pytest.warns(fh.FitWarning, match="did not converge") as caught:
+        fit = fh.fit(X, 5, fh.Gaussian, max_iter=2, **QUICK)
+    assert (fit.converged, len(fit.history), caught[0].filename) == (False, 3, __file__)
+
+
+def test_a_few_labels_name_the_states():
+    x, states = TRUTH.sample(600, seed=2)
+    labels = np.where((np.arange(600) % 50 == 0) & (states != 1), states, -1)
+    fit = fh.fit(x, 3, fh.Gaussian, labels=labels, seed=0)
+    assert (fit.model.viterbi(x).path == states).mean() > 0.95
+
+
+@pytest.mark.parametrize("lengths", [[40] * 30, [100_000]])
+def test_a_left_right_model(lengths):
+    moves = np.eye(3) + np.array([[-1, 1, 0], [0, -1, 1], [0, 0, 0]]) * 4 / lengths[0]
+    x, _ = fh.HMM([1, 0, 0], moves, TRUTH.emission).sample(lengths, seed=3)
+    model = fh.fit(x, 3, fh.Gaussian, left_right=True, **QUICK).model
+    assert_array_equal(model.start, [1, 0, 0])
+    assert_array_equal(model.transitions > 0, moves > 0)
+    assert_allclose(model.emission.means, TRUTH.emission.means, atol=3)
+
+
+def test_options_go_to_the_family():
+    x = np.c_[X, X[:, 0] // 50]
+    parts = [(fh.GaussianMixture, 2, {"n_components": 2}), (fh.Categorical, 1, {"n_symbols": 6})]
+    fit = fh.fit(x, 2, fh.Independent, parts=parts, tol=1e-5, **QUICK)
+    mixture, symbols = fit.model.emission.emissions
+    assert (mixture.means.shape, symbols.probs.shape) == ((2, 2, 2), (2, 6))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"x": X[:2]}, "more states than observations"),
+        ({"x": []}, "more states than observations"),
+        ({"x": np.full(9, np.nan)}, "more states than observations"),
+        ({"x": [X, np.r_[X[:5], [[0, np.inf]]]]}, "inf at sequence 1, step 5, column 1"),
+        ({"n_states": 0}, "n_states"),
+        ({"restarts": 0}, "restarts"),
+        ({"family": TRUTH.emission}, "family must be a class"),
+        ({"family": "gaussian"}, "family must be a class"),
+        ({"end": [0.1] * 3}, "end must be True or False"),
+        ({"frozen": "rates"}, "frozen"),
+        ({"n_iter": 5}, "n_iter"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        fh.fit(**{"x": X, "n_states": 3, "family": fh.Gaussian, **arguments})
