@@ -46,6 +46,7 @@ class Emitter(NamedTuple):
     parts: Parts
     tables: Floats
     scratch_rows: int
+    workspace_rows: int
     width: int
     is_plain: bool
     """Whether the tables give probabilities, not logarithms."""

@@ -151,7 +151,8 @@ def lay_out(tile: Tile, longest: int) -> None:
     tile.folded = reserve(tile, block * vector, float64)
     tile.spare = reserve(tile, block * vector, float64)
     tile.folded_shifts = reserve(tile, block * lanes, float64)
-    tile.scratch = reserve(tile, block * lanes * job.emitter.scratch_rows, float64)
+    scratch = block * lanes * job.emitter.scratch_rows + LANES * job.emitter.workspace_rows
+    tile.scratch = reserve(tile, scratch, float64)
     tile.into_weights, tile.back_weights = chain.into.weights, chain.back.weights
     if len(job.moves):
         tile.into_stride = len(chain.into.cells) * lanes

@@ -41,8 +41,8 @@ def _density(
     fill: Callback, slopes: Array, intercepts: Array, *more: Array, **rules: Any
 ) -> Density:
     k, d = slopes.shape
-    table = np.concatenate([slopes, intercepts, intercepts.sum(1), *more], axis=None)
-    cost = 0.02 * k * (d + 3) + (0.3 * d if more else 0)
+    table = np.concatenate([*more, slopes, intercepts, intercepts.sum(1)], axis=None)
+    cost = 0.02 * k * (d + 3) + (0.1 * d if more else 0)
     n_sums = 2 * k * (d + 1)
     return Density(fill, linear.count, table, d, n_sums, cost, scratch_rows=1, low=0, **rules)
 
@@ -85,7 +85,7 @@ class Poisson(BuiltIn):
 
     @cached_property
     def _density(self) -> Density:
-        tables = _log(self.rates), -self.rates, self.rates, linear.LOG_FACTORIALS
+        tables = _log(self.rates), -self.rates, linear.LOG_FACTORIALS, self.rates
         return _density(
             linear.fill_poisson, *tables, expects=_A_COUNT, high=_LARGEST_COUNT, whole=True
         )
@@ -181,7 +181,7 @@ class Multinomial(Proportions):
 
     @cached_property
     def _density(self) -> Density:
-        tables = _log(self.probs), np.zeros(self.probs.shape), self.probs, linear.LOG_FACTORIALS
+        tables = _log(self.probs), np.zeros(self.probs.shape), linear.LOG_FACTORIALS, self.probs
         return _density(
             linear.fill_multinomial,
             *tables,

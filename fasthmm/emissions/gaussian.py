@@ -47,10 +47,10 @@ class Gaussian(Normals):
         return cls(*widened(rough, moments, typical, typical_weight(posteriors)), covariance)
 
     def _describe(self, rows: Diagonal | Correlated) -> Density:
-        tables, n_sums, scratch_rows, cost = rows.layout()
+        tables, n_sums, scratch_rows, workspace_rows, cost = rows.layout()
         family = diagonal if isinstance(rows, Diagonal) else correlated
         table, d = np.concatenate(tables, axis=None), self.n_features
-        return Density(family.fill, family.count, table, d, n_sums, cost, 0, scratch_rows)
+        return Density(family.fill, family.count, table, d, n_sums, cost, 0, scratch_rows, workspace_rows)
 
     def from_sums(self, sums: Array, recount: Recount | None = None) -> Moments:
         return self._moments(sums, recount)[1]

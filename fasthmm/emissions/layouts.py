@@ -23,6 +23,7 @@ class Layout(NamedTuple):
     tables: list[Array]
     n_sums: int
     scratch_rows: int
+    workspace_rows: int
     cost: float
 
 
@@ -64,7 +65,7 @@ class Diagonal:
         n, d = self.means.shape
         normalisers = -0.5 * (np.log(self.variances) + _LOG_TWO_PI)
         tables = [self.means, self.pivots, -0.5 / self.variances, normalisers, normalisers.sum(1)]
-        return Layout(tables, n * (3 * d + 2), 1, 0.035 * n * (d + 1))
+        return Layout(tables, n * (3 * d + 2), 1, 0, 0.035 * n * (d + 1))
 
     def read(self, sums: Array) -> Sums:
         n, d = shape = self.means.shape
@@ -121,7 +122,8 @@ class Correlated:
         return Layout(
             [np.array([g]), *own, *self._gap_tables()],
             sum(map(math.prod, self._shapes())),
-            2 * d + 8 + d * (d + 1) // 4,
+            d + 2,
+            3 * d + 3 + (d + 1) ** 2 // 4,
             0.01 * g * (d + 2) * (d + 6) + 0.02 * n * d,
         )
 

@@ -81,7 +81,7 @@ class GaussianMixture(Normals):
         return super().n_parameters + self.weights.size - self.n_states
 
     def _describe(self, rows: Diagonal | Correlated) -> Density:
-        tables, n_sums, scratch_rows, cost = rows.layout()
+        tables, n_sums, scratch_rows, workspace_rows, cost = rows.layout()
         is_diagonal, n = isinstance(rows, Diagonal), self.weights.size
         return Density(
             mixture.fill_diagonal if is_diagonal else mixture.fill_correlated,
@@ -92,6 +92,7 @@ class GaussianMixture(Normals):
             cost + 0.4 * (n + self.n_states),
             size=self.weights.shape[1],
             scratch_rows=scratch_rows + n,
+            workspace_rows=workspace_rows,
         )
 
     def from_sums(self, sums: Array, recount: Recount | None = None) -> MixtureMoments:

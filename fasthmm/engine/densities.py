@@ -31,6 +31,7 @@ class Density:
     """Roughly, the nanoseconds that `fill` takes for an observation."""
     size: int = 0
     scratch_rows: int = 0
+    workspace_rows: int = 0
     is_plain: bool = False
     """Whether `fill` gives probabilities, not their logarithms."""
 
@@ -64,17 +65,17 @@ def _records(*parts: tuple) -> Array:
 
 def pack(densities: Sequence[Density], counting: bool) -> tuple[Emitter, int]:
     """The emitter, and how many sums it keeps."""
-    parts, table_at, sums_at, width, scratch_rows = [], 0, 0, 0, 0
+    parts, table_at, sums_at, width, scratch = [], 0, 0, 0, (0, 0)
     for d in densities:
         kernels = d.fill.address(), d.count.address() if counting else 0
         places = d.width, d.size, table_at, sums_at
         parts.append((*kernels, *places, d.low, d.high, d.whole, d.indivisible))
         table_at, sums_at, width = table_at + d.table.size, sums_at + d.n_sums, width + d.width
-        scratch_rows = max(scratch_rows, d.scratch_rows)
+        scratch = max(scratch[0], d.scratch_rows), max(scratch[1], d.workspace_rows)
     first = densities[0]
     tables = np.concatenate([d.table for d in densities], None) if parts[1:] else first.table
     tables = np.ascontiguousarray(tables, np.float64).ravel()
-    return Emitter(_records(*parts), tables, scratch_rows, width, first.is_plain), sums_at
+    return Emitter(_records(*parts), tables, *scratch, width, first.is_plain), sums_at
 
 
 def _first_fault(density: Density, x: Array) -> tuple[int, int, str] | None:

@@ -21,9 +21,9 @@ from ..cpu import LANES, WIDTH
 from ..elementary import log
 from ..simd import fma, where
 from ..tracing import Vector
-from .loops import Integer, each_lane, lanes_of, span, when
+from .loops import Integer, Variable, each_lane, groups, lanes_of, span, when
 from .sums import any_seen, seen_or_zero
-from .views import Block, View, integer, real
+from .views import Block, Shelf, View, bits, integer, real
 
 
 class _Gap(NamedTuple):
@@ -36,16 +36,16 @@ class _Gap(NamedTuple):
     places: View
     """The m missing features."""
     system: View
-    """(m, m + 1): P[M, M], and u."""
+    """The lower triangle of P[M, M], bordered by u in row m."""
+    column: View
     is_real: Vector
     centre: View
     pivot: View
 
 
-def _matrices(shelf: Any, block: Block, n_groups: Integer) -> View:
+def _matrices(shelf: Shelf, block: Block, n_groups: Integer) -> View:
     view = shelf.take(_n_chunks(block), block.width, block.width, item=WIDTH)
-    is_apart = (n_groups - 1).at_most(n_groups // n_groups)
-    return replace(view, strides=(view.strides[0] * is_apart, *view.strides[1:]))
+    return replace(view, strides=((n_groups > 1).choose(view.strides[0], 0), *view.strides[1:]))
 
 
 def _n_chunks(block: Block) -> Integer:
@@ -55,29 +55,25 @@ def _n_chunks(block: Block) -> Integer:
 def _incomplete(block: Block, s: Integer, places: View) -> Iterator[tuple[Integer, Any]]:
     """The lanes that lack some values but not all, and how many; `places` then says which.
 
-    Those that lack one, or two, are found in vectors and get unrolled code of their own.
+    Those that lack one, or two, get unrolled code of their own.
     """
-    count, last, before = (block.total() for _ in range(3))
+    count, last = block.total(), block.total()
+    earlier = block.scratch.take(block.width + 2, item=LANES)  # each one's last missing feature
     for d in span(block.width):
         x = block.features[s, d]
         count.add(where(x != x, 1.0, 0.0))
-        before.set(where(x != x, last.value, before.value))
-        last.set(where(x != x, real(d), last.value))
-    found = block.scratch.take(3, item=LANES)
-    found[0], found[1], found[2] = last.value, before.value, count.value
+        earlier[d] = last.value
+        last.set(where(x != x, bits(d), last.value))
+    earlier[block.width], earlier[block.width + 1] = last.value, count.value
     n = where(count.value < real(block.width), count.value, 0.0)
-    for m in (1, 2):
-        for lane in each_lane(n == m):
-            for a in range(m):
-                places[a] = found.at_lane(lane)[a]
+    for known in (1, 2, None):
+        for lane in each_lane(n == known if known else n > 2.0):
+            chain, d = earlier.at_lane(lane), block.width
+            m = known or integer(chain[d + 1])
+            places[0] = chain[d]
+            for a in span(1, m):
+                places[a] = chain[places.whole(a - 1)]
             yield lane, m
-    for lane in each_lane(n > 2.0):
-        listed = block.total(WIDTH)
-        for d in span(block.width):
-            x = block.features.at_lane(lane)[s, d]
-            places[integer(listed.value)] = real(d)
-            listed.add(where(x != x, 1.0, 0.0))
-        yield lane, integer(found.at_lane(lane)[2])
 
 
 def _gaps(block: Block, n_groups: Integer) -> Iterator[_Gap]:
@@ -85,39 +81,65 @@ def _gaps(block: Block, n_groups: Integer) -> Iterator[_Gap]:
     is_real = take(n_chunks, item=WIDTH)
     centres, pivots, pulls = (take(n_chunks, d, item=WIDTH) for _ in range(3))
     precisions = _matrices(block.table, block, n_groups)
-    places, memory = block.scratch.take(d * WIDTH), block.scratch.take(d, d, item=WIDTH)
+    places, column, memory = (block.scratch.take(n, item=WIDTH) for n in (d, d, d * d))
+    places = places.at_lane(0)
     for s in span(block.steps):
         for lane, m in _incomplete(block, s, places):
             x, frames = block.features.at_lane(lane)[s], block.frames.at_lane(lane)[s]
             system = replace(memory, strides=((m + 1) * WIDTH, WIDTH))
             for chunk in span(n_chunks):
-                for a in span(m):
-                    feature = integer(places[a])
-                    row, u = precisions[chunk, feature], block.total(WIDTH)
+                for some in groups(m):
+                    rows = [precisions[chunk, places.whole(a)] for a in some]
+                    totals = [Variable(pulls[chunk, places.whole(a)] * -1.0) for a in some]
                     for j in span(d):
-                        u.add(row[j], seen_or_zero(x[j], x[j] - centres[chunk, j], True))
-                    system[a, m] = u.value - pulls[chunk, feature]
-                    for b in span(m):
-                        system[a, b] = row[integer(places[b])]
+                        offset = seen_or_zero(x[j], x[j] - centres[chunk, j], True)
+                        for row, u in zip(rows, totals):
+                            u.add(row[j], offset)
+                    for a, u in zip(some, totals):
+                        system[m, a] = u.value
+                for a in span(m):
+                    for b in span(a + 1):
+                        system[a, b] = precisions[chunk, places.whole(a), places.whole(b)]
+                system[m, m] = block.constant(0.0, WIDTH)
                 own = is_real[chunk], centres[chunk], pivots[chunk]
-                yield _Gap(x, frames, chunk, m, places, system, *own)
+                yield _Gap(x, frames, chunk, m, places, system, column, *own)
 
 
-def _subtract_row(gap: _Gap, a: Any, p: Any, factor: Vector, first: Any) -> None:
-    for b in span(first, gap.m + 1):
-        gap.system[a, b] = fma(factor * -1.0, gap.system[p, b], gap.system[a, b])
+def _sweep(gap: _Gap, inverts: bool) -> Iterator[Vector]:
+    """Eliminate each missing feature, and yield the reciprocal of its pivot.
+
+    That leaves -u' P[M, M]^-1 u in the corner. With `inverts` (the sweep operator), it also leaves
+    -P[M, M]^-1, bordered by P[M, M]^-1 u.
+    """
+    system, column, m = gap.system, gap.column, gap.m
+    for p in span(m):
+        first, inverse = 0 if inverts else p + 1, 1.0 / system[p, p]
+        for a in span(first, m + 1):
+            column[a] = system[_lower(a, p)]
+        for a in span(first, m + 1):
+            factor = column[a] * (inverse * -1.0)
+            for b in span(first, a + 1):
+                system[a, b] = fma(factor, column[b], system[a, b])
+        if inverts:
+            for a in span(m + 1):
+                system[_lower(a, p)] = column[a] * inverse
+            system[p, p] = inverse * -1.0
+        yield inverse
+
+
+def _lower(a: Any, b: Any) -> tuple[Any, Any]:
+    less = min(a, b) if isinstance(a, int) else a.at_most(b)
+    return a + b - less, less
 
 
 def correct_densities(block: Block, n_groups: Integer) -> None:
     gains = block.scratch.take(1, item=WIDTH)
     for gap in _gaps(block, n_groups):
-        system, gain = gap.system, block.total(WIDTH)
-        for p in span(gap.m):  # Gaussian elimination
-            inverse, u = 1.0 / system[p, p], system[p, gap.m]
-            gain.add(fma(u * inverse, u, log(inverse * (2 * math.pi))))
-            for a in span(p + 1, gap.m):
-                _subtract_row(gap, a, p, system[a, p] * inverse, p + 1)
-        gains[0] = where(gain.value < math.inf, 0.5 * gain.value, 0.0)
+        logs = block.total(WIDTH)
+        for inverse in _sweep(gap, inverts=False):
+            logs.add(log(inverse * (2 * math.pi)))
+        gain = logs.value - gap.system[gap.m, gap.m]
+        gains[0] = where(gain < math.inf, 0.5 * gain, 0.0)
         first = gap.chunk * WIDTH
         for i in span(first, (first + WIDTH).at_most(block.n_states)):
             gap.frames[i] = gap.frames[i] + gains.at_lane(i - first)[0]
@@ -128,38 +150,28 @@ def correct_densities(block: Block, n_groups: Integer) -> None:
                 block.frames[s, i] = where(is_seen, block.frames[s, i], 0.0)
 
 
-def _invert(block: Block, gap: _Gap) -> None:
-    """Gauss-Jordan elimination in place, which leaves P[M, M]^-1 and its product with u."""
-    system = gap.system
-    for p in span(gap.m):
-        inverse = 1.0 / system[p, p]
-        system[p, p] = block.constant(1.0, WIDTH)
-        for b in span(gap.m + 1):
-            system[p, b] = system[p, b] * inverse
-        for others in (span(p), span(p + 1, gap.m)):
-            for a in others:
-                factor, system[a, p] = system[a, p], block.constant(0.0, WIDTH)
-                _subtract_row(gap, a, p, factor, 0)
-
-
 def correct_moments(block: Block, n_groups: Integer) -> None:
     first, guessed = (block.sums.take(_n_chunks(block), block.width, item=WIDTH) for _ in range(2))
     second = _matrices(block.sums, block, n_groups)
     for gap in _gaps(block, n_groups):
-        x, chunk, m, system = gap.x, gap.chunk, gap.m, gap.system
-        _invert(block, gap)
+        x, chunk, m, system, values = gap.x, gap.chunk, gap.m, gap.system, gap.column
+        for _ in _sweep(gap, inverts=True):
+            pass
         states = [(chunk * WIDTH + i).at_most(block.n_states - 1) for i in range(WIDTH)]
         weight = gap.frames.gathered(states) * gap.is_real
         for a in span(m):
-            d = integer(gap.places[a])
-            system[a, m] = gap.centre[d] - gap.pivot[d] - system[a, m]
-        for a in span(m):
-            d = integer(gap.places[a])
-            row, weighted = second[chunk, d], weight * system[a, m]
+            d = gap.places.whole(a)
+            values[a] = gap.centre[d] - gap.pivot[d] - system[m, a]
+            row, weighted = second[chunk, d], weight * values[a]
             first[chunk, d] = first[chunk, d] + weighted
-            guessed[chunk, d] = fma(weight, system[a, a], guessed[chunk, d])
+            guessed[chunk, d] = guessed[chunk, d] - weight * system[a, a]
+            row[d] = fma(weighted * values[a] - weight * system[a, a], 0.5, row[d])
+            for b in span(a):
+                j = gap.places.whole(b)
+                row[j] = row[j] + (weighted * values[b] - weight * system[a, b])
+        for some in groups(m):
+            rows = [(second[chunk, gap.places.whole(a)], weight * values[a]) for a in some]
             for j in span(block.width):
-                row[j] = fma(weighted, seen_or_zero(x[j], x[j] - gap.pivot[j], True), row[j])
-            for b in span(m):
-                j = integer(gap.places[b])
-                row[j] = fma(fma(weighted, system[b, m], weight * system[a, b]), 0.5, row[j])
+                offset = seen_or_zero(x[j], x[j] - gap.pivot[j], True)
+                for row, weighted in rows:
+                    row[j] = fma(weighted, offset, row[j])

@@ -1,8 +1,9 @@
 """Counts, whose log-density is linear in them but for factorials: Poisson, Bernoulli, multinomial.
 
-The table is: slopes and intercepts (K, D), with NEVER for log 0; the intercepts' sums (K,); then,
-but for Bernoulli, the parameters themselves (K, D) and LOG_FACTORIALS. A `size` of 1 says that some
-slope cancels an intercept of NEVER. The sums are the totals (K, D), then those of `add_counts`.
+The table is: slopes and intercepts (K, D), with NEVER for log 0, and the intercepts' sums (K,).
+But for Bernoulli, LOG_FACTORIALS and the parameters themselves (K, D) come before those. A `size`
+of 1 says that some slope cancels an intercept of NEVER.
+The sums are the totals (K, D), then those of `add_counts`.
 """
 
 import math
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..elementary import log
+from ..lookup import SMALL, look_up
 from ..simd import fma, maximum, minimum, where
 from ..tracing import Vector
 from .loops import Integer, Variable, either, groups, lanes_of, span, when
@@ -59,9 +61,11 @@ def _stirling(n: Vector) -> Any:
 
 
 def _log_factorial(listed: View, n: Vector) -> Vector:
-    result = Variable(listed.gathered(integers(minimum(n, _LISTED))))
-    with when(lanes_of(n > _LISTED) != 0):
-        result.set(where(n > _LISTED, _leading(n) + _stirling(n), result.value))
+    result = Variable(look_up(listed.memory, listed.offset, n))  # the list starts the table
+    with when(lanes_of(n >= SMALL) != 0):
+        result.set(listed.gathered(integers(minimum(n, _LISTED))))
+        with when(lanes_of(n > _LISTED) != 0):
+            result.set(where(n > _LISTED, _leading(n) + _stirling(n), result.value))
     return result.value
 
 
@@ -83,8 +87,9 @@ def _factorials(
 
 
 def _fill_counts(block: Block, with_trials: bool) -> None:
+    take = block.table.take
+    listed, rates = take(len(LOG_FACTORIALS)), take(block.n_states, block.width)
     table = _table(block)
-    rates, listed = block.table.take(block.n_states, block.width), block.table.take(256)
     for s in span(block.steps):
         start, trials = _factorials(block, s, with_trials, lambda n: _log_factorial(listed, n))
         _linear(block, table, s, start)

@@ -19,10 +19,14 @@ BLOCK = 4 if WIDTH == 8 else 2
 """A square of this side, or this many rows, takes half of the registers."""
 
 
+def _value(n: Any) -> Any:
+    return n.value if isinstance(n, Integer) else cgutils.intp_t(n)
+
+
 def _arithmetic(instruction: str, *how: str) -> Callable[..., "Integer"]:
     def method(self: "Integer", other: Any) -> "Integer":
-        value = other.value if isinstance(other, Integer) else self.value.type(other)
-        return Integer(self.builder, getattr(self.builder, instruction)(*how, self.value, value))
+        emit = getattr(self.builder, instruction)
+        return Integer(self.builder, emit(*how, self.value, _value(other)))
 
     return method
 
@@ -40,9 +44,12 @@ class Integer:
     __lt__, __gt__ = _arithmetic("icmp_signed", "<"), _arithmetic("icmp_signed", ">")
     __ne__ = _arithmetic("icmp_signed", "!=")  # type: ignore[assignment]
 
+    def choose(self, then: Any, otherwise: Any) -> "Integer":
+        """`then if self else otherwise`."""
+        return Integer(self.builder, self.builder.select(self.value, _value(then), _value(otherwise)))
+
     def at_most(self, other: "Integer") -> "Integer":
-        is_less = self < other
-        return Integer(self.builder, self.builder.select(is_less.value, self.value, other.value))
+        return (self < other).choose(self, other)
 
 
 class Variable:
@@ -82,15 +89,17 @@ def span(start: Any, stop: Any = None, step: int = 1) -> Iterator[Any]:
         yield from range(start, stop, step)
         return
     builder = (stop if isinstance(stop, Integer) else start).builder
-    bounds = (cgutils.intp_t(n) if isinstance(n, int) else n.value for n in (start, stop, step))
-    with cgutils.for_range_slice(builder, *bounds) as (index, _):
+    with cgutils.for_range_slice(builder, *map(_value, (start, stop, step))) as (index, _):
         yield Integer(builder, index)
         last = builder.block
     _forbid_unrolling(last.terminator)
 
 
-def groups(count: Integer, size: int = BLOCK) -> Iterator[list[Integer]]:
+def groups(count: Any, size: int = BLOCK) -> Iterator[list[Any]]:
     """The numbers under `count` in lists of `size`, then of each smaller power of two."""
+    if isinstance(count, int):
+        yield list(range(count))
+        return
     for first in span(0, count - (size - 1), size):
         yield [first + i for i in range(size)]
     while size := size // 2:

@@ -32,7 +32,7 @@ class Observed:
     stride: int
     sums: Floats
     scratch: Floats
-    """steps * scratch_rows rows."""
+    """steps * scratch_rows + workspace_rows rows."""
     starts: Ints
     """One row of scratch, for `transposes`."""
 

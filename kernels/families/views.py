@@ -47,6 +47,11 @@ class View:
         else:
             store_registers(self.memory, at, x)
 
+    def whole(self, index: Any) -> Integer:
+        """An integer that was stored as `bits`."""
+        builder, number = self.memory.builder, self.memory.load(self._place(index)[0], 1)
+        return Integer(builder, builder.bitcast(number, cgutils.intp_t))
+
     def at_lane(self, lane: Any, item: int = 1) -> "View":
         """Only one lane of each item, or `item` lanes."""
         return replace(self, offset=self.offset + lane, item=item)
@@ -89,6 +94,11 @@ def integers(x: Vector) -> list[Integer]:
     wholes = (builder.fptosi(r, ir.VectorType(cgutils.int32_t, WIDTH)) for r in x.registers)
     lanes = (builder.extract_element(r, cgutils.int32_t(i)) for r in wholes for i in range(WIDTH))
     return [Integer(builder, builder.zext(lane, cgutils.intp_t)) for lane in lanes]
+
+
+def bits(n: Integer) -> Vector:
+    """For storing an integer among doubles."""
+    return Vector(n.builder, [broadcast(n.builder, n.builder.bitcast(n.value, ir.DoubleType()))])
 
 
 def real(n: Integer) -> Vector:
