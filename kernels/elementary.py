@@ -1,35 +1,44 @@
-"""exp and log on vectors, to about 1 ulp. Numba's own stay scalar."""
+"""exp and log on vectors, as exact as the rounding of their arguments allows. Numba's own stay scalar."""
 
 import math
+from functools import cache, reduce
 from typing import Any
 
 from .simd import fma, maximum, on_bits, where
 from .tracing import lanewise
 
-_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _BIAS = 1023
-_ROUNDER = 2.0**52 + 2.0**51 + _BIAS  # adding it leaves round(x) + bias in the low bits
+_ROUNDER = 2.0**52 + 2.0**51  # adding it leaves round(x) in the low bits
 _EXPONENT_BITS = 0x7FF << 52
 _ONE_BITS, _ROOT_HALF_BITS, _TWO_TO_52_BITS = _BIAS << 52, 0x3FE6A09E667F3BCD, 0x433 << 52
 
 
-def _polynomial(x: Any, coefficients: list[Any]) -> Any:
-    """Estrin's scheme: a lone sequence waits on this chain of instructions, so keep it short."""
-    while len(coefficients) > 1:
-        pairs = [coefficients[i : i + 2] for i in range(0, len(coefficients), 2)]
-        coefficients = [fma(x, pair[1], pair[0]) if pair[1:] else pair[0] for pair in pairs]
-        x = x * x
-    return coefficients[0]
+def _polynomial(x: Any, coefficients: list[float]) -> Any:
+    """Even and odd terms apart: a lone sequence waits on this chain of instructions."""
+    square = x * x
+    even, odd = (
+        reduce(lambda total, term: fma(square, total, term), coefficients[parity::2][::-1])
+        for parity in (0, 1)
+    )
+    return fma(x, odd, even)
+
+
+@cache
+def _exp_series() -> list[float]:
+    """Taylor's series within ln(2) / 2 of 0, less the Chebyshev terms that are under 1e-15."""
+    from numpy.polynomial import Chebyshev, Polynomial
+
+    taylor = Polynomial([1 / math.factorial(i) for i in range(1, 18)])  # of (exp(r) - 1) / r
+    shorter = taylor.convert(kind=Chebyshev, domain=[-0.347, 0.347]).truncate(10)
+    return [1.0, *shorter.convert(kind=Polynomial).coef.tolist()]
 
 
 @lanewise
 def exp(x: Any) -> Any:
     """For x up to 709. It is 0 for NaN and under -708, where the result would be denormal."""
     shifted = fma(x, 1 / math.log(2), _ROUNDER)
-    n = shifted - _ROUNDER
-    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    series = _polynomial(r, [1 / math.factorial(i) for i in range(13)])
-    return where(x > -708.0, series * on_bits("shl", shifted, 52), 0.0)
+    series = _polynomial(fma(shifted - _ROUNDER, -math.log(2), x), _exp_series())
+    return where(x > -708.0, on_bits("add", series, on_bits("shl", shifted, 52)), 0.0)
 
 
 @lanewise

@@ -46,9 +46,10 @@ def reader(reading: Reading) -> None:
             runs, run, run_stride, rows_apart, pitch = 1, depth * width, 0, 0, 1
         else:
             runs, run, run_stride, rows_apart, pitch = depth, width, row_stride, stride, 1
+        ahead = 256 if item_size >= 4 else 0  # the CPU alone cannot follow so many streams
         for n in range(runs):
             rows = rest(target, n * rows_apart * LANES)
-            rows_to_lanes(rest(values, n * run_stride), starts, run, rows, pitch * LANES)
+            rows_to_lanes(rest(values, n * run_stride), starts, run, rows, pitch * LANES, ahead)
     else:
         for d in range(width):
             for lane in range(LANES):

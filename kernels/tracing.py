@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
-from .cpu import WIDTH
+from .cpu import WIDTH, call_llvm
 
 REGISTER = ir.VectorType(ir.DoubleType(), WIDTH)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -119,6 +119,13 @@ class Memory:
     def load(self, at: Index, count: int = WIDTH) -> Any:
         """A vector, or one number."""
         return self.builder.load(self._pointer(at, count), align=1)
+
+    def prefetch(self, at: Index) -> None:
+        """It never faults, wherever `at` is."""
+        item = self.builder.gep(self._array.data, [at.value])
+        address = self.builder.bitcast(item, cgutils.voidptr_t)
+        read, to_l1, data = map(ir.IntType(32), (0, 3, 1))
+        call_llvm(self.builder, "prefetch.p0", ir.VoidType(), address, read, to_l1, data)
 
     def store(self, at: Index, value: Any) -> None:
         """The value's bits, whatever the array's type."""

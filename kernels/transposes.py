@@ -53,6 +53,12 @@ def _places(starts: Any, lane: Any, column: Any) -> list[Any]:
     return [Index(starts.builder, starts.load(lane + i, 1)) + column for i in range(WIDTH)]
 
 
+@effect
+def _prefetch(table: Any, starts: Any, lane: Any, column: Any) -> None:
+    for place in _places(starts, lane, column):
+        table.prefetch(place)
+
+
 def _taker(n: int) -> Any:
     @effect
     def take(table: Any, starts: Any, lane: Any, column: Any, tile: Any, pitch: Any) -> None:
@@ -82,11 +88,18 @@ _add_two, _add_many = (_putter(n, adds=True) for n in (2, _MANY))
 
 
 @inline
-def rows_to_lanes(table: Any, starts: Ints, columns: int, tile: Floats, pitch: int = LANES) -> None:
-    """tile[j * pitch + lane] = table[starts[lane] + j] for j < columns, from any type of number."""
+def rows_to_lanes(
+    table: Any, starts: Ints, columns: int, tile: Floats, pitch: int = LANES, ahead: int = 0
+) -> None:
+    """tile[j * pitch + lane] = table[starts[lane] + j] for j < columns, from any type of number.
+
+    With `ahead`, what lies that much further on is fetched meanwhile.
+    """
     most = columns & -_MANY
     for lane in range(0, LANES, WIDTH):
         for j in range(0, most, _MANY):
+            if ahead:
+                _prefetch(table, starts, lane, j + ahead)
             _take_many(table, starts, lane, j, tile, pitch)
         if columns & (_MANY - 2):
             _take_two(table, starts, lane, most, tile, pitch)
