@@ -107,7 +107,8 @@ class BaseHMM(Estimator):
     def _needs_init(self, code: str, name: str) -> bool:
         is_set = hasattr(self, name)
         if is_set and code in self.init_params:
-            log.warning("%s is set, but it will be overwritten: init_params has %r", name, code)
+            message = "%s is set, but it will be overwritten: init_params has %r"
+            log.warning(message, name.lstrip("_"), code)
         return code in self.init_params or not is_set
 
     def _check_and_set_n_features(self, X: Array) -> None:
@@ -173,8 +174,9 @@ class BaseHMM(Estimator):
             return stats, float(log_prob)
         model = self._native(check=False)
         x = self._evidence(model, X, lengths)
-        found = model.statistics(x, lengths)
-        stats["nobs"] += 1 if lengths is None else len(lengths)
+        n_sequences = 1 if lengths is None else len(lengths)
+        found = model.statistics(x, lengths if n_sequences > 1 else None)
+        stats["nobs"] += n_sequences
         stats["start"] += found.start
         stats["trans"] += found.transitions
         if model.emission is not None:

@@ -58,6 +58,6 @@ def from_native(model: HMM, module: Any = None, **options: Any) -> Any:
         setattr(estimator, name, getattr(ours, name))
     if type(emission) is Gaussian:  # hmmlearn draws from spherical ones rightly only in this shape
         estimator.covars_ = emission.covariances
-    if module is not None and type(emission) is Multinomial and estimator.n_trials is None:
+    if kind is not type(ours) and type(emission) is Multinomial and estimator.n_trials is None:
         raise ValueError("hmmlearn's MultinomialHMM cannot be used without n_trials: pass it")
     return estimator

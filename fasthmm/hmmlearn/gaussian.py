@@ -11,7 +11,7 @@ from ..emissions import Gaussian
 from ..emissions.moments import Moments
 from .base import Stats
 from .covariances import Default, default_scales, is_matrix, pooled, starting_covars
-from .inputs import prior, require_shape
+from .inputs import is_zero, prior, require_shape
 from .kmeans import kmeans
 from .matrices import Compact, Matrices, compacted
 from .normal import MIN_COVAR, NormalHMM, complete_rows, mean_of
@@ -62,7 +62,7 @@ class GaussianHMM(NormalHMM):
     def _to_emission(self) -> Gaussian:
         kind, covars = self.covariance_type, self._covars_
         if kind == "spherical":
-            covars = np.reshape(covars, (len(covars), -1))[:, 0]
+            covars = compacted(kind, covars).reshape(len(covars), -1)[:, 0]
         return Gaussian(self.means_, covars, kind)
 
     def _from_emission(self, emission: Gaussian) -> None:
@@ -78,7 +78,7 @@ class GaussianHMM(NormalHMM):
     def _init(self, X: Array, lengths: Any = None) -> None:
         super()._init(X, lengths)
         self._scales_cache, kind = None, self.covariance_type
-        needs = self._needs_init("m", "means_"), self._needs_init("c", "covars_")
+        needs = self._needs_init("m", "means_"), self._needs_init("c", "_covars_")
         rows = complete_rows(X) if any(needs) else X
         if needs[0]:
             self.means_ = kmeans(rows, self.n_components, self.random_state)[0]
@@ -152,16 +152,14 @@ class GaussianHMM(NormalHMM):
             return
         kind, (k, d) = self.covariance_type, self.means_.shape
         moments = self._exact(stats) or self._from_raw_sums(stats)
-        centre = prior("means_prior", self.means_prior, (k, d))
-        weight = prior("means_weight", self.means_weight, (k, d))
+        scatter, extra = self._prior_scatter(moments), 0.0
         degrees = prior("covars_weight", self.covars_weight, (1 if kind == "tied" else k, 1))
-        extra = np.maximum(degrees - (d if is_matrix(kind) else 1), 0) / (
-            k if kind == "tied" else 1
-        )
-        wanted = moments.counts + extra
-        wanted = np.where(wanted > 0, np.maximum(wanted, _LEAST_COUNT), 0)
-        scatter, moments = (
-            self._prior_scatter(moments),
-            self._with_mean_prior(moments, centre, weight),
-        )
-        self._update(moments, scatter, pooled(kind, wanted - moments.counts))
+        degrees = np.maximum(degrees - (d if is_matrix(kind) else 1), 0)
+        weight = prior("means_weight", self.means_weight, (k, d))
+        centre = prior("means_prior", self.means_prior, (k, d))
+        if not (is_zero(weight) and is_zero(degrees)) or moments.counts.min() < _LEAST_COUNT:
+            wanted = moments.counts + degrees / (k if kind == "tied" else 1)
+            wanted = np.where(wanted > 0, np.maximum(wanted, _LEAST_COUNT), 0)
+            moments = self._with_mean_prior(moments, centre, weight)
+            extra = pooled(kind, wanted - moments.counts)
+        self._update(moments, scatter, extra)

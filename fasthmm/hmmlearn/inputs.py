@@ -63,10 +63,14 @@ def prior(name: str, value: Any, shape: tuple[int, ...], axis: int = 0) -> Any:
     raise ValueError(f"{name} must be a number or broadcast to {shape}, not {array.shape}")
 
 
+def is_zero(value: Any) -> bool:
+    return not (value.any() if isinstance(value, np.ndarray) else value)
+
+
 def with_dirichlet(name: str, concentration: Any, counts: Array) -> Array:
     """Counts plus the pseudo-observations of a Dirichlet prior."""
     extra = prior(name, concentration, counts.shape) - 1
-    return counts if type(extra) is float and not extra else np.maximum(counts + extra, 0)
+    return counts if is_zero(extra) else np.maximum(counts + extra, 0)
 
 
 def contents(values: list[Any]) -> list[Any]:

@@ -13,7 +13,7 @@ from ..emissions.moments import Moments
 from .base import Stats
 from .covariances import is_matrix, pooled, require_positive, starting_covars
 from .estimator import chooser
-from .inputs import prior, require_shape, with_dirichlet
+from .inputs import is_zero, prior, require_shape, with_dirichlet
 from .kmeans import kmeans
 from .normal import MIN_COVAR, NormalHMM, complete_rows, mean_of
 
@@ -115,7 +115,8 @@ class GMMHMM(NormalHMM):
     def _mean_prior(self) -> tuple[Any, Any]:
         shape = self.means_.shape
         weight = prior("means_weight", self.means_weight, shape[:2])
-        return prior("means_prior", self.means_prior, shape, axis=1), np.expand_dims(weight, -1)
+        centre = prior("means_prior", self.means_prior, shape, axis=1)
+        return centre, weight[:, :, None] if isinstance(weight, np.ndarray) else weight
 
     def _covariance_prior(self) -> tuple[Any, Any]:
         """What it adds to the scatter, and to the count."""
@@ -172,6 +173,8 @@ class GMMHMM(NormalHMM):
         found = self._exact(stats) or self._from_raw_sums(stats)
         (centre, weight), (scatter, extra) = self._mean_prior(), self._covariance_prior()
         visits = with_dirichlet("weights_prior", self.weights_prior, found.visits)
-        moments = self._with_mean_prior(found.moments, centre, weight)
-        extra = extra - pooled(self.covariance_type, np.broadcast_to(weight, self.means_.shape))
+        moments = found.moments
+        if not is_zero(weight):
+            moments = self._with_mean_prior(moments, centre, weight)
+            extra = extra - pooled(self.covariance_type, np.broadcast_to(weight, self.means_.shape))
         self._update(MixtureMoments(visits, moments), scatter, extra)

@@ -56,8 +56,6 @@ class NormalHMM(BuiltInHMM):
         self._exact_cache = list(sums), contents([stats[name] for name in sums]), statistics
 
     def _with_mean_prior(self, moments: Moments, centre: Any, weight: Any) -> Moments:
-        if not np.any(weight):
-            return moments
         counts, means = (np.broadcast_to(a, self.means_.shape) for a in (weight, centre))
         return moments + Moments(self.covariance_type, counts, means, 0.0)
 

@@ -46,5 +46,5 @@ class SymbolHMM(BuiltInHMM):
         super()._do_mstep(stats)
         if "e" in self.params:
             counts = with_dirichlet("emissionprob_prior", self.emissionprob_prior, stats["obs"])
-            allowed = np.where(counts > 0, 1.0, self.emissionprob_)  # a prior may lift a zero
+            allowed = np.where(counts > 0, counts, self.emissionprob_)  # a prior may lift a zero
             self.emissionprob_ = normalised(counts, allowed)

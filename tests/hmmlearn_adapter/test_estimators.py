@@ -18,6 +18,7 @@ from tests.hmmlearn_adapter.cases import (
     hmm,
     make,
     parameters,
+    real,
     two_states,
 )
 from tests.support import run_python
@@ -153,6 +154,32 @@ def test_what_cannot_be_converted():
         adapter.from_native(fh.HMM([1], [[0.5]], fh.Categorical([[1]]), end=[0.5]))
     with pytest.raises(TypeError, match="not dict"):
         adapter.to_native({})
+
+
+def test_parameters_of_any_type_and_layout():
+    model, x = two_states("CategoricalHMM"), data("CategoricalHMM") % 3
+    for name, value in parameters(model).items():
+        setattr(model, name, np.asfortranarray(value, np.float32))
+    assert_same_parameters(model.fit(x), two_states("CategoricalHMM").fit(x), 1e-5)
+
+
+def test_a_new_covariance_type_on_a_fitted_model():
+    model = fitted("GaussianHMM", covariance_type="full").set_params(covariance_type="spherical")
+    expected = make("GaussianHMM", covariance_type="spherical").fit(data("GaussianHMM"))
+    assert_same_parameters(model.fit(data("GaussianHMM")), expected)
+
+
+def test_hmmlearns_pickles_load_under_the_alias(tmp_path):
+    pairs = [(fitted(family, real(), n_iter=2), data(family)) for family in FAMILIES]
+    (tmp_path / "models").write_bytes(pickle.dumps(pairs))
+    program = (
+        "import pickle, sys, fasthmm.hmmlearn as ours; ours.alias()\n"
+        "for model, x in pickle.load(open(sys.argv[1], 'rb')):\n"
+        "    assert isinstance(model, ours.base.BaseHMM)\n"
+        "    print(model.score(x)); model.fit(x)"
+    )
+    scores = run_python("-c", program, tmp_path / "models").split()
+    assert_close(np.array(scores, float), [model.score(x) for model, x in pairs])
 
 
 def test_alias():

@@ -20,6 +20,7 @@ from tests.hmmlearn_adapter.cases import (
     parameters,
     real,
 )
+from tests.support import shared_data
 
 RNG = np.random.default_rng(2)
 CHAIN = {"startprob_prior": np.array([2, 1.5, 3]), "transmat_prior": RNG.uniform(1, 4, (3, 3))}
@@ -116,6 +117,20 @@ def test_a_seeded_script_keeps_its_results(family):
         for pair in zip(ours.sample(*arguments), theirs.sample(*arguments)):
             assert_close(*pair, 1e-7)
             assert pair[0].dtype == pair[1].dtype
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("name", "columns", "family"),
+    [("earthquakes", [1], "PoissonHMM"), ("geyser", [0, 1], "GaussianHMM"), ("sp500", [4], "GaussianHMM")],
+)
+def test_real_data(name, columns, family, seed):
+    path = shared_data(f"{name}/{name}.csv")
+    x = np.loadtxt(path, delimiter=",", skiprows=1, usecols=columns, ndmin=2)
+    x = 100 * np.diff(np.log(x), axis=0) if name == "sp500" else x
+    ours, theirs = (make(family, m, n_iter=30, random_state=seed).fit(x) for m in (hmm, real()))
+    assert_same_parameters(ours, theirs)
+    assert_close(ours.predict(x), theirs.predict(x))
 
 
 @pytest.mark.parametrize("kind", KINDS)
