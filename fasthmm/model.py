@@ -11,6 +11,7 @@ from .emissions import Emission
 from .fitting.checkpoint import Checkpoint, fingerprint
 from .fitting.criteria import criteria
 from .fitting.em import MAX_ITER, TOL, Callback, Climb, Fit
+from .fitting.recipe import Recipe
 from .fitting.rule import Rule, require_own
 from .fitting.search import RESTARTS, Search
 from .fitting.session import Session
@@ -142,8 +143,8 @@ def fit(
     sequences stop. `options`, such as covariance="full" or n_symbols=, go to the family.
     """
     session, rule = Session(max_iter, tol, progress, callback), Rule(pseudocount, frozen)
-    search = Search(HMM, n_states, family, options, restarts, left_right, end, seed)
-    source = as_source(search.layout, x, lengths, weights, labels)
-    file = None if checkpoint is None else Checkpoint(checkpoint, rule, search.settings())
+    recipe = Recipe(HMM, n_states, family, options, restarts, left_right, end, seed)
+    source = as_source(recipe.layout, x, lengths, weights, labels)
+    file = None if checkpoint is None else Checkpoint(checkpoint, rule, recipe.settings())
     resumed = file and file.resume(HMM, source, session.max_iter)
-    return session.finish(resumed or search.run(source, rule, session), file)
+    return session.finish(resumed or Search(recipe, source, rule, session).run(), file)

@@ -1,12 +1,13 @@
 """First guesses of the state at each step. None depends on the units of the data."""
 
 from collections.abc import Iterator
-from itertools import count
+from itertools import cycle
+from typing import Any
 
 import numpy as np
 
 from ..checks import Array
-from ..sequences import Sequences
+from ..sequences import Form, Sequences
 
 _CLUSTERED = 2000  # steps that place the centres
 _EMBEDDING = 12  # dimensions that stand for a symbol
@@ -72,33 +73,75 @@ def _running_sums(points: Array) -> Array:
     return np.cumsum(np.vstack([np.zeros(points.shape[1]), points]), axis=0)
 
 
-def of_vectors(sequences: Sequences, k: int, rng: np.random.Generator) -> Iterator[Array]:
-    """Clusters of the values, of their local level, and of their local level and spread."""
-    points = _standardised(sequences.values)
-    levels = _running_sums(points)
+def _ranks(values: Array) -> Array:
+    """They give small counts as much room as large ones."""
+    ranks = np.empty(values.shape)
+    for own, column in zip(ranks.T, values.T):
+        _, places, counts = np.unique(column, return_inverse=True, return_counts=True)
+        own[:] = np.where(np.isnan(column), np.nan, (np.cumsum(counts) - counts / 2)[places])
+    return ranks
+
+
+def vector_views(sequences: Sequences, rng: np.random.Generator) -> Iterator[Array]:
+    """The values, their ranks, and the local level and spread of those."""
+    points, ranks = _standardised(sequences.values), _standardised(_ranks(sequences.values))
     spreads = _running_sums(np.hstack([points, _standardised(abs(points))]))
-    for turn in count():
-        yield _clusters(points, k, True, rng)
-        yield _clusters(_smoothed(spreads, sequences, rng), k, True, rng)
-        yield _clusters(points, k, False, rng)
-        yield _clusters(_smoothed(levels, sequences, rng), k, turn % 2 == 0, rng)
+    ranked = _running_sums(np.hstack([ranks, _standardised(abs(ranks))]))
+    levels = _running_sums(points)
+    while True:
+        yield points
+        yield _smoothed(spreads, sequences, rng)
+        yield ranks
+        yield _smoothed(ranked, sequences, rng)
+        yield _smoothed(levels, sequences, rng)
 
 
-def of_symbols(sequences: Sequences, k: int, rng: np.random.Generator) -> Iterator[Array]:
-    """Symbols that keep the same company, stretches with the same symbols, and blind groups."""
-    alphabet, symbols, counts = np.unique(
-        sequences.values[:, 0], return_inverse=True, return_counts=True
-    )
-    for turn in count():
-        codes = rng.standard_normal((len(alphabet), _EMBEDDING))
-        points = codes.take(symbols, 0)
+def symbol_views(sequences: Sequences, rng: np.random.Generator) -> Iterator[Array]:
+    """With a random code for each symbol: its usual company, the local mix, and the code itself."""
+    _, symbols, counts = np.unique(sequences.values[:, 0], return_inverse=True, return_counts=True)
+    while True:
+        points = rng.standard_normal((len(counts), _EMBEDDING)).take(symbols, 0)
+        points -= points.mean(0)
         neighbours = [*np.roll(points, 1, 0).T[::2], *np.roll(points, -1, 0).T[1::2]]
-        company = np.stack(
-            [np.bincount(symbols, n - n.mean()) / (counts + 5) for n in neighbours], 1
-        )
-        yield _clusters((company / (company.std() or 1)).take(symbols, 0), k, turn % 2 == 0, rng)
-        yield _clusters(_smoothed(_running_sums(points), sequences, rng), k, True, rng)
-        yield rng.permutation(np.arange(len(alphabet)) % k)[symbols]
+        company = np.stack([np.bincount(symbols, n) / (counts + 5) for n in neighbours], 1)
+        yield (company / (company.std() or 1)).take(symbols, 0)
+        yield _smoothed(_running_sums(points), sequences, rng)
+        yield points[:, :3]
+
+
+def clustered(views: Iterator[Array], k: int, rng: np.random.Generator) -> Iterator[Array]:
+    """Careful clusters tend to be the same each time, so every fourth is careless."""
+    for turn, points in enumerate(views):
+        yield _clusters(points, k, turn % 4 != 3, rng)
+
+
+def _alike(gamma: Array, log_densities: Array) -> list[Array]:
+    """Pairs of states as i * K + j, the most alike first: by their steps, and by emission."""
+    k, shared = gamma.shape[1], gamma.T @ gamma
+    norms = np.sqrt(shared.diagonal() + 1e-9)
+    fits = gamma.T @ np.maximum(log_densities - log_densities.max(1, keepdims=True), -1e3)
+    losses = abs(fits.diagonal()[:, None] - fits) + 1e-9  # of giving i's steps to j
+    pairs = np.flatnonzero(np.tri(k, k, -1))
+    costs = -shared / norms / norms[:, None], 1 / (1 / losses + 1 / losses.T)
+    return [pairs[np.argsort(cost.ravel()[pairs], kind="stable")] for cost in costs]
+
+
+def rearranged(
+    model: Any, sequences: Sequences, views: Iterator[Array], rng: np.random.Generator
+) -> Iterator[Array]:
+    """A model's own states, but with two merged and a third split, which EM can never do."""
+    k, steps = model.n_states, Sequences(sequences.values, sequences.lengths, Form.CONCATENATED)
+    path = model.sample_paths(steps, 1, seed=rng).ravel()
+    rankings = _alike(model.posteriors(steps), model.emission.log_density(steps.values))
+    sizes = np.bincount(path, minlength=k)
+    for turn, split in enumerate(cycle(np.argsort(-sizes * rng.random(k)))):
+        pairs = [divmod(pair, k) for pair in rankings[turn % 2][: 2 * k].tolist()]
+        pairs = [pair for pair in pairs if split not in pair]
+        freed, kept = pairs[min(rng.geometric(0.6), len(pairs)) - 1]
+        states, rows = np.where(path == freed, kept, path), np.flatnonzero(path == split)
+        if len(rows):
+            states[rows[_clusters(next(views)[rows], 2, True, rng) == 1]] = freed
+            yield states
 
 
 def in_order(sequences: Sequences, k: int, rng: np.random.Generator) -> Iterator[Array]:

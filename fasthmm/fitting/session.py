@@ -20,7 +20,7 @@ _LONG = 2.0  # seconds
 class Progress:
     """A bar that appears only once the work has turned out to be long."""
 
-    def __init__(self, wanted: bool | None, title: str, total: int) -> None:
+    def __init__(self, wanted: bool | None, title: str, total: int | None) -> None:
         is_watched = "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())
         delay = 0.0 if wanted else _LONG if wanted is None and is_watched else np.inf
         self.due, self.title, self.total = time.monotonic() + delay, title, total
