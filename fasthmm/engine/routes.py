@@ -13,7 +13,7 @@ from ..kernels import sorting
 from ..kernels.cpu import LANES, WIDTH
 from ..kernels.ways import LOG, Way
 
-NEVER_CUT = 2048  # steps
+NEVER_CUT = 6144  # steps
 _LAUNCH = 5e3
 _CUTTING = 60e3
 _SHARE = 12e3
@@ -96,9 +96,13 @@ def _alone(lengths: Array, order: Array, total: int, longest: int, cost: Cost) -
 
     In lanes they would leave the first tile mostly empty, or hold the rest up.
     """
-    if longest * LANES * 2 <= total and cost.in_lanes < np.inf:
-        return 0, 0
     least, best, apart = _on_two_cores(total * cost.alone), (len(order), total), 0
+    if cost.in_lanes == np.inf or not total:
+        return best
+    if longest * LANES * 2 <= total:
+        return 0, 0
+    if least <= lengths.item(order.item(-1)) * LANES * cost.in_lanes:  # even the shortest tile
+        return best
     for n, length in enumerate(lengths[order[: 4 * LANES]].tolist()):
         time = max(length * LANES, (total - apart) / 2 + length * LANES / 4) * cost.in_lanes
         if time < least:
