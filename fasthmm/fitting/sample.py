@@ -1,5 +1,6 @@
 """A bounded sample from across a source. It does not depend on how the data is batched."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -9,17 +10,43 @@ from ..checks import Array
 from ..sequences import Form, Sequences
 from .sources import Batch, Layout, Source
 
+_STEPS, _STEPS_PER_STATE = 30_000, 2000
+_MOST_VALUES = 4_000_000  # which bounds a sample of very wide steps
 _WINDOW = 256  # steps
+_FEWEST_WINDOWS = 16
+_MOST_EXTREMES = 256
 
 
-class Survey(NamedTuple):
-    """What one pass finds out about a batch."""
+class Sample(NamedTuple):
+    batch: Batch
+    share: float
+    """Of the source's steps. At 1, the sample is the data."""
 
-    n_windows: int
+
+def _extremes(values: Array) -> Array:
+    """The steps that hold each column's least and greatest value."""
+    if not len(values):
+        return values.astype(np.float64)
+    rows = [(values == bound.reduce(values)).argmax(0) for bound in (np.fmax, np.fmin)]
+    return values[np.unique(np.concatenate(rows)[:_MOST_EXTREMES])].astype(np.float64)
+
+
+@dataclass
+class Survey:
+    """What one pass finds out."""
+
+    windows: list[int]
+    """How many each batch has."""
     n_steps: int
-    width: int
     extremes: Array
-    """Steps that hold each column's least and greatest value."""
+
+    def __add__(self, other: "Survey") -> "Survey":
+        tables = [part.extremes for part in (self, other) if part.n_steps] or [self.extremes]
+        if tables[0].shape[1] != tables[-1].shape[1]:
+            widths = f"{other.extremes.shape[1]} columns follow steps of {self.extremes.shape[1]}"
+            raise ValueError(f"steps of {widths}, but every batch must have the same width")
+        extremes = _extremes(np.concatenate(tables))
+        return Survey(self.windows + other.windows, self.n_steps + other.n_steps, extremes)
 
 
 def _used_lengths(batch: Batch) -> Array:
@@ -32,36 +59,40 @@ def _window_counts(batch: Batch, whole: bool) -> Array:
     return np.minimum(lengths, 1) if whole else -(-lengths // _WINDOW)
 
 
-def _extremes(values: Array) -> Array:
-    rows = []
-    for column in values.T if len(values) else ():
-        for bound in (np.fmin.reduce(column), np.fmax.reduce(column)):
-            rows.append(np.argmax(column == bound))
-    return values[np.unique(np.array(rows, np.intp))].astype(np.float64)
-
-
-def _survey(whole: bool, index: int, batch: Batch) -> list[Survey]:
+def _survey(whole: bool, index: int, batch: Batch) -> Survey:
     sequences, lengths = batch.sequences, _used_lengths(batch)
     values = sequences.values
+    if values.dtype.kind == "f" and np.isinf(values).any():
+        row, column = np.argwhere(np.isinf(values))[0]
+        raise ValueError(
+            f"x has {values[row, column]} at {sequences.locate(row)}, column {column}, but no "
+            "model can be fitted to infinite values. A missing value is NaN"
+        )
     if lengths.sum() < len(values):
         values = values[np.repeat(lengths > 0, sequences.lengths)]
-    extremes = _extremes(values)
-    if np.isinf(extremes).any():
-        row, column = np.argwhere(np.isinf(sequences.values))[0]
-        raise ValueError(
-            f"x has {sequences.values[row, column]} at {sequences.locate(row)}, column {column}, "
-            "but no model can be fitted to infinite values. A missing value is NaN"
-        )
-    return [Survey(int(_window_counts(batch, whole).sum()), len(values), values.shape[1], extremes)]
+    return Survey([int(_window_counts(batch, whole).sum())], len(values), _extremes(values))
 
 
-def _pick(
-    chosen: Array, firsts: Array, longest: int | None, index: int, batch: Batch
-) -> list[Batch]:
+def _part(batch: Batch, rows: Array, owners: Array, lengths: Array) -> list[Batch]:
+    if not len(rows):
+        return []
+    values = batch.sequences.values[rows].astype(np.float64, copy=False)
+    weights = np.ones(len(owners)) if batch.weights is None else batch.weights[owners]
+    labels = np.full(len(rows), -1, np.int16) if batch.labels is None else batch.labels[rows]
+    return [Batch(Sequences(values, lengths, Form.CONCATENATED), weights, labels)]
+
+
+def _everything(index: int, batch: Batch) -> list[Batch]:
+    lengths = _used_lengths(batch)
+    rows, owners = np.repeat(lengths > 0, batch.sequences.lengths), np.flatnonzero(lengths)
+    return _part(batch, np.flatnonzero(rows), owners, lengths[owners])
+
+
+def _pick(chosen: Array, firsts: Array, longest: int, index: int, batch: Batch) -> list[Batch]:
     """The chosen windows that lie in this batch. With `longest`, whole sequences, thinned."""
-    sequences, counts = batch.sequences, _window_counts(batch, longest is not None)
-    own = chosen[(chosen >= firsts[index]) & (chosen < firsts[index] + counts.sum())]
-    own, ends = own - firsts[index], np.cumsum(counts)
+    sequences, counts = batch.sequences, _window_counts(batch, longest > 0)
+    own = chosen - firsts[min(index, len(firsts) - 1)]  # a source that has grown is refused later
+    own, ends = own[(own >= 0) & (own < counts.sum())], np.cumsum(counts)
     n = np.searchsorted(ends, own, side="right")
     skipped = (own - (ends - counts)[n]) * _WINDOW
     spans = sequences.lengths[n] - skipped
@@ -69,37 +100,17 @@ def _pick(
     steps = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
     if longest:
         steps = steps * np.repeat(spans, lengths) // np.repeat(lengths, lengths)
-    rows = np.repeat(sequences.begins[n] + skipped, lengths) + steps
-    return [_part(batch, rows, n, lengths)]
-
-
-def _part(batch: Batch, rows: Array, owners: Array, lengths: Array) -> Batch:
-    values = batch.sequences.values[rows].astype(np.float64, copy=False)
-    weights = np.ones(len(owners)) if batch.weights is None else batch.weights[owners]
-    labels = np.full(len(rows), -1, np.int16) if batch.labels is None else batch.labels[rows]
-    return Batch(Sequences(values, lengths, Form.CONCATENATED), weights, labels)
-
-
-def _everything(index: int, batch: Batch) -> list[Batch]:
-    lengths = _used_lengths(batch)
-    rows, owners = np.repeat(lengths > 0, batch.sequences.lengths), np.flatnonzero(lengths)
-    return [_part(batch, np.flatnonzero(rows), owners, lengths[owners])]
+    return _part(batch, np.repeat(sequences.begins[n] + skipped, lengths) + steps, n, lengths)
 
 
 def _joined(parts: list[Batch]) -> Batch:
     columns = ((p.sequences.values, p.sequences.lengths, p.weights, p.labels) for p in parts)
-    values, lengths, weights, labels = map(np.concatenate, zip(*(c for c in columns if len(c[0]))))
+    values, lengths, weights, labels = map(np.concatenate, zip(*columns))
     return Batch(
         Sequences(values, lengths, Form.CONCATENATED),
         None if (weights == 1).all() else weights,
         None if (labels < 0).all() else labels,
     )
-
-
-class Sample(NamedTuple):
-    batch: Batch
-    share: float
-    """Of the source's steps. At 1, the sample is the data."""
 
 
 def _require_enough(n_observations: int, layout: Layout) -> None:
@@ -110,32 +121,26 @@ def _require_enough(n_observations: int, layout: Layout) -> None:
         )
 
 
-def draw(
-    source: Source, layout: Layout, limit: int, whole: bool, rng: np.random.Generator
-) -> Sample:
-    """About `limit` steps, in windows or, with `whole`, in sequences from beginning to end."""
-    surveys = source.sum(partial(_survey, whole), layout)
-    widths = {survey.width: index for index, survey in enumerate(surveys) if survey.n_steps}
-    if len(widths) > 1:
-        found = " and ".join(f"batch {index} has {width}" for width, index in widths.items())
-        raise ValueError(f"every batch must have the same number of columns, but {found}")
-    firsts = np.cumsum([0, *(survey.n_windows for survey in surveys)])
-    n_steps, n_windows = sum(survey.n_steps for survey in surveys), int(firsts[-1])
-    _require_enough(
-        n_steps if any((s.extremes == s.extremes).any() for s in surveys) else 0, layout
-    )
+def draw(source: Source, layout: Layout, whole: bool, rng: np.random.Generator) -> Sample:
+    """Windows of steps or, with `whole`, sequences from beginning to end."""
+    survey = source.sum(partial(_survey, whole), layout)
+    k, n_steps, (n_extremes, width) = layout.n_states, survey.n_steps, survey.extremes.shape
+    _require_enough(0 if np.isnan(survey.extremes).all() else n_steps, layout)
+    limit = min(max(_STEPS, _STEPS_PER_STATE * k), max(_MOST_VALUES // width, 100 * k))
     if n_steps <= limit:
         batch = _joined(source.sum(_everything, layout))
         _require_enough(n_steps - np.isnan(batch.sequences.values).all(1).sum(), layout)
         return Sample(batch, 1.0)
-    wanted = min(max(limit * n_windows // n_steps, 16), n_windows)
+
+    firsts, n_windows = np.cumsum([0, *survey.windows]), sum(survey.windows)
+    wanted = min(max(limit * n_windows // n_steps, _FEWEST_WINDOWS), n_windows)
     strata = np.arange(wanted + 1) * n_windows // wanted
-    chosen = rng.integers(strata[:-1], strata[1:])
-    pick = partial(_pick, chosen, firsts, max(limit // 16, 4 * limit // wanted) if whole else None)
+    longest = max(limit // _FEWEST_WINDOWS, 2 * limit // wanted) if whole else 0
+    parts = source.sum(
+        partial(_pick, rng.integers(strata[:-1], strata[1:]), firsts, longest), layout
+    )
     # The extremes come along as sequences of one step: they hold the last symbol, or a rare event.
-    extremes = _extremes(np.concatenate([s.extremes for s in surveys if s.n_steps]))
-    parts, n = source.sum(pick, layout), len(extremes)
     weight = np.concatenate([part.weights for part in parts]).mean()
-    lone = Sequences(extremes, np.ones(n, np.intp), Form.CONCATENATED)
-    batch = _joined([*parts, Batch(lone, np.full(n, weight), np.full(n, -1, np.int16))])
+    lone = Sequences(survey.extremes, np.ones(n_extremes, np.intp), Form.CONCATENATED)
+    batch = _joined([*parts, Batch(lone, np.full(n_extremes, weight), np.full(n_extremes, -1))])
     return Sample(batch, min(batch.size.steps / n_steps, 0.999))

@@ -20,7 +20,6 @@ from .sources import Source
 
 RESTARTS = 24
 
-_SAMPLE, _SAMPLE_PER_STATE = 30_000, 2000  # steps
 _ROUNDS = (10, 25, 60, 150, 400)  # updates, after which the worse half is dropped
 _TIE = 1e-6  # for each observation
 _REARRANGEMENTS = 8
@@ -50,8 +49,7 @@ class Search:
     def __init__(self, recipe: Recipe, source: Source, rule: Rule, session: Session) -> None:
         self.recipe, self.source, self.rule, self.session = recipe, source, rule, session
         self.rng = np.random.default_rng(recipe.seed)
-        limit = max(_SAMPLE, _SAMPLE_PER_STATE * recipe.n_states)
-        self.sample, self.share = draw(source, recipe.layout, limit, recipe.left_right, self.rng)
+        self.sample, self.share = draw(source, recipe.layout, recipe.left_right, self.rng)
         self.trial_rule = rule
         if self.share < 1:  # what the sample lacks must stay possible
             unit = 1.0 if self.sample.weights is None else self.sample.weights.mean()

@@ -173,7 +173,8 @@ class Batches(Source):
     """
 
     def __init__(self, source: Iterable[Any] | Callable[[], Iterable[Any]]) -> None:
-        if isinstance(source, Iterator):
+        # A class of the user's own may rewind in __iter__. If it does not, the next pass tells.
+        if isinstance(source, Iterator) and type(source).__module__ in ("builtins", "itertools"):
             raise TypeError(
                 "source is a generator or an iterator, which can be read only once, and a fit "
                 "reads its data many times. Pass the function that makes it, without calling it"
