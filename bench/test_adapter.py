@@ -40,9 +40,9 @@ def test_batch(record, family, k, job):
     if job == "fit":
         calls = [
             lambda: from_native(model, n_iter=10, tol=-np.inf).fit(*data),
-            lambda: model.fit(*data, max_iter=10, tol=None),
+            lambda: functools.reduce(lambda m, _: m.update(m.statistics(*data)), range(10), model),
         ]
-        assert_allclose(calls[0]().monitor_.history, calls[1]().history[:10], rtol=1e-6)
+        assert_allclose(calls[0]().transmat_, calls[1]().transitions, atol=1e-5)
     else:
         methods = getattr(from_native(model), job), getattr(model, NATIVE[job])
         calls = [functools.partial(method, *data) for method in methods]
@@ -58,7 +58,7 @@ def test_tiny(race, family, k):
     race(family, f"K={k}", call, {TINY: cases.contender(hmmlearn.scaling, case, "log_likelihood")})
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", SHAPES, ids=["short", "long", "batch"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_whole_fit(race, family, shape):
     model, *data = simulated(family, 4, tuple(SHAPES[shape]))

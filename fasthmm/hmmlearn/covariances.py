@@ -68,7 +68,9 @@ def starting_covars(X: Array, kind: str, means_shape: tuple[int, ...], min_covar
     matrix = features @ features.T / max(len(X) - 1, 1)
     variances = matrix.diagonal().copy()
     scales = default_scales(origin[:, 0], variances)
-    matrix += min_covar * (np.diag(scales) if isinstance(min_covar, Default) else np.eye(len(scales)))
+    matrix += min_covar * (
+        np.diag(scales) if isinstance(min_covar, Default) else np.eye(len(scales))
+    )
     ridge = _RIDGE * np.maximum(variances, scales)
     if np.linalg.eigvalsh(matrix / np.outer(ridge**0.5, ridge**0.5))[0] < 1:
         matrix += np.diag(ridge)

@@ -152,7 +152,7 @@ class GaussianHMM(NormalHMM):
             return
         kind, (k, d) = self.covariance_type, self.means_.shape
         moments = self._exact(stats) or self._from_raw_sums(stats)
-        scatter, extra = self._prior_scatter(moments), 0.0
+        scatter, extra = self._prior_scatter(moments), np.zeros(())
         degrees = prior("covars_weight", self.covars_weight, (1 if kind == "tied" else k, 1))
         degrees = np.maximum(degrees - (d if is_matrix(kind) else 1), 0)
         weight = prior("means_weight", self.means_weight, (k, d))

@@ -122,7 +122,11 @@ def test_a_seeded_script_keeps_its_results(family):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
     ("name", "columns", "family"),
-    [("earthquakes", [1], "PoissonHMM"), ("geyser", [0, 1], "GaussianHMM"), ("sp500", [4], "GaussianHMM")],
+    [
+        ("earthquakes", [1], "PoissonHMM"),
+        ("geyser", [0, 1], "GaussianHMM"),
+        ("sp500", [4], "GaussianHMM"),
+    ],
 )
 def test_real_data(name, columns, family, seed):
     path = shared_data(f"{name}/{name}.csv")
