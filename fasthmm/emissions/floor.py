@@ -90,54 +90,74 @@ def hold_variances(estimate: Estimate) -> tuple[Array, Array, int]:
 
 def _are_definite(matrices: Array) -> bool:
     try:
-        np.linalg.cholesky(matrices * (1 - COLLINEAR * np.eye(matrices.shape[-1])))
+        np.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:
         return False
     return True
 
 
-def null_space(matrix: Array, is_flat: Array, least: float = COLLINEAR) -> Array:
+def null_space(matrix: Array, variances: Array, is_flat: Array, least: float = COLLINEAR) -> Array:
     """As columns, the combinations of features that do not vary: the flat ones, and others."""
     rest = np.flatnonzero(~is_flat)
-    scales = np.sqrt(matrix[rest, rest])
+    scales = np.sqrt(variances[rest])
     values, vectors = np.linalg.eigh(matrix[np.ix_(rest, rest)] / scales / scales[:, None])
     others = np.zeros((len(matrix), np.count_nonzero(values < least)))
     others[rest] = vectors[:, values < least] / scales[:, None]
     return np.hstack([np.eye(len(matrix))[:, is_flat], others])
 
 
-def _hold(new: Array, before: Array, is_flat: Array, floors: Array) -> tuple[Array, int]:
+def _merit(matrix: Array, new: Array) -> float:
+    """The part of the objective that depends on the covariance; -inf if that is unusable."""
+    if matrix.diagonal().min() <= 0:
+        return -np.inf
+    scales = np.sqrt(matrix.diagonal())
+    values, vectors = np.linalg.eigh(matrix / scales / scales[:, None])
+    if values[0] < 10 * _EPSILON * len(matrix):
+        return -np.inf
+    vectors = vectors / scales[:, None]
+    misfit = ((vectors * (new @ vectors)).sum(0) / values).sum()
+    return float(-2 * np.log(scales).sum() - np.log(values).sum() - misfit)
+
+
+def _hold(
+    new: Array, seen: Array, before: Array, is_flat: Array, floors: Array
+) -> tuple[Array, int]:
     """Give the null space the floor's variance, or the last one where that was less."""
     own = np.where(is_flat, floors, new.diagonal())
     floors = np.where(is_flat, floors, floors.clip(1e-10 * own, 1e-2 * own))
-    null = null_space(new, is_flat)
+    null = null_space(seen, own, is_flat)
     if not null.size:
         return new, 0
     null = null / np.sqrt(floors @ null**2)
     null = null @ np.linalg.inv(np.linalg.cholesky((null.T * floors) @ null)).T
     last, turn = np.linalg.eigh(null.T @ before @ null)
     null = null @ turn  # the floor is now the identity, and the last covariance is diagonal
-    rounding = 50 * _EPSILON * len(new) * (own @ null**2)
+    rounding = 50 * _EPSILON * len(new) * (np.where(is_flat, before.diagonal(), own) @ null**2)
     wanted = np.where(last > rounding, np.minimum(last, 1.0), 100 * rounding)
     lacking = np.maximum(wanted - (null * (new @ null)).sum(0), 0.0)
-    lengths = np.sqrt(own @ null**2)
-    duals = np.linalg.solve(
-        (null.T * own) @ null / lengths[:, None], null.T * own / lengths[:, None]
-    )
-    return new + (duals.T * lacking) @ duals, null.shape[1]
+    rows = null.T * own / np.sqrt(own @ null**2)[:, None]
+    duals = np.linalg.solve(rows @ null, rows)
+    held = new + (duals.T * lacking) @ duals
+    # Where rounding has spoilt that matrix, a plain ridge may do; the last one always does.
+    least = max(_merit(before, new), np.finfo(float).min)
+    candidates = held, held + np.diag(COLLINEAR * own)
+    best = next((matrix for matrix in candidates if _merit(matrix, new) >= least), before)
+    return best, int(np.count_nonzero(lacking))
 
 
-def hold_matrices(estimate: Estimate, guessed: Array | float) -> tuple[Array, Array, int]:
-    """As `hold_variances`. `guessed` is the share of the diagonal that missing values make up."""
+def hold_matrices(estimate: Estimate, guessed: Array) -> tuple[Array, Array, int]:
+    """As `hold_variances`. `guessed` is the part that only stands for missing values."""
     new, before = estimate.new, estimate.before.diagonal(0, 1, 2)
-    variances = new.diagonal(0, 1, 2)
-    seen = np.where(variances - guessed > 1e-12 * variances, variances - guessed, 0.0)
-    n_held = np.zeros(len(new), int)
-    if _is_plain(estimate, seen, before) and _are_definite(new):
+    seen, variances = new - guessed, new.diagonal(0, 1, 2)
+    own = seen.diagonal(0, 1, 2)
+    own = np.where(own > 1e-4 * variances, own, 0.0)  # the rest is the fading error of old guesses
+    n_held, identity = np.zeros(len(new), int), np.eye(new.shape[-1])
+    seen -= identity * _noise(estimate)[:, None]
+    if _is_plain(estimate, own, before) and _are_definite(seen - COLLINEAR * identity * new):
         return new, n_held, 0
-    collapses, floors, is_constant = _levels(estimate, seen, before)
+    collapses, floors, is_constant = _levels(estimate, own, before)
     collapses &= variances < floors * (1 + 1e-9)
     held = new.copy()
     for n in np.flatnonzero(estimate.counts[:, 0] > NO_DATA):
-        held[n], n_held[n] = _hold(new[n], estimate.before[n], collapses[n], floors[n])
+        held[n], n_held[n] = _hold(new[n], seen[n], estimate.before[n], collapses[n], floors[n])
     return held, n_held - collapses[:, is_constant].sum(1), int(is_constant.sum())

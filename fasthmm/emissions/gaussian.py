@@ -50,7 +50,9 @@ class Gaussian(Normals):
         tables, n_sums, scratch_rows, workspace_rows, cost = rows.layout()
         family = diagonal if isinstance(rows, Diagonal) else correlated
         table, d = np.concatenate(tables, axis=None), self.n_features
-        return Density(family.fill, family.count, table, d, n_sums, cost, 0, scratch_rows, workspace_rows)
+        return Density(
+            family.fill, family.count, table, d, n_sums, cost, 0, scratch_rows, workspace_rows
+        )
 
     def from_sums(self, sums: Array, recount: Recount | None = None) -> Moments:
         return self._moments(sums, recount)[1]
@@ -81,7 +83,7 @@ def _middles(values: Array) -> Array:
 
 
 def _glimpse(x: Array) -> tuple[Array, Array, Array]:
-    """Each column's centre and variance, roughly but whatever its outliers, and if it is constant."""
+    """Each column's rough centre and variance, whatever its outliers, and if it is constant."""
     some = x[:: len(x) // _GLIMPSE + 1] if len(x) else np.zeros((1, x.shape[1]))
     if not (np.fmax.reduce(some) > np.fmin.reduce(some)).all() and len(x):
         some = np.vstack([some, np.fmin.reduce(x), np.fmax.reduce(x)])

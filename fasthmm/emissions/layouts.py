@@ -112,7 +112,7 @@ class Correlated:
     def _shapes(self) -> list[tuple[int, ...]]:
         (n, d), g = self.means.shape, len(self.whiteners)
         chunks = -(-n // WIDTH)
-        gaps = [(chunks, d, WIDTH), (chunks, d, WIDTH), (chunks if g > 1 else 1, d * d, WIDTH)]
+        gaps = [(chunks, d, WIDTH), (chunks if g > 1 else 1, 2 * d * d, WIDTH)]
         return [(n, 1), (n, d), (g, d, d), *gaps]
 
     def layout(self) -> Layout:
@@ -131,11 +131,15 @@ class Correlated:
         (n, d), g = self.means.shape, len(self.whiteners)
         visits, first, second, *gaps = _split(sums, *self._shapes())
         second, guessed = np.where(np.tri(d, dtype=bool), second, second.swapaxes(1, 2)), 0.0
-        if gaps[1].any():
-            more, doubts, halves = (part.swapaxes(1, 2).reshape(-1, part.shape[1]) for part in gaps)
-            halves = halves[: n if g > 1 else WIDTH].reshape(g, -1, d, d).sum(1)
-            first, second = first + more[:n], second + halves + halves.swapaxes(1, 2)
-            guessed = doubts[:n].reshape(self.n_matrices, -1, d).sum(1)
+        if np.count_nonzero(gaps[1][:, d :: 2 * d + 1]):  # some conditional variance
+            more, pairs = (part.swapaxes(1, 2).reshape(-1, part.shape[1]) for part in gaps)
+            pairs = pairs[: n if g > 1 else WIDTH].reshape(g, -1, d, 2 * d).sum(1)
+            halves, doubts = (
+                pairs[..., :d],
+                np.where(np.tri(d), pairs[..., d:].swapaxes(1, 2), pairs[..., d:]),
+            )
+            first, second = first + more[:n], second + halves + halves.swapaxes(1, 2) + doubts
+            guessed = doubts.reshape(self.n_matrices, -1, d, d).sum(1)
         offsets = (first / np.maximum(visits, NO_DATA)).reshape(g, -1, d)
         scatter = second - first.reshape(g, -1, d).swapaxes(1, 2) @ offsets
         scatter, second, counts = (

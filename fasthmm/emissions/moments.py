@@ -22,7 +22,7 @@ class Moments:
     means: Array
     scatter: Any
     guessed: Any = 0.0
-    """For matrices, the share of the scatter's diagonal that only stands for missing values."""
+    """For matrices, the part of the scatter that is the conditional covariance of missing values."""
 
     def squares(self, counts: Array, offsets: Array) -> Array:
         """The scatter of `counts` observations that lie at `offsets`."""

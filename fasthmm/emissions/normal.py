@@ -171,15 +171,17 @@ class Normals(BuiltIn):
                 floor.Estimate(new, before.reshape(n, -1), counts, *members)
             )
         estimate = floor.Estimate(new, before.reshape(n, d, d), counts[:, :1], *members)
-        return floor.hold_matrices(estimate, moments.guessed / np.maximum(counts[:, :1], NO_DATA))
+        return floor.hold_matrices(
+            estimate, moments.guessed / np.maximum(counts[:, :1, None], NO_DATA)
+        )
 
     def _updated(
         self, moments: Moments, frozen: Collection[str], prior: Prior | None
     ) -> tuple[Array, Array]:
         if (moments.covariance, moments.means.shape) != (self.covariance, self.means.shape):
             raise ValueError(
-                f"statistics are of another model: they have {moments.covariance} covariances and "
-                f"means of shape {moments.means.shape}, not {self.covariance} and {self.means.shape}"
+                f"statistics are of another model: they have {moments.covariance} covariances "
+                f"and {moments.means.shape} means, not {self.covariance} and {self.means.shape}"
             )
         if "means" in frozen:
             means, scatter = self.means, moments.scatter_about(self.means)
@@ -198,7 +200,9 @@ class Normals(BuiltIn):
             is_used = self._pool(moments, moments.scatter)[1].ravel() > NO_DATA
             total = moments.pooled().scatter.reshape(self.n_features, -1)
             is_flat = total.diagonal() <= 0
-            n_null = floor.null_space(total, is_flat, 10 * floor.COLLINEAR).shape[1]
+            n_null = floor.null_space(total, total.diagonal(), is_flat, 10 * floor.COLLINEAR).shape[
+                1
+            ]
             n_collinear = min(n_null - is_flat.sum(), n_held[is_used].min())
             n_held, n_flat = n_held - n_collinear, n_flat + int(n_collinear)
         is_held = (n_held > 0).reshape(min(len(n_held), self.n_states), -1).any(1)

@@ -7,9 +7,9 @@ Given the rest, x[M] has the covariance P[M, M]^-1, and a mean that is less by P
 Each observation has its own M, so here a register holds a *chunk* of WIDTH states.
 The table is, by chunk: 1 for a real state and 0 for padding; the centres, the centres of the
 moments, and P (mean - centre), each (D,); then P (D, D).
-The sums are, by chunk: the missing values' first moments and their conditional variances, each
-(D,); then a matrix (D, D) which, with its transpose, completes the second moments.
-When all states form one group, all chunks share one P and one such matrix.
+The sums are, by chunk: the missing values' first moments (D,); then (D, 2 D): a matrix which, with
+its transpose, completes the second moments, beside the upper triangle of the conditional
+covariances. When all states form one group, all chunks share one P and one such pair.
 """
 
 import math
@@ -43,8 +43,8 @@ class _Gap(NamedTuple):
     pivot: View
 
 
-def _matrices(shelf: Shelf, block: Block, n_groups: Integer) -> View:
-    view = shelf.take(_n_chunks(block), block.width, block.width, item=WIDTH)
+def _matrices(shelf: Shelf, block: Block, n_groups: Integer, columns: Integer) -> View:
+    view = shelf.take(_n_chunks(block), block.width, columns, item=WIDTH)
     return replace(view, strides=((n_groups > 1).choose(view.strides[0], 0), *view.strides[1:]))
 
 
@@ -80,7 +80,7 @@ def _gaps(block: Block, n_groups: Integer) -> Iterator[_Gap]:
     n_chunks, d, take = _n_chunks(block), block.width, block.table.take
     is_real = take(n_chunks, item=WIDTH)
     centres, pivots, pulls = (take(n_chunks, d, item=WIDTH) for _ in range(3))
-    precisions = _matrices(block.table, block, n_groups)
+    precisions = _matrices(block.table, block, n_groups, d)
     places, column, memory = (block.scratch.take(n, item=WIDTH) for n in (d, d, d * d))
     places = places.at_lane(0)
     for s in span(block.steps):
@@ -151,8 +151,8 @@ def correct_densities(block: Block, n_groups: Integer) -> None:
 
 
 def correct_moments(block: Block, n_groups: Integer) -> None:
-    first, guessed = (block.sums.take(_n_chunks(block), block.width, item=WIDTH) for _ in range(2))
-    second = _matrices(block.sums, block, n_groups)
+    first = block.sums.take(_n_chunks(block), block.width, item=WIDTH)
+    second = _matrices(block.sums, block, n_groups, 2 * block.width)
     for gap in _gaps(block, n_groups):
         x, chunk, m, system, values = gap.x, gap.chunk, gap.m, gap.system, gap.column
         for _ in _sweep(gap, inverts=True):
@@ -164,11 +164,11 @@ def correct_moments(block: Block, n_groups: Integer) -> None:
             values[a] = gap.centre[d] - gap.pivot[d] - system[m, a]
             row, weighted = second[chunk, d], weight * values[a]
             first[chunk, d] = first[chunk, d] + weighted
-            guessed[chunk, d] = guessed[chunk, d] - weight * system[a, a]
-            row[d] = fma(weighted * values[a] - weight * system[a, a], 0.5, row[d])
-            for b in span(a):
+            for b in span(a + 1):  # `places` descends
                 j = gap.places.whole(b)
-                row[j] = row[j] + (weighted * values[b] - weight * system[a, b])
+                row[j] = fma(weighted, values[b], row[j])
+                row[block.width + j] = row[block.width + j] - weight * system[a, b]
+            row[d] = fma(weighted * values[a], -0.5, row[d])
         for some in groups(m):
             rows = [(second[chunk, gap.places.whole(a)], weight * values[a]) for a in some]
             for j in span(block.width):

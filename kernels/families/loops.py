@@ -46,7 +46,9 @@ class Integer:
 
     def choose(self, then: Any, otherwise: Any) -> "Integer":
         """`then if self else otherwise`."""
-        return Integer(self.builder, self.builder.select(self.value, _value(then), _value(otherwise)))
+        return Integer(
+            self.builder, self.builder.select(self.value, _value(then), _value(otherwise))
+        )
 
     def at_most(self, other: "Integer") -> "Integer":
         return (self < other).choose(self, other)
