@@ -1,7 +1,9 @@
 """A model's parameters, and the questions that it answers about sequences."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,12 +116,20 @@ class Inference:
             )
         return Sequences(table, sequences.lengths, sequences.form, sequences.begins)
 
-    def _moves(self, transitions: Any, sequences: Sequences) -> Array:
+    def _run_with_moves(
+        self, run: Callable[..., Outcome], transitions: Any, sequences: Sequences
+    ) -> tuple[Outcome, Array]:
+        """The kernels check the matrices as they go, and refuse any that need a closer look."""
         k = self.n_states
         moves = sequences.align("transitions", transitions, sequences.n_moves(), (k, k))
-        moves = moves.astype(np.float64, copy=False)
-        sums = row_sums("transitions", moves, 0.0 if self.end is None else self.end)
-        return moves if (sums == 1).all() else moves / sums[..., None]
+        moves = np.ascontiguousarray(moves, np.float64)
+        with suppress(ValueError):
+            return run(moves=moves), moves
+        end = 0.0 if self.end is None else self.end
+        row_sums("transitions", moves, end)
+        sums = moves.sum(-1)
+        moves = moves * np.divide(1 - end, sums, out=np.ones_like(sums), where=sums > 0)[..., None]
+        return run(moves=moves), moves
 
     def _trellis_for(self, task: Task) -> Trellis:
         return self._open_trellis if task is Task.FILTER else self._trellis
@@ -140,8 +150,11 @@ class Inference:
     ) -> Outcome:
         """With `strict`, an impossible sequence is an error."""
         trellis, evidence = self._trellis_for(task), self._evidence(sequences)
-        moves = None if transitions is None else self._moves(transitions, sequences)
-        outcome = trellis.run(task, evidence, moves=moves, outputs=outputs)
+        if transitions is None:
+            outcome, moves = trellis.run(task, evidence, outputs=outputs), None
+        else:
+            run = partial(trellis.run, task, evidence, outputs=outputs)
+            outcome, moves = self._run_with_moves(run, transitions, sequences)
         if strict:
             trellis.refuse_impossible(outcome.scores, evidence, moves=moves)
         return outcome

@@ -3,17 +3,22 @@
     P(state t is i | state t + 1 is j, x) is proportional to alpha[t, i] * transitions[i, j]
 
 `results.table` holds a uniform number for each cell of `results.paths`, so that the draws do not
-depend on the route or on the threads.
+depend on the route or on the threads. The state drawn is the first whose running sum of weights
+exceeds that share of their total.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
+from .cpu import LANES
 from .jit import Callback, inline
 from .paths import list_choices, paths_wanted, steps_to_choose
+from .simd import load, splat, store, store_integers, where
 from .structs import rest
 from .tile import Tile
+from .transposes import rows_to_lanes
 from .ways import LOG
 
 
@@ -29,10 +34,9 @@ def _accumulate(tile: Tile, n: int) -> float:
     return total
 
 
-@Callback
-def draw(tile: Tile) -> None:
-    """Lane by lane, through each state's list of predecessors."""
-    n, results, sums = paths_wanted(tile), tile.job.results, tile.gamma
+@inline
+def _one_at_a_time(tile: Tile, n: int) -> None:
+    results, sums = tile.job.results, tile.gamma
     for lane in range(tile.way.lanes):
         for t in steps_to_choose(tile, lane):
             at, is_last = (tile.begins[lane] + t) * n, t == tile.lengths[lane] - 1
@@ -47,3 +51,92 @@ def draw(tile: Tile) -> None:
                 for c in range(n_choices - 1):
                     chosen += sums[c] <= target
                 row[path] = np.intp(tile.spare[chosen]) if n_choices else 0
+
+
+@inline
+def _fetch_columns(tile: Tile) -> None:
+    """Put the moves into each lane's state, `tile.starts`, in the rows of `tile.spare`."""
+    back, states, starts = tile.job.chain.back, tile.way.states, tile.starts
+    for lane in range(LANES):
+        starts[lane] *= states
+    for block in range(len(back.bounds) - 1):
+        weights = rest(back.weights, back.bounds[block] * states)
+        rows_to_lanes(weights, starts, states, rest(tile.spare, block * states * LANES))
+
+
+@inline
+def _first_over(tile: Tile, target: Any) -> Any:
+    chosen = splat(0.0)
+    for i in range(tile.job.chain.n_states - 1):
+        chosen = where(load(tile.spare, i) <= target, chosen + 1.0, chosen)
+    return chosen
+
+
+@inline
+def _across_paths(tile: Tile, n: int) -> None:
+    lanes, results, sums = tile.way.lanes, tile.job.results, tile.spare
+    for lane in range(lanes):
+        for t in steps_to_choose(tile, lane):
+            is_last = t == tile.lengths[lane] - 1
+            alpha = rest(tile.alpha, (t + 1 - tile.t0) * tile.rows * lanes + lane)
+            for first in range(0, n, LANES):
+                at, total = (tile.begins[lane] + t) * n + min(first, n - LANES), splat(0.0)
+                if not is_last:
+                    for path in range(LANES):
+                        tile.starts[path] = results.paths[np.uintp(at + n + path)]
+                    _fetch_columns(tile)
+                for i in range(tile.job.chain.n_states):
+                    if is_last:
+                        total = total + tile.joint[i * lanes + lane]
+                    else:
+                        total = total + load(sums, i) * alpha[np.uintp(i * lanes)]
+                    store(sums, i, total)
+                chosen = _first_over(tile, load(rest(results.table, at), 0) * total)
+                store_integers(rest(results.paths, at), 0, chosen)
+
+
+@inline
+def _across_sequences(tile: Tile, n: int, path: int) -> None:
+    """Row s of `cells` holds the uniforms for step t0 + s - 1, and then its states."""
+    paths, uniforms = rest(tile.job.results.paths, path), rest(tile.job.results.table, path)
+    t0, steps, cells, sums, last = tile.t0, tile.steps, tile.gamma, tile.spare, load(tile.last, 0)
+    for lane in range(LANES):
+        begin, goes_on = tile.begins[lane], tile.lengths[lane] > t0 + steps
+        tile.state[lane] = paths[(begin + t0 + steps - 1) * n] if goes_on else 0
+        for t in steps_to_choose(tile, lane):
+            cells[np.uintp((t + 1 - t0) * LANES + lane)] = uniforms[np.uintp((begin + t) * n)]
+    state = load(tile.state, 0)
+    for s in range(steps, -1 if t0 else 0, -1):
+        is_last, total = last == t0 + s - 1, splat(0.0)
+        store_integers(tile.starts, 0, state)
+        _fetch_columns(tile)
+        for i in range(tile.job.chain.n_states):
+            weight = load(sums, i) * load(tile.alpha, s * tile.rows + i)
+            total = total + where(is_last, load(tile.joint, i), weight)
+            store(sums, i, total)
+        chosen = _first_over(tile, load(cells, s) * total)
+        state = chosen if s < steps else where(is_last, chosen, state)
+        store(cells, s, state)
+    for lane in range(LANES):
+        for t in steps_to_choose(tile, lane):
+            cell = cells[np.uintp((t + 1 - t0) * LANES + lane)]
+            paths[np.uintp((tile.begins[lane] + t) * n)] = np.intp(cell)
+
+
+@Callback
+def draw(tile: Tile) -> None:
+    """Through each state's list of predecessors."""
+    _one_at_a_time(tile, paths_wanted(tile))
+
+
+@Callback
+def draw_dense(tile: Tile) -> None:
+    """LANES at a time if there are so many, through whole columns of the scaled transitions."""
+    n = paths_wanted(tile)
+    if n >= LANES:
+        _across_paths(tile, n)
+    elif tile.way.lanes == LANES:
+        for path in range(n):
+            _across_sequences(tile, n, path)
+    else:
+        _one_at_a_time(tile, n)

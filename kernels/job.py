@@ -38,6 +38,8 @@ class Chain(NamedTuple):
     """The transpose, for beta. For Viterbi, each state's predecessors."""
     small: Floats
     """For Viterbi on few states: each row of the matrix, as a table for `look_up`."""
+    stopping: Floats
+    """With a matrix for each move: what each of its rows must lack of 1."""
 
 
 class Emitter(NamedTuple):

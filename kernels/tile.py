@@ -76,6 +76,8 @@ class Tile:
     into_stride: int
     """How far apart successive steps' weights lie: zero unless transitions vary."""
     back_stride: int
+    matrices: Floats
+    """LANES steps of a lone sequence's weights, folded."""
 
     # The same block as the families see it: `depth` steps of LANES observations. A lone
     # sequence is folded, so that each lane holds `depth` consecutive steps of it.
@@ -159,6 +161,7 @@ def lay_out(tile: Tile, longest: int) -> None:
         tile.back_stride = len(chain.back.cells) * lanes
         tile.into_weights = reserve(tile, block * tile.into_stride, float64)
         tile.back_weights = reserve(tile, block * tile.back_stride, float64)
+        tile.matrices = reserve(tile, len(chain.into.cells) * LANES, float64)
 
     kept = tile.segment
     frames_kept = kept if job.program.keeps_frames else block

@@ -120,12 +120,9 @@ class Memory:
         """A vector, or one number."""
         return self.builder.load(self._pointer(at, count), align=1)
 
-    def prefetch(self, at: Index) -> None:
-        """It never faults, wherever `at` is."""
+    def address(self, at: Index) -> Any:
         item = self.builder.gep(self._array.data, [at.value])
-        address = self.builder.bitcast(item, cgutils.voidptr_t)
-        read, to_l1, data = map(ir.IntType(32), (0, 3, 1))
-        call_llvm(self.builder, "prefetch.p0", ir.VoidType(), address, read, to_l1, data)
+        return self.builder.bitcast(item, cgutils.voidptr_t)
 
     def store(self, at: Index, value: Any) -> None:
         """The value's bits, whatever the array's type."""
@@ -204,6 +201,14 @@ lanewise = primitive(_widest, numbers_spread=True)
 
 effect = primitive(lambda *_: types.void)
 """For a primitive that only writes to memory."""
+
+
+@effect
+def prefetch(array: Any, at: Any) -> None:
+    """Start fetching array[at]. It never faults, wherever that is."""
+    read, to_l1, data = map(ir.IntType(32), (0, 3, 1))
+    call_llvm(array.builder, "prefetch.p0", ir.VoidType(), array.address(at), read, to_l1, data)
+
 
 _OPERANDS = [(VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType)]
 for _name in ("add", "sub", "mul", "truediv"):

@@ -12,7 +12,7 @@ from numba import types
 from .cpu import LANES, WIDTH
 from .jit import inline
 from .structs import Floats, Ints, rest
-from .tracing import REGISTER, Index, effect, shuffle
+from .tracing import REGISTER, Index, effect, prefetch, shuffle
 
 _MANY = min(WIDTH, 4)
 
@@ -56,7 +56,7 @@ def _places(starts: Any, lane: Any, column: Any) -> list[Any]:
 @effect
 def _prefetch(table: Any, starts: Any, lane: Any, column: Any) -> None:
     for place in _places(starts, lane, column):
-        table.prefetch(place)
+        prefetch(table, place)
 
 
 def _taker(n: int) -> Any:
@@ -126,10 +126,3 @@ def add_lanes_to_rows(table: Floats, starts: Ints, columns: int, tile: Floats) -
             _add_many(table, starts, lane, j, tile)
         if most < columns:
             _add_two(table, starts, lane, most, tile)
-
-
-@inline
-def gather(table: Floats, starts: Ints, column: int, tile: Floats, row: int) -> None:
-    """tile[row][lane] = table[starts[lane] + column]"""
-    for lane in range(0, LANES, WIDTH):
-        _take_one(table, starts, lane, column, rest(tile, row * LANES), 0)

@@ -39,7 +39,8 @@ def test_eisners_iterations(eisner, tmp_path):
         fit = model.fit(x, max_iter=sheet["iteration"], tol=None)
         fit.model.save(tmp_path / "model.npz")
         stored = fh.load(tmp_path / "model.npz")
-        assert_logs(stored.log_likelihood(x), np.log(sheet["likelihood"]))
+        if "likelihood" in sheet:  # the last sheet has parameters only
+            assert_logs(stored.log_likelihood(x), np.log(sheet["likelihood"]))
         assert_probabilities(stored.start, sheet["start"])
         assert_probabilities(stored.transitions, sheet["trans"])
         assert_probabilities(stored.end, sheet["end"])

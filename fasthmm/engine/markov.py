@@ -109,4 +109,5 @@ class Markov:
                 small.reshape(k, SMALL)[:, :k] = matrix
         elif goes_back:
             back = self._links(way, matrix, whole, way.states, is_into=False)
-        return Chain(k, rows, way.lanes, way.zero, padded, end, into, back, small)
+        stopping = 1 - self.plain[1].sum(1) if way.varying else _NO_TABLE
+        return Chain(k, rows, way.lanes, way.zero, padded, end, into, back, small, stopping)

@@ -84,6 +84,8 @@ def _close(task: Task, way: Way, follows_error: bool) -> list[int]:
 def _retreat(task: Task, way: Way, is_dense: bool) -> list[int]:
     if task not in GOING_BACK:
         return []
+    if task == Task.DRAWN_PATHS and way.algebra == SCALED and is_dense and not way.varying:
+        return [drawing.draw_dense.address(way)]
     if task in (Task.DRAWN_PATHS, Task.BEST_PATHS):
         stages = [moves.stage_into.address()] if way.varying else []
         return [*stages, (drawing.draw if task == Task.DRAWN_PATHS else ranking.rank).address(way)]

@@ -42,7 +42,7 @@ def cost(k: int, links: int, emission: float, algebra: int, passes: int, varying
     vectors = min(k * -(-k // WIDTH), links)
     alone = passes * (3 + 0.3 * k) + emission + per_link * vectors * 0.3
     if varying:  # each lane's matrices must fit in cache
-        return Cost(in_lanes + links * (0.5 if k <= 12 else np.inf), alone + links, np.inf)
+        return Cost(in_lanes + links * (0.4 if k <= 12 else np.inf), alone + links / 2, np.inf)
     cutting = passes * _CUTTING + 8000 * in_lanes  # the warm-ups too
     return Cost(in_lanes, alone, cutting / max(alone - 0.6 * in_lanes, alone / 4))
 

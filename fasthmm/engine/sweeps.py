@@ -14,7 +14,7 @@ from ..kernels.ways import SCALED
 from ..sequences import Sequences
 from . import densities, programs, routes, threads
 from .densities import Density
-from .markov import Markov, logarithm
+from .markov import Markov
 from .programs import COUNTING, GOING_BACK, MAXIMISING, Task
 
 NO_FLOATS, NO_INTEGERS = np.empty(0), np.empty(0, np.intp)
@@ -102,7 +102,7 @@ class Sweeper:
         emitter, n_sums = densities.pack(self.describe(algebra == SCALED), task in COUNTING)
         stages = programs.program(task, way, emitter.is_plain, labelled, is_mixing, is_dense)
         kept = chain.rows * (1 if task in MAXIMISING else 2) + emitter.width * (task in COUNTING)
-        block = routes.block(chain.rows, emitter.width, lanes)
+        block = routes.block(chain.rows, emitter.width + varying * len(chain.into.cells), lanes)
         program = Program(*stages, block, routes.segment(kept, markov.n_links, lanes))
         size = 2 * chain.rows + len(chain.into.weights) + n_sums
         return _Packed(chain, emitter, program, size if task in COUNTING else 0)
@@ -127,8 +127,6 @@ class Sweeper:
         lanes, order, time = group
         key = request.task, algebra, lanes, hints is not None, moves is not None, request.is_mixing
         chain, emitter, program, size = self.packed(key)
-        if moves is not None and algebra != SCALED:
-            moves = logarithm(moves)
 
         shares = routes.shares(batch.lengths, group, size)
         n_shares, pitch = len(shares) - 1, size + 8  # no two shares write to one cache line

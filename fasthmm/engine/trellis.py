@@ -44,6 +44,7 @@ class Trellis(Sweeper):
         labels: Array | None = None,
         moves: Array | None = None,
         entries: Array | None = None,
+        finals: Array = NO_FLOATS,
         outputs: tuple[Array, Array] | None = None,
     ) -> Outcome:
         """Arguments must be checked already. `weights` scale the posteriors and the counts.
@@ -51,6 +52,7 @@ class Trellis(Sweeper):
         `entries` (N, K) continues sequences from the `finals` of a call that left them open; rows
         of NaN start afresh. They are left open again, so a score is only the gain in the log of
         alpha's peak. Both have a peak of one, and are logarithms unless the chain is mixing.
+        Without `entries`, a flat `finals` gets them as probabilities, as exact as a filter's.
 
         `outputs` are the flat `table` and `paths` of a task that finds several paths.
         """
@@ -61,11 +63,12 @@ class Trellis(Sweeper):
         outputs = outputs or ((NO_FLOATS, flat) if task is Task.VITERBI else (flat, NO_INTEGERS))
         request = Request(task, sequences, *outputs, None, None, markov.is_mixing)
         batch = Batch(sequences.begins, sequences.lengths)
+        batch.finals = finals
         if labels is not None:
             request.hints = readable(labels[:, None])
         if moves is not None and len(moves):
-            request.moves = np.ascontiguousarray(moves, np.float64).ravel()
-            request.is_mixing = bool(request.moves.min() >= MIXING)
+            request.moves = moves.ravel()  # following the error costs less than reading them twice
+            request.is_mixing = task in LATTICES and bool(moves.min() >= MIXING)
         if task is Task.PAIRS or moves is not None:
             batch.first_moves = np.cumsum(n_moves := sequences.n_moves()) - n_moves
         if weights is not None:  # the guard's bounds are for weights up to 1
@@ -197,7 +200,7 @@ class Trellis(Sweeper):
         request = Request(Task.SCORE, sequences, NO_FLOATS, NO_INTEGERS)
         request.hints = None if labels is None else readable(labels[:, None])
         if moves is not None and len(moves):
-            request.moves = np.ascontiguousarray(moves, np.float64).ravel()
+            request.moves = moves.ravel()
         first_move = sequences.n_moves()[:n].sum(keepdims=True)
         alpha = np.full(k, np.nan) if entries is None else entries[n]
         alpha = logarithm(alpha) if self.markov.is_mixing else alpha

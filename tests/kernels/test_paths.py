@@ -11,7 +11,7 @@ from tests.support import assert_logs, frames_of
 
 pytestmark = pytest.mark.usefixtures("route")
 
-KINDS = ["dense", "sparse", "end", "varying"]
+KINDS = ["dense", "sparse", "end", "varying"]  # with few sizes, as each is compiled anew
 
 
 def example(kind, k, lengths, seed=0):
@@ -58,7 +58,7 @@ def assert_ranked(model, arguments, paths, log_probs, expected):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(("k", "n"), [(1, 2), (2, 1), (2, 7), (3, 100)])
+@pytest.mark.parametrize(("k", "n"), [(1, 2), (2, 1), (2, 7), (2, 40)])
 def test_best_paths_against_enumeration(kind, k, n):
     model, batch, moves = example(kind, k, [5, 1, 4, 2, 3])
     results = model.best_paths(batch, n, transitions=moves)
@@ -69,9 +69,8 @@ def test_best_paths_against_enumeration(kind, k, n):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("k", [5, 19])
-def test_best_paths_of_longer_sequences(kind, k):
-    model, batch, moves = example(kind, k, [150, 64, 65, 33, 32, *range(1, 31)])
+def test_best_paths_of_longer_sequences(kind):
+    model, batch, moves = example(kind, 19, [150, 64, 65, 33, 32, *range(1, 31)])
     results = model.best_paths(batch, 6, transitions=moves)
     for arguments, paths, log_probs in zip(problems(model, batch, moves), *results, strict=True):
         assert_ranked(model, arguments, paths, log_probs, best_scores(*arguments, model.end, 6))
@@ -94,7 +93,7 @@ def assert_drawn_from(arguments, end, paths):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(("k", "length"), [(2, 7), (3, 4), (9, 2)])
+@pytest.mark.parametrize(("k", "length"), [(2, 7), (19, 2)])
 def test_draws_follow_the_enumerated_posterior(kind, k, length):
     model, batch, moves = example(kind, k, [1, length, 2])
     drawn = model.sample_paths(batch, 20_001, seed=0, transitions=moves)
@@ -104,7 +103,7 @@ def test_draws_follow_the_enumerated_posterior(kind, k, length):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_single_draws_of_many_sequences_follow_it_too(kind):
-    model, batch, moves = example(kind, 3, [4])
+    model, batch, moves = example(kind, 2, [5])
     drawn = model.sample_paths(np.array(batch * 5000), 1, 0, transitions=moves and moves * 5000)
     assert_drawn_from(problems(model, batch, moves)[0], model.end, drawn[:, 0])
 
@@ -133,7 +132,7 @@ def assert_same_draws(model, batch, frames, moves, n, which):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(("k", "n"), [(1, 1), (4, 1), (5, 3), (4, 70), (19, 1), (19, 40)])
+@pytest.mark.parametrize(("k", "n"), [(1, 1), (2, 3), (2, 70), (19, 1), (19, 40)])
 def test_a_seed_gives_the_same_draws_on_every_route(kind, k, n):
     model, batch, moves = example(kind, k, [150, 64, 65, 33, 32, *range(1, 31)])
     assert_same_draws(model, batch, batch, moves, n, range(0, 35, 2))

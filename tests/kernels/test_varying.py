@@ -37,7 +37,7 @@ def example(k, has_end, varies, is_hostile):
 
 @pytest.mark.parametrize("is_hostile", [False, True])
 @pytest.mark.parametrize(("has_end", "varies"), [(True, False), (False, True), (True, True)])
-@pytest.mark.parametrize("k", [1, 3, 18])
+@pytest.mark.parametrize("k", [1, 2, 19])
 def test_every_method(k, has_end, varies, is_hostile):
     model, batch, moves, expected = example(k, has_end, varies, is_hostile)
     given = {"transitions": moves} if varies else {}
@@ -58,3 +58,30 @@ def test_every_method(k, has_end, varies, is_hostile):
         statistics = model.statistics(batch)
         assert_probabilities(statistics.transitions, sum(xi.sum(axis=0) for xi in expected.xi))
         assert_probabilities(statistics.end, sum(g[-1:].sum(axis=0) for g in expected.gamma))
+
+
+@pytest.mark.parametrize("k", [2, 19])
+@pytest.mark.parametrize("error", [9e-7, -9e-7, 4e-3])
+def test_rows_that_nearly_sum_to_one_are_renormalised(rng, k, error):
+    model, batch, moves, expected = example(k, False, True, False)
+    rounded = [own * (1 + error * rng.random((len(own), k, 1))) for own in moves]
+    assert_logs(model.log_likelihood(batch, transitions=rounded), expected.log_likelihood)
+    assert_logs(model.viterbi(batch, transitions=rounded).log_prob, expected.viterbi_score)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -1e-9, 0.6])
+@pytest.mark.parametrize("place", [(0, 0), (1, 77), (1, 98)])
+def test_no_matrix_escapes_the_check(value, place):
+    model, moves = fh.HMM([0.5, 0.5], np.eye(2)), np.tile(np.eye(2), (2, 99, 1, 1))
+    moves[place][1, 0] = value
+    for method in (model.log_likelihood, model.viterbi, model.log_beta):
+        with pytest.raises(ValueError, match=rf"\b{place[0] * 99 + place[1]}, 1\b"):
+            method(np.zeros((2, 100, 2)), transitions=moves)
+
+
+def test_a_move_may_be_as_unlikely_as_the_smallest_float():
+    model, x = fh.HMM([1, 0], np.eye(2)), np.array([[0, 0], [-np.inf, 0]])
+    for least in (5e-324, 1e-310, 2.0**-1022):
+        moves = np.array([[[1, least], [-0.0, 1]]])
+        assert_logs(model.log_likelihood(x, transitions=moves), np.log(least))
+        assert_logs(model.viterbi(x, transitions=moves).log_prob, np.log(least))
