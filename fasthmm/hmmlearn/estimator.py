@@ -10,12 +10,14 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
+from ..chains import closed_classes, stationary
 from ..checks import Array, count, distributions, numbers
 from ..emissions.base import BuiltIn
 from ..engine import Task
 from ..engine.markov import logarithm
 from ..model import HMM
 from .inputs import checked_lengths, contents, require_shape, spans, table
+from .monitor import log
 
 DECODER_ALGORITHMS = frozenset({"viterbi", "map"})
 _CHAIN = "n_components", "implementation", "startprob_", "transmat_"
@@ -214,10 +216,15 @@ class Estimator(BaseEstimator):
         return np.atleast_2d(X), np.array(states, int)
 
     def get_stationary_distribution(self) -> Array:
-        """The distribution over states that a transition leaves unchanged."""
-        transitions = self._attribute("transmat_")
-        start = getattr(self, "startprob_", np.full(len(transitions), 1 / len(transitions)))
-        return HMM(start, transitions).stationary()
+        """A distribution over states that a transition leaves unchanged."""
+        transitions = distributions("transmat_", self._attribute("transmat_"), "K, K")
+        require_shape("transmat_", transitions, "K, K", (len(transitions),) * 2)
+        first, *others = closed_classes(transitions)
+        if others:
+            log.warning("Of several stationary distributions, this has state %d", first[0])
+        shares = np.zeros(len(transitions))
+        shares[first] = stationary(transitions[np.ix_(first, first)])
+        return shares
 
 
 def chooser(probabilities: Array, rng: np.random.RandomState) -> Callable[[int], int]:

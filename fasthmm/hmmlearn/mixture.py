@@ -60,10 +60,8 @@ class GMMHMM(NormalHMM):
         return GaussianMixture(self.weights_, self.means_, self.covars_, self.covariance_type)
 
     def _from_emission(self, emission: GaussianMixture) -> None:
-        self.covariance_type, (_, self.n_mix, self.n_features) = (
-            emission.covariance,
-            emission.means.shape,
-        )
+        self.covariance_type = emission.covariance
+        _, self.n_mix, self.n_features = emission.means.shape
         self.weights_, self.means_ = emission.weights.copy(), emission.means.copy()
         self.covars_ = emission.covariances.copy()
 

@@ -1,10 +1,13 @@
 """Data and estimators for the adapter's tests. Importing this skips without scikit-learn."""
 
+import importlib
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-adapter = pytest.importorskip("fasthmm.hmmlearn", reason="the adapter needs scikit-learn")
+pytest.importorskip("sklearn", reason="the adapter needs scikit-learn")
+adapter = importlib.import_module("fasthmm.hmmlearn")
 hmm, base = adapter.hmm, adapter.base
 
 KINDS = ["diag", "spherical", "full", "tied"]

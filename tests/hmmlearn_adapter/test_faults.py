@@ -253,6 +253,13 @@ def test_every_states_mixture_weights_are_counted():
     assert_close(model.aic(x) / 2 + model.score(x), 2 + 6 + 3 + 12 + 12)
 
 
+def test_one_of_several_stationary_distributions(caplog):
+    model = hmm.BaseHMM(3)
+    model.transmat_ = [[1, 0, 0], [0.3, 0.3, 0.4], [0, 0, 1]]
+    assert model.get_stationary_distribution().tolist() in ([1, 0, 0], [0, 0, 1])
+    assert "several stationary distributions" in caplog.text
+
+
 def test_trials_are_read_again_for_new_data():
     model = fitted("MultinomialHMM").fit(2 * data("MultinomialHMM")[:50])
     assert (model.sample(5)[0].sum(1) == 12).all()
