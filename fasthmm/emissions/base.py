@@ -15,9 +15,6 @@ from ..sequences import as_sequences
 Recount = Callable[[tuple[Density, ...]], Array]
 """Counts the same data under the same posteriors again, with other densities."""
 
-NO_DATA = 1e-250
-"""An expected count under this is too near to underflow for its ratios to mean anything."""
-
 
 class Emission(ABC):
     """Subclass this for a family of your own. `x` is (T, n_features), with NaN where missing."""

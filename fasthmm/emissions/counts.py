@@ -10,8 +10,9 @@ import numpy as np
 from ..checks import Array, distributions, require, whole_numbers
 from ..engine import Density
 from ..kernels.families import linear
+from ..kernels.families.variances import NO_DATA
 from ..kernels.jit import Callback
-from .base import NO_DATA, BuiltIn, Recount, per_feature, typical_weight
+from .base import BuiltIn, Recount, per_feature, typical_weight
 from .categorical import Proportions
 
 _LARGEST_COUNT = 2.0**64

@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..checks import Array
-from .base import NO_DATA
+from ..kernels.families.variances import NO_DATA, are_ample
+from .covariances import MATRICES
+from .moments import Moments
 
 FLOOR = 1e-6
 """The share of the typical variance within a state at which a collapsed one is held."""
@@ -20,10 +22,11 @@ COLLAPSE = 1e-8
 COLLINEAR = 1e-9
 """The least eigenvalue of a correlation matrix that is taken as real."""
 
-_EPSILON = np.finfo(float).eps
+_EPSILON = 2.0**-52
+_ROUNDING = 16 * _EPSILON
 
 
-class Estimate(NamedTuple):
+class _Estimate(NamedTuple):
     """N sets of D variances or covariances, each shared by the Gaussians at means[n] (M, D)."""
 
     new: Array
@@ -34,20 +37,20 @@ class Estimate(NamedTuple):
     member_counts: Array
 
 
-def _noise(estimate: Estimate) -> Array:
+def _noise(estimate: _Estimate) -> Array:
     """The variance that the rounding of the means alone could give."""
     means = estimate.means
-    return (16 * _EPSILON * (means[:, 0] if means.shape[1] == 1 else abs(means).max(1))) ** 2
+    return (_ROUNDING * (means[:, 0] if means.shape[1] == 1 else abs(means).max(1))) ** 2
 
 
-def _range(estimate: Estimate) -> Array:
+def _range(estimate: _Estimate) -> Array:
     """How far apart the means lie, feature by feature."""
     means, is_used = estimate.means, estimate.member_counts > NO_DATA
     top = means.max((0, 1), where=is_used, initial=-np.inf)
     return np.maximum(top - means.min((0, 1), where=is_used, initial=np.inf), 0.0)
 
 
-def _levels(estimate: Estimate, seen: Array, before: Array) -> tuple[Array, Array, Array]:
+def _levels(estimate: _Estimate, seen: Array, before: Array) -> tuple[Array, Array, Array]:
     """Which variances collapse, the floors, and which columns are constant.
 
     `seen` is the part of the new variances that observed values account for.
@@ -74,15 +77,8 @@ def _levels(estimate: Estimate, seen: Array, before: Array) -> tuple[Array, Arra
     return collapses, np.where(floors > 0, floors, before), is_constant
 
 
-def _is_plain(estimate: Estimate, seen: Array, before: Array) -> bool:
-    return not np.count_nonzero(seen <= COLLAPSE * before + _noise(estimate))
-
-
-def hold_variances(estimate: Estimate) -> tuple[Array, Array, int]:
-    """The variances to use, how many of each set are held, and how many columns are constant."""
+def _hold_variances(estimate: _Estimate) -> tuple[Array, Array, int]:
     new, before = estimate.new, estimate.before
-    if _is_plain(estimate, new, before):
-        return new, np.zeros(len(new), int), 0
     collapses, floors, is_constant = _levels(estimate, new, before)
     held = np.where(collapses, np.maximum(new, np.minimum(floors, before)), new)
     return held, (collapses & ~is_constant).sum(1), int(is_constant.sum())
@@ -96,7 +92,7 @@ def _are_definite(matrices: Array) -> bool:
     return True
 
 
-def null_space(matrix: Array, variances: Array, is_flat: Array, least: float = COLLINEAR) -> Array:
+def _null_space(matrix: Array, variances: Array, is_flat: Array, least: float = COLLINEAR) -> Array:
     """As columns, the combinations of features that do not vary: the flat ones, and others."""
     rest = np.flatnonzero(~is_flat)
     scales = np.sqrt(variances[rest])
@@ -125,7 +121,7 @@ def _hold(
     """Give the null space the floor's variance, or the last one where that was less."""
     own = np.where(is_flat, floors, new.diagonal())
     floors = np.where(is_flat, floors, floors.clip(1e-10 * own, 1e-2 * own))
-    null = null_space(seen, own, is_flat)
+    null = _null_space(seen, own, is_flat)
     if not null.size:
         return new, 0
     null = null / np.sqrt(floors @ null**2)
@@ -139,21 +135,23 @@ def _hold(
     duals = np.linalg.solve(rows @ null, rows)
     held = new + (duals.T * lacking) @ duals
     # Where rounding has spoilt that matrix, a plain ridge may do; the last one always does.
-    least = max(_merit(before, new), np.finfo(float).min)
+    least = max(_merit(before, new) - COLLINEAR, np.finfo(float).min)
     candidates = held, held + np.diag(COLLINEAR * own)
     best = next((matrix for matrix in candidates if _merit(matrix, new) >= least), before)
     return best, int(np.count_nonzero(lacking))
 
 
-def hold_matrices(estimate: Estimate, guessed: Array) -> tuple[Array, Array, int]:
-    """As `hold_variances`. `guessed` is the part that only stands for missing values."""
+def _hold_matrices(estimate: _Estimate, guessed: Array) -> tuple[Array, Array, int]:
+    """`guessed` is the part that only stands for missing values."""
     new, before = estimate.new, estimate.before.diagonal(0, 1, 2)
     seen, variances = new - guessed, new.diagonal(0, 1, 2)
     own = seen.diagonal(0, 1, 2)
     own = np.where(own > 1e-4 * variances, own, 0.0)  # the rest is the fading error of old guesses
     n_held, identity = np.zeros(len(new), int), np.eye(new.shape[-1])
-    seen -= identity * _noise(estimate)[:, None]
-    if _is_plain(estimate, own, before) and _are_definite(seen - COLLINEAR * identity * new):
+    noise = _noise(estimate)
+    seen -= identity * noise[:, None]
+    is_plain = not np.count_nonzero(own <= COLLAPSE * before + noise)
+    if is_plain and _are_definite(seen - COLLINEAR * identity * new):
         return new, n_held, 0
     collapses, floors, is_constant = _levels(estimate, own, before)
     collapses &= variances < floors * (1 + 1e-9)
@@ -161,3 +159,50 @@ def hold_matrices(estimate: Estimate, guessed: Array) -> tuple[Array, Array, int
     for n in np.flatnonzero(estimate.counts[:, 0] > NO_DATA):
         held[n], n_held[n] = _hold(new[n], seen[n], estimate.before[n], collapses[n], floors[n])
     return held, n_held - collapses[:, is_constant].sum(1), int(is_constant.sum())
+
+
+def require_finite(scatter: Array) -> None:
+    if np.count_nonzero(np.isfinite(scatter)) < scatter.size:
+        raise ValueError("x has values so large that their variance overflows: rescale them")
+
+
+def covariances(
+    moments: Moments, scatter: Array, counts: Array, before: Array
+) -> tuple[Array, Array | None, int]:
+    """The new covariances; in how many directions each is held, if any may be, constant columns
+    apart; and how many of those there are."""
+    new = np.divide(scatter, counts, out=before.copy(), where=counts > NO_DATA)
+    kind, d = moments.covariance, moments.means.shape[-1]
+    if kind not in MATRICES:
+        sizes = moments.means if kind == "diag" else abs(moments.means).max(-1)
+        sizes = sizes.astype(np.float64).ravel()
+        if are_ample.compiled(new.ravel(), before.ravel(), COLLAPSE, sizes, _ROUNDING):
+            return new, None, 0
+    require_finite(new)
+    new = new.reshape(-1, *((d, d) if kind in MATRICES else (d,) if kind == "diag" else (1,)))
+    n = len(new)
+    counts = counts.reshape(n, -1)[:, :1] if kind in MATRICES else counts.reshape(n, -1)
+    members = moments.means.reshape(n, -1, d), moments.counts.reshape(n, -1, d)
+    estimate = _Estimate(new, before.reshape(new.shape), counts, *members)
+    if kind in MATRICES:
+        guessed = moments.guessed / np.maximum(counts[..., None], NO_DATA)
+        held, n_held, n_constant = _hold_matrices(estimate, guessed)
+    else:
+        held, n_held, n_constant = _hold_variances(estimate)
+    return held.reshape(before.shape), n_held, n_constant
+
+
+def degeneracy(moments: Moments, before: Array) -> tuple[Array, int]:
+    """Which covariances are held where the data as a whole varies, and in how many directions
+    it does not."""
+    scatter, counts = moments.shared(moments.scatter)
+    _, n_held, n_flat = covariances(moments, scatter, counts, before)
+    if n_held is None:
+        return np.zeros(1, bool), 0
+    if moments.covariance in MATRICES and n_held.any():
+        total = moments.pooled().scatter.reshape(before.shape[-2:])
+        is_flat = total.diagonal() <= 0
+        null = _null_space(total, total.diagonal(), is_flat, 10 * COLLINEAR)
+        n_collinear = min(null.shape[1] - is_flat.sum(), n_held[counts.ravel() > NO_DATA].min())
+        n_held, n_flat = n_held - n_collinear, n_flat + int(n_collinear)
+    return n_held > 0, n_flat

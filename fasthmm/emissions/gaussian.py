@@ -9,11 +9,13 @@ import numpy as np
 from ..checks import Array
 from ..engine import Density
 from ..kernels.families import correlated, diagonal
-from .base import NO_DATA, Recount, per_feature, typical_weight
-from .floor import FLOOR
+from ..kernels.families.variances import NO_DATA
+from .base import Recount, per_feature, typical_weight
+from .covariances import MATRICES, covariance_shape
+from .floor import FLOOR, require_finite
 from .layouts import Correlated, Diagonal
-from .moments import MATRICES, Moments
-from .normal import Normals, Prior, covariance_shape
+from .moments import Moments
+from .normal import Normals, Prior
 
 _GLIMPSE = 512  # steps
 
@@ -49,7 +51,7 @@ class Gaussian(Normals):
     def _describe(self, rows: Diagonal | Correlated) -> Density:
         tables, n_sums, scratch_rows, workspace_rows, cost = rows.layout()
         family = diagonal if isinstance(rows, Diagonal) else correlated
-        table, d = np.concatenate(tables, axis=None), self.n_features
+        table, d = np.concatenate(tables, axis=None) if tables[1:] else tables[0], self.n_features
         return Density(
             family.fill, family.count, table, d, n_sums, cost, 0, scratch_rows, workspace_rows
         )
@@ -114,7 +116,7 @@ def _as_covariances(
     variances: Array, is_constant: Array, covariance: str, means: tuple[int, ...]
 ) -> Array:
     if covariance == "spherical":
-        variances = np.mean(variances, where=~is_constant | is_constant.all())
+        variances = np.mean(variances, where=~is_constant | is_constant.all(), keepdims=True)
     own = np.diag(variances) if covariance in MATRICES else variances
     return np.broadcast_to(own, covariance_shape(covariance, means))
 
@@ -123,11 +125,10 @@ def widened(
     family: Normals, moments: Moments, typical: Array, weight: float
 ) -> tuple[Array, Array]:
     """Means and covariances that cannot have collapsed: `typical` counts for `weight` as well."""
-    scatter, counts = family._pool(moments, moments.scatter)
-    if not np.isfinite(scatter).all():
-        raise ValueError("x has values so large that their variance overflows: rescale them")
+    scatter, counts = moments.shared(moments.scatter)
+    require_finite(scatter)
     covariances = (scatter + weight * typical) / (counts + weight)
-    means = np.where(moments.counts > NO_DATA, moments.means, family.means)
+    means = moments.means_or(family.means)
     if family.covariance == "spherical":
         return means, covariances
     d = family.n_features

@@ -5,13 +5,14 @@ in kernels/families: diagonal.py, correlated.py and gaps.py.
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ..checks import Array
 from ..kernels.cpu import WIDTH
-from .base import NO_DATA
+from ..kernels.families.variances import NO_DATA, centre, lay_out
 
 _LOG_TWO_PI = math.log(2 * math.pi)
 
@@ -36,6 +37,19 @@ class Sums(NamedTuple):
     is_precise: bool
 
 
+@lru_cache(4)
+def lower_triangle(d: int) -> Array:
+    return np.tri(d, dtype=bool)
+
+
+@lru_cache(4)
+def _chunks(n: int, n_groups: int) -> tuple[Array, Array, Array]:
+    """For each place in the chunks of `gaps`: whether it is real, its Gaussian, and its group."""
+    places = np.arange(n + -n % WIDTH).reshape(-1, WIDTH)
+    states = np.minimum(places, n - 1)
+    return (places < n).astype(float), states, states // (n // n_groups)
+
+
 def _split(flat: Array, *shapes: tuple[int, ...]) -> list[Array]:
     parts, stop = [], 0
     for shape in shapes:
@@ -46,7 +60,7 @@ def _split(flat: Array, *shapes: tuple[int, ...]) -> list[Array]:
 
 def _is_precise(counts: Array, raw: Array, scatter: Array) -> bool:
     """A state with next to no data is not worth a second count."""
-    is_lost = raw > CANCELLATION * scatter
+    is_lost = raw / CANCELLATION > scatter
     if not np.count_nonzero(is_lost):
         return True
     return not (is_lost & (counts > 1e-6 * min(counts.max(), 1))).any()
@@ -63,18 +77,19 @@ class Diagonal:
 
     def layout(self) -> Layout:
         n, d = self.means.shape
-        normalisers = -0.5 * (np.log(self.variances) + _LOG_TWO_PI)
-        tables = [self.means, self.pivots, -0.5 / self.variances, normalisers, normalisers.sum(1)]
-        return Layout(tables, n * (3 * d + 2), 1, 0, 0.035 * n * (d + 1))
+        table = np.zeros(n * (4 * d + 1))
+        lay_out.compiled(self.means.ravel(), self.pivots.ravel(), self.variances.ravel(), d, table)
+        return Layout([table], n * (3 * d + 2), 1, 0, 0.02 * n * (d + 1))
 
     def read(self, sums: Array) -> Sums:
-        n, d = shape = self.means.shape
-        first, second, complete, partial, seen = _split(sums, shape, shape, (n,), (n,), (n, d))
-        counts = seen + complete[:, None]
-        offsets = first / np.maximum(counts, NO_DATA)
-        scatter = np.maximum(second - first * offsets, 0.0)
-        is_precise = _is_precise(counts, second, scatter)
-        return Sums(complete + partial, counts, self.pivots + offsets, scatter, 0.0, is_precise)
+        n, d = self.means.shape
+        flat = np.empty(n * (3 * d + 1))
+        worst = centre.compiled(sums.ravel(), self.pivots.ravel(), d, flat)
+        found = flat[:-n].reshape(3, n, d)
+        counts, means, scatter = found[0], found[1], found[2]
+        second = sums[n * d : 2 * n * d]
+        is_precise = worst < CANCELLATION or _is_precise(counts, second.reshape(n, d), scatter)
+        return Sums(flat[-n:], counts, means, scatter, 0.0, is_precise)
 
 
 class Correlated:
@@ -100,14 +115,17 @@ class Correlated:
 
     def _gap_tables(self) -> list[Array]:
         (n, d), g = self.means.shape, len(self.whiteners)
-        places = np.arange(n + -n % WIDTH)
-        states = np.minimum(places, n - 1).reshape(-1, WIDTH)
-        groups = states // (n // g)
+        is_real, states, groups = _chunks(n, g)
         precisions = self.whiteners.swapaxes(1, 2) @ self.whiteners
         pulls = (self.white.reshape(g, -1, d) @ self.whiteners).reshape(n, d)
-        matrices = precisions.reshape(g, -1)[groups if g > 1 else groups[:1]]
-        tables = self.centres[groups], self.pivots[groups], pulls[states], matrices
-        return [places < n, *(table.swapaxes(1, 2) for table in tables)]
+        matrices = precisions.reshape(g, -1).take(groups if g > 1 else groups[:1], 0)
+        tables = (
+            self.centres.take(groups, 0),
+            self.pivots.take(groups, 0),
+            pulls.take(states, 0),
+            matrices,
+        )
+        return [is_real, *(table.swapaxes(1, 2) for table in tables)]
 
     def _shapes(self) -> list[tuple[int, ...]]:
         (n, d), g = self.means.shape, len(self.whiteners)
@@ -120,23 +138,24 @@ class Correlated:
         peaks = np.log(self.whiteners.diagonal(0, 1, 2)).sum(1) - 0.5 * d * _LOG_TWO_PI
         own = self.centres, self.pivots, self.whiteners, self.white, peaks.repeat(n // g)
         return Layout(
-            [np.array([g]), *own, *self._gap_tables()],
+            [np.array([float(g)]), *own, *self._gap_tables()],
             sum(map(math.prod, self._shapes())),
             d + 2,
             3 * d + 3 + (d + 1) ** 2 // 4,
             0.01 * g * (d + 2) * (d + 6) + 0.02 * n * d,
         )
 
+    @np.errstate(over="ignore", invalid="ignore")  # the M-step says what overflowed
     def read(self, sums: Array) -> Sums:
         (n, d), g = self.means.shape, len(self.whiteners)
         visits, first, second, *gaps = _split(sums, *self._shapes())
-        second, guessed = np.where(np.tri(d, dtype=bool), second, second.swapaxes(1, 2)), 0.0
+        second, guessed = np.where(lower_triangle(d), second, second.swapaxes(1, 2)), 0.0
         if np.count_nonzero(gaps[1][:, d :: 2 * d + 1]):  # some conditional variance
             more, pairs = (part.swapaxes(1, 2).reshape(-1, part.shape[1]) for part in gaps)
             pairs = pairs[: n if g > 1 else WIDTH].reshape(g, -1, d, 2 * d).sum(1)
             halves, doubts = (
                 pairs[..., :d],
-                np.where(np.tri(d), pairs[..., d:].swapaxes(1, 2), pairs[..., d:]),
+                np.where(lower_triangle(d), pairs[..., d:].swapaxes(1, 2), pairs[..., d:]),
             )
             first, second = first + more[:n], second + halves + halves.swapaxes(1, 2) + doubts
             guessed = doubts.reshape(self.n_matrices, -1, d, d).sum(1)

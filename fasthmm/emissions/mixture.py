@@ -13,10 +13,11 @@ from ..kernels.families import mixture
 from ..statistics import normalised
 from .base import Recount, typical_weight
 from .categorical import choices
+from .covariances import MATRICES, covariance_shape
 from .gaussian import Gaussian, widened
 from .layouts import Correlated, Diagonal
-from .moments import MATRICES, Moments
-from .normal import Normals, Prior, covariance_shape
+from .moments import Moments
+from .normal import Normals, Prior
 
 _CANDIDATES = 4  # observations for each component, among which its first mean is chosen
 _SETTLING = 3  # updates of the components, under the first guess at the states

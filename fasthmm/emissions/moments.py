@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..checks import Array
-from .base import NO_DATA
-
-MATRICES = ("full", "tied")
+from ..kernels.families.variances import NO_DATA
+from .covariances import MATRICES
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +21,7 @@ class Moments:
     means: Array
     scatter: Any
     guessed: Any = 0.0
-    """For matrices, the part of the scatter that is the conditional covariance of missing values."""
+    """For matrices, the part of the scatter that is missing values' conditional covariance."""
 
     def squares(self, counts: Array, offsets: Array) -> Array:
         """The scatter of `counts` observations that lie at `offsets`."""
@@ -35,6 +34,18 @@ class Moments:
 
     def scatter_about(self, means: Array) -> Array:
         return self.scatter + self.squares(self.counts, self.means - means)
+
+    def means_or(self, otherwise: Array) -> Array:
+        return np.where(self.counts > NO_DATA, self.means, otherwise)
+
+    def shared(self, scatter: Array) -> tuple[Array, Array]:
+        """The scatter and the counts behind each covariance, in shapes that broadcast to it."""
+        if self.covariance == "diag":
+            return scatter, self.counts
+        if self.covariance == "spherical":
+            return scatter.sum(-1), self.counts.sum(-1)
+        counts = self.counts[..., :1, None]
+        return scatter, counts.sum(-3) if self.covariance == "tied" else counts
 
     def __add__(self, other: "Moments") -> "Moments":
         counts = self.counts + other.counts

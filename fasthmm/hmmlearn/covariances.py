@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..checks import Array, require
-from ..emissions.moments import MATRICES
-from ..emissions.normal import covariance_shape
+from ..emissions.covariances import MATRICES, covariance_shape
 
 COVARIANCE_TYPES = frozenset({"spherical", "diag", "full", "tied"})
 

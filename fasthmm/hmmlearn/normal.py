@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..checks import Array, require
+from ..emissions.covariances import covariance_shape
 from ..emissions.moments import Moments
-from ..emissions.normal import covariance_shape
 from .base import Stats
 from .builtin import BuiltInHMM
 from .covariances import Default, checked_type, floored, is_matrix

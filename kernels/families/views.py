@@ -163,9 +163,10 @@ def _block(context: Any, builder: Any, kind: Any, pointer: Any) -> Block:
         return Memory(context, builder, own, value) if is_array else Integer(builder, value)
 
     zero = Integer(builder, cgutils.intp_t(0))
+    fields = {name: field(name) for name in ("n_states", "width", "size", "steps", "missing")}
+    fields |= {name: Shelf(field(name), zero) for name in ("table", "sums", "scratch")}
     return Block(
-        **{name: field(name) for name in ("n_states", "width", "size", "steps", "missing")},
-        **{name: Shelf(field(name), zero) for name in ("table", "sums", "scratch")},
+        **fields,
         features=View(field("features"), zero, (field("feature_stride") * LANES, LANES), LANES),
         frames=View(field("frames"), zero, (field("stride") * LANES, LANES), LANES),
     )
