@@ -28,7 +28,7 @@ def numbers(name: str, value: Any) -> Array:
     if type(value) is np.ndarray and value.dtype in READABLE:
         return value
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        value = value.astype(np.result_type(value.dtype, np.float32)).filled(np.nan)
+        value = np.ma.filled(value.astype(np.result_type(value.dtype, np.float32)), np.nan)
     try:
         array = np.asarray(value)
     except ValueError as error:

@@ -79,12 +79,12 @@ def baum_welch(
     return A, B, model.start.reshape(np.shape(pi)).copy(), np.array(fit.history)
 
 
-def _turned(matrix: ArrayLike, stochastic: Convention) -> ArrayLike:
+def _turned(matrix: ArrayLike, stochastic: Convention) -> Any:
     """From the given convention to rows, or back."""
     return matrix if stochastic == "rows" else np.transpose(matrix)
 
 
-def _read(A: ArrayLike, B: ArrayLike, pi: ArrayLike, stochastic: Convention) -> HMM:
+def _read(A: Any, B: Any, pi: Any, stochastic: Convention) -> HMM:
     start = np.ravel(pi) if 1 in np.shape(pi) else pi  # a row or a column vector
     return HMM(start, _turned(A, stochastic), Categorical(_turned(B, stochastic)))
 

@@ -30,7 +30,7 @@ def _exp_series() -> list[float]:
 
     taylor = Polynomial([1 / math.factorial(i) for i in range(1, 18)])  # of (exp(r) - 1) / r
     shorter = taylor.convert(kind=Chebyshev, domain=[-0.347, 0.347]).truncate(10)
-    return [1.0, *shorter.convert(kind=Polynomial).coef.tolist()]
+    return [1.0, *map(float, shorter.convert(kind=Polynomial).coef)]
 
 
 @lanewise

@@ -20,8 +20,8 @@ from .tracing import (
     effect,
     first_of,
     lanewise,
+    picked,
     primitive,
-    shuffle,
 )
 
 ROW = VectorType(LANES // WIDTH)
@@ -82,7 +82,7 @@ def fold_all(combine: Callable[..., Any], x: Vector, distinct: int = WIDTH) -> V
     x = fold_registers(combine, x)
     for level in range(min(distinct, WIDTH).bit_length() - 1):
         (register,) = x.registers
-        partners = shuffle(x.builder, register, register, (i ^ 1 << level for i in range(WIDTH)))
+        partners = picked(x.builder, register, (i ^ 1 << level for i in range(WIDTH)))
         x = combine(x, Vector(x.builder, [partners]))
     return x
 

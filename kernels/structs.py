@@ -56,7 +56,7 @@ _SCALARS = {int: types.intp, float: types.float64, bool: types.boolean}
 
 
 class Pointer(types.Type):
-    def __init__(self, struct: type, variant: Any = types.none) -> None:
+    def __init__(self, struct: Any, variant: Any = types.none) -> None:
         self.struct, self.variant = struct, variant
         super().__init__(f"{struct.__name__}_{variant}")
 

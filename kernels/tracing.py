@@ -140,9 +140,25 @@ def shuffle(builder: Any, first: Any, second: Any, picks: Any) -> Any:
     return builder.shuffle_vector(first, second, mask)
 
 
+def picked(builder: Any, register: Any, picks: Any) -> Any:
+    return shuffle(builder, register, register, picks)
+
+
+def transposed(builder: Any, registers: list[Any]) -> list[Any]:
+    """Transpose each n x n block of n registers."""
+    for bit in (1, 2)[: len(registers) // 2]:
+        low = [i - bit + WIDTH if i & bit else i for i in range(WIDTH)]
+        high = [i + WIDTH if i & bit else i + bit for i in range(WIDTH)]
+        registers = [
+            shuffle(builder, registers[i & ~bit], registers[i | bit], high if i & bit else low)
+            for i in range(len(registers))
+        ]
+    return registers
+
+
 def broadcast(builder: Any, number: Any) -> Any:
     register = builder.insert_element(ir.Constant(REGISTER, None), number, ir.IntType(32)(0))
-    return shuffle(builder, register, register, [0] * WIDTH)
+    return picked(builder, register, [0] * WIDTH)
 
 
 def _stand_in(context: Any, builder: Any, kind: Any, value: Any, numbers_spread: bool) -> Any:

@@ -12,7 +12,7 @@ from numba import types
 from .cpu import LANES, WIDTH
 from .jit import inline
 from .structs import Floats, Ints, rest
-from .tracing import REGISTER, Index, effect, prefetch, shuffle
+from .tracing import REGISTER, Index, effect, picked, prefetch, shuffle, transposed
 
 _MANY = min(WIDTH, 4)
 
@@ -25,7 +25,7 @@ def _joined(builder: Any, parts: list[Any]) -> Any:
         return register
     while len(parts) > 1:
         picks = range(2 * parts[0].type.count)
-        parts = [shuffle(builder, *parts[i : i + 2], picks) for i in range(0, len(parts), 2)]
+        parts = [shuffle(builder, a, b, picks) for a, b in zip(parts[::2], parts[1::2])]
     return parts[0]
 
 
@@ -35,18 +35,6 @@ def _doubles(table: Any, register: Any) -> Any:
         return convert(register, REGISTER)
     is_double = isinstance(register.type.element, ir.DoubleType)
     return register if is_double else table.builder.fpext(register, REGISTER)
-
-
-def _transposed(builder: Any, registers: list[Any]) -> list[Any]:
-    """Transpose each n x n block of n registers."""
-    for bit in (1, 2)[: len(registers) // 2]:
-        low = [i - bit + WIDTH if i & bit else i for i in range(WIDTH)]
-        high = [i + WIDTH if i & bit else i + bit for i in range(WIDTH)]
-        registers = [
-            shuffle(builder, registers[i & ~bit], registers[i | bit], high if i & bit else low)
-            for i in range(len(registers))
-        ]
-    return registers
 
 
 def _places(starts: Any, lane: Any, column: Any) -> list[Any]:
@@ -64,7 +52,7 @@ def _taker(n: int) -> Any:
     def take(table: Any, starts: Any, lane: Any, column: Any, tile: Any, pitch: Any) -> None:
         runs = [table.load(place, n) for place in _places(starts, lane, column)]
         registers = [_doubles(table, _joined(table.builder, runs[i::n])) for i in range(n)]
-        for i, register in enumerate(_transposed(table.builder, registers)):
+        for i, register in enumerate(transposed(table.builder, registers)):
             tile.store((column + i) * pitch + lane, register)
 
     return take
@@ -74,9 +62,9 @@ def _putter(n: int, adds: bool) -> Any:
     @effect
     def put(table: Any, starts: Any, lane: Any, column: Any, tile: Any) -> None:
         builder = table.builder
-        registers = _transposed(builder, [tile.load((column + i) * LANES + lane) for i in range(n)])
+        registers = transposed(builder, [tile.load((column + i) * LANES + lane) for i in range(n)])
         for i, place in enumerate(_places(starts, lane, column)):
-            run = shuffle(builder, *[registers[i % n]] * 2, range(i - i % n, i - i % n + n))
+            run = picked(builder, registers[i % n], range(i - i % n, i - i % n + n))
             table.store(place, builder.fadd(table.load(place, n), run) if adds else run)
 
     return put

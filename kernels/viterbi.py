@@ -4,6 +4,8 @@ Among equally good states, the lowest ends the path and the highest precedes, as
 `tile.state` is the path's state at the current step.
 """
 
+from typing import Any
+
 import numpy as np
 
 from .cpu import LANES, WIDTH, choose
@@ -50,7 +52,7 @@ def backtrack_dense(tile: Tile) -> None:
 
 
 @inline
-def _predecessor(way: Way, tile: Tile, s: int, lane: int, state: int) -> int:
+def _predecessor(way: Way, tile: Tile, s: int, lane: int, state: int) -> Any:
     back, pitch = tile.job.chain.back, way.lanes if way.varying else 1
     delta = rest(tile.alpha, s * tile.rows * way.lanes + lane)
     weights = rest(tile.back_weights, s * tile.back_stride + lane * way.varying)

@@ -22,8 +22,9 @@ from .tracing import (
     broadcast,
     effect,
     first_of,
+    picked,
     primitive,
-    shuffle,
+    transposed,
 )
 
 SCALED, LOG, MAX = range(3)
@@ -123,7 +124,7 @@ def load_block(way: Way, array: Any, row: Any) -> Any:
     if way.states * way.lanes < WIDTH:
         states = array.load(row, way.states)
         picks = (i % way.states for i in range(WIDTH))
-        return Vector(array.builder, [shuffle(array.builder, states, states, picks)])
+        return Vector(array.builder, [picked(array.builder, states, picks)])
     if way.lanes == 1:
         return load_registers(array, row, range(0, way.states, WIDTH))
     offsets = (i * way.lanes + r * WIDTH for i in range(way.states) for r in range(way.row_size))
@@ -133,7 +134,7 @@ def load_block(way: Way, array: Any, row: Any) -> Any:
 @effect
 def store_block(way: Way, array: Any, row: Any, x: Any) -> None:
     if way.states * way.lanes < WIDTH:
-        array.store(row, shuffle(x.builder, *x.registers * 2, range(way.states)))
+        array.store(row, picked(x.builder, x.registers[0], range(way.states)))
     else:
         store_registers(array, row * way.lanes, x)
 
@@ -142,7 +143,7 @@ def held_row(way: Way, x: Vector, state: int) -> Vector:
     """One row of a held block."""
     register = x.registers[state // WIDTH]
     picks = (i - i % way.states + state % WIDTH for i in range(WIDTH))
-    return Vector(x.builder, [shuffle(x.builder, register, register, picks)])
+    return Vector(x.builder, [picked(x.builder, register, picks)])
 
 
 @primitive(a_block)
@@ -166,18 +167,13 @@ def collect(way: Way, array: Any, at: Any, x: Any) -> None:
     if way.lanes == 1:
         store_block(way, array, at, load_block(way, array, at) + x)
         return
-    builder, sums = x.builder, []
-    for i in range(0, len(x.registers), way.row_size):
-        sums += fold_registers(
-            Vector.__add__, Vector(builder, x.registers[i:][: way.row_size])
-        ).registers
+    builder, size = x.builder, way.row_size
+    rows = (Vector(builder, x.registers[i : i + size]) for i in range(0, len(x.registers), size))
+    sums = [fold_registers(Vector.__add__, row).registers[0] for row in rows]
     for i in range(0, way.states, 2):  # two states share the work of adding up their lanes
-        picks = (
-            [j + odd + WIDTH * b for j in range(0, WIDTH, 2) for b in (0, 1)] for odd in (0, 1)
-        )
-        pairs = builder.fadd(*(shuffle(builder, *sums[i : i + 2], half) for half in picks))
+        pairs = builder.fadd(*transposed(builder, sums[i : i + 2]))
         while (n := pairs.type.count // 2) > 1:
-            pairs = builder.fadd(*(shuffle(builder, pairs, pairs, range(j, j + n)) for j in (0, n)))
+            pairs = builder.fadd(*(picked(builder, pairs, range(j, j + n)) for j in (0, n)))
         array.store(at + i, builder.fadd(array.load(at + i, 2), pairs))
 
 

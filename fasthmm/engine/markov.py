@@ -1,7 +1,7 @@
 """The Markov chain, packed for the kernels. Sparsity is found from the zeros."""
 
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def _structure(k: int, pattern: bytes | None, states: int, is_into: bool, held: 
     else:
         allowed = np.unpackbits(np.frombuffer(pattern, np.uint8), count=k * k).reshape(k, k)
         used[:k] = allowed.T if is_into else allowed
-    by_block = used.reshape(-1, states, k).any(1)
+    by_block: Any = used.reshape(-1, states, k).any(1)
     if held:
         by_block = np.ones((len(by_block), held), bool)
     blocks, sources = np.nonzero(by_block)

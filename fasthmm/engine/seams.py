@@ -78,10 +78,12 @@ class Seams:
         k, seams = self._k, pieces.begins[later]
         alphas = self._stretch(self._scoring, seams - warm_up, warm_up, None).finals
         pieces.entries.reshape(-1, k)[later] = alphas.reshape(-1, k)
-        exits, betas = pieces.exits.reshape(-1, k), self._one
+        exits = pieces.exits.reshape(-1, k)
         if self._request.task in GOING_BACK:
-            betas = self._stretch(self._request, seams, warm_up, alphas).heads.reshape(-1, k)
-        exits[later - 1] = betas
+            betas = self._stretch(self._request, seams, warm_up, alphas).heads
+            exits[later - 1] = betas.reshape(-1, k)
+        else:
+            exits[later - 1] = self._one
 
     def _settle(self, pieces: Batch, later: Array) -> Counts | None:
         """Sweep until every seam holds, or until the guard doubts a piece."""

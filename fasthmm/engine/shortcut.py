@@ -27,7 +27,8 @@ class Shortcut:
         self._sweeper, self._key = sweeper, (task, algebra, 1, False, False, markov.is_mixing)
         self._longest = routes.longest_shortcut(sweeper.cost(task, algebra, False))
         self._width = sum(density.width for density in sweeper.describe(not algebra))
-        self._k, self._task, self._job = markov.n_states, task, ()
+        self._k, self._task = markov.n_states, task
+        self._job: tuple[Any, ...] = ()
         self._exit = np.full(self._k, float(markov.is_mixing)) if continues else NO_FLOATS
 
     def __call__(self, x: Any) -> tuple[float, Array] | None:

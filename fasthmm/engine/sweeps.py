@@ -103,7 +103,7 @@ class Sweeper:
         stages = programs.program(task, way, emitter.is_plain, labelled, is_mixing, is_dense)
         kept = chain.rows * (1 if task in MAXIMISING else 2) + emitter.width * (task in COUNTING)
         block = routes.block(chain.rows, emitter.width + varying * len(chain.into.cells), lanes)
-        program = Program(*stages, block, routes.segment(kept, markov.n_links, lanes))
+        program = Program._make((*stages, block, routes.segment(kept, markov.n_links, lanes)))
         size = 2 * chain.rows + len(chain.into.weights) + n_sums
         return _Packed(chain, emitter, program, size if task in COUNTING else 0)
 

@@ -60,8 +60,10 @@ class Trellis(Sweeper):
         sequences.values = readable(sequences.values)
         table = self._table(task, sequences)
         flat = table.ravel()
-        outputs = outputs or ((NO_FLOATS, flat) if task is Task.VITERBI else (flat, NO_INTEGERS))
-        request = Request(task, sequences, *outputs, None, None, markov.is_mixing)
+        floats, paths = outputs or (
+            (NO_FLOATS, flat) if task is Task.VITERBI else (flat, NO_INTEGERS)
+        )
+        request = Request(task, sequences, floats, paths, None, None, markov.is_mixing)
         batch = Batch(sequences.begins, sequences.lengths)
         batch.finals = finals
         if labels is not None:
