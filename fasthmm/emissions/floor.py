@@ -14,16 +14,15 @@ from ..checks import Array
 from ..kernels.families.variances import NO_DATA, are_ample
 from .covariances import MATRICES
 from .moments import Moments
+from .singular import COLLINEAR, are_definite, hold, null_space
 
 FLOOR = 1e-6
 """The share of the typical variance within a state at which a collapsed one is held."""
 
 COLLAPSE = 1e-8
-COLLINEAR = 1e-9
-"""The least eigenvalue of a correlation matrix that is taken as real."""
+"""A variance collapses if it falls under this share of its last value and of the typical one."""
 
-_EPSILON = 2.0**-52
-_ROUNDING = 16 * _EPSILON
+_ROUNDING = 16 * 2.0**-52
 
 
 class _Estimate(NamedTuple):
@@ -84,63 +83,6 @@ def _hold_variances(estimate: _Estimate) -> tuple[Array, Array, int]:
     return held, (collapses & ~is_constant).sum(1), int(is_constant.sum())
 
 
-def _are_definite(matrices: Array) -> bool:
-    try:
-        np.linalg.cholesky(matrices)
-    except np.linalg.LinAlgError:
-        return False
-    return True
-
-
-def _null_space(matrix: Array, variances: Array, is_flat: Array, least: float = COLLINEAR) -> Array:
-    """As columns, the combinations of features that do not vary: the flat ones, and others."""
-    rest = np.flatnonzero(~is_flat)
-    scales = np.sqrt(variances[rest])
-    values, vectors = np.linalg.eigh(matrix[np.ix_(rest, rest)] / scales / scales[:, None])
-    others = np.zeros((len(matrix), np.count_nonzero(values < least)))
-    others[rest] = vectors[:, values < least] / scales[:, None]
-    return np.hstack([np.eye(len(matrix))[:, is_flat], others])
-
-
-def _merit(matrix: Array, new: Array) -> float:
-    """The part of the objective that depends on the covariance; -inf if that is unusable."""
-    if matrix.diagonal().min() <= 0:
-        return -np.inf
-    scales = np.sqrt(matrix.diagonal())
-    values, vectors = np.linalg.eigh(matrix / scales / scales[:, None])
-    if values[0] < 10 * _EPSILON * len(matrix):
-        return -np.inf
-    vectors = vectors / scales[:, None]
-    misfit = ((vectors * (new @ vectors)).sum(0) / values).sum()
-    return float(-2 * np.log(scales).sum() - np.log(values).sum() - misfit)
-
-
-def _hold(
-    new: Array, seen: Array, before: Array, is_flat: Array, floors: Array
-) -> tuple[Array, int]:
-    """Give the null space the floor's variance, or the last one where that was less."""
-    own = np.where(is_flat, floors, new.diagonal())
-    floors = np.where(is_flat, floors, floors.clip(1e-10 * own, 1e-2 * own))
-    null = _null_space(seen, own, is_flat)
-    if not null.size:
-        return new, 0
-    null = null / np.sqrt(floors @ null**2)
-    null = null @ np.linalg.inv(np.linalg.cholesky((null.T * floors) @ null)).T
-    last, turn = np.linalg.eigh(null.T @ before @ null)
-    null = null @ turn  # the floor is now the identity, and the last covariance is diagonal
-    rounding = 50 * _EPSILON * len(new) * (np.where(is_flat, before.diagonal(), own) @ null**2)
-    wanted = np.where(last > rounding, np.minimum(last, 1.0), 100 * rounding)
-    lacking = np.maximum(wanted - (null * (new @ null)).sum(0), 0.0)
-    rows = null.T * own / np.sqrt(own @ null**2)[:, None]
-    duals = np.linalg.solve(rows @ null, rows)
-    held = new + (duals.T * lacking) @ duals
-    # Where rounding has spoilt that matrix, a plain ridge may do; the last one always does.
-    least = max(_merit(before, new) - COLLINEAR, np.finfo(float).min)
-    candidates = held, held + np.diag(COLLINEAR * own)
-    best = next((matrix for matrix in candidates if _merit(matrix, new) >= least), before)
-    return best, int(np.count_nonzero(lacking))
-
-
 def _hold_matrices(estimate: _Estimate, guessed: Array) -> tuple[Array, Array, int]:
     """`guessed` is the part that only stands for missing values."""
     new, before = estimate.new, estimate.before.diagonal(0, 1, 2)
@@ -151,13 +93,13 @@ def _hold_matrices(estimate: _Estimate, guessed: Array) -> tuple[Array, Array, i
     noise = _noise(estimate)
     seen -= identity * noise[:, None]
     is_plain = not np.count_nonzero(own <= COLLAPSE * before + noise)
-    if is_plain and _are_definite(seen - COLLINEAR * identity * new):
+    if is_plain and are_definite(seen - COLLINEAR * identity * new):
         return new, n_held, 0
     collapses, floors, is_constant = _levels(estimate, own, before)
     collapses &= variances < floors * (1 + 1e-9)
     held = new.copy()
     for n in np.flatnonzero(estimate.counts[:, 0] > NO_DATA):
-        held[n], n_held[n] = _hold(new[n], seen[n], estimate.before[n], collapses[n], floors[n])
+        held[n], n_held[n] = hold(new[n], seen[n], estimate.before[n], collapses[n], floors[n])
     return held, n_held - collapses[:, is_constant].sum(1), int(is_constant.sum())
 
 
@@ -202,7 +144,7 @@ def degeneracy(moments: Moments, before: Array) -> tuple[Array, int]:
     if moments.covariance in MATRICES and n_held.any():
         total = moments.pooled().scatter.reshape(before.shape[-2:])
         is_flat = total.diagonal() <= 0
-        null = _null_space(total, total.diagonal(), is_flat, 10 * COLLINEAR)
+        null = null_space(total, total.diagonal(), is_flat, 10 * COLLINEAR)
         n_collinear = min(null.shape[1] - is_flat.sum(), n_held[counts.ravel() > NO_DATA].min())
         n_held, n_flat = n_held - n_collinear, n_flat + int(n_collinear)
     return n_held > 0, n_flat

@@ -1,0 +1,133 @@
+"""A user's family in plain NumPy: alone, inside `Independent`, and on the elk tracks."""
+
+import io
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import fasthmm as fh
+from tests.emissions import oracle
+from tests.support import assert_logs, shared_json, shared_text
+
+
+class Arrivals(fh.Emission):
+    """`fh.Poisson` with one feature, written again."""
+
+    n_features = 1
+
+    def __init__(self, rates):
+        self.rates = np.asarray(rates, float)
+        self.n_states = self.n_parameters = len(self.rates)
+
+    def log_density(self, x):
+        return np.nan_to_num(stats.poisson.logpmf(x, self.rates))
+
+    def statistics(self, x, posteriors):
+        return {"seen": ~np.isnan(x[:, 0]) @ posteriors, "sum": np.nan_to_num(x[:, 0]) @ posteriors}
+
+    def update(self, statistics):
+        return Arrivals(statistics["sum"] / statistics["seen"])
+
+    @classmethod
+    def initial(cls, x, posteriors, rng):
+        return cls((np.nan_to_num(x[:, 0]) @ posteriors + 1) / (posteriors.sum(0) + 1))
+
+    def sample(self, states, rng):
+        return rng.poisson(self.rates[states])
+
+
+def model_with(counts):
+    normal, symbols = (oracle.random_emission(f, 2, 2) for f in ("gaussian full", "categorical"))
+    return oracle.sticky_model(fh.Independent(normal, fh.Independent(counts([2, 9]), symbols)))
+
+
+def test_an_own_part_does_what_a_built_in_one_does():
+    own, built_in = model_with(Arrivals), model_with(fh.Poisson)
+    x, lengths = oracle.observations(own.emission, 300, missing=0.1), [100, 200]
+    assert_logs(own.log_likelihood(x, lengths), built_in.log_likelihood(x, lengths))
+    assert_allclose(own.aic(x), built_in.aic(x))
+
+    options = {"max_iter": 4, "tol": None, "pseudocount": 0.5, "frozen": ["means"]}
+    fits = (model.fit(x, lengths, weights=[1, 3], **options) for model in (own, built_in))
+    assert_logs(*(fit.history for fit in fits))
+    merged = own.update(own.statistics(x[:100]) + own.statistics(x[100:]))
+    whole = built_in.update(built_in.statistics(x, lengths))
+    assert_logs(merged.log_likelihood(x), whole.log_likelihood(x))
+
+
+@pytest.mark.parametrize("counts", [Arrivals, fh.Poisson])
+def test_nested_parts_from_scratch(counts):
+    truth = model_with(counts)
+    x, _ = truth.sample(1000, seed=0)
+    inner = {"parts": [(counts, 1), (fh.Categorical, 1, {"n_symbols": 8})]}
+    parts = [(fh.Gaussian, 2, {"covariance": "full"}), (fh.Independent, 2, inner)]
+    fit = fh.fit(x, 2, fh.Independent, parts=parts, seed=0, restarts=4)
+    assert 0 < fit.log_likelihood - truth.log_likelihood(x) < 30
+
+
+def test_a_part_of_the_wrong_shape_is_named():
+    class Flat(Arrivals):
+        def log_density(self, x):
+            return np.zeros((len(x), 1))
+
+    with pytest.raises(ValueError, match=r"Flat.log_density\(x\) must have the shape \(5, 2\)"):
+        model_with(Flat).log_likelihood(np.zeros((5, 4)))
+
+
+def test_a_subclass_of_a_built_in_family_is_obeyed():
+    class Tempered(fh.Poisson):
+        def log_density(self, x):
+            return super().log_density(x) / 2
+
+    x = [1, 4, 2]
+    halved = oracle.sticky_model(Tempered([3])).log_likelihood(x)
+    assert_allclose(halved, stats.poisson.logpmf(x, 3).sum() / 2)
+
+
+class Steps(fh.Emission):
+    """Gamma-distributed lengths, with a mass at zero."""
+
+    n_states, n_features = 2, 1
+
+    def __init__(self, mean, sd, zero):
+        self.mean, self.sd, self.zero = map(np.array, (mean, sd, zero))
+
+    def log_density(self, x):
+        moved = stats.gamma.logpdf(x, (self.mean / self.sd) ** 2, scale=self.sd**2 / self.mean)
+        return np.nan_to_num(np.where(x == 0, np.log(self.zero), moved + np.log1p(-self.zero)))
+
+
+class Turns(fh.Emission):
+    n_states, n_features = 2, 1
+
+    def __init__(self, mean, concentration):
+        self.mean, self.concentration = mean, concentration
+
+    def log_density(self, x):
+        return np.nan_to_num(stats.vonmises.logpdf(x, self.concentration, self.mean))
+
+
+def test_elk_tracks():
+    """moveHMM's fit, in which the distance to water drives the transitions."""
+    reference = shared_json("elk/reference.json")
+    fit = reference["published"]
+    rows = np.genfromtxt(io.StringIO(shared_text("elk/elk.csv")), delimiter=",", skip_header=1)
+    x, lengths = rows[:, 4:], np.array([194, 159, 164, 218])
+    water = np.delete(stats.zscore(rows[:, 3], ddof=1), np.cumsum(lengths) - lengths)
+    logits = (fit["logit_1_to_2"], fit["logit_2_to_1"])
+    a, b = (stats.logistic.cdf(intercept + slope * water) for intercept, slope in logits)
+    moves = np.stack([1 - a, a, b, 1 - b], axis=1).reshape(-1, 2, 2)
+    emission = fh.Independent(
+        Steps(fit["step_mean"], fit["step_sd"], fit["zero_mass"]),
+        Turns(fit["angle_mean"], fit["angle_concentration"]),
+    )
+    model = fh.HMM(fit["start"], np.eye(2), emission)
+
+    total = model.log_likelihood(x, lengths, transitions=moves).sum()
+    assert_allclose(total, reference["computed"]["log_likelihood_at_published"], rtol=1e-10)
+    path = model.viterbi(x, lengths, transitions=moves).path
+    assert path[:25].tolist() == fit["viterbi_first_25"]
+    posteriors = model.posteriors(x, lengths, transitions=moves)[:6, 0]
+    assert_allclose(posteriors, fit["posterior_state0_first_6"], rtol=1e-4)
