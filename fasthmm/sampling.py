@@ -56,7 +56,7 @@ class Walker:
         pitch, parts, origin, left = self._mean_length() + 1, [], self.outside, n
         while left > 0:
             parts.append(self.walk(origin, np.array([int(min(left * pitch, 2**62)) + 16]), rng))
-            origin, left = parts[-1][-1], left - np.count_nonzero(parts[-1] == self.outside)
+            origin, left = parts[-1][-1], left - int((parts[-1] == self.outside).sum())
         states = np.concatenate(parts)
         ends = np.flatnonzero(states == self.outside)[:n]
         return np.delete(states[: ends[-1] + 1], ends), np.diff(ends, prepend=-1) - 1

@@ -77,8 +77,8 @@ class Stream:
             sequences = Sequences(sequences.values, ones, form, np.arange(len(ones)))
         if len(sequences) != self._n:
             raise ValueError(
-                f"observations has data for {len(sequences)} streams, but there are {self._n}: give "
-                "each a step or a sequence, which may be empty"
+                f"observations has data for {len(sequences)} streams, but there are {self._n}: "
+                "give each a step or a sequence, which may be empty"
             )
         return sequences
 

@@ -38,11 +38,11 @@ def list_choices(tile: Tile, lane: int, t: int, after: int) -> int:
         return tile.job.chain.n_states
     s, block, pitch = t + 1 - tile.t0, after // way.states, way.lanes if way.varying else 1
     alpha = rest(tile.alpha, s * tile.rows * way.lanes + lane)
-    first, n = into.bounds[block], into.bounds[block + 1] - into.bounds[block]
+    first, n = into.bounds[block], np.intp(into.bounds[block + 1]) - into.bounds[block]
     at = (first * way.states + after % way.states) * pitch + lane * way.varying
     moves, sources = rest(tile.into_weights, s * tile.into_stride + at), rest(into.sources, first)
     for c in range(n):
         i = sources[c]
         a, b = alpha[np.uintp(i * way.lanes)], moves[np.uintp(c * way.states * pitch)]
         states[c], weights[c] = i, a * b if way.algebra == SCALED else a + b
-    return np.intp(n)
+    return n

@@ -57,7 +57,7 @@ def _extend(tile: Tile, lane: int, t: int, losses: Floats, n: int) -> None:
             if after != listed:
                 listed, n_choices = after, list_choices(tile, lane, t, after)
                 best, gap = _best_two(tile, n_choices)
-                state = np.intp(states[best]) if n_choices else 0
+                state = int(states[best]) if n_choices else 0
             if not branching:
                 before[column], nodes[column] = losses[column], column << _COLUMN | state
                 nearest = min(nearest, losses[column] + gap)
