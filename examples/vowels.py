@@ -6,6 +6,7 @@ python examples/vowels.py [text file]
 import argparse
 import re
 import time
+import unicodedata
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -23,6 +24,7 @@ try:
 except (OSError, UnicodeError) as error:
     parser.error(f"cannot read {file} as UTF-8 text: {error}")
 
+text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))  # accents come off
 letters = "_".join(re.findall("[a-z]+", text.lower()))
 x = np.array([ALPHABET.index(letter) for letter in letters])
 if len(x) < 1000:

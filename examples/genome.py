@@ -1,0 +1,64 @@
+"""Cut a genome into stretches that are rich in G and C, and stretches that are rich in A and T.
+
+python examples/genome.py [genome.fasta]
+"""
+
+import argparse
+import re
+from pathlib import Path
+
+import numpy as np
+import reading
+
+import fasthmm as fh
+
+parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+parser.add_argument("file", nargs="?", type=Path, help="FASTA, or a .gz of it (default: simulated)")
+file = parser.parse_args().file
+
+SYMBOLS = np.full(256, np.nan, np.float32)  # N and the other ambiguous letters are missing
+SYMBOLS[list(b"ACGTU")] = 0, 1, 2, 3, 3
+
+
+def read(path):
+    names, records = [], []
+    for number, line in reading.lines(path):
+        bases = "".join(line.split()).upper()
+        if bases.startswith(">"):
+            names.append((line.strip()[1:].split() or ["unnamed"])[0])
+            records.append([])
+        elif bases and not records:
+            reading.stop(path, "a FASTA file must begin with a line such as >name", number)
+        elif stray := re.search("[^ACGTUNRYSWKMBDHV]", bases):
+            reading.stop(path, f"{stray[0]!r} is not a nucleotide", number)
+        elif bases:
+            records[-1].append(bases)
+    records = [SYMBOLS[np.frombuffer("".join(parts).encode(), np.uint8)] for parts in records]
+    if sum(np.count_nonzero(record >= 0) for record in records) < 1000:
+        reading.stop(path, "at least 1,000 known bases are needed")
+    return names, records
+
+
+def guess(gc_shares, stay):
+    probs = [[(1 - gc) / 2, gc / 2, gc / 2, (1 - gc) / 2] for gc in gc_shares]
+    return fh.HMM([0.5, 0.5], [[stay, 1 - stay], [1 - stay, stay]], fh.Categorical(probs))
+
+
+if file:
+    names, records = read(file)
+else:
+    names, records = ["simulated"], guess([0.35, 0.6], 0.9999).sample([100_000], seed=0)[0]
+
+# The starting model sets the scale: left to itself, EM may learn the patterns of codons instead.
+bases = np.concatenate(records)
+usual = np.isin(bases[bases >= 0], [1, 2]).mean()
+fit = guess([0.9 * usual, 0.9 * usual + 0.1], 0.9998).fit(records, tol=1e-7)
+gc_shares = fit.model.emission.probs[:, 1:3].sum(axis=1)
+labels = ["AT-rich", "GC-rich"] if gc_shares[0] < gc_shares[1] else ["GC-rich", "AT-rich"]
+for label, share in zip(labels, gc_shares):
+    print(f"# {label}: {share:.1%} G and C")
+
+for name, path in zip(names, fit.model.viterbi(records).path):
+    starts = np.flatnonzero(np.diff(path, prepend=-1))
+    for start, stop in zip(starts, [*starts[1:], len(path)]):
+        print(name, start, stop, labels[path[start]], sep="\t")  # BED: from 0, the end left out

@@ -1,0 +1,138 @@
+"""The example scripts, on what they simulate, on real data, and on files as people save them."""
+
+import re
+import runpy
+import sys
+
+import numpy as np
+import pytest
+
+from tests.support import ROOT, shared_data, shared_json
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(script, *arguments):
+        monkeypatch.syspath_prepend(ROOT / "examples")
+        monkeypatch.setenv("MPLBACKEND", "agg")
+        monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
+        runpy.run_path(str(ROOT / "examples" / f"{script}.py"), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def figures(pattern, output):
+    return [float(text.replace(",", "")) for text in re.findall(pattern, output)]
+
+
+def accuracy(output):
+    return figures(r"Accuracy: ([\d.]+)%", output)[0]
+
+
+def test_simulated_regimes(run):
+    assert figures(r"deviation ([\d.]+)", run("regimes")) == pytest.approx([0.7, 1.8], abs=0.06)
+
+
+def test_regimes_of_the_sp500_with_a_picture(run, tmp_path):
+    pytest.importorskip("matplotlib")
+    output = run("regimes", shared_data("sp500/sp500.csv"), "--plot", tmp_path / "regimes.png")
+    expected = shared_json("sp500/reference.json")["results"]["sds"]
+    assert figures(r"deviation ([\d.]+)", output) == pytest.approx(expected, abs=0.006)
+    assert (tmp_path / "regimes.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_simulated_genome(run):
+    assert figures(r"([\d.]+)% G", run("genome")) == pytest.approx([35, 60], abs=1)
+
+
+def test_phage_lambda(run):
+    output = run("genome", shared_data("genomes/lambda_NC_001416.fasta"))
+    expected = shared_json("genomes/reference.json")["results"]["lambda"]["em"]
+    assert figures(r"\t(\d+)\t\d", output) == [0, *expected["viterbi_change_points"]]
+
+
+def test_tagging_a_simulated_language(run):
+    assert accuracy(run("tagging")) > 95
+
+
+def test_tagging_english(run):
+    assert accuracy(run("tagging", shared_data("ud_english_ewt/train.tsv.gz"))) > 90
+
+
+def test_classifying_simulated_strokes(run):
+    assert accuracy(run("classifier")) > 97
+
+
+def test_classifying_speakers(run):
+    file = shared_data("japanese_vowels/train.csv.gz")
+    assert accuracy(run("classifier", file, "--label", "speaker")) > 92
+
+
+def test_a_family_of_ones_own(run):
+    output = run("own_family")
+    assert figures(r"direction (-?[\d.]+)", output) == pytest.approx([0, 2.5], abs=0.15)
+    assert figures(r"concentration ([\d.]+)", output) == pytest.approx([6, 1], abs=0.4)
+    assert accuracy(output) > 90
+
+
+def test_replacing_a_loop(run):
+    totals = figures(r": (-[\d,.]+) in", run("replace_loop"))
+    assert totals == pytest.approx([totals[0]] * 3, abs=1e-5)
+
+
+def both_ways(run, tmp_path, script, clean, saved):
+    (tmp_path / "clean").write_text(clean, encoding="utf-8")
+    (tmp_path / "saved").write_text(saved, encoding="utf-8-sig", newline="\r\n")
+    return run(script, tmp_path / "clean"), run(script, tmp_path / "saved")
+
+
+def test_prices_from_a_spreadsheet_newest_first(run, tmp_path, rng):
+    prices = 100 * np.exp((rng.normal(size=200) * np.repeat([0.01, 0.05], 100)).cumsum())
+    rows = [*zip(np.datetime64("2020-01-01") + np.arange(200), prices)]
+    clean = "date,close\n" + "".join(f"{date},{price}\n" for date, price in rows)
+    saved = (
+        "Prices\n\nClose; Date\n" + "".join(f'"{p}"; {date}\n' for date, p in rows[::-1]) + ";\n"
+    )
+    ours, theirs = both_ways(run, tmp_path, "regimes", clean, saved)
+    assert ours == theirs and "2020-07-18" in ours
+
+
+def test_records_in_lower_case_with_unknown_bases(run, tmp_path):
+    parts = "ATTACA" * 300, "N" * 60, "GCGCCA" * 300
+    clean = f">one\n{''.join(parts)}\n>empty\n>two\n{parts[0]}\n"
+    saved = "\n".join([">one of two", *parts, "", ">empty", ">two", parts[0]]).lower()
+    ours, theirs = both_ways(run, tmp_path, "genome", clean, saved)
+    assert ours == theirs and "\t3660\tGC-rich\ntwo\t0\t1800\tAT-rich" in ours
+
+
+def test_accents_do_not_split_words(run, tmp_path):
+    text = "the café of zoë has a naïve résumé and a piñata " * 30
+    plain = text.translate(str.maketrans("éëïñ", "eein"))
+    ours, theirs = both_ways(run, tmp_path, "vowels", plain, text)
+    assert ours.splitlines()[-2] == theirs.splitlines()[-2] == plain[:76]
+
+
+@pytest.mark.parametrize(
+    ("script", "content", "cause"),
+    [
+        ("regimes", None, "No such file"),
+        ("regimes", "date,close".encode("utf-16"), "as UTF-8"),
+        ("regimes", b"date,price\n", "columns date and close"),
+        ("regimes", b"date,close,close\n", "two columns are named close"),
+        ("regimes", b"date,close\n01/02/2024,5\n", "line 2: .*year-month-day"),
+        ("regimes", b"date;close\n2024-01-02;5,5\n", "line 2: the column close has '5,5'"),
+        ("regimes", b"date,close\n2024-01-02,1,234\n", "line 2: it has 3 cells"),
+        ("regimes", b"date,close\n2024-01-02,0\n", "over 0"),
+        ("regimes", b"date,close\n2024-01-02,5\n2024-01-02,6\n", "line 3: .*twice"),
+        ("genome", b"ACGT\n", "line 1: .*>name"),
+        ("genome", b">protein\nMKLV\n", "line 2: 'L' is not a nucleotide"),
+        ("tagging", b"the DET\n", "line 1: expected a word, a tab and a tag"),
+        ("classifier", b"seq,label,x\n0,a,1\n", "needs 4 sequences"),
+    ],
+)
+def test_what_is_wrong_with_a_file_is_named(run, tmp_path, script, content, cause):
+    if content is not None:
+        (tmp_path / "file").write_bytes(content)
+    with pytest.raises(SystemExit, match=cause):
+        run(script, tmp_path / "file")
