@@ -1,4 +1,4 @@
-"""exp and log on vectors, as exact as the rounding of their arguments allows. Numba's own stay scalar."""
+"""exp and log on vectors, as exact as their arguments' rounding allows. Numba's stay scalar."""
 
 import math
 from functools import cache, reduce

@@ -22,9 +22,9 @@ from .algebra import (
     weigh,
 )
 from .elementary import log
-from .jit import Callback, inline
+from .jit import Callback, inline, kernel
 from .simd import any_lane, maximum, where
-from .structs import rest
+from .structs import Floats, rest
 from .tile import Tile, vector_at
 from .ways import (
     LOG,
@@ -42,52 +42,62 @@ from .ways import (
 
 
 @inline
-def _strays(way: Way, peak: Any) -> bool:
-    """Probabilities must keep their range, and logarithms their digits."""
-    reach = 16.0 if way.algebra == LOG else 512.0
-    low, high = (1e-40, 1e3) if way.algebra == SCALED else (-reach, reach)
-    return any_lane(((peak < low) & (peak > way.zero)) | (peak > high))
+def _predict(way: Way, tile: Tile, weights: Floats, s: int, block: int, held: Any) -> Any:
+    before = vector_at(way, tile, tile.alpha, s)
+    predicted = product(way, tile.job.chain.into, weights, block, before, held)
+    if tile.t0 + s:
+        return predicted
+    start = spread(way, tile.job.chain.start, block * way.states)
+    return where(load_row(way, tile.opens, 0) > 0.0, start, predicted)
 
 
 @inline
-def _rescale(way: Way, tile: Tile, s: int, scale: Any) -> None:
+def _strays(way: Way, peak: Any) -> Any:
+    """Probabilities must keep their range, and logarithms their digits."""
+    reach = 128.0 if way.algebra == LOG else 512.0
+    low, high = (1e-40, 1e3) if way.algebra == SCALED else (-reach, reach)
+    return ((peak < low) & (peak > way.zero)) | (peak > high)
+
+
+@kernel
+def _rescale(tile: Tile, s: int) -> None:
+    way, weights = tile.way, rest(tile.into_weights, s * tile.into_stride)
     alpha, frames = vector_at(way, tile, tile.alpha, s + 1), vector_at(way, tile, tile.frames, s)
-    for i in range(0, tile.rows, way.states):
+    peak, is_live = largest(way, alpha, tile.rows), load_row(way, tile.last, 0) >= tile.t0 + s
+    if way.algebra != SCALED and not any_lane(_strays(way, peak) & is_live):
+        return
+    scale, held = scale_for(way, peak), load_block(way, tile.alpha, s * tile.rows)
+    for block in range(blocks_of(way, tile.rows)):
+        i = block * way.states
         frame = times(way, load_block(way, frames, i), scale)
         store_block(way, frames, i, frame)
         if way.algebra == SCALED:
             store_block(way, alpha, i, load_block(way, alpha, i) * scale)
         else:  # an outlier's frame has swallowed the prediction, so add them again
-            store_block(way, alpha, i, load_block(way, tile.spare, i) + frame)
+            store_block(way, alpha, i, _predict(way, tile, weights, s, block, held) + frame)
     store_row(way, tile.scales, s, scale)
-    scale = where(load_row(way, tile.last, 0) >= tile.t0 + s, scale, way.one)
+    scale = where(is_live, scale, way.one)
     store_row(way, tile.gain, 0, load_row(way, tile.gain, 0) - log_of_scale(way, scale))
     store_row(way, tile.steepest, 0, maximum(scale, load_row(way, tile.steepest, 0)))
 
 
 @Callback
 def forward(tile: Tile) -> None:
-    way, rows, t0, stride = tile.way, tile.rows, tile.t0, tile.into_stride
-    into, start, weights = tile.job.chain.into, tile.job.chain.start, tile.into_weights
-    alpha, frames, scales, predictions = tile.alpha, tile.frames, tile.scales, tile.spare
+    way, rows, weights, stride = tile.way, tile.rows, tile.into_weights, tile.into_stride
+    alpha, frames, scales = tile.alpha, tile.frames, tile.scales
     store_row(way, tile.gain, 0, row_of(way, 0.0))
     value = load_block(way, alpha, 0)
     for s in range(tile.steps):
-        before, peak = rest(alpha, s * rows * way.lanes), row_of(way, way.zero)
+        peak = row_of(way, way.zero)
         for block in range(blocks_of(way, rows)):
-            i = block * way.states
-            predicted = product(way, into, rest(weights, s * stride), block, before, value)
-            if t0 + s == 0:
-                opens = load_row(way, tile.opens, 0) > 0.0
-                predicted = where(opens, spread(way, start, i), predicted)
-            if way.algebra != SCALED:
-                store_block(way, predictions, i, predicted)
-            value = times(way, predicted, load_block(way, frames, s * rows + i))
-            store_block(way, alpha, (s + 1) * rows + i, value)
+            at = s * rows + block * way.states
+            predicted = _predict(way, tile, rest(weights, s * stride), s, block, value)
+            value = times(way, predicted, load_block(way, frames, at))
+            store_block(way, alpha, at + rows, value)
             peak = maximum(peak_of(way, value), peak)
         store_row(way, scales, s, row_of(way, way.one))
-        if _strays(way, peak):
-            _rescale(way, tile, s, scale_for(way, peak))
+        if any_lane(_strays(way, peak)):
+            _rescale(tile, s)
             value = load_block(way, alpha, (s + 1) * rows)
 
 
