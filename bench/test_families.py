@@ -70,6 +70,7 @@ def test_family(race, record, cell, job):
         ("gaussian diag", 13, 8),
         ("gaussian full", 3, 5),
         ("gaussian full", 13, 8),
+        ("gaussian tied", 13, 8),
         ("mixture diag", 13, 5),
         ("poisson", 3, 5),
         ("bernoulli", 13, 8),

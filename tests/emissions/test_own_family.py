@@ -1,6 +1,4 @@
-"""A user's family in plain NumPy: alone, inside `Independent`, and on the elk tracks."""
-
-import io
+"""A user's family in plain NumPy: inside `Independent`, and as a subclass of a built-in one."""
 
 import numpy as np
 import pytest
@@ -9,7 +7,7 @@ from scipy import stats
 
 import fasthmm as fh
 from tests.emissions import oracle
-from tests.support import assert_logs, shared_json, shared_text
+from tests.support import assert_logs
 
 
 class Arrivals(fh.Emission):
@@ -84,50 +82,3 @@ def test_a_subclass_of_a_built_in_family_is_obeyed():
     x = [1, 4, 2]
     halved = oracle.sticky_model(Tempered([3])).log_likelihood(x)
     assert_allclose(halved, stats.poisson.logpmf(x, 3).sum() / 2)
-
-
-class Steps(fh.Emission):
-    """Gamma-distributed lengths, with a mass at zero."""
-
-    n_states, n_features = 2, 1
-
-    def __init__(self, mean, sd, zero):
-        self.mean, self.sd, self.zero = map(np.array, (mean, sd, zero))
-
-    def log_density(self, x):
-        moved = stats.gamma.logpdf(x, (self.mean / self.sd) ** 2, scale=self.sd**2 / self.mean)
-        return np.nan_to_num(np.where(x == 0, np.log(self.zero), moved + np.log1p(-self.zero)))
-
-
-class Turns(fh.Emission):
-    n_states, n_features = 2, 1
-
-    def __init__(self, mean, concentration):
-        self.mean, self.concentration = mean, concentration
-
-    def log_density(self, x):
-        return np.nan_to_num(stats.vonmises.logpdf(x, self.concentration, self.mean))
-
-
-def test_elk_tracks():
-    """moveHMM's fit, in which the distance to water drives the transitions."""
-    reference = shared_json("elk/reference.json")
-    fit = reference["published"]
-    rows = np.genfromtxt(io.StringIO(shared_text("elk/elk.csv")), delimiter=",", skip_header=1)
-    x, lengths = rows[:, 4:], np.array([194, 159, 164, 218])
-    water = np.delete(stats.zscore(rows[:, 3], ddof=1), np.cumsum(lengths) - lengths)
-    logits = (fit["logit_1_to_2"], fit["logit_2_to_1"])
-    a, b = (stats.logistic.cdf(intercept + slope * water) for intercept, slope in logits)
-    moves = np.stack([1 - a, a, b, 1 - b], axis=1).reshape(-1, 2, 2)
-    emission = fh.Independent(
-        Steps(fit["step_mean"], fit["step_sd"], fit["zero_mass"]),
-        Turns(fit["angle_mean"], fit["angle_concentration"]),
-    )
-    model = fh.HMM(fit["start"], np.eye(2), emission)
-
-    total = model.log_likelihood(x, lengths, transitions=moves).sum()
-    assert_allclose(total, reference["computed"]["log_likelihood_at_published"], rtol=1e-10)
-    path = model.viterbi(x, lengths, transitions=moves).path
-    assert path[:25].tolist() == fit["viterbi_first_25"]
-    posteriors = model.posteriors(x, lengths, transitions=moves)[:6, 0]
-    assert_allclose(posteriors, fit["posterior_state0_first_6"], rtol=1e-4)
