@@ -14,6 +14,7 @@ from ..kernels.cpu import LANES, WIDTH
 from ..kernels.ways import LOG, Way
 
 NEVER_CUT = 6144  # steps
+WORTH_THREADS = 80e3  # on a busy machine, a launch may wait long for a thread
 _LAUNCH = 5e3
 _CUTTING = 60e3
 _SHARE = 12e3
@@ -113,7 +114,7 @@ def _alone(lengths: Array, order: Array, total: int, longest: int, cost: Cost) -
 
 
 def _on_two_cores(time: float) -> float:
-    return min(time, time / 2 + _SHARE)
+    return time if time < WORTH_THREADS else time / 2 + _LAUNCH
 
 
 def shares(lengths: Array, group: Group, counts_size: int) -> Array:

@@ -13,9 +13,9 @@ from ..checks import Array, allocate
 from ..kernels import launch
 from ..kernels.job import N_SIGNALS, STOPPED
 from ..kernels.sweep import work
+from .routes import WORTH_THREADS
 
-_WORTH_THREADS = 25e3  # nanoseconds
-_WORTH_WATCHING = 100e6
+_WORTH_WATCHING = 100e6  # nanoseconds
 _LEAST_ARENA, _LARGEST_KEPT_ARENA = 1 << 16, 10 << 20  # doubles
 
 _pool = threading.Lock()  # Numba's workqueue layer aborts when two threads launch at once
@@ -87,7 +87,7 @@ def _run_on(workers: int, description: tuple, time: float) -> bool:
 
 def run(description: tuple, n_shares: int, time: float) -> bool:
     """Run the `Job` that begins with these fields. False means that the data was refused."""
-    if n_shares > 1 and time > _WORTH_THREADS and (pool := _pool).acquire(blocking=False):
+    if n_shares > 1 and time > WORTH_THREADS and (pool := _pool).acquire(blocking=False):
         try:
             _start_pool()
             return _run_on(min(numba.get_num_threads(), n_shares), description, time)
