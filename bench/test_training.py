@@ -83,9 +83,12 @@ def test_files(record, folder, family, k, d, n):
     for path in paths:
         np.save(path, part)
     in_memory, expected = updates(model, np.concatenate([part] * 8), 2)
-    for column, mode in {"memory-mapped": "r", "read whole": None}.items():
-        batches = fh.Batches(lambda mode=mode: (np.load(path, mode) for path in paths))
-        taken, fit = updates(model, batches, 2)
+    for column, source in {
+        "mapped once": [np.load(path, "r") for path in paths],
+        "mapped each pass": lambda: (np.load(path, "r") for path in paths),
+        "read whole each pass": lambda: map(np.load, paths),
+    }.items():
+        taken, fit = updates(model, fh.Batches(source), 2)
         assert_allclose(fit.history, expected.history, rtol=1e-9)
         record(FILES, f"{family}, D={d}, K={k}", column, 100 * in_memory / taken)
 

@@ -88,7 +88,7 @@ class HMM(Prediction):
         callback: Callback | None = None,
         checkpoint: storage.PathLike | None = None,
     ) -> Fit:
-        """Baum-Welch from this model, until an update gains less than `tol` an observation."""
+        """Baum-Welch from this model, until updates gain less than `tol` an observation."""
         session, rule = Session(max_iter, tol, progress, callback), Rule(pseudocount, frozen)
         rule.check(self)
         source = as_source(Layout.of(self), x, lengths, weights, labels)

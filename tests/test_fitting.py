@@ -63,6 +63,14 @@ def test_converged_is_false_at_the_cap_and_true_at_the_top():
     assert fit.model.fit(X, max_iter=300, tol=None).log_likelihood - fit.log_likelihood < 1e-3
 
 
+def test_a_plateau_is_not_taken_for_the_top():
+    x = np.tile([0, 1], 500)
+    nearly_flat = fh.Categorical(0.5 + 1e-6 * np.array([[1, -1], [-1, 1]]))
+    fit = fh.HMM([0.5, 0.5], [[0.1, 0.9], [0.9, 0.1]], nearly_flat).fit(x)
+    assert fit.history[1] - fit.history[0] < 1e-8 * len(x)
+    assert fit.converged and fit.log_likelihood > -1
+
+
 def test_the_tolerance_is_the_same_for_any_amount_of_data():
     small, large = (TRUTH.fit(X, weights=np.full(len(X), times)) for times in (0.1, 1e5))
     assert len(small.history) == len(large.history)

@@ -147,6 +147,23 @@ def test_a_few_labels_name_the_states():
     assert (fit.model.viterbi(x).path == states).mean() > 0.95
 
 
+def test_labels_name_the_states_even_if_a_random_sample_would_miss_them():
+    x, states = map(np.array, TRUTH.sample([60] * 10_000, seed=2))
+    labels = np.where(np.arange(10_000)[:, None] == 4321, states, -1)
+    for seed in range(3):
+        fit = fh.fit(x, 3, fh.Gaussian, labels=labels, seed=seed, restarts=1)
+        assert_allclose(fit.model.emission.means, TRUTH.emission.means, atol=1)
+
+
+def test_two_states_on_one_cluster_are_rearranged():
+    """On a grid of unequal clusters, few first guesses give each a state of its own."""
+    means, shares = 6 * np.indices((4, 3)).reshape(2, -1).T, 1.4 ** np.arange(12)
+    shares /= shares.sum()
+    truth = fh.HMM(shares, [shares] * 12, fh.Gaussian(means, np.ones((12, 2))))
+    x, _ = truth.sample([100] * 30, seed=0)
+    assert fh.fit(x, 12, fh.Gaussian, seed=0).log_likelihood > truth.fit(x).log_likelihood - 1
+
+
 @pytest.mark.parametrize("lengths", [[40] * 30, [100_000]])
 def test_a_left_right_model(lengths):
     moves = np.eye(3) + np.array([[-1, 1, 0], [0, -1, 1], [0, 0, 0]]) * 4 / lengths[0]

@@ -19,6 +19,8 @@ class Criteria(NamedTuple):
 def _n_parameters(model: Inference) -> int:
     """The free ones. Zeros in `start` are mostly EM's work: only a left-right model's are not."""
     emission: Any = model.emission
+    if emission is not None and not hasattr(emission, "n_parameters"):
+        raise NotImplementedError(f"for AIC and BIC, {type(emission).__name__} needs n_parameters")
     is_left_right = not np.tril(model.transitions, -1).any()
     starts = np.count_nonzero(model.start) if is_left_right else model.n_states
     chain = starts - 1 + np.count_nonzero(exits(model)) - model.n_states

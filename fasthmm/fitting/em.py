@@ -1,6 +1,5 @@
 """The EM loop."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -64,14 +63,14 @@ class Climb:
         return max(tol * self.statistics.n_observations, 1e-14 * abs(self.objective))
 
     def _has_converged(self, tol: float | None) -> bool:
-        return tol is not None and self.n_updates > 0 and (self._is_flat(tol) or self._is_counted())
+        return tol is not None and (self._is_flat(tol) or self._is_counted())
 
     def _is_flat(self, tol: float) -> bool:
         """Gains that are small but growing mean a saddle, which the fit is about to leave."""
-        before = self._trail[self.n_updates - 1]
-        earlier = self._trail[self.n_updates - 2] if self.n_updates > 1 else -math.inf
-        gain = self.objective - before
-        return gain <= abs(before - earlier) and abs(gain) <= self.slack(tol)
+        if self.n_updates < 2:
+            return False
+        earlier, before, now = self._trail[self.n_updates - 2 : self.n_updates + 1]
+        return abs(now - before) <= abs(before - earlier) <= self.slack(tol)
 
     def _is_counted(self) -> bool:
         """With every state known, one update is all, unless the emission hides more of its own."""

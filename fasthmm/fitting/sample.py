@@ -1,6 +1,6 @@
 """A bounded sample from across a source. It does not depend on how the data is batched."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ _STEPS, _STEPS_PER_STATE = 30_000, 2000
 _MOST_VALUES = 4_000_000  # which bounds a sample of very wide steps
 _WINDOW = 256  # steps
 _FEWEST_WINDOWS = 16
-_MOST_EXTREMES = 256
+_MOST_EXTREMES, _EXAMPLES = 256, 32
 
 
 class Sample(NamedTuple):
@@ -31,6 +31,15 @@ def _extremes(values: Array) -> Array:
     return values[np.unique(np.concatenate(rows)[:_MOST_EXTREMES])].astype(np.float64)
 
 
+def _examples(values: Array, labels: Array) -> Array:
+    """The first few steps of each label, with the label in one more column."""
+    rows = np.flatnonzero(labels >= 0)
+    rows = rows[np.argsort(labels[rows], kind="stable")]
+    places = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows])
+    rows = rows[places < _EXAMPLES]
+    return np.column_stack([values[rows].astype(np.float64), labels[rows]])
+
+
 @dataclass
 class Survey:
     """What one pass finds out."""
@@ -39,14 +48,18 @@ class Survey:
     """How many each batch has."""
     n_steps: int
     extremes: Array
+    examples: Array
 
     def __add__(self, other: "Survey") -> "Survey":
-        tables = [part.extremes for part in (self, other) if part.n_steps] or [self.extremes]
-        if tables[0].shape[1] != tables[-1].shape[1]:
-            widths = f"{other.extremes.shape[1]} columns follow steps of {self.extremes.shape[1]}"
-            raise ValueError(f"steps of {widths}, but every batch must have the same width")
-        extremes = _extremes(np.concatenate(tables))
-        return Survey(self.windows + other.windows, self.n_steps + other.n_steps, extremes)
+        windows, n_steps = self.windows + other.windows, self.n_steps + other.n_steps
+        if not (self.n_steps and other.n_steps):
+            return replace(self if self.n_steps else other, windows=windows)
+        if (width := other.extremes.shape[1]) != self.extremes.shape[1]:
+            found = f"steps of {width} columns follow steps of {self.extremes.shape[1]}"
+            raise ValueError(f"{found}, but every batch must have the same width")
+        extremes = _extremes(np.vstack([self.extremes, other.extremes]))
+        both = np.vstack([self.examples, other.examples])
+        return Survey(windows, n_steps, extremes, _examples(both[:, :-1], both[:, -1]))
 
 
 def _used_lengths(batch: Batch) -> Array:
@@ -68,9 +81,12 @@ def _survey(whole: bool, index: int, batch: Batch) -> Survey:
             f"x has {values[row, column]} at {sequences.locate(row)}, column {column}, but no "
             "model can be fitted to infinite values. A missing value is NaN"
         )
+    labels = np.empty(0) if batch.labels is None or whole else batch.labels
     if lengths.sum() < len(values):
-        values = values[np.repeat(lengths > 0, sequences.lengths)]
-    return Survey([int(_window_counts(batch, whole).sum())], len(values), _extremes(values))
+        is_used = np.repeat(lengths > 0, sequences.lengths)
+        values, labels = values[is_used], labels[is_used[: len(labels)]]
+    windows = [int(_window_counts(batch, whole).sum())]
+    return Survey(windows, len(values), _extremes(values), _examples(values, labels))
 
 
 def _part(batch: Batch, rows: Array, owners: Array, lengths: Array) -> list[Batch]:
@@ -113,6 +129,14 @@ def _joined(parts: list[Batch]) -> Batch:
     )
 
 
+def _rarities(survey: Survey, weight: float) -> Batch:
+    """What chance may miss, as sequences of one step: the last symbol, a rare event, few labels."""
+    values = np.vstack([survey.extremes, survey.examples[:, :-1]])
+    labels = np.append(np.full(len(survey.extremes), -1), survey.examples[:, -1]).astype(np.int16)
+    lone = Sequences(values, np.ones(len(values), np.intp), Form.CONCATENATED)
+    return Batch(lone, np.full(len(values), weight), labels)
+
+
 def _require_enough(n_observations: int, layout: Layout) -> None:
     if n_observations < layout.n_states:
         raise ValueError(
@@ -124,7 +148,7 @@ def _require_enough(n_observations: int, layout: Layout) -> None:
 def draw(source: Source, layout: Layout, whole: bool, rng: np.random.Generator) -> Sample:
     """Windows of steps or, with `whole`, sequences from beginning to end."""
     survey = source.sum(partial(_survey, whole), layout)
-    k, n_steps, (n_extremes, width) = layout.n_states, survey.n_steps, survey.extremes.shape
+    k, n_steps, width = layout.n_states, survey.n_steps, survey.extremes.shape[1]
     _require_enough(0 if np.isnan(survey.extremes).all() else n_steps, layout)
     limit = min(max(_STEPS, _STEPS_PER_STATE * k), max(_MOST_VALUES // width, 100 * k))
     if n_steps <= limit:
@@ -139,8 +163,6 @@ def draw(source: Source, layout: Layout, whole: bool, rng: np.random.Generator) 
     parts = source.sum(
         partial(_pick, rng.integers(strata[:-1], strata[1:]), firsts, longest), layout
     )
-    # The extremes come along as sequences of one step: they hold the last symbol, or a rare event.
     weight = np.concatenate([part.weights for part in parts]).mean()
-    lone = Sequences(survey.extremes, np.ones(n_extremes, np.intp), Form.CONCATENATED)
-    batch = _joined([*parts, Batch(lone, np.full(n_extremes, weight), np.full(n_extremes, -1))])
+    batch = _joined([*parts, _rarities(survey, weight)])
     return Sample(batch, min(batch.size.steps / n_steps, 0.999))

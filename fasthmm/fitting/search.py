@@ -22,7 +22,7 @@ RESTARTS = 24
 
 _ROUNDS = (10, 25, 60, 150, 400)  # updates, after which the worse half is dropped
 _TIE = 1e-6  # for each observation
-_REARRANGEMENTS = 8
+_REARRANGEMENTS = 10
 
 
 class Entrant(NamedTuple):
@@ -97,14 +97,15 @@ class Search:
         size = recipe.restarts * min(max(k, 8), 24) // 24
         if not size or k < 3 or recipe.left_right or self.sample.labels is not None:
             return best
+        patience = min(1 + k // 5, 3)
         for _ in range(_REARRANGEMENTS):
-            *_, rival = self._tournament(
-                guesses.rearranged(best.climb.model, steps, views, rng), size
-            )
+            guessed = guesses.rearranged(best.climb.model, steps, views, rng)
+            *_, rival = self._tournament(guessed, size)
             faults, loss = _standing(best.climb)
-            if _standing(rival.climb) >= (faults, loss - best.climb.slack(100 * _TIE)):
+            if _standing(rival.climb) < (faults, loss - best.climb.slack(100 * _TIE)):
+                self.leader = best = rival
+            elif not (patience := patience - 1):
                 break
-            self.leader = best = rival
         return best
 
     def run(self) -> Climb:
