@@ -28,7 +28,7 @@ def example(k, has_end, varies, is_hostile):
         return weights / weights.sum(axis=-1, keepdims=True) * (1 - end[:, None])
 
     model = fh.HMM(rng.dirichlet(np.ones(k)), matrices(), end=end if has_end else None)
-    lengths = [130, 64, 1, 0, 65, 2, *rng.integers(0, 34, 30)]
+    lengths = [70, 32, 1, 0, 33, 2, *rng.integers(0, 2 + 64 // k, 30)]
     batch = [rng.normal(0, 300 if is_hostile else 1, (length, k)) for length in lengths]
     moves = [matrices(max(length - 1, 0)) if varies else model.transitions for length in lengths]
     answers = [oracle.solve(model.start, *pair, model.end) for pair in zip(moves, batch)]
@@ -37,7 +37,7 @@ def example(k, has_end, varies, is_hostile):
 
 @pytest.mark.parametrize("is_hostile", [False, True])
 @pytest.mark.parametrize(("has_end", "varies"), [(True, False), (False, True), (True, True)])
-@pytest.mark.parametrize("k", [1, 2, 19])
+@pytest.mark.parametrize("k", [1, 2, 39])
 def test_every_method(k, has_end, varies, is_hostile):
     model, batch, moves, expected = example(k, has_end, varies, is_hostile)
     given = {"transitions": moves} if varies else {}
@@ -60,7 +60,7 @@ def test_every_method(k, has_end, varies, is_hostile):
         assert_probabilities(statistics.end, sum(g[-1:].sum(axis=0) for g in expected.gamma))
 
 
-@pytest.mark.parametrize("k", [2, 19])
+@pytest.mark.parametrize("k", [2, 39])
 @pytest.mark.parametrize("error", [9e-7, -9e-7, 4e-3])
 def test_rows_that_nearly_sum_to_one_are_renormalised(rng, k, error):
     model, batch, moves, expected = example(k, False, True, False)
