@@ -104,15 +104,12 @@ class BuiltIn(Emission):
         with np.printoptions(precision=4, threshold=200):
             return call_repr(self, [(f"{f.name}=", getattr(self, f.name)) for f in fields(self)])
 
-    def _trellis(self, describe: Callable[[bool], tuple[Density, ...]]) -> Trellis:
-        return Trellis(self._any_chain, describe)
-
     @cached_property
-    def _any_chain(self) -> Markov:
-        return Markov(np.ones(self.n_states), np.eye(self.n_states))
+    def _trellis(self) -> Trellis:
+        return Trellis(Markov(np.ones(self.n_states), np.eye(self.n_states)), self.densities)
 
     def log_density(self, x: Array) -> Array:
-        return self._trellis(self.densities).log_densities(as_sequences(x, None, self.n_features))
+        return self._trellis.log_densities(as_sequences(x, None, self.n_features))
 
     def statistics(self, x: Array, posteriors: Array) -> Any:
         sequences = as_sequences(x, None, self.n_features)
@@ -123,7 +120,8 @@ class BuiltIn(Emission):
         require("posteriors", posteriors, is_valid, "finite, and 0 or more")
 
         def recount(densities: tuple[Density, ...]) -> Array:
-            return self._trellis(lambda plain: densities).emission_sums(sequences, posteriors)
+            trellis = Trellis(self._trellis.markov, lambda plain: densities)
+            return trellis.emission_sums(sequences, posteriors)
 
         return self.from_sums(recount(self.densities(False)), recount)
 
