@@ -3,6 +3,9 @@
 import math
 import operator
 import os
+import reprlib
+import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -18,17 +21,55 @@ TYPED_ROUNDING = 0.005
 
 READABLE = frozenset(map(np.dtype, np.typecodes["AllInteger"] + "fd"))
 
+_MASKLESS = frozenset({int, float, bool, np.ndarray, *(dtype.type for dtype in READABLE)})
+_ENCODE = "Encode text or categories as integers first, as np.unique(..., return_inverse=True) does"
+
 _MEMORY = (
     os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
 )
+
+
+def has_masks(value: Any) -> bool:
+    """NumPy drops the masks of arrays within a list."""
+    if not isinstance(value, (list, tuple)):
+        return isinstance(value, np.ma.MaskedArray)
+    return not set(map(type, value)) <= _MASKLESS and any(map(has_masks, value))
+
+
+def _unmasked(name: str, value: Any) -> Any:
+    if not isinstance(value, np.ma.MaskedArray):
+        return [numbers(name, item) for item in value]
+    if not np.ma.is_masked(value):
+        return value
+    return np.ma.filled(value.astype(np.result_type(value.dtype, np.float32)), np.nan)
+
+
+def _from_objects(name: str, array: Array) -> Array:
+    if pandas := sys.modules.get("pandas"):  # its NA is no float
+        array = np.where(pandas.isna(array), np.nan, array)
+    try:
+        return array.astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        item = next((x for x in array.flat if _is_no_float(x)), array)
+    if not array.ndim and isinstance(item, Iterable):
+        found = f"a {type(item).__name__}"
+        raise TypeError(f"{name} must be an array or a list, not {found}: pass list({name})")
+    raise TypeError(f"{name} must hold real numbers, not {reprlib.repr(item)}. {_ENCODE}")
+
+
+def _is_no_float(item: Any) -> bool:
+    try:
+        float(item)
+    except (TypeError, ValueError, OverflowError):
+        return True
+    return False
 
 
 def numbers(name: str, value: Any) -> Array:
     """An array that the kernels can read, copied only if need be. Missing values become NaN."""
     if type(value) is np.ndarray and value.dtype in READABLE:
         return value
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        value = np.ma.filled(value.astype(np.result_type(value.dtype, np.float32)), np.nan)
+    value = _unmasked(name, value) if has_masks(value) else value
     try:
         array = np.asarray(value)
     except ValueError as error:
@@ -38,20 +79,12 @@ def numbers(name: str, value: Any) -> Array:
     kind = array.dtype.kind
     if kind == "b":
         return array.view(np.uint8)
-    if array.dtype in READABLE:
-        return array
-    if kind in "iufO":
-        try:
-            if hasattr(value, "to_numpy"):  # pandas, whose NA is no float
-                array = value.to_numpy(dtype=object, na_value=np.nan)
-            return array.astype(np.float64)
-        except (TypeError, ValueError):
-            pass
-    found = f"{array.dtype} values" if array.ndim and kind != "O" else type(value).__name__
-    raise TypeError(
-        f"{name} must hold real numbers, not {found}. Encode text or categories as integers "
-        "first, for example with np.unique(..., return_inverse=True)"
-    )
+    if kind in "iuf":
+        return array if array.dtype in READABLE else array.astype(np.float64)
+    if kind == "O":
+        return _from_objects(name, array)
+    found = f"{array.dtype} values" if array.ndim else type(value).__name__
+    raise TypeError(f"{name} must hold real numbers, not {found}. {_ENCODE}")
 
 
 def require(name: str, array: Array, is_valid: Array, expected: str) -> None:

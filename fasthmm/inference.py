@@ -218,8 +218,9 @@ class Inference:
         task = Task.COUNTS if self._is_compiled else Task.COUNTS | Task.POSTERIORS
         scores, gamma, counts, _ = self._trellis.run(task, evidence, weights=weights, labels=labels)
         if weights is not None:
-            scores = np.where(weights > 0, scores, 0.0) * weights
+            scores = np.where(weights > 0, scores, 0.0)
         self._trellis.refuse_impossible(scores, evidence, labels)
+        scores = scores if weights is None else scores * weights
         assert counts is not None
 
         def recount(densities: tuple[Density, ...]) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .checks import Array, numbers, require, whole_numbers
+from .checks import Array, has_masks, numbers, require, whole_numbers
 
 _ORIGIN = np.zeros(1, np.intp)
 
@@ -56,13 +56,14 @@ class Sequences:
 
     def align(self, name: str, value: Any, lengths: Array, shape: tuple[int, ...] = ()) -> Array:
         """The reverse of `per_step`: one table from an argument laid out like a result."""
-        if _is_list_of_sequences(value, len(shape)):
+        if _is_list_of_sequences(value := _unboxed(value), len(shape)):
             parts = [numbers(f"{name}[{n}]", part) for n, part in enumerate(value)]
             parts = [part if part.size else part.reshape(0, *shape) for part in parts]
+            parts = [p[:, 0] if not shape and p.shape[1:] == (1,) else p for p in parts]
         else:
             table = numbers(name, value)
-            if not shape and table.shape == (lengths.sum(), 1):
-                table = table[:, 0]
+            if not shape and (table.shape == (lengths.sum(), 1) or table.shape[2:] == (1,)):
+                table = table[..., 0]
             if table.shape == (lengths.sum(), *shape):
                 return table
             if table.shape[2:] == shape and table.ndim > 1 and len(table) == len(lengths):
@@ -105,17 +106,28 @@ class Sequences:
         return array
 
 
+def _unboxed(x: Any) -> Any:
+    """A Series or an array of objects that are themselves sequences, as a list."""
+    if getattr(x, "dtype", None) == np.dtype(object) and np.ndim(x) == 1:
+        return list(x)
+    return x
+
+
 def _is_list_of_sequences(x: Any, step_ndim: int) -> bool:
     """Nested lists that form a rectangle are an array, and so is a list of single steps."""
     if not isinstance(x, (list, tuple)):
-        is_boxed = getattr(x, "dtype", None) == np.dtype(object) and np.ndim(x) == 1
-        return is_boxed and _is_list_of_sequences(list(x), step_ndim)
+        return False
     if not x or not hasattr(x[0], "__len__") or isinstance(x[0], (str, bytes)):
         return False
     if isinstance(x[0], (list, tuple)):
         if any(not hasattr(item, "__len__") for item in x):
             return False
-        return len(set(map(len, x))) > 1 or any(hasattr(item, "shape") for item in x)
+        sizes = set(map(len, x))
+        return (
+            len(sizes) > 1
+            or (step_ndim > 0 and sizes == {0})
+            or any(hasattr(item, "shape") for item in x)
+        )
     return np.ndim(x[0]) > step_ndim or (np.ndim(x[0]) > 0 and len(x[0]) == 0)
 
 
@@ -138,9 +150,10 @@ def _steps(name: str, array: Array, width: int | None) -> Array:
 
 def _from_list(x: Any, width: int | None) -> Sequences:
     values = None
-    if set(map(type, x)) <= {np.ndarray, list}:
+    kinds = set(map(type, x))
+    if kinds == {np.ndarray} or (kinds <= {np.ndarray, list} and not has_masks(x)):
         with suppress(TypeError, ValueError):  # a million sequences cannot afford a look at each
-            values = _steps("x", numbers("x", np.concatenate(list(x))), width)
+            values = _steps("x", numbers("x", np.concatenate(x)), width)
     if values is None:
         arrays = [numbers(f"x[{n}] (sequence {n})", item) for n, item in enumerate(x)]
         width = width or next((a.shape[1] for a in arrays if a.ndim == 2), 1)
@@ -155,7 +168,7 @@ def as_sequences(x: Any, lengths: Any, width: int | None, symbols: bool = False)
     if isinstance(x, Sequences):
         return x
     is_plain = type(x) is np.ndarray and not x.dtype.hasobject
-    if not is_plain and _is_list_of_sequences(x, int(width not in (1, None))):
+    if not is_plain and _is_list_of_sequences(x := _unboxed(x), int(width not in (1, None))):
         if lengths is not None:
             raise ValueError("x is a list of sequences, so lengths must be left out")
         return _from_list(x, width)
@@ -165,8 +178,9 @@ def as_sequences(x: Any, lengths: Any, width: int | None, symbols: bool = False)
     if array.ndim == 3 and width in (array.shape[2], None):
         if lengths is not None:
             raise ValueError(
-                f"x of shape {np.shape(x)} is a batch already, so lengths must be left out. With "
-                "lengths, x is the sequences concatenated, with one row for each step"
+                f"x of shape {np.shape(x)} is a batch already, but with lengths, x must be the "
+                "sequences concatenated, with one row for each step. If its rows are padded, pass "
+                "[row[:n] for row, n in zip(x, lengths)]; if not, leave lengths out"
             )
         n, length, columns = array.shape
         lengths = np.empty(n, np.intp)

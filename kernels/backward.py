@@ -8,7 +8,7 @@ The frames hold alpha's scales, so gamma and xi need no normalising. Xi is summe
 
 from typing import Any
 
-from .algebra import blocks_of, product, times, to_plain, weigh
+from .algebra import blocks_of, from_plain, product, times, to_plain, weigh
 from .cpu import WIDTH
 from .jit import Callback, inline
 from .simd import fma, where
@@ -58,20 +58,25 @@ def backward(tile: Tile) -> None:
 
 
 @inline
-def normalise(way: Way, tile: Tile, vector: Floats, target: Floats) -> None:
-    """Plain probabilities that add up to the piece's weight, or zeros."""
+def normalise(way: Way, tile: Tile, vector: Floats, target: Floats) -> Any:
+    """Plain probabilities that add up to the piece's weight, or zeros. Returns the factor."""
     scale, mass = weigh(way, vector, tile.rows)
     factor = where(mass > 0.0, load_row(way, tile.weights, 0) / mass, 0.0)
     for i in range(0, tile.rows, way.states):
         plain = to_plain(way, times(way, load_block(way, vector, i), scale))
         store_block(way, target, i, plain * factor)
+    return times(way, scale, from_plain(way, factor))
 
 
 @Callback
 def leave_log_space(tile: Tile) -> None:
+    """Logarithms far from zero drift as they are rounded, so each step is normalised anew."""
+    way = tile.way
     for s in range(tile.steps):
-        gamma = vector_at(tile.way, tile, tile.gamma, s)
-        normalise(tile.way, tile, gamma, gamma)
+        gamma, ahead = vector_at(way, tile, tile.gamma, s), vector_at(way, tile, tile.frames, s)
+        drift = normalise(way, tile, gamma, gamma)
+        for i in range(0, tile.rows, way.states):
+            store_block(way, ahead, i, load_block(way, ahead, i) + drift)
 
 
 @Callback

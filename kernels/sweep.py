@@ -8,7 +8,7 @@ import numpy as np
 
 from .cpu import LANES, flush_denormals, restore_denormals, take_ticket
 from .jit import Callback, inline, kernel
-from .job import NEXT_SHARE, NEXT_WORKER, STOPPED, TROUBLE, Job
+from .job import CAME_LATE, NEXT_SHARE, NEXT_WORKER, STOPPED, TROUBLE, Job
 from .simd import load, splat, store, where
 from .structs import Floats, Ints, call, rest
 from .tile import Tile, copy, fill, lay_out, new_tile
@@ -186,6 +186,8 @@ def work(job: Job) -> None:
 
     mode = flush_denormals()
     share = take_ticket(job.signals, NEXT_SHARE)
+    if share >= len(pieces.shares) - 1:
+        job.signals[CAME_LATE] = 1
     while share < len(pieces.shares) - 1:
         tile.counts = rest(results.counts, share * results.counts_size)
         for first in range(pieces.shares[share], pieces.shares[share + 1], lanes):

@@ -53,14 +53,14 @@ def backtrack_dense(tile: Tile) -> None:
 
 @inline
 def _predecessor(way: Way, tile: Tile, s: int, lane: int, state: int) -> Any:
-    back, pitch = tile.job.chain.back, way.lanes if way.varying else 1
+    back = tile.job.chain.back
     delta = rest(tile.alpha, s * tile.rows * way.lanes + lane)
-    weights = rest(tile.back_weights, s * tile.back_stride + lane * way.varying)
+    weights = rest(tile.back_weights, s * tile.back_stride)
     best, argbest = _LEAST, np.uint32(0)
     first = np.intp(back.bounds[np.uintp(state)])
     for n in range(way.states if way.held else back.bounds[np.uintp(state + 1)] - first):
         i = np.uint32(n) if way.held else back.sources[np.uintp(first + n)]
-        x = delta[i * way.lanes] + weights[np.uintp((first + n) * pitch)]
+        x = delta[i * way.lanes] + weights[np.uintp(first + n)]
         best, argbest = max(x, best), choose(x >= best, i, argbest)
     return np.intp(argbest)
 

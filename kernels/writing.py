@@ -12,12 +12,11 @@ from .guard import doubt_unless
 from .jit import Callback, inline, kernel
 from .simd import maximum, minimum
 from .structs import Floats, Ints, rest
-from .tile import Tile, vector_at
+from .tile import Tile, fill, vector_at
 from .transposes import lanes_to_rows
 from .ways import (
     SCALED,
     Way,
-    block_of,
     load_block,
     load_row,
     load_weights,
@@ -97,11 +96,19 @@ def take_log_alpha(tile: Tile) -> None:
 
 
 @Callback
+def skip_forward(tile: Tile) -> None:
+    """Beta in logarithms needs no scales, and alpha's could only cost it digits."""
+    way = tile.way
+    fill(tile.alpha, (tile.steps + 1) * tile.rows * way.lanes, way.one)
+    fill(tile.scales, tile.steps * way.lanes, way.one)
+    fill(tile.gain, way.lanes, 0.0)
+
+
+@Callback
 def forget_alpha(tile: Tile) -> None:
     """With alpha at one, the backward pass leaves beta in place of gamma."""
-    way, rows = tile.way, tile.rows
-    for i in range(rows, (tile.steps + 1) * rows, way.states):
-        store_block(way, tile.alpha, i, block_of(way, way.one))
+    way = tile.way
+    fill(vector_at(way, tile, tile.alpha, 1), tile.steps * tile.rows * way.lanes, way.one)
 
 
 @Callback

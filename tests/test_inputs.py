@@ -251,3 +251,50 @@ def test_samples_follow_the_model():
     assert_allclose(np.bincount(firsts) / len(firsts), MODEL.start, atol=0.015)
     assert_array_equal(MODEL.sample(200_000, seed=0)[0], x)
     assert not np.array_equal(MODEL.sample(200_000, seed=1)[0], x)
+
+
+def test_masks_survive_inside_lists():
+    chain = fh.HMM([0.6, 0.4], [[0.7, 0.3], [0.4, 0.6]])
+    steps = np.ma.masked_equal([[-1.0, -2], [-999, -999], [-1, -3]], -999)
+    whole, first = (chain.log_likelihood(steps.filled(np.nan)[:n]) for n in (3, 2))
+    assert chain.log_likelihood(list(steps)) == whole
+    assert chain.log_likelihood([list(steps)] * 2).tolist() == [whole] * 2
+    assert chain.log_likelihood([list(steps), list(steps[:2])]).tolist() == [whole, first]
+    symbols = np.ma.masked_equal([0, 9, 1], 9)
+    assert MODEL.log_likelihood(list(symbols)) == MODEL.log_likelihood([0, np.nan, 1])
+
+
+@pytest.mark.parametrize("ids", ["aabb", "abbb", "aaaa"])
+def test_lists_grouped_by_pandas(ids):
+    grouped = pd.Series([0, 1, 1, 0]).groupby(list(ids)).agg(list)
+    assert np.array_equal(MODEL.log_likelihood(grouped), MODEL.log_likelihood(grouped.tolist()))
+    assert MODEL.statistics(grouped, labels=grouped).transitions[0, 1] == pytest.approx(
+        0 if ids == "abbb" else 1
+    )
+
+
+def test_pandas_missing_value_outside_pandas():
+    series, expected = pd.Series([0, None, 1], dtype="Int64"), MODEL.filter([0, np.nan, 1])
+    assert np.array_equal(MODEL.filter(series.tolist()), expected)
+    stream = MODEL.stream()
+    assert np.allclose([stream.update(value) for value in series], expected)
+
+
+def test_labels_may_have_the_shape_of_x():
+    x = np.array([[0, 1, 1], [1, 0, 0]])
+    expected = MODEL.statistics(x, labels=x).transitions
+    for form in (x[..., None], list(x[..., None])):
+        assert np.array_equal(MODEL.statistics(form, labels=form).transitions, expected)
+
+
+@pytest.mark.parametrize(
+    ("x", "cause"),
+    [
+        (iter([0, 1]), r"pass list\(x\)"),
+        (pd.DataFrame({"symbol": ["A", "B"]}), "not 'A'"),
+        ([0, 10**400], "not 1000"),
+    ],
+)
+def test_what_is_no_number_is_named(x, cause):
+    with pytest.raises(TypeError, match=cause):
+        MODEL.log_likelihood(x)

@@ -11,6 +11,7 @@ import os
 import shutil
 import signal
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -145,6 +146,18 @@ def interrupt_long_calls():
 @posix_only
 def test_ctrl_c_stops_a_call_and_leaves_the_library_usable(expected):
     assert run(interrupt_long_calls) == expected[:1]
+
+
+def outlive_the_main_thread():
+    def late():
+        threading.main_thread().join()
+        print(digest())
+
+    threading.Thread(target=late).start()
+
+
+def test_a_thread_that_outlives_the_main_one(expected):
+    assert run(outlive_the_main_thread) == expected[:1]
 
 
 @posix_only

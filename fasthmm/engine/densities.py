@@ -52,8 +52,9 @@ def log_likelihood_table(n_states: int) -> Density:
         width=n_states,
         n_sums=0,
         cost=0.3 * n_states,
-        expects="a log-likelihood: finite, or -inf",
+        expects="a log-likelihood: -inf, or a number under 1e100",
         low=-np.inf,
+        high=1e100,
         indivisible=True,
     )
 

@@ -48,7 +48,7 @@ def first_algebra(task: Task, is_mixing: bool, continues: bool) -> int:
     return SCALED if is_mixing or not (continues or task in LATTICES) else LOG
 
 
-def _advance(way: Way, is_plain: bool, labelled: bool) -> list[int]:
+def _advance(task: Task, way: Way, is_plain: bool, labelled: bool) -> list[int]:
     stages = [observe.read_features.address(), observe.fill_frames.address()]
     if labelled:
         stages.append(observe.apply_labels.address())
@@ -58,6 +58,8 @@ def _advance(way: Way, is_plain: bool, labelled: bool) -> list[int]:
         stages.append(observe.unfold.address())
     if way.varying:
         stages.append(moves.stage_into.address())
+    if task == Task.LOG_BETA and way.algebra == LOG:
+        return [*stages, writing.skip_forward.address(way)]
     return [*stages, forward.forward.address(way)]
 
 
@@ -89,6 +91,8 @@ def _retreat(task: Task, way: Way, is_dense: bool) -> list[int]:
     if task in (Task.DRAWN_PATHS, Task.BEST_PATHS):
         stages = [moves.stage_into.address()] if way.varying else []
         return [*stages, (drawing.draw if task == Task.DRAWN_PATHS else ranking.rank).address(way)]
+    if task == Task.VITERBI and way.varying and way.lanes > 1:
+        return [moves.backtrack.address(), viterbi.write_path.address()]
     stages = [moves.stage_back.address()] if way.varying else []
     if task == Task.VITERBI:
         if is_dense and way.lanes > 1 and not way.varying:
@@ -99,11 +103,11 @@ def _retreat(task: Task, way: Way, is_dense: bool) -> list[int]:
     stages.append(backward.backward.address(way))
     if task == Task.LOG_BETA:
         return [*stages, writing.take_log_beta.address(way), writing.write_gamma.address()]
+    if way.algebra == LOG:
+        stages.append(backward.leave_log_space.address(way))
     if task == Task.PAIRS:
         stages += [moves.stage_into.address()] if way.varying else []
         return [*stages, writing.write_pairs.address(way)]
-    if way.algebra == LOG:
-        stages.append(backward.leave_log_space.address(way))
     if Task.POSTERIORS in task:
         stages.append(writing.write_gamma.address())
     if Task.COUNTS in task:
@@ -125,7 +129,7 @@ def program(
     else:
         follows_error = way.algebra == SCALED and not is_mixing
         lists = [
-            _advance(way, is_plain, labelled),
+            _advance(task, way, is_plain, labelled),
             _record(task, way, follows_error),
             _close(task, way, follows_error),
             _retreat(task, way, is_dense),

@@ -3,22 +3,26 @@
 import multiprocessing
 import os
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from time import perf_counter_ns
 
 import numba
 import numpy as np
 
 from ..checks import Array, allocate
 from ..kernels import launch
-from ..kernels.job import N_SIGNALS, STOPPED
+from ..kernels.job import CAME_LATE, N_SIGNALS, STOPPED
 from ..kernels.sweep import work
 from .routes import WORTH_THREADS
 
 _WORTH_WATCHING = 100e6  # nanoseconds
+_LONG_WAIT, _TIME_SLICES = 1e6, 20e6
 _LEAST_ARENA, _LARGEST_KEPT_ARENA = 1 << 16, 10 << 20  # doubles
 
 _pool = threading.Lock()  # Numba's workqueue layer aborts when two threads launch at once
+_crowded_until = 0
 spare_arenas: list[Array] = []
 """Fresh memory would cost more, in page faults, than a small job."""
 
@@ -36,11 +40,23 @@ if multiprocessing.parent_process() and multiprocessing.get_start_method(True) =
     _leave_pool()
 
 
+def _aside(call: Callable[[], int], afterwards: Callable[[], None] = lambda: None) -> int:
+    """Call on another thread, and wait where Ctrl-C can reach."""
+    with ThreadPoolExecutor(1) as executor:
+        try:
+            future = executor.submit(call)
+        except RuntimeError:  # the main script has ended, and Python starts no more threads
+            return call()
+        try:
+            return future.result()
+        finally:
+            afterwards()
+
+
 @cache
 def _start_pool() -> None:
-    """Aside, as it resets its caller's count of OpenMP threads, which PyTorch shares."""
-    with ThreadPoolExecutor(1) as aside:
-        aside.submit(numba.get_num_threads).result()
+    """Starting it resets the caller's count of OpenMP threads, which PyTorch shares."""
+    _aside(numba.get_num_threads)
 
 
 def _new_arena(size: int) -> Array:
@@ -48,25 +64,30 @@ def _new_arena(size: int) -> Array:
     return memory[-memory.ctypes.data % 64 // 8 :]
 
 
-def _watched(entry: launch.Entry, job: tuple) -> int:
+def _watched(job: tuple) -> int:
     """Python handles signals only on the main thread, between bytecodes: keep that one free."""
     *_, workers, signals = job
-    compiled, address = entry.compiled, work.address()
+    compiled, address = (launch.parallel if workers > 1 else launch.serial).compiled, work.address()
 
     def launch_aside() -> int:
         if workers > 1:
             numba.set_num_threads(workers)
         return compiled(address, job)
 
-    with ThreadPoolExecutor(1) as aside:
-        try:
-            return aside.submit(launch_aside).result()
-        finally:
-            signals[STOPPED] = 1
+    return _aside(launch_aside, afterwards=lambda: signals.put(STOPPED, 1))
+
+
+def _launch_on_threads(job: tuple) -> int:
+    """A thread that has no core to run on holds the others up for a whole time slice."""
+    global _crowded_until
+    compiled, address, began = launch.parallel.compiled, work.address(), perf_counter_ns()
+    trouble: int = compiled(address, job)
+    if job[-1][CAME_LATE] and (taken := perf_counter_ns() - began) > _LONG_WAIT:
+        _crowded_until = began + int(25 * min(taken, _TIME_SLICES))
+    return trouble
 
 
 def _run_on(workers: int, description: tuple, time: float) -> bool:
-    entry = launch.parallel if workers > 1 else launch.serial
     try:
         arena = spare_arenas.pop()
     except IndexError:
@@ -74,9 +95,11 @@ def _run_on(workers: int, description: tuple, time: float) -> bool:
     while True:
         job = *description, arena, workers, np.zeros(N_SIGNALS, np.intp)
         if time > _WORTH_WATCHING and threading.current_thread() is threading.main_thread():
-            trouble = _watched(entry, job)
+            trouble = _watched(job)
+        elif workers > 1:
+            trouble = _launch_on_threads(job)
         else:
-            trouble = entry.compiled(work.address(), job)
+            trouble = launch.serial.compiled(work.address(), job)
         if trouble <= 0:
             break
         arena = _new_arena(trouble)
@@ -87,7 +110,8 @@ def _run_on(workers: int, description: tuple, time: float) -> bool:
 
 def run(description: tuple, n_shares: int, time: float) -> bool:
     """Run the `Job` that begins with these fields. False means that the data was refused."""
-    if n_shares > 1 and time > WORTH_THREADS and (pool := _pool).acquire(blocking=False):
+    least = _TIME_SLICES if perf_counter_ns() < _crowded_until else WORTH_THREADS
+    if n_shares > 1 and time > least and (pool := _pool).acquire(blocking=False):
         try:
             _start_pool()
             return _run_on(min(numba.get_num_threads(), n_shares), description, time)

@@ -176,12 +176,13 @@ class Trellis(Sweeper):
         n = impossible[0]
         step = self._dead_end(n, sequences, labels, moves, entries)
         length, others = sequences.lengths[n], len(impossible) - 1
-        cause = (
-            f"no state that it can be in at step {step} can produce that observation"
-            + (" under these labels" if labels is not None else "")
-            if step < length
-            else f"it cannot end at step {length - 1}, where it does"
-        )
+        if step < length:
+            cause = f"no state that it can be in at step {step} can produce that observation"
+            cause += " under these labels" * (labels is not None)
+        elif self.markov.plain[2].min() == 0:
+            cause = f"it cannot end at step {length - 1}, where it does"
+        else:
+            cause = "its log-probability is too low for a float"
         raise ImpossibleSequenceError(
             f"sequence {n} is impossible under this model: {cause}"
             + (f" ({others} more are impossible too: see .sequences)" if others else "")

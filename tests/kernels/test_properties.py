@@ -194,3 +194,16 @@ def test_an_outlier_costs_the_other_steps_no_digits(rng, kind):
     assert_probabilities(model.posteriors(moved), model.posteriors(x))
     assert_probabilities(model.statistics(moved).transitions, model.statistics(x).transitions)
     assert np.array_equal(model.viterbi(moved).path, model.viterbi(x).path)
+
+
+def test_log_beta_is_not_touched_by_an_outlier_that_it_does_not_pass(rng):
+    chain, x = problem("left_right", 3)[0], rng.normal(size=(5, 3))
+    x[1, :2] -= 1e18
+    expected = oracle.solve(chain.start, chain.transitions, x).log_beta
+    assert_logs(fh.HMM(chain.start, chain.transitions).log_beta(x), expected)
+
+
+def test_counts_add_up_after_a_comeback_from_far_behind():
+    model = fh.HMM([0.5, 0.5], np.eye(2), fh.Categorical([[0.99, 0.01], [0.01, 0.99]]))
+    x = np.repeat([0, 1], [100_000, 100_100])
+    assert model.statistics(x).transitions.sum() == pytest.approx(len(x) - 1, rel=1e-10)
