@@ -35,14 +35,14 @@ def _sort_out(tile: Tile, part: Any, row: int) -> None:
         if any_lane(invalid):
             tile.job.signals[TROUBLE], tile.job.signals[STOPPED] = REFUSED, 1
             store(features, d, splat(0.0))
-    tile.missing = True
+    tile.missing = tile.ever_missing = True
 
 
 @Callback
 def read_features(tile: Tile) -> None:
     features, width = tile.features, tile.job.emitter.width
     read(tile, tile.job.values, features, width)
-    column = 0
+    tile.missing, column = False, 0
     for part in tile.job.emitter.parts:
         for s in range(tile.depth):
             row = s * width + column
@@ -160,6 +160,6 @@ def count_emissions(tile: Tile) -> None:
     block, column = new_observed(), 0
     for part in tile.job.emitter.parts:
         _describe(block, tile, part, column, _folded(tile, tile.gamma))
-        block.sums = rest(sums, part.sums_at)
+        block.sums, block.missing = rest(sums, part.sums_at), tile.ever_missing
         call(part.count, block)
         column += part.width

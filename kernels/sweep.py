@@ -44,7 +44,7 @@ def _open(tile: Tile) -> None:
         store(row, 0, splat(0.0))
     for row in (tile.opens, tile.closes):
         store(row, 0, splat(1.0))
-    tile.missing = False
+    tile.ever_missing = False
     if len(pieces.entries):
         _take_given(tile, pieces.entries, tile.kept_alpha, tile.opens)
         _take_given(tile, pieces.exits, tile.exit, tile.closes)

@@ -88,6 +88,8 @@ class Tile:
     full_depth: int
     """How many are real in all lanes."""
     missing: bool
+    """Of this block alone: filled again from a checkpoint, it must give the very same bits."""
+    ever_missing: bool
     features: Floats
     folded: Floats
     """The families' frames or posteriors."""

@@ -90,3 +90,12 @@ def test_many_states(rng, k, band):
     assert_probabilities(counts.transitions, sum(a.xi.sum(0) for a in answers))
     others = model.statistics(batch[2:]).transitions
     assert_probabilities(model.statistics(batch).transitions, counts.transitions + others)
+
+
+def test_a_late_gap_does_not_change_the_steps_that_are_taken_twice(rng):
+    """Families round differently around gaps, and these likelihoods sit on powers of two."""
+    uniform = np.full((4, 4), 0.25)
+    model = fh.HMM(uniform[0], uniform, fh.Bernoulli([[p, 0.1] for p in (0.6, 0.3, 0.15, 0.15)]))
+    x = np.stack([np.ones((300, 9000)), rng.random((300, 9000)) < 0.1], -1)
+    x[:, -5, 1] = np.nan
+    assert abs(model.posteriors(x) - [0.5, 0.25, 0.125, 0.125]).max() < 1e-8
