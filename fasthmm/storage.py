@@ -81,8 +81,7 @@ def write(path: PathLike, arrays: Mapping[str, Any]) -> None:
             shutil.copymode(target, draft)
         os.replace(draft, target)
     except OSError as error:
-        error.filename, error.filename2 = os.fspath(path), None
-        raise
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None  # not the draft
     finally:
         draft.unlink(missing_ok=True)
 

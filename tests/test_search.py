@@ -190,6 +190,8 @@ def test_options_go_to_the_family():
         ({"x": np.full(9, np.nan)}, "more states than observations"),
         ({"x": [X, np.r_[X[:5], [[0, np.inf]]]]}, "inf at sequence 1, step 5, column 1"),
         ({"n_states": 0}, "n_states"),
+        ({"n_states": 10**6}, "limit"),
+        ({"seed": -1}, "seed"),
         ({"restarts": 0}, "restarts"),
         ({"family": TRUTH.emission}, "family must be a class"),
         ({"family": "gaussian"}, "family must be a class"),

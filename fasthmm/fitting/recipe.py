@@ -8,6 +8,7 @@ import numpy as np
 from .. import storage
 from ..checks import Array, count
 from ..emissions import Emission
+from ..inference import MAX_STATES
 from ..statistics import normalised
 from .sources import Batch, Layout
 
@@ -27,6 +28,10 @@ class Recipe:
 
     def __post_init__(self) -> None:
         self.n_states = count("n_states", self.n_states, 1)
+        if self.n_states > MAX_STATES:
+            raise ValueError(f"n_states is {self.n_states:,}, and the limit is {MAX_STATES:,}")
+        if np.isscalar(self.seed):
+            count("seed", self.seed)
         self.restarts = count("restarts", self.restarts, 1)
         if not (isinstance(self.family, type) and issubclass(self.family, Emission)):
             raise TypeError(

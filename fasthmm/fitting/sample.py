@@ -11,7 +11,7 @@ from ..sequences import Form, Sequences
 from .sources import Batch, Layout, Source
 
 _STEPS, _STEPS_PER_STATE = 30_000, 2000
-_MOST_VALUES = 4_000_000  # which bounds a sample of very wide steps
+_MOST_VALUES = 4_000_000  # which bounds a sample for very wide steps, or very many states
 _WINDOW = 256  # steps
 _FEWEST_WINDOWS = 16
 _MOST_EXTREMES, _EXAMPLES = 256, 32
@@ -150,7 +150,7 @@ def draw(source: Source, layout: Layout, whole: bool, rng: np.random.Generator) 
     survey = source.sum(partial(_survey, whole), layout)
     k, n_steps, width = layout.n_states, survey.n_steps, survey.extremes.shape[1]
     _require_enough(0 if np.isnan(survey.extremes).all() else n_steps, layout)
-    limit = min(max(_STEPS, _STEPS_PER_STATE * k), max(_MOST_VALUES // width, 100 * k))
+    limit = min(max(_STEPS, _STEPS_PER_STATE * k), max(_MOST_VALUES // max(width, k), 100 * k))
     if n_steps <= limit:
         batch = _joined(source.sum(_everything, layout))
         _require_enough(n_steps - np.isnan(batch.sequences.values).all(1).sum(), layout)

@@ -184,7 +184,7 @@ class Batches(Source):
         ):
             raise TypeError(
                 "source must be a collection of batches, or a function that yields them, not "
-                f"{type(source).__name__}. For files: fh.Batches([np.load(p, 'r') for p in paths])"
+                f"{type(source).__name__}. For files, yield np.load(path, mmap_mode='r') for each"
             )
         self.source = source
 
