@@ -17,6 +17,7 @@ __all__ = ["log_likelihood"]
 _A_SCORE = "finite, or -inf"
 
 
+@torch.compiler.disable  # it would try to trace NumPy and Numba
 def log_likelihood(
     log_start: Tensor, log_transitions: Tensor, log_emissions: Tensor, lengths: Any = None
 ) -> Tensor:
@@ -126,6 +127,7 @@ class _LogLikelihood(torch.autograd.Function):
         return torch.from_numpy(scores).to(reduce(torch.promote_types, (t.dtype for t in inputs)))
 
     @staticmethod
+    @torch.compiler.disable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError(

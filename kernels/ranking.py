@@ -93,7 +93,7 @@ def rank(tile: Tile) -> None:
     n, results = paths_wanted(tile), tile.job.results
     for lane in range(tile.way.lanes):
         if tile.lengths[lane] <= tile.t0:
-            break
+            continue
         losses = rest(results.table, tile.order[lane] * 2 * n)
         for t in steps_to_choose(tile, lane):
             _extend(tile, lane, t, losses, n)

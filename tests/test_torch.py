@@ -147,6 +147,13 @@ def test_an_overflow_upstream_reaches_the_gradients():
     assert not any(gradient.isfinite().all() for gradient in gradients)
 
 
+def test_inside_a_compiled_function():
+    def step(*inputs):
+        return results(log_likelihood, inputs, LENGTHS)
+
+    assert_same(torch.compile(step, backend="eager")(*scores()), step(*scores()), 0)
+
+
 def test_second_derivatives_are_refused_not_zero():
     inputs = scores()
     with pytest.raises(RuntimeError, match="first derivatives only"):
