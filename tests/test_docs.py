@@ -1,7 +1,6 @@
 """The manual's code runs, and its reference is complete."""
 
 import ast
-import inspect
 import re
 
 import pytest
@@ -34,10 +33,8 @@ def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
 
 
 def public_names():
-    for name in fh.__all__:
-        yield name
-        if inspect.isclass(value := getattr(fh, name)):
-            yield from vars(value)
+    yield from (*fh.__all__, *dir(fh.HMM), *dir(fh.HMM([1], [[1]]).stream()))
+    yield from fh.Fit.__dataclass_fields__ | fh.Statistics.__dataclass_fields__
     # Adapters are read, not imported, so that this needs none of their libraries.
     for path in ROOT.glob("fasthmm/*.py"):
         if path.stem in ADAPTERS:
@@ -50,3 +47,11 @@ def public_names():
 def test_every_public_name_is_in_the_reference():
     words = re.findall(r"\w+", (ROOT / "docs" / "reference.md").read_text("utf-8"))
     assert {name for name in public_names() if not name.startswith("_")} - set(words) == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(
+        r"\]\((?!http)([^)#]+)", re.sub(r"`.*?`", "", page.read_text("utf-8"))
+    ):
+        assert (page.parent / target).exists(), target
