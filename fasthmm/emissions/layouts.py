@@ -79,7 +79,7 @@ class Diagonal:
         n, d = self.means.shape
         table = np.zeros(n * (4 * d + 1))
         lay_out.compiled(self.means.ravel(), self.pivots.ravel(), self.variances.ravel(), d, table)
-        return Layout([table], n * (3 * d + 2), 1, 0, 0.02 * n * (d + 1))
+        return Layout([table], n * (3 * d + 2), 1, 0, 0.035 * n * (d + 1))
 
     def read(self, sums: Array) -> Sums:
         n, d = self.means.shape
@@ -142,7 +142,7 @@ class Correlated:
             sum(map(math.prod, self._shapes())),
             d + 2,
             3 * d + 3 + (d + 1) ** 2 // 4,
-            0.01 * g * (d + 2) * (d + 6) + 0.02 * n * d,
+            0.008 * g * (d + 2) * (d + 6) + 0.02 * n * d,
         )
 
     @np.errstate(over="ignore", invalid="ignore")  # the M-step says what overflowed

@@ -31,8 +31,7 @@ def one_hot(states):
 )
 @pytest.mark.parametrize("family", oracle.NORMALS)
 def test_units(family, scale, shift, missing):
-    if np.ndim(scale) and "spherical" in family:
-        return pytest.skip("one variance cannot follow three units")
+    scale = np.max(scale) if "spherical" in family else scale  # one variance has one unit
     emission = oracle.random_emission(family, 3, 3)
     emission = replace(emission, means=emission.means + shift - shift)
     x = oracle.observations(emission, 500, missing) + shift - shift
