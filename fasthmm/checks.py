@@ -164,12 +164,17 @@ def whole_numbers(name: str, value: Any, least: int = 0) -> Array:
     return np.ascontiguousarray(array, dtype=np.intp)
 
 
-def allocate(what: str, shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
-    """An empty array of 8-byte items, unless filling it would get the process killed."""
-    size = 8 * math.prod(shape)
+def require_room(what: str, size: float) -> None:
+    """Refuse at once what would get the process killed."""
     if size > _MEMORY:
         raise TooLargeError(
-            f"{what} of shape {shape} would take {size / 1e9:,.1f} GB, and this machine has "
+            f"{what} would take {size / 1e9:,.1f} GB, and this machine has "
             f"{_MEMORY / 1e9:,.1f} GB of memory. Ask for less at a time"
         )
+
+
+def allocate(what: str, shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
+    """An empty array of 8-byte items."""
+    if (size := 8 * math.prod(shape)) > _MEMORY:
+        require_room(f"{what} of shape {shape}", size)
     return np.empty(shape, dtype)

@@ -3,7 +3,7 @@
     ahead[t] = beta[t] * frames[t]          gamma[t] = alpha[t] * beta[t]
     beta[t - 1] = transitions @ ahead[t]    xi[t - 1] = alpha[t - 1] x ahead[t] * transitions
 
-The frames hold alpha's scales, so gamma and xi need no normalising. Xi is summed, never stored.
+The frames hold alpha's scales, so scaled gamma and xi need no normalising. Xi is never stored.
 """
 
 from typing import Any

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checks import Array
+from ..checks import Array, require_room
 from ..kernels.guard import MIXING
 from ..kernels.job import Chain, Links
 from ..kernels.lookup import SMALL
@@ -13,6 +13,8 @@ from ..kernels.tables import pick
 from ..kernels.ways import MAX, SCALED, Way
 
 _DENSE = 0.5  # a matrix with this share of non-zeros is packed whole
+_MOST_REMEMBERED = 1 << 20  # links
+_BYTES_A_LINK = 64  # at the peak, with the model itself
 _NO_TABLE = np.empty(0)
 
 
@@ -22,7 +24,6 @@ class _Structure(NamedTuple):
     cells: Array
 
 
-@lru_cache(maxsize=32)  # the zeros stay where they are throughout a fit
 def _structure(k: int, pattern: bytes | None, states: int, is_into: bool, held: int) -> _Structure:
     """Links for blocks of `states` targets (`is_into`) or origins. No pattern means no zeros.
 
@@ -46,6 +47,9 @@ def _structure(k: int, pattern: bytes | None, states: int, is_into: bool, held: 
     return _Structure(*(a.astype(np.uint32).ravel() for a in (bounds, sources, cells)))
 
 
+_remembered = lru_cache(maxsize=32)(_structure)  # the zeros stay where they are throughout a fit
+
+
 def logarithm(probabilities: Array) -> Array:
     with np.errstate(divide="ignore"):
         return np.log(probabilities)
@@ -60,6 +64,7 @@ class Markov:
         self.is_mixing = transitions.item(transitions.argmin()) >= MIXING
         self.n_links = self.n_states**2
         """How many transitions a step has to look at."""
+        self._known_links: dict[tuple, Links] = {}
         self._pattern: bytes | None = None
         if not self.is_mixing:
             self._find_links(transitions > 0)
@@ -88,12 +93,17 @@ class Markov:
         return self._pattern is None
 
     def _links(self, way: Way, matrix: Array, whole: bool, states: int, is_into: bool) -> Links:
-        pattern = None if whole or way.held else self._pattern
-        held = way.held * way.states
-        bounds, sources, cells = _structure(self.n_states, pattern, states, is_into, held)
-        weights = np.empty(len(cells))
-        pick.compiled(matrix.ravel(), cells, way.zero, weights)
-        return Links(bounds, sources, weights, cells)
+        k, pattern = self.n_states, None if whole or way.held else self._pattern
+        layout = k, pattern, states, is_into, way.held * way.states
+        if (links := self._known_links.get((way.zero, layout))) is None:
+            is_small = (k * k if pattern is None else self.n_links) <= _MOST_REMEMBERED
+            if not is_small:
+                require_room(f"packing {k:,} states", _BYTES_A_LINK * k * k)
+            bounds, sources, cells = (_remembered if is_small else _structure)(*layout)
+            weights = np.empty(len(cells))
+            pick.compiled(matrix.ravel(), cells, way.zero, weights)
+            links = self._known_links[way.zero, layout] = Links(bounds, sources, weights, cells)
+        return links
 
     def pack(self, way: Way, whole: bool, goes_back: bool) -> Chain:
         """With `whole`, zeros are kept as links."""
