@@ -4,12 +4,12 @@ import math
 import operator
 from typing import Any
 
-from .elementary import exp, exponent, log, rough_reciprocal
-from .jit import inline
 from .job import Links
-from .simd import fma, maximum, minimum, where
-from .structs import Floats
-from .tracing import lanewise, primitive
+from .machine.elementary import exp, exponent, log, rough_reciprocal
+from .machine.jit import inline
+from .machine.simd import fma, maximum, minimum, where
+from .machine.structs import Floats
+from .machine.tracing import lanewise, primitive
 from .ways import (
     LOG,
     MAX,

@@ -9,12 +9,12 @@ The frames hold alpha's scales, so scaled gamma and xi need no normalising. Xi i
 from typing import Any
 
 from .algebra import blocks_of, from_plain, product, times, to_plain, weigh
-from .cpu import WIDTH
-from .jit import Callback, inline
-from .simd import fma, where
-from .structs import Floats, rest
+from .machine.cpu import WIDTH
+from .machine.jit import Callback, inline
+from .machine.simd import fma, where
+from .machine.structs import Floats, rest
+from .machine.tracing import lanewise
 from .tile import Tile, vector_at
-from .tracing import lanewise
 from .ways import (
     SCALED,
     Way,

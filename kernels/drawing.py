@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from .cpu import LANES
-from .jit import Callback, inline
+from .machine.cpu import LANES
+from .machine.jit import Callback, inline
+from .machine.simd import load, splat, store, store_integers, where
+from .machine.structs import rest
+from .machine.transposes import rows_to_lanes
 from .paths import list_choices, paths_wanted, steps_to_choose
-from .simd import load, splat, store, store_integers, where
-from .structs import rest
 from .tile import Tile
-from .transposes import rows_to_lanes
 from .ways import LOG
 
 

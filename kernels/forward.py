@@ -21,10 +21,10 @@ from .algebra import (
     to_log,
     weigh,
 )
-from .elementary import log
-from .jit import Callback, inline, kernel
-from .simd import any_lane, maximum, where
-from .structs import Floats, rest
+from .machine.elementary import log
+from .machine.jit import Callback, inline, kernel
+from .machine.simd import any_lane, maximum, where
+from .machine.structs import Floats, rest
 from .tile import Tile, vector_at
 from .ways import (
     LOG,

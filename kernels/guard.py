@@ -7,9 +7,9 @@ backward pass, so a doubted piece adds nothing to the counts, and is redone in l
 from typing import Any
 
 from .algebra import blocks_of, largest, product
-from .jit import Callback, inline
-from .simd import fma, maximum, where
-from .structs import Floats, rest
+from .machine.jit import Callback, inline
+from .machine.simd import fma, maximum, where
+from .machine.structs import Floats, rest
 from .tile import Tile, copy, vector_at
 from .ways import (
     Way,

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from .families.protocol import Parts
-from .structs import AnyTable, Floats, Indices, Ints
+from .machine.structs import AnyTable, Floats, Indices, Ints
 
 NEXT_WORKER, NEXT_SHARE, STOPPED, TROUBLE, CAME_LATE, N_SIGNALS = range(6)
 """Places in `Job.signals`. TROUBLE is REFUSED, or the size of the arena that the job needs."""

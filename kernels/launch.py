@@ -3,9 +3,9 @@
 import numpy as np
 from numba import prange
 
-from .jit import Entry, parallel_entry
 from .job import N_SIGNALS, TROUBLE, Chain, Emitter, Job, Pieces, Program, Results, Source
-from .structs import Floats, address_of, array_at, call, rest
+from .machine.jit import Entry, parallel_entry
+from .machine.structs import Floats, address_of, array_at, call, rest
 
 
 @Entry

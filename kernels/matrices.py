@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from .cpu import LANES
-from .elementary import log
-from .jit import inline, kernel
 from .job import REFUSED, STOPPED, TROUBLE, Links
-from .simd import any_lane, lane_sum, load, minimum, on_bits, splat, store, where
-from .structs import Floats, rest
+from .machine.cpu import LANES
+from .machine.elementary import log
+from .machine.jit import inline, kernel
+from .machine.simd import any_lane, lane_sum, load, minimum, on_bits, splat, store, where
+from .machine.structs import Floats, rest
+from .machine.tracing import lanewise, prefetch
+from .machine.transposes import rows_to_lanes
 from .tile import Tile
-from .tracing import lanewise, prefetch
-from .transposes import rows_to_lanes
 
 _SLACK = 1e-6
 """A row whose sum is further than this from 1 ends the job, for Python to look into."""

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from .cpu import LANES, WIDTH
-from .jit import Callback, inline, kernel
 from .job import Links
+from .machine.cpu import LANES, WIDTH
+from .machine.jit import Callback, inline, kernel
+from .machine.simd import load, maximum, minimum, splat, store, store_integers, where
+from .machine.structs import Floats, rest
+from .machine.transposes import lanes_to_rows, rows_to_lanes
 from .matrices import lay_out_many, lay_out_one, log_share, read_row
-from .simd import load, maximum, minimum, splat, store, store_integers, where
-from .structs import Floats, rest
 from .tile import Tile, copy
-from .transposes import lanes_to_rows, rows_to_lanes
 
 
 @inline

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from .cpu import LANES, WIDTH
-from .elementary import exp
 from .families.protocol import Observed, new_observed
-from .jit import Callback, inline, kernel, macro
 from .job import REFUSED, STOPPED, TROUBLE
+from .machine.cpu import LANES, WIDTH
+from .machine.elementary import exp
+from .machine.jit import Callback, inline, kernel, macro
+from .machine.simd import any_lane, floor, load, maximum, minimum, splat, store, where
+from .machine.structs import Floats, call, rest
+from .machine.transposes import lanes_to_rows, rows_to_lanes
 from .reading import read
-from .simd import any_lane, floor, load, maximum, minimum, splat, store, where
-from .structs import Floats, call, rest
 from .tile import Tile
-from .transposes import lanes_to_rows, rows_to_lanes
 
 
 @inline

@@ -7,8 +7,8 @@ sequences.
 
 import numpy as np
 
-from .jit import inline
-from .structs import rest
+from .machine.jit import inline
+from .machine.structs import rest
 from .tile import Tile
 from .ways import SCALED
 

@@ -11,9 +11,9 @@ It costs O(n + K) a step while the paths mostly agree, and O(n K) at worst.
 
 import numpy as np
 
-from .jit import Callback, inline, kernel
+from .machine.jit import Callback, inline, kernel
+from .machine.structs import Floats, Ints, array_at, rest
 from .paths import list_choices, paths_wanted, steps_to_choose
-from .structs import Floats, Ints, array_at, rest
 from .tile import Tile
 
 _COLUMN = 32  # a node's bits from here up

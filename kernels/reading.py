@@ -2,13 +2,13 @@
 
 from typing import Any, ClassVar
 
-from .cpu import LANES
-from .jit import Callback, inline
 from .job import Source
-from .simd import any_lane, load, store, store_integers, where
-from .structs import Floats, Ints, allocator, array_at, call, rest
+from .machine.cpu import LANES
+from .machine.jit import Callback, inline
+from .machine.simd import any_lane, load, store, store_integers, where
+from .machine.structs import Floats, Ints, allocator, array_at, call, rest
+from .machine.transposes import rows_to_lanes
 from .tile import Tile
-from .transposes import rows_to_lanes
 
 
 class Reading:

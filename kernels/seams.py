@@ -6,8 +6,8 @@ Vectors have a peak of one. `zero` is 0 if they hold probabilities, and -inf if 
 import math
 
 from .guard import ALLOWANCE
-from .jit import Entry, inline, kernel
-from .structs import Floats, Ints, rest
+from .machine.jit import Entry, inline, kernel
+from .machine.structs import Floats, Ints, rest
 from .tile import copy
 
 TOLERANCE = 1e-11

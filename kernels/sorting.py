@@ -1,7 +1,7 @@
 """Putting pieces in order, and dealing them into shares."""
 
-from .jit import Entry, kernel
-from .structs import Ints, rest
+from .machine.jit import Entry, kernel
+from .machine.structs import Ints, rest
 
 BUCKETS = 256
 _WINDOW = 2048  # pieces

@@ -6,11 +6,11 @@ back each earlier segment is computed again.
 
 import numpy as np
 
-from .cpu import LANES, flush_denormals, restore_denormals, take_ticket
-from .jit import Callback, inline, kernel
 from .job import CAME_LATE, NEXT_SHARE, NEXT_WORKER, STOPPED, TROUBLE, Job
-from .simd import load, splat, store, where
-from .structs import Floats, Ints, call, rest
+from .machine.cpu import LANES, flush_denormals, restore_denormals, take_ticket
+from .machine.jit import Callback, inline, kernel
+from .machine.simd import load, splat, store, where
+from .machine.structs import Floats, Ints, call, rest
 from .tile import Tile, copy, fill, lay_out, new_tile
 
 

@@ -1,7 +1,7 @@
 """Loops over a model's parameters. On small data, NumPy's overhead here would be most of a fit."""
 
-from .jit import Entry
-from .structs import Floats, Indices
+from .machine.jit import Entry
+from .machine.structs import Floats, Indices
 
 ROUNDING = 1e-13
 """Sums this near to 1 stay as they are, so that copies of a model are exact."""

@@ -7,10 +7,10 @@ from typing import ClassVar
 
 from numpy import float64, intp, sqrt
 
-from .cpu import LANES
-from .jit import kernel, macro
 from .job import Job
-from .structs import Floats, Ints, allocator, reserve, rest
+from .machine.cpu import LANES
+from .machine.jit import kernel, macro
+from .machine.structs import Floats, Ints, allocator, reserve, rest
 from .ways import Way
 
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from .cpu import LANES, WIDTH, choose
-from .jit import Callback, inline
-from .lookup import look_up
-from .simd import load, maximum, splat, store, store_integers, where
-from .structs import array_at, rest
+from .machine.cpu import LANES, WIDTH, choose
+from .machine.jit import Callback, inline
+from .machine.lookup import look_up
+from .machine.simd import load, maximum, splat, store, store_integers, where
+from .machine.structs import array_at, rest
+from .machine.transposes import lanes_to_rows, rows_to_lanes
 from .tile import Tile
-from .transposes import lanes_to_rows, rows_to_lanes
 from .ways import Way
 
 _LEAST = np.finfo(np.float64).min  # so that an impossible predecessor never ties

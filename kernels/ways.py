@@ -13,9 +13,9 @@ from numba import types
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, lower_getattr_generic, typeof_impl
 
-from .cpu import WIDTH
-from .simd import fold_all, fold_registers, load_registers, maximum, store_registers
-from .tracing import (
+from .machine.cpu import WIDTH
+from .machine.simd import fold_all, fold_registers, load_registers, maximum, store_registers
+from .machine.tracing import (
     ConstantType,
     Vector,
     VectorType,

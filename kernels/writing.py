@@ -6,14 +6,14 @@ import numpy as np
 
 from .algebra import times, to_log, to_plain
 from .backward import normalise
-from .cpu import WIDTH
 from .forward import log_divisor
 from .guard import doubt_unless
-from .jit import Callback, inline, kernel
-from .simd import maximum, minimum
-from .structs import Floats, Ints, rest
+from .machine.cpu import WIDTH
+from .machine.jit import Callback, inline, kernel
+from .machine.simd import maximum, minimum
+from .machine.structs import Floats, Ints, rest
+from .machine.transposes import lanes_to_rows
 from .tile import Tile, fill, vector_at
-from .transposes import lanes_to_rows
 from .ways import (
     SCALED,
     Way,

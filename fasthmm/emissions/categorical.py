@@ -11,7 +11,7 @@ from ..engine import Density
 from ..engine.markov import logarithm
 from ..kernels.families import categorical
 from ..kernels.families.drawing import draw
-from ..kernels.lookup import SMALL
+from ..kernels.machine.lookup import SMALL
 from ..statistics import normalised
 from .base import BuiltIn, Recount, typical_weight
 

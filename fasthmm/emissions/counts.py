@@ -11,7 +11,7 @@ from ..checks import Array, distributions, require, whole_numbers
 from ..engine import Density
 from ..kernels.families import linear
 from ..kernels.families.variances import NO_DATA
-from ..kernels.jit import Callback
+from ..kernels.machine.jit import Callback
 from .base import BuiltIn, Recount, per_feature, typical_weight
 from .categorical import Proportions
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..checks import Array
-from ..kernels.cpu import WIDTH
 from ..kernels.families.variances import NO_DATA, centre, lay_out
+from ..kernels.machine.cpu import WIDTH
 
 _LOG_TWO_PI = math.log(2 * math.pi)
 

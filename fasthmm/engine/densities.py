@@ -10,8 +10,8 @@ import numpy as np
 from ..checks import Array
 from ..kernels.families import precomputed
 from ..kernels.families.protocol import PART
-from ..kernels.jit import Callback
 from ..kernels.job import Emitter
+from ..kernels.machine.jit import Callback
 from ..sequences import Sequences
 
 _LARGEST = sys.float_info.max

@@ -8,7 +8,7 @@ import numpy as np
 from ..checks import Array, require_room
 from ..kernels.guard import MIXING
 from ..kernels.job import Chain, Links
-from ..kernels.lookup import SMALL
+from ..kernels.machine.lookup import SMALL
 from ..kernels.tables import pick
 from ..kernels.ways import MAX, SCALED, Way
 

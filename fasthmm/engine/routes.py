@@ -10,7 +10,7 @@ import numpy as np
 
 from ..checks import Array
 from ..kernels import sorting
-from ..kernels.cpu import LANES, WIDTH
+from ..kernels.machine.cpu import LANES, WIDTH
 from ..kernels.ways import LOG, Way
 
 NEVER_CUT = 6144  # steps

@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 from ..checks import Array
-from ..kernels.cpu import LANES
+from ..kernels.machine.cpu import LANES
 from ..kernels.seams import count_unlike_pairs, mend
 from ..kernels.ways import SCALED
 from . import routes

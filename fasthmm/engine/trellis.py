@@ -8,9 +8,9 @@ import numpy as np
 
 from ..checks import Array, allocate
 from ..errors import ImpossibleSequenceError
-from ..kernels.cpu import LANES
 from ..kernels.guard import MIXING
-from ..kernels.ways import LOG, MAX, SCALED
+from ..kernels.machine.cpu import LANES
+from ..kernels.ways import LOG, MAX
 from ..sequences import Sequences
 from . import routes
 from .markov import logarithm

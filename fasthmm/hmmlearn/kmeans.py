@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state
 
 from ..checks import Array
 from ..kernels import kmeans as kernel
-from ..kernels.cpu import LANES
+from ..kernels.machine.cpu import LANES
 
 _RUNS = 10
 _TOLERANCE = 1e-4

@@ -3,12 +3,12 @@
 So have the sums. For `fill_small` the table is transposed, with rows of SMALL symbols.
 """
 
-from ..cpu import LANES
-from ..jit import Callback, inline
-from ..lookup import look_up
-from ..simd import load, minimum, store, store_integers
-from ..structs import rest
-from ..transposes import add_lanes_to_rows, rows_to_lanes
+from ..machine.cpu import LANES
+from ..machine.jit import Callback, inline
+from ..machine.lookup import look_up
+from ..machine.simd import load, minimum, store, store_integers
+from ..machine.structs import rest
+from ..machine.transposes import add_lanes_to_rows, rows_to_lanes
 from .protocol import Observed
 
 

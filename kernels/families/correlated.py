@@ -15,11 +15,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..cpu import LANES, WIDTH
-from ..simd import fma, maximum
-from ..tracing import Vector
+from ..machine.cpu import LANES, WIDTH
+from ..machine.loops import Integer, Variable, either, groups, span, when
+from ..machine.simd import fma, maximum
+from ..machine.tracing import Vector
 from .gaps import correct_densities, correct_moments
-from .loops import Integer, Variable, either, groups, span, when
 from .sums import add_products, add_visits, seen_or_zero
 from .views import Block, View, integer, traced
 

@@ -5,7 +5,7 @@ feature's log normaliser, all (K, D); then the sum of those last (K,).
 The sums are: the first and the second moments, both (K, D), then those of `add_counts`.
 """
 
-from .loops import Variable, either, groups, span
+from ..machine.loops import Variable, either, groups, span
 from .sums import add_counts, add_moments, seen_or_zero
 from .views import Block, View, traced
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..cpu import choose
-from ..jit import Entry
-from ..structs import Floats, Ints
+from ..machine.cpu import choose
+from ..machine.jit import Entry
+from ..machine.structs import Floats, Ints
 
 
 @Entry

@@ -17,11 +17,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..cpu import LANES, WIDTH
-from ..elementary import log
-from ..simd import fma, where
-from ..tracing import Vector
-from .loops import Integer, Variable, each_lane, groups, lanes_of, span, when
+from ..machine.cpu import LANES, WIDTH
+from ..machine.elementary import log
+from ..machine.loops import Integer, Variable, each_lane, groups, lanes_of, span, when
+from ..machine.simd import fma, where
+from ..machine.tracing import Vector
 from .sums import any_seen, seen_or_zero
 from .views import Block, Shelf, View, bits, integer, real
 

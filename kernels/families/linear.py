@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from ..elementary import log
-from ..lookup import SMALL, look_up
-from ..simd import fma, maximum, minimum, where
-from ..tracing import Vector
-from .loops import Integer, Variable, either, groups, lanes_of, span, when
+from ..machine.elementary import log
+from ..machine.lookup import SMALL, look_up
+from ..machine.loops import Integer, Variable, either, groups, lanes_of, span, when
+from ..machine.simd import fma, maximum, minimum, where
+from ..machine.tracing import Vector
 from .sums import add_counts, add_products, seen_or_zero
 from .views import Block, View, integers, traced
 

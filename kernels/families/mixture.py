@@ -7,15 +7,15 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ..cpu import LANES
-from ..elementary import exp, log
-from ..simd import maximum, where
-from ..tracing import Vector
+from ..machine.cpu import LANES
+from ..machine.elementary import exp, log
+from ..machine.loops import Integer, Variable, span
+from ..machine.simd import maximum, where
+from ..machine.tracing import Vector
 from .correlated import densities as correlated_densities
 from .correlated import moments as correlated_moments
 from .diagonal import densities as diagonal_densities
 from .diagonal import moments as diagonal_moments
-from .loops import Integer, Variable, span
 from .views import Block, View, traced
 
 Kernel = Callable[[Block], None]

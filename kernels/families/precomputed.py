@@ -1,7 +1,7 @@
 """Observations that are themselves log-likelihoods, one for each state."""
 
-from ..jit import Callback
-from ..simd import load, store, where
+from ..machine.jit import Callback
+from ..machine.simd import load, store, where
 from .protocol import Observed
 
 

@@ -11,7 +11,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from ..structs import Floats, Ints, allocator
+from ..machine.structs import Floats, Ints, allocator
 
 
 class Observed:

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..cpu import LANES, WIDTH
-from ..simd import maximum, where
-from ..tracing import Vector
-from .loops import BLOCK, Variable, either, groups, span
+from ..machine.cpu import LANES, WIDTH
+from ..machine.loops import BLOCK, Variable, either, groups, span
+from ..machine.simd import maximum, where
+from ..machine.tracing import Vector
 from .views import Block, View
 
 

@@ -2,8 +2,8 @@
 
 import math
 
-from ..jit import Entry
-from ..structs import Floats
+from ..machine.jit import Entry
+from ..machine.structs import Floats
 
 NO_DATA = 1e-250
 """An expected count under this is too near to underflow for its ratios to mean anything."""

@@ -10,11 +10,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ..cpu import LANES, WIDTH
-from ..jit import Callback
-from ..simd import load_registers, store_registers
-from ..tracing import REGISTER, Index, Memory, Vector, broadcast, first_of, shuffle
-from .loops import Integer, Variable, span
+from ..machine.cpu import LANES, WIDTH
+from ..machine.jit import Callback
+from ..machine.loops import Integer, Variable, span
+from ..machine.simd import load_registers, store_registers
+from ..machine.tracing import REGISTER, Index, Memory, Vector, broadcast, first_of, shuffle
 from .protocol import Observed
 
 

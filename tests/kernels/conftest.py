@@ -3,7 +3,7 @@ import pytest
 
 from fasthmm import inference
 from fasthmm.engine import routes, seams, shortcut, sweeps, trellis
-from fasthmm.kernels.cpu import LANES
+from fasthmm.kernels.machine.cpu import LANES
 from fasthmm.kernels.ways import SCALED
 
 

@@ -2,9 +2,9 @@ import numba
 import numpy as np
 from numpy.testing import assert_allclose
 
-from fasthmm.kernels.cpu import LANES
-from fasthmm.kernels.elementary import exp, log
-from fasthmm.kernels.simd import load, store
+from fasthmm.kernels.machine.cpu import LANES
+from fasthmm.kernels.machine.elementary import exp, log
+from fasthmm.kernels.machine.simd import load, store
 
 
 def applied(function, x):

@@ -11,7 +11,7 @@ from numba import types
 
 from .cpu import LANES, WIDTH
 from .jit import inline
-from .structs import Floats, Ints, rest
+from .structs import Floats, Ints
 from .tracing import REGISTER, Index, effect, picked, prefetch, shuffle, transposed
 
 _MANY = min(WIDTH, 4)

@@ -11,9 +11,9 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from ..cpu import WIDTH, call_llvm
-from ..simd import fma
-from ..tracing import Vector
+from .cpu import WIDTH, call_llvm
+from .simd import fma
+from .tracing import Vector
 
 BLOCK = 4 if WIDTH == 8 else 2
 """A square of this side, or this many rows, takes half of the registers."""

@@ -1,0 +1,1 @@
+"""Vectors, structs and the JIT policy. Nothing here knows of HMMs."""
