@@ -1,7 +1,7 @@
 """Every family against hmmlearn and dynamax, the cost of options, and a whole fit.
 
 Each family is timed on four (D, K) pairs that take in every D and every K, and the pairing rotates
-from one family to the next. `--every-cell` times all sixteen.
+from one family to the next. The two weakest cells are added. `--every-cell` times all sixteen.
 """
 
 import functools
@@ -27,6 +27,7 @@ FAMILIES = [
     *(f"{name} {covariance}" for name in ("gaussian", "mixture") for covariance in COVARIANCES),
     *["poisson", "bernoulli", "multinomial", "independent"],
 ]
+WEAKEST = [("bernoulli", 39, 2), ("gaussian tied", 39, 2)]
 
 
 def pytest_generate_tests(metafunc):
@@ -36,7 +37,9 @@ def pytest_generate_tests(metafunc):
             for turn, family in enumerate(FAMILIES)
             for i, d in enumerate([1, 3, 13, 39])
             for j, k in enumerate([2, 5, 8, 32])
-            if metafunc.config.getoption("every_cell") or (i + turn + turn // 4) % 4 == j
+            if metafunc.config.getoption("every_cell")
+            or (i + turn + turn // 4) % 4 == j
+            or (family, d, k) in WEAKEST
         ]
         metafunc.parametrize("cell", cells, scope="module")
 

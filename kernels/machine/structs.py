@@ -95,7 +95,7 @@ def _is_struct(kind: Any) -> bool:
 
 
 @cache
-def _stored(struct: type) -> dict[str, Any]:
+def _stored(struct: Any) -> dict[str, Any]:
     if issubclass(struct, tuple):
         return dict(zip(_hints(struct), numba_type(struct)))
     return _fields(struct)
