@@ -24,9 +24,8 @@ def race(benchmark, record):
     """
 
     def race(row, column, ours, contenders):
+        ours()  # it may compile or load kernels
         once, _ = harness.best_time(ours, budget=0)
-        if once > 0.5:  # that may have been compilation
-            once, _ = harness.best_time(ours, budget=0)
         benchmark.pedantic(ours, rounds=min(max(3, int(0.1 / once)), 2000))
         seconds, theirs = benchmark.stats.stats.min, {}
         for table, (call, check, share) in contenders.items():

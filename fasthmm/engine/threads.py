@@ -78,12 +78,13 @@ def _watched(job: tuple) -> int:
 
 
 def _launch_on_threads(job: tuple) -> int:
-    """A thread that has no core to run on holds the others up for a whole time slice."""
+    """A thread with no core to run on holds the rest up. If that recurs, short jobs go serial."""
     global _crowded_until
     compiled, address, began = launch.parallel.compiled, work.address(), perf_counter_ns()
     trouble: int = compiled(address, job)
     if job[-1][CAME_LATE] and (taken := perf_counter_ns() - began) > _LONG_WAIT:
-        _crowded_until = began + int(25 * min(taken, _TIME_SLICES))
+        recurs = began < _crowded_until + 5 * _TIME_SLICES
+        _crowded_until = began + int(25 * min(taken, _TIME_SLICES)) * recurs
     return trouble
 
 
