@@ -71,6 +71,17 @@ def test_a_plateau_is_not_taken_for_the_top():
     assert fit.converged and fit.log_likelihood > -1
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_nor_is_the_long_one_after_a_nearly_uniform_start(seed):
+    emission = fh.Categorical([[0.5, 0.3, 0.1, 0.1], [0.1, 0.1, 0.3, 0.5]])
+    truth = fh.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], emission)
+    x, rng = truth.sample(3000, seed=0)[0], np.random.default_rng(seed)
+    probs, transitions = (rng.dirichlet(np.full(n, 1e4), 2) for n in (4, 2))
+    fit = fh.HMM([0.5, 0.5], transitions, fh.Categorical(probs)).fit(x)
+    assert fit.converged and fit.log_likelihood > truth.log_likelihood(x)
+    assert len(fit.model.fit(x).history) == 3
+
+
 def test_the_tolerance_is_the_same_for_any_amount_of_data():
     small, large = (TRUTH.fit(X, weights=np.full(len(X), times)) for times in (0.1, 1e5))
     assert len(small.history) == len(large.history)

@@ -66,11 +66,13 @@ class Climb:
         return tol is not None and (self._is_flat(tol) or self._is_counted())
 
     def _is_flat(self, tol: float) -> bool:
-        """Gains that are small but growing mean a saddle, which the fit is about to leave."""
-        if self.n_updates < 2:
+        """Gains that are small but grow, or stay level after a drop, mean a saddle: not the top."""
+        n, trail, slack = self.n_updates, self._trail, self.slack(tol)
+        if n < 2:
             return False
-        earlier, before, now = self._trail[self.n_updates - 2 : self.n_updates + 1]
-        return abs(now - before) <= abs(before - earlier) <= self.slack(tol)
+        last, before, midway = (abs(trail[i] - trail[i - 1]) for i in (n, n - 1, (n + 1) // 2))
+        is_fading = last <= max(midway / 2, self.slack(0.0))
+        return last <= before <= slack and (is_fading or trail[n] - trail[0] <= n * slack)
 
     def _is_counted(self) -> bool:
         """With every state known, one update is all, unless the emission hides more of its own."""
