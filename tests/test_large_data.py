@@ -120,6 +120,8 @@ def test_errors_name_the_batch_and_the_sequence():
     assert caught.value.sequences == [301]
     with pytest.raises(ValueError, match="batch 0: .*'label'"):
         coin.fit(fh.Batches([{"x": [0], "label": [0]}]))
+    with pytest.raises(TypeError, match="batch 0: a.npy is a path"):
+        coin.fit(fh.Batches(["a.npy"]))
     with pytest.raises(TypeError, match="one batch at a time"):
         coin.posteriors(fh.Batches(x))
 

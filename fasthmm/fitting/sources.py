@@ -1,5 +1,6 @@
 """Where a fit's data comes from: memory, or batch after batch."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -146,6 +147,8 @@ def read_item(layout: Layout, item: Any) -> Batch:
             found = f"its keys are {list(item)}"
             raise ValueError(f"{found}, but they must be 'x' and any of {list(_KEYS[1:])}")
         return Batch.read(layout, **item)
+    if isinstance(item, str | os.PathLike):
+        raise TypeError(f"{item} is a path, not data. Yield np.load(path, mmap_mode='r') for each")
     if not (isinstance(item, tuple) and len(item) == 2):
         return Batch.read(layout, item)
     try:
