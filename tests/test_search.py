@@ -111,6 +111,20 @@ def test_an_outlier_costs_one_state_and_no_more():
     assert_allclose(np.sort(fit.model.emission.means[:, 0])[:3], [60, 100, 130], atol=3)
 
 
+@pytest.mark.parametrize("outlier", [1e5, 1e12, [1e12, 100]])
+@pytest.mark.parametrize("covariance", ["diag", "spherical", "full", "tied"])
+def test_an_outlier_is_named_and_leaves_the_other_states_as_they_were(covariance, outlier):
+    x, options = X.copy(), {"covariance": covariance, "seed": 0, "restarts": 4}
+    x[77] = np.nan
+    clean = fh.fit(x, 3, fh.Gaussian, **options).model.emission.means
+    x[77] = outlier
+    with pytest.warns(fh.FitWarning) as caught:
+        means = fh.fit(x, 4, fh.Gaussian, **options).model.emission.means
+    assert f"outlier {x[77, 0]:g} in column 0" in str(caught[0].message)
+    assert caught[0].filename == __file__
+    assert_allclose(np.sort(means[:, 0]), [*np.sort(clean[:, 0]), x[77, 0]], rtol=1e-3)
+
+
 def test_a_state_collapsed_onto_repeated_values_does_not_win(rng):
     x = np.where(rng.random(600) < 0.1, 80.0, TRUTH.sample(600, seed=1)[0][:, 0])
     assert fh.fit(x, 3, fh.Gaussian, seed=0).model.emission.covariances.min() > 1

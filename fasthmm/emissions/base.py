@@ -90,8 +90,8 @@ class BuiltIn(Emission):
         return 0.0
 
     def collapsed(self, statistics: Any) -> Array:
-        """For each state, whether the variance floor holds it up in more than `flat_directions`."""
-        return np.zeros(self.n_states, bool)
+        """How many of each state's values the variance floor scores, `flat_directions` apart."""
+        return np.zeros(self.n_states)
 
     def flat_directions(self, statistics: Any) -> int:
         """How many real-valued columns are constant, or follow from others, in all the data."""

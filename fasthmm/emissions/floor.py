@@ -14,7 +14,7 @@ from ..checks import Array
 from ..kernels.families.variances import NO_DATA, are_ample
 from .covariances import MATRICES
 from .moments import Moments
-from .singular import COLLINEAR, are_definite, hold, null_space
+from .singular import COLLINEAR, LEAST, are_definite, hold, null_space
 
 FLOOR = 1e-6
 """The share of the typical variance within a state at which a collapsed one is held."""
@@ -39,7 +39,7 @@ class _Estimate(NamedTuple):
 def _noise(estimate: _Estimate) -> Array:
     """The variance that the rounding of the means alone could give."""
     means = estimate.means
-    return (_ROUNDING * (means[:, 0] if means.shape[1] == 1 else abs(means).max(1))) ** 2
+    return (_ROUNDING * (means[:, 0] if means.shape[1] == 1 else abs(means).max(1))) ** 2 + LEAST
 
 
 def _range(estimate: _Estimate) -> Array:
@@ -59,7 +59,9 @@ def _levels(estimate: _Estimate, seen: Array, before: Array) -> tuple[Array, Arr
         noise, gaps = noise.mean(1, keepdims=True), gaps.mean(keepdims=True)
     is_used = np.broadcast_to(estimate.counts > NO_DATA, seen.shape)
     is_real = is_used & (seen > noise)
-    is_constant = ~is_real.any(0) & (gaps <= noise.max(0, where=is_used, initial=0))
+    # Guesses at the missing values of an all-zero column only fade: they never reach it.
+    nothing = noise.max(0, where=is_used, initial=0) + _ROUNDING**2 * before.min(0)
+    is_constant = ~is_real.any(0) & (gaps <= nothing)
 
     # In a geometric mean, a state that holds an outlier counts only for its share of the data.
     weights = np.where(is_real & (seen > COLLAPSE * before), estimate.counts, 0.0)
@@ -122,6 +124,8 @@ def covariances(
             return new, None, 0
     require_finite(new)
     new = new.reshape(-1, *((d, d) if kind in MATRICES else (d,) if kind == "diag" else (1,)))
+    if kind in MATRICES:  # where all of a scatter cancels, its rounding errors are lopsided
+        new = 0.5 * new + 0.5 * new.swapaxes(1, 2)
     n = len(new)
     counts = counts.reshape(n, -1)[:, :1] if kind in MATRICES else counts.reshape(n, -1)
     members = moments.means.reshape(n, -1, d), moments.counts.reshape(n, -1, d)
@@ -135,16 +139,16 @@ def covariances(
 
 
 def degeneracy(moments: Moments, before: Array) -> tuple[Array, int]:
-    """Which covariances are held where the data as a whole varies, and in how many directions
-    it does not."""
+    """How many values each covariance is held for where the data as a whole varies, and in how
+    many directions it does not."""
     scatter, counts = moments.shared(moments.scatter)
     _, n_held, n_flat = covariances(moments, scatter, counts, before)
     if n_held is None:
-        return np.zeros(1, bool), 0
+        return np.zeros(1), 0
     if moments.covariance in MATRICES and n_held.any():
         total = moments.pooled().scatter.reshape(before.shape[-2:])
         is_flat = total.diagonal() <= 0
         null = null_space(total, total.diagonal(), is_flat, 10 * COLLINEAR)
         n_collinear = min(null.shape[1] - is_flat.sum(), n_held[counts.ravel() > NO_DATA].min())
         n_held, n_flat = n_held - n_collinear, n_flat + int(n_collinear)
-    return n_held > 0, n_flat
+    return np.maximum(n_held, 0) * counts.reshape(len(n_held), -1).mean(1), n_flat

@@ -95,7 +95,7 @@ def _glimpse(x: Array) -> tuple[Array, Array, Array]:
     is_constant = np.isnan(distance)
     with np.errstate(over="ignore"):
         spread = np.where(is_constant, FLOOR * np.where(centre, centre, 1) ** 2, 2 * distance**2)
-    if not ((spread > 1e-290) & (spread < 1e290)).all():
+    if not ((spread > 1e-250) & (spread < 1e290)).all():
         raise ValueError("x has values so large or so small that no variance can be found: rescale")
     return centre, spread, is_constant
 

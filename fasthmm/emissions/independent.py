@@ -144,7 +144,7 @@ class Independent(BuiltIn):
 
     def collapsed(self, statistics: Parts) -> Array:
         found = (part.collapsed(own) for part, own in self._built_in(statistics))
-        return np.any([np.zeros(self.n_states, bool), *found], axis=0)
+        return sum(found, np.zeros(self.n_states))
 
     def flat_directions(self, statistics: Parts) -> int:
         return sum(part.flat_directions(own) for part, own in self._built_in(statistics))

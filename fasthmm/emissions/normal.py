@@ -98,10 +98,10 @@ class Normals(BuiltIn):
         return means, floor.covariances(moments, scatter, counts, self.covariances)[0]
 
     def _degeneracy(self, moments: Moments) -> tuple[Array, int]:
-        """Which states collapse, and in how many directions all the data is flat."""
-        is_held, n_flat = floor.degeneracy(moments, self.covariances)
-        by_state = is_held.reshape(min(len(is_held), self.n_states), -1)
-        return by_state.any(1) | np.zeros(self.n_states, bool), n_flat
+        """`collapsed` and `flat_directions`. States that share a covariance share its values."""
+        held, n_flat = floor.degeneracy(moments, self.covariances)
+        by_state = held.reshape(min(len(held), self.n_states), -1).sum(1)
+        return by_state * np.full(self.n_states, len(by_state) / self.n_states), n_flat
 
     def _draw(self, rows: Array, rng: np.random.Generator) -> Array:
         """An observation from each of the Gaussians with these flat indices."""

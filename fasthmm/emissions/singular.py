@@ -7,6 +7,9 @@ from ..checks import Array
 COLLINEAR = 1e-9
 """The least eigenvalue of a correlation matrix that is taken as real."""
 
+LEAST = 1e-270
+"""The least variance whose reciprocal is safe to compute with."""
+
 _EPSILON = 2.0**-52
 
 
@@ -30,7 +33,7 @@ def null_space(matrix: Array, variances: Array, is_flat: Array, least: float = C
 
 def _merit(matrix: Array, new: Array, margin: float) -> float:
     """The part of the objective that depends on the covariance; -inf if that is unusable."""
-    if matrix.diagonal().min() <= 0:
+    if matrix.diagonal().min() < LEAST:
         return -np.inf
     scales = np.sqrt(matrix.diagonal())
     values, vectors = np.linalg.eigh(matrix / scales / scales[:, None])

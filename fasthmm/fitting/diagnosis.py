@@ -19,11 +19,11 @@ def _has_free_variances(climb: Climb) -> bool:
 
 
 def collapsed(climb: Climb) -> Array:
-    """For each state, whether only the variance floor holds it up."""
+    """For each state, the number of values whose density only the variance floor bounds."""
     emission = climb.model.emission
     if hasattr(emission, "collapsed") and _has_free_variances(climb):
         return emission.collapsed(climb.statistics.emission)
-    return np.zeros(climb.model.n_states, bool)
+    return np.zeros(climb.model.n_states)
 
 
 def _named(chosen: Array) -> str:
@@ -62,7 +62,7 @@ def concerns(climb: Climb, is_capped: bool) -> Iterator[str]:
             else "every sequence has length 1, so the data says nothing of the transitions. One "
             "sequence has its steps in rows: (T,) or (T, D)"
         )
-    if (is_collapsed := collapsed(climb) & ~is_unused).any():
+    if (is_collapsed := (collapsed(climb) > 0) & ~is_unused).any():
         yield (
             f"the variance floor holds up {_named(is_collapsed)}, which would collapse otherwise, "
             "so the log-likelihood depends on that floor. Look for repeated values and outliers"

@@ -11,6 +11,23 @@ from ..sequences import Form, Sequences
 
 _CLUSTERED = 2000  # steps that place the centres
 _EMBEDDING = 12  # dimensions that stand for a symbol
+_FAR, _ENOUGH = 30, 30  # ranges of the bulk from it to an outlier; values that make a bulk
+
+
+def _bulk(known: Array) -> Array:
+    """The range of all but the most extreme values."""
+    known, tail = np.sort(known), min(1 + len(known) // 500, (len(known) - 1) // 2)
+    return known[[tail, -1 - tail] if known[tail] < known[-1 - tail] else [0, -1]]
+
+
+def outliers(values: Array) -> Array:
+    """Which values lie very far from the rest of their column."""
+    is_far = np.zeros(values.shape, bool)
+    for own, column in zip(is_far.T, values.T):
+        if len(known := column[~np.isnan(column)]) >= _ENOUGH:
+            low, high = _bulk(known)
+            own[:] = np.maximum(low - column, column - high) / _FAR > high - low
+    return is_far
 
 
 def _standardised(values: Array) -> Array:
@@ -18,11 +35,9 @@ def _standardised(values: Array) -> Array:
     columns = np.zeros(values.shape[::-1])
     for column, raw in zip(columns, values.T):
         is_known = ~np.isnan(raw)
-        known = np.sort(raw[is_known])
-        if len(known) and known[0] < known[-1]:
-            tail = min(1 + len(known) // 500, (len(known) - 1) // 2)
-            low, high = known[[tail, -1 - tail] if known[tail] < known[-1 - tail] else [0, -1]]
-            kept = (raw[is_known].clip(low, high) - low) / (high - low)
+        if len(known := raw[is_known]) and known.min() < known.max():
+            low, high = _bulk(known)
+            kept = (known.clip(low, high) - low) / (high - low)
             column[is_known] = (kept - kept.mean()) / kept.std()
     return columns.T
 
@@ -109,10 +124,16 @@ def symbol_views(sequences: Sequences, rng: np.random.Generator) -> Iterator[Arr
         yield points[:, :3]
 
 
-def clustered(views: Iterator[Array], k: int, rng: np.random.Generator) -> Iterator[Array]:
-    """Careful clusters tend to be the same each time, so every fourth is careless."""
+def clustered(
+    views: Iterator[Array], k: int, is_far: Array, rng: np.random.Generator
+) -> Iterator[Array]:
+    """Careful clusters tend to be the same each time, so every fourth is careless. The views hide
+    outliers, so every other guess gives the steps that `is_far` marks a state of their own."""
     for turn, points in enumerate(views):
-        yield _clusters(points, k, turn % 4 != 3, rng)
+        if turn % 2 == 0 and is_far.any():
+            yield np.where(is_far, k - 1, _clusters(points, k - 1, True, rng))
+        else:
+            yield _clusters(points, k, turn % 4 != 3, rng)
 
 
 def _alike(gamma: Array, log_densities: Array) -> list[Array]:

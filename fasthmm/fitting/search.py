@@ -1,5 +1,6 @@
 """A model from nothing: many short climbs on a sample, and the best one goes on."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -8,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..checks import Array
+from ..emissions.base import BuiltIn
 from ..errors import ImpossibleSequenceError
 from . import guesses
-from .diagnosis import collapsed
+from .diagnosis import FitWarning, collapsed
 from .em import TOL, Climb
 from .recipe import Recipe
 from .rule import Rule
@@ -23,6 +25,7 @@ RESTARTS = 24
 _ROUNDS = (10, 25, 60, 150, 400)  # updates, after which the worse half is dropped
 _TIE = 1e-6  # for each observation
 _REARRANGEMENTS = 10
+_CHARGE = 20  # nats for each collapsed value, which is more than the floor can give it
 
 
 class Entrant(NamedTuple):
@@ -30,19 +33,19 @@ class Entrant(NamedTuple):
     climb: Climb
 
 
-def _standing(climb: Climb) -> tuple[int, float]:
-    """Less is better. A collapsed state has any likelihood that the floor allows it."""
-    return int(collapsed(climb).sum()), -climb.objective
+def _loss(climb: Climb) -> float:
+    """A collapse pays only if it spares the other states far more, as one onto an outlier does."""
+    return _CHARGE * collapsed(climb).sum() - climb.objective
 
 
 def _ranked(field: list[Entrant]) -> list[Entrant]:
     """Best first. Of climbs that tie, the earliest stays, so that rounding picks no winner."""
-    distinct: dict[tuple[int, float], Entrant] = {}
+    distinct: dict[float, Entrant] = {}
     for entrant in field:
-        (faults, loss), slack = _standing(entrant.climb), entrant.climb.slack(_TIE)
-        if not any(other[0] == faults and abs(other[1] - loss) <= slack for other in distinct):
-            distinct[faults, loss] = entrant
-    return [distinct[standing] for standing in sorted(distinct)]
+        loss, slack = _loss(entrant.climb), entrant.climb.slack(_TIE)
+        if not any(abs(other - loss) <= slack for other in distinct):
+            distinct[loss] = entrant
+    return [distinct[loss] for loss in sorted(distinct)]
 
 
 class Search:
@@ -84,12 +87,26 @@ class Search:
             yield field[0]
             del field[(size := (size + 1) // 2) :]
 
+    def _outliers(self) -> Array:
+        """Which steps have one. A family of the user's own may well expect them."""
+        values = self.sample.sequences.values
+        if self.recipe.layout.takes_symbols or not issubclass(self.recipe.family, BuiltIn):
+            return np.zeros(len(values), bool)
+        if (is_far := guesses.outliers(values)).any():
+            row, column = np.argwhere(is_far)[0]
+            message = (
+                f"x has the outlier {values[row, column]:.6g} in column {column}, which either "
+                "takes a state or distorts one. If it is no real value, make it NaN"
+            )
+            warnings.warn(message, FitWarning, stacklevel=5)
+        return np.asarray(is_far.any(1))
+
     def _find(self) -> Entrant:
         recipe, steps, rng = self.recipe, self.sample.sequences, self.rng
         k, takes_symbols = recipe.n_states, recipe.layout.takes_symbols
         views = (guesses.symbol_views if takes_symbols else guesses.vector_views)(steps, rng)
         is_plain = k == 1 or self.source.is_labelled
-        first = guesses.clustered(views, k, rng)
+        first = guesses.clustered(views, k, self._outliers(), rng)
         first = guesses.in_order(steps, k, rng) if recipe.left_right or is_plain else first
         for best in self._tournament(first, 1 if is_plain else recipe.restarts):
             self.leader = best
@@ -101,8 +118,7 @@ class Search:
         for _ in range(_REARRANGEMENTS):
             guessed = guesses.rearranged(best.climb.model, steps, views, rng)
             *_, rival = self._tournament(guessed, size)
-            faults, loss = _standing(best.climb)
-            if _standing(rival.climb) < (faults, loss - best.climb.slack(100 * _TIE)):
+            if _loss(rival.climb) < _loss(best.climb) - best.climb.slack(100 * _TIE):
                 self.leader = best = rival
             elif not (patience := patience - 1):
                 break

@@ -88,6 +88,30 @@ def test_nor_from_a_model_that_knows_nothing_of_the_data(family, fault):
     assert_array_equal(held.means, model.emission.means)
 
 
+@pytest.mark.parametrize(
+    ("fault", "family", "seed", "least"),
+    [
+        ("zero", "gaussian full", 1, 1e-60),
+        ("zero", "gaussian tied", 1, 1e-60),
+        ("all constant", "gaussian full", 0, 1e-280),
+        ("all constant", "mixture full", 231, 1e-280),
+    ],
+)
+def test_missing_zeros_do_not_drive_a_variance_to_underflow(fault, family, seed, least):
+    x, _ = spoiled(fault)
+    x[np.random.default_rng(seed).random(x.shape) < 0.1] = np.nan
+    model = oracle.sticky_model(oracle.random_emission(family, 2, 3, seed))
+    emission, _ = climbed(model, x, 250)
+    assert emission.covariances.diagonal(0, -2, -1).min() > least
+
+
+def test_a_scatter_that_is_all_rounding_gives_a_symmetric_matrix():
+    emission = oracle.random_emission("gaussian full", 1, 2)
+    statistics = emission.statistics(np.ones((5, 2)), np.ones((5, 1)))
+    lopsided = replace(statistics, scatter=np.array([[[9.0, 0], [1e-11, 0]]]))
+    assert_allclose(emission.update(lopsided).covariances[0, 0, 0], 9 / 5)
+
+
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("family", ["gaussian full", "mixture full", "mixture tied"])
 def test_nor_with_far_too_little_data(family, seed):
@@ -119,7 +143,7 @@ def test_a_state_on_repeated_values_is_held_and_named(covariance, value):
     variances = oracle.gaussians(emission)[2][:, 0].diagonal(0, 1, 2)
     assert_allclose(variances[1].mean(), x[states == 1].var(0).mean(), rtol=1e-6)
     assert_allclose(variances[0], 1e-6 * variances[1], rtol=1e-3)
-    assert emission.collapsed(statistics).tolist() == [True, False]
+    assert_allclose(emission.collapsed(statistics), [x[states == 0].size, 0])
     assert emission.flat_directions(statistics) == 0
 
 
