@@ -106,10 +106,10 @@ def test_missing_zeros_do_not_drive_a_variance_to_underflow(fault, family, seed,
 
 
 def test_a_scatter_that_is_all_rounding_gives_a_symmetric_matrix():
-    emission = oracle.random_emission("gaussian full", 1, 2)
-    statistics = emission.statistics(np.ones((5, 2)), np.ones((5, 1)))
-    lopsided = replace(statistics, scatter=np.array([[[9.0, 0], [1e-11, 0]]]))
-    assert_allclose(emission.update(lopsided).covariances[0, 0, 0], 9 / 5)
+    emission = fh.Gaussian([[0, 0]], [np.diag([1, 1e-20])], "full")
+    statistics = emission.statistics(np.zeros((5, 2)), np.ones((5, 1)))
+    lopsided = replace(statistics, scatter=np.array([[[9.0, 0], [1e-13, 0]]]))
+    assert_allclose(emission.update(lopsided).covariances[0].diagonal(), [9 / 5, 1e-20], rtol=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(12))
