@@ -32,7 +32,7 @@ if len(x) < 1000:
 
 print("Loading the kernels (the first run compiles them) ...", flush=True)
 began = time.perf_counter()
-fh.fit(x[:1000], 2, fh.Categorical, seed=0, n_symbols=len(ALPHABET), pseudocount=1).model.viterbi(x)
+fh.fit(x, 2, fh.Categorical, restarts=1, max_iter=1, tol=None).model.viterbi(x)
 print(f"Ready after {time.perf_counter() - began:.1f} s.\n")
 
 began = time.perf_counter()

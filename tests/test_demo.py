@@ -1,3 +1,4 @@
+import re
 import runpy
 import sys
 
@@ -12,8 +13,8 @@ def run_demo(monkeypatch, *arguments):
 
 
 def test_it_finds_the_vowels(monkeypatch, capsys):
-    run_demo(monkeypatch)
-    assert "Vowel state: a e i o u _\n" in capsys.readouterr().out
+    run_demo(monkeypatch)  # its text, and so where y falls, changes with Python's version
+    assert re.search("Vowel state: a e i o u (y )?_\n", capsys.readouterr().out)
 
 
 def test_it_takes_a_text_file(monkeypatch, capsys, tmp_path):
