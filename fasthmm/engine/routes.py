@@ -71,7 +71,7 @@ def block(rows: int, width: int, lanes: int) -> int:
 
 def segment(numbers_a_step: int, links: int, lanes: int) -> int:
     """The steps to keep for the way back: what fits in cache, or more if steps are dear."""
-    numbers = 8 << 20 if lanes == 1 else min(max(links << 9, 5 << 19), 32 << 20)
+    numbers = 8 << 20 if lanes == 1 else min(max(1280 * links, 5 << 19), 32 << 20)
     return numbers // (numbers_a_step * lanes)
 
 
