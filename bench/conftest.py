@@ -29,7 +29,7 @@ def race(benchmark, record):
         benchmark.pedantic(ours, rounds=min(max(3, int(0.1 / once)), 2000))
         seconds, theirs = benchmark.stats.stats.min, {}
         for table, (call, check, share) in contenders.items():
-            taken, answer = harness.best_time(call)
+            taken, answer = harness.best_time(call, rounds=2)  # the first may compile
             check(answer)
             theirs[table] = benchmark.extra_info[table.title] = taken / share
             record(table, row, column, theirs[table] / seconds, share)
