@@ -148,4 +148,6 @@ def within(seconds, peer, case, job):
             steps = max(len(part.x), int(len(part.x) * seconds / taken))
             break
         steps *= 6
-    return contender(peer, case, job, max(steps, min(case.lengths[0], 128)))  # or its overhead counts
+    return contender(
+        peer, case, job, max(steps, min(case.lengths[0], 128))
+    )  # or its overhead counts

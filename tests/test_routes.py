@@ -99,3 +99,16 @@ def test_a_late_gap_does_not_change_the_steps_that_are_taken_twice(rng):
     x = np.stack([np.ones((300, 9000)), rng.random((300, 9000)) < 0.1], -1)
     x[:, -5, 1] = np.nan
     assert abs(model.posteriors(x) - [0.5, 0.25, 0.125, 0.125]).max() < 1e-8
+
+
+def test_a_results_memory_is_used_again_only_once_every_view_of_it_is_gone(rng):
+    model, x = random_model(4, 3), rng.integers(3, size=(600, 1000))
+    first = model.posteriors(x)
+    address, expected, corner = first.ctypes.data, first.copy(), first[:2, :5].T
+    del first
+    other = model.posteriors(2 - x)
+    assert np.array_equal(corner, expected[:2, :5].T)
+    del corner
+    again = model.posteriors(x)
+    assert again.ctypes.data == address != other.ctypes.data
+    assert np.array_equal(again, expected) and again.flags.writeable

@@ -10,9 +10,9 @@ from ..kernels import launch
 from ..kernels.reading import reader
 from ..kernels.sweep import work
 from . import programs, routes
+from .memory import spare_arenas
 from .programs import Task
 from .sweeps import NO_FLOATS, Sweeper
-from .threads import spare_arenas
 
 
 class Shortcut:

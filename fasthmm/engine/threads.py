@@ -11,20 +11,17 @@ from time import perf_counter_ns
 import numba
 import numpy as np
 
-from ..checks import Array, allocate
 from ..kernels import launch
 from ..kernels.job import CAME_LATE, N_SIGNALS, STOPPED
 from ..kernels.sweep import work
+from . import memory
 from .routes import WORTH_THREADS
 
 _WORTH_WATCHING = 100e6  # nanoseconds
 _LONG_WAIT, _TIME_SLICES = 1e6, 20e6
-_LEAST_ARENA, _LARGEST_KEPT_ARENA = 1 << 16, 10 << 20  # doubles
 
 _pool = threading.Lock()  # Numba's workqueue layer aborts when two threads launch at once
 _crowded_until = 0
-spare_arenas: list[Array] = []
-"""Fresh memory would cost more, in page faults, than a small job."""
 
 
 def _leave_pool() -> None:
@@ -59,11 +56,6 @@ def _start_pool() -> None:
     _aside(numba.get_num_threads)
 
 
-def _new_arena(size: int) -> Array:
-    memory = allocate("the working memory", (max(size, _LEAST_ARENA) + 32,))
-    return memory[-memory.ctypes.data % 64 // 8 :]
-
-
 def _watched(job: tuple) -> int:
     """Python handles signals only on the main thread, between bytecodes: keep that one free."""
     *_, workers, signals = job
@@ -89,10 +81,7 @@ def _launch_on_threads(job: tuple) -> int:
 
 
 def _run_on(workers: int, description: tuple, time: float) -> bool:
-    try:
-        arena = spare_arenas.pop()
-    except IndexError:
-        arena = _new_arena(0)
+    arena = memory.take_arena()
     while True:
         job = *description, arena, workers, np.zeros(N_SIGNALS, np.intp)
         if time > _WORTH_WATCHING and threading.current_thread() is threading.main_thread():
@@ -103,9 +92,8 @@ def _run_on(workers: int, description: tuple, time: float) -> bool:
             trouble = launch.serial.compiled(work.address(), job)
         if trouble <= 0:
             break
-        arena = _new_arena(trouble)
-    if len(arena) <= _LARGEST_KEPT_ARENA:
-        spare_arenas.append(arena)
+        arena = memory.new_arena(trouble)
+    memory.give_back(arena)
     return not trouble
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..checks import Array, allocate
+from ..checks import Array
 from ..errors import ImpossibleSequenceError
 from ..kernels.guard import MIXING
 from ..kernels.machine.cpu import LANES
@@ -14,6 +14,7 @@ from ..kernels.ways import LOG, MAX
 from ..sequences import Sequences
 from . import routes
 from .markov import logarithm
+from .memory import new_result
 from .programs import COUNTING, LATTICES, Task, first_algebra
 from .seams import NeverForgets, Seams
 from .sweeps import NO_FLOATS, NO_INTEGERS, Batch, Counts, Request, Sweeper, add_counts, readable
@@ -93,11 +94,11 @@ class Trellis(Sweeper):
         if not task:
             return NO_FLOATS
         if task in _TABLES:
-            return allocate("the result", (len(sequences.values), k))
+            return new_result("the result", (len(sequences.values), k))
         if task is Task.VITERBI:
-            return allocate("the path", (len(sequences.values),), np.intp)
+            return new_result("the path", (len(sequences.values),), np.intp)
         if task is Task.PAIRS:
-            return allocate("the pair posteriors", (int(sequences.n_moves().sum()), k, k))
+            return new_result("the pair posteriors", (int(sequences.n_moves().sum()), k, k))
         return NO_FLOATS
 
     def _no_counts(self) -> Counts:
@@ -151,7 +152,7 @@ class Trellis(Sweeper):
 
     def log_densities(self, sequences: Sequences) -> Array:
         """log P(observation | state), (T, K)."""
-        table = allocate("the log-likelihoods", (len(sequences.values), self.markov.n_states))
+        table = new_result("the log-likelihoods", (len(sequences.values), self.markov.n_states))
         self._stepwise(Request(Task.DENSITIES, sequences, table.ravel(), NO_INTEGERS))
         return table
 

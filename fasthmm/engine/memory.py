@@ -1,0 +1,51 @@
+"""Memory that is used again: the system takes longer to clear a page than a kernel to fill it."""
+
+import math
+import weakref
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ..checks import Array, allocate
+
+# In doubles. The C library recycles small blocks by itself.
+_LEAST_ARENA, _LARGEST_KEPT_ARENA = 1 << 16, 10 << 20
+_LEAST_KEPT_RESULT, _LARGEST_KEPT_RESULT = 2 << 20, 20 << 20
+
+spare_arenas: list[Array] = []
+_dropped_result: deque[Array] = deque(maxlen=1)
+
+
+def new_arena(size: int) -> Array:
+    """Working memory that starts on a cache line."""
+    memory = allocate("the working memory", (max(size, _LEAST_ARENA) + 32,))
+    return memory[-memory.ctypes.data % 64 // 8 :]
+
+
+def take_arena() -> Array:
+    try:
+        return spare_arenas.pop()
+    except IndexError:
+        return new_arena(0)
+
+
+def give_back(arena: Array) -> None:
+    if len(arena) <= _LARGEST_KEPT_ARENA:
+        spare_arenas.append(arena)
+
+
+def new_result(what: str, shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
+    """An empty array, in the memory of the last large result that the user dropped if that fits."""
+    size = math.prod(shape)
+    if not _LEAST_KEPT_RESULT <= size <= _LARGEST_KEPT_RESULT:
+        return allocate(what, shape, dtype)
+    memory = np.empty(0)
+    with suppress(IndexError):
+        memory = _dropped_result.pop()
+    if not size <= len(memory) <= 1.25 * size:
+        memory = np.empty(size)
+    root = np.frombuffer(memory.data, dtype, size)  # every view of it keeps it alive
+    weakref.finalize(root, _dropped_result.append, memory)
+    return root.reshape(shape)
