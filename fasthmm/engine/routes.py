@@ -149,7 +149,11 @@ def longest_warm_up(total: int) -> int:
     return total // (LANES * 2)
 
 
-def piece_length(total: int, warm_up: int) -> int:
-    """Long beside the warm-up, yet giving a power of two of full tiles."""
-    tiles = min(max(total // (LANES * max(8 * warm_up, 640)), 2), _MOST_SHARES)
+def piece_length(total: int, warm_up: int, k: int, goes_back: bool) -> int:
+    """Long beside the warm-up, yet giving a power of two of full tiles.
+
+    On the way back, short pieces stay in cache; but each takes a few vectors of memory.
+    """
+    most = max(goes_back * 16384 // k, _MOST_SHARES)
+    tiles = min(max(total // (LANES * max(8 * warm_up, 640)), 2), most)
     return -(-total // (LANES << tiles.bit_length() - 1))

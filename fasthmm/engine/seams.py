@@ -113,8 +113,8 @@ class Seams:
         limit = min(routes.longest_warm_up(total), lengths.item(longest) // 4)
         warm_up = self._forgetting_time(begins.item(longest), lengths.item(longest), limit)
 
-        size = max(routes.piece_length(total, warm_up), 2 * warm_up)
-        pieces, n_pieces = _cut(begins, lengths, size)
+        size = routes.piece_length(total, warm_up, k, self._request.task in GOING_BACK)
+        pieces, n_pieces = _cut(begins, lengths, max(size, 2 * warm_up))
         stops = np.add.accumulate(n_pieces)
         firsts, vectors = stops - n_pieces, np.full((4, len(pieces.begins) * k), np.nan)
         pieces.entries, pieces.exits, pieces.finals, pieces.heads = vectors

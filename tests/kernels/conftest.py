@@ -33,7 +33,7 @@ def route(request, monkeypatch):
     if request.param == "cut":
         patch(routes, "NEVER_CUT", 0)
         patch(routes, "shortest_to_cut", lambda total, cost: 30)
-        patch(routes, "piece_length", lambda total, warm_up: max(total // 12, 8))
+        patch(routes, "piece_length", lambda total, *_: max(total // 12, 8))
         patch(seams.Seams, "_forgetting_time", lambda *_: 4)
     if request.param == "log_space":
         attempt = trellis.Trellis._attempt
