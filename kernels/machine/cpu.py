@@ -16,6 +16,8 @@ WIDTH = 8 if "+avx512f" in _FEATURES else 4 if "+avx" in _FEATURES else 2
 LANES = 4 * WIDTH
 """Sequences side by side: four registers keep the FMA units busy."""
 
+HAS_FMA = "+fma" in _FEATURES.split(",")
+
 _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 _FLUSH_TO_ZERO = 0x8040  # MXCSR: denormal results and denormal operands both count as zero
 _BYTE_POINTER = ir.IntType(8).as_pointer()

@@ -4,9 +4,12 @@ import math
 from functools import cache, reduce
 from typing import Any
 
+from .cpu import HAS_FMA
 from .simd import fma, maximum, on_bits, where
 from .tracing import lanewise
 
+# Unless it is fused, a product with ln(2) is exact only in two parts.
+_LN2 = (math.log(2),) if HAS_FMA else (0.6931471803691238, 1.9082149292705877e-10)
 _BIAS = 1023
 _ROUNDER = 2.0**52 + 2.0**51  # adding it leaves round(x) in the low bits
 _EXPONENT_BITS = 0x7FF << 52
@@ -37,7 +40,8 @@ def _exp_series() -> list[float]:
 def exp(x: Any) -> Any:
     """For x up to 709. It is 0 for NaN and under -708, where the result would be denormal."""
     shifted = fma(x, 1 / math.log(2), _ROUNDER)
-    series = _polynomial(fma(shifted - _ROUNDER, -math.log(2), x), _exp_series())
+    remainder = reduce(lambda rest, part: fma(shifted - _ROUNDER, -part, rest), _LN2, x)
+    series = _polynomial(remainder, _exp_series())
     return where(x > -708.0, on_bits("add", series, on_bits("shl", shifted, 52)), 0.0)
 
 
