@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .checks import Array, distributions, numbers, parameter, read_only, require, row_sums
-from .emissions.base import BuiltIn, Emission
+from .emissions.base import BuiltIn, Emission, checked_log_density
 from .engine import Density, Markov, Outcome, Shortcut, Task, Trellis
 from .engine.densities import log_likelihood_table
 from .sequences import Sequences, as_sequences
@@ -104,11 +104,9 @@ class Inference:
         if self._is_compiled:
             return sequences
         assert self.emission is not None
-        name = f"{type(self.emission).__name__}.log_density(x)"
-        table = numbers(name, self.emission.log_density(_as_floats(sequences)))
-        if table.shape != (shape := (len(sequences.values), self.n_states)):
-            raise ValueError(f"{name} must have the shape {shape}, not {table.shape}")
+        table = checked_log_density(self.emission, sequences.as_floats())
         if not table.max(initial=0) < np.inf:
+            name = f"{type(self.emission).__name__}.log_density(x)"
             row = int(np.argmin((table < np.inf).all(1)))
             raise ValueError(
                 f"{name} is {table[row]} at {sequences.locate(row)}, but it must be finite or "
@@ -231,7 +229,7 @@ class Inference:
         if isinstance(emission, BuiltIn) and self._is_compiled:
             own = emission.from_sums(counts.sums, recount)
         else:
-            own = emission and emission.statistics(_as_floats(sequences), gamma)
+            own = emission and emission.statistics(sequences.as_floats(), gamma)
         return Statistics(float(scores.sum()), counts.start, counts.transitions, counts.end, own)
 
 
@@ -242,7 +240,3 @@ def _with_end(transitions: Array, end: Any) -> tuple[Array, Array]:
     require("end", end, end >= 0, "a probability, 0 or more")
     sums = row_sums("transitions", transitions, end)
     return read_only(transitions / sums[:, None]), read_only(end / sums)
-
-
-def _as_floats(sequences: Sequences) -> Array:
-    return read_only(sequences.values.astype(np.float64, copy=False).view())

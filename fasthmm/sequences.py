@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .checks import Array, has_masks, numbers, require, whole_numbers
+from .checks import Array, has_masks, numbers, read_only, require, whole_numbers
 
 _ORIGIN = np.zeros(1, np.intp)
 
@@ -50,6 +50,10 @@ class Sequences:
         if self.form is Form.STACK:
             return table.reshape(len(self), lengths[0] if len(self) else 0, *table.shape[1:])
         return [table[a:b] for a, b in pairwise([0, *np.cumsum(lengths).tolist()])]
+
+    def as_floats(self) -> Array:
+        """The steps as a user's family gets them."""
+        return read_only(self.values.astype(np.float64, copy=False).view())
 
     def n_moves(self) -> Array:
         return np.maximum(self.lengths - 1, 0)

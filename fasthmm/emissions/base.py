@@ -131,6 +131,15 @@ class BuiltIn(Emission):
         return states
 
 
+def checked_log_density(emission: Emission, x: Array) -> Array:
+    """What a user's family returns, as a table of the right shape."""
+    name = f"{type(emission).__name__}.log_density(x)"
+    table = numbers(name, emission.log_density(x))
+    if table.shape != (shape := (len(x), emission.n_states)):
+        raise ValueError(f"{name} must have the shape {shape}, not {table.shape}")
+    return table
+
+
 def call_repr(emission: Emission, arguments: list[tuple[str, Any]]) -> str:
     """A call of the constructor, with a line for each labelled argument."""
     lines = [

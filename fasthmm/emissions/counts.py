@@ -1,5 +1,6 @@
 """Vectors of counts: Poisson, Bernoulli and multinomial. See kernels/families/linear.py."""
 
+from abc import abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -48,9 +49,20 @@ def _density(
     return Density(fill, linear.count, table, d, n_sums, cost, scratch_rows=1, low=0, **rules)
 
 
-def _totals(sums: Array, k: int, d: int) -> Totals:
-    totals, complete = sums[: k * d].reshape(k, d), sums[k * d : k * (d + 1)]
-    return Totals(complete[:, None] + sums[k * (d + 2) :].reshape(k, d), totals)
+class _Averages(BuiltIn):
+    """A family whose parameter is the mean of each feature in each state."""
+
+    @property
+    @abstractmethod
+    def _density(self) -> Density: ...
+
+    def densities(self, plain: bool) -> tuple[Density, ...]:
+        return (self._density,)
+
+    def from_sums(self, sums: Array, recount: Recount | None = None) -> Totals:
+        k, d = self.n_states, self.n_features
+        totals, complete = sums[: k * d].reshape(k, d), sums[k * d : k * (d + 1)]
+        return Totals(complete[:, None] + sums[k * (d + 2) :].reshape(k, d), totals)
 
 
 def _guess(x: Array, posteriors: Array, high: float) -> Array:
@@ -66,7 +78,7 @@ def _guess(x: Array, posteriors: Array, high: float) -> Array:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Poisson(BuiltIn):
+class Poisson(_Averages):
     """Independent counts: rates[i, d] is the mean of feature d in state i."""
 
     rates: Array
@@ -91,12 +103,6 @@ class Poisson(BuiltIn):
             linear.fill_poisson, *tables, expects=_A_COUNT, high=_LARGEST_COUNT, whole=True
         )
 
-    def densities(self, plain: bool) -> tuple[Density, ...]:
-        return (self._density,)
-
-    def from_sums(self, sums: Array, recount: Recount | None = None) -> Totals:
-        return _totals(sums, self.n_states, self.n_features)
-
     def update(
         self, statistics: Totals, pseudocount: float = 0.0, frozen: Collection[str] = ()
     ) -> Self:
@@ -107,7 +113,7 @@ class Poisson(BuiltIn):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Bernoulli(BuiltIn):
+class Bernoulli(_Averages):
     """Independent bits: probs[i, d] is P(feature d is 1 | state i)."""
 
     probs: Array
@@ -133,12 +139,6 @@ class Bernoulli(BuiltIn):
         return _density(
             linear.fill_bernoulli, *tables, size=size, expects="0 or 1", high=1, whole=True
         )
-
-    def densities(self, plain: bool) -> tuple[Density, ...]:
-        return (self._density,)
-
-    def from_sums(self, sums: Array, recount: Recount | None = None) -> Totals:
-        return _totals(sums, self.n_states, self.n_features)
 
     def update(
         self, statistics: Totals, pseudocount: float = 0.0, frozen: Collection[str] = ()

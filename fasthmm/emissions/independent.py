@@ -8,11 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..checks import Array, count, numbers, read_only
+from ..checks import Array, count
 from ..engine import Density
 from ..sequences import as_sequences
 from ..statistics import merged
-from .base import BuiltIn, Emission, Recount, call_repr
+from .base import BuiltIn, Emission, Recount, call_repr, checked_log_density
 
 _EXAMPLE = 'parts=[(fh.Gaussian, 2, {"covariance": "full"}), (fh.Poisson, 1)]'
 
@@ -96,22 +96,14 @@ class Independent(BuiltIn):
         return tuple(density for part in self.emissions for density in part.densities(False))
 
     def _columns(self, x: Any) -> list[tuple[Emission, Array]]:
-        values = as_sequences(x, None, self.n_features).values
-        values = read_only(values.astype(np.float64, copy=False).view())
+        values = as_sequences(x, None, self.n_features).as_floats()
         columns = _slices(part.n_features for part in self.emissions)
         return [(part, values[:, own]) for part, own in zip(self.emissions, columns)]
 
     def log_density(self, x: Array) -> Array:
         if all(part.is_compiled for part in self.emissions):
             return super().log_density(x)
-        total: Any = 0.0
-        for part, columns in self._columns(x):
-            name = f"{type(part).__name__}.log_density(x)"
-            table = numbers(name, part.log_density(columns))
-            if table.shape != (shape := (len(columns), self.n_states)):
-                raise ValueError(f"{name} must have the shape {shape}, not {table.shape}")
-            total = total + table
-        return total
+        return sum((checked_log_density(*pair) for pair in self._columns(x)), np.zeros(()))
 
     def statistics(self, x: Array, posteriors: Array) -> Parts:
         return Parts(part.statistics(columns, posteriors) for part, columns in self._columns(x))

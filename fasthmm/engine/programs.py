@@ -48,11 +48,11 @@ def first_algebra(task: Task, is_mixing: bool, continues: bool) -> int:
     return SCALED if is_mixing or not (continues or task in LATTICES) else LOG
 
 
-def _advance(task: Task, way: Way, is_plain: bool, labelled: bool) -> list[int]:
+def _advance(task: Task, way: Way, is_shifted: bool, labelled: bool) -> list[int]:
     stages = [observe.read_features.address(), observe.fill_frames.address()]
     if labelled:
         stages.append(observe.apply_labels.address())
-    if way.algebra == SCALED and not is_plain:
+    if is_shifted:
         stages.append(observe.shift_frames.address())
     if way.lanes == 1:
         stages.append(observe.unfold.address())
@@ -99,7 +99,8 @@ def _retreat(task: Task, way: Way, is_dense: bool) -> list[int]:
             return [viterbi.backtrack_dense.address(), viterbi.write_path.address()]
         return [*stages, viterbi.backtrack.address(way), viterbi.write_path.address()]
 
-    stages += [writing.forget_alpha.address(way)] if task == Task.LOG_BETA else []
+    if task == Task.LOG_BETA and way.algebra == SCALED:  # in logarithms, alpha is one already
+        stages.append(writing.forget_alpha.address(way))
     stages.append(backward.backward.address(way))
     if task == Task.LOG_BETA:
         return [*stages, writing.take_log_beta.address(way), writing.write_gamma.address()]
@@ -122,6 +123,7 @@ def program(
     task: Task, way: Way, is_plain: bool, labelled: bool, is_mixing: bool, is_dense: bool
 ) -> tuple[Any, ...]:
     """A `Program` but for its sizes. A stage is compiled when it is first named here."""
+    is_shifted = way.algebra == SCALED and not is_plain
     if task in STEPWISE:
         counting = observe.read_posteriors, observe.count_emissions
         rest = counting if task in COUNTING else (observe.fill_frames, writing.write_frames)
@@ -129,11 +131,10 @@ def program(
     else:
         follows_error = way.algebra == SCALED and not is_mixing
         lists = [
-            _advance(task, way, is_plain, labelled),
+            _advance(task, way, is_shifted, labelled),
             _record(task, way, follows_error),
             _close(task, way, follows_error),
             _retreat(task, way, is_dense),
         ]
-    is_shifted = way.algebra == SCALED and not is_plain
     keeps = task in GOING_BACK and task not in MAXIMISING, task in COUNTING
     return *(np.array(addresses, np.intp) for addresses in lists), is_shifted, *keeps

@@ -9,6 +9,7 @@ from ..checks import READABLE, Array
 from ..kernels import launch
 from ..kernels.reading import reader
 from ..kernels.sweep import work
+from ..kernels.ways import SCALED
 from . import programs, routes
 from .memory import spare_arenas
 from .programs import Task
@@ -26,7 +27,7 @@ class Shortcut:
         algebra = programs.first_algebra(task, markov.is_mixing, continues)
         self._sweeper, self._key = sweeper, (task, algebra, 1, False, False, markov.is_mixing)
         self._longest = routes.longest_shortcut(sweeper.cost(task, algebra, False))
-        self._width = sum(density.width for density in sweeper.describe(not algebra))
+        self._width = sum(density.width for density in sweeper.describe(algebra == SCALED))
         self._k, self._task = markov.n_states, task
         self._job: tuple[Any, ...] = ()
         self._exit = np.full(self._k, float(markov.is_mixing)) if continues else NO_FLOATS

@@ -116,8 +116,7 @@ class Sweeper:
         """Run the pieces `which`, or all. Empty ones are left as they are."""
         total, cost = None, self.cost(request.task, algebra, request.moves is not None)
         for group in routes.groups(batch.lengths, which, cost):
-            counts = self.launch(request, batch, algebra, group)
-            total = counts if total is None else add_counts(total, counts)
+            total = add_counts(total, self.launch(request, batch, algebra, group))
         return total
 
     def launch(

@@ -91,8 +91,6 @@ class Trellis(Sweeper):
 
     def _table(self, task: Task, sequences: Sequences) -> Array:
         k = self.markov.n_states
-        if not task:
-            return NO_FLOATS
         if task in _TABLES:
             return new_result("the result", (len(sequences.values), k))
         if task is Task.VITERBI:
