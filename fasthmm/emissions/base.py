@@ -1,6 +1,6 @@
 """What every emission offers, built in or a user's own."""
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterator
 from functools import cache, cached_property
 from inspect import getattr_static
 from typing import Any, Self
@@ -380,6 +380,10 @@ class Emission(Parametric):
     def flat_directions(self, statistics: Any) -> int:
         """How many real-valued columns are constant, or follow from others, in all the data."""
         return 0
+
+    def _concerns(self, statistics: Any) -> Iterator[str]:
+        """The text of each `FitWarning` about this part, given its statistics after a fit."""
+        return iter(())
 
     def as_given(self) -> "Emission | None":
         """What `model.emission` gives back."""

@@ -88,3 +88,7 @@ def concerns(ascent: Ascent, is_capped: bool) -> Iterator[str]:
             f"the data does not vary in {flat} direction{'s' * (flat > 1)}, where the variance "
             "floor sets the log-likelihood. Drop columns that are constant or collinear"
         )
+    if "transitions" not in ascent.m_step.frozen:
+        yield from model.transitions._concerns(statistics.transitions)
+    if "emission" not in ascent.m_step.frozen:
+        yield from model.emission._concerns(statistics.emission)

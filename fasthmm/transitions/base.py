@@ -1,7 +1,7 @@
 """What every kind of transitions offers."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -134,6 +134,10 @@ class Transitions(Parametric):
     def has_choices(self) -> Array:
         """Which states are known to have moves of their own to learn."""
         return np.zeros(self.n_states, bool)
+
+    def _concerns(self, statistics: Any) -> Iterator[str]:
+        """The text of each `FitWarning` about this part, given its statistics after a fit."""
+        return iter(())
 
     def checked_matrices(self, covariates: Array) -> Array:
         name = f"{type(self).__name__}.matrices(covariates)"
