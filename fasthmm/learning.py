@@ -12,7 +12,6 @@ from .fitting.em import MAX_ITER, TOL, Callback, Session
 from .fitting.result import Fit
 from .fitting.search import RESTARTS, Search
 from .fitting.search.specification import Specification
-from .foresight import foresee_a_fit
 from .model import as_hmm
 from .storage import PathLike
 from .transitions import Transitions
@@ -86,7 +85,6 @@ def fit(  # type: ignore[misc]
     """
     session = Session(as_hmm, max_iter, tol, progress, callback)
     wanted = Specification(n_states, family, start, transitions, left_right, end, options)
-    foresee_a_fit(wanted.n_states)
     search = Search(wanted, restarts, seed, wanted.m_step(pseudocount, frozen), session)
     return search.fit(x, lengths, weights, labels, checkpoint)
 

@@ -1,8 +1,12 @@
 """`python -m fasthmm.precompile` fills the cache, so that no later call has to compile."""
 
+import argparse
 import importlib
 import multiprocessing
+import os
+import signal
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from typing import Any, ClassVar, get_origin, get_type_hints
@@ -15,7 +19,7 @@ from .engine import tasks
 from .fitting.lanes import sweeps as lanes
 from .kernels.io.reading import reader
 from .kernels.machine.compiler import cache, sources
-from .kernels.machine.compiler.kernel import KERNELS, Compilable, compile_for_another
+from .kernels.machine.compiler.kernel import KERNELS, Compilable
 from .kernels.machine.jit import Callback
 
 _MOST_PROCESSES = 16  # each takes some hundreds of megabytes
@@ -38,37 +42,66 @@ def every_kernel() -> Iterator[tuple[Compilable, Any]]:
     yield from lanes.every_stage()
 
 
+def _start_worker() -> None:
+    """Leave Ctrl-C to the parent, and end with the parent even if it is killed outright."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+
+    def end_with_parent() -> None:
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=end_with_parent, daemon=True).start()
+
+
+def _compile(name: tuple[str, str], variant: Any, key: str | None) -> None:
+    """Compile one kernel in a worker. Here, unlike in a call, failing to cache is an error."""
+    importlib.import_module(name[0])
+    kernel = KERNELS[name]
+    if key is None or kernel.key(variant) != key:
+        sys.exit("The source of fasthmm's kernels is missing, or changed meanwhile. Reinstall it.")
+    kernel.build(variant)
+    if not cache.load(key):
+        sys.exit(f"Could not write to {cache.folder()}. Is the disk full?")
+
+
 def fill_cache(kernels: Iterable[tuple[Compilable, Any]]) -> None:
     """Compile, on every core, those that are not in the cache."""
     keys = {(kernel, variant): kernel.key(variant) for kernel, variant in dict.fromkeys(kernels)}
-    missing = {key: pair for pair, key in keys.items() if not (key and cache.load(key))}
+    missing = {pair: key for pair, key in keys.items() if not (key and cache.load(key))}
     if missing and not cache.is_writable():
-        sys.exit(f"Cannot write to {cache.folders()[0]}. Set NUMBA_CACHE_DIR to another folder.")
+        sys.exit(f"Cannot write to {cache.folder()}. Set NUMBA_CACHE_DIR to another folder.")
 
     n_processes = min(vars(numba.config)["NUMBA_NUM_THREADS"], _MOST_PROCESSES)
-    pool = ProcessPoolExecutor(n_processes, multiprocessing.get_context("spawn"))
-    try:
-        jobs = {
-            pool.submit(compile_for_another, kernel.name, variant, str(key)): str(key)
-            for key, (kernel, variant) in missing.items()
-        }
-        n_cached = len(keys) - len(jobs)
-        for job in tqdm(
-            as_completed(jobs), "Compiling", len(keys), initial=n_cached, unit="kernel"
-        ):
-            _save(jobs[job], job.result())
-    finally:
-        pool.shutdown(cancel_futures=True)
+    context = multiprocessing.get_context("spawn")
+    others = set(context.active_children())
+    with ProcessPoolExecutor(n_processes, context, _start_worker) as pool:
+        try:
+            jobs = [
+                pool.submit(_compile, kernel.name, variant, key)
+                for (kernel, variant), key in missing.items()
+            ]
+            finished, n_cached = as_completed(jobs), len(keys) - len(jobs)
+            for job in tqdm(finished, "Compiling", len(keys), initial=n_cached, unit="kernel"):
+                job.result()
+        except BaseException:
+            for worker in set(context.active_children()) - others:
+                worker.terminate()
+            raise
 
 
-def _save(key: str, content: bytes | None) -> None:
-    """Here, unlike in a call, failing to cache is an error."""
-    if content is None:
-        sys.exit("The source of fasthmm's kernels is missing, or changed meanwhile. Reinstall it.")
-    cache.save(key, content)
-    if not cache.load(key):
-        sys.exit(f"Could not write to {cache.folders()[0]}. Is the disk full?")
+def main() -> None:
+    argparse.ArgumentParser(
+        prog="python -m fasthmm.precompile",
+        description="Compile all of fasthmm's kernels, so that no later call has to. This takes "
+        "minutes, and goes on where an earlier run was stopped.",
+        epilog=f"The cache is {cache.folder()}. NUMBA_CACHE_DIR moves it, and NUMBA_NUM_THREADS "
+        "limits the number of processes.",
+    ).parse_args()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    fill_cache(every_kernel())
 
 
 if __name__ == "__main__":
-    fill_cache(every_kernel())
+    main()

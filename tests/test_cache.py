@@ -1,4 +1,4 @@
-"""Compiling and caching: the wrong code is never served, and no aid is ever needed."""
+"""Compiling and caching: the wrong code is never served, and no cache is ever needed."""
 
 import ast
 import gc
@@ -6,15 +6,13 @@ import io
 import os
 import shutil
 import sys
-import threading
 from importlib.util import resolve_name
-from queue import PriorityQueue
 from typing import ClassVar
 
 import numpy as np
 import pytest
 
-from fasthmm.kernels.machine.compiler import kernel, second, sources, terminal
+from fasthmm.kernels.machine.compiler import cache, kernel, sources, terminal
 from fasthmm.kernels.machine.jit import Callback, Entry, inline
 from fasthmm.kernels.machine.structs import Ints, allocator, call
 from fasthmm.kernels.recursions.variants import LOG, MAX, SCALED, Variant
@@ -126,33 +124,22 @@ def test_kernels_are_compiled_even_where_the_jit_is_disabled(install):
     assert install.probe(IMPORT + "probe()\n" + own_code_stays_python, NUMBA_DISABLE_JIT="1") == 1
 
 
-ORDER = """
-import sys
-from fasthmm.kernels.machine import jit
-from fasthmm.kernels.machine.compiler import pipeline, second
-{before}
-jit.prepare([(probe, None)])
-while second._foreman.is_alive() and not second._futures[probe.key(None)].running():
-    second._foreman.join(0.01)
-"""
+def test_a_free_threaded_python_has_entries_of_its_own(monkeypatch):
+    keys = set()
+    for suffix in ".cpython-313-x86_64-linux-gnu.so", ".cpython-313t-x86_64-linux-gnu.so":
+        monkeypatch.setattr(cache, "EXTENSION_SUFFIXES", [suffix, ".so"])
+        keys.add(cache.key(f"{sources.PACKAGE}.driver.sweep", "work", None))
+    assert len(keys) == 2
 
 
-def test_the_second_compiler_spares_this_process_the_work(install):
-    script = IMPORT + ORDER.format(before="pipeline.build = None")
-    assert install.probe(script, NUMBA_NUM_THREADS="2") == 1
-    assert len(entries(install.cache)) == 1
-
-
-@pytest.mark.parametrize(
-    "mishap",
-    [
-        "sys.executable += '-has-gone'",
-        "sys.path[:] = [path for path in sys.path if 'site-packages' not in path]",
-        "probe.name = probe.name[0], 'unknown'",
-    ],
-)
-def test_a_second_compiler_that_fails_is_not_missed(install, mishap):
-    assert install.probe(IMPORT + ORDER.format(before=mishap), NUMBA_NUM_THREADS="2") == 1
+@pytest.mark.skipif(sys.platform != "linux", reason="the user's folder differs elsewhere")
+@pytest.mark.parametrize("has_xdg", [True, False])
+def test_the_cache_lies_in_the_users_folder_and_not_in_the_package(install, tmp_path, has_xdg):
+    """Pip would leave it in the package, whose folder would then import as an empty package."""
+    before, home, xdg = set(install.folder.rglob("*")), tmp_path / "home", tmp_path / "xdg"
+    install.probe(NUMBA_CACHE_DIR="", HOME=str(home), XDG_CACHE_HOME=str(xdg) if has_xdg else "")
+    assert len(entries((xdg if has_xdg else home / ".cache") / "numba" / "fasthmm")) == 1
+    assert set(install.folder.rglob("*")) == before
 
 
 class Terminal(io.StringIO):
@@ -224,21 +211,3 @@ def test_only_the_branches_that_a_variant_rules_out_are_dropped(semiring, held):
         call_mark(mark.address(variant), marks)
         mark_by_variant.py_func(variant, expected)
         assert marks.tolist() == expected.tolist()
-
-
-def test_orders_are_taken_back_only_while_the_awaited_one_is_under_way(monkeypatch):
-    monkeypatch.setattr(second, "_orders", PriorityQueue())
-    monkeypatch.setattr(second, "_futures", {})
-    monkeypatch.setattr(second, "_foreman", threading.current_thread())  # so that none starts
-    monkeypatch.setattr(second, "_has_spare_core", lambda: True)
-    for key in ("awaited", "likely", "withdrawn", "certain", "unlikely"):
-        second.order(key, bytes, can_wait=key.endswith("likely"))
-    *_, awaited = second._orders.get()
-    awaited.set_running_or_notify_cancel()
-    assert second.collect("withdrawn") is None
-
-    taken = second.take_back_meanwhile("awaited")
-    assert [next(taken), next(taken)] == ["certain", "likely"]
-    awaited.set_result(b"code")
-    assert not list(taken)
-    assert second.collect("awaited") == b"code"

@@ -1,14 +1,15 @@
 """Precompiling, on a small part: the whole takes minutes."""
 
 import os
-import shutil
+import signal
 import subprocess
 import sys
+import time
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
-from fasthmm import foresight
 from fasthmm.kernels.machine.compiler import sources
 from fasthmm.kernels.machine.compiler.kernel import KERNELS
 from fasthmm.kernels.machine.jit import Callback, Entry
@@ -34,14 +35,6 @@ def test_no_kernel_is_left_out(listed):
     assert not {kernel.name for kernel in ours - {kernel for kernel, _ in listed}}
 
 
-@pytest.mark.parametrize("n_states", [1, 5, 1000])
-def test_a_fit_foresees_only_kernels_that_exist(listed, monkeypatch, n_states):
-    foreseen = []
-    monkeypatch.setattr(foresight, "expect", foreseen.extend)
-    foresight.foresee_a_fit.__wrapped__(n_states)
-    assert foreseen and set(foreseen) <= listed.keys()
-
-
 def test_no_two_kernels_share_a_key(listed):
     """Kernels are known by module and name, and variants by their repr."""
     for module in sources.FILES:
@@ -53,21 +46,20 @@ def test_no_two_kernels_share_a_key(listed):
     assert count == 1
 
 
-def test_a_precompiled_install_is_used_where_nothing_can_be_written(tmp_path):
+def test_a_precompiled_cache_is_used_where_nothing_can_be_written(tmp_path):
     report = "print(*(k.key(v) for k in kernel.KERNELS.values() for v in k.loaded))"
     imports = "import fasthmm as fh; from fasthmm.kernels.machine.compiler import kernel, pipeline"
     _, *needed = run_python("-c", f"{imports}; {CALL}; {report}").split()
 
-    shutil.copytree(ROOT / "fasthmm", tmp_path / "fasthmm", ignore=lambda *_: ["__pycache__"])
-    homeless = {"HOME": os.devnull, "XDG_CACHE_HOME": os.devnull, "NUMBA_CACHE_DIR": ""}
-    run_python("-c", FILL, *needed, cwd=tmp_path, **homeless)
+    image = {"HOME": os.devnull, "XDG_CACHE_HOME": os.devnull, "NUMBA_CACHE_DIR": str(tmp_path)}
+    run_python("-c", FILL, *needed, **image)
 
     # Permissions do not bind root, so also refuse every write and any compiling.
     for folder, _, _ in os.walk(tmp_path):
         os.chmod(folder, 0o555)
     script = f"{imports}; pipeline.build = kernel.cache.save = kernel.cache.is_writable = None"
     try:
-        assert run_python("-c", f"{script}; {CALL}", cwd=tmp_path, **homeless).split() == ["-2.0"]
+        assert run_python("-c", f"{script}; {CALL}", **image).split() == ["-2.0"]
     finally:
         for folder, _, _ in os.walk(tmp_path):
             os.chmod(folder, 0o755)
@@ -83,3 +75,33 @@ def test_the_command_says_when_it_has_nowhere_to_write():
         text=True,
     )
     assert done.returncode and "Set NUMBA_CACHE_DIR" in done.stderr
+
+
+def test_the_help_names_the_cache_and_compiles_nothing(tmp_path):
+    text = run_python("-m", "fasthmm.precompile", "--help", NUMBA_CACHE_DIR=str(tmp_path))
+    assert text.startswith("usage") and "NUMBA_CACHE_DIR" in text
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
+def test_the_workers_end_with_the_command(tmp_path, name):
+    with subprocess.Popen(
+        [sys.executable, "-m", "fasthmm.precompile"],
+        cwd=ROOT,
+        env={**os.environ, "NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_NUM_THREADS": "1"},
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as command:
+        try:
+            while command.poll() is None and not list(tmp_path.glob("fasthmm/*_*")):
+                time.sleep(0.1)
+            command.send_signal(getattr(signal, name))
+            # Each worker holds the pipe open, so this returns only once all of them have ended.
+            _, messages = command.communicate(timeout=120)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(command.pid, signal.SIGKILL)
+    assert command.returncode == {"SIGTERM": 143, "SIGKILL": -9}[name]
+    assert "Traceback" not in messages

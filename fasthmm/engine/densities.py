@@ -13,7 +13,7 @@ from ..data.packed import PackedSequences
 from ..kernels.driver.job import Emitter
 from ..kernels.families import precomputed
 from ..kernels.families.protocol import PART
-from ..kernels.machine.jit import Callback, prepare
+from ..kernels.machine.jit import Callback
 from ..kernels.recursions.guard import ORDINARY
 
 _LARGEST = sys.float_info.max
@@ -99,8 +99,6 @@ def _records(*parts: tuple) -> Array:
 def pack(densities: Sequence[Density], counting: bool) -> tuple[Emitter, int]:
     """The emitter, and how many sums it keeps."""
     parts, table_at, sums_at, width, scratch = [], 0, 0, 0, (0, 0)
-    if counting:
-        prepare((kernel, None) for d in densities for kernel in (d.fill, d.count))
     for d in densities:
         kernels = d.fill.address(), d.count.address() if counting else 0
         places = d.width, d.size, table_at, sums_at

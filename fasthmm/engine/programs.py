@@ -15,7 +15,6 @@ from ..kernels.driver.job import (
     Program,
 )
 from ..kernels.driver.sweep import work
-from ..kernels.machine.jit import prepare
 from ..kernels.recursions import forward
 from . import stages, tuning
 from .plan import PieceRule
@@ -25,7 +24,6 @@ from .tasks import Task
 
 def _addresses(*lists: Stages) -> list[Array]:
     """A stage is compiled when it is first named here."""
-    prepare([stage for own in lists for stage in own])
     return [
         np.array([kernel.address(variant) for kernel, variant in own], np.intp) for own in lists
     ]
@@ -74,7 +72,6 @@ def _transfers(case: Case, n_states: int) -> Program:
 def cutting(task: Task, case: Case, n_states: int, guess: str, rule: PieceRule) -> Cutting:
     """All but what differs from call to call."""
     guesser = warm_ups.warm_up if guess == "warm-ups" else transfers.multiply
-    prepare([(guesser, None), (solve.solve, None)])
     if guess == "warm-ups":
         guess_alpha, guess_beta = _warm_ups(task, case)
     else:

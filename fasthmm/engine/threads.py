@@ -13,11 +13,9 @@ from time import perf_counter_ns
 import numba
 import numpy as np
 
-from ..kernels.driver import launch, sorting
+from ..kernels.driver import launch
 from ..kernels.driver.job import CAME_LATE, N_SIGNALS, STOPPED, TROUBLE
 from ..kernels.driver.sweep import work
-from ..kernels.io import writing
-from ..kernels.machine.jit import expect
 from . import memory
 from .tuning import WORTH_THREADS
 
@@ -26,9 +24,6 @@ _LONG_WAIT, _TIME_SLICES = 1e6, 20e6
 _MOST_THREADS: int = vars(numba.config)["NUMBA_NUM_THREADS"]
 
 _Launch = Callable[[int, tuple], int]
-
-expect([(work, None), (sorting.sort, None), (sorting.measure, None)])
-expect([(writing.write_output, np.dtype(float)), (writing.write_path, np.dtype(np.intp))])
 
 
 class Crowding:

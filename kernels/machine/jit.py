@@ -11,11 +11,11 @@ from typing import Any, get_type_hints
 import numba
 from numba import types
 
-from .compiler.kernel import Compilable, expect, prepare
+from .compiler.kernel import Compilable
 from .compiler.pipeline import dispatcher
 from .structs import Pointer, numba_type
 
-__all__ = ["Callback", "Entry", "expect", "inline", "kernel", "macro", "parallel_entry", "prepare"]
+__all__ = ["Callback", "Entry", "inline", "kernel", "macro", "parallel_entry"]
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}

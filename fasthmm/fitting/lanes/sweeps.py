@@ -28,7 +28,6 @@ from ...kernels.driver.job import (
 from ...kernels.io import observations
 from ...kernels.lanes import chains, emissions, layout
 from ...kernels.machine.cpu import LANES
-from ...kernels.machine.jit import prepare
 from ...kernels.recursions import backward, forward, guard
 from ...kernels.recursions.variants import SCALED, Variant
 
@@ -82,7 +81,6 @@ def every_stage() -> Iterator[tuple]:
 @cache
 def _program(is_plain: bool, is_labelled: bool, is_mixing: bool) -> Program:
     lists = stages(is_plain, is_labelled, is_mixing)
-    prepare([stage for own in lists for stage in own])
     advance, record, close, retreat = (
         np.array([kernel.address(variant) for kernel, variant in own], np.intp) for own in lists
     )

@@ -6,10 +6,10 @@ versions and kinds of CPU can share a folder, with no lock.
 
 import hashlib
 import os
-import sys
 import tempfile
 import uuid
 from contextlib import suppress
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 import llvmlite
@@ -24,12 +24,15 @@ _FLAGS = "BOUNDSCHECK OPT LOOP_VECTORIZE SLP_VECTORIZE USING_SVML DEBUGINFO_DEFA
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 
 
-def folders() -> list[Path]:
-    """All are read, and the first that can be written is written."""
+def folder() -> Path:
+    """Where the cache is. It lies outside the package, because pip would leave it behind there."""
     if chosen := vars(config)["CACHE_DIR"]:
-        return [Path(chosen, "fasthmm")]
-    of_user = AppDirs("numba", appauthor=False).user_cache_dir
-    return [sources.ROOT / "__pycache__" / "compiled", Path(of_user, "fasthmm")]
+        return Path(chosen, "fasthmm")
+    # Numba's path is relative if XDG_CACHE_HOME is empty, or if the user has no home. It must not
+    # be taken from the working directory, since the cache holds code that will run.
+    of_numba = AppDirs("numba", appauthor=False).user_cache_dir
+    of_user = Path(os.path.expanduser("~/.cache"), of_numba, "fasthmm")
+    return of_user if of_user.is_absolute() else Path(os.devnull)
 
 
 def key(module: str, name: str, details: object) -> str | None:
@@ -38,7 +41,9 @@ def key(module: str, name: str, details: object) -> str | None:
     if source is None:
         return None
     cpu = registry.cpu_target.target_context.codegen().magic_tuple()
-    tools = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__
+    # Unlike Python's version, this suffix tells a free-threaded build from an ordinary one.
+    python = EXTENSION_SUFFIXES[0]
+    tools = python, numba.__version__, llvmlite.__version__, np.__version__
     flags = [vars(config).get(flag) for flag in _FLAGS.split()]
     everything = repr((module, name, details, source, cpu, tools, flags))
     return f"{name}_{hashlib.sha256(everything.encode()).hexdigest()[:32]}"
@@ -50,33 +55,29 @@ def _checksum(key: str, content: bytes) -> bytes:
 
 def load(key: str) -> bytes | None:
     """What was saved under the key, unless it is absent or damaged."""
-    for folder in folders():
-        with suppress(OSError):
-            stored = (folder / key).read_bytes()
-            checksum, content = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]
-            if checksum == _checksum(key, content):
-                return content
+    with suppress(OSError):
+        stored = (folder() / key).read_bytes()
+        checksum, content = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]
+        if checksum == _checksum(key, content):
+            return content
     return None
 
 
 def is_writable() -> bool:
-    for folder in folders():
-        with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-            return True
+    with suppress(OSError):
+        folder().mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder()).close()
+        return True
     return False
 
 
 def save(key: str, content: bytes) -> None:
     """Write all or nothing. A failure costs only the time to compile again."""
-    for folder in folders():
-        draft = folder / f"{uuid.uuid4().hex}.tmp"
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(_checksum(key, content) + content)
-            os.replace(draft, folder / key)
-            return
-        except OSError:
-            with suppress(OSError):
-                draft.unlink()
+    draft = folder() / f"{uuid.uuid4().hex}.tmp"
+    try:
+        folder().mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(_checksum(key, content) + content)
+        os.replace(draft, folder() / key)
+    except OSError:
+        with suppress(OSError):
+            draft.unlink()
