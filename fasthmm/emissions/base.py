@@ -381,6 +381,13 @@ class Emission(Parametric):
         """How many real-valued columns are constant, or follow from others, in all the data."""
         return 0
 
+    def _whitening(self, statistics: Any) -> dict[str, Array]:
+        """For each array of coefficients on F features, an invertible matrix W of shape (F, F).
+
+        `values @ W` are the coefficients on those features after centring and whitening them.
+        """
+        return {}
+
     def _concerns(self, statistics: Any) -> Iterator[str]:
         """The text of each `FitWarning` about this part, given its statistics after a fit."""
         return iter(())

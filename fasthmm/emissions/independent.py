@@ -135,6 +135,9 @@ class Independent(Emission):
     def units_given(self, statistics: Parts) -> dict[str, Array]:
         return _numbered(part.units_given(own) for part, own in zip(self.emissions, statistics))
 
+    def _whitening(self, statistics: Parts) -> dict[str, Array]:
+        return _numbered(part._whitening(own) for part, own in zip(self.emissions, statistics))
+
     @cached_property
     def fixed_entries(self) -> dict[str, Array]:
         return _numbered(part.fixed_entries for part in self.emissions)

@@ -14,6 +14,7 @@ from ..engine import Density
 from ..kernels.families import regression
 from ..kernels.families.variances import NO_DATA
 from ..parameters import Parameter
+from ..parameters.whitening import whitening_matrix
 from . import exact
 from .base import Recount, blended, replaces
 from .builtin import by_state, laid_out, typical_weight
@@ -257,6 +258,9 @@ class Regression(GaussianNoise):
     def units_given(self, statistics: Residuals) -> dict[str, Array]:
         sizes = np.column_stack([np.ones(self.n_states), statistics.predictor_sizes()])
         return {"coefficients": self._sds()[..., None] / np.where(sizes, sizes, 1)[:, None]}
+
+    def _whitening(self, statistics: Residuals) -> dict[str, Array]:
+        return {"coefficients": whitening_matrix(*statistics.pooled_predictors())}
 
     def state_means(self) -> Array | None:
         return self.coefficients[:, 0, 0] if self.coefficients.shape[2] == 1 else None

@@ -66,6 +66,11 @@ class Residuals:
         variances = abs(joint.scatter.diagonal(0, 1, 2)) / np.maximum(joint.counts, NO_DATA)
         return np.hypot(joint.means, np.sqrt(variances))[:, d:]
 
+    def pooled_predictors(self) -> tuple[Array, Array]:
+        """The predictors' means (P,) and covariance (P, P) over all the states."""
+        whole, d = self.moments.pooled(), self.coefficients.shape[1]
+        return whole.means[0, d:], whole.scatter[0, d:, d:] / max(whole.counts[0, 0], NO_DATA)
+
     @cached_property
     def least_squares(self) -> tuple[Array, Array]:
         """The best coefficients, and the scatter (K, D, D) that they leave."""

@@ -127,6 +127,9 @@ class Tied(Emission):
     def units_given(self, statistics: Any) -> dict[str, Array]:
         return self.emission.units_given(statistics)
 
+    def _whitening(self, statistics: Any) -> dict[str, Array]:
+        return self.emission._whitening(statistics)
+
     @cached_property
     def fixed_entries(self) -> dict[str, Array]:
         return self.emission.fixed_entries

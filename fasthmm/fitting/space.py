@@ -13,14 +13,21 @@ from .mstep import MStep
 
 
 class Space:
-    """The `Coordinates` of the start, the transitions and the emission, one after another."""
+    """The `Coordinates` of the start, the transitions and the emission, one after another.
 
-    def __init__(self, model: Model, m_step: MStep) -> None:
+    Given the model's `statistics`, covariates and regressors are centred and whitened in them.
+    """
+
+    def __init__(self, model: Model, m_step: MStep, statistics: Statistics | None = None) -> None:
         frozen, k = m_step.frozen_by_part(model), model.n_states
+        whitenings = {}
+        if statistics:
+            whitenings["transitions"] = model.transitions._whitening(statistics.transitions)
+            whitenings["emission"] = model.emission._whitening(statistics.emission)
         self.parts: dict[str, tuple[Coordinates, slice]] = {}
         self.size = 0
         for part, instance in model.parts.items():
-            own = Coordinates(instance, frozen[part])
+            own = Coordinates(instance, frozen[part], whitenings.get(part))
             self.parts[part] = own, slice(self.size, self.size + own.size)
             self.size += own.size
         self.owners, self._spreads = np.empty(self.size, np.intp), np.empty(self.size)
@@ -53,10 +60,8 @@ class Space:
         pieces = [np.empty(0)]
         for (own, _), instance in zip(self.parts.values(), model.parts.values()):
             values = instance.parameter_values() if own.size else {}
-            for name, span in own.spans.items():
-                coordinates = span.range.to_coordinates(values[name], span.origin)
-                pieces.append(coordinates if span.free is None else coordinates[span.free])
-        return np.concatenate(pieces, None)
+            pieces += [span.encode(values[name]) for name, span in own.spans.items()]
+        return np.concatenate(pieces)
 
     def decode(self, vector: Array, like: Model) -> Model:
         pairs = zip(self.parts.values(), like.parts.values())
@@ -73,8 +78,13 @@ class Space:
             else:
                 known = instance.parameter_units()
             for name, units in known.items():
-                if span := own.spans.get(name):
+                if not (span := own.spans.get(name)):
+                    continue
+                if not span.whitening:
                     spreads[within][span.place] *= span.gather(units)
+                elif instance is model.emission:  # log-odds, on the other hand, have no unit
+                    of_intercepts = np.broadcast_to(units[..., :1], units.shape)
+                    spreads[within][span.place] *= span.gather(of_intercepts)
         return spreads
 
     def counts(self, statistics: Statistics) -> Array:

@@ -1,6 +1,6 @@
 """The free parameters as one vector with no bounds, for extrapolating and differentiating."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from ..checks import Array
 from .declaration import Parametric
 from .ranges import Range
+from .whitening import Whitening
 
 P = TypeVar("P", bound=Parametric)
 
@@ -21,6 +22,7 @@ class Span(NamedTuple):
     free: Array | None
     """Which entries have a coordinate; None for all."""
     place: slice
+    whitening: Whitening | None = None
 
     def gather(self, array: Array) -> Array:
         """The free entries. `array` may have leading axes, for several models."""
@@ -29,11 +31,14 @@ class Span(NamedTuple):
         return array.reshape(*array.shape[: array.ndim - self.origin.ndim], -1)
 
     def encode(self, values: Array) -> Array:
-        return self.gather(self.range.to_coordinates(values, self.origin))
+        own = self.gather(self.range.to_coordinates(values, self.origin))
+        return self.whitening.whiten(own) if self.whitening else own
 
     def scatter(self, vector: Array) -> Array:
-        """The coordinates of all the entries, in the parameter's shape."""
+        """The range's coordinates of all the entries, in the parameter's shape."""
         own, shape = vector[..., self.place], (*vector.shape[:-1], *self.origin.shape)
+        if self.whitening:
+            own = self.whitening.unwhiten(own)
         if self.free is None:
             return own.reshape(shape)
         coordinates = np.empty(shape)
@@ -45,15 +50,23 @@ class Span(NamedTuple):
         values = self.range.from_coordinates(self.scatter(vector))
         return values if self.free is None else np.where(self.free, values, self.origin)
 
+    def pull_back(self, vector: Array, gradient: Array) -> Array:
+        """A gradient by the parameter's values, as one by its coordinates at `vector`."""
+        own = self.gather(self.range.pull_back(self.scatter(vector), gradient))
+        return self.whitening.pull_back(own) if self.whitening else own
+
 
 class Coordinates(Generic[P]):
     """A layout for the parameters of `origin`, and of any other with its fixed entries.
 
     There may be more coordinates than degrees of freedom: a distribution has one for each entry.
     Fixed entries and frozen parameters have none, and nor has an undeclared class.
+    `whitenings` is the result of `origin._whitening`.
     """
 
-    def __init__(self, origin: P, frozen: Collection[str] = ()) -> None:
+    def __init__(
+        self, origin: P, frozen: Collection[str] = (), whitenings: Mapping[str, Array] | None = None
+    ) -> None:
         self.spans: dict[str, Span] = {}
         self.size = 0
         if not origin.is_declared:
@@ -64,7 +77,9 @@ class Coordinates(Generic[P]):
                 continue
             place, self.size = slice(self.size, self.size + n), self.size + n
             own = origin.parameters[name].range
-            self.spans[name] = Span(own, values, None if n == free.size else free, place)
+            matrix = whitenings.get(name) if whitenings else None
+            whitening = None if matrix is None else Whitening(matrix, free)
+            self.spans[name] = Span(own, values, None if n == free.size else free, place, whitening)
 
     def encode(self, instance: P) -> Array:
         vector = np.empty(self.size)

@@ -135,6 +135,13 @@ class Transitions(Parametric):
         """Which states are known to have moves of their own to learn."""
         return np.zeros(self.n_states, bool)
 
+    def _whitening(self, statistics: Any) -> dict[str, Array]:
+        """For each array of coefficients on F features, an invertible matrix W of shape (F, F).
+
+        `values @ W` are the coefficients on those features after centring and whitening them.
+        """
+        return {}
+
     def _concerns(self, statistics: Any) -> Iterator[str]:
         """The text of each `FitWarning` about this part, given its statistics after a fit."""
         return iter(())

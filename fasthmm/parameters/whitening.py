@@ -1,0 +1,82 @@
+"""Coefficients on centred, whitened features, which do not depend on origins or units."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..checks import Array
+
+_CANCELLED = 1e-13  # the share of a variance under which what is left of it is only rounding
+_ROUNDING = 1e-15  # the relative error of a stored value
+
+
+def cholesky_in_order(means: Array, covariance: Array) -> Array:
+    """The lower Cholesky factor of the covariance of some columns, which may be singular.
+
+    A column that is constant, or that follows from earlier ones, has 0 on the diagonal.
+    """
+    factor = np.zeros(covariance.shape)
+    least = _CANCELLED * covariance.diagonal() + (_ROUNDING * means) ** 2
+    for n in range(len(factor)):
+        left = covariance[n:, n] - factor[n:, :n] @ factor[n, :n]
+        if left[0] > least[n]:
+            factor[n:, n] = left / np.sqrt(left[0])
+    return factor
+
+
+def whitening_matrix(means: Array, covariance: Array) -> Array:
+    """The W of `_whitening`, for an intercept and then columns that have these moments.
+
+    A redundant column is only rescaled, so that W is always invertible.
+    """
+    factor = cholesky_in_order(means, covariance)
+    sizes = np.hypot(means, np.sqrt(abs(covariance.diagonal())))
+    redundant = np.flatnonzero(factor.diagonal() == 0)
+    factor[redundant, redundant] = np.where(sizes > 0, sizes, 1.0)[redundant]
+    matrix = np.eye(1 + len(means))
+    matrix[1:, 0], matrix[1:, 1:] = means, factor
+    return matrix
+
+
+class _Rows(NamedTuple):
+    """The rows of a parameter that have the same free entries."""
+
+    places: Array
+    """(rows, entries): where those entries are among all the free ones."""
+    factor: Array
+    inverse: Array
+
+
+class Whitening:
+    """The linear map from a parameter's free entries to coefficients on whitened features.
+
+    Each row is whitened over its own free entries, so the fixed ones never move. All the methods
+    work on the last axis.
+    """
+
+    def __init__(self, matrix: Array, free: Array) -> None:
+        free = free.reshape(-1, len(matrix))
+        places = free.cumsum().reshape(free.shape) - 1
+        self._groups = []
+        for pattern in np.unique(free[free.any(1)], axis=0):
+            upper = np.linalg.qr(matrix[pattern].T).R
+            factor = upper.T * np.sign(upper.diagonal())
+            inverse = np.linalg.inv(factor.T).T  # LU needs no pivoting on an upper triangle
+            own = places[(free == pattern).all(1)][:, pattern]
+            self._groups.append(_Rows(own, factor, inverse))
+
+    def whiten(self, entries: Array) -> Array:
+        return self._times(entries, [rows.factor for rows in self._groups])
+
+    def unwhiten(self, coordinates: Array) -> Array:
+        return self._times(coordinates, [rows.inverse for rows in self._groups])
+
+    def pull_back(self, gradient: Array) -> Array:
+        """A gradient by the free entries, as one by the whitened coefficients."""
+        return self._times(gradient, [rows.inverse.T for rows in self._groups])
+
+    def _times(self, vector: Array, matrices: list[Array]) -> Array:
+        product = np.empty(vector.shape)
+        for rows, matrix in zip(self._groups, matrices):
+            product[..., rows.places] = vector[..., rows.places] @ matrix
+        return product
