@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self, SupportsIndex
 import numpy as np
 
 from ..checks import Array, numbers
-from .ranges import RANGES, RangeName
+from .ranges import RANGES, Bounded, OutOfBoundsError, RangeName, bounded
 
 _classes: dict[tuple[str, str], type["Parametric"]] = {}
 
@@ -24,24 +24,33 @@ class Parameter:
         and D the features. Any name must have one length throughout the class.
     range : "real", "angle" (radians), "positive", "non-negative", "probability", "distribution"
         (the last axis sums to 1) or "covariance" (the last two axes are a definite matrix). A
-        value that is given on a bound, such as a probability of 0, is fixed there.
+        value that is given on a bound of the range, such as a probability of 0, is fixed there.
+    low, high : further bounds on each entry, which the constructor checks and every fit keeps. A
+        value may lie on one, and is still free. An estimate there has no standard error.
 
     Examples
     --------
     >>> class Exponential(fh.Emission):
-    ...     parameters = {"means": fh.Parameter("K", "positive")}
+    ...     parameters = {"means": fh.Parameter("K", "positive", high=60)}
     ...
     ...     def log_density(self, x):
-    ...         return np.nan_to_num(-x / self.means - np.log(self.means))
-    >>> Exponential([1, 30]).n_parameters
-    2
+    ...         return np.where(np.isnan(x), 0.0, -x / self.means - np.log(self.means))
+    >>> fh.HMM([1], [[1]], Exponential([30])).fit([50, 90, 100]).model.emission.means
+    array([60.])
     """
 
-    def __init__(self, axes: str, range: RangeName = "real") -> None:
+    def __init__(
+        self,
+        axes: str,
+        range: RangeName = "real",
+        *,
+        low: float | None = None,
+        high: float | None = None,
+    ) -> None:
         if range not in RANGES:
             raise ValueError(f"range must be one of {list(RANGES)}, not {range!r}")
         self.axes = tuple(axes.replace(",", " ").split())
-        self.range = RANGES[range]
+        self.range = bounded(RANGES[range], low, high)
         self._spelling = ", ".join(self.axes)
 
     def checked(self, name: str, value: object) -> Array:
@@ -211,7 +220,7 @@ class Parametric:
 
     def _on_bounds(self) -> dict[str, Array]:
         values = self.parameter_values()
-        return {name: own.range.room(values[name]) == 0 for name, own in self.parameters.items()}
+        return {name: own.range.is_absorbed(values[name]) for name, own in self.parameters.items()}
 
     def has_learned_zeros(self) -> bool:
         """Whether training has taken a free entry to a bound, which the values cannot show."""
@@ -258,11 +267,28 @@ class Parametric:
         options: dict[str, Any] = {"frozen": frozen} if frozen else {}
         if pseudocount and "pseudocount" in keywords:
             options["pseudocount"] = pseudocount
-        other = self.update(statistics, **options)
-        if self._is_ours or other is self or not self.is_declared:
+        if self._is_ours:
+            return self.update(statistics, **options)
+        other = self._update_within_bounds(statistics, options)
+        if other is self or not self.is_declared:
             return other
         is_alike = other.parameters.keys() == self.parameters.keys()
         return other.with_fixed(self.fixed_entries) if is_alike else other
+
+    def _update_within_bounds(self, statistics: Any, options: Mapping[str, Any]) -> Self:
+        """A user's `update`. Only it can know the maximum within bounds, so nothing is clipped."""
+        try:
+            other = self.update(statistics, **options)
+            for name, own in other.parameters.items():
+                if isinstance(own.range, Bounded):  # A user's constructor may check nothing.
+                    own.checked(name, getattr(other, name))
+        except OutOfBoundsError as error:
+            raise ValueError(
+                f"{type(self).__name__}.update left the declared bounds: {error}. Define an "
+                "`update` that keeps them, as np.clip may. Or define neither `statistics` nor "
+                "`update` and inherit none from a built-in class: the numerical M-step keeps them"
+            ) from error
+        return other
 
     def log_prior(self) -> float:
         """The sum of the log probabilities to which `update` adds a pseudocount."""

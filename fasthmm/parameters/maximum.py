@@ -1,7 +1,17 @@
-"""The M-step of a class that has none of its own: a numerical maximum."""
+"""The M-step of a class that has none of its own: a numerical maximum.
+
+The method is Berndt, Hall, Hall and Hausman's (1974), whose steps do not depend on units, with a
+line search that is projected onto the declared bounds.
+
+A likelihood often rises towards a limit, as a beta-binomial's does when its concentration grows.
+Far along, the formula loses its digits to cancellation, and its errors look like gains. Two rules
+keep the search out of that region: each step has a bounded length, and a coordinate moves only
+while its slope stands clear of the rounding noise, which is measured.
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import Generic, NamedTuple
 
 import numpy as np
 
@@ -10,6 +20,8 @@ from .coordinates import Coordinates, P
 
 _MOST_STEPS = 200
 _DIFFERENCE = 1e-4  # of the change in a coordinate that one observation could just detect
+_WIDEST_DIFFERENCE = 1e-2  # of a coordinate's longest step
+_LONGEST_STEP = 2.0  # in a coordinate with no units, such as a logarithm
 _STEEPEST = 1e140  # change in a term whose square can be summed; LAPACK may hang on an infinity
 
 
@@ -26,110 +38,181 @@ class WeightedRows:
         return WeightedRows(tuple((rows, factor * weights) for rows, weights in self.pieces))
 
 
-class _Objective:
+class _Derivatives(NamedTuple):
+    """Their unit is each coordinate's difference, so that a tiny scale does not overflow them."""
+
+    gradient: Array
+    products: Array
+    """The weighted outer products of the terms' gradients, which stand in for the curvature."""
+    curvatures: Array
+    """The true curvature along each coordinate, which is positive at a maximum."""
+    noise: Array
+    """The rounding error in the terms that each coordinate changes."""
+
+
+class _Objective(Generic[P]):
     """The sum of weight * log term, as a function of the coordinates."""
 
-    def __init__(self, terms: Callable[[Array, Array], Array], statistics: WeightedRows) -> None:
-        self._terms = terms
+    def __init__(
+        self,
+        instance: P,
+        coordinates: Coordinates[P],
+        log_terms: Callable[[P, Array], Array],
+        statistics: WeightedRows,
+    ) -> None:
+        self._instance, self._coordinates, self._log_terms = instance, coordinates, log_terms
         self._pieces = [(rows, w > 0, w[w > 0]) for rows, w in statistics.pieces]
         self.weight = sum(weights.sum() for *_, weights in self._pieces)
+        self.low, self.high = np.full(coordinates.size, -np.inf), np.full(coordinates.size, np.inf)
+        self.has_units = np.zeros(coordinates.size, bool)
+        for span in coordinates.spans.values():
+            self.has_units[span.place] = span.range.has_units
+            for limits, bound in (self.low, span.range.low), (self.high, span.range.high):
+                if np.isfinite(bound):
+                    limits[span.place] = span.encode(np.full(span.origin.shape, bound))
+
+    def _terms(self, vector: Array, rows: Array, used: Array) -> Array:
+        try:
+            return self._log_terms(self._coordinates.decode(vector, self._instance), rows)[used]
+        except (ValueError, ArithmeticError):  # The class refuses these values.
+            return np.full(np.count_nonzero(used), -np.inf)
 
     def __call__(self, vector: Array) -> float:
-        try:
-            total = sum(self._terms(vector, rows)[used] @ w for rows, used, w in self._pieces)
-        except ValueError:  # the constructor refuses these values
-            return -np.inf
+        total = sum(self._terms(vector, rows, used) @ w for rows, used, w in self._pieces)
         return float(total) if np.isfinite(total) else -np.inf
 
-    def derivatives(self, vector: Array, differences: Array) -> tuple[Array, Array, Array]:
-        """The gradient; the terms' outer products, which stand in for the curvature; and the true
-        curvature along each coordinate, or inf where it is not clearly positive.
+    def longest_steps(self, vector: Array) -> Array:
+        """A coordinate with units has no natural length, so its own size stands in for one."""
+        return np.maximum(np.where(self.has_units, abs(vector), 0.0), _LONGEST_STEP)
 
-        Their unit is each coordinate's difference, so that a tiny scale does not overflow them.
-        """
-        size, rounding = len(vector), 0.0
-        gradient, products, bends = np.zeros(size), np.zeros((size, size)), np.zeros(size)
+    def derivatives(self, vector: Array, differences: Array) -> _Derivatives:
+        size = len(vector)
+        gradient, curvatures, noise = np.zeros((3, size))
+        products = np.zeros((size, size))
         for rows, used, weights in self._pieces:
-            scores, middle = np.empty((size, len(weights))), self._terms(vector, rows)[used]
+            scores, middle = np.empty((size, len(weights))), self._terms(vector, rows, used)
+            errors = self._rounding_errors(vector, differences, rows, used, middle)
             for n, shift in enumerate(np.diag(differences)):
-                above, below = (self._terms(vector + s, rows)[used] for s in (shift, -shift))
-                scores[n] = (above - below) / 2
-                bends[n] += (2 * middle - above - below) @ weights
-            scores[~(abs(scores) < _STEEPEST)] = 0.0
+                changes = [
+                    sign * (self._terms(vector + sign * shift, rows, used) - middle)
+                    for sign in (1, -1)
+                    if self.low[n] <= vector[n] + sign * shift[n] <= self.high[n]
+                ]
+                # At a bound, or at the edge of the density's support, one side has to do.
+                changes = [own for own in changes if (abs(own) < _STEEPEST).all()]
+                scores[n] = sum(changes) / max(len(changes), 1)
+                if len(changes) == 2:
+                    curvatures[n] += (changes[1] - changes[0]) @ weights
+                noise[n] += (errors * (scores[n] != 0)) @ weights
             gradient += scores @ weights
             products += (scores * weights) @ scores.T
-            rounding += 1e-14 * abs(middle) @ weights
-        return gradient, products, np.where(bends > rounding, bends, np.inf)
+        return _Derivatives(gradient, products, curvatures, noise)
+
+    def _rounding_errors(
+        self, vector: Array, differences: Array, rows: Array, used: Array, middle: Array
+    ) -> Array:
+        """For each term, a second difference over so short a distance that only noise is in it."""
+        shift = 1e-4 * differences
+        shift[(vector - shift < self.low) | (vector + shift > self.high)] = 0.0
+        shift = (vector + shift) - vector  # Both neighbours are then exactly as far away.
+        above, below = (self._terms(vector + own, rows, used) for own in (shift, -shift))
+        errors = abs(above + below - 2 * middle)
+        return np.where(np.isfinite(errors), errors, 0.0) + 1e-15 * abs(middle)
 
 
-def _best_along(
-    objective: _Objective, vector: Array, value: float, direction: Array, slope: float
+def _newton_step(found: _Derivatives, is_moved: Array) -> Array:
+    """The step of the coordinates that move, in units of their differences."""
+    products, curvatures = found.products[np.ix_(is_moved, is_moved)], found.curvatures[is_moved]
+    scales = np.sqrt(products.diagonal())
+    correlations = products / scales / scales[:, None]
+    # The products mislead where one outlier makes them up, or far from the maximum.
+    is_curved = curvatures > 10 * found.noise[is_moved]
+    is_misled = is_curved & (abs(np.log10(curvatures / scales**2)) > 1)
+    correlations[is_misled] = correlations[:, is_misled] = 0.0
+    correlations[is_misled, is_misled] = 1.0
+    scales[is_misled] = np.sqrt(curvatures[is_misled])
+    step = np.zeros(len(is_moved))
+    solution = np.linalg.lstsq(correlations, found.gradient[is_moved] / scales, 1e-10)[0]
+    step[is_moved] = solution / scales
+    return step
+
+
+def _line_search(
+    objective: _Objective[P], vector: Array, value: float, direction: Array, slope: float
 ) -> tuple[Array, float]:
-    """A better point on the line, if there is one, and its value."""
-    length, reached = 1.0, objective(vector + direction)
-    while reached <= value and length > 1e-9:
+    """A better point along the direction, if there is one, and its value."""
+
+    def point(length: float) -> Array:
+        return np.clip(vector + length * direction, objective.low, objective.high)
+
+    limits = objective.longest_steps(vector) / abs(direction)
+    length, longest = min(1.0, limits.min()), limits[~objective.has_units].min(initial=np.inf)
+    reached, shortest = objective(point(length)), 1e-9 * length
+    while reached <= value and length > shortest:
         length /= 4
-        reached = objective(vector + length * direction)
+        reached = objective(point(length))
     if reached <= value:
         return vector, value
-    for _ in range(50):  # to the top of the parabola, which is far if the curvature was wrong
-        bend = slope * length - (reached - value)
-        factor = min(slope * length / (2 * bend), 4.0) if bend > 0 else 4.0
+    for _ in range(50):  # The parabola's maximum is far away if the curvature was wrong.
+        shortfall = slope * length - (reached - value)
+        factor = slope * length / (2 * shortfall) if shortfall > 0 else np.inf
+        factor = min(factor, 4.0, longest / length)
         if abs(factor - 1) < 0.1:
             break
-        further = objective(vector + factor * length * direction)
+        further = objective(point(factor * length))
         if further <= reached:
             break
         length, reached = factor * length, further
-    return vector + length * direction, reached
+    return point(length), reached
 
 
-@np.errstate(all="ignore")  # trial values may be absurd
+def _better_differences(
+    objective: _Objective[P], vector: Array, differences: Array, found: _Derivatives
+) -> Array:
+    """Differences that change a typical term by `_DIFFERENCE`, as far as that is safe."""
+    information = np.maximum(found.products.diagonal(), abs(found.curvatures))
+    growth = np.clip(_DIFFERENCE * np.sqrt(objective.weight / information), 1e-2, 1e3)
+    widest = np.minimum(objective.longest_steps(vector), objective.high - objective.low)
+    return np.clip(growth * differences, 1e-13 * abs(vector), _WIDEST_DIFFERENCE * widest)
+
+
+@np.errstate(all="ignore")  # Trial values may be absurd.
 def maximised(
     instance: P,
     log_terms: Callable[[P, Array], Array],
     statistics: WeightedRows,
     frozen: Collection[str] = (),
 ) -> P:
-    """The parameters that maximise the weighted sum of log_terms(instance, rows).
-
-    The method is Berndt, Hall, Hall and Hausman's (1974), whose steps do not depend on units.
-    """
+    """The parameters that maximise the weighted sum of log_terms(instance, rows)."""
     instance.require_declared("be fitted with no `update` of its own")
     coordinates = Coordinates(instance, frozen)
-    objective = _Objective(
-        lambda vector, rows: log_terms(coordinates.decode(vector, instance), rows), statistics
-    )
-    vector = coordinates.encode(instance)
-    value = objective(vector)
+    objective = _Objective(instance, coordinates, log_terms, statistics)
     if not coordinates.size or not objective.weight:
         return instance
+    vector = coordinates.encode(instance)
+    value = first_value = objective(vector)
     if value == -np.inf:
+        for rows, _ in statistics.pieces:  # An error in the class's own code is the likelier cause.
+            log_terms(instance, rows)
         raise ValueError(
             f"{type(instance).__name__} rules out some of the data at its starting values. Define "
             "the classmethod `initial`, or fit from a model of your own"
         )
-    differences, gained = 1e-6 * np.where(vector, abs(vector), 1.0), 0.0
+    differences = np.where(objective.has_units & (vector != 0), 1e-6 * abs(vector), 1e-5)
+    differences = np.minimum(differences, _WIDEST_DIFFERENCE * (objective.high - objective.low))
     for _ in range(_MOST_STEPS):
-        gradient, products, bends = objective.derivatives(vector, differences)
-        scales = np.sqrt(products.diagonal())
-        is_felt = scales > 0
-        scales[~is_felt] = 1.0
-        correlations = products / scales / scales[:, None]
-        # The products mislead where one outlier makes them up, or far from the top.
-        is_misled = is_felt & (bends < np.inf) & (abs(np.log10(bends / scales**2)) > 1)
-        correlations[is_misled] = correlations[:, is_misled] = 0.0
-        correlations[is_misled, is_misled] = 1.0
-        scales[is_misled] = np.sqrt(bends[is_misled])
-        step = np.linalg.lstsq(correlations, gradient / scales, 1e-10)[0] / scales
-        direction, slope = step * differences, float(gradient @ step)
-        growth = np.minimum(_DIFFERENCE * np.sqrt(objective.weight) / scales, 100)
-        differences = np.where(is_felt & ~is_misled, growth * differences, differences)
-        if slope <= 1e-6 * min(gained, 1.0) + 1e-13 * objective.weight:
+        found, before = objective.derivatives(vector, differences), value
+        is_clear = (abs(found.gradient) > found.noise) & (found.products.diagonal() > 0)
+        room = np.where(found.gradient > 0, objective.high - vector, vector - objective.low)
+        is_blocked = is_clear & (room < differences)
+        step = _newton_step(found, is_clear & ~is_blocked)
+        step[is_blocked] = (np.sign(found.gradient) * room / differences)[is_blocked]
+        slope = float(found.gradient @ step)
+        if slope > 1e-6 * min(value - first_value, 1.0) + 1e-13 * objective.weight:
+            vector, value = _line_search(objective, vector, value, step * differences, slope)
+        better = _better_differences(objective, vector, differences, found)
+        # A slope that was lost in the noise may still show over a wider difference.
+        if value == before and not (~is_clear & (better > 10 * differences)).any():
             break
-        before = value
-        vector, value = _best_along(objective, vector, value, direction, slope)
-        if value == before:
-            break
-        gained += value - before
-    return coordinates.decode(vector, instance) if gained else instance
+        differences = better
+    return coordinates.decode(vector, instance) if value > first_value else instance

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..checks import Array, distributions, parameter, require
+from ..checks import Array, distributions, numbers, parameter, require
 
 RangeName = Literal[
     "real", "angle", "positive", "non-negative", "probability", "distribution", "covariance"
@@ -20,7 +20,11 @@ class Range:
     spread = 1.0
     """Roughly, the standard error of a coordinate from one observation."""
     is_bounded = False
-    """Whether it has a bound that a value may reach."""
+    """Whether it has a bound that a value may reach, and from which EM cannot move it."""
+    has_units = True
+    """Whether the size of a coordinate depends on the units of the data, as a mean's does."""
+    low, high = -np.inf, np.inf
+    """The bounds that a declaration has added to the range's own."""
 
     def checked(self, name: str, value: object, axes: str) -> Array:
         """A read-only float64 copy."""
@@ -61,8 +65,14 @@ class Range:
         """The nearest values that have at least this room."""
         return values
 
+    def is_absorbed(self, values: Array) -> Array:
+        """The entries on a bound from which EM cannot move them, such as probabilities of 0."""
+        return self.room(values) == 0
+
 
 class Angle(Range):
+    has_units = False
+
     def to_coordinates(self, values: Array, near: Array) -> Array:
         return values - 2 * np.pi * np.round((values - near) / (2 * np.pi))
 
@@ -72,6 +82,7 @@ class Angle(Range):
 
 class Positive(Range):
     spread = 1.4  # as for a variance
+    has_units = False
 
     def checked(self, name: str, value: object, axes: str) -> Array:
         array = parameter(name, value, axes)
@@ -94,7 +105,7 @@ class Positive(Range):
 class NonNegative(Range):
     """In square roots a count's variance is even, and 0 is an ordinary point."""
 
-    spread, is_bounded = 0.5, True
+    spread, is_bounded, has_units = 0.5, True, False
 
     def checked(self, name: str, value: object, axes: str) -> Array:
         array = parameter(name, value, axes)
@@ -124,7 +135,7 @@ class NonNegative(Range):
 
 
 class Probability(Range):
-    spread, is_bounded = 0.5, True
+    spread, is_bounded, has_units = 0.5, True, False
     _ROOM_UNDER_ONE = 1e-12  # with less, 1 - p would have too few digits to show a change
 
     def checked(self, name: str, value: object, axes: str) -> Array:
@@ -205,7 +216,7 @@ class Covariance(Range):
     the logarithms of those. So a change of units only shifts them.
     """
 
-    spread = 0.8
+    spread, has_units = 0.8, False
 
     def checked(self, name: str, value: object, axes: str) -> Array:
         array = parameter(name, value, axes)
@@ -249,6 +260,111 @@ class Covariance(Range):
 def _factors(coordinates: Array) -> Array:
     scales = np.exp(coordinates.diagonal(0, -1, -2).clip(-350, 350))[..., None]
     return scales * (np.tril(coordinates, -1) + np.eye(coordinates.shape[-1]))
+
+
+class OutOfBoundsError(ValueError):
+    """A value lies beyond its parameter's `low` or `high`."""
+
+
+class Bounded(Range):
+    """The part of a range of single numbers that lies from `low` to `high`, both included.
+
+    The coordinates are those of the whole range, and decoding clips them. So a bound that the fit
+    does not reach changes neither the estimates nor their standard errors.
+    """
+
+    def __init__(self, whole: Range, low: float, high: float) -> None:
+        self.whole, self.low, self.high = whole, low, high
+        self.spread = whole.spread
+        self.is_bounded = whole.is_bounded
+        self.has_units = whole.has_units
+
+    def checked(self, name: str, value: object, axes: str) -> Array:
+        array = self.whole.checked(name, value, axes)
+        try:
+            require(name, array, array >= self.low, f"at least {self.low}, its declared `low`")
+            require(name, array, array <= self.high, f"at most {self.high}, its declared `high`")
+        except ValueError as error:
+            raise OutOfBoundsError(*error.args) from None
+        return array
+
+    def neutral(self, shape: list[int]) -> Array:
+        """Values strictly inside the bounds, as a density may be degenerate on one."""
+        usual = self.whole.neutral(shape)
+        if self.low < usual.item(0) < self.high:
+            return usual
+        least, most = _EXTENTS[type(self.whole)]
+        low, high = max(self.low, least), min(self.high, most)
+        if usual.item(0) <= low:
+            return np.full(shape, min(low + max(abs(low), 1.0), (low + high) / 2))
+        return np.full(shape, max(high - max(abs(high), 1.0), (low + high) / 2))
+
+    def to_coordinates(self, values: Array, near: Array) -> Array:
+        return self.whole.to_coordinates(values, near)
+
+    def from_coordinates(self, coordinates: Array) -> Array:
+        return np.clip(self.whole.from_coordinates(coordinates), self.low, self.high)
+
+    def pull_back(self, coordinates: Array, gradient: Array) -> Array:
+        return self.whole.pull_back(coordinates, gradient)
+
+    def interval(self, values: Array, margins: Array) -> tuple[Array, Array]:
+        low, high = self.whole.interval(values, margins)
+        return np.maximum(low, self.low), np.minimum(high, self.high)
+
+    def room(self, values: Array) -> Array:
+        """0 on a declared bound. Nearness to one does not count, as it does not slow EM."""
+        gaps = np.minimum(values - self.low, self.high - values)
+        # A round trip through the coordinates may move a value off its bound by rounding.
+        return np.where(gaps <= 1e-12 * abs(values), 0.0, self.whole.room(values))
+
+    def with_room(self, values: Array, room: Array) -> Array:
+        return np.clip(self.whole.with_room(values, room), self.low, self.high)
+
+    def is_absorbed(self, values: Array) -> Array:
+        return self.whole.is_absorbed(values)
+
+
+_EXTENTS = {
+    Range: (-np.inf, np.inf),
+    Positive: (0.0, np.inf),
+    NonNegative: (0.0, np.inf),
+    Probability: (0.0, 1.0),
+}
+"""The ranges that take bounds, each with its own ends."""
+
+
+def bounded(whole: Range, low: float | None, high: float | None) -> Range:
+    """The range within these bounds. A bound that excludes nothing is dropped."""
+    if low is None and high is None:
+        return whole
+    if type(whole) not in _EXTENTS:
+        raise ValueError(
+            'low and high are for the ranges "real", "positive", "non-negative" and "probability". '
+            'Declare an angle that has bounds as "real". Build a distribution or a covariance '
+            "that has bounds from parameters in those ranges"
+        )
+    least, most = _EXTENTS[type(whole)]
+    low = least if low is None else _bound("low", low)
+    high = most if high is None else _bound("high", high)
+    if max(low, least) >= min(high, most):
+        raise ValueError(
+            f"low={low} and high={high} leave no interval of the range, which runs from {least} "
+            f"to {most}. To hold a parameter at one value, name it in the fit's `frozen`"
+        )
+    if low <= least and high >= most:
+        return whole
+    return Bounded(whole, low if low > least else -np.inf, high if high < most else np.inf)
+
+
+def _bound(name: str, value: object) -> float:
+    array = numbers(name, value)
+    if array.ndim or np.isnan(array):
+        raise ValueError(
+            f"{name} must be one number, not {value!r}. Declare entries that have different "
+            "bounds as different parameters"
+        )
+    return float(array)
 
 
 RANGES: dict[str, Range] = {
