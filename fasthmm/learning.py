@@ -74,7 +74,8 @@ def fit(  # type: ignore[misc]
     Returns
     -------
     A `Fit`. Unless labels, `left_right` or a class of your own fix their order, its model's states
-    rise by the mean of the first column; for symbols, the most visited comes first.
+    rise by the mean of the first column, or if that is an angle, by its concentration; for symbols,
+    the most visited comes first.
 
     Examples
     --------

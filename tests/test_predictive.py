@@ -48,6 +48,8 @@ def test_under_the_true_model_residuals_are_white_and_quantiles_are_hit_at_their
         assert stats.kstest(column, "norm").pvalue > 0.003
         assert abs(np.corrcoef(column[1:], column[:-1])[0, 1]) < 0.06
     ahead = model.predictive(x)
+    if name == "angles":  # Quantiles lie within pi of the predicted mean.
+        x = ahead.mean + np.angle(np.exp(1j * (x - ahead.mean)))
     for q in 0.1, 0.8:
         bounds = ahead.quantile(q)
         assert ((x < bounds)[1:].mean(0) < q + 0.03).all()

@@ -7,6 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..checks import Array
+from .circle import arc_probability, tail_integral, wrapped
+
+_AT_THE_CUT = 1e-4  # This many radians cover pi in float32, or rounded to four decimals.
+_NO_DIRECTION = 1e-10  # A mean unit vector that is shorter than this is rounding error.
 
 
 class Marginals:
@@ -68,6 +72,20 @@ class Marginals:
     def survival(self, values: ArrayLike) -> Array:
         """P(X > values), which keeps its digits in the upper tail."""
         return np.asarray(self._distribution.sf(values))
+
+    def _for_mixing(self, weights: Array) -> "Marginals":
+        """The form in which the states can be mixed as on a line, with these weights (T, K, 1).
+
+        It differs only for angles, because all states must cut the circle at the same place.
+        """
+        scipy_family = getattr(getattr(self, "_distribution", None), "dist", None)
+        if getattr(scipy_family, "name", None) != "vonmises":
+            return self
+        given = self._distribution
+        named = {"loc": 0.0} | dict(zip(("kappa", "loc", "scale"), given.args)) | given.kwds
+        if np.any(named.get("scale", 1.0) != 1.0):
+            return self
+        return Angles(np.asarray(named["loc"]), np.asarray(named["kappa"]))._for_mixing(weights)
 
 
 def from_scipy(name: str, *parameters: Array) -> Marginals:
@@ -133,6 +151,9 @@ class SideBySide(Combined):
         shapes = ((*rows, at.stop - at.start) for at in self._columns)
         return np.concatenate(list(map(np.broadcast_to, answers, shapes)), axis=-1)
 
+    def _for_mixing(self, weights: Array) -> Marginals:
+        return SideBySide([part._for_mixing(weights) for part in self._parts], self._columns)
+
 
 class Shared(Combined):
     """State i has the distribution of the part's state index[i]."""
@@ -146,6 +167,11 @@ class Shared(Combined):
             return _spread(question(self._part, values), (self._n_shared, 1))[..., self._index, :]
         each = (self._answer(question, values[..., [i], :]) for i in range(len(self._index)))
         return np.stack([answer[..., i, :] for i, answer in enumerate(each)], axis=-2)
+
+    def _for_mixing(self, weights: Array) -> Marginals:
+        totals = np.zeros((len(weights), self._n_shared, 1))
+        np.add.at(totals.swapaxes(0, 1), self._index, weights.swapaxes(0, 1))
+        return Shared(self._part._for_mixing(totals), self._n_shared, self._index)
 
 
 class Mixed(Combined):
@@ -173,3 +199,70 @@ class Mixed(Combined):
     @property
     def is_discrete(self) -> Array:
         return np.asarray(False)
+
+
+class Angles(Marginals):
+    """Von Mises distributions on a circle that is cut opposite to a centre.
+
+    Each angle is read as a number within pi of the centre, and `variance` is the mean squared
+    distance from it. The centre is each state's own mean, or for mixing the mixture's circular
+    mean. Rotating the means therefore rotates every answer with them.
+    """
+
+    def __init__(self, means: Array, concentrations: Array, centres: Array | None = None) -> None:
+        self._means, self._concentrations = means, concentrations
+        self._centres = wrapped(means) if centres is None else centres
+        self._offsets = wrapped(self._centres - means)
+
+    def _for_mixing(self, weights: Array) -> Marginals:
+        from scipy.special import i0e, i1e
+
+        directions = np.exp(1j * self._means)
+        lengths = i1e(self._concentrations) / i0e(self._concentrations)
+        resultants = (weights * (lengths * directions)).sum(1, keepdims=True)
+        # States may cancel, and then the first state's mean is as good a centre as any.
+        of_first_state = np.atleast_2d(directions)[..., :1, :]
+        centres = np.angle(np.where(abs(resultants) < _NO_DIRECTION, of_first_state, resultants))
+        return Angles(self._means, self._concentrations, centres)
+
+    @property
+    def mean(self) -> Array:
+        return self._centres
+
+    @property
+    def variance(self) -> Array:
+        distances = abs(self._offsets)
+        about_own_mean = 2 * tail_integral(np.zeros(()), self._concentrations, power=2)
+        # An angle that lies beyond the cut is nearer to the centre the other way round.
+        beyond_the_cut = tail_integral(np.pi - distances, self._concentrations, power=1)
+        return about_own_mean + distances**2 - 4 * np.pi * beyond_the_cut
+
+    @property
+    def low(self) -> Array:
+        return self._centres - np.pi
+
+    @property
+    def high(self) -> Array:
+        return self._centres + np.pi
+
+    @property
+    def is_discrete(self) -> Array:
+        return np.asarray(False)
+
+    def _from_centre(self, values: ArrayLike) -> Array:
+        distances = np.asarray(values, float) - self._centres
+        with np.errstate(invalid="ignore"):  # An infinite value cannot be wrapped.
+            return np.where(np.isinf(distances), np.sign(distances) * np.pi, wrapped(distances))
+
+    def cdf(self, values: ArrayLike) -> Array:
+        last = self._offsets + self._from_centre(values)
+        return arc_probability(self._offsets - np.pi, last, self._concentrations)
+
+    def cdf_below(self, values: ArrayLike) -> Array:
+        """It is NaN at the cut, where an angle is both the least and the greatest value."""
+        is_at_the_cut = abs(self._from_centre(values)) > np.pi - _AT_THE_CUT
+        return np.where(is_at_the_cut, np.nan, self.cdf(values))
+
+    def survival(self, values: ArrayLike) -> Array:
+        first = self._offsets + self._from_centre(values)
+        return arc_probability(first, self._offsets + np.pi, self._concentrations)

@@ -17,9 +17,11 @@ from ..parameters import Parameter
 from . import exact
 from .base import Recount, blended
 from .builtin import averages, by_state, laid_out
+from .circle import wrapped
 from .floored import Floored, Spreads
+from .gaussian.floor import FLOOR
 from .gaussian.rows import CANCELLATION, Diagonal, read_precisely
-from .marginals import Marginals
+from .marginals import Angles, Marginals
 from .moments import Moments
 
 _WIDEST = 6.3  # 2 pi, however it was rounded
@@ -29,10 +31,6 @@ _SHARP = 5000  # a concentration from which series are better than ratios of Bes
 def _unit_vectors(angles: Array) -> Array:
     """(K, 2 D): each cosine beside its sine."""
     return np.exp(1j * angles).view(np.float64)
-
-
-def _wrapped(angles: Array) -> Array:
-    return angles - 2 * np.pi * np.round(angles / (2 * np.pi))
 
 
 def _dispersions(concentrations: Array) -> Array:
@@ -138,11 +136,23 @@ class VonMises(Floored):
         scatter, counts = statistics.scatter_about(_unit_vectors(means)), statistics.counts[:, ::2]
         before = _dispersions(self.concentrations)
         new = averages(0.5 * (scatter[:, ::2] + scatter[:, 1::2]), counts, before)
-        return Spreads(new, before, counts, 2 * np.pi + means)
+        return Spreads(new, before, counts, 2 * np.pi + wrapped(means - means[0]))
+
+    def collapsed(self, statistics: Moments) -> Array:
+        """A state also counts if it is a thousand times narrower than the widest one.
+
+        Angles are usually computed from positions. A straight stretch then gives angles that vary
+        by the rounding of those positions, which is too much for the variance floor to act.
+        """
+        dispersions, _, counts, _ = self._spreads(statistics)
+        widest = dispersions.max(0, where=counts > 1, initial=0.0)
+        is_noise = (dispersions < FLOOR * widest) & (widest > FLOOR)
+        return np.maximum(super().collapsed(statistics), (counts * is_noise).sum(1))
 
     def is_delicate(self, statistics: Moments) -> Array:
         is_far = statistics.scatter_about(self._rows.means) > CANCELLATION * statistics.scatter
-        return super().is_delicate(statistics) | by_state(is_far)
+        is_narrow = self._spreads(statistics).new < 2 * FLOOR
+        return super().is_delicate(statistics) | by_state(is_far) | by_state(is_narrow)
 
     def update(
         self, statistics: Moments, pseudocount: float = 0.0, frozen: Collection[str] = ()
@@ -169,55 +179,12 @@ class VonMises(Floored):
         return {"means": 1 / roots, "concentrations": roots}
 
     def state_means(self) -> Array:
-        return _wrapped(self.means[:, 0])
+        """States are ordered by concentration, because a circle gives their means no order."""
+        return self.concentrations[:, 0]
 
     def marginals(self, x: Array) -> Marginals:
-        return _CutCircle(_wrapped(self.means), self.concentrations)
+        return Angles(self.means, self.concentrations)
 
     def sample(self, states: ArrayLike, rng: np.random.Generator) -> Array:
         states = self._states(states)
         return np.asarray(rng.vonmises(self.means[states], self.concentrations[states]))
-
-
-class _CutCircle(Marginals):
-    """Angles as numbers from -pi to pi, so that states can be mixed as on a line."""
-
-    def __init__(self, means: Array, concentrations: Array) -> None:
-        from scipy import stats
-
-        super().__init__(stats.vonmises(concentrations.clip(1e-100), means))
-        self._means, self._concentrations = means, concentrations
-
-    def _expected(self, centre: Array | float, power: int) -> Array:
-        """Of (x - centre)^power, by quadrature on both sides of the cut."""
-        nodes, weights = (own[:, None, None] for own in np.polynomial.legendre.leggauss(64))
-        reach = np.minimum(np.pi, 13 / np.sqrt(1e-9 + self._concentrations))
-        cut, total = _wrapped(np.pi - self._means).clip(-reach, reach), np.zeros(())
-        for low, high in (-reach, cut), (cut, reach):
-            x = self._means + low + (high - low) * (nodes + 1) / 2
-            terms = weights * self._distribution.pdf(x) * (_wrapped(x) - centre) ** power
-            total = total + (high - low) / 2 * terms.sum(0)
-        return total
-
-    @property
-    def mean(self) -> Array:
-        return self._expected(0.0, 1)
-
-    @property
-    def variance(self) -> Array:
-        return self._expected(self.mean, 2)
-
-    @property
-    def low(self) -> Array:
-        return np.asarray(-np.pi)
-
-    @property
-    def high(self) -> Array:
-        return np.asarray(np.pi)
-
-    def cdf(self, values: ArrayLike) -> Array:
-        turns = self._distribution.cdf  # which grows by 1 with each turn
-        return np.clip(turns(_wrapped(np.asarray(values, float))) - turns(-np.pi), 0, 1)
-
-    def survival(self, values: ArrayLike) -> Array:
-        return 1 - self.cdf(values)

@@ -43,6 +43,9 @@ class Predictive:
     Every result is (T + steps, D), or for a batch, in the form of the input. A step whose lags or
     regressors are missing has NaN. With `steps`, a table's rows come a sequence at a time.
 
+    An angle's `mean` is its circular mean. The other results read the angle as a number within pi
+    of that mean, so a quantile may lie beyond pi or -pi.
+
     Examples
     --------
     >>> ahead = fh.HMM([1], [[1]], fh.Gaussian([10], [4])).predictive([9.5], steps=1)
@@ -54,8 +57,9 @@ class Predictive:
         if count("steps", steps):
             sequences = _extended(model, sequences, steps)
         self._sequences, self._shape = sequences, sequences.values.shape
-        self._marginals = model.emission.marginals(model.emission.inputs(sequences).astype(float))
+        marginals = model.emission.marginals(model.emission.inputs(sequences).astype(float))
         self._shares = predicted_states(model, sequences)[:, :, None]
+        self._marginals = marginals._for_mixing(self._shares)
 
     def _mixed(self, by_state: Array) -> Array:
         """The mean over the states, of which one that cannot occur adds nothing, not even NaN."""

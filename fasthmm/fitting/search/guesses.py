@@ -6,6 +6,7 @@ import numpy as np
 
 from ...checks import Array
 from ...data.packed import PackedSequences
+from ...emissions.circle import from_mean_direction
 from ...kernels import kmeans
 from ...kernels.guesses import average, fold_points
 from ...kernels.machine.cpu import LANES
@@ -94,6 +95,12 @@ def _ranks(values: Array) -> Array:
         _, places, counts = np.unique(column, return_inverse=True, return_counts=True)
         own[:] = np.where(np.isnan(column), np.nan, (np.cumsum(counts) - counts / 2)[places])
     return ranks
+
+
+def with_unit_vectors(values: Array, is_angle: Array) -> Array:
+    """Each column of angles replaced by a cosine and a sine, which no rotation of it changes."""
+    angles = from_mean_direction(values[:, is_angle])
+    return np.hstack([values[:, ~is_angle], np.cos(angles), np.sin(angles)])
 
 
 def vector_views(sequences: PackedSequences, rng: np.random.Generator) -> Iterator[Array]:

@@ -11,7 +11,9 @@ from ...checks import Array, count
 from ...data.packed import PackedSequences
 from ...data.schema import Headers, Schema
 from ...data.sources import Batch
-from ...emissions import Emission, Independent, Multinomial
+from ...emissions import Emission, Independent, Multinomial, VonMises
+from ...emissions.circle import from_mean_direction
+from ...emissions.parts import checked_parts
 from ...inference import MAX_STATES, Model
 from ...statistics import normalised
 from ...transitions import Matrix, Start, StationaryStart, Transitions
@@ -45,6 +47,15 @@ def _options_of(initial: Callable[..., Any]) -> tuple[list[str], bool]:
     taken = list(inspect.signature(initial).parameters.values())[3:]
     named = [own.name for own in taken if own.kind is not own.VAR_KEYWORD]
     return named, len(named) < len(taken)
+
+
+def _angle_columns(family: type[Emission], width: int, options: dict[str, Any]) -> Array:
+    if family is not Independent:
+        return np.full(width, issubclass(family, VonMises))
+    parts = checked_parts(options.get("parts", ()), width)
+    return np.concatenate(
+        [_angle_columns(part, at.stop - at.start, own) for part, at, own in parts]
+    )
 
 
 def _one_hot(states: Array, k: int) -> Array:
@@ -160,11 +171,17 @@ class Specification:
         """Which values lie very far from the rest. Some families expect them."""
         if self.schema.takes_symbols or not self.family._is_ours:
             return np.zeros(values.shape, bool)
+        is_angle = _angle_columns(self.family, values.shape[1], self.options)
+        if is_angle.any():
+            values = np.where(is_angle, from_mean_direction(values), values)
         is_far = guesses.outliers(values)
         is_far[:, self.symbol_columns(values.shape[1])] = False
         return is_far
 
     def views(self, sequences: PackedSequences, rng: np.random.Generator) -> Iterator[Array]:
+        is_angle = _angle_columns(self.family, sequences.values.shape[1], self.options)
+        if is_angle.any():
+            sequences = sequences.with_values(guesses.with_unit_vectors(sequences.values, is_angle))
         views = guesses.symbol_views if self.schema.takes_symbols else guesses.vector_views
         return views(sequences, rng)
 

@@ -1,0 +1,54 @@
+"""Arithmetic on angles, and integrals of the von Mises density along arcs."""
+
+import numpy as np
+
+from ..checks import Array
+
+_N_NODES = 24  # Gauss-Legendre quadrature with this many nodes gives about 13 digits here.
+_LARGEST_DROP = 36.0  # The density is ignored where it has fallen by this many nats.
+
+
+def wrapped(angles: Array) -> Array:
+    """The same directions as numbers from -pi to pi."""
+    return angles - 2 * np.pi * np.round(angles / (2 * np.pi))
+
+
+def from_mean_direction(angles: Array) -> Array:
+    """The signed distance of each angle (T, D) from the circular mean of its column."""
+    with np.errstate(invalid="ignore"):  # An infinite value has no direction.
+        return wrapped(angles - np.angle(np.nansum(np.exp(1j * angles), axis=0)))
+
+
+def tail_integral(distances: Array, concentrations: Array, power: int = 0) -> Array:
+    """The integral of (t - distance) ** power times the density, for t from `distance` to pi.
+
+    The density is von Mises with mean 0. Unlike a difference of SciPy's cdfs, the result keeps its
+    relative precision far in the tail.
+    """
+    from scipy.special import i0e
+
+    rates = 2 * np.maximum(concentrations, 1e-100)
+    last_squares = np.minimum(np.sin(distances / 2) ** 2 + _LARGEST_DROP / rates, 1.0)
+    widths = np.maximum(2 * np.arcsin(np.sqrt(last_squares)) - distances, 0.0)
+    total = np.zeros(widths.shape)
+    for node, weight in zip(*np.polynomial.legendre.leggauss(_N_NODES)):
+        offsets = widths * (node + 1) / 2
+        total += weight * offsets**power * np.exp(-rates * np.sin((distances + offsets) / 2) ** 2)
+    return total * widths / (4 * np.pi * i0e(concentrations))
+
+
+def arc_probability(first: Array, last: Array, concentrations: Array) -> Array:
+    """The probability of the arc from `first` up to `last` under a von Mises density with mean 0.
+
+    The ends may be any numbers with first <= last <= first + 2 pi.
+    """
+
+    def cumulative(angles: Array) -> tuple[Array, Array]:
+        """A cdf that grows by 1 with each turn, as a whole number and a small remainder."""
+        turns = np.round(angles / (2 * np.pi))
+        within = angles - 2 * np.pi * turns
+        tail = tail_integral(abs(within), concentrations)
+        return turns + (within >= 0), np.where(within >= 0, -tail, tail)
+
+    (whole_first, rest_first), (whole_last, rest_last) = cumulative(first), cumulative(last)
+    return np.clip((whole_last - whole_first) + (rest_last - rest_first), 0.0, 1.0)
