@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import fasthmm as fh
 from fasthmm.data.sources import Batch
 from fasthmm.fitting.each.matching import switched
-from fasthmm.fitting.each.resampling import simulated
+from fasthmm.fitting.each.replicates import simulated
 from fasthmm.fitting.mstep import MStep
 from fasthmm.model import core_of
 
@@ -108,3 +109,70 @@ def test_a_weight_counts_a_sequence_so_many_times():
     assert_allclose(np.std(rates), np.sqrt(4 / 600), rtol=0.12)
     with pytest.raises(ValueError, match="as often as its weight"):
         fit.bootstrap(x, 2, weights=[1e15] * 3)
+
+
+def test_fractional_weights_are_refused():
+    x, weights = [[3, 4, 5], [9, 1]], [0.5, 2]
+    model = fh.HMM([1], [[1]], fh.Poisson([1]))
+    with pytest.raises(ValueError, match="whole numbers, not 0.5. Use fit.uncertainty"):
+        model.fit(x, weights=weights).bootstrap(x, 2, weights=weights)
+    data = fh.Batches([{"x": x, "weights": weights}])
+    with pytest.raises(ValueError, match="^batch 0: the bootstrap.*whole numbers"):
+        model.fit(data).bootstrap(data, 2)
+
+
+@pytest.mark.parametrize(
+    "mistake", [{"lengths": [40, 20]}, {"weights": None}, {"labels": None}, {"x": np.ones(60)}]
+)
+def test_only_the_data_of_the_fit_is_taken(mistake):
+    x = TRUTH.sample(60, seed=0).observations
+    labels = np.where(np.arange(60) % 5, -1, 0)
+    given = {"x": x, "lengths": [20, 40], "weights": [2, 1], "labels": labels}
+    fit = TRUTH.fit(**given)
+    assert len(fit.bootstrap(n=2, seed=0, **given)) == 2
+    wrong = given | mistake
+    with pytest.raises(ValueError, match="not the data of this fit"):
+        fit.bootstrap(n=2, **wrong)
+    with pytest.raises(ValueError, match="not the data of this fit"):
+        fit.uncertainty(**wrong)
+
+
+@pytest.mark.parametrize("form", ["plain", "sparse", "batches"])
+def test_sequences_end_by_themselves(form):
+    """The lengths are geometric, so the estimate of p has the variance p^2 (1 - p) / n."""
+    matrix = sparse.csr_array([[0.9]]) if form == "sparse" else [[0.9]]
+    truth = fh.HMM([1], matrix, fh.Poisson([3]), end=[0.1])
+    x = [*truth.sample([None] * 200, seed=0).observations, np.empty((0, 1))]
+    x = fh.Batches([x[:80], x[80:]]) if form == "batches" else x
+    fit = truth.fit(x)
+    p, ends = fit.model.end[0], [model.end[0] for model in fit.bootstrap(x, 200, seed=0)]
+    assert_allclose(np.std(ends), p * np.sqrt((1 - p) / 200), rtol=0.15)
+    assert_allclose(np.mean(ends), p, rtol=0.02)
+
+
+def test_sequences_of_new_lengths_keep_the_share_of_gaps_and_whole_paths(rng):
+    """Each sequence lacks its first value, which is a larger share of a short one."""
+    truth = fh.HMM([1, 0], [[0.8, 0.2], [0, 0.8]], fh.Gaussian([0, 50], [1, 1]), end=[0, 0.2])
+    x = [own.copy() for own in truth.sample([None] * 300, seed=0).observations]
+    for own in x:
+        own[0] = np.nan
+    model, labels = core_of(truth), [np.zeros(len(own), int) for own in x]
+    real = Batch.read(model.schema, x, labels=labels)
+    batch = simulated(model, real, 10, rng)
+    drawn, states = batch.sequences, batch.labels
+    assert_allclose(np.isnan(drawn.values).mean(), np.isnan(real.sequences.values).mean(), rtol=0.1)
+    assert (states[drawn.begins] == 0).all() and (
+        states[drawn.begins + drawn.lengths - 1] == 1
+    ).all()
+    assert np.count_nonzero(np.diff(states) == 1) == len(drawn) == 3000
+    assert np.nanmax(abs(drawn.values[:, 0] - 50 * states)) < 6
+
+
+@pytest.mark.parametrize("is_alone", [True, False])
+def test_angles_do_not_wrap(is_alone):
+    turns = fh.VonMises([0, 3.14], [8, 8])
+    truth = fh.HMM(*CHAIN, turns if is_alone else fh.Independent(fh.Poisson([1, 4]), turns))
+    x = truth.sample([100] * 10, seed=1).observations
+    fit, name = truth.fit(x), "means" if is_alone else "1.means"
+    found = [model.emission.parameter_values()[name] for model in fit.bootstrap(x, 200, seed=0)]
+    assert_allclose(np.std(found, 0), fit.uncertainty(x).standard_errors[name], rtol=0.2)

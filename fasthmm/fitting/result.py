@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from numpy.typing import ArrayLike
 
 from ..checks import Array
-from ..data.sources import as_source
+from ..data.sources import Source, as_source
 from ..data.types import Data, Labels, Lengths, Seed
 from ..emissions import Emission
 from ..inference import Model
+from .counting import e_step
 from .criteria import Criteria
 from .mstep import MStep
 from .uncertainty import Uncertainty, assess
@@ -66,6 +67,16 @@ class Fit(Generic[E]):
         """The Bayesian information criterion on the fit's data. Lower is better."""
         return Criteria(self.log_likelihood, self.n_parameters, self._n_scored).bic
 
+    def _require_own_data(self, source: Source) -> None:
+        """Refuse data on which the model does not have the fit's log-likelihood."""
+        statistics = e_step(self._core, source)
+        found = statistics.log_likelihood
+        if abs(found - self.log_likelihood) > 1e-9 * (statistics.n_observations + abs(found)):
+            raise ValueError(
+                f"x is not the data of this fit: its log-likelihood is {found:.10g}, and the fit's "
+                f"is {self.log_likelihood:.10g}. Pass the same x, lengths, weights and labels"
+            )
+
     def uncertainty(
         self,
         x: Data,
@@ -108,16 +119,18 @@ class Fit(Generic[E]):
 
         Parameters
         ----------
-        x : the fit's data. What is simulated has its lengths, missing values, covariates,
-            regressors and numbers of trials
+        x : the fit's data. What is simulated has its missing values, covariates, regressors and
+            numbers of trials. It has its lengths too, unless the model has `end` and draws them
         n : how many times
         seed : the same seed gives the same models
-        lengths, weights, labels, progress : as for `HMM.fit`. Where there is a label, the
-            simulated state is known
+        lengths, weights, labels : as they were given to the fit. Weights must be whole numbers.
+            Where there is a label, the simulated state is known
+        progress : as for `HMM.fit`
 
         Returns
         -------
-        n models, with their states in the order that best matches the fit's.
+        n models, with their states in the order that best matches the fit's. Each parameter that
+        is an angle lies within pi of the fit's.
 
         Examples
         --------

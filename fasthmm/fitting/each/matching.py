@@ -1,4 +1,4 @@
-"""Numbering the states of refitted models as those of the model that they estimate."""
+"""Matching the states and the angles of refitted models to those of the model they estimate."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,8 @@ import numpy as np
 from ...checks import Array
 from ...inference import Model
 from ...inference.naming import can_reorder
+from ...parameters import Parametric
+from ...parameters.ranges import Angle
 from ..mstep import MStep
 
 
@@ -56,3 +58,28 @@ def switched(models: list[Model], target: Model, m_step: MStep) -> Iterator[tupl
         order = linear_sum_assignment(distances[n])[1]
         if (order != np.sort(order)).any() and _keeps_what_is_given(target, order, m_step):
             yield n, order
+
+
+def _with_nearest_angles(part: Parametric, target: Parametric) -> Parametric:
+    values, wanted = part.parameter_values(), target.parameter_values()
+    nearest = {
+        name: target.parameters[name].range.to_coordinates(values[name], wanted[name])
+        for name in _angles(target)
+    }
+    return part.with_values(nearest) if nearest else part
+
+
+def _angles(part: Parametric) -> list[str]:
+    """The names of the parameters that are angles."""
+    names = part.parameter_values() if part.is_declared else ()
+    return [name for name in names if isinstance(part.parameters[name].range, Angle)]
+
+
+def unwrapped(models: list[Model], target: Model) -> list[Model]:
+    """The same models with each angle within pi of the target's, so that spreads make sense."""
+    targets = target.parts.values()
+    if not any(map(_angles, targets)):
+        return models
+    return [
+        own.with_parts(map(_with_nearest_angles, own.parts.values(), targets)) for own in models
+    ]
