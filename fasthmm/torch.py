@@ -218,10 +218,13 @@ class _Posteriors(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, scores: Scores, *inputs: Tensor) -> Tensor:
         gamma = scores.posteriors()
-        ctx.is_used = gamma > 0  # a loss may take logarithms, whose gradient at 0 is not finite
+        ctx.is_positive = gamma > 0
+        ctx.underflows = gamma < torch.finfo(_result_type(inputs)).smallest_normal
         return _forward(ctx, scores, inputs, gamma)
 
     @staticmethod
     @torch.compiler.disable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return _backward(ctx, ctx.scores.posterior_gradients, upstream, ctx.is_used)
+        # A loss may take logarithms, whose gradient is not finite where a posterior underflows.
+        is_lost = ctx.underflows & ~upstream.isfinite().numpy(force=True)
+        return _backward(ctx, ctx.scores.posterior_gradients, upstream, ctx.is_positive & ~is_lost)

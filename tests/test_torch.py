@@ -111,6 +111,21 @@ def test_the_logarithms_of_posteriors_have_gradients():
     assert_same(*(torch.autograd.grad(loss, inputs, retain_graph=True) for loss in losses))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("drop", [80, 95, 120, 730, 800])
+@BY_MOVE
+def test_a_posterior_that_underflows_spoils_no_gradient(by_move, drop, dtype):
+    inputs = start, transitions, emissions = scores(1, 3, 2, dtype, by_move=by_move)
+    with torch.no_grad():
+        emissions[0, 1, 1] -= drop
+    logs = posteriors(*inputs)[0].log()
+    paths, totals = by_enumeration(start.double(), transitions.double().squeeze(0), emissions[0])
+    expected = sum(totals.log_softmax(0)[paths[:, t] == 0].logsumexp(0) for t in range(3))
+    ours = torch.autograd.grad(logs[:, 0].sum(), inputs, retain_graph=True)
+    assert_same(ours, torch.autograd.grad(expected, inputs), 1e-5)
+    assert all(part.isfinite().all() for part in torch.autograd.grad(logs.sum(), inputs))
+
+
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1, 5000), (1, -5000), (60, 0), (2000, 0)])
 @pytest.mark.parametrize("signs", ["positive", "negative", "both", "zero"])
 @BY_MOVE
