@@ -1,9 +1,13 @@
 """Between an estimator and a native model."""
 
+from numbers import Integral
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from ..emissions import Categorical, Gaussian, GaussianMixture, Multinomial, Poisson
+from ..emissions.categorical import MAX_INFERRED_SYMBOLS
 from ..model import HMM
 from .builtin import BuiltInHMM
 from .em import BaseHMM
@@ -55,6 +59,49 @@ def to_native(estimator: object) -> HMM:
     return ours._native() if isinstance(ours, BuiltInHMM) else ours._chain()
 
 
+def _require_convertible(model: HMM) -> None:
+    if not isinstance(model, HMM):
+        raise TypeError(
+            f"model must be an fh.HMM, such as the .model of a fit, not {type(model).__name__}"
+        )
+    if type(model.emission) not in _ESTIMATORS:
+        raise TypeError(
+            f"hmmlearn has no estimator for the emission {type(model.emission).__name__}. It has "
+            f"only {', '.join(family.__name__ for family in _ESTIMATORS)}"
+        )
+    if model.emission.n_lags:
+        raise ValueError("hmmlearn has no estimator for symbols with lags: fit without `lags`")
+    if model.end is not None:
+        raise ValueError("hmmlearn has no estimator for a model with `end` probabilities")
+    if not isinstance(model.transitions, np.ndarray):
+        cure = "Use the model's own methods, or fit a model with a plain matrix"
+        if hasattr(model.transitions, "toarray"):
+            cure = "Convert fh.HMM(model.start, model.transitions.toarray(), model.emission)"
+        raise TypeError(
+            "hmmlearn has only a dense, constant transition matrix, and this model's transitions "
+            f"are {type(model.transitions).__name__}. {cure}"
+        )
+
+
+def _with_numbers_as_columns(emission: Categorical) -> Categorical:
+    """hmmlearn reads the number n as column n, so a symbol that is a number must stand there."""
+    symbols: Any = emission.symbols
+    if symbols is None or all(isinstance(symbol, str | bytes) for symbol in symbols):
+        return emission
+    if not all(
+        isinstance(own, Integral) and 0 <= int(own) < MAX_INFERRED_SYMBOLS for own in symbols
+    ):
+        raise ValueError(
+            "hmmlearn's symbols are small whole numbers from 0, and this model has others. Give it "
+            "fh.Categorical(model.emission.probs), and code the data by position in "
+            "model.emission.symbols"
+        )
+    columns = np.array(symbols, np.intp)
+    probs = np.zeros((emission.n_states, columns.max() + 1))
+    probs[:, columns] = emission.probs
+    return Categorical(probs)
+
+
 def from_native(model: HMM, module: ModuleType | None = None, **options: object) -> BaseHMM:
     """An estimator with a model's parameters, from which its `fit` goes on.
 
@@ -66,18 +113,17 @@ def from_native(model: HMM, module: ModuleType | None = None, **options: object)
 
     Returns
     -------
-    The estimator.
+    The estimator. It reads a symbol that is text by its position in `model.emission.symbols`.
 
     Examples
     --------
     >>> from_native(fh.HMM([1], [[1]], fh.Poisson([3])), n_iter=5)
     PoissonHMM(init_params='', n_iter=5)
     """
+    _require_convertible(model)
     emission: Any = model.emission
-    if type(emission) not in _ESTIMATORS:
-        raise TypeError(f"hmmlearn has no estimator for the emission {type(emission).__name__}")
-    if model.end is not None:
-        raise ValueError("hmmlearn has no estimator for a model with `end` probabilities")
+    if type(emission) is Categorical:
+        emission = _with_numbers_as_columns(emission)
     ours = _ESTIMATORS[type(emission)](model.n_states)
     ours.startprob_, ours.transmat_ = model.start.copy(), model.transitions.copy()
     ours._from_emission(emission, ours.params)

@@ -7,6 +7,7 @@ import re
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import fasthmm as fh
 from tests.hmmlearn_adapter.cases import (
@@ -195,6 +196,38 @@ def test_what_cannot_be_converted():
         adapter.from_native(fh.HMM([1], [[0.5]], fh.Categorical([[1]]), end=[0.5]))
     with pytest.raises(TypeError, match="not dict"):
         adapter.to_native({})
+
+
+HALF, STICKY, COUNTS = [0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fh.Poisson([1, 9])
+
+
+@pytest.mark.parametrize(
+    ("transitions", "emission", "cause"),
+    [
+        (fh.Logistic(np.zeros((2, 2, 2))), COUNTS, "Logistic"),
+        (fh.StayOrJump([0.1, 0.1], HALF), COUNTS, "StayOrJump"),
+        (fh.SemiMarkov([[0, 1], [1, 0]], np.full((2, 4), 0.2)), COUNTS, "SemiMarkov"),
+        (sparse.csr_array(STICKY), COUNTS, "toarray"),
+        (STICKY, fh.Categorical(np.full((2, 2, 2), 0.5)), "lags"),
+        (STICKY, fh.Categorical(STICKY, symbols=[-1, 1]), "by position"),
+        (STICKY, fh.Tied(COUNTS, [0, 1]), "Tied"),
+        (STICKY, fh.VonMises([0, 1], [1, 1]), "VonMises"),
+    ],
+)
+def test_what_hmmlearn_lacks_is_named(transitions, emission, cause):
+    with pytest.raises((TypeError, ValueError), match=f"hmmlearn.*{cause}"):
+        adapter.from_native(fh.HMM(HALF, transitions, emission))
+
+
+def test_a_fit_is_not_a_model():
+    with pytest.raises(TypeError, match=r"\.model of a fit"):
+        adapter.from_native(fh.HMM([1], [[1]], fh.Poisson([1])).fit([1, 2]))
+
+
+def test_symbols_that_are_numbers_keep_their_meaning():
+    model = fh.HMM(HALF, STICKY, fh.Categorical(STICKY, symbols=[3, 1]))
+    x = np.array([[3], [3], [1]])
+    assert_close(adapter.from_native(model).score(x), model.log_likelihood(x))
 
 
 def test_parameters_of_any_type_and_layout():
