@@ -41,7 +41,6 @@ def program(task: Task, case: Case) -> Program:
         counts=task.counts,
         is_shifted=case.is_shifted,
         keeps_likelihoods=task.goes_back and (case.variant.varying or not task.maximises),
-        is_lattice=task.is_lattice,
     )
 
 

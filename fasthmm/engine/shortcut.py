@@ -92,7 +92,7 @@ def _new_table(task: Task, steps: int, markov: Markov) -> tuple[Array, Array]:
     """The table, and the same flat."""
     if task.result is None:
         return NO_FLOATS, NO_FLOATS
-    k = markov.n_states if task.is_lattice else markov.n_visible
+    k = markov.n_visible
     table = np.empty(steps, np.intp) if task.result == "path" else np.empty((steps, k))
     return table, table.ravel()
 

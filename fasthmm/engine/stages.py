@@ -10,6 +10,7 @@ from ..kernels.io import folding, observations, writing
 from ..kernels.machine.cpu import LANES, WIDTH
 from ..kernels.machine.jit import Callback
 from ..kernels.recursions import (
+    age_lattices,
     ages,
     backward,
     drawing,
@@ -109,19 +110,40 @@ def filtered(case: Case) -> Stages:
     return [*stages, (lattices.take_filtered, case.variant), *_gather(case), *_write(case)]
 
 
+def _has_ages_in_logs(case: Case) -> bool:
+    return case.variant.aged and case.variant.semiring == LOG
+
+
 def log_alpha(case: Case) -> Stages:
-    return [(lattices.take_log_alpha, case.variant), *_write(case)]
+    stages: Stages = [(lattices.take_log_alpha, case.variant)]
+    if _has_ages_in_logs(case):
+        stages.append((age_lattices.sum_over_ages, case.variant))
+    return stages + _write(case)
+
+
+def log_predicted(case: Case) -> Stages:
+    if not _has_ages_in_logs(case):
+        return []  # any other chain is predicted from its filter
+    kernels = age_lattices.take_log_predicted, age_lattices.sum_over_ages
+    return [*((kernel, case.variant) for kernel in kernels), *_write(case)]
 
 
 def before_log_beta(case: Case) -> Stages:
-    if case.variant.semiring == LOG:
+    if case.variant.semiring == LOG and not case.variant.aged:
         return [*_evidence(case), (lattices.skip_forward, case.variant)]
     return alpha(case)
 
 
 def log_beta(case: Case) -> Stages:
-    stages = [(lattices.forget_alpha, case.variant)] if case.variant.semiring == SCALED else []
-    return [*stages, *beta(case), (lattices.take_log_beta, case.variant), *_write(case)]
+    variant = case.variant
+    stages = [*beta(case), (lattices.take_log_beta, variant)]
+    if variant.semiring == SCALED:
+        stages.insert(0, (lattices.forget_alpha, variant))
+    elif variant.aged:
+        # The likelihoods are read again, since the forward pass has multiplied them by its scales.
+        before = [(age_lattices.set_alpha_aside, variant), (lattices.forget_alpha, variant)]
+        stages = [*_evidence(case), *before, *stages, (age_lattices.average_over_ages, variant)]
+    return stages + _write(case)
 
 
 def posteriors(case: Case) -> Stages:

@@ -39,6 +39,8 @@ class Task:
     FILTER: ClassVar["Task"]
     LOG_ALPHA: ClassVar["Task"]
     LOG_BETA: ClassVar["Task"]
+    LOG_PREDICTED: ClassVar["Task"]
+    """For a semi-Markov chain, log P(state | earlier steps) plus a constant for each step."""
     POSTERIORS: ClassVar["Task"]
     PAIRS: ClassVar["Task"]
     COUNTS: ClassVar["Task"]
@@ -91,6 +93,9 @@ Task.LOG_BETA = Task(
     goes_back=True,
     is_lattice=True,
     can_be_cut=True,
+)
+Task.LOG_PREDICTED = Task(
+    "predicted states", "states", record=stages.log_predicted, is_lattice=True
 )
 Task.POSTERIORS = Task(
     "posteriors", "states", retreat=stages.posteriors, goes_back=True, can_be_cut=True

@@ -152,7 +152,7 @@ class Trellis(Sweeper):
     def _new_table(self, task: Task, sequences: PackedSequences, given: Array | None) -> Array:
         if task.result is None:
             return NO_FLOATS
-        k = self.markov.n_states if task.is_lattice else self.markov.n_visible
+        k = self.markov.n_visible
         steps, name = len(sequences.values), f"the {task.name}"
         if task.result == "path":
             return new_result(name, (steps,), np.intp)

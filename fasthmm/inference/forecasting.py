@@ -20,27 +20,32 @@ def forecast(model: Model, sequences: PackedSequences, steps: int) -> Array:
 
 def predicted_states(model: Model, sequences: PackedSequences) -> Array:
     """P(state | the observations before it, and that the sequence goes on to it), (T, K)."""
-    kind, visible = model.transitions, model.trellis().markov.visible
-
-    def job(portion: Portion) -> Array:
-        inputs, filtered = portion.inputs, _hidden_filter(portion)
-        is_move = np.ones(len(filtered), bool)
-        is_move[inputs.begins[inputs.lengths > 0]] = False
-        predicted = np.tile(model.start_probs, (len(filtered), 1))
-        moves, size = np.flatnonzero(is_move), _MOST_NUMBERS // model.n_states**2 + 1
-        for rows in np.split(moves, range(size, len(moves), size)):
-            covariates = inputs.covariates if kind.n_covariates else None
-            own = None if covariates is None else covariates[rows]
-            predicted[rows] = visible(kind.moved(filtered[rows - 1], own))
-        return predicted / predicted.sum(1, keepdims=True)
-
-    return joined(each_portion(model, sequences, job))
+    has_ages = model.transitions.n_hidden != model.n_states
+    job = _predicted_in_kernels if has_ages else _predicted_from_filter
+    predicted = joined(each_portion(model, sequences, job))
+    return predicted / predicted.sum(1, keepdims=True)
 
 
-def _hidden_filter(portion: Portion) -> Array:
-    """Up to a factor for each step."""
-    is_hidden = portion.model.transitions.n_hidden != portion.model.n_states
-    outcome = portion.run(Task.LOG_ALPHA if is_hidden else Task.FILTER, ends=False)
+def _table(portion: Portion, task: Task) -> Array:
+    outcome = portion.run(task, ends=False)
     portion.refuse_impossible(outcome.scores, ends=False)
-    table = outcome.table
-    return np.exp(table - table.max(1, keepdims=True)) if is_hidden else table
+    return outcome.table
+
+
+def _predicted_from_filter(portion: Portion) -> Array:
+    model, inputs, filtered = portion.model, portion.inputs, _table(portion, Task.FILTER)
+    is_move = np.ones(len(filtered), bool)
+    is_move[inputs.begins[inputs.lengths > 0]] = False
+    predicted = np.tile(model.start_probs, (len(filtered), 1))
+    moves, size = np.flatnonzero(is_move), _MOST_NUMBERS // model.n_states**2 + 1
+    covariates = inputs.covariates if model.transitions.n_covariates else None
+    for rows in np.split(moves, range(size, len(moves), size)):
+        own = None if covariates is None else covariates[rows]
+        predicted[rows] = model.transitions.moved(filtered[rows - 1], own)
+    return predicted
+
+
+def _predicted_in_kernels(portion: Portion) -> Array:
+    """The next state depends on the age of this one, and the filter does not keep the ages."""
+    logs = _table(portion, Task.LOG_PREDICTED)
+    return np.exp(logs - logs.max(1, keepdims=True))

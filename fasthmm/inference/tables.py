@@ -8,8 +8,7 @@ from ..checks import Array
 from ..data.packed import Form, PackedSequences
 from ..data.reading import as_packed
 from ..data.sources import Batch
-from ..engine import Task
-from . import hidden
+from ..engine import Outcome, Task
 from .model import Model
 from .portions import Portion, each_portion, model_inputs
 
@@ -34,6 +33,14 @@ def read_step_transitions(model: Model, sequences: PackedSequences, given: objec
     return sequences.align("transitions", given, sequences.n_moves(), (k, k))
 
 
+def _visible_path(portion: Portion, out: Array | None) -> Outcome:
+    """The best path over the K states, for a chain that runs on more hidden ones."""
+    outcome = portion.run(Task.VITERBI)
+    path = outcome.table if out is None else out
+    np.remainder(outcome.table, portion.model.n_states, out=path, casting="unsafe")
+    return outcome._replace(table=path)
+
+
 def solve(
     model: Model,
     task: Task,
@@ -46,7 +53,10 @@ def solve(
 
     def job(portion: Portion) -> tuple[Array, Array]:
         own = None if out is None else out[portion.rows]
-        outcome = hidden.run(portion, task, own) if is_hidden else portion.run(task, ends, out=own)
+        if is_hidden and task is Task.VITERBI:
+            outcome = _visible_path(portion, own)
+        else:
+            outcome = portion.run(task, ends, out=own)
         if task not in _ALLOW_IMPOSSIBLE:
             portion.refuse_impossible(outcome.scores, ends)
         return outcome.scores, outcome.table

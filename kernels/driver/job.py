@@ -126,8 +126,6 @@ class Program(NamedTuple):
     keeps_likelihoods: bool
     """Whether the way back needs them."""
     makes_transfers: bool = False
-    is_lattice: bool = False
-    """Whether the table has a column for each hidden state, not for each visible one."""
 
 
 class Spans(NamedTuple):

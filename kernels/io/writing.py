@@ -22,14 +22,9 @@ def _table(tile: Tile, dtype: Any) -> Any:
 
 
 @inline
-def _columns(tile: Tile) -> int:
-    return tile.job.chain.n_states if tile.job.program.is_lattice else tile.n_visible
-
-
-@inline
 def _write(tile: Tile, source: Floats, table: Any, pitch: int, first: int) -> None:
     """Copy each lane's steps from `first` on to table[tile.starts[lane]:], `pitch` apart."""
-    k, lanes = _columns(tile), tile.job.chain.lanes
+    k, lanes = tile.n_visible, tile.job.chain.lanes
     t0, steps, starts, stride = tile.t0, tile.steps, tile.starts, tile.rows * lanes
     if lanes == 1 and stride == k == pitch:
         target = rest(table, starts[0])
@@ -53,7 +48,7 @@ def _write(tile: Tile, source: Floats, table: Any, pitch: int, first: int) -> No
 
 @Callback
 def write_output(tile: Tile) -> None:
-    k = _columns(tile)
+    k = tile.n_visible
     for lane in range(tile.job.chain.lanes):
         tile.starts[lane] = (tile.begins[lane] + tile.t0) * k
     _write(tile, tile.output, _table(tile, tile.dtype), k, 0)

@@ -45,7 +45,8 @@ from .variants import (
 
 
 @inline
-def _predict(variant: Variant, tile: Tile, s: int, panel: int, held: Any) -> Any:
+def predict(variant: Variant, tile: Tile, s: int, panel: int, held: Any) -> Any:
+    """A panel of alpha at the block's step s, before that step's likelihoods multiply it."""
     before = vector_at(variant, tile, tile.alpha, s)
     predicted = product(variant, tile, tile.job.chain.into, s, panel, before, held)
     if tile.t0 + s > 0:
@@ -78,7 +79,7 @@ def _rescale(tile: Tile, s: int) -> None:
         if variant.semiring == SCALED:
             store_panel(variant, alpha, i, load_panel(variant, alpha, i) * scale)
         else:  # an outlier's likelihood has swallowed the prediction, so add them again
-            store_panel(variant, alpha, i, _predict(variant, tile, s, panel, held) + likelihood)
+            store_panel(variant, alpha, i, predict(variant, tile, s, panel, held) + likelihood)
     store_row(variant, tile.scales, s, scale)
     scale = where(is_live, scale, variant.one)
     gain = load_row(variant, tile.gain, 0) - log_of_scale(variant, scale)
@@ -98,7 +99,7 @@ def forward(tile: Tile) -> None:
         peak = row_of(variant, variant.zero)
         for panel in range(panels_in(variant, rows)):
             at = s * rows + panel * variant.states
-            predicted = _predict(variant, tile, s, panel, value)
+            predicted = predict(variant, tile, s, panel, value)
             value = times(variant, predicted, load_panel(variant, likelihoods, at))
             store_panel(variant, alpha, at + rows, value)
             peak = maximum(peak_of(variant, value), peak)

@@ -1,4 +1,5 @@
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -241,3 +242,39 @@ def test_any_shape_agrees_with_its_list_of_moves(route, k, longest, rng):
     assert_probabilities(ours["jumps"], jumped.sum((0, 2)))
     assert_probabilities(ours["leaves"], jumped.sum((2, 3)).T)
     assert_probabilities(ours["stays"], (moves - jumped).sum((2, 3)).T)
+
+
+@pytest.mark.parametrize(("k", "longest"), [(2, 2), (3, 4), (5, 9), (11, 3)])
+@pytest.mark.parametrize("outlier", [0, 1e6])
+def test_lattices_and_predictions_agree_with_a_table_of_ages(route, k, longest, outlier, rng):
+    jumps = rng.random((k, k)) * (1 - np.eye(k))
+    kind = SemiMarkov(jumps / jumps.sum(1, keepdims=True), rng.random((k, longest)) / longest)
+    emission = fh.Gaussian(rng.normal(2, 2, k), np.ones(k))
+    model = fh.HMM(np.eye(k)[0], kind, emission)  # at first, the past rules out the other states
+    tied = fh.Tied(emission, np.arange(k * longest) % k)
+    twin = fh.HMM(np.eye(k * longest)[0], kind.constant_matrix("a test"), tied)
+    x = [own.copy() for own in X]
+    x[1][60] += outlier
+    alpha = np.vstack(twin.log_alpha(x)).reshape(-1, longest, k)
+    beta = np.vstack(twin.log_beta(x)).reshape(-1, longest, k)
+    assert_logs(np.vstack(model.log_alpha(x)), special.logsumexp(alpha, 1))
+    alpha[:, 0][alpha.max(1) == -np.inf] = 0
+    expected = special.logsumexp(special.log_softmax(alpha, 1) + beta, 1)
+    assert_allclose(
+        np.vstack(model.log_beta(x)), expected, rtol=1e-9, atol=1e-3 if outlier else 1e-9
+    )
+    ours, theirs = (np.vstack(own.predictive(x).mean) for own in (model, twin))
+    assert_allclose(ours, theirs, atol=1e-8)
+
+
+@pytest.mark.parametrize("method", ["residuals", "predictive", "log_alpha", "log_beta"])
+def test_no_result_keeps_a_table_of_ages(method):
+    kind = SemiMarkov((1 - np.eye(4)) / 3, np.full((4, 100), 0.009))
+    model = fh.HMM(np.ones(4) / 4, kind, fh.Gaussian([0, 1, 2, 3], [1] * 4))
+    x = model.sample(20_000, seed=0).observations
+    getattr(model, method)(x)  # the kernels and their working memory are made once
+    tracemalloc.start()
+    getattr(model, method)(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < len(x) * kind.n_hidden * 8 / 4
