@@ -1,16 +1,18 @@
 """The M-step of a class that has none of its own: a numerical maximum.
 
-The method is Berndt, Hall, Hall and Hausman's (1974), whose steps do not depend on units, with a
-line search that is projected onto the declared bounds.
+It takes damped Newton steps, with derivatives by differences, and a line search that is projected
+onto the declared bounds. The first steps use the curvature of Berndt, Hall, Hall and Hausman
+(1974), which follows from the gradients alone. If that is slow, the Hessian takes its place.
 
 A likelihood often rises towards a limit, as a beta-binomial's does when its concentration grows.
 Far along, the formula loses its digits to cancellation, and its errors look like gains. Two rules
 keep the search out of that region: each step has a bounded length, and a coordinate moves only
-while its slope stands clear of the rounding noise, which is measured.
+while what it can gain is well above the rounding noise, which is measured.
 """
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import reduce
 from typing import Generic, NamedTuple
 
 import numpy as np
@@ -19,9 +21,10 @@ from ..checks import Array
 from .coordinates import Coordinates, P
 
 _MOST_STEPS = 200
-_DIFFERENCE = 1e-4  # of the change in a coordinate that one observation could just detect
-_WIDEST_DIFFERENCE = 1e-2  # of a coordinate's longest step
+_CHANGE = 1e-3  # in a typical term, over one difference
 _LONGEST_STEP = 2.0  # in a coordinate with no units, such as a logarithm
+_NOISE_MARGIN = 100.0
+_NEGLIGIBLE = 1e-14  # of the largest weight in a row
 _STEEPEST = 1e140  # change in a term whose square can be summed; LAPACK may hang on an infinity
 
 
@@ -38,16 +41,52 @@ class WeightedRows:
         return WeightedRows(tuple((rows, factor * weights) for rows, weights in self.pieces))
 
 
+class _Piece(NamedTuple):
+    """Some rows, which of their terms count, and the weights of those."""
+
+    rows: Array
+    is_used: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, rows: Array, weights: Array) -> "_Piece":
+        """Negligible terms are dropped, or each would forbid a support to move past its value."""
+        largest = weights.max(tuple(range(1, weights.ndim)), keepdims=True)
+        is_used = weights > _NEGLIGIBLE * largest
+        return cls(rows, is_used, weights[is_used])
+
+
 class _Derivatives(NamedTuple):
-    """Their unit is each coordinate's difference, so that a tiny scale does not overflow them."""
+    """Weighted sums over the terms, for each coordinate.
+
+    Their unit is the coordinate's difference, so that a tiny scale does not overflow them.
+    """
 
     gradient: Array
     products: Array
-    """The weighted outer products of the terms' gradients, which stand in for the curvature."""
+    """The outer products of the terms' gradients."""
     curvatures: Array
-    """The true curvature along each coordinate, which is positive at a maximum."""
+    """The diagonal of the negative Hessian."""
+    squared_curvatures: Array
+    weights: Array
+    """The weight of the terms that the coordinate changes."""
     noise: Array
-    """The rounding error in the terms that each coordinate changes."""
+    """The rounding error in those terms."""
+
+    @property
+    def one_nat(self) -> Array:
+        """The distance over which a typical term changes by 1."""
+        return np.asarray(np.sqrt(self.weights / self.products.diagonal()))
+
+    @property
+    def straight(self) -> Array:
+        """The distance over which the slope of a typical term changes by its own size."""
+        return np.asarray(np.sqrt(self.products.diagonal() / self.squared_curvatures))
+
+    @property
+    def is_level(self) -> Array:
+        """Where the slopes change long before the terms do: the likelihood is near a limit."""
+        return ~(self.straight >= self.one_nat / 4)
 
 
 class _Objective(Generic[P]):
@@ -61,92 +100,113 @@ class _Objective(Generic[P]):
         statistics: WeightedRows,
     ) -> None:
         self._instance, self._coordinates, self._log_terms = instance, coordinates, log_terms
-        self._pieces = [(rows, w > 0, w[w > 0]) for rows, w in statistics.pieces]
-        self.weight = sum(weights.sum() for *_, weights in self._pieces)
-        self.low, self.high = np.full(coordinates.size, -np.inf), np.full(coordinates.size, np.inf)
-        self.has_units = np.zeros(coordinates.size, bool)
+        self._pieces = [_Piece.of(*piece) for piece in statistics.pieces]
+        self.weight = sum(piece.weights.sum() for piece in self._pieces)
+        self.least_gain = 1e-13 * self.weight
+        size = coordinates.size
+        self.low, self.high, self.neutral = np.full((3, size), [[-np.inf], [np.inf], [0.0]])
+        self.has_units, self.is_root = np.zeros((2, size), bool)
         for span in coordinates.spans.values():
             self.has_units[span.place] = span.range.has_units
+            self.is_root[span.place] = span.range.is_bounded
+            self.neutral[span.place] = span.encode(span.range.neutral(list(span.origin.shape)))
             for limits, bound in (self.low, span.range.low), (self.high, span.range.high):
                 if np.isfinite(bound):
                     limits[span.place] = span.encode(np.full(span.origin.shape, bound))
 
-    def _terms(self, vector: Array, rows: Array, used: Array) -> Array:
+    def _terms(self, vector: Array, piece: _Piece) -> Array:
         try:
-            return self._log_terms(self._coordinates.decode(vector, self._instance), rows)[used]
+            trial = self._coordinates.decode(vector, self._instance)
+            return self._log_terms(trial, piece.rows)[piece.is_used]
         except (ValueError, ArithmeticError):  # The class refuses these values.
-            return np.full(np.count_nonzero(used), -np.inf)
+            return np.full(len(piece.weights), -np.inf)
 
     def __call__(self, vector: Array) -> float:
-        total = sum(self._terms(vector, rows, used) @ w for rows, used, w in self._pieces)
+        total = sum(self._terms(vector, piece) @ piece.weights for piece in self._pieces)
         return float(total) if np.isfinite(total) else -np.inf
 
-    def longest_steps(self, vector: Array) -> Array:
-        """A coordinate with units has no natural length, so its own size stands in for one."""
-        return np.maximum(np.where(self.has_units, abs(vector), 0.0), _LONGEST_STEP)
-
     def derivatives(self, vector: Array, differences: Array) -> _Derivatives:
-        size = len(vector)
-        gradient, curvatures, noise = np.zeros((3, size))
-        products = np.zeros((size, size))
-        for rows, used, weights in self._pieces:
-            scores, middle = np.empty((size, len(weights))), self._terms(vector, rows, used)
-            errors = self._rounding_errors(vector, differences, rows, used, middle)
-            for n, shift in enumerate(np.diag(differences)):
-                changes = [
-                    sign * (self._terms(vector + sign * shift, rows, used) - middle)
-                    for sign in (1, -1)
-                    if self.low[n] <= vector[n] + sign * shift[n] <= self.high[n]
-                ]
-                # At a bound, or at the edge of the density's support, one side has to do.
-                changes = [own for own in changes if (abs(own) < _STEEPEST).all()]
-                scores[n] = sum(changes) / max(len(changes), 1)
-                if len(changes) == 2:
-                    curvatures[n] += (changes[1] - changes[0]) @ weights
-                noise[n] += (errors * (scores[n] != 0)) @ weights
-            gradient += scores @ weights
-            products += (scores * weights) @ scores.T
-        return _Derivatives(gradient, products, curvatures, noise)
+        each = (self._derivatives_of(piece, vector, differences) for piece in self._pieces)
+        return reduce(lambda total, other: _Derivatives(*map(np.add, total, other)), each)
+
+    def _derivatives_of(self, piece: _Piece, vector: Array, differences: Array) -> _Derivatives:
+        middle, weights = self._terms(vector, piece), piece.weights
+        errors = self._rounding_errors(piece, vector, differences, middle)
+        slopes = np.zeros((len(vector), len(weights)))
+        curvatures, squares, felt_weights, noise = np.zeros((4, len(vector)))
+        for n, shift in enumerate(np.diag(differences)):
+            changes = [
+                sign * (self._terms(vector + sign * shift, piece) - middle)
+                for sign in (1, -1)
+                if self.low[n] <= vector[n] + sign * shift[n] <= self.high[n]
+            ]
+            # At a bound, or at the edge of the density's support, one side has to do.
+            changes = [own for own in changes if (abs(own) < _STEEPEST).all()]
+            if changes:
+                slopes[n], second = (changes[0] + changes[-1]) / 2, changes[-1] - changes[0]
+                curvatures[n], squares[n] = second @ weights, second**2 @ weights
+                felt = np.where(slopes[n] != 0, weights, 0.0)
+                felt_weights[n], noise[n] = felt.sum(), errors @ felt
+        products = (slopes * weights) @ slopes.T
+        return _Derivatives(slopes @ weights, products, curvatures, squares, felt_weights, noise)
 
     def _rounding_errors(
-        self, vector: Array, differences: Array, rows: Array, used: Array, middle: Array
+        self, piece: _Piece, vector: Array, differences: Array, middle: Array
     ) -> Array:
         """For each term, a second difference over so short a distance that only noise is in it."""
-        shift = 1e-4 * differences
+        shift = 1e-5 * differences
         shift[(vector - shift < self.low) | (vector + shift > self.high)] = 0.0
         shift = (vector + shift) - vector  # Both neighbours are then exactly as far away.
-        above, below = (self._terms(vector + own, rows, used) for own in (shift, -shift))
+        above, below = (self._terms(vector + own, piece) for own in (shift, -shift))
         errors = abs(above + below - 2 * middle)
-        return np.where(np.isfinite(errors), errors, 0.0) + 1e-15 * abs(middle)
+        return np.where(np.isfinite(errors), errors, 0.0) + 1e-16 * abs(middle)
+
+    def negative_hessian(
+        self, vector: Array, differences: Array, found: _Derivatives, pairs: Array
+    ) -> Array:
+        """In units of the differences. Off the diagonal, it is 0 except at the given pairs."""
+        matrix, middle, shifts = np.diag(found.curvatures), self(vector), np.diag(differences)
+        for i, j in pairs:
+            shift = shifts[i] + shifts[j]
+            joint = 2 * middle - self(vector + shift) - self(vector - shift)
+            matrix[i, j] = matrix[j, i] = (joint - matrix[i, i] - matrix[j, j]) / 2
+        return matrix
 
 
-def _newton_step(found: _Derivatives, is_moved: Array) -> Array:
-    """The step of the coordinates that move, in units of their differences."""
-    products, curvatures = found.products[np.ix_(is_moved, is_moved)], found.curvatures[is_moved]
-    scales = np.sqrt(products.diagonal())
-    correlations = products / scales / scales[:, None]
-    # The products mislead where one outlier makes them up, or far from the maximum.
-    is_curved = curvatures > 10 * found.noise[is_moved]
-    is_misled = is_curved & (abs(np.log10(curvatures / scales**2)) > 1)
-    correlations[is_misled] = correlations[:, is_misled] = 0.0
-    correlations[is_misled, is_misled] = 1.0
-    scales[is_misled] = np.sqrt(curvatures[is_misled])
-    step = np.zeros(len(is_moved))
-    solution = np.linalg.lstsq(correlations, found.gradient[is_moved] / scales, 1e-10)[0]
-    step[is_moved] = solution / scales
-    return step
+def _longest_steps(
+    objective: _Objective[P], vector: Array, differences: Array, found: _Derivatives
+) -> Array:
+    """How far each coordinate may move in one step, in units of its difference."""
+    own_scale = np.fmax(abs(vector) / differences / 2, found.one_nat)
+    longest = np.maximum(np.where(objective.has_units, own_scale, 0.0), _LONGEST_STEP / differences)
+    # Near a limit, a square root must not step to 0. A logarithm may always change by 1.
+    cautious = np.fmax(0.75 * found.straight, np.where(objective.is_root, 0.0, 1 / differences))
+    return np.where(found.is_level, np.minimum(cautious, longest), longest)
+
+
+def _damped_solution(curvature: Array, gradient: Array, longest: Array) -> Array:
+    """Newton's step, turned uphill, and damped so that each entry is about `longest` at most."""
+    damping = abs(gradient) / longest
+    scales = np.sqrt(abs(curvature.diagonal()) + damping)
+    values, vectors = np.linalg.eigh(curvature / scales / scales[:, None])
+    definite = (vectors * abs(values)) @ vectors.T + np.diag(damping / scales**2)
+    return np.asarray(np.linalg.lstsq(definite, gradient / scales, 1e-12)[0] / scales)
 
 
 def _line_search(
-    objective: _Objective[P], vector: Array, value: float, direction: Array, slope: float
+    objective: _Objective[P],
+    vector: Array,
+    value: float,
+    direction: Array,
+    slope: float,
+    longest: float,
 ) -> tuple[Array, float]:
-    """A better point along the direction, if there is one, and its value."""
+    """A better point within `longest` times the direction, if there is one, and its value."""
 
     def point(length: float) -> Array:
         return np.clip(vector + length * direction, objective.low, objective.high)
 
-    limits = objective.longest_steps(vector) / abs(direction)
-    length, longest = min(1.0, limits.min()), limits[~objective.has_units].min(initial=np.inf)
+    length = min(1.0, longest)
     reached, shortest = objective(point(length)), 1e-9 * length
     while reached <= value and length > shortest:
         length /= 4
@@ -166,14 +226,72 @@ def _line_search(
     return point(length), reached
 
 
+def _back_from_limits(
+    objective: _Objective[P], vector: Array, value: float, found: _Derivatives
+) -> tuple[Array, float]:
+    """A better point on the way from a limit to neutral values, if there is one, and its value.
+
+    An earlier M-step may have taken a coordinate so near a limit that its slope no longer shows.
+    """
+    best, best_value = vector, value
+    for n in np.flatnonzero(found.is_level):
+        origin, margin = best, objective.least_gain + 10 * found.noise[n]
+        for share in 0.001, 0.03, 0.3, 0.6:
+            trial = origin.copy()
+            trial[n] += share * (objective.neutral[n] - origin[n])
+            if (reached := objective(trial)) > best_value + margin:
+                best, best_value = trial, reached
+    return best, best_value
+
+
 def _better_differences(
     objective: _Objective[P], vector: Array, differences: Array, found: _Derivatives
 ) -> Array:
-    """Differences that change a typical term by `_DIFFERENCE`, as far as that is safe."""
+    """Differences that change a typical term by `_CHANGE`, as far as that is safe."""
     information = np.maximum(found.products.diagonal(), abs(found.curvatures))
-    growth = np.clip(_DIFFERENCE * np.sqrt(objective.weight / information), 1e-2, 1e3)
-    widest = np.minimum(objective.longest_steps(vector), objective.high - objective.low)
-    return np.clip(growth * differences, 1e-13 * abs(vector), _WIDEST_DIFFERENCE * widest)
+    growth = np.fmin(_CHANGE * np.sqrt(found.weights / information), 1e3)
+    sizes = np.maximum(abs(vector), _LONGEST_STEP)
+    sizes[objective.has_units & (vector == 0)] = 1e30  # A neutral 0 says nothing of the units.
+    widest = 1e-2 * np.minimum(sizes, objective.high - objective.low)
+    return np.clip(np.maximum(growth, 1e-3) * differences, 1e-13 * abs(vector), widest)
+
+
+def _maximum(objective: _Objective[P], vector: Array, value: float) -> tuple[Array, float]:
+    """The best point that can be reached from `vector`, whose value is given, and its value."""
+    first_value = value
+    differences = np.where(objective.has_units & (vector != 0), 1e-6 * abs(vector), 1e-5)
+    differences = np.minimum(differences, 1e-2 * (objective.high - objective.low))
+    for n_steps in range(_MOST_STEPS):
+        found, before = objective.derivatives(vector, differences), value
+        gradient, longest = found.gradient, _longest_steps(objective, vector, differences, found)
+        is_clear = abs(gradient) * np.minimum(found.straight, longest) > _NOISE_MARGIN * found.noise
+        room = np.where(gradient > 0, objective.high - vector, vector - objective.low) / differences
+        is_free = is_clear & (room >= 1)
+
+        # The Hessian is computed once the steps so far have cost about as much as it does.
+        curvature = found.products
+        pairs = np.argwhere(np.triu(curvature * np.outer(is_free, is_free), 1))
+        if n_steps >= 2 + len(pairs) / len(vector):
+            hessian = objective.negative_hessian(vector, differences, found, pairs)
+            curvature = hessian if np.isfinite(hessian).all() else curvature
+
+        step = np.where(is_clear & ~is_free, np.sign(gradient) * room, 0.0)  # Onto the bound.
+        step[is_free] = _damped_solution(
+            curvature[np.ix_(is_free, is_free)], gradient[is_free], longest[is_free]
+        )
+        slope, noise = float(gradient @ step), found.noise[is_clear].max(initial=0)
+        if slope > 1e-6 * min(value - first_value, 1.0) + objective.least_gain + 10 * noise:
+            most = float((longest / abs(step))[step != 0].min())
+            vector, value = _line_search(objective, vector, value, step * differences, slope, most)
+
+        # A slope that was lost in the noise may still show over a wider difference.
+        better = _better_differences(objective, vector, differences, found)
+        if value == before and not (~is_clear & (better > 10 * differences)).any():
+            vector, value = _back_from_limits(objective, vector, value, found)
+            if value == before:
+                break
+        differences = better
+    return vector, value
 
 
 @np.errstate(all="ignore")  # Trial values may be absurd.
@@ -189,30 +307,13 @@ def maximised(
     objective = _Objective(instance, coordinates, log_terms, statistics)
     if not coordinates.size or not objective.weight:
         return instance
-    vector = coordinates.encode(instance)
-    value = first_value = objective(vector)
-    if value == -np.inf:
-        for rows, _ in statistics.pieces:  # An error in the class's own code is the likelier cause.
+    first = coordinates.encode(instance)
+    if (first_value := objective(first)) == -np.inf:
+        for rows, _ in statistics.pieces:  # An error in the class's own code is raised here.
             log_terms(instance, rows)
         raise ValueError(
             f"{type(instance).__name__} rules out some of the data at its starting values. Define "
             "the classmethod `initial`, or fit from a model of your own"
         )
-    differences = np.where(objective.has_units & (vector != 0), 1e-6 * abs(vector), 1e-5)
-    differences = np.minimum(differences, _WIDEST_DIFFERENCE * (objective.high - objective.low))
-    for _ in range(_MOST_STEPS):
-        found, before = objective.derivatives(vector, differences), value
-        is_clear = (abs(found.gradient) > found.noise) & (found.products.diagonal() > 0)
-        room = np.where(found.gradient > 0, objective.high - vector, vector - objective.low)
-        is_blocked = is_clear & (room < differences)
-        step = _newton_step(found, is_clear & ~is_blocked)
-        step[is_blocked] = (np.sign(found.gradient) * room / differences)[is_blocked]
-        slope = float(found.gradient @ step)
-        if slope > 1e-6 * min(value - first_value, 1.0) + 1e-13 * objective.weight:
-            vector, value = _line_search(objective, vector, value, step * differences, slope)
-        better = _better_differences(objective, vector, differences, found)
-        # A slope that was lost in the noise may still show over a wider difference.
-        if value == before and not (~is_clear & (better > 10 * differences)).any():
-            break
-        differences = better
+    vector, value = _maximum(objective, first, first_value)
     return coordinates.decode(vector, instance) if value > first_value else instance
