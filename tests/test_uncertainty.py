@@ -4,14 +4,61 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 
 import fasthmm as fh
+from fasthmm.fitting.uncertainty import chart
 from tests.support import shared_data, shared_json
 from tests.test_declarations import Fading, Normal
 
 HALF, STICKY = [0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]]
 LEVELS = fh.HMM(HALF, STICKY, fh.Gaussian([0, 3], [1, 2]))
 X = LEVELS.sample([60] * 12, seed=0).observations
+
+
+class Laplace(fh.Emission):
+    parameters = {"centres": fh.Parameter("K"), "scales": fh.Parameter("K", "positive")}
+
+    def log_density(self, x):
+        return -abs(x - self.centres) / self.scales - np.log(self.scales)
+
+
+class Linear(fh.Emission):
+    """A user's own regression on two regressors."""
+
+    parameters = {"coefficients": fh.Parameter("K, 3"), "scales": fh.Parameter("K", "positive")}
+    n_regressors = 2
+
+    def standardised(self, x):
+        means = self.coefficients[:, 0] + x[:, 1:] @ self.coefficients[:, 1:].T
+        return (x[:, :1] - means) / self.scales
+
+    def log_density(self, x):
+        return -0.5 * self.standardised(x) ** 2 - np.log(self.scales)
+
+
+class Median(Linear):
+    def log_density(self, x):
+        return -abs(self.standardised(x)) - np.log(self.scales)
+
+
+class Counts(fh.Emission):
+    parameters = {"coefficients": fh.Parameter("K, 3")}
+    n_regressors = 2
+
+    def log_density(self, x):
+        log_rates = self.coefficients[:, 0] + x[:, 1:] @ self.coefficients[:, 1:].T
+        return x[:, :1] * log_rates - np.exp(log_rates)
+
+
+def one_state(emission, data):
+    return fh.HMM([1], [[1]], emission).fit(data).uncertainty(data)
+
+
+def least_squares_errors(regressors, weights=1.0):
+    """By QR, for residuals with a variance of 1 / weights."""
+    design = np.c_[np.ones(len(regressors)), regressors] * np.sqrt(np.c_[weights])
+    return np.linalg.norm(np.linalg.inv(np.linalg.qr(design, "r")), axis=1)
 
 
 def table(name):
@@ -192,10 +239,7 @@ def test_a_regressors_units_and_offset(rng, scale, offset):
     errors = fit.uncertainty(data).standard_errors["coefficients"]
     change = np.array([[1, -offset], [0, 1 / scale]])
     textbook = change @ np.linalg.inv(design.T @ design) @ change.T * fit.model.emission.covariances
-    if offset < 1e7:
-        assert_allclose(errors.ravel(), np.sqrt(textbook.diagonal()), 1e-3)
-    else:  # in float64 it is collinear with the intercept
-        assert np.isnan(errors).all()
+    assert_allclose(errors.ravel(), np.sqrt(textbook.diagonal()), 1e-3)
 
 
 def test_intervals_keep_to_each_range():
@@ -218,11 +262,195 @@ def test_other_data_is_refused_and_an_unfinished_fit_is_told():
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_curvature_that_overflows_is_taken_again_over_a_wider_step():
-    class Laplace(fh.Emission):
-        parameters = {"centres": fh.Parameter("K"), "scales": fh.Parameter("K", "positive")}
-
-        def log_density(self, x):
-            return -abs(x - self.centres) / self.scales - np.log(self.scales)
-
     x = np.zeros(30)
     assert 0 < fh.fit(x, 1, Laplace, seed=0).uncertainty(x).standard_errors["centres"] < 1e-100
+
+
+YEARS = np.linspace(1990, 2020, 400)
+A, B = np.random.default_rng(1).normal(size=(2, 400))
+
+
+@pytest.mark.parametrize(
+    "regressors",
+    [np.c_[YEARS, YEARS**2], np.c_[A + 3e5, 1e-9 * B], np.c_[1e12 * A, A + 1e-4 * B]],
+    ids=["square", "origin", "correlation"],
+)
+def test_errors_of_regressions_are_those_of_least_squares(rng, regressors):
+    data = fh.Sequences(A + rng.normal(size=400), regressors=regressors)
+    fit = fh.fit(data, 1, fh.Regression)
+    sd = np.sqrt(fit.model.emission.covariances.item())
+    own = Linear(fit.model.emission.coefficients[:, 0], [sd])
+    for found in fit.uncertainty(data), one_state(own, data):
+        assert_errors(found.standard_errors["coefficients"] / least_squares_errors(regressors), sd)
+
+
+@pytest.mark.parametrize("origin", [2020, 3e5])
+def test_the_origin_of_covariates_and_regressors_changes_only_the_intercepts_errors(rng, origin):
+    c = rng.normal(size=1500)
+    rising = fh.Logistic([[[0, 0], [-3, 1]], [[-2, -1], [0, 0]]])
+    truth = fh.HMM(HALF, rising, fh.Regression([[0, 1], [5, -1]], [1, 1]))
+    x = truth.sample(1500, seed=0, covariates=c, regressors=c).observations
+
+    def errors(shift):
+        data = fh.Sequences(x, covariates=c + shift, regressors=c + shift)
+        fit = fh.fit(data, 2, fh.Regression, seed=0)
+        found = fit.uncertainty(data).standard_errors
+        order = np.argsort(fit.model.emission.coefficients[:, 0, 1])
+        slopes = found["transitions"][..., 1].sum(1), found["coefficients"][:, 0, 1]
+        return np.c_[*slopes, found["covariances"]][order]
+
+    assert_errors(errors(origin), errors(0))
+
+
+def test_a_var_in_levels_against_statsmodels(rng):
+    statsmodels = pytest.importorskip("statsmodels.tsa.api")
+    walk = rng.normal(size=(600, 1)).cumsum(0)
+    x = walk + 0.01 * rng.normal(size=(600, 2))
+    fit = fh.fit(x + 1e6, 1, fh.Regression, lags=2, covariance="full")
+    expected = statsmodels.VAR(x).fit(2).stderr.T * np.sqrt((598 - 5) / 598)
+    assert_errors(
+        fit.uncertainty(x + 1e6).standard_errors["coefficients"][..., 1:], expected[:, 1:]
+    )
+
+
+def test_a_switching_regression_on_years_against_statsmodels():
+    statsmodels = pytest.importorskip("statsmodels.tsa.api")
+    truth = fh.HMM("stationary", STICKY, fh.Regression([[-200, 0.1], [405, -0.2]], [0.2, 0.4]))
+    x = truth.sample(400, seed=0, regressors=YEARS).observations
+    data = fh.Sequences(x, regressors=YEARS)
+    fit = truth.fit(data)
+    lines, errors = fit.model.emission, fit.uncertainty(data).standard_errors
+    peer = statsmodels.MarkovRegression(x, 2, exog=YEARS - 2005, switching_variance=True)
+    levels, slopes = lines.coefficients[:, 0] @ [1, 2005], lines.coefficients[:, 0, 1]
+    point = np.r_[fit.model.transitions[:, 0], levels, slopes, lines.covariances[:, 0]]
+    expected = np.sqrt(np.linalg.inv(-peer.hessian(point)).diagonal())
+    assert_errors(errors["transitions"][:, 0], expected[:2])
+    assert_errors(np.r_[errors["coefficients"][..., 1], errors["covariances"]], expected[4:])
+
+
+def test_strongly_correlated_columns_have_the_textbook_errors():
+    x = np.c_[A, A + 1e-4 * B, 1e6 * YEARS]
+    fit = fh.fit(x, 1, fh.Gaussian, covariance="full")
+    errors, (matrix,) = fit.uncertainty(x).standard_errors, fit.model.emission.covariances
+    assert_errors(errors["means"], np.sqrt(matrix.diagonal() / 400))
+    wishart = (matrix**2 + np.outer(matrix.diagonal(), matrix.diagonal())) / 400
+    assert_errors(errors["covariances"], np.sqrt(wishart))
+
+
+def test_a_full_set_of_dummies_spoils_the_intercept_but_no_other_slope(rng):
+    dummies = np.eye(3)[rng.integers(3, size=400)]
+    data = fh.Sequences(A, regressors=np.c_[dummies, YEARS + 1e6])
+    fit = fh.fit(data, 1, fh.Regression)
+    errors = fit.uncertainty(data).standard_errors["coefficients"].ravel()
+    expected = least_squares_errors(np.c_[dummies[:, 1:], YEARS])[-1]
+    assert np.isnan(errors[:4]).all()
+    assert_errors(errors[4], expected * np.sqrt(fit.model.emission.covariances))
+
+
+@pytest.mark.parametrize("is_baseline", [False, True])
+def test_a_coefficient_at_infinity_spoils_no_other_error(rng, is_baseline):
+    is_silent = rng.random(400) < 0.1
+    x = rng.poisson(np.exp(1 + 0.3 * A) * ~is_silent)
+    data = fh.Sequences(x, regressors=np.c_[is_silent != is_baseline, A])
+    found = one_state(Counts([[0, 0, 0]]), data)
+    (errors,), (coefficients,) = (
+        own["coefficients"] for own in (found.standard_errors, found.estimates)
+    )
+    rates = np.exp(np.c_[np.ones(400), is_silent != is_baseline, A] @ coefficients)
+    intercept, slope = least_squares_errors(A[~is_silent], rates[~is_silent])
+    assert_errors(errors, [np.nan if is_baseline else intercept, np.nan, slope])
+
+
+def test_a_coefficient_that_stopped_on_its_way_to_infinity_has_no_error():
+    is_silent = np.arange(400) % 10 == 0
+    data = fh.Sequences(3 * ~is_silent, regressors=np.c_[is_silent, A])
+
+    class Stopped(Counts):
+        def update(self, statistics):
+            return self
+
+    found = one_state(Stopped([[np.log(3), -10, 0]]), data)
+    assert found.undetermined == {"coefficients[0, 1]": "not identified"}
+
+
+def test_a_curved_ridge_is_not_identified():
+    class Product(fh.Emission):
+        parameters = {"terms": fh.Parameter("K, 2"), "sds": fh.Parameter("K", "positive")}
+
+        def log_density(self, x):
+            return -0.5 * ((x - self.terms.prod(1)) / self.sds) ** 2 - np.log(self.sds)
+
+    errors = one_state(Product([[1, 2]], [1]), 3 + A).standard_errors
+    assert np.isnan(errors["terms"]).all()
+    assert_errors(errors["sds"], A.std() / np.sqrt(800))
+
+
+def test_a_parameter_on_the_edge_of_the_support_has_no_error(rng):
+    class Uniform(fh.Emission):
+        parameters = {"ends": fh.Parameter("K", "positive")}
+
+        def log_density(self, x):
+            return np.where(x <= self.ends, -np.log(self.ends), -np.inf)
+
+    x = rng.random(100)
+    assert one_state(Uniform([x.max()]), x).undetermined == {"ends[0]": "not identified"}
+
+
+def test_a_density_with_a_kink_has_its_asymptotic_errors(rng):
+    """The error of a median of n Laplace values is their scale over the root of n."""
+    ratios = []
+    for x in rng.laplace(size=(20, 301)):
+        errors = one_state(Laplace([0], [1]), x).standard_errors
+        ratios.append(np.r_[errors["centres"], errors["scales"]] * np.sqrt(301))
+    assert_allclose(ratios, 1, atol=0.45)
+    assert_allclose(np.mean(ratios, 0), 1, atol=0.1)
+
+
+@pytest.mark.parametrize("origin", [0, 2020])
+def test_a_median_regression_has_its_asymptotic_errors(rng, origin):
+    statsmodels = pytest.importorskip("statsmodels.api")
+    y, regressors = 1 + A + rng.laplace(size=400), np.c_[A + origin, B]
+    best = statsmodels.QuantReg(y, np.c_[np.ones(400), A, B]).fit(p_tol=1e-9).params
+    start = Median([best - [origin * best[1], 0, 0]], [1])
+    errors = one_state(start, fh.Sequences(y, regressors=regressors)).standard_errors
+    assert_allclose(errors["coefficients"][0], least_squares_errors(regressors), 0.35)
+
+
+def test_a_fit_whose_update_stalls_is_told_by_the_curvature():
+    class Stalled(Normal):
+        def update(self, statistics):
+            return self
+
+    with pytest.warns(fh.FitWarning, match="short of a maximum"):
+        one_state(Stalled([0.3], [1]), A)
+
+
+@pytest.mark.parametrize(
+    ("transitions", "end", "emission"),
+    [
+        ([[0.7, 0.2], [0.3, 0.5]], [0.1, 0.2], fh.Categorical(STICKY)),
+        (csr_array([[0.7, 0.2], [0, 0.8]]), [0.1, 0.2], fh.Bernoulli([0.1, 0.8])),
+        (fh.StayOrJump([0.1, 0.2], HALF), None, fh.Tied(fh.Categorical(STICKY), [1, 0])),
+        (STICKY, None, fh.Independent(fh.Categorical(STICKY), fh.Gaussian([0, 3], [1, 1]))),
+    ],
+)
+def test_a_pseudocount_needs_no_differences_of_the_objective(
+    monkeypatch, transitions, end, emission
+):
+    """Those take a time that grows as the square of the number of parameters."""
+    truth = fh.HMM(HALF, transitions, emission, end)
+    x = truth.sample([20 if end is None else None] * 30, seed=0).observations
+    fit, pairs = truth.fit(x, pseudocount=3), []
+    at_corners = chart.Chart.at_corners
+
+    def counted(self, steps, own):
+        pairs.extend(own)
+        return at_corners(self, steps, own)
+
+    monkeypatch.setattr(chart.Chart, "at_corners", counted)
+    exact = fit.uncertainty(x).covariance
+    assert not pairs
+    for part in fit.model._core.transitions, emission:
+        monkeypatch.setattr(type(part), "_prior_gradient", lambda self: {})
+    assert_allclose(exact, fit.uncertainty(x).covariance, 2e-3, 1e-6)
+    assert pairs

@@ -237,6 +237,11 @@ class Bernoulli(BuiltIn):
         both = self.probs * (1 - self.probs)
         return np.log(np.where(both > 0, both, 1.0)).sum(1)
 
+    def _prior_gradient(self) -> dict[str, Array]:
+        if not (self._has_built_in_prior() and self.objective_prior()):
+            return super()._prior_gradient()
+        return {"probs": over(1 - 2 * self.probs, self.probs * (1 - self.probs))}
+
     def marginals(self, x: Array) -> Marginals:
         return from_scipy("bernoulli", self.probs)
 

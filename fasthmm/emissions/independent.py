@@ -267,6 +267,9 @@ class Independent(Emission):
     def log_prior(self) -> float:
         return sum(part.objective_prior() for part in self.emissions)
 
+    def _prior_gradient(self) -> dict[str, Array]:
+        return _numbered(part._prior_gradient() for part in self.emissions)
+
     def log_priors(self) -> Array:
         return np.sum([part.log_priors() for part in self.emissions], axis=0)
 

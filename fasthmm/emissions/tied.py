@@ -246,6 +246,9 @@ class Tied(Emission):
     def log_prior(self) -> float:
         return self.emission.objective_prior()
 
+    def _prior_gradient(self) -> dict[str, Array]:
+        return self.emission._prior_gradient()
+
     def is_delicate(self, statistics: Any) -> Array:
         return np.ones(self.n_states, bool)
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self, SupportsIndex
 import numpy as np
 
 from ..checks import Array, numbers
+from ..statistics import over
 from .ranges import RANGES, Bounded, OutOfBoundsError, RangeName, bounded
 
 _classes: dict[tuple[str, str], type["Parametric"]] = {}
@@ -297,6 +298,25 @@ class Parametric:
     def objective_prior(self) -> float:
         """`log_prior`, unless a subclass's `update` takes no pseudocount."""
         return self.log_prior() if "pseudocount" in _keywords(type(self).update) else 0.0
+
+    def _prior_gradient(self) -> dict[str, Array]:
+        """The gradient of `objective_prior` by each parameter's values, where it is known.
+
+        A built-in prior adds the pseudocount to each entry of a distribution, and leaves rates
+        and scales alone. Standard errors take differences for a name that is left out.
+        """
+        is_flat, gradient = not self.objective_prior(), {}
+        for name, values in self.parameter_values().items():
+            own = self.parameters[name].range if self._has_built_in_prior() else None
+            if is_flat or own in (RANGES["positive"], RANGES["non-negative"]):
+                gradient[name] = np.zeros(values.shape)
+            elif own is RANGES["distribution"]:
+                gradient[name] = over(np.ones(values.shape), values)
+        return gradient
+
+    def _has_built_in_prior(self) -> bool:
+        methods = self.log_prior, getattr(self, "log_priors", self.log_prior)
+        return all(method.__module__.startswith("fasthmm.") for method in methods)
 
     # Printing and pickling
 

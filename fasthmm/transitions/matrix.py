@@ -145,6 +145,9 @@ class Matrix(Transitions):
     def log_prior(self) -> float:
         return log_sum(self.probs) + (0.0 if self.end is None else log_sum(self.end))
 
+    def _prior_gradient(self) -> dict[str, Array]:
+        return self.gradient_with_ends(1.0 * (self.probs > 0), np.ones(self.n_states))
+
     def gradient(self, statistics: Array) -> dict[str, Array]:
         return {"probs": over(statistics, self.parameter_values()["probs"])}
 

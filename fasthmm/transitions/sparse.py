@@ -180,6 +180,9 @@ class Sparse(Structured):
     def log_prior(self) -> float:
         return log_sum(self.matrix.data) + (0.0 if self.end is None else log_sum(self.end))
 
+    def _prior_gradient(self) -> dict[str, Array]:
+        return self.gradient_with_ends(1.0 * (self.matrix > 0), np.ones(self.n_states))
+
     def gradient(self, statistics: Any) -> dict[str, Array]:
         return {"probs": over(self._entries(statistics), self.probs)}
 

@@ -1,106 +1,275 @@
-"""The observed information: differences of the gradient, which each E-step gives exactly.
+"""The observed information, measured along directions that suit the problem.
 
-By Fisher's identity, the gradient of the log-likelihood is that of the expected log-probability of
-states and data. A part that is written in NumPy has its gradient by differences too.
+Differences along the coordinates lose the information when those are strongly correlated or have
+unknown units. So the step along each direction is scaled until it is a known share of a standard
+error, and a direction that almost follows from others is replaced by the part of it that does not.
+The result then does not depend on the origins, units or correlation of the inputs.
+
+The *curvature* of a step s is s' I s, where I is the information. It is the square of the step's
+length in standard errors. A direction is *undetermined* if no step along it has a positive
+curvature that grows as the square of the step: the objective is flat there, or has no maximum.
 """
 
-from collections.abc import Callable
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from ...checks import Array
-from ...data.sources import Batch, Source
-from ...inference import Model
-from ...statistics import Statistics
-from ..ascent import Point
-from ..counting import statistics_of
-from ..mstep import MStep, log_prior
-from ..space import Space
+from .chart import Chart
+
+# The lengths of steps, in standard errors.
+_WITH_GRADIENT = 1e-3
+_WITHOUT_GRADIENT = 1e-2
+_ACROSS_KINKS = 2.0
+
+_TOLERANCE, _TOLERANCE_ACROSS_KINKS = 30.0, 1.5  # the factor by which a curvature may miss its aim
+_MOST_GROWTH = 1e3  # of a step, from one trial to the next
+_MOST_TRIALS, _MOST_ROUNDS = 50, 16
+
+_MOST_INFLATION = 1e10
+"""Correlation with others may multiply a standard error by this. Beyond it, rounding takes over."""
+
+_LEAST_SHARE, _LEAST_SHARE_ACROSS_KINKS = 1e-2, 0.3
+"""A direction is replaced if less than this share of its curvature is left, given the others."""
 
 
-def _exact_gradient(model: Model, statistics: Statistics) -> dict[str, dict[str, Array]]:
-    """By each part's values, for the parameters whose class knows it."""
-    start, transitions = model.start, model.transitions
-    moves = start.transitions_gradient(transitions, statistics) if transitions.is_compiled else {}
-    return {
-        "start": start.gradient(statistics.start),
-        "transitions": moves,
-        "emission": model.emission.exact_gradient(statistics.emission),
-    }
+class Information(NamedTuple):
+    """Rows of `determined` and of `undetermined` are steps. Together they span the coordinates."""
+
+    determined: Array
+    root: Array
+    """R, such that R R' is the covariance of the estimates in multiples of the determined steps."""
+    undetermined: Array
+    lengths: Array
+    """For each undetermined step, the most standard errors by which it can move anything that is
+    determined."""
+    gain: float
+    """What a Newton step would add to the objective. It is 0 where there are kinks."""
 
 
-class Chart:
-    """Coordinates about one model, of which those `moved` are free, with no redundancy."""
+class _Trial(NamedTuple):
+    """Some steps, each with what was measured on both sides of the maximum."""
 
-    def __init__(self, point: Point, m_step: MStep, space: Space, moved: Array) -> None:
-        self.model, self.m_step, self.space, self.moved = point.model, m_step, space, moved
-        self.origin = space.encode(point.model)
-        exact = _exact_gradient(point.model, point.statistics)
-        self._is_numerical = np.zeros(space.size, bool)
-        for part, name, _, place in space.spans():
-            self._is_numerical[place] = name not in exact[part]
-        self.is_exact = not self._is_numerical[moved].any() and not m_step.pseudocount
+    steps: Array
+    curvatures: Array
+    """inf where the step leads to an invalid model."""
+    slopes: Array
+    """The gradient at the centre, times the step."""
+    products: Array
+    """The information times the step, in the coordinates that have a gradient."""
 
-    def at(self, vector: Array) -> Model:
-        return self.space.decode(vector, self.model)
+    @classmethod
+    def like(cls, steps: Array) -> "_Trial":
+        n = len(steps)
+        return cls(np.zeros(steps.shape), np.zeros(n), np.zeros(n), np.zeros(steps.shape))
 
-    def around(self, vector: Array, place: int, difference: float) -> tuple[Array, Array]:
-        above, below = vector.copy(), vector.copy()
-        above[place] += difference
-        below[place] -= difference
-        return above, below
+    def put(self, rows: Array, other: "_Trial") -> None:
+        for own, new in zip(self, other):
+            own[rows] = new
 
-    def information(self, source: Source, differences: Array, columns: Array) -> Array:
-        """These columns of minus the Hessian, in one pass over the source."""
-        pairs = [self.around(self.origin, self.moved[n], differences[n]) for n in columns]
-        vectors = [vector for pair in pairs for vector in pair]
-        gradients = source.sum(partial(self._of_batch, vectors, differences), self.model.schema)
-        gradients += [self._of_priors(vector, differences) for vector in vectors]
-        widths = np.array([(above - below).sum() for above, below in pairs])  # after rounding
-        with np.errstate(over="ignore", invalid="ignore"):
-            found = (gradients[1::2] - gradients[::2]).T / widths
-        return np.where(np.isfinite(found).all(0), found, 0.0)  # LAPACK may hang on inf
+    def take(self, rows: Array) -> "_Trial":
+        return _Trial(*(own[rows] for own in self))
 
-    def _of_batch(
-        self, vectors: list[Array], differences: Array, index: int, batch: Batch
-    ) -> Array:
-        def log_likelihood(model: Model) -> float:
-            return statistics_of(model, index, batch).log_likelihood
 
-        gradients = np.empty((len(vectors), len(self.moved)))
-        for gradient, vector in zip(gradients, vectors):
-            model = self.at(vector)
-            by_values = _exact_gradient(model, statistics_of(model, index, batch))
-            gradient[:] = self._pulled_back(vector, by_values)
-            for n in np.flatnonzero(self._is_numerical[self.moved]).tolist():
-                gradient[n] = self._slope(log_likelihood, vector, n, differences[n])
-        return gradients
+def observed_information(chart: Chart) -> Information:
+    n = len(chart.origin)
+    steps = np.diag(_aims(chart, np.eye(n)) * chart.spreads / np.sqrt(np.maximum(chart.counts, 1)))
+    trial, is_determined, has_kinks = _examine(chart, steps, _first_limits(chart), may_trust=True)
+    # The search may have shortened an undetermined step until it moves nothing.
+    trial.steps[~is_determined] = np.maximum(trial.steps, steps)[~is_determined]
+    sizes = trial.steps.diagonal()
+    limits = np.where(chart.has_units, _MOST_INFLATION * sizes, np.maximum(chart.spreads, sizes))
+    matrix, is_new = np.zeros((n, n)), is_determined.copy()
 
-    def _of_priors(self, vector: Array, differences: Array) -> Array:
-        """The gradient of what pseudocounts, and a smoothed start, add to the objective."""
-        pseudocount, gradient = self.m_step.pseudocount, np.zeros(len(self.moved))
-        if pseudocount or self.m_step.smooths_start:
-            start = self.at(vector).start
-            counts = np.full(self.model.n_states, self.m_step.start_pseudocount(self.model))
-            gradient += self._pulled_back(vector, {"start": start.gradient(counts)})
-        if pseudocount:
-            for n, difference in enumerate(differences):
-                gradient[n] += pseudocount * self._slope(log_prior, vector, n, difference)
-        return gradient
+    for rounds_left in reversed(range(_MOST_ROUNDS)):
+        _fill(matrix, chart, trial, is_determined, is_new)
+        kept, dependent = _split(matrix, np.flatnonzero(is_determined), has_kinks)
+        if not len(dependent):
+            break
+        slopes = np.linalg.solve(matrix[np.ix_(kept, kept)], matrix[np.ix_(kept, dependent)])
+        residuals = trial.steps[dependent] - slopes.T @ trial.steps[kept]
+        found, is_determined[dependent], has_kinks[dependent] = _examine(chart, residuals, limits)
+        trial.put(dependent, found)
+        is_determined[dependent] &= rounds_left > 0
+        is_new[:] = False
+        is_new[dependent] = is_determined[dependent]
 
-    def _slope(
-        self, function: Callable[[Model], float], vector: Array, n: int, difference: float
-    ) -> float:
-        above, below = self.around(vector, self.moved[n], difference)
-        return (function(self.at(above)) - function(self.at(below))) / (above - below).sum()
+    root = np.linalg.inv(np.linalg.cholesky(matrix[np.ix_(kept, kept)]).T)
+    gain = 0.0 if has_kinks.any() else float(((trial.slopes[kept] @ root) ** 2).sum() / 2)
+    # A step across kinks is shortened, so that the parameters are linear along it.
+    factors = np.where(has_kinks, _WITH_GRADIENT, 1.0)[kept, None]
+    lost = trial.take(~is_determined)
+    measured = np.sqrt(abs(np.nan_to_num(lost.curvatures, posinf=0.0)))
+    lengths = np.maximum(measured, _aims(chart, lost.steps))
+    return Information(factors * trial.steps[kept], root / factors, lost.steps, lengths, gain)
 
-    def _pulled_back(self, vector: Array, by_values: dict[str, dict[str, Array]]) -> Array:
-        gradient = np.zeros(self.space.size)
-        for part, name, span, place in self.space.spans():
-            if name in by_values.get(part, ()):
-                coordinates = span.scatter(vector[self.space.parts[part][1]])
-                gradient[place] = span.gather(
-                    span.range.pull_back(coordinates, by_values[part][name])
-                )
-        return gradient[self.moved]
+
+def _is_within(steps: Array, chosen: Array) -> Array:
+    """Which steps move only the chosen coordinates."""
+    return np.asarray(~steps[:, ~chosen].any(1))
+
+
+def _aims(chart: Chart, steps: Array) -> Array:
+    """How long each step should be, in standard errors."""
+    above_rounding = np.sqrt(1e-11 * abs(chart.objective))
+    without_gradient = min(max(_WITHOUT_GRADIENT, above_rounding), 1.0)
+    return np.where(_is_within(steps, chart.has_gradient), _WITH_GRADIENT, without_gradient)
+
+
+def _first_limits(chart: Chart) -> Array:
+    """How far a step along one coordinate may go, before the objective counts as flat there.
+
+    For a coordinate with no unit, such as a logarithm, that is a standard error of about 30 times
+    what one observation would give. The units of a user's parameter may be anything.
+    """
+    unitless = 6 * _aims(chart, np.eye(len(chart.origin)))
+    with_units = np.where(chart.is_compiled, 1e4, 1e30)
+    return chart.spreads * np.where(chart.has_units & (chart.counts > 1e-6), with_units, unitless)
+
+
+def _examine(
+    chart: Chart, steps: Array, limits: Array, may_trust: bool = False
+) -> tuple[_Trial, Array, Array]:
+    """The steps at their right lengths; which of them are determined; and which cross kinks.
+
+    With `may_trust`, a built-in parameter whose curvature is as expected needs no further check.
+    """
+    aims = _aims(chart, steps) ** 2
+    trial = _calibrate(chart, steps, aims, _TOLERANCE, limits)
+    is_felt = abs(trial.curvatures) >= aims / _TOLERANCE
+    is_determined = is_felt & (trial.curvatures > 0) & (trial.curvatures < np.inf)
+    is_compiled = _is_within(steps, chart.is_compiled)
+    is_trusted = may_trust & is_compiled & (abs(trial.steps) < 2 * abs(steps)).any(1)
+
+    doubtful = np.flatnonzero(is_determined & ~is_trusted)
+    is_determined[doubtful] = _is_quadratic(chart, trial.take(doubtful))
+    rough = np.flatnonzero(is_felt & ~is_determined & ~is_compiled)
+    smooth = np.flatnonzero(is_determined & ~is_trusted)
+    is_determined[smooth] = ~_keeps_rising(chart, trial.take(smooth))
+
+    # The log-likelihood of a density with a kink, such as Laplace's, is made of many short pieces.
+    # Only over a wide step do they add up to the parabola that gives the standard error.
+    wide_aims = np.full(len(rough), _ACROSS_KINKS**2)
+    wide_limits = np.maximum(limits, chart.spreads)
+    wide = _calibrate(chart, trial.steps[rough], wide_aims, _TOLERANCE_ACROSS_KINKS, wide_limits)
+    is_parabola = (wide_aims / 4 < wide.curvatures) & (wide.curvatures < 4 * wide_aims)
+    is_parabola &= _parabola_ratio(chart, wide, 1 / 2) > 1 / 2  # it is 1/4 along a curved ridge
+    has_kinks = np.zeros(len(steps), bool)
+    has_kinks[rough[is_parabola]] = True
+    trial.put(rough[is_parabola], wide.take(is_parabola))
+    return trial, is_determined | has_kinks, has_kinks
+
+
+@np.errstate(all="ignore")
+def _measure(chart: Chart, steps: Array) -> _Trial:
+    if not (n := len(steps)):
+        return _Trial.like(steps)
+    objectives, gradients = chart.evaluate(np.vstack([steps, -steps]))
+    products = (gradients[n:] - gradients[:n]) / 2
+    curvatures = np.where(
+        _is_within(steps, chart.has_gradient),
+        (products * steps).sum(1),
+        2 * chart.objective - objectives[:n] - objectives[n:],
+    )
+    is_valid = np.isfinite(curvatures) & np.isfinite(products).all(1)
+    slopes = (objectives[:n] - objectives[n:]) / 2
+    return _Trial(steps, np.where(is_valid, curvatures, np.inf), slopes, products)
+
+
+@np.errstate(all="ignore")
+def _parabola_ratio(chart: Chart, trial: _Trial, share: float) -> Array:
+    """The curvature of this share of each step, over what it would be on a parabola."""
+    return _measure(chart, share * trial.steps).curvatures / (share**2 * trial.curvatures)
+
+
+def _is_quadratic(chart: Chart, trial: _Trial) -> Array:
+    """Two shares are tried, as a kink inside the step may give the right ratio at one."""
+    ratios = np.array([_parabola_ratio(chart, trial, share) for share in (1 / 2, 1 / 4)])
+    return np.asarray((abs(ratios - 1) < 0.02).all(0))
+
+
+def _keeps_rising(chart: Chart, trial: _Trial) -> Array:
+    """Along which steps the maximum lies at infinity, although the fit has stopped.
+
+    The objective then still rises at four times the Newton step, where a parabola has fallen.
+    """
+    newton_steps = trial.slopes / trial.curvatures
+    gains = trial.slopes * newton_steps / 2
+    # A short Newton step lies where the parabola is known. A large gain means an unfinished fit.
+    rows = np.flatnonzero((abs(newton_steps) > 1 / 4) & (gains < 1 / 2))
+    is_rising = np.zeros(len(gains), bool)
+    if len(rows):
+        objectives, _ = chart.evaluate(4 * newton_steps[rows, None] * trial.steps[rows])
+        rounding = 1e-14 * abs(chart.objective)
+        is_rising[rows] = objectives > chart.objective + gains[rows] / 2 + rounding
+    return is_rising
+
+
+@np.errstate(all="ignore")
+def _calibrate(
+    chart: Chart, directions: Array, aims: Array, tolerance: float, limits: Array
+) -> _Trial:
+    """Multiples of the directions whose curvatures are near `aims`, as far as `limits` allow."""
+    n, sizes = len(directions), abs(directions)
+    least = (64 * np.spacing(abs(chart.origin)) / sizes).min(1, initial=np.inf)
+    most = np.maximum((limits / sizes).min(1, initial=np.inf), least)
+    too_short, too_long, factors = np.zeros(n), np.full(n, np.inf), np.clip(1.0, least, most)
+    found, rows = _Trial.like(directions), np.arange(n)
+    for _ in range(_MOST_TRIALS):
+        # Each quarter of the step must be exact in floating point, beside a large origin.
+        quarters = (chart.origin + factors[rows, None] * directions[rows] / 4) - chart.origin
+        found.put(rows, _measure(chart, 4 * quarters))
+        ratios = abs(found.curvatures) / aims
+        is_short = (ratios < 1 / tolerance) & (factors < most)
+        is_long = (ratios > tolerance) & (factors > least)
+        too_short = np.where(is_short, factors, too_short)
+        too_long = np.where(is_long, factors, too_long)
+        rows = np.flatnonzero((is_short | is_long) & (too_long > 1.05 * too_short))
+        if not len(rows):
+            break
+        growth = np.where(ratios < np.inf, np.minimum(ratios**-0.5, _MOST_GROWTH), 1 / _MOST_GROWTH)
+        middles = np.sqrt(too_short) * np.sqrt(too_long)
+        proposals = np.where((middles > 0) & (middles < np.inf), middles, factors * growth)
+        factors[rows] = np.clip(proposals, least, most)[rows]
+    return found
+
+
+def _fill(matrix: Array, chart: Chart, trial: _Trial, is_used: Array, is_new: Array) -> None:
+    """Enter a' I b in the matrix, for each new step a and each step b that is in use."""
+    used, new = np.flatnonzero(is_used), np.flatnonzero(is_new)
+    has_gradient = _is_within(trial.steps, chart.has_gradient)
+    # A product can be multiplied by any step that has a gradient, so there are up to two estimates.
+    totals = trial.products[new] @ trial.steps[used].T * has_gradient[used]
+    totals += trial.steps[new] @ trial.products[used].T * has_gradient[new, None]
+    n_estimates = has_gradient[new, None].astype(int) + has_gradient[used]
+    matrix[np.ix_(new, used)] = totals / np.maximum(n_estimates, 1)
+    matrix[np.ix_(used, new)] = matrix[np.ix_(new, used)].T
+
+    is_lacking = (n_estimates == 0) & (~is_new[used] | (used < new[:, None]))
+    rows, columns = np.nonzero(is_lacking)
+    first, second = new[rows], used[columns]
+    matrix[first, second] = matrix[second, first] = _couplings(chart, trial, first, second)
+    matrix[new, new] = trial.curvatures[new]
+
+
+@np.errstate(all="ignore")
+def _couplings(chart: Chart, trial: _Trial, first: Array, second: Array) -> Array:
+    """a' I b for these pairs of steps, from the curvatures of a + b and of a - b."""
+    falls = chart.objective - chart.at_corners(trial.steps, np.column_stack([first, second]))
+    of_sums, of_differences = falls[:, 0] + falls[:, 3], falls[:, 1] + falls[:, 2]
+    # The factor is 1/4 on a parabola. In this form, parallel steps that cross kinks stay parallel.
+    factors = (trial.curvatures[first] + trial.curvatures[second]) / (of_sums + of_differences) / 2
+    couplings = factors * (of_sums - of_differences)
+    return np.where(np.isfinite(couplings), couplings, 0.0)
+
+
+def _split(matrix: Array, used: Array, has_kinks: Array) -> tuple[Array, Array]:
+    """The steps that are far enough from dependent, and the others, by pivoted Cholesky."""
+    from scipy.linalg.lapack import dpstrf
+
+    if not len(used):
+        return used, used
+    shares = np.where(has_kinks[used], _LEAST_SHARE_ACROSS_KINKS, _LEAST_SHARE)
+    scales = np.sqrt(shares * matrix[used, used])
+    _, pivots, rank, _ = dpstrf(matrix[np.ix_(used, used)] / scales / scales[:, None], tol=1.0)
+    return used[pivots[:rank] - 1], used[pivots[rank:] - 1]

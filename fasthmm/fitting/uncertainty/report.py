@@ -24,7 +24,7 @@ class Estimate(NamedTuple):
     is_unidentified: Array
 
     def errors(self) -> Array:
-        errors = np.sqrt((self.root**2).sum(1)).reshape(self.values.shape)
+        errors = np.hypot.reduce(self.root, 1, initial=0.0).reshape(self.values.shape)
         return np.where(self.is_on_bound | self.is_unidentified, np.nan, errors)
 
 

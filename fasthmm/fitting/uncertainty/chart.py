@@ -1,0 +1,181 @@
+"""The objective of a fit near its maximum, as a function of a step in the free coordinates.
+
+By Fisher's identity, each E-step gives the exact gradient: it is that of the expected
+log-probability of the states and the data. Some parameters, such as those of a class that is
+written in NumPy, have no formula for it. Their curvature comes from the objective's values.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from ...checks import Array
+from ...data.sources import Batch, Source
+from ...inference import Model
+from ...parameters.ranges import RANGES, Covariance
+from ...statistics import Statistics
+from ..counting import statistics_of
+from ..mstep import MStep
+from ..space import Space
+
+Gradients = dict[str, dict[str, Array]]
+"""For each part and each of its parameters, a gradient by the values."""
+
+_CORNERS = np.array([[1.0, 1], [1, -1], [-1, 1], [-1, -1]])
+
+
+class Chart:
+    """Coordinates about one model. A step is a change in those that are `moved`.
+
+    Each of the arrays below has an entry for each moved coordinate.
+    """
+
+    has_gradient: Array
+    is_compiled: Array
+    """Whether it belongs to a built-in part, whose log-likelihood is known to be smooth."""
+    has_units: Array
+    spreads: Array
+    counts: Array
+
+    def __init__(
+        self,
+        model: Model,
+        statistics: Statistics,
+        source: Source,
+        m_step: MStep,
+        space: Space,
+        moved: Array,
+    ) -> None:
+        self.model, self._source, self._m_step = model, source, m_step
+        self._space, self._moved = space, moved
+        _whiten_covariances(space)
+        self._whole_origin = space.encode(model)
+        self.origin = self._whole_origin[moved]
+        self.objective = m_step.objective(model, statistics)
+        self.spreads = space.spreads(model, statistics)[moved]
+        self.counts = space.counts(statistics)[moved]
+
+        gradients = self._gradients(model, statistics, with_priors=True)
+        flags = np.empty((space.size, 3), bool)
+        for part, name, span, place in space.spans():
+            is_compiled = _is_compiled(model, part)
+            flags[place] = name in gradients[part], is_compiled, span.range.has_units
+        self.has_gradient, self.is_compiled, self.has_units = flags[moved].T
+
+    def at(self, step: Array) -> Model:
+        return self._space.decode(self._vector(step), self.model)
+
+    def evaluate(self, steps: Array) -> tuple[Array, Array]:
+        """The objective and its gradient after each step, in one pass over the data.
+
+        The gradient is 0 by a coordinate that has no formula for it. Both are NaN after a step to
+        a model that is invalid, or that rules out some of the data.
+        """
+        return self._source.sum(partial(self._evaluate_batch, steps), self.model.schema)
+
+    def at_corners(self, steps: Array, pairs: Array) -> Array:
+        """For each pair of rows a and b of `steps`, the objective after a + b, a - b, -a + b and
+        -a - b. It takes one pass over the data."""
+        if not len(pairs):
+            return np.empty((0, 4))
+        return self._source.sum(partial(self._corners_of_batch, steps, pairs), self.model.schema)
+
+    def _vector(self, step: Array) -> Array:
+        vector = self._whole_origin.copy()
+        vector[self._moved] += step
+        return vector
+
+    def _evaluate_batch(self, steps: Array, index: int, batch: Batch) -> tuple[Array, Array]:
+        objectives, gradients = np.full(len(steps), np.nan), np.full(steps.shape, np.nan)
+        with np.errstate(all="ignore"):  # a step that is too long may overflow
+            for n, step in enumerate(steps):
+                if found := self._e_step(step, index, batch):
+                    objectives[n] = self._objective(*found, with_priors=index == 0)
+                    by_values = self._gradients(*found, with_priors=index == 0)
+                    gradients[n] = self._pulled_back(step, by_values)
+        return objectives, gradients
+
+    def _corners_of_batch(self, steps: Array, pairs: Array, index: int, batch: Batch) -> Array:
+        objectives = np.full((len(pairs), 4), np.nan)
+        with np.errstate(all="ignore"):
+            for n, corner in np.ndindex(objectives.shape):
+                if found := self._e_step(_CORNERS[corner] @ steps[pairs[n]], index, batch):
+                    objectives[n, corner] = self._objective(*found, with_priors=index == 0)
+        return objectives
+
+    def _e_step(self, step: Array, index: int, batch: Batch) -> tuple[Model, Statistics] | None:
+        try:
+            model = self.at(step)
+            return model, statistics_of(model, index, batch)
+        except (ValueError, ArithmeticError):
+            return None
+
+    def _objective(self, model: Model, statistics: Statistics, with_priors: bool) -> float:
+        """One batch's share of the objective. The priors are counted with the first batch."""
+        if with_priors:
+            return self._m_step.objective(model, statistics)
+        return statistics.log_likelihood
+
+    def _gradients(self, model: Model, statistics: Statistics, with_priors: bool) -> Gradients:
+        """The gradient of `_objective`, by the parameters for which there is a formula."""
+        start, transitions, m_step = model.start, model.transitions, self._m_step
+        gradients = {
+            "start": start.gradient(
+                statistics.start + with_priors * m_step.start_pseudocount(model)
+            ),
+            "transitions": {},
+            "emission": model.emission.exact_gradient(statistics.emission),
+        }
+        if transitions.is_compiled:
+            gradients["transitions"] = start.transitions_gradient(transitions, statistics)
+        if with_priors and m_step.pseudocount:
+            for part in "transitions", "emission":
+                of_data, of_prior = gradients[part], model.parts[part]._prior_gradient()
+                gradients[part] = {
+                    name: of_data[name] + m_step.pseudocount * of_prior[name]
+                    for name in of_data.keys() & of_prior.keys()
+                }
+        return gradients
+
+    def _pulled_back(self, step: Array, by_values: Gradients) -> Array:
+        vector, gradient = self._vector(step), np.zeros(self._space.size)
+        for part, name, span, place in self._space.spans():
+            if name in by_values[part]:
+                of_part = vector[self._space.parts[part][1]]
+                gradient[place] = span.pull_back(of_part, by_values[part][name])
+        return np.where(self.has_gradient, gradient[self._moved], 0.0)
+
+
+def _is_compiled(model: Model, part: str) -> bool:
+    if part == "emission":
+        return model.emission.is_compiled
+    return part == "start" or model.transitions.is_compiled
+
+
+class _RelativeCovariance(Covariance):
+    """Covariances of the columns after `origin` has whitened them.
+
+    The information in these coordinates is diagonal, however correlated the columns are.
+    """
+
+    def __init__(self, origin: Array) -> None:
+        self._factors = np.linalg.cholesky(origin)
+
+    def to_coordinates(self, values: Array, near: Array) -> Array:
+        half = np.linalg.solve(self._factors, values).swapaxes(-1, -2)
+        return super().to_coordinates(np.linalg.solve(self._factors, half), near)
+
+    def from_coordinates(self, coordinates: Array) -> Array:
+        whitened = super().from_coordinates(coordinates)
+        return self._factors @ whitened @ self._factors.swapaxes(-1, -2)
+
+    def pull_back(self, coordinates: Array, gradient: Array) -> Array:
+        whitened = self._factors.swapaxes(-1, -2) @ gradient @ self._factors
+        return super().pull_back(coordinates, whitened)
+
+
+def _whiten_covariances(space: Space) -> None:
+    for part, name, span, _ in list(space.spans()):
+        if span.range is RANGES["covariance"] and span.free is None:
+            relative = span._replace(range=_RelativeCovariance(span.origin))
+            space.parts[part][0].spans[name] = relative
