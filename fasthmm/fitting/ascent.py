@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from ..checks import Array
 from ..data.sources import Source
 from ..errors import ImpossibleSequenceError
 from ..inference import Model
+from ..parameters import Coordinates
+from ..parameters.preconditioner import Preconditioner
 from ..statistics import Statistics
 from . import bounds, twins
 from .acceleration import FLAT, LEAP, ONSET, Accelerator
@@ -126,7 +129,23 @@ class Ascent:
                 return reached
             objective = reached.objective if reached else -np.inf
             (kind,), (destination,) = self.accelerator.retreat(_ONLY_ROW, np.array([objective]))
+        if not self.may_leap and (reached := self._newton_step()):
+            return reached
         return self._plain_step()
+
+    def _newton_step(self) -> Point | None:
+        """The M-step, but with a full Newton step for the transitions, if that gains."""
+        if not (preconditioner := self._preconditioner()):
+            return None
+        transitions, updated = self.point.model.transitions, self._updated()
+        coordinates = Coordinates(transitions)
+        step = preconditioner.from_local(preconditioner.newton_step[None])[0]
+        stepped = coordinates.decode(coordinates.encode(transitions) + step, updated.transitions)
+        try:
+            reached = self.evaluate(updated.with_parts([updated.start, stepped, updated.emission]))
+        except ImpossibleSequenceError:
+            return None
+        return reached if reached.objective > self.point.objective else None
 
     def _leap(self, destination: Array) -> Point | None:
         here, updated = self.point.model, self._updated()
@@ -156,13 +175,22 @@ class Ascent:
             self._last_encoded = model, self.space.encode(model)
         return self._last_encoded[1]
 
+    def _preconditioner(self) -> Preconditioner | None:
+        model, statistics, _ = self.point
+        if "transitions" in self.m_step.frozen or not model.transitions.is_declared:
+            return None
+        return model.transitions._preconditioner(statistics.transitions, self.m_step.pseudocount)
+
     def _make_plan(self, tol: float) -> NextStep:
         (model, statistics, objective), updated = self.point, self._updated()
         if self.may_leap and self.n_updates % _FLOOR_CHECKS == 2 and self.is_on_a_floor():
             self.may_leap, self.accelerator = False, None
         vectors: tuple[Array, Array, Array, Array] = (_NO_COORDINATES,) * 4
+        preconditioned = None
         if self.may_leap:
             space = self.space
+            if preconditioner := self._preconditioner():
+                preconditioned = space.parts["transitions"][1], preconditioner
             vectors = (
                 self._encoded(model),
                 self._encoded(updated),
@@ -172,7 +200,7 @@ class Ascent:
         self.accelerator = self.accelerator or Accelerator(1, len(vectors[0]), self.onset)
         self._earlier_memory = self.accelerator.states.copy() if self.keeps_memory else None
         scores = np.array([objective]), np.array([statistics.n_observations])
-        kinds = self.accelerator.arrived(_ONLY_ROW, *scores, *vectors, tol)
+        kinds = self.accelerator.arrived(_ONLY_ROW, *scores, *vectors, tol, preconditioned)
         return NextStep(kinds.item(), updated, vectors[0])
 
     def memory(self) -> dict[str, Array]:
@@ -214,11 +242,17 @@ class Ascent:
                 return self._updated()
             return self.m_step.update(other, self.evaluate(other).statistics)
 
-        for nudged in bounds.nudged(model, self.m_step, update):
+        for nudged in chain(bounds.nudged(model, self.m_step, update), self._perturbations()):
             reached = self.evaluate(nudged)
             if reached.objective > self.point.objective + self.point.slack(tol / 10):
                 return reached
         return self.past_twins(tol)
+
+    def _perturbations(self) -> Iterator[Model]:
+        model, statistics, _ = self.point
+        if "transitions" not in self.m_step.frozen:
+            for transitions in model.transitions._perturbations(statistics.transitions):
+                yield model.with_parts([model.start, transitions, model.emission])
 
     def past_twins(self, tol: float) -> Point | None:
         if "emission" in self.m_step.frozen or self.is_on_a_floor():  # a jolt would go through it

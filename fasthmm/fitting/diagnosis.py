@@ -90,5 +90,7 @@ def concerns(ascent: Ascent, is_capped: bool) -> Iterator[str]:
         )
     if "transitions" not in ascent.m_step.frozen:
         yield from model.transitions._concerns(statistics.transitions)
+        if not ascent.m_step.pseudocount:
+            yield from model.transitions._divergences(statistics.transitions)
     if "emission" not in ascent.m_step.frozen:
         yield from model.emission._concerns(statistics.emission)

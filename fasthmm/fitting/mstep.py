@@ -112,6 +112,9 @@ class MStep:
         """The log-likelihood of the data, and of the pseudocounts as if they had been seen."""
         total = statistics.log_likelihood
         if self.pseudocount:
+            if "transitions" not in self.frozen:  # the prior must be the one that `update` uses
+                transitions = model.transitions._adapted_to(statistics.transitions)
+                model = model.with_parts([model.start, transitions, model.emission])
             total += self.pseudocount * log_prior(model)
         if self.pseudocount or self.smooths_start:
             total += self.start_pseudocount(model) * model.start.log_prior()

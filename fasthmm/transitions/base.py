@@ -13,6 +13,7 @@ from ..data.sources import Batch
 from ..engine import Counts, Markov
 from ..engine.markov import logarithm
 from ..parameters import Parametric, WeightedRows, maximised
+from ..parameters.preconditioner import Preconditioner
 from ..statistics import over
 
 
@@ -145,6 +146,22 @@ class Transitions(Parametric):
     def _concerns(self, statistics: Any) -> Iterator[str]:
         """The text of each `FitWarning` about this part, given its statistics after a fit."""
         return iter(())
+
+    def _divergences(self, statistics: Any) -> Iterator[str]:
+        """Like `_concerns`, for infinite estimates. It is not called under a pseudocount."""
+        return iter(())
+
+    def _preconditioner(self, statistics: Any, pseudocount: float) -> Preconditioner | None:
+        """The exact gradient and information, if the M-step is a poor guide to them."""
+        return None
+
+    def _perturbations(self, statistics: Any) -> Iterator[Self]:
+        """Others to try once a fit has converged, in case this is only a local maximum."""
+        return iter(())
+
+    def _adapted_to(self, statistics: Any) -> Self:
+        """The same probabilities, with the settings that `update` would take from this data."""
+        return self
 
     def checked_matrices(self, covariates: Array) -> Array:
         name = f"{type(self).__name__}.matrices(covariates)"

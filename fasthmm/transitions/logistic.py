@@ -1,20 +1,25 @@
-"""Moves whose log-odds are linear in covariates."""
+"""Transitions whose log-odds are linear in covariates."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import cache, cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, numbers, read_only, require, require_room
+from ..checks import Array, count, numbers, read_only, require, require_room
 from ..data.sources import Batch
 from ..engine import Counts, Markov, StepTransitions, VaryingMarkov
 from ..engine.markov import logarithm
 from ..kernels.transitions import logistic
 from ..parameters import Parameter
+from ..parameters.preconditioner import Preconditioner
 from .base import Transitions
+from .separation import separation_warnings
 from .softmax import SoftmaxStatistics, Spread, recentring, spread_of
+
+_LONG_TAIL = 5.0  # a covariate's range over that of its bulk
+_TRIAL_LOG_ODDS = (-32.0, 32.0, -4.0, 4.0, -0.5, 0.5)  # what a trial slope adds across the bulk
 
 
 class Logistic(Transitions):
@@ -29,6 +34,8 @@ class Logistic(Transitions):
         forbids the move. A fit keeps the diagonal at 0, so the rest are log-odds against staying
     centres, scales : (C,), the covariates' means and standard deviations, which the first fit
         notes. They change no probability, but say where a `pseudocount` adds its moves
+    n_redundant : how many covariates were constant, or followed linearly from the others, in the
+        data of the latest fit. Their slopes do not count in `n_parameters`
 
     Examples
     --------
@@ -42,19 +49,26 @@ class Logistic(Transitions):
     """
 
     parameters = {"coefficients": Parameter("K, K, F")}
-    settings = ("centres", "scales")
+    settings = ("centres", "scales", "n_redundant")
 
     def __init__(
         self,
         coefficients: ArrayLike,
         centres: ArrayLike | None = None,
         scales: ArrayLike | None = None,
+        n_redundant: int = 0,
     ) -> None:
         self.coefficients = array = _checked(coefficients)
         self.n_states, self.n_covariates = len(array), array.shape[2] - 1
         self.centres = None if centres is None else self._for_each_covariate("centres", centres)
         self.scales = None if scales is None else self._for_each_covariate("scales", scales)
         self._centres = np.zeros(self.n_covariates) if self.centres is None else self.centres
+        self.n_redundant = count("n_redundant", n_redundant)
+        if self.n_redundant > self.n_covariates:
+            raise ValueError(
+                f"n_redundant must be at most {self.n_covariates}, the number of covariates, "
+                f"not {n_redundant}"
+            )
 
         self._is_allowed = allowed = array[:, :, 0] > -np.inf
         states = np.arange(self.n_states)
@@ -84,13 +98,25 @@ class Logistic(Transitions):
         return coefficients
 
     def _with_contrasts(self, contrasts: Array, spread: Spread) -> Self:
-        return type(self)(self._forbidding(contrasts), *self._standard(spread))
+        n_redundant = int((~spread.is_independent).sum()) if spread.n else self.n_redundant
+        return type(self)(self._forbidding(contrasts), *self._standard(spread), n_redundant)
 
     def _standard(self, spread: Spread) -> tuple[Array | None, Array | None]:
         """The centres and the scales, once some covariates have been seen."""
-        if self.centres is not None or not spread.n:
+        if not spread.n:
             return self.centres, self.scales
-        return spread.means, np.sqrt(spread.variances) * spread.varies
+        if self.centres is None:
+            return spread.means, spread.scales
+        if self.scales is None or self.scales.all():
+            return self.centres, self.scales
+        # A rare indicator may have been constant in the first data, such as a search's sample.
+        return self.centres, np.where(self.scales > 0, self.scales, spread.scales)
+
+    def arguments(self) -> dict[str, Any]:
+        arguments = super().arguments()
+        if not self.n_redundant:  # the usual case is left out of the repr and of files
+            del arguments["n_redundant"]
+        return arguments
 
     def parameter_values(self) -> dict[str, Array]:
         return {"coefficients": self._forbidding(self._contrasts)}
@@ -98,6 +124,13 @@ class Logistic(Transitions):
     @cached_property
     def fixed_entries(self) -> dict[str, Array]:
         return {"coefficients": ~self._is_free[:, :, None].repeat(1 + self.n_covariates, 2)}
+
+    def count_free(self, frozen: Collection[str] = ()) -> int:
+        n_redundant = 0 if "coefficients" in frozen else self.n_redundant * self._is_free.sum()
+        return super().count_free(frozen) - int(n_redundant)
+
+    def _whitening(self, statistics: SoftmaxStatistics) -> dict[str, Array]:
+        return {"coefficients": statistics.spread.whitening()}
 
     def parameter_units(self) -> dict[str, Array]:
         if self.scales is None:
@@ -107,7 +140,8 @@ class Logistic(Transitions):
         return {"coefficients": np.broadcast_to(units, self.coefficients.shape)}
 
     def reordered(self, order: Array) -> Self:
-        return type(self)(self.coefficients[np.ix_(order, order)], self.centres, self.scales)
+        coefficients = self.coefficients[np.ix_(order, order)]
+        return type(self)(coefficients, self.centres, self.scales, self.n_redundant)
 
     def has_choices(self) -> Array:
         return self._is_free.any(1)
@@ -166,10 +200,32 @@ class Logistic(Transitions):
     def update(
         self, statistics: SoftmaxStatistics, pseudocount: float = 0.0, frozen: Collection[str] = ()
     ) -> Self:
+        step = self._with_prior(statistics, pseudocount).step(self._is_free)
+        return self._with_contrasts(self._contrasts + step, statistics.spread)
+
+    @property
+    def _has_other_update(self) -> bool:
+        """A subclass with an M-step of its own may have another objective, or constraints."""
+        return type(self).update is not Logistic.update
+
+    def _preconditioner(
+        self, statistics: SoftmaxStatistics, pseudocount: float
+    ) -> Preconditioner | None:
+        if self._has_other_update or not self._is_free.any():
+            return None
+        return self._with_prior(statistics, pseudocount).preconditioner(self._is_free)
+
+    def _with_prior(self, statistics: SoftmaxStatistics, pseudocount: float) -> SoftmaxStatistics:
         total = statistics.about(self._contrasts, self._centres)
         if pseudocount:
             total += pseudocount * self._pseudo_moves(*self._standard(statistics.spread))
-        return self._with_contrasts(self._contrasts + total.step(self._is_free), statistics.spread)
+        return total
+
+    def _adapted_to(self, statistics: SoftmaxStatistics) -> Self:
+        centres, scales = self._standard(statistics.spread)
+        if centres is self.centres and scales is self.scales:
+            return self
+        return self._with_contrasts(self._contrasts, statistics.spread)
 
     def _typical(self, centres: Array | None, scales: Array | None) -> Array:
         """Covariates that share a pseudocount: a scale to each side of the centres."""
@@ -197,6 +253,25 @@ class Logistic(Transitions):
     def gradient(self, statistics: SoftmaxStatistics) -> dict[str, Array]:
         centred = statistics.about(self._contrasts, self._centres).gradient
         return {"coefficients": centred @ recentring(self._centres).T}
+
+    # Once a fit has converged
+
+    def _perturbations(self, statistics: SoftmaxStatistics) -> Iterator[Self]:
+        """A few far values of a covariate can hold its slope at a local maximum near 0."""
+        if self._has_other_update:
+            return
+        spread = statistics.spread
+        low, medians, high = spread.bulk
+        has_tail = spread.is_independent & (spread.high - spread.low > _LONG_TAIL * (high - low))
+        is_slight = abs(self._contrasts[:, :, 1:]) * (high - low) < 1
+        for i, j, c in np.argwhere(self._is_free[:, :, None] & has_tail & is_slight):
+            for log_odds in _TRIAL_LOG_ODDS:
+                contrasts, slope = self._contrasts.copy(), log_odds / (high[c] - low[c])
+                contrasts[i, j, [0, 1 + c]] += -slope * medians[c], slope
+                yield self._with_contrasts(contrasts, spread)
+
+    def _divergences(self, statistics: SoftmaxStatistics) -> Iterator[str]:
+        return separation_warnings(statistics, self._is_allowed, self._is_free)
 
 
 def _checked(coefficients: ArrayLike) -> Array:

@@ -1,46 +1,66 @@
-"""The statistics of a softmax regression for each state, and a step that is sure to climb.
+"""The statistics of a softmax regression for each state, and a step that is sure to gain.
 
 No statistics of bounded size give the exact maximum. These give its gradient and its curvature at
 one point, and the box that holds the covariates. A step that changes no two logits' difference by
 more than R multiplies the curvature by at most exp(R) (Bach, 2010, "Self-concordant analysis for
-logistic regression"), which bounds the gain from below. Near the top, it is Newton's step.
+logistic regression"), which bounds the gain from below. Near the maximum, it is Newton's step.
+
+That guarantee makes the step very short when a covariate is skewed or a slope is steep. A fit
+therefore also takes quasi-Newton steps from the exact gradient, and checks each against the data.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ..checks import Array
 from ..data.packed import PackedSequences
+from ..parameters.preconditioner import Preconditioner
+from ..parameters.whitening import cholesky_in_order, whitening_matrix
 
 _CONSTANT = 1e-13  # of a covariate's size: a range under this is rounding
 _FARTHEST, _LARGE, _HUGE = 1e5, 1e6, 1e150  # see _refuse_fill_values
 _RIDGES = np.array([1e-13, 1e-9, 1e-6, 1e-4, 1e-2])[:, None, None]  # of the total curvature
+_SAMPLE = 2000  # values of a covariate, from which its quantiles are taken
+_GROWTH = 4.0  # a preconditioned step is at most this many times the size of the coefficients
+_LEAST_INFORMATION = 1e-8  # for each transition in the data, about the coefficients' own size
+_ROUNDING = 1e-11  # a bound on the relative error of the summed information
 
 
-class Spread(NamedTuple):
-    """Where the covariates of `n` moves lie: a number for each covariate."""
-
+class _SpreadFields(NamedTuple):
     n: float
     low: Array
     high: Array
     means: Array
-    variances: Array
+    covariance: Array
+    n_rows: int = 0
+    """How many transitions there are, whereas `n` adds up their weights."""
+    bulk: Array = np.empty((3, 0))
+    """(3, C): the low end, the median and the high end of each covariate, less its tails."""
+
+
+class Spread(_SpreadFields):
+    """Where the covariates of `n` transitions lie. It is a subclass so that it can cache."""
 
     @classmethod
     def of(cls, covariates: Array, weights: Array | None = None) -> "Spread":
         columns = np.ascontiguousarray(covariates.T, np.float64)
         if not covariates.size:
             zeros = np.zeros(len(columns))
-            return cls(0, zeros, zeros, zeros, zeros)
+            return cls(0, zeros, zeros, zeros, np.diag(zeros), 0, np.stack([zeros] * 3))
         for n, column in enumerate(columns):
             _refuse_fill_values(n, column)
         means = np.average(columns, 1, weights)
-        variances = np.average((columns - means[:, None]) ** 2, 1, weights)
         total = len(covariates) if weights is None else weights.sum()
-        return cls(total, columns.min(1), columns.max(1), means, variances)
+        deviations = columns - means[:, None]
+        weighted = deviations if weights is None else deviations * weights
+        covariance = weighted @ deviations.T / total
+        low, high = columns.min(1), columns.max(1)
+        bulk = np.array([_bulk(*each) for each in zip(columns, low, high)]).T
+        return cls(total, low, high, means, covariance, len(covariates), bulk)
 
     def joined(self, other: "Spread") -> "Spread":
         if not (self.n and other.n):
@@ -51,16 +71,50 @@ class Spread(NamedTuple):
             np.minimum(self.low, other.low),
             np.maximum(self.high, other.high),
             self.means + share * gap,
-            (1 - share) * (self.variances + share * gap**2) + share * other.variances,
+            (1 - share) * (self.covariance + share * np.outer(gap, gap)) + share * other.covariance,
+            self.n_rows + other.n_rows,
+            self.bulk + share * (other.bulk - self.bulk),
         )
 
     @property
     def varies(self) -> Array:
         return self.high - self.low > _CONSTANT * abs(self.means)
 
+    @property
+    def scales(self) -> Array:
+        """The standard deviations, with exactly 0 for a constant covariate."""
+        return np.sqrt(self.covariance.diagonal()) * self.varies
+
+    @cached_property
+    def is_independent(self) -> Array:
+        """Whether each covariate is more than a constant plus a combination of earlier ones."""
+        return (cholesky_in_order(self.means, self.covariance).diagonal() > 0) & self.varies
+
+    @cached_property
+    def _whitening(self) -> Array:
+        return whitening_matrix(self.means, self.covariance)
+
+    def whitening(self, centres: Array | float = 0.0) -> Array:
+        """The matrix that takes coefficients on [1, covariates - centres] to whitened ones."""
+        matrix = self._whitening.copy()
+        matrix[1:, 0] -= centres
+        return matrix
+
+
+def _bulk(column: Array, low: float, high: float) -> tuple[float, float, float]:
+    """Each end leaves out a tenth of the values on its side of the median, so a rare 1 is kept."""
+    sample = np.sort(column[:: len(column) // _SAMPLE + 1])
+    median = sample[len(sample) // 2]
+    below, above = sample[sample < median], sample[sample > median]
+    return (
+        below[len(below) // 10] if len(below) else low,
+        median,
+        above[-1 - len(above) // 10] if len(above) else high,
+    )
+
 
 def _refuse_fill_values(n: int, column: Array) -> None:
-    """Steps are cut to suit the furthest value, so one far beyond the rest would stall a fit."""
+    """A value far beyond the rest leaves them no digits in the sums, and would stall a fit."""
     worst = column[abs(column).argmax()]
     if abs(worst) < _LARGE:
         return
@@ -96,6 +150,10 @@ def recentring(shift: Array) -> Array:
     return matrix
 
 
+def _block_diagonal(n: int, block: Array) -> Array:
+    return (np.eye(n)[:, None, :, None] * block[:, None]).reshape(n * len(block), -1)
+
+
 @dataclass(frozen=True, eq=False)
 class SoftmaxStatistics:
     """The expected log-probability of the moves, to second order about `coefficients`.
@@ -115,6 +173,13 @@ class SoftmaxStatistics:
     spread: Spread
 
     __array_ufunc__ = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        spread = state["spread"]
+        if spread.covariance.ndim == 1:  # older pickles hold the variances, and no quantiles
+            bulk = np.stack([spread.low, spread.means, spread.high])
+            state["spread"] = spread._replace(covariance=np.diag(spread.covariance), bulk=bulk)
+        vars(self).update(state)
 
     def about(self, coefficients: Array, centres: Array) -> "SoftmaxStatistics":
         """The same quadratic, from another point. Only statistics of another model need it."""
@@ -149,19 +214,61 @@ class SoftmaxStatistics:
             self, spread=spread, **{name: factor * getattr(self, name) for name in names}
         )
 
+    def information(self, transform: Array | None = None) -> Array:
+        """(K, K F, K F): minus the second derivative by the coefficients out of each state.
+
+        With a `transform`, (F, F), it is for the features `transform @ [1, covariates - centres]`.
+        """
+        k, blocks = len(self.moves), -self.couplings
+        blocks[:, range(k), range(k)] = self.couplings.sum(2)
+        if transform is not None:
+            blocks = transform @ blocks @ transform.T
+        return blocks.swapaxes(2, 3).reshape(k, k * blocks.shape[-1], -1)
+
+    def fitted_entries(self, is_free: Array) -> Array:
+        """(K, K F): the coefficients of free transitions, less the redundant covariates' slopes."""
+        is_needed = np.append(True, self.spread.is_independent)
+        return (is_free[:, :, None] & is_needed).reshape(len(is_free), -1)
+
+    def preconditioner(self, is_free: Array) -> Preconditioner:
+        """The gradient and the information, with a ridge where the latter is nearly singular.
+
+        The ridge is proportional to the gradient, so it bounds the step and vanishes at a maximum.
+        The bound grows with the coefficients, so that steep slopes are reached in a few steps.
+        """
+        k, _, width = self.gradient.shape
+        is_fitted, to_centred = self.fitted_entries(is_free), recentring(self.centres)
+        gradient = self.gradient * is_fitted.reshape(k, k, width)
+        whitening = self.spread.whitening(self.centres)
+        sizes = 1 + np.linalg.norm(self.coefficients @ to_centred @ whitening, axis=2)
+        steepness = np.linalg.norm(gradient @ np.linalg.inv(whitening.T), axis=2)
+        least = _LEAST_INFORMATION * (self.moves.sum() or 1.0)
+        ridges = (steepness / (_GROWTH * sizes) + least / sizes**2).repeat(width, 1)
+
+        information = self.information()
+        information += ridges[:, :, None] * _block_diagonal(k, whitening @ whitening.T)
+        information *= is_fitted[:, None] & is_fitted[:, :, None]
+        diagonal = np.einsum("ijj->ij", information)
+        diagonal += _ROUNDING * diagonal + ~is_fitted
+        factors = np.linalg.cholesky(information)
+        inverses = np.linalg.inv(factors.swapaxes(1, 2)).swapaxes(1, 2)  # this needs no pivoting
+        return Preconditioner(
+            is_free.repeat(width, 1),
+            _block_diagonal(k, to_centred) @ factors,
+            inverses @ _block_diagonal(k, recentring(-self.centres)),
+            (inverses @ gradient.reshape(k, -1, 1))[:, :, 0],
+        )
+
     def step(self, is_free: Array) -> Array:
         """A change in the coefficients of the moves that are free, (K, K)."""
         k, _, width = self.gradient.shape
         spread = self.spread
         reach = np.maximum(spread.high - self.centres, self.centres - spread.low)
-        units = np.ones(width)  # in which no feature is over 1; 0 drops one that is constant
-        units[1:] = spread.varies / np.maximum(reach, 1e-300)
-        scales = (is_free[:, :, None] * units).reshape(k, -1)
+        units = np.ones(width)  # in which no feature is over 1
+        units[1:] = 1 / np.maximum(reach, 1e-300)
+        scales = self.fitted_entries(is_free) * np.tile(units, k)
 
-        blocks = -self.couplings
-        blocks[:, range(k), range(k)] = self.couplings.sum(2)
-        curvature = blocks.swapaxes(2, 3).reshape(k, k * width, -1)
-        values, vectors = np.linalg.eigh(curvature * scales[:, None] * scales[:, :, None])
+        values, vectors = np.linalg.eigh(self.information() * scales[:, None] * scales[:, :, None])
         pulls = ((self.gradient.reshape(k, -1) * scales)[:, None] @ vectors)[:, 0]
 
         # Newton's direction may go far in a direction that gains little, so ridges compete.

@@ -1,3 +1,6 @@
+import pickle
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -67,6 +70,7 @@ def test_labelled_moves_reach_the_maximum_of_the_regression(width, rng):
 
 
 @pytest.mark.parametrize("pseudocount", [0, 2])
+@pytest.mark.filterwarnings("ignore:.*separation")
 def test_no_update_falls_even_from_far_away(pseudocount):
     _, x, covariates = problem()
     far = problem(steepness=-30)[0]
@@ -100,7 +104,8 @@ def test_a_move_that_is_predicted_perfectly_gives_a_finite_model(rng):
     states = (covariates > 0).astype(int)
     data = fh.Sequences(states, covariates=covariates)
     model = fh.HMM([0.5, 0.5], Logistic(np.zeros((2, 2, 2))), fh.Categorical(np.eye(2)))
-    fit = twins.assert_climbs(model, data, 300)
+    with pytest.warns(fh.FitWarning, match="separation"):
+        fit = twins.assert_climbs(model, data, 300)
     assert np.isfinite(fit.model.transitions.coefficients).all() and fit.log_likelihood > -1
 
 
@@ -179,3 +184,188 @@ def test_response_times_reach_the_published_fits(seed):
     fit = fh.fit(three, 2, [fh.Gaussian, fh.Bernoulli], start="free", seed=seed)
     assert_allclose(fit.log_likelihood, -248.9722, atol=2e-3)
     assert_allclose(fit.model.transitions.coefficients[0, 1], [-4.2228, 9.1338], rtol=0.01)
+
+
+# Convergence
+
+HALF, LEVELS = [0.5, 0.5], fh.Gaussian([0, 3], [1, 1])
+
+
+def two_states(leaving_0, leaving_1, emission=LEVELS):
+    zeros = np.zeros(len(leaving_0))
+    return fh.HMM(HALF, Logistic([[zeros, leaving_0], [leaving_1, zeros]]), emission)
+
+
+def simulated(model, covariates, seed=0):
+    x = model.sample(len(covariates), seed=seed, covariates=covariates).observations
+    return x, fh.Sequences(x, covariates=covariates)
+
+
+def log_normals(n, seed=0):
+    return np.exp(3 * np.random.default_rng(seed).normal(size=n))
+
+
+def quietly(fit, *arguments, **options):
+    with warnings.catch_warnings(action="error", category=fh.FitWarning):
+        return fit(*arguments, **options)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_skewed_covariate_reaches_the_direct_numerical_maximum(seed):
+    truth = two_states([-3, 1], [-2, -1])
+    _, data = simulated(truth, log_normals(2000, seed), seed)
+    fit = quietly(two_states([0, 0], [0, 0]).fit, data, frozen=["start", "emission"])
+    best = optimize.minimize(
+        lambda vector: -two_states(vector[:2], vector[2:]).log_likelihood(data), [-3, 1, -2, -1]
+    )
+    assert_allclose(fit.log_likelihood, -best.fun, atol=1e-3)
+    assert len(fit.history) < 60 and np.diff(fit.history).min() > -1e-9
+
+
+@pytest.mark.parametrize("seed", [102, 120, 127])
+def test_far_covariates_do_not_hold_a_slope_at_a_local_maximum(seed):
+    truth = two_states([-3, -0.7], [-2, -0.7])
+    _, data = simulated(truth, log_normals(2000, [seed, 9]), seed)
+    fit = quietly(fh.fit, data, 2, fh.Gaussian, start="free", seed=0)
+    assert fit.log_likelihood > truth.fit(data).log_likelihood - 0.05
+
+
+def test_a_skewed_covariate_is_fitted_while_the_emission_is_on_its_floor():
+    covariates, truth = log_normals(2000), two_states([-3, 1], [-2, -1])
+    x, data = simulated(truth, covariates)
+    wider = fh.Sequences(np.column_stack([x, np.ones(2000)]), covariates=covariates)
+    start = two_states([0, 0], [0, 0], fh.Gaussian([[0, 1], [3, 1]], np.ones((2, 2))))
+    with pytest.warns(fh.FitWarning, match="does not vary"):
+        fit = start.fit(wider, max_iter=100)
+    expected = truth.fit(data).model.transitions.coefficients
+    assert fit.converged
+    assert_allclose(fit.model.transitions.coefficients, expected, atol=0.01)
+
+
+def test_batches_and_a_resumed_checkpoint_reach_the_same_maximum(tmp_path):
+    covariates, start = log_normals(2000), two_states([0, 0], [0, 0])
+    x, _ = simulated(two_states([-3, 1], [-2, -1]), covariates)
+    data = fh.Sequences(x, [1000, 1000], covariates)
+    parts = [fh.Sequences(a, covariates=b) for a, b in zip(np.split(x, 2), np.split(covariates, 2))]
+    whole, path = start.fit(data), tmp_path / "fit.npz"
+    assert_allclose(start.fit(fh.Batches(parts)).log_likelihood, whole.log_likelihood, atol=1e-3)
+    start.fit(data, checkpoint=path, callback=lambda fit: len(fit.history) > 12)
+    assert_allclose(start.fit(data, checkpoint=path).history, whole.history, rtol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(4, 10))
+def test_random_problems_converge_soon_and_steep_slopes_are_named(seed):
+    rng = np.random.default_rng([seed, 5])
+    k = int(rng.integers(2, 5))
+    coefficients = rng.normal(0, 1, (k, k, 3)) - [3, 0, 0]
+    coefficients[range(k), range(k)] = 0
+    covariates = rng.normal(size=(2000, 2))
+    emission = fh.Gaussian(rng.normal(0, 1.5, k), rng.uniform(0.4, 1.5, k))
+    truth = fh.HMM(np.full(k, 1 / k), Logistic(coefficients), emission)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        fit = truth.fit(simulated(truth, covariates, seed)[1], max_iter=200)
+    assert fit.converged and np.diff(fit.history).min() > -1e-9
+    is_named = any("separation" in str(warning.message) for warning in caught)
+    assert is_named == (abs(fit.model.transitions.coefficients).max() > 12)
+
+
+def test_the_objective_does_not_fall_when_a_first_fit_places_the_pseudocounts(rng):
+    truth = two_states([-3, 2], [-2, -2])
+    _, data = simulated(truth, rng.normal(size=1000))
+    fit = quietly(truth.fit, data, pseudocount=20)
+    assert np.diff(fit.history).min() > -1e-9
+
+
+# Separation
+
+
+def separated(kind, rng, n=1000):
+    covariates, sharp = rng.normal(size=n), fh.Gaussian([0, 8], [1, 1])
+    if kind == "quasi-complete":
+        dummy = (covariates > 1).astype(float)
+        return simulated(two_states([-2, -99], [-2, 0], sharp), dummy)[1]
+    states = covariates > 0 if kind == "complete" else np.arange(n) > n / 2
+    return fh.Sequences(8 * states + rng.normal(size=n), covariates=covariates)
+
+
+@pytest.mark.parametrize("weight", [1e-4, 1, 1e4])
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        ("complete", "separation in the transitions from state 0 to 1, 1 to 0:.*pseudocount=1"),
+        ("quasi-complete", "separation in the transition from state 0 to 1:.*pseudocount=1"),
+        ("absent", r"never makes the transition from state 1 to 0\..*pseudocount=1"),
+    ],
+)
+def test_separation_ends_soon_and_is_named_with_its_cure(kind, message, weight, rng):
+    data, start = separated(kind, rng), two_states([0, 0], [0, 0], fh.Gaussian([0, 8], [1, 1]))
+    with pytest.warns(fh.FitWarning, match=message) as caught:
+        fit = start.fit(data, weights=[weight])
+    assert len(caught) == 1 and len(fit.history) < 60
+    cured = quietly(start.fit, data, weights=[weight], pseudocount=weight)
+    assert abs(cured.model.transitions.coefficients).max() < 30
+
+
+def test_a_forbidden_transition_is_not_called_separation(rng):
+    start = two_states([0, 0], [-np.inf, 0], fh.Gaussian([0, 8], [1, 1]))
+    assert quietly(start.fit, separated("absent", rng)).converged
+
+
+@pytest.mark.parametrize("seed", [100, 110, 114])
+def test_an_outlier_among_the_covariates_is_not_called_separation(seed):
+    covariates = np.random.default_rng([seed, 9]).normal(size=2000)
+    covariates[5] = -999
+    truth = two_states([-3, 0], [-2, 0])
+    assert quietly(truth.fit, simulated(truth, covariates, seed)[1]).converged
+
+
+def test_a_covariate_that_was_constant_at_first_gets_its_pseudocounts_later(rng):
+    start = two_states([0, 0], [0, 0], fh.Gaussian([0, 8], [1, 1]))
+    first = start.fit(simulated(start, np.zeros(100))[1]).model
+    fit = first.fit(separated("quasi-complete", rng), pseudocount=1)
+    assert (first.n_parameters, fit.n_parameters) == (7, 9)
+    assert abs(fit.model.transitions.coefficients).max() < 8
+
+
+# Redundant covariates
+
+
+@pytest.mark.parametrize("pseudocount", [0, 1e-3])
+@pytest.mark.parametrize(
+    "columns",
+    [
+        lambda a, dummies: [np.ones_like(a), a, *dummies[1:]],
+        lambda a, dummies: [a, *dummies],
+        lambda a, dummies: [2000 + a, *dummies[1:], 0.1 * a - dummies[1], 0 * a],
+    ],
+)
+def test_redundant_covariates_add_no_parameters(columns, pseudocount, rng, tmp_path):
+    a, dummies = rng.normal(size=1500), np.eye(3)[:, rng.integers(3, size=1500)]
+    truth = two_states([-2, 1, 0.5, 0], [-2, -1, 0, 0.5])
+    x, data = simulated(truth, np.column_stack([a, *dummies[1:]]))
+    padded = fh.Sequences(x, covariates=np.column_stack(columns(a, dummies)))
+    lean, fit = (
+        quietly(fh.fit, own, 2, fh.Gaussian, seed=0, pseudocount=pseudocount)
+        for own in (data, padded)
+    )
+    assert fit.n_parameters == lean.n_parameters == 1 + 8 + 4
+    assert_allclose(
+        [fit.aic, fit.bic, fit.model.bic(padded)], [lean.aic, *[lean.bic] * 2], atol=0.01
+    )
+    twins.assert_survives(fit.model, padded, tmp_path)
+
+
+def test_too_many_redundant_covariates_are_refused():
+    with pytest.raises(ValueError, match="n_redundant must be at most 1"):
+        Logistic(np.zeros((2, 2, 2)), n_redundant=2)
+
+
+def test_whitened_coefficients_give_the_mean_and_variance_of_the_log_odds(rng):
+    covariates = rng.normal(size=(200, 2)) @ [[1, 50], [0, 2]] + [2000, -7]
+    model = two_states([0, 0, 0], [0, 0, 0])
+    statistics = model.statistics(simulated(model, covariates)[1])
+    whitening = model.transitions._whitening(pickle.loads(pickle.dumps(statistics)).transitions)
+    coefficients = rng.normal(size=3)
+    log_odds = coefficients[0] + covariates[1:] @ coefficients[1:]
+    intercept, *slopes = coefficients @ whitening["coefficients"]
+    assert_allclose([intercept, np.linalg.norm(slopes)], [log_odds.mean(), log_odds.std()])

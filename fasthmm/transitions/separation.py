@@ -1,0 +1,96 @@
+"""Finds the logistic coefficients whose maximum-likelihood estimates are infinite.
+
+The likelihood then rises towards a limit along some direction (Albert and Anderson, 1984), and a
+fit stops far out on it. There, the coefficients' component in that direction changes some
+log-odds greatly, yet the derivatives say that it hardly matters to the likelihood.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..checks import Array
+from .softmax import SoftmaxStatistics, recentring
+
+_LARGE_LOG_ODDS = 8.0
+_NEGLIGIBLE = 0.1  # an expected count, or an effect on the log-likelihood
+_NEGLIGIBLE_SHARE = 3e-6  # the same for each transition, since a fit of more data stops sooner
+_UNUSED_SHARE = 1e-9  # a state with fewer departures gets a warning of its own
+_MOST_NAMED = 6
+
+
+def separation_warnings(
+    statistics: SoftmaxStatistics, is_allowed: Array, is_free: Array
+) -> Iterator[str]:
+    """The masks, (K, K), mark the transitions that may occur and those that were fitted."""
+    diverges = _diverging(statistics, is_free) & is_allowed
+    is_absent = statistics.moves < _NEGLIGIBLE * _mean_weight(statistics)
+    is_separated = diverges & ~is_absent
+    # Coefficients are log-odds against staying, so the other transition of such a pair is named.
+    states = np.flatnonzero(is_separated.diagonal())
+    is_separated[states, states] = False
+    is_separated[states, statistics.moves[states].argmax(1)] = True
+    if is_separated.any():
+        yield (
+            f"there is separation in the {_listed(is_separated)}: over some or all of their "
+            "range, the covariates predict the outcome perfectly. The likelihood has no maximum "
+            "at finite coefficients, so their size means nothing. Pass pseudocount=1 to keep "
+            "them finite, or use fewer covariates or states"
+        )
+    if (never_occurs := diverges & is_absent).any():
+        yield (
+            f"the data never makes the {_listed(never_occurs)}. This is a case of separation: "
+            "the log-odds have no finite estimate, so the coefficients mean nothing. Pass "
+            "pseudocount=1 to keep them finite, or forbid a transition with an intercept of -inf"
+        )
+
+
+def _diverging(statistics: SoftmaxStatistics, is_free: Array) -> Array:
+    """(K, K): whether the log-odds against a state's commonest transition are diverging."""
+    k, centred = len(is_free), statistics.coefficients @ recentring(statistics.centres)
+    if not _are_large(centred, statistics).any():
+        return np.zeros((k, k), bool)
+    whitening = statistics.spread.whitening(statistics.centres)
+    inverse = np.linalg.inv(whitening.T).T
+    is_fitted = statistics.fitted_entries(is_free)
+    information = statistics.information(inverse) * is_fitted[:, None] * is_fitted[:, :, None]
+    values, vectors = np.linalg.eigh(information)
+
+    def in_eigenbasis(whitened: Array) -> Array:
+        return np.asarray(np.einsum("im,imn->in", whitened.reshape(k, -1) * is_fitted, vectors))
+
+    components = in_eigenbasis(centred @ whitening)
+    # The gradient tells a limit that has been reached from a poor start with extreme log-odds.
+    gradient = in_eigenbasis(statistics.gradient @ inverse.T)
+    effects = values * components**2 + abs(gradient * components)
+    components[effects > _negligible(statistics)] = 0
+    flat = (vectors @ components[:, :, None]).reshape(k, k, -1) @ inverse
+    departures = statistics.moves.sum(1, keepdims=True)
+    return _are_large(flat, statistics) & (departures > _UNUSED_SHARE * departures.sum())
+
+
+def _are_large(centred: Array, statistics: SoftmaxStatistics) -> Array:
+    """(K, K): whether these coefficients give large log-odds against the commonest transition.
+
+    Even a slight slope does so at an outlier, so the covariates' tails are left out.
+    """
+    contrasts = centred - centred[range(len(centred)), statistics.moves.argmax(1), None]
+    low, _, high = statistics.spread.bulk
+    at_middle = contrasts[..., 0] + contrasts[..., 1:] @ ((low + high) / 2 - statistics.centres)
+    largest = abs(at_middle) + abs(contrasts[..., 1:]) @ ((high - low) / 2)
+    return np.asarray(largest > _LARGE_LOG_ODDS)
+
+
+def _mean_weight(statistics: SoftmaxStatistics) -> float:
+    spread = statistics.spread
+    return spread.n / spread.n_rows if spread.n_rows else 1.0
+
+
+def _negligible(statistics: SoftmaxStatistics) -> float:
+    return max(_NEGLIGIBLE * _mean_weight(statistics), _NEGLIGIBLE_SHARE * statistics.moves.sum())
+
+
+def _listed(chosen: Array) -> str:
+    pairs = [f"{i} to {j}" for i, j in np.argwhere(chosen)]
+    listed = ", ".join(pairs[:_MOST_NAMED]) + (", ..." if pairs[_MOST_NAMED:] else "")
+    return f"transition{'s' * (len(pairs) > 1)} from state {listed}"
