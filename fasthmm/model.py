@@ -107,8 +107,8 @@ class HMM(Generic[E]):
         vars(self).update(
             _core=core,
             start=core.start_probs,
-            transitions=core.transitions.as_given(),
-            emission=core.emission.as_given(),
+            transitions=core.public_part("transitions"),
+            emission=core.public_part("emission"),
             end=core.transitions.end,
         )
 

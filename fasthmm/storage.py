@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from .checks import Array
-from .data.schema import Headers
+from .data.schema import Headers, Levels, Names, Spacing
 from .inference import Model
 from .parameters import Parametric, find_class
 
-FORMAT = 2
+FORMAT = 3
 
 PathLike = str | os.PathLike[str]
 
@@ -104,13 +104,15 @@ def pack(model: Model) -> dict[str, Array]:
         if instance.has_learned_zeros():
             arrays |= {f"fixed.{part}.{n}": mask for n, mask in instance.fixed_entries.items()}
     names = {"names": model.names, **model.headers._asdict()}
+    if isinstance(every := model.headers.every, Spacing):
+        names["every"] = every._asdict()
     header |= {key: value for key, value in names.items() if value}
     header["arrays"] = list(arrays)
     return {"fasthmm": np.array(json.dumps(header)), **arrays}
 
 
 def _model(header: dict[str, Any], arrays: Mapping[str, Array]) -> Model:
-    """Format 1 is format 2 with none of its optional entries."""
+    """Each format is the one before it, with further optional entries."""
     if "transitions" in header:
         transitions = _build(header["transitions"], "transitions.", arrays)
     else:
@@ -123,8 +125,26 @@ def _model(header: dict[str, Any], arrays: Mapping[str, Array]) -> Model:
         parts.append(
             own.with_fixed({name: fixed[name] for name in own.parameters}) if fixed else own
         )
-    names, *headers = (tuple(header.get(key, ())) or None for key in ("names", *Headers._fields))
-    return Model(parts[0], parts[1], parts[2], names, Headers(*headers))
+    names = tuple(header.get("names", ())) or None
+    return Model(parts[0], parts[1], parts[2], names, _headers(header))
+
+
+def _headers(header: dict[str, Any]) -> Headers:
+    def names(key: str) -> Names:
+        return tuple(header.get(key, ())) or None
+
+    def levels(key: str) -> Levels:
+        return tuple(None if own is None else tuple(own) for own in header.get(key, ()))
+
+    every = header.get("every")
+    return Headers(
+        names("columns"),
+        names("covariates"),
+        names("regressors"),
+        levels("covariate_levels"),
+        levels("regressor_levels"),
+        Spacing(**every) if isinstance(every, dict) else every,
+    )
 
 
 def unpack(arrays: Mapping[str, Array], path: PathLike) -> Model:

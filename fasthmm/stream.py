@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .checks import READABLE, Array, allocate, count
-from .data.columns import from_row
+from .checks import READABLE, Array, allocate, count, is_table
+from .data.columns import Row, from_row
 from .data.packed import Form, PackedSequences
 from .data.reading import as_packed
 from .data.sequences import Sequences
+from .data.spacing import Clock, continued
 from .data.types import Data, Lengths, PerSequence, PerStep
 from .engine import Shortcut, Task
 from .engine.markov import logarithm
@@ -23,6 +24,10 @@ _NUMBERS = frozenset({int, float, *(dtype.type for dtype in READABLE)})
 def _is_named_row(x: Any, columns: tuple[str, ...] | None) -> bool:
     """Whether it is a dict, or a row of a table, with some of the model's columns."""
     return hasattr(x, "keys") and any(name in x for name in columns or ())
+
+
+def _is_rectangle(x: Any) -> bool:
+    return not isinstance(x, Sequences) and np.ndim(x) == 2
 
 
 class Stream:
@@ -48,6 +53,7 @@ class Stream:
         self._alpha.fill(np.nan)
         self._log_peak: Any = 0.0 if n is None else np.zeros(n)
         self._lookback = Lookback.blank(model, 1 if n is None else n)
+        self._clock: Clock | None = None
         self._shortcut = None
         if n is None and model.reads_only_numbers:
             self._shortcut = Shortcut(trellis, Task.FILTER, continues=True)
@@ -60,13 +66,13 @@ class Stream:
     def __getstate__(self) -> dict[str, Any]:
         log_alpha = logarithm(self._alpha) if self._is_plain else self._alpha.copy()
         own = {"n": self._n, "alpha": log_alpha, "peak": self._log_peak}
-        return own | {"core": self._model, "recent": self._lookback.recent}
+        return own | {"core": self._model, "recent": self._lookback.recent, "clock": self._clock}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         is_old = "model" in state  # version 0.1 pickled the HMM, and had no lags
         Stream.__init__(self, state["model"]._core if is_old else state["core"], state["n"])
         self._alpha[:] = np.exp(state["alpha"]) if self._is_plain else state["alpha"]
-        self._log_peak = state["peak"]
+        self._log_peak, self._clock = state["peak"], state.get("clock")
         self._lookback = self._lookback if is_old else Lookback(self._model, state["recent"])
 
     @property
@@ -91,7 +97,9 @@ class Stream:
         if is_one_step and not is_named and math.prod(shape) != schema.width:
             found = f"an observation of this model has {schema.width} numbers"
             raise ValueError(f"{found}, not {math.prod(shape)}")
-        if is_one_step:
+        if is_named and (schema.covariates or schema.regressors or schema.every):
+            observations = Row(observations)
+        elif is_one_step:
             observations = from_row("observations", observations, schema.columns)
         sequences = as_packed(observations, lengths, schema)
         if sequences.form is not Form.ONE:
@@ -102,9 +110,16 @@ class Stream:
         return sequences, is_one_step
 
     def _steps_of_several(self, observations: Any, lengths: Any) -> PackedSequences:
+        if lengths is None and is_table(observations):  # a step of each stream, whatever its time
+            lengths = np.ones(len(observations), np.intp)
         sequences = as_packed(observations, lengths, self._model.schema)
         if sequences.form is Form.ONE:  # a step of each stream
-            is_column = self._model.schema.takes_symbols and np.ndim(observations) == 2
+            is_column = self._model.schema.takes_symbols and _is_rectangle(observations)
+            if sequences.order is not None:
+                raise ValueError(
+                    "observations is one sequence in the order of time, but there are "
+                    f"{self._n} streams. Name the column of their ids in from_table(..., by=)"
+                )
             sequences = sequences.with_values(sequences.values)
             sequences.form = Form.STACK if is_column else Form.CONCATENATED
             sequences.lengths = np.ones(len(sequences.values), np.intp)
@@ -130,7 +145,7 @@ class Stream:
         Parameters
         ----------
         observations : for one stream, an observation or a sequence; for several, one of either
-            for each. Covariates and regressors come in a `Sequences`
+            for each. Covariates and regressors come in a `Sequences`, a table or a named row
         lengths : where `observations` holds a sequence for each stream end to end, their lengths
 
         Returns
@@ -143,7 +158,8 @@ class Stream:
         >>> model.stream(3).update([0, 7, 12]).argmax(axis=1)
         array([0, 1, 1])
         """
-        if self._shortcut and lengths is None and self._is_plainly_a_step(observations):
+        is_plain = lengths is None and self._clock is None
+        if self._shortcut and is_plain and self._is_plainly_a_step(observations):
             step: Any = observations
             self._step[0], filtered = step, np.empty(self._model.n_states)
             gain = self._shortcut.run(self._step, filtered, self._alpha, self._next_alpha)
@@ -155,6 +171,7 @@ class Stream:
             sequences, is_one_step = self._steps_of_one(observations, lengths)
         else:
             sequences, is_one_step = self._steps_of_several(observations, lengths), False
+        sequences, clock = continued(sequences, self._clock)
         inputs, lookback = self._lookback.continued(sequences)
         covariates = sequences.covariates if self._model.transitions.n_covariates else None
         if covariates is not None and not np.isfinite(covariates).all():
@@ -165,4 +182,5 @@ class Stream:
         portion.refuse_impossible(outcome.scores, ends=False, alpha_in=alpha_in)
         total = self._log_peak + (outcome.scores.item() if self._n is None else outcome.scores)
         self._alpha, self._log_peak, self._lookback = outcome.alpha_out, total, lookback
-        return outcome.table[0] if is_one_step else sequences.per_step(outcome.table)
+        self._clock = clock
+        return outcome.table[-1] if is_one_step else sequences.per_step(outcome.table)

@@ -89,8 +89,8 @@ def test_damage_is_never_read_as_another_model(path, rng):
 
 
 def test_a_later_format_is_refused(path):
-    np.savez(path, fasthmm=json.dumps({"format": 3}))
-    with pytest.raises(ValueError, match="format 3, from a later version"):
+    np.savez(path, fasthmm=json.dumps({"format": 4}))
+    with pytest.raises(ValueError, match="format 4, from a later version"):
         fh.load(path)
 
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fasthmm as fh
 from fasthmm.data.discovery import discover, first_headers
 from fasthmm.data.reading import as_packed
-from fasthmm.data.schema import Schema
+from fasthmm.data.schema import Headers, Schema
 from fasthmm.data.sequences import Sequences
 from fasthmm.data.sources import read_item
 from tests.test_bad_inputs import refused
@@ -144,7 +144,11 @@ def with_row(column, value, row=37):
         (CLEAN, {"by": None}, ["repeated", "by="]),
         (with_row("b", NAN), {"covariates": "b"}, ["'b'", "sequence 2, step 6", "id 2"]),
         (with_row("b", np.inf), {"regressors": "b"}, ["regressors", "inf", "step 6"]),
-        (CLEAN.assign(b="wet"), {"covariates": "b"}, ["'b'", "text", "== 'wet'"]),
+        (
+            CLEAN.assign(b=np.where(CLEAN.index == 37, None, "wet")),
+            {"covariates": "b"},
+            ["'b'", "nan", "sequence 2, step 6"],
+        ),
         (CLEAN.assign(a=DAYS), {}, ["'a'", "dates"]),
     ],
 )
@@ -280,8 +284,8 @@ def test_a_fit_learns_the_columns_the_alphabets_and_the_names():
 
 def test_a_models_own_names_come_before_those_of_its_data():
     data = fh.Batches([Sequences.from_table(CLEAN, ["b", "a"], covariates="t")])
-    assert first_headers(data, Schema(2)) == (("b", "a"), ("t",), None)
-    assert first_headers(data, BY_NAME) == (("a", "b"), ("t",), None)
+    assert first_headers(data, Schema(2)) == Headers(("b", "a"), ("t",), None, (None,))
+    assert first_headers(data, BY_NAME) == Headers(("a", "b"), ("t",), None, (None,))
 
 
 def test_without_text_only_the_first_batch_is_read():

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..checks import Array, is_gap, is_table, numbers
-from .columns import Columns, from_table, table_entries
-from .nesting import Column, has_entries, is_list_of_sequences, unboxed
+from .categories import categories
+from .columns import Columns, end_to_end, from_array, from_series, from_table, table_entries
+from .nesting import Column, has_entries, is_list_of_sequences, is_series, unboxed
 from .schema import Names
-from .symbols import may_be_text, shown
+from .symbols import entries, may_be_text
 
 Reader = Callable[[str, Any], Array]
 
@@ -87,14 +88,13 @@ def with_unknowns(labels: Any, lengths: Array) -> Any:
 
 
 def inputs(name: str, value: Any, lengths: Array, wanted: Names) -> Columns:
-    """Covariates or regressors, with a row for each step."""
+    """Covariates or regressors, with a row for each step. A factor is one column of codes."""
+    if columns := named_columns(name, value, wanted):
+        return columns._replace(values=_for_each_step(name, columns.values, lengths))
     value = unboxed(value)
-    if is_table(value):
-        columns = require_numbers(name, from_table(name, value, wanted))
-        return Columns(_for_each_step(name, columns.values, lengths), columns.names)
-    if _has_a_part_for_each(value, lengths):
+    if has_a_part_for_each(value, lengths):
         return _inputs_from_parts(name, value, lengths, wanted)
-    array = numbers(name, value)
+    array = entries(name, value)
     if array.ndim in (2, 3) and _is_stack(array, lengths):
         if array.ndim == 2 and array.shape[0] == array.shape[1] > 1:
             raise ValueError(
@@ -103,22 +103,21 @@ def inputs(name: str, value: Any, lengths: Array, wanted: Names) -> Columns:
                 f"np.tile({name}, ({len(array)}, 1, 1))"
             )
         width = array.shape[2] if array.ndim == 3 else 1
-        return Columns(array.reshape(lengths.sum(), width))
-    return Columns(_for_each_step(name, array[:, None] if array.ndim == 1 else array, lengths))
+        return from_array(name, array.reshape(lengths.sum(), width))
+    table = array[:, None] if array.ndim == 1 else array
+    return from_array(name, _for_each_step(name, table, lengths))
 
 
-def require_numbers(name: str, columns: Columns) -> Columns:
-    for n, alphabet in enumerate(columns.alphabets):
-        if alphabet:
-            key = columns.names[n] if columns.names else n
-            raise TypeError(
-                f"column {key!r} of {name} holds text, but {name} are numbers. For each of its "
-                f"values but one, make a column such as table[{key!r}] == {shown(alphabet[-1])}"
-            )
-    return columns
+def named_columns(name: str, value: Any, wanted: Names) -> Columns | None:
+    """The columns of a table, or a lone column of single values. It is None for anything else."""
+    if is_table(value):
+        return from_table(name, value, wanted)
+    if is_series(value) and (categories(value) or not isinstance(unboxed(value), Column)):
+        return from_series(name, value)
+    return None
 
 
-def _has_a_part_for_each(value: Any, lengths: Array) -> bool:
+def has_a_part_for_each(value: Any, lengths: Array) -> bool:
     if not is_list_of_sequences(value, 0):
         return False
     sizes = [len(part) if has_entries(part) else -1 for part in value]
@@ -128,14 +127,14 @@ def _has_a_part_for_each(value: Any, lengths: Array) -> bool:
 def _inputs_from_parts(name: str, parts: Any, lengths: Array, wanted: Names) -> Columns:
     if len(parts) != len(lengths):
         raise ValueError(f"{name} has {len(parts)} sequences, but x has {len(lengths)}")
-    arrays = []
+    tables = []
     for n, part in enumerate(parts):
-        columns = inputs(f"{name}[{n}]", part, lengths[n : n + 1], wanted)
-        wanted = wanted or columns.names
-        arrays.append(columns.values)
-    if len(widths := {array.shape[1] for array in arrays if len(array)}) > 1:
+        tables.append(inputs(f"{name}[{n}]", part, lengths[n : n + 1], wanted))
+        wanted = wanted or (tables[-1].names if is_table(part) else None)
+    if len(widths := {table.values.shape[1] for table in tables if len(table.values)}) > 1:
         raise ValueError(f"{name} must have one width in all sequences, not {sorted(widths)}")
-    return Columns(concatenated(arrays), wanted)
+    is_named = any(table.names for table in tables)
+    return end_to_end(tables, wanted if is_named else None)
 
 
 def _for_each_step(name: str, table: Array, lengths: Array) -> Array:

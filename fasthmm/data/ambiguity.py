@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from ..checks import Array
+from .nesting import has_entries
 
 _WIDEST_ROW = 16
 """Arrays of one length up to this, in a list, are as likely to be steps as sequences."""
@@ -36,6 +39,31 @@ def refuse_short_sequences(x: Any, lengths: Array) -> None:
             f"x, a list of {n} arrays of {length} numbers, is ambiguous. For one sequence of {n} "
             f"steps, pass np.array(x). For {n} sequences of {length} steps, pass "
             "np.expand_dims(x, 2)"
+        )
+
+
+def refuse_a_pair_with_lengths(x: Any) -> None:
+    """A batch of `Batches` may be the tuple (x, lengths), which would pass for two sequences."""
+    if not (isinstance(x, tuple) and len(x) == 2 and all(map(has_entries, x))):
+        return
+    steps, lengths = x
+    if not 0 < len(lengths) < len(steps) or has_entries(next(iter(lengths))):
+        return
+    lengths = np.asarray(lengths)
+    if lengths.ndim == 1 and lengths.dtype.kind in "iuf" and lengths.sum() == len(steps):
+        raise ValueError(
+            "x is a pair whose second item adds up to the length of its first. If it is "
+            "(x, lengths), pass fh.Sequences(*x); if it is two sequences, pass [*x]"
+        )
+
+
+def refuse_rows_of_symbols(values: Array, has_text: bool) -> None:
+    """Without a model, an array (N, T) of symbols cannot be told from one sequence (T, D)."""
+    if values.shape[1] > 1 and (has_text or not (values % 1 > 0).any()):
+        raise ValueError(
+            f"x of shape {values.shape} is ambiguous, so its sequences cannot be counted or "
+            "chosen. If each row is a sequence of symbols, give Sequences np.expand_dims(x, 2); "
+            "if each row is a step, np.expand_dims(x, 0)"
         )
 
 

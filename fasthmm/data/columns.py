@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checks import Array, columns_of, is_date, is_plain_table
+from ..checks import Array, columns_of, is_date, is_plain_table, is_table
+from .categories import categories
 from .nesting import Column, unboxed
 from .schema import Alphabet, Names
-from .symbols import coded, entries, listed, may_be_text
+from .symbols import coded, entries, joined_codes, listed, may_be_text
 
 
 class Columns(NamedTuple):
@@ -16,7 +17,11 @@ class Columns(NamedTuple):
     """(T, D) numbers."""
     names: Names = None
     alphabets: tuple[Alphabet | None, ...] = ()
-    """For each column, what its codes stand for; empty if there is no text."""
+    """For each column, what its codes stand for; empty if no column is text or categorical."""
+
+    def each(self) -> list[tuple[Array, Alphabet | None]]:
+        """Each column, with what its codes stand for."""
+        return list(zip(self.values.T, self.alphabets or (None,) * self.values.shape[1]))
 
     def chosen(self, name: str, wanted: Names) -> "Columns":
         """The columns that a model reads, in its order."""
@@ -25,6 +30,11 @@ class Columns(NamedTuple):
         places = _places(name, self.names, wanted)
         alphabets = tuple(self.alphabets[n] for n in places) if self.alphabets else ()
         return Columns(self.values[:, places], wanted, alphabets)
+
+
+def column_key(names: Names, place: int) -> str | int:
+    """What an error calls a column."""
+    return names[place] if names else place
 
 
 def _places(name: str, names: Sequence[Any], wanted: Names) -> list[int]:
@@ -49,17 +59,59 @@ def from_row(name: str, row: Any, wanted: Names) -> Array:
     return entries(name, row).reshape(1, -1)
 
 
-def _joined(parts: Sequence[tuple[Array, Alphabet | None]], names: Names = None) -> Columns:
+def by_column(name: str, value: Any, wanted: Names) -> Any:
+    """The wanted columns of a table, or entries of a dict or of a row. All else is unchanged."""
+    if wanted is None or not (is_table(value) or hasattr(value, "keys")):
+        return value
+    keys = names_in(value)
+    if not is_table(value):
+        return from_row(name, value, wanted)[0] if set(keys) & set(wanted) else value
+    chosen = [keys[n] for n in _places(name, keys, wanted)]
+    if chosen == keys:
+        return value
+    return value.select(chosen) if hasattr(type(value), "select") else value[chosen]
+
+
+class Row:
+    """A dict, or one row of a table, as a table of that row alone."""
+
+    def __init__(self, row: Any) -> None:
+        self._row = row
+
+    @property
+    def columns(self) -> list[Any]:
+        return list(self._row.keys())
+
+    def __getitem__(self, key: Any) -> Array:
+        return np.fromiter([self._row[key]], object)
+
+    def __array__(self, *_: Any, **__: Any) -> Array:
+        return np.stack([self[key] for key in self.columns], axis=1)
+
+
+def side_by_side(parts: Sequence[tuple[Array, Alphabet | None]], names: Names = None) -> Columns:
     arrays, alphabets = zip(*parts)
     values = arrays[0][:, None] if len(arrays) == 1 else np.stack(arrays).T
     return Columns(values, names, alphabets if any(alphabets) else ())
+
+
+def end_to_end(parts: Sequence[Columns], names: Names) -> Columns:
+    """Tables of one width as one table, in which each column has one alphabet."""
+    parts = [part for part in parts if len(part.values)] or parts[:1]
+    if not any(part.alphabets for part in parts):
+        return Columns(np.concatenate([part.values for part in parts]), names)
+    columns: list[tuple[Array, Alphabet | None]] = []
+    for pieces in zip(*(part.each() for part in parts)):
+        arrays, alphabets = zip(*pieces)
+        columns.append(joined_codes(pieces) if any(alphabets) else (np.concatenate(arrays), None))
+    return side_by_side(columns, names)
 
 
 def from_array(name: str, array: Array, names: Names = None) -> Columns:
     """From (T, D) entries, some of whose columns may be text."""
     if not may_be_text(array) or not array.shape[1]:
         return Columns(array, names)
-    return _joined([coded(name, column) for column in array.T], names)
+    return side_by_side([coded(name, column) for column in array.T], names)
 
 
 def _column_entries(name: str, key: Any, column: Any) -> Array:
@@ -88,6 +140,8 @@ def text_names(keys: Sequence[Any]) -> Names:
 
 
 def coded_column(name: str, key: Any, column: Any) -> tuple[Array, Alphabet | None]:
+    if found := categories(column):
+        return found.codes, found.levels
     return coded(f"column {key!r} of {name}", _column_entries(name, key, column))
 
 
@@ -103,7 +157,20 @@ def from_table(name: str, table: Any, wanted: Names) -> Columns:
     if is_plain_table(table) and (names := text_names(table.columns.tolist())) == (wanted or names):
         return Columns(np.asarray(table), names)
     columns, names = _wanted_columns(name, table, wanted)
-    return _joined([coded_column(name, *column) for column in columns], names)
+    return side_by_side([coded_column(name, *column) for column in columns], names)
+
+
+def from_series(name: str, series: Any) -> Columns:
+    """A lone column of any library, under its own name if it has one."""
+    key = getattr(series, "name", None) or 0
+    return side_by_side([coded_column(name, key, series)], text_names([key]))
+
+
+def names_in(table: Any) -> list[Any]:
+    """The names of the columns of a table, or of one row of it."""
+    if hasattr(table, "keys"):
+        return list(table.keys())
+    return list(table.column_names if hasattr(table, "column_names") else table.columns)
 
 
 def table_entries(name: str, table: Any, wanted: Names) -> tuple[Array, Names]:

@@ -7,31 +7,51 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import is_number
+from ..checks import Array, is_number
+from .columns import Columns, column_key
 from .reading import text_error
-from .schema import Headers, Names, Schema
+from .schema import Alphabet, Headers, Levels, Names, Schema
 from .sources import Batch, Source, as_source
-from .symbols import in_order, listed
+from .symbols import as_numbers, listed, occurring, united
 
 SymbolColumns = Callable[[int], Sequence[bool]]
 
 
 @dataclass
-class Text:
-    """The text in some batches. It merges with `+`."""
+class Symbols:
+    """The symbols of one column in some batches. It merges with `+`."""
 
-    symbols: list[set[Hashable]]
-    """For each column."""
-    has_numbers: list[bool]
-    """For each column of symbols, whether some batch has numbers there."""
+    alphabet: Alphabet
+    occurring: set[Hashable]
+    has_numbers: bool
+    """Whether some batch has plain numbers in the column."""
+
+    @classmethod
+    def of(cls, column: Array, alphabet: Alphabet | None) -> "Symbols":
+        if alphabet:
+            return cls(alphabet, set(occurring(column, alphabet)), False)
+        return cls((), set(), not np.isnan(column).all())
+
+    def __add__(self, other: "Symbols") -> "Symbols":
+        return Symbols(
+            united([self.alphabet, other.alphabet]),
+            self.occurring | other.occurring,
+            self.has_numbers or other.has_numbers,
+        )
+
+
+@dataclass
+class Text:
+    """The text and the categorical columns in some batches. It merges with `+`."""
+
+    symbols: dict[tuple[str, int], Symbols]
+    """By the argument that holds the column, and the column's place in it."""
     labels: set[str]
 
     def __add__(self, other: "Text") -> "Text":
-        return Text(
-            [ours | theirs for ours, theirs in zip(self.symbols, other.symbols)],
-            [ours or theirs for ours, theirs in zip(self.has_numbers, other.has_numbers)],
-            self.labels | other.labels,
-        )
+        shared = self.symbols.keys() & other.symbols.keys()
+        sums = {key: self.symbols[key] + other.symbols[key] for key in shared}
+        return Text(self.symbols | other.symbols | sums, self.labels | other.labels)
 
 
 def discover(
@@ -83,37 +103,54 @@ def _layout(
     ]
     is_blank = any(np.isnan(column[0]) and np.isnan(column).all() for column in candidates)
     is_blank |= batch.labels is not None and not (batch.labels >= 0).any()
-    return schema, is_blank or any(sequences.alphabets) or batch.label_names is not None
+    alphabets = sequences.alphabets + sequences.covariate_levels + sequences.regressor_levels
+    return schema, is_blank or any(alphabets) or batch.label_names is not None
 
 
 def _text(symbol_columns: SymbolColumns, index: int, batch: Batch) -> Text:
-    sequences = batch.sequences
-    width = sequences.values.shape[1]
-    alphabets = sequences.alphabets or (None,) * width
-    has_numbers = []
-    for n, (alphabet, is_symbol) in enumerate(
-        zip(alphabets, _is_symbol_column(symbol_columns, width))
-    ):
-        if alphabet and not is_symbol:
+    sequences, symbols = batch.sequences, {}
+    observations = Columns(sequences.values, None, sequences.alphabets).each()
+    is_symbol = _is_symbol_column(symbol_columns, len(observations))
+    for n, (column, alphabet) in enumerate(observations):
+        if is_symbol[n]:
+            symbols["x", n] = Symbols.of(column, alphabet)
+        elif alphabet and as_numbers(column, alphabet) is None:
             raise text_error(sequences, n, alphabet, takes_symbols=False)
-        is_numeric = is_symbol and not alphabet
-        has_numbers.append(is_numeric and not np.isnan(sequences.values[:, n]).all())
+    for name, values, levels in (
+        ("covariates", sequences.covariates, sequences.covariate_levels),
+        ("regressors", sequences.regressors, sequences.regressor_levels),
+    ):
+        if values is not None:
+            symbols |= {
+                (name, n): Symbols.of(*pair) for n, pair in enumerate(zip(values.T, levels))
+            }
     labels = {str(label) for label in batch.label_names or () if not is_number(type(label))}
-    return Text([set(alphabet or ()) for alphabet in alphabets], has_numbers, labels)
+    return Text(symbols, labels)
 
 
 def _with_text(schema: Schema, source: Source, symbol_columns: SymbolColumns) -> Schema:
     text = source.total(partial(_text, symbol_columns), schema)
-    for n, (symbols, has_numbers) in enumerate(zip(text.symbols, text.has_numbers)):
-        if symbols and has_numbers:
+    names = {"x": schema.columns, "covariates": schema.covariates, "regressors": schema.regressors}
+    found = {}
+    for (name, n), own in text.symbols.items():
+        if own.alphabet and own.has_numbers:
             raise TypeError(
-                f"column {schema.columns[n] if schema.columns else n!r} of x holds text in some "
-                "batches and numbers in others. Read it as text in all of them"
+                f"column {column_key(names[name], n)!r} of {name} holds text or categories in some "
+                "batches and plain numbers in others. Give it one type in all of them"
             )
-    alphabets = schema.alphabets or (None,) * len(text.symbols)
-    alphabets = tuple(given or in_order(own) or None for given, own in zip(alphabets, text.symbols))
+        # The data could not determine the coefficients of a factor's level that never occurs.
+        kept = own.alphabet if name == "x" else filter(own.occurring.__contains__, own.alphabet)
+        found[name, n] = tuple(kept) or None
+
+    def each(name: str, width: int) -> Levels:
+        return tuple(found.get((name, n)) for n in range(width))
+
+    own_alphabets = each("x", schema.width or 0)
+    alphabets = tuple(a or b for a, b in zip(schema.alphabets or own_alphabets, own_alphabets))
     return schema._replace(
         alphabets=alphabets if any(alphabets) else (),
+        covariate_levels=each("covariates", len(schema.covariate_levels)),
+        regressor_levels=each("regressors", len(schema.regressor_levels)),
         names=schema.names or _state_names(text.labels, schema.n_states),
     )
 

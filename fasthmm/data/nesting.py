@@ -22,13 +22,17 @@ def _rows(item: Any) -> Any:
     return item.tolist() if is_nested else item
 
 
+def is_series(x: Any) -> bool:
+    """Whether it is one column of pandas, polars or pyarrow."""
+    return (hasattr(x, "to_list") or hasattr(x, "to_pylist")) and not is_table(x)
+
+
 def unboxed(x: Any) -> Any:
     """A column of lists as a `Column`, and any other column as an array."""
-    is_series = hasattr(x, "to_list") or hasattr(x, "to_pylist")
-    if is_table(x) or not (is_series or type(x) is np.ndarray):
+    if not (type(x) is np.ndarray or is_series(x)):
         return x
     array = as_array("a column", x)
-    if is_series and array.ndim > 1:  # lists of a fixed size
+    if type(x) is not np.ndarray and array.ndim > 1:  # lists of a fixed size
         return Column(array)
     if array.dtype.hasobject and array.ndim == 1:
         examples = dict(zip(map(type, array), array)).values()

@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array, is_number, numbers, read_only, require
+from ..checks import Array, allocate, is_number, numbers, read_only, require
 from .aligning import aligned, with_unknowns
-from .schema import Alphabet, Headers, Names, Schema
+from .indexes import RowIndex, by_id
+from .nesting import is_list_of_sequences, unboxed
+from .schema import Alphabet, Every, Headers, Levels, Names, Schema
 from .symbols import coded, entries, listed, shown, translated
+from .times import Gaps, Times
 
 _ORIGIN = np.zeros(1, np.intp)
 
@@ -32,13 +35,27 @@ class PackedSequences:
     first = 0
     """In a `part`, the number that the user knows its first sequence by."""
     order: Array | None = None
-    """For each row of `values`, its row in the user's table; None if they are the same."""
+    """For each row of `values`, its row in the user's table; None if they are the same.
+
+    It is -1 at an absent step, for which the table has no row.
+    """
+    rows_of_each: Array | None = None
+    """If some steps are absent, how many rows the user's table has for each sequence."""
+    index = RowIndex()
+    """The pandas index of the user's data, by which other arguments are lined up with it."""
+    times: Times | None = None
+    """The time of each step that is not absent."""
+    every: Every = None
+    gaps = Gaps()
+    """The range of the gaps between times, if neither `every` nor a covariate accounts for them."""
     columns: Names = None
     """The names of the columns of `values`, if they came from a table."""
     alphabets: tuple[Alphabet | None, ...] = ()
     """For each column, the text that its codes stand for; None where it holds numbers."""
     covariate_names: Names = None
     regressor_names: Names = None
+    covariate_levels: Levels = ()
+    regressor_levels: Levels = ()
     ids: Array | None = None
     """What the user calls each sequence."""
 
@@ -57,7 +74,18 @@ class PackedSequences:
 
     @property
     def headers(self) -> Headers:
-        return Headers(self.columns, self.covariate_names, self.regressor_names)
+        names = self.columns, self.covariate_names, self.regressor_names
+        return Headers(*names, self.covariate_levels, self.regressor_levels, self.every)
+
+    @property
+    def given_lengths(self) -> Array:
+        """The lengths without the absent steps."""
+        return self.lengths if self.rows_of_each is None else self.rows_of_each
+
+    @property
+    def is_in_given_order(self) -> bool:
+        """Whether the user's rows come a sequence at a time, each in the order of time."""
+        return self.order is None or bool((np.diff(self.order[self.order >= 0]) > 0).all())
 
     def with_values(self, values: Array) -> "PackedSequences":
         """The same steps, with other columns."""
@@ -77,6 +105,22 @@ class PackedSequences:
         part.first = self.first + first
         return part
 
+    def extended(self, steps: int) -> "PackedSequences":
+        """With so many missing steps after each sequence. Its rows come a sequence at a time."""
+        n, width = self.values.shape
+        values = allocate("the predictions", (n + steps * len(self), width))
+        values.fill(np.nan)
+        rows = np.arange(n) + steps * np.arange(len(self)).repeat(self.lengths)
+        values[rows] = self.values
+        longer = PackedSequences(values, self.lengths + steps, self.form)
+        longer.columns = self.columns
+        if self.order is not None and self.rows_of_each is not None:
+            is_given = np.ones(len(values), bool)
+            is_given[rows] = self.order >= 0
+            longer.order = np.where(is_given, is_given.cumsum() - 1, -1)
+            longer.rows_of_each = self.rows_of_each + steps
+        return longer
+
     def rows_of(self, which: Array) -> Array:
         """The rows of these sequences, end to end."""
         lengths = self.lengths[which]
@@ -87,7 +131,8 @@ class PackedSequences:
         n = np.searchsorted(self.begins, row, side="right") - 1
         place = f"sequence {self.first + n}, step {row - self.begins[n]}"
         notes = [] if self.ids is None else [f"id {shown(self.ids[n])}"]
-        notes += [] if self.order is None else [f"row {self.order[row]} of the table"]
+        if self.order is not None and self.order[row] >= 0:
+            notes.append(f"row {self.order[row]} of the table")
         return f"{place} ({', '.join(notes)})" if notes else place
 
     def per_sequence(self, results: Array) -> Any:
@@ -100,13 +145,14 @@ class PackedSequences:
 
         Those stay in the order of the sequences, since the user's table has no rows for them.
         """
-        if self.order is not None and (lengths is None or lengths is self.lengths):
-            rows = np.empty_like(table)
-            rows[self.order] = table
-            return rows
+        if lengths is None or lengths is self.lengths:
+            return self.split(self.in_given_order(table), self.given_lengths)
+        return self.split(table, lengths)
+
+    def split(self, table: Array, lengths: Array) -> Any:
+        """Rows that are end to end, in the form of the input."""
         if self.form in (Form.ONE, Form.CONCATENATED):
             return table
-        lengths = self.lengths if lengths is None else lengths
         if self.form is Form.STACK:
             return table.reshape(len(self), lengths[0] if len(self) else 0, *table.shape[1:])
         return [table[a:b] for a, b in pairwise([0, *np.cumsum(lengths).tolist()])]
@@ -120,27 +166,60 @@ class PackedSequences:
 
     def align(self, name: str, value: Any, lengths: Array, shape: tuple[int, ...] = ()) -> Array:
         """The reverse of `per_step`: one table from an argument laid out like a result."""
-        table = aligned(name, value, lengths, shape)
-        return self.in_packed_order(table) if lengths is self.lengths else table
+        if lengths is not self.lengths:
+            return aligned(name, value, lengths, shape)
+        value = self.lined_up(name, value, len(shape))
+        return self.in_packed_order(aligned(name, value, self.given_lengths, shape))
+
+    def lined_up(self, name: str, value: Any, step_ndim: int = 0, may_lack: bool = False) -> Any:
+        """An argument with a row for each of the user's rows, in the order of those."""
+        value = self.index.lined_up(name, value, self.given_lengths, may_lack)
+        is_split = self.order is not None and is_list_of_sequences(unboxed(value), step_ndim)
+        if is_split and len(value) == len(self) > 1 and not self.is_in_given_order:
+            raise ValueError(
+                f"{name} has a part for each sequence, but x is a long table whose rows are in "
+                f"another order. Pass {name} as one array or column, in the order of its rows"
+            )
+        return value
 
     def in_packed_order(self, table: Array) -> Array:
-        return table if self.order is None else table[self.order]
+        """From a row for each of the user's rows to a row for each step."""
+        if self.order is None:
+            return table
+        table = table[self.order]
+        if self.rows_of_each is not None:
+            table = table.astype(np.float64, copy=False)
+            table[self.order < 0] = np.nan
+        return table
+
+    def in_given_order(self, table: Array) -> Array:
+        """The reverse of `in_packed_order`."""
+        if self.order is None:
+            return table
+        is_given = slice(None) if self.rows_of_each is None else self.order >= 0
+        table = table[is_given]
+        rows = np.empty_like(table)
+        rows[self.order[is_given]] = table
+        return rows
 
     def weights(self, weights: Any) -> Array:
-        array = np.atleast_1d(numbers("weights", weights)).astype(np.float64)
+        array = np.atleast_1d(numbers("weights", self.for_each("weights", weights)))
         if array.shape != (len(self),):
             expected = f"one number for each of the {len(self)} sequences"
             raise ValueError(f"weights must hold {expected}, not the shape {array.shape}")
         require("weights", array, np.isfinite(array) & (array >= 0), "finite, and 0 or more")
-        if self.ids is not None and hasattr(weights, "reindex") and weights.index.is_unique:
-            places = weights.index.get_indexer(self.ids)  # pandas, which may have the ids as keys
-            return array[places] if (places >= 0).all() else array
-        return array
+        return array.astype(np.float64)
+
+    def for_each(self, name: str, value: Any) -> Any:
+        """An argument with an entry for each sequence, in the order of the sequences."""
+        return by_id(name, value, self.index.of_sequences if self.ids is None else self.ids)
 
     def label_codes(self, labels: Any) -> tuple[Array, Alphabet | None]:
         """A number for each step and, if the labels are text, what those stand for."""
-        table = aligned("labels", with_unknowns(labels, self.lengths), self.lengths, read=entries)
-        codes, alphabet = coded("labels", table)
+        labels = with_unknowns(self.lined_up("labels", labels, may_lack=True), self.given_lengths)
+        codes, alphabet = coded(
+            "labels", aligned("labels", labels, self.given_lengths, read=entries)
+        )
         return self.in_packed_order(codes), alphabet
 
     def labels(self, labels: Any, schema: Schema) -> Array:

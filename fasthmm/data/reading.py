@@ -6,14 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import READABLE, Array, has_masks, is_table, numbers, sequence_lengths
+from ..checks import READABLE, Array, has_masks, is_number, is_table, numbers, sequence_lengths
 from . import ambiguity
 from .aligning import concatenated
-from .columns import Columns, from_array, from_table, table_entries
-from .nesting import Column, is_list_of_sequences, unboxed
+from .categories import categories
+from .columns import Columns, end_to_end, from_array, from_table, names_in, side_by_side
+from .factors import with_inputs
+from .indexes import RowIndex
+from .nesting import Column, is_list_of_sequences, is_series, unboxed
 from .packed import Form, PackedSequences, one_sequence
-from .schema import Alphabet, Schema
-from .symbols import entries, listed, recoded, shown
+from .schema import Alphabet, Names, Schema, Spacing
+from .spacing import with_absent_steps
+from .symbols import as_numbers, entries, listed, occurring, recoded, shown
+from .times import times_in
 
 
 class Readable:
@@ -34,14 +39,41 @@ def as_packed(x: Any, lengths: Any, schema: Schema) -> PackedSequences:
         if lengths is not None:
             raise ValueError("x is a Sequences, which knows its lengths, so leave lengths out")
         return x.packed(schema)
-    return in_alphabets(_read(x, lengths, schema), schema)
+    return packed_with(x, lengths, schema, None, None)
+
+
+def packed_with(
+    x: Any, lengths: Any, schema: Schema, covariates: Any, regressors: Any
+) -> PackedSequences:
+    """Read `x` with its covariates and regressors, which a table may also hold itself."""
+    sequences = in_alphabets(read_observations(x, lengths, schema), schema)
+    if covariates is None and _has_any(x, schema.covariates):
+        covariates = x
+    if regressors is None and _has_any(x, schema.regressors):
+        regressors = x
+    every = schema.every
+    if isinstance(every, Spacing) and every.column and _has_any(x, (every.column,)):
+        sequences.times = times_in([x] if is_table(x) else x, every.column)
+    return with_absent_steps(with_inputs(sequences, covariates, regressors, schema), every)
+
+
+def _has_any(x: Any, names: Names) -> bool:
+    """Whether `x` is a table, or a list of tables, with any of these columns."""
+    first = x[0] if isinstance(x, (list, tuple)) and x else x
+    return bool(names and is_table(first) and set(names) & set(names_in(first)))
+
+
+def read_observations(x: Any, lengths: Any, schema: Schema) -> PackedSequences:
+    """Text and categorical columns come back as codes of the data's own alphabets."""
+    if isinstance(x, Readable):
+        return as_packed(x, lengths, schema)
+    sequences = _read(x, lengths, schema)
+    sequences.index = RowIndex.of(x, is_split=sequences.form is Form.LIST)
+    return sequences
 
 
 def _read(x: Any, lengths: Any, schema: Schema) -> PackedSequences:
-    """Text comes back as codes of the data's own alphabets."""
-    if is_table(x):
-        columns = from_table("x", x, schema.columns)
-        require_width("x", columns, schema)
+    if columns := _table_columns("x", x, schema):
         return described(_end_to_end(columns.values, lengths), columns)
     _refuse_lookalikes(x)
     x = unboxed(x)
@@ -52,6 +84,18 @@ def _read(x: Any, lengths: Any, schema: Schema) -> PackedSequences:
         return _from_list(x, schema)
     sequences = _from_array(entries("x", x), lengths, schema)
     return described(sequences, from_array("x", sequences.values))
+
+
+def _table_columns(name: str, x: Any, schema: Schema) -> Columns | None:
+    """The columns of a table, or a lone column of symbols. It is None for anything else."""
+    if is_table(x):
+        columns = from_table(name, x, schema.columns)
+    elif is_series(x) and (found := categories(x)):
+        columns = side_by_side([(found.codes, found.levels)])
+    else:
+        return None
+    require_width(name, columns, schema)
+    return columns
 
 
 def _refuse_lookalikes(x: Any) -> None:
@@ -65,6 +109,7 @@ def _refuse_lookalikes(x: Any) -> None:
         return
     if hasattr(x, "observations"):
         raise TypeError("x is a whole sample, with its states too: pass x.observations")
+    ambiguity.refuse_a_pair_with_lengths(x)
     if isinstance(x[0], Readable):
         raise TypeError("x is a list of Sequences: pass fh.Batches(x), or one of them at a time")
     if isinstance(x[0], dict):
@@ -148,7 +193,7 @@ def _end_to_end(values: Array, lengths: Any) -> PackedSequences:
 
 
 def _from_list(x: Any, schema: Schema) -> PackedSequences:
-    columns = _plain_arrays(x, schema.width) or _each_in_turn(x, schema)
+    columns = _plain_arrays(x, schema.width) or _tables(x, schema) or _each_in_turn(x, schema)
     lengths = np.fromiter(map(len, x), np.intp, len(x))
     if schema.width is None and schema.is_open and not isinstance(x, Column):
         ambiguity.refuse_short_sequences(x, lengths)
@@ -165,16 +210,27 @@ def _plain_arrays(x: Any, width: int | None) -> Columns | None:
     return None
 
 
-def _each_in_turn(x: Any, schema: Schema) -> Columns:
-    names, arrays = schema.columns, []
+def _tables(x: Any, schema: Schema) -> Columns | None:
+    """Sequences of which some are tables or categorical columns, with names or levels to keep."""
+    if not any(is_table(item) or (is_series(item) and categories(item)) for item in x):
+        return None
+    tables = []
     for n, item in enumerate(x):
         name = f"x[{n}] (sequence {n})"
-        if is_table(item):
-            array, names = table_entries(name, item, names)
-            require_width(name, Columns(array, names), schema)
-        else:
-            array = entries(name, list(unboxed(item)) if _is_nested(item) else item)
-        arrays.append(array)
+        table = _table_columns(name, item, schema)
+        table = table or from_array(name, _steps(name, entries(name, item), schema.width))
+        if len(table.values):
+            schema = schema._replace(width=table.values.shape[1])
+        schema = schema._replace(columns=schema.columns or table.names)
+        tables.append(table)
+    return end_to_end(tables, schema.columns)
+
+
+def _each_in_turn(x: Any, schema: Schema) -> Columns:
+    arrays = [
+        entries(f"x[{n}] (sequence {n})", list(unboxed(item)) if _is_nested(item) else item)
+        for n, item in enumerate(x)
+    ]
     width = schema.width or next((array.shape[1] for array in arrays if array.ndim == 2), 1)
     if isinstance(x, Column) and all(array.shape == (width,) for array in arrays) and width > 1:
         raise ValueError(
@@ -182,7 +238,7 @@ def _each_in_turn(x: Any, schema: Schema) -> Columns:
             "batch. If each is one step, pass np.stack(np.asarray(x))"
         )
     steps = [_steps(f"x[{n}] (sequence {n})", array, width) for n, array in enumerate(arrays)]
-    return from_array("x", concatenated(steps), names)
+    return from_array("x", concatenated(steps), schema.columns)
 
 
 def _is_nested(item: Any) -> bool:
@@ -200,7 +256,9 @@ def in_alphabets(sequences: PackedSequences, schema: Schema) -> PackedSequences:
         if alphabet:
             columns[n] = recoded(columns[n], own, alphabet, partial(_locate, sequences, n))
         elif own:
-            raise text_error(sequences, n, own, schema.takes_symbols)
+            columns[n] = as_numbers(columns[n], own)
+            if columns[n] is None:
+                raise text_error(sequences, n, own, schema.takes_symbols)
     result = sequences.with_values(columns[0][:, None] if width == 1 else np.stack(columns, axis=1))
     result.alphabets = schema.alphabets
     return result
@@ -216,7 +274,8 @@ def _locate(sequences: PackedSequences, column: int, row: int) -> str:
 def text_error(
     sequences: PackedSequences, column: int, alphabet: Alphabet, takes_symbols: bool
 ) -> TypeError:
-    code = next(code for code, symbol in enumerate(alphabet) if not isinstance(symbol, int | float))
+    symbols = occurring(sequences.values[:, column], alphabet)
+    code = alphabet.index(next(symbol for symbol in symbols if not is_number(type(symbol))))
     place = _locate(sequences, column, int(np.argmax(sequences.values[:, column] == code)))
     problem = f"x must hold real numbers, not {shown(alphabet[code])} at {place}"
     if takes_symbols:

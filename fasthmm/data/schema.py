@@ -1,18 +1,47 @@
 """What must be known of a model to read its data."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 Alphabet = tuple[Hashable, ...]
 Names = tuple[str, ...] | None
+Levels = tuple[Alphabet | None, ...]
+"""For each column of covariates or of regressors, a factor's levels, or None for numbers."""
+
+
+class Spacing(NamedTuple):
+    """The time between steps."""
+
+    size: float
+    is_in_days: bool
+    """Whether the times are dates or time differences. Otherwise `size` is in their own unit."""
+    column: str | None
+    """The name of the column of times."""
+
+
+Every = Spacing | Literal["row"] | None
 
 
 class Headers(NamedTuple):
-    """The names of a table's columns: of the observations, and of what drives them."""
+    """What a model remembers of the data that it was fitted on, and reads later data by."""
 
     columns: Names = None
     covariates: Names = None
+    """A factor has one name here, however many indicators stand for it."""
     regressors: Names = None
+    covariate_levels: Levels = ()
+    """It has an entry for each column even if the covariates had no names."""
+    regressor_levels: Levels = ()
+    every: Every = None
+
+    @property
+    def has_covariates(self) -> bool:
+        return bool(self.covariates or self.covariate_levels)
+
+    def after_a_fit_on(self, data: "Headers") -> "Headers":
+        """The first names and levels are kept. The transitions are those of the latest spacing."""
+        kept = Headers(*(known or new for known, new in zip(self, data)))  # type: ignore[arg-type]
+        return kept._replace(every=data.every or self.every)
 
 
 class Schema(NamedTuple):
@@ -35,3 +64,11 @@ class Schema(NamedTuple):
     """Where the width is not known, whether it may be 1."""
     is_open: bool = False
     """Whether a fit is still to fill this in from the data, whose own alphabets are then kept."""
+    covariate_levels: Levels = ()
+    regressor_levels: Levels = ()
+    every: Every = None
+    """The spacing of data that has times, and does not give its own."""
+
+    @property
+    def headers(self) -> Headers:
+        return Headers(*(getattr(self, name) for name in Headers._fields))

@@ -1,18 +1,23 @@
 """Data that is checked once, with what drives its transitions and emissions."""
 
+import datetime
 from collections.abc import Hashable, Sequence
 from copy import copy
-from typing import Any, Protocol, Self
+from functools import cached_property
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array
-from .aligning import inputs, require_numbers
+from ..checks import Array, is_table
+from .ambiguity import refuse_rows_of_symbols
 from .columns import Columns
-from .packed import PackedSequences
-from .reading import Readable, as_packed, described, in_alphabets, require_width
-from .schema import Names, Schema
+from .factors import read_inputs
+from .packed import Form, PackedSequences
+from .reading import Readable, described, packed_with, read_observations, require_width
+from .schema import Schema
+from .selecting import chosen_sequences, positions
+from .spacing import checked_every
 
 Steps = ArrayLike | Sequence[object]
 Keys = Hashable | Sequence[Hashable]
@@ -41,6 +46,10 @@ class Sequences(Readable):
     regressors : likewise
         They drive the emissions. A step with a missing one is not scored.
 
+    A categorical or text column among the covariates or the regressors is a factor: it stands for
+    an indicator of each level but the first. `len(data)` is the number of sequences, and
+    `data[index]` holds some of them, chosen by a slice, a mask or positions.
+
     Attributes
     ----------
     ids : the id of each sequence, from `from_table`; otherwise None
@@ -67,8 +76,10 @@ class Sequences(Readable):
         self._covariates: Any = covariates
         self._regressors: Any = regressors
         self._packed: dict[Schema, PackedSequences] = {}
-        if isinstance(x, Sequences):
-            self.ids = x.ids
+        if isinstance(x, Sequences) and lengths is None:
+            self._x, self._lengths, self.ids = x._x, x._lengths, x.ids
+            self._covariates = x._covariates if covariates is None else covariates
+            self._regressors = x._regressors if regressors is None else regressors
 
     @classmethod
     def from_table(
@@ -79,6 +90,8 @@ class Sequences(Readable):
         time: Hashable | None = None,
         covariates: Keys | None = None,
         regressors: Keys | None = None,
+        *,
+        every: float | datetime.timedelta | np.timedelta64 | Literal["row"] | None = None,
     ) -> Self:
         """The sequences in a long table, which has a row for each step, in any order.
 
@@ -88,14 +101,19 @@ class Sequences(Readable):
         columns : the column, or the columns, of the observations
         by : the column or columns of a sequence's id. With None, the table is one sequence
         time : the column that orders a sequence's rows. With None, they keep the table's order
-        covariates, regressors : the columns that drive the transitions, and the emissions
+        covariates, regressors : the columns that drive the transitions, and the emissions. A
+            categorical or text column is a factor
+        every : the time between steps, as a number or a time difference; dates count in days
+            A time that has no row is a step whose observation is missing. With "row", each row is
+            one step whatever its time. By default it is that of the data that the model was
+            fitted on, or else each row is one step, and a fit warns if the times are uneven.
 
         Returns
         -------
         Sequences
             Results for each step are one array in the table's row order, and labels are read in
             that order. Results for each sequence, and weights, follow `ids`, which are sorted.
-            Weights in a pandas Series whose index holds the ids are read by those.
+            A pandas Series of labels is read by the table's index, and one of weights by the ids.
 
         Examples
         --------
@@ -112,7 +130,9 @@ class Sequences(Readable):
         observations = rows.read("columns", columns)
         if observations is None:
             raise ValueError("columns must name one or more columns of the table")
-        x: Any = _Table(rows.layout(observations.values), observations)
+        layout = rows.layout(observations.values)
+        layout.every = checked_every(every, layout.times)
+        x: Any = _Table(layout, observations)
         data = cls(
             x, None, rows.read("covariates", covariates), rows.read("regressors", regressors)
         )
@@ -127,60 +147,73 @@ class Sequences(Readable):
         return f"<Sequences{count}{extras}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_packed": {}}
+        state = {name: value for name, value in vars(self).items() if name != "_as_given"}
+        return state | {"_packed": {}}
+
+    def __len__(self) -> int:
+        """The number of sequences."""
+        return len(self._as_given[0])
+
+    def __getitem__(self, index: slice | ArrayLike) -> Self:
+        """Some of the sequences, with their ids, covariates and regressors.
+
+        Parameters
+        ----------
+        index : a slice, a mask or positions. One position gives one sequence
+
+        Returns
+        -------
+        Sequences
+            From a long table, results for each step follow the rows that these sequences have.
+
+        Examples
+        --------
+        >>> data = fh.Sequences([[0, 1, 1], [1], [0, 0]])
+        >>> coin = fh.HMM([1], [[1]], fh.Categorical([[0.5, 0.5]]))
+        >>> len(data[1:]), np.exp(coin.log_likelihood(data[[2, 0]]))
+        (2, array([0.25 , 0.125]))
+        """
+        sequences, *inputs = self._as_given
+        which = positions(index, sequences)
+        rows, layout = sequences.rows_of(which.ravel()), chosen_sequences(sequences, which)
+        x: Any = _Table(layout, Columns(layout.values, layout.columns, layout.alphabets))
+        own: list[Any] = [each and each._replace(values=each.values[rows]) for each in inputs]
+        data = type(self)(x, None, *own)
+        data.ids = layout.ids
+        return data
+
+    def __array__(self, *_: object, **__: object) -> Array:
+        # NumPy would otherwise index it without end, as each item is a Sequences again.
+        raise TypeError("a Sequences stands for x alone, and cannot be made an array")
+
+    @cached_property
+    def _as_given(self) -> tuple[PackedSequences, Columns | None, Columns | None]:
+        """The observations, the covariates and the regressors, as they are without a model."""
+        sequences = read_observations(self._x, self._lengths, Schema(None))
+        if sequences.form is Form.ONE and not (is_table(self._x) or isinstance(self._x, _Table)):
+            refuse_rows_of_symbols(sequences.values, any(sequences.alphabets))
+        covariates = read_inputs("covariates", self._covariates, sequences, None)
+        return sequences, covariates, read_inputs("regressors", self._regressors, sequences, None)
 
     def packed(self, schema: Schema) -> PackedSequences:
         """The form that the engine reads, for a model with this schema."""
         key = schema._replace(n_states=0, names=None)
         if key in self._packed:
             return self._packed[key]
-        sequences = copy(as_packed(self._x, self._lengths, schema))
-        if self._covariates is not None:
-            columns = _inputs("covariates", self._covariates, sequences, schema.covariates)
-            sequences.covariates, sequences.covariate_names, _ = columns
-            _require_covariates(sequences, columns)
-        if self._regressors is not None:
-            columns = _inputs("regressors", self._regressors, sequences, schema.regressors)
-            sequences.regressors, sequences.regressor_names, _ = columns
-            _require("regressors", sequences, columns, ~np.isinf(columns.values), "finite or NaN")
+        sequences = packed_with(self._x, self._lengths, schema, self._covariates, self._regressors)
         if not schema.is_open:
             self._packed[key] = sequences
         return sequences
 
 
 class _Table(Readable):
-    """The observations of a long table, in order, from which each model takes its columns."""
+    """Observations that are in order already, from which each model takes its columns."""
 
     def __init__(self, layout: PackedSequences, columns: Columns) -> None:
         self.layout, self.columns = layout, columns
 
     def packed(self, schema: Schema) -> PackedSequences:
+        """Text comes back as codes of the data's own alphabets."""
         columns = self.columns.chosen("x", schema.columns)
         require_width("x", columns, schema)
-        return in_alphabets(described(copy(self.layout), columns), schema)
-
-
-def _inputs(name: str, value: Any, sequences: PackedSequences, wanted: Names) -> Columns:
-    if isinstance(value, Columns):  # from a long table, and in order already
-        values, names, _ = require_numbers(name, value.chosen(name, wanted))
-    else:
-        values, names, _ = inputs(name, value, sequences.lengths, wanted)
-        values = sequences.in_packed_order(values)
-    return Columns(np.ascontiguousarray(values, np.float64), names)
-
-
-def _require_covariates(sequences: PackedSequences, covariates: Columns) -> None:
-    is_valid = np.isfinite(covariates.values)
-    is_valid[sequences.begins[sequences.lengths > 0]] = True  # no move leads to a first step
-    expected = "finite, as the move into that step depends on them. Fill the gap, or drop the row"
-    _require("covariates", sequences, covariates, is_valid, expected)
-
-
-def _require(
-    name: str, sequences: PackedSequences, columns: Columns, is_valid: Array, expected: str
-) -> None:
-    if not is_valid.all():
-        row, n = map(int, np.unravel_index(is_valid.argmin(), is_valid.shape))
-        place = f"{sequences.locate(row)}, column {columns.names[n] if columns.names else n!r}"
-        found = f"{name} has {columns.values[row, n]} at {place}"
-        raise ValueError(f"{found}, but {name} must be {expected}")
+        return described(copy(self.layout), columns)

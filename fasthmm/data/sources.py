@@ -18,6 +18,7 @@ from .packed import Form, PackedSequences
 from .reading import as_packed
 from .schema import Alphabet, Schema
 from .sequences import Sequences
+from .times import Gaps
 
 T = TypeVar("T")
 
@@ -43,6 +44,8 @@ class Source(ABC):
 
     size: Size | None = None
     """Known after the first pass."""
+    gaps = Gaps()
+    """The range of the gaps between times that nothing accounts for, known likewise."""
 
     @property
     def is_labelled(self) -> bool:
@@ -59,7 +62,7 @@ class Source(ABC):
 
     def sum(self, job: Callable[[int, "Batch"], T], schema: Schema) -> T:
         """A `total` that is refused if the amount of data is not that of earlier passes."""
-        result, counts = self.total(partial(_with_size, job), schema)
+        result, counts, self.gaps = self.total(partial(_with_size, job), schema)
         size = Size(*counts)
         if self.size not in (None, size):
             raise ValueError(
@@ -94,8 +97,10 @@ class Source(ABC):
         raise TypeError(_ONE_AT_A_TIME)
 
 
-def _with_size(job: Callable[[int, "Batch"], T], index: int, batch: "Batch") -> tuple[T, tuple]:
-    return job(index, batch), tuple(batch.size)
+def _with_size(
+    job: Callable[[int, "Batch"], T], index: int, batch: "Batch"
+) -> tuple[T, tuple, Gaps]:
+    return job(index, batch), tuple(batch.size), batch.sequences.gaps
 
 
 def _listed(job: Callable[[int, "Batch"], T], index: int, batch: "Batch") -> list[T]:
@@ -112,6 +117,7 @@ class Batch(Source):
         self, sequences: PackedSequences, weights: Array | None, labels: Array | None
     ) -> None:
         self.sequences, self.weights, self.labels = sequences, weights, labels
+        self.gaps = sequences.gaps
 
     @classmethod
     def read(
@@ -224,7 +230,7 @@ class Batches(Source):
                 "source is a generator or an iterator, which can be read only once, and a fit "
                 "reads its data many times. Pass the function that makes it, without calling it"
             )
-        if isinstance(source, str | bytes | Mapping) or not (
+        if isinstance(source, str | bytes | Mapping | Sequences) or not (
             callable(source) or isinstance(source, Iterable) or hasattr(source, "__getitem__")
         ):
             raise TypeError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence, Sized
 from enum import Enum
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -34,10 +35,34 @@ def _is_missing(item: Any) -> bool:
     return is_gap(type(item)) or item != item
 
 
+def _plain(symbol: Any) -> Any:
+    return symbol.item() if isinstance(symbol, np.generic) else symbol
+
+
+def distinct(symbols: Iterable[Hashable]) -> Alphabet:
+    """Each symbol once, in the given order, without those that stand for a missing value."""
+    return tuple(dict.fromkeys(_plain(symbol) for symbol in symbols if not _is_missing(symbol)))
+
+
 def in_order(symbols: Iterable[Hashable]) -> Alphabet:
-    """Sorted as text, since symbols of several types have no other order."""
-    plain = (s.item() if isinstance(s, np.generic) else s for s in symbols if not _is_missing(s))
+    """Numbers are sorted by value, and all else as text, since several types have no order."""
+    plain: list[Any] = [_plain(symbol) for symbol in symbols if not _is_missing(symbol)]
+    kinds = set(map(type, plain))
+    if kinds == {str} or all(map(is_number, kinds)):
+        return tuple(sorted(plain))
     return tuple(sorted(plain, key=lambda symbol: (str(symbol), type(symbol).__name__)))
+
+
+def united(alphabets: Sequence[Alphabet]) -> Alphabet:
+    """All their symbols. The first alphabet that has them all gives the order, if there is one."""
+    symbols = set().union(*alphabets)
+    return next((own for own in alphabets if len(own) == len(symbols)), None) or in_order(symbols)
+
+
+def occurring(codes: Array, alphabet: Alphabet) -> Alphabet:
+    """The symbols that some code stands for. A categorical column may declare others too."""
+    counts = np.bincount(codes[~np.isnan(codes)].astype(np.intp), minlength=len(alphabet))
+    return tuple(compress(alphabet, counts))
 
 
 def own_codes(items: list[Any]) -> tuple[Array, Alphabet]:
@@ -67,6 +92,32 @@ def translated(codes: Array, meanings: Array) -> Array:
     return np.append(meanings, np.nan)[places]
 
 
+def joined_codes(parts: Sequence[tuple[Array, Alphabet | None]]) -> tuple[Array, Alphabet]:
+    """Pieces of one column end to end, in one alphabet. The numbers of a piece become symbols."""
+    pieces = [(codes, own) if own else own_codes(codes.tolist()) for codes, own in parts]
+    alphabet = united([own for _, own in pieces])
+    places = {symbol: place for place, symbol in enumerate(alphabet)}
+    arrays = [
+        translated(codes, np.array([places[symbol] for symbol in own], np.intp))
+        for codes, own in pieces
+    ]
+    return np.concatenate(arrays), alphabet
+
+
+def places_in(alphabet: Alphabet, codes: Array, own: Alphabet) -> Array:
+    """From codes of `own` to those of `alphabet`, with -1 for a symbol that it lacks."""
+    places = {symbol: place for place, symbol in enumerate(alphabet)}
+    return translated(codes, np.array([places.get(symbol, -1) for symbol in own], np.intp))
+
+
+def as_numbers(codes: Array, alphabet: Alphabet) -> Array | None:
+    """The values of a categorical column of numbers. It is None if other symbols occur."""
+    if not all(is_number(type(symbol)) for symbol in occurring(codes, alphabet)):
+        return None
+    meanings = [symbol if is_number(type(symbol)) else np.nan for symbol in alphabet]
+    return translated(codes, numbers("the levels", meanings))
+
+
 def shown(item: Any) -> str:
     return repr(str(item)) if isinstance(item, str) else str(item)
 
@@ -87,8 +138,7 @@ def recoded(
         column, own = own_codes(column.tolist())
     if own == alphabet:
         return column
-    places = {symbol: place for place, symbol in enumerate(alphabet)}
-    result = translated(column, np.array([places.get(symbol, -1) for symbol in own], np.intp))
+    result = places_in(alphabet, column, own)
     if (is_unknown := result < 0).any():
         row = int(is_unknown.argmax())
         raise ValueError(

@@ -1,19 +1,37 @@
 """A long table, with ids and times, as sequences. Through Narwhals, its own library sorts it."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
 
 from ..checks import Array, as_array
+from .categories import categories
 from .columns import Columns, coded_column, text_names
+from .indexes import RowIndex
 from .nesting import has_entries
 from .packed import Form, PackedSequences
 from .schema import Alphabet
-from .symbols import in_order, listed, own_codes, shown
+from .symbols import in_order, listed, own_codes, places_in, shown
+from .times import times_in
 
-_ISO_TIME = r"^\d{4}-\d\d(?:-\d\d(?:%s\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?)?$"
+
+class _Key(NamedTuple):
+    """A column of ids, in a form that its library can sort."""
+
+    column: nw.Series[Any]
+    levels: Alphabet | None = None
+    """If the column holds codes, the ids that they stand for."""
+
+    def at(self, rows: Array) -> Array:
+        if self.levels is None:
+            return as_array("ids", self.column[rows].to_native())
+        return as_array("ids", self.listed_at(rows))
+
+    def listed_at(self, rows: Array) -> list[Any]:
+        items = self.column[rows].to_list()
+        return items if self.levels is None else [self.levels[int(code)] for code in items]
 
 
 class LongTable:
@@ -28,16 +46,23 @@ class LongTable:
                 f"{cure}"
             )
         self._frame = frame
-        ids, times = self._columns("by", by), self._columns("time", time)
+        self._index = RowIndex.of(table, is_split=False)
+        ids, times = list(map(_id_key, self._columns("by", by))), self._columns("time", time)
         if len(times) > 1:
             raise ValueError("time must name one column: combine its parts into one first")
-        for column in ids:
-            _require_complete(column, "id")
-        for column in times:
-            _require_complete(column, "time")
-            _require_ordered(column)
         self.form = Form.CONCATENATED if ids else Form.ONE
-        order, self.begins = _order(ids, times, len(frame))
+        self.times, ticks = None, []
+        if times:
+            self.times = times_in([table], times[0].name)
+            ticks = [_beside(times[0], self.times.ticks)]
+        order, self.begins, ordered = _order([key.column for key in ids], ticks, len(frame))
+        if self.times is not None and ordered is not None:
+            self.times = self.times._replace(ticks=ordered)
+            is_repeated = ordered[1:] == ordered[:-1]
+            is_repeated[self.begins[1:] - 1] = False
+            if is_repeated.any():
+                rows = np.sort(order[is_repeated.argmax() :][:2])
+                raise _repeated_time(ids, times[0], rows)
         self.lengths = np.diff(self.begins, append=len(frame))
         self.ids = _ids(ids, order[self.begins]) if ids else None
         self.order = None if (order[1:] > order[:-1]).all() else order
@@ -60,7 +85,9 @@ class LongTable:
         columns = self._columns(argument, keys)
         if not columns:
             return None
-        arrays, alphabets = zip(*map(_coded, columns))
+        arrays, alphabets = zip(
+            *(coded_column("the table", c.name, c.to_native()) for c in columns)
+        )
         values = np.stack(arrays, axis=1)
         values = values if self.order is None else values.take(self.order, axis=0)
         names = text_names([column.name for column in columns])
@@ -69,40 +96,34 @@ class LongTable:
     def layout(self, values: Array) -> PackedSequences:
         sequences = PackedSequences(values, self.lengths, self.form, self.begins)
         sequences.order, sequences.ids = self.order, self.ids
+        sequences.index, sequences.times = self._index, self.times
         return sequences
 
 
-def _coded(column: nw.Series[Any]) -> tuple[Array, Alphabet | None]:
-    """The library encodes text far more quickly than Python could."""
-    if column.dtype in (nw.String, nw.Categorical, nw.Enum):
-        alphabet = in_order(column.drop_nulls().unique().to_list())
-        if alphabet and all(isinstance(symbol, str) for symbol in alphabet):
-            places = list(range(len(alphabet)))
-            codes = column.replace_strict(list(alphabet), places, return_dtype=nw.Float64)
-            return codes.to_numpy(), alphabet
-    return coded_column("the table", column.name, column.to_native())
+def _beside(column: nw.Series[Any], values: Array) -> nw.Series[Any]:
+    """These values as a column of the same name and library."""
+    return nw.new_series(column.name, values, backend=column.implementation)
 
 
-def _require_complete(column: nw.Series[Any], what: str) -> None:
-    is_missing = column.is_null()
-    if column.dtype.is_float():
-        is_missing = is_missing | column.is_nan().fill_null(True)
+def _id_key(column: nw.Series[Any]) -> _Key:
+    """Categorical ids are sorted by value, unless their levels are declared to be in order."""
+    found = categories(column.to_native())
+    if found is None:
+        is_missing = column.is_null()
+        if column.dtype.is_float():
+            is_missing = is_missing | column.is_nan().fill_null(True)
+        _require_ids(column, is_missing.to_numpy())
+        return _Key(column)
+    _require_ids(column, np.isnan(found.codes))
+    levels = found.levels if found.is_ordered else in_order(found.levels)
+    return _Key(_beside(column, places_in(levels, found.codes, found.levels)), levels)
+
+
+def _require_ids(column: nw.Series[Any], is_missing: Array) -> None:
     if is_missing.any():
         raise ValueError(
-            f"the {what} in column {column.name!r} is missing at row "
-            f"{is_missing.to_numpy().argmax()} of the table. Fill it in, or drop such rows"
-        )
-
-
-def _require_ordered(time: nw.Series[Any]) -> None:
-    """Text sorts by its letters, which is right only for dates such as 1999-01-04."""
-    if not len(time) or time.dtype == nw.Enum or not isinstance(time[:1].to_list()[0], str):
-        return
-    text = time.cast(nw.String)
-    if not any(text.str.contains(_ISO_TIME % separator).all() for separator in "T "):
-        raise TypeError(
-            f"the times in column {time.name!r} are text, such as {text[:1].to_list()[0]!r}, "
-            "which would be sorted by its letters. Parse them first, as pandas.to_datetime does"
+            f"the id in column {column.name!r} is missing at row {is_missing.argmax()} of the "
+            "table. Fill it in, or drop such rows"
         )
 
 
@@ -117,7 +138,7 @@ def _sortable(key: nw.Series[Any]) -> nw.Series[Any]:
     """Objects, such as UUIDs, as their places in sorted order."""
     if key.dtype not in (nw.Object, nw.Unknown):
         return key
-    return nw.new_series(key.name, own_codes(key.to_list())[0], backend=key.implementation)
+    return _beside(key, own_codes(key.to_list())[0])
 
 
 def _differs(column: nw.Series[Any]) -> Array:
@@ -125,10 +146,12 @@ def _differs(column: nw.Series[Any]) -> Array:
     return np.asarray((column[1:] != column[:-1]).to_numpy(), bool)
 
 
-def _order(ids: list[nw.Series[Any]], times: list[nw.Series[Any]], n: int) -> tuple[Array, Array]:
-    """The table's rows in order, and where among them each sequence begins."""
+def _order(
+    ids: list[nw.Series[Any]], times: list[nw.Series[Any]], n: int
+) -> tuple[Array, Array, Array | None]:
+    """The table's rows in order, where among them each sequence begins, and their times."""
     if not n or not (ids or times):
-        return np.arange(n, dtype=np.intp), np.zeros(0 if ids else 1, np.intp)
+        return np.arange(n, dtype=np.intp), np.zeros(0 if ids else 1, np.intp), None
     try:
         keys = _sorted([*ids, *times])
     except (TypeError, nw.exceptions.InvalidOperationError):
@@ -139,12 +162,8 @@ def _order(ids: list[nw.Series[Any]], times: list[nw.Series[Any]], n: int) -> tu
     for level in range(len(ids)):
         is_first[1:] |= _differs(keys[str(level)])
     if not times:
-        return _in_table_order(order, is_first), np.flatnonzero(is_first)
-    is_new = is_first[1:] | _differs(keys[str(len(ids))])
-    if not is_new.all():
-        place = is_new.argmin()
-        raise _repeated_time(ids, times[0], sorted(order[place : place + 2].tolist()))
-    return order, np.flatnonzero(is_first)
+        return _in_table_order(order, is_first), np.flatnonzero(is_first), None
+    return order, np.flatnonzero(is_first), keys[str(len(ids))].to_numpy()
 
 
 def _in_table_order(order: Array, is_first: Array) -> Array:
@@ -155,18 +174,18 @@ def _in_table_order(order: Array, is_first: Array) -> Array:
     return np.sort(order + offsets) - offsets
 
 
-def _repeated_time(ids: list[nw.Series[Any]], time: nw.Series[Any], rows: list[int]) -> ValueError:
-    owner = f" for the id {shown(_ids(ids, np.array(rows))[0])}" if ids else ""
+def _repeated_time(ids: list[_Key], time: nw.Series[Any], rows: Array) -> ValueError:
+    owner = f" for the id {shown(_ids(ids, rows)[0])}" if ids else ""
+    value = time[int(rows[0]) : int(rows[0]) + 1].to_list()[0]
     return ValueError(
-        f"the time {shown(time[rows].to_list()[0])} in column {time.name!r} is repeated{owner}, "
+        f"the time {shown(value)} in column {time.name!r} is repeated{owner}, "
         f"at rows {rows[0]} and {rows[1]} of the table. Drop one of them or, if they are of "
         "different sequences, name in by= each column that tells sequences apart"
     )
 
 
-def _ids(columns: list[nw.Series[Any]], rows: Array) -> Array:
+def _ids(keys: list[_Key], rows: Array) -> Array:
     """The id at each of these rows: a tuple, if it has several columns."""
-    if len(columns) == 1:
-        return as_array("ids", columns[0][rows].to_native())
-    parts = [column[rows].to_list() for column in columns]
-    return np.fromiter(zip(*parts), object, len(rows))
+    if len(keys) == 1:
+        return keys[0].at(rows)
+    return np.fromiter(zip(*(key.listed_at(rows) for key in keys)), object, len(rows))

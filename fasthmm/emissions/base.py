@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, numbers, require, whole_numbers
-from ..data.packed import PackedSequences
+from ..checks import Array, is_table, numbers, require, whole_numbers
+from ..data.packed import PackedSequences, one_sequence
 from ..data.reading import as_packed
-from ..data.schema import Alphabet, Schema
+from ..data.schema import Alphabet, Headers, Schema
 from ..engine import Density, Markov, Trellis
 from ..parameters import Parametric, WeightedRows, maximised
 from ..statistics import merged
@@ -273,9 +273,18 @@ class Emission(Parametric):
         """Its independent parts, each with its columns of `inputs`."""
         return [(self, slice(0, self.n_inputs))]
 
+    @cached_property
+    def _headers(self) -> Headers:
+        """Those of the model that gave this emission to the user. They are no part of its state."""
+        return Headers()
+
     def _read(self, x: ArrayLike) -> PackedSequences:
         """The argument of `log_density` or `statistics`, as `inputs`."""
-        return as_packed(x, None, Schema(self.n_inputs))
+        if not is_table(x) or not self._headers.columns or self.n_lags:
+            return as_packed(x, None, Schema(self.n_inputs))
+        schema = Schema(self.n_features, alphabets=self.alphabets, **self._headers._asdict())
+        by_name = schema._replace(covariates=None, every=None)
+        return one_sequence(self.inputs(as_packed(x, None, by_name)))
 
     def is_unscored(self, x: Array) -> Array:
         """Which rows of `inputs` have nothing to score."""

@@ -27,6 +27,7 @@ from .inputs import remembered
 from .marginals import Marginals
 
 MAX_INFERRED_SYMBOLS = 10_000_000
+_NEVER = 1e-30  # a fit may hold a probability of 0 just above it, so that it can grow again
 
 
 class Proportions(BuiltIn):
@@ -165,6 +166,27 @@ class Categorical(Proportions):
             row[:] = np.bincount(cells, weights, size + 1)[:size]
         probs = cls._smoothed(counts.reshape(k, *contexts.shape), typical_weight(posteriors))
         return cls(probs) if alphabet is None else cls(probs, alphabet)
+
+    # Symbols that never occur
+
+    def count_free(self, frozen: Collection[str] = ()) -> int:
+        """A symbol that no state emits adds no parameters, as an outcome or as a context."""
+        if "probs" in frozen:
+            return 0
+        emitted = np.flatnonzero(self.probs.reshape(-1, self.probs.shape[-1]).max(0) > _NEVER)
+        cells = np.ix_(np.arange(self.n_states), *[emitted] * (self.probs.ndim - 1))
+        fixed = self.fixed_entries["probs"][cells]
+        return self.parameters["probs"].range.count(fixed)
+
+    def update(
+        self, statistics: Array, pseudocount: float = 0.0, frozen: Collection[str] = ()
+    ) -> Self:
+        if self._is_coded and not pseudocount:
+            # A context that has no data keeps its row, without the symbols that never occur.
+            has_data = statistics.any(-1, keepdims=True)
+            is_emitted = statistics.any(tuple(range(1, statistics.ndim - 1)), keepdims=True)
+            statistics = np.where(has_data, statistics, self.probs * is_emitted)
+        return super().update(statistics, pseudocount, frozen)
 
     # With lags, the kernels read each symbol and its context as one code.
 

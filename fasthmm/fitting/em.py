@@ -35,7 +35,7 @@ def _first_pass(model: Model, index: int, batch: Batch) -> tuple[Statistics, flo
 
 def with_headers(model: Model, found: Headers) -> Model:
     """A model remembers the columns of the first table that it is fitted on."""
-    headers = Headers(*(known or new for known, new in zip(model.headers, found)))
+    headers = model.headers.after_a_fit_on(found)
     if headers == model.headers:
         return model
     return Model(model.start, model.transitions, model.emission, model.names, headers)
@@ -120,4 +120,6 @@ class Session:
     def conclude(self, ascent: Ascent, is_capped: bool) -> Fit[Any]:
         for concern in concerns(ascent, is_capped):
             warn(concern)
+        if uneven_times := ascent.source.gaps.concern():
+            warn(uneven_times)
         return self.report(ascent)

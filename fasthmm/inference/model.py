@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Iterable
+from copy import copy
 from functools import cached_property, partial
 from typing import Any
 
@@ -62,7 +63,7 @@ class Model:
             )
         if emission.is_compiled and type(emission).densities is Emission.densities:
             raise TypeError(f"{type(emission).__name__} must define log_density(x)")
-        return cls(first, chain, emission)
+        return cls(first, chain, emission, None, _headers_of_inputs(chain, emission))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.start, self.transitions, self.emission, self.names, self.headers)
@@ -75,6 +76,14 @@ class Model:
         """Another start, transitions and emission, in that order."""
         start, transitions, emission = parts
         return Model(start, transitions, emission, self.names, self.headers)
+
+    def public_part(self, part: str) -> Any:
+        """`model.transitions` or `model.emission`, which reads a table as the model does."""
+        given = getattr(self, part).as_given()
+        if self.headers != _NO_HEADERS and hasattr(given, "_headers"):
+            given = copy(given)
+            vars(given)["_headers"] = self.headers
+        return given
 
     def public_name(self, part: str, parameter: str) -> str:
         """What `frozen` and standard errors call a parameter."""
@@ -146,6 +155,17 @@ class Model:
             is_plain = self.reads_only_numbers and self.transitions.n_hidden == self.n_states
             self._shortcuts[task] = Shortcut(trellis, task) if is_plain else None
         return self._shortcuts[task]
+
+
+def _headers_of_inputs(transitions: Transitions, emission: Emission) -> Headers:
+    """Parts of a fitted model read covariates and regressors in a new model as they did there."""
+    covariates, regressors = getattr(transitions, "_headers", _NO_HEADERS), emission._headers
+    return Headers(
+        covariates=covariates.covariates,
+        covariate_levels=covariates.covariate_levels,
+        regressors=regressors.regressors,
+        regressor_levels=regressors.regressor_levels,
+    )
 
 
 def _densities_by_factor(emission: Emission, plain: bool) -> tuple[Density, ...]:

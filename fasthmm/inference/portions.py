@@ -11,6 +11,7 @@ import numpy as np
 
 from ..checks import Array, row_sums
 from ..data.packed import PackedSequences
+from ..data.symbols import listed
 from ..emissions.base import Emission, checked_log_density
 from ..engine import Outcome, Task
 from ..errors import ImpossibleSequenceError
@@ -137,9 +138,27 @@ class Portion:
         )
 
 
+def require_covariates(model: Model, sequences: PackedSequences) -> None:
+    """Transitions that were fitted on covariates never fall back on a default for them."""
+    headers, kind = model.headers, model.transitions
+    if sequences.covariates is None and headers.has_covariates and kind.n_covariates:
+        names = f" ({listed(headers.covariates)})" if headers.covariates else ""
+        raise ValueError(
+            f"this model was fitted with covariates{names}, but none were given. Pass them as "
+            "covariates= to fh.Sequences, to fh.Sequences.from_table or to model.sample"
+        )
+    if kind.default_covariate is not None and any(sequences.covariate_levels):
+        raise TypeError(
+            f"the covariate of {type(kind).__name__} is a gap, but x has a categorical or text "
+            "column there. Convert it to numbers"
+        )
+
+
 def model_inputs(model: Model, sequences: PackedSequences) -> PackedSequences:
     """The sequences with the columns that the emission reads, once they have all that is needed."""
     wanted, default = model.transitions.n_covariates, model.transitions.default_covariate
+    if wanted:
+        require_covariates(model, sequences)
     if default is not None and sequences.covariates is None:
         sequences = copy(sequences)
         sequences.covariates = np.full((len(sequences.values), wanted), default)

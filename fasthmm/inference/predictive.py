@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, allocate, count, numbers
+from ..checks import Array, count, numbers
+from ..data.columns import by_column
 from ..data.packed import PackedSequences
 from ..data.types import PerStep, Seed
 from .forecasting import predicted_states
@@ -28,13 +29,7 @@ def _extended(model: Model, sequences: PackedSequences, steps: int) -> PackedSeq
             "a family with lags is predicted one step ahead, as later ones depend on values that "
             "are not known yet: pass steps=1"
         )
-    n, width = sequences.values.shape
-    values = allocate("the predictions", (n + steps * len(sequences), width))
-    values.fill(np.nan)
-    values[np.arange(n) + steps * np.arange(len(sequences)).repeat(sequences.lengths)] = (
-        sequences.values
-    )
-    return PackedSequences(values, sequences.lengths + steps, sequences.form)
+    return sequences.extended(steps)
 
 
 class Predictive:
@@ -72,6 +67,7 @@ class Predictive:
     def _table(self, name: str, values: ArrayLike) -> Array:
         """One number, one for each column, or a table that is laid out like the results."""
         (n, width), sequences = self._shape, self._sequences
+        values = by_column(name, values, sequences.columns)
         is_flat = not isinstance(values, list | tuple) or np.isscalar(next(iter(values), 0))
         if is_flat and np.shape(values) in ((), (1,), (width,)):
             return np.broadcast_to(numbers(name, values), self._shape).astype(float)
@@ -105,7 +101,8 @@ class Predictive:
 
         Parameters
         ----------
-        values : one number, one for each column, or one for each step and column
+        values : one number, one for each column, or one for each step and column. A table, a
+            Series or a dict is read by the names of the columns, and by the index of `x`
 
         Returns
         -------

@@ -13,6 +13,7 @@ from ..emissions.precomputed import Precomputed
 from ..errors import ImpossibleSequenceError
 from .model import Model
 from .paths import draw_paths
+from .portions import require_covariates
 from .walking import walk, walk_to_ends
 
 
@@ -46,11 +47,11 @@ def _layout(
     blank = allocate("the sample", (int(lengths.sum(dtype=np.float64)), 1), np.intp)
     layout = PackedSequences(blank, lengths, form)
     if covariates is not None or regressors is not None:
-        by_name = Schema(
-            1, covariates=model.headers.covariates, regressors=model.headers.regressors
-        )
+        by_name = Schema(1, **model.headers._asdict())
         given = Sequences(blank, lengths, covariates, regressors).packed(by_name)
         layout.covariates, layout.regressors = given.covariates, given.regressors
+        layout.covariate_levels = given.covariate_levels
+    require_covariates(model, layout)
     return layout
 
 

@@ -74,7 +74,7 @@ def _rows_of(out: Any, task: Task, sequences: PackedSequences, k: int) -> Array:
     """The argument `out`, checked, as a view with a row for each step."""
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out must be an array or a memory map, not {type(out).__name__}")
-    is_path, n_steps = task is Task.VITERBI, len(sequences.values)
+    is_path, n_steps = task is Task.VITERBI, int(sequences.given_lengths.sum())
     if is_path and not (out.dtype.kind in "iu" and np.iinfo(out.dtype).max >= k - 1):
         raise TypeError(f"out must have integers that can hold state {k - 1}, not {out.dtype}")
     if not is_path and out.dtype.char not in "fd":
@@ -102,10 +102,13 @@ def _answer_in(
     if sequences.order is None:
         scores = solve(model, task, sequences, transitions, rows)[0]
     else:
-        scores, table = solve(model, task, sequences, transitions, np.empty_like(rows))
-        rows[sequences.order] = table
-    is_list = sequences.form is Form.LIST and sequences.order is None
-    return sequences.per_sequence(scores), sequences.per_step(out) if is_list else out
+        steps = np.empty_like(rows, shape=(len(sequences.values), *rows.shape[1:]))
+        scores, table = solve(model, task, sequences, transitions, steps)
+        rows[:] = sequences.in_given_order(table)
+    is_list = sequences.form is Form.LIST
+    return sequences.per_sequence(scores), sequences.split(
+        out, sequences.given_lengths
+    ) if is_list else out
 
 
 def answer(

@@ -9,6 +9,7 @@ from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
 from ..checks import Array, numbers, require, whole_numbers
+from ..data.indexes import by_index, index_of
 from .style import MOST_NAMED, Colors, axes, labels_for, legend, palette, place_of
 from .times import own_time, places
 
@@ -48,7 +49,8 @@ def states(
     Parameters
     ----------
     series : (T,) or (T, D)
-        It need not be what the model saw: show prices for a model of returns.
+        It need not be what the model saw: show prices for a model of returns. If it has a pandas
+        index, other arguments that have one are lined up with it.
     path : (T,), such as a Viterbi path or labels. -1 is left white
     posteriors : (T, K), or the result of `filter`
         They take the lowest quarter of `ax`, as `ax.figure.axes[-1]`.
@@ -69,7 +71,9 @@ def states(
     >>> [text.get_text() for text in ax.get_legend().get_texts()]
     ['low', 'high']
     """
-    path = whole_numbers("path", path, least=-1)
+    index = index_of(series)
+    posteriors, time = by_index("posteriors", posteriors, index), by_index("time", time, index)
+    path = whole_numbers("path", by_index("path", path, index), least=-1)
     steps, k = len(path), path.max(initial=0) + 1 if names is None else len(names)
     if not steps:
         raise ValueError("path is empty, so there is nothing to draw")

@@ -9,6 +9,7 @@ import numpy as np
 from ...checks import Array
 from ...data.schema import Schema
 from ...data.sources import Batch, Batches, Source
+from ...data.times import Gaps
 from ..diagnosis import warn
 from ..progress import Progress
 from .results import Ledger
@@ -33,7 +34,8 @@ def _partition(work: Work, index: int, batch: Batch) -> list[Any]:
     ledger.open(len(batch.sequences), batch.sequences.ids)
     for _ in work(batch, ledger):
         pass
-    for message in [*ledger.warnings(), *([ledger.failure()] if ledger.errors else [])]:
+    failure = ledger.failure() if ledger.errors else None
+    for message in filter(None, [batch.gaps.concern(), *ledger.warnings(), failure]):
         warn(f"batch {index}: {message}")
     return [fit or ledger.errors[n] for n, fit in enumerate(ledger.fits())]
 
@@ -43,11 +45,13 @@ def fit_each(work: Work, source: Source, schema: Schema, wants_progress: bool | 
         return source.items(partial(_partition, work), schema)
     ledger, total = Ledger(), source.size and source.size.sequences
 
-    def job(index: int, batch: Batch) -> None:
+    def job(index: int, batch: Batch) -> Gaps:
         ledger.open(len(batch.sequences), batch.sequences.ids)
         for done in work(batch, ledger):
             progress.show(ledger.first + done)
+        return batch.gaps
 
     with ledger, Progress(wants_progress, "Fitting each", total) as progress:
-        source.total(job, schema)
+        if uneven_times := source.total(job, schema).concern():
+            warn(uneven_times)
     return ledger.fits()

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...checks import Array, count
 from ...data.packed import PackedSequences
-from ...data.schema import Headers, Schema
+from ...data.schema import Schema
 from ...data.sources import Batch
 from ...emissions import Emission, Independent, Multinomial, VonMises
 from ...emissions.circle import from_mean_direction
@@ -309,5 +309,4 @@ class Specification:
             start: Start = StationaryStart()
         else:
             start = Start(np.eye(1, k)[0] if self.left_right else np.full(k, 1 / k))
-        headers = Headers(schema.columns, schema.covariates, schema.regressors)
-        return Model(start, transitions, emission, schema.names, headers)
+        return Model(start, transitions, emission, schema.names, schema.headers)

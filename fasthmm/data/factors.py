@@ -1,0 +1,169 @@
+"""Covariates and regressors as the numbers that a model reads.
+
+A categorical or text column is a factor: it stands for an indicator of each level but the first.
+"""
+
+from collections.abc import Callable, Hashable
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from ..checks import Array, allocate, numbers
+from .aligning import inputs, named_columns
+from .columns import Columns, column_key
+from .packed import PackedSequences
+from .schema import Alphabet, Levels, Names, Schema
+from .symbols import as_numbers, listed, own_codes, places_in, shown
+
+Locate = Callable[[int], str]
+
+
+def with_inputs(
+    sequences: PackedSequences, covariates: Any, regressors: Any, schema: Schema
+) -> PackedSequences:
+    """With their covariates and regressors. Under an open schema, factors stay as codes."""
+    if covariates is None and regressors is None:
+        return sequences
+    sequences = copy(sequences)
+
+    def read(
+        name: str, columns: Columns, names: Names, known: Levels
+    ) -> tuple[Array, Names, Levels]:
+        _require_valid(name, columns, sequences)
+        if schema.is_open:
+            return columns.values, columns.names, _own_levels(columns)
+        levels = _levels_to_read_by(columns, names, known)
+        return _as_indicators(name, columns, levels, sequences.locate), columns.names, levels
+
+    if columns := read_inputs("covariates", covariates, sequences, schema.covariates):
+        found = read("covariates", columns, schema.covariates, schema.covariate_levels)
+        sequences.covariates, sequences.covariate_names, sequences.covariate_levels = found
+    if columns := read_inputs("regressors", regressors, sequences, schema.regressors):
+        found = read("regressors", columns, schema.regressors, schema.regressor_levels)
+        sequences.regressors, sequences.regressor_names, sequences.regressor_levels = found
+    return sequences
+
+
+def read_inputs(name: str, value: Any, sequences: PackedSequences, wanted: Names) -> Columns | None:
+    """Covariates or regressors with a row for each step, and with each factor as its codes."""
+    if value is None:
+        return None
+    if isinstance(value, Columns):  # these are in the order of the steps already
+        return value.chosen(name, wanted)
+    columns = inputs(name, sequences.lined_up(name, value), sequences.lengths, wanted)
+    return columns._replace(values=sequences.in_packed_order(columns.values))
+
+
+def input_rows(name: str, value: Any, names: Names, known: Levels) -> Array:
+    """Rows of covariates or regressors that come without observations. A table is read by name."""
+    columns = named_columns(name, value, names)
+    if columns is None:
+        return numbers(name, value)
+    levels = _levels_to_read_by(columns, names, known)
+    return _as_indicators(name, columns, levels, "row {}".format)
+
+
+def term_names(names: Names, levels: Levels) -> Names:
+    """A name for each column that a model reads, such as "depth" or "site=north"."""
+    if names is None or not any(levels):
+        return names
+    terms: list[str] = []
+    for name, own in zip(names, levels):
+        terms += [f"{name}={level}" for level in own[1:]] if own else [name]
+    return tuple(terms)
+
+
+def _storable(level: Hashable) -> Hashable:
+    """A level that a model file cannot hold, such as an interval, is known by its text."""
+    return level if type(level) in (str, int, float, bool) else str(level)
+
+
+def _own_levels(columns: Columns) -> Levels:
+    return tuple(own and tuple(map(_storable, own)) or None for _, own in columns.each())
+
+
+def _levels_to_read_by(columns: Columns, names: Names, known: Levels) -> Levels:
+    """A model that has names and no levels comes from a file that was older than factors."""
+    return known or ((None,) * len(names) if names else _own_levels(columns))
+
+
+def _require_valid(name: str, columns: Columns, sequences: PackedSequences) -> None:
+    if name == "regressors":
+        is_valid, expected = ~np.isinf(columns.values), "finite or NaN"
+    else:
+        is_valid = np.isfinite(columns.values)
+        is_valid[sequences.begins[sequences.lengths > 0]] = True  # no transition leads there
+        expected = (
+            "finite, as the transition into that step depends on them. Fill the gap, or drop the "
+            "row"
+        )
+    if not is_valid.all():
+        row, n = map(int, np.unravel_index(is_valid.argmin(), is_valid.shape))
+        place = f"{sequences.locate(row)}, column {column_key(columns.names, n)!r}"
+        raise ValueError(
+            f"{name} has {columns.values[row, n]} at {place}, but {name} must be {expected}"
+        )
+
+
+def _as_indicators(name: str, columns: Columns, levels: Levels, locate: Locate) -> Array:
+    """The columns as floats, with each factor replaced by its indicators."""
+    values = columns.values
+    if not (any(levels) or any(columns.alphabets)) or _holds_indicators(columns, levels):
+        return np.ascontiguousarray(values, np.float64)
+    if values.shape[1] != len(levels):
+        raise ValueError(
+            f"{name} has {values.shape[1]} columns, but the model was fitted on {len(levels)}. "
+            "Pass a table that has those columns"
+        )
+    widths = _widths(levels)
+    table = allocate(f"the indicators of the factors among {name}", (len(values), sum(widths)))
+    blocks = np.split(table, np.cumsum(widths)[:-1], axis=1)
+    for n, ((column, own), known, block) in enumerate(zip(columns.each(), levels, blocks)):
+        what = f"column {column_key(columns.names, n)!r} of {name}"
+        if known:
+            codes = _codes(what, column, own, known, locate)
+            np.equal(codes[:, None], np.arange(1, len(known)), out=block)
+            block[np.isnan(codes)] = np.nan
+        else:
+            block[:, 0] = _numbers(what, column, own)
+    return table
+
+
+def _widths(levels: Levels) -> list[int]:
+    return [len(own) - 1 if own else 1 for own in levels]
+
+
+def _holds_indicators(columns: Columns, levels: Levels) -> bool:
+    """An array of numbers may hold the indicators themselves, or shares in place of them."""
+    widths = _widths(levels)
+    if columns.names or columns.alphabets or columns.values.shape[1] != sum(widths):
+        return False
+    indicators = columns.values[:, np.repeat([bool(own) for own in levels], widths)]
+    return not ((indicators < 0) | (indicators > 1)).any()
+
+
+def _codes(
+    what: str, column: Array, own: Alphabet | None, known: Alphabet, locate: Locate
+) -> Array:
+    if not own:
+        column, own = own_codes(column.tolist())
+    codes = places_in(known, column, tuple(map(_storable, own)))
+    if (codes < 0).any():
+        row = int(np.argmax(codes < 0))
+        raise ValueError(
+            f"{what} has the level {shown(own[int(column[row])])} at {locate(row)}, but the model "
+            f"knows only {listed(known)}. Recode it as one of those, or fit a model to data that "
+            "has it"
+        )
+    return codes
+
+
+def _numbers(what: str, column: Array, own: Alphabet | None) -> Array:
+    values = as_numbers(column, own) if own else column
+    if values is None:
+        raise TypeError(
+            f"{what} holds {listed(own or ())}, but the model was fitted on numbers there. Parse "
+            "text that spells numbers, or fit a model to the column as it is"
+        )
+    return values

@@ -1,0 +1,157 @@
+"""A column of times as numbers, by which rows are sorted and the gaps between them measured."""
+
+import datetime
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..checks import Array, as_array, is_number
+from .categories import Categories, as_arrow, categories
+from .symbols import occurring, own_codes, places_in, shown
+
+_ISO_TIME = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?)?")
+
+_UNEVEN = 1.25
+"""The ratio of gaps that is too great for months, or for days on which the clocks change."""
+
+
+class Times(NamedTuple):
+    ticks: Array
+    """For each row, a number. Dates are counted in their own unit, so none is rounded."""
+    column: Any
+    """The name of the column."""
+    ticks_per_day: float | None = None
+    """It is None where the times are plain numbers."""
+    is_measured: bool = True
+    """Whether differences of the ticks mean anything. If not, the ticks only give the order."""
+
+    def gaps(self) -> Array:
+        """The time from each row to the next, in days for dates."""
+        ticks = self.ticks if self.ticks.dtype.kind == "f" else self.ticks.astype(np.int64)
+        return np.diff(ticks).astype(np.float64) / (self.ticks_per_day or 1)
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """The shortest and the longest gap between times, in days for dates. It merges with `+`."""
+
+    shortest: float = math.inf
+    longest: float = 0.0
+
+    def __add__(self, other: "Gaps") -> "Gaps":
+        return Gaps(min(self.shortest, other.shortest), max(self.longest, other.longest))
+
+    def concern(self) -> str | None:
+        """What a fit should say, if the gaps are uneven."""
+        if self.longest <= _UNEVEN * self.shortest:
+            return None
+        return (
+            f"the times are uneven, with gaps from {self.shortest:.6g} to {self.longest:.6g} "
+            "(dates count in days), but each row was taken for one step. Give from_table the time "
+            'between steps as every=, so that absent times are missing steps; or pass every="row" '
+            "if each row is one step"
+        )
+
+
+def times_in(tables: Sequence[Any], name: Any) -> Times:
+    """The times in the column of this name, of one or more tables end to end."""
+    first, *others = (_times(table[name], name) for table in tables)
+    if not others:
+        return first
+    each = [times for times in (first, *others) if len(times.ticks)] or [first]
+    if any(times[2:] != each[0][2:] for times in each):
+        raise TypeError(f"the times in column {name!r} must be of one type in all the tables")
+    return each[0]._replace(ticks=np.concatenate([times.ticks for times in each]))
+
+
+def _times(column: Any, name: Any) -> Times:
+    found = categories(column)
+    if found is None:
+        values = _values(column)
+        if values.dtype.kind not in "OSU":
+            return _measured(values, name)
+        found = Categories(*own_codes(values.tolist()))
+    _require_complete(np.isnan(found.codes), name)
+    levels = occurring(found.codes, found.levels)
+    places = places_in(levels, found.codes, found.levels)
+    if (parsed := _parsed(levels)) is not None:
+        return _measured(parsed[places], name)
+    if found.is_ordered:
+        return Times(found.codes, name)
+    if not all(_is_iso(level) for level in levels if isinstance(level, str | bytes)):
+        example = next(level for level in levels if not _is_iso(level))
+        raise TypeError(
+            f"the times in column {name!r} are text, such as {shown(example)}, which would be "
+            "sorted by its letters. Parse them first, as pandas.to_datetime does"
+        )
+    # Such as the weeks 2024-09 and 2024-37, which have an order and are no dates.
+    ranks = places_in(tuple(sorted(levels)), places, levels)  # type: ignore[type-var]
+    return Times(ranks, name, is_measured=False)
+
+
+def _values(column: Any) -> Array:
+    """The column as an array, with dates that have a time zone in UTC."""
+    if (array := as_arrow(column)) is not None:
+        return as_array("time", array)
+    if hasattr(column.dtype, "tz"):
+        return np.asarray(column.dt.tz_convert(None))
+    if str(column.dtype).startswith("period"):
+        return np.asarray(column.dt.start_time)
+    return as_array("time", column)
+
+
+def _is_iso(item: Any) -> bool:
+    text = item.decode("ascii", "replace") if isinstance(item, bytes) else item
+    return isinstance(text, str) and _ISO_TIME.fullmatch(text) is not None
+
+
+def _parsed(items: Sequence[Any]) -> Array | None:
+    """Python's objects as numbers, dates or time differences; None if they are not of one such."""
+    if all(is_number(type(item)) for item in items):
+        array = np.array(items)
+        return array.astype(np.float64) if array.dtype.hasobject else array
+    try:
+        if all(map(_is_iso, items)):
+            return np.array(items).astype("datetime64")
+    except ValueError:
+        return None
+    values = list(map(_as_numpy, items))
+    return (
+        np.array(values) if set(map(type, values)) in ({np.datetime64}, {np.timedelta64}) else None
+    )
+
+
+def _as_numpy(item: Any) -> Any:
+    item = getattr(item, "start_time", item)  # a period of pandas
+    if hasattr(item, "asm8"):  # a timestamp or a time difference of pandas, with its nanoseconds
+        return item.asm8
+    if isinstance(item, datetime.time):
+        return _as_numpy(datetime.datetime.combine(datetime.date(1970, 1, 1), item))
+    if isinstance(item, datetime.datetime) and item.tzinfo is not None:
+        item = item.astimezone(datetime.UTC).replace(tzinfo=None)
+    if isinstance(item, datetime.date):
+        return np.datetime64(item)
+    return np.timedelta64(item) if isinstance(item, datetime.timedelta) else item
+
+
+def _measured(values: Array, name: Any) -> Times:
+    if values.dtype.kind not in "mM":
+        _require_complete(~np.isfinite(values), name)
+        return Times(values, name)
+    _require_complete(np.isnat(values), name)
+    if np.datetime_data(values.dtype)[0] in ("Y", "M"):
+        values = values.astype(f"{values.dtype.kind}8[D]")
+    tick = np.ones((), values.dtype.str.replace("M8", "m8"))
+    return Times(values.view(np.int64), name, float(np.timedelta64(1, "D") / tick))
+
+
+def _require_complete(is_missing: Array, name: Any) -> None:
+    if is_missing.any():
+        raise ValueError(
+            f"the time in column {name!r} is missing at row {is_missing.argmax()} of the table. "
+            "Fill it in, or drop such rows"
+        )
