@@ -1,5 +1,6 @@
 """Exact, fast hidden Markov models."""
 
+from .contract import check_family
 from .data.sequences import Sequences
 from .data.sources import Batches
 from .emissions import (
@@ -61,6 +62,7 @@ __all__ = [
     "Tied",
     "Transitions",
     "VonMises",
+    "check_family",
     "fit",
     "fit_each",
     "load",
