@@ -66,6 +66,10 @@ class Spread(_SpreadFields):
         if not (self.n and other.n):
             return self if self.n else other
         share, gap = other.n / (self.n + other.n), other.means - self.means
+        # The bulk must span both, since a covariate may vary only from one batch to the next.
+        (low, median, high), (other_low, other_median, other_high) = self.bulk, other.bulk
+        median = median + share * (other_median - median)
+        bulk = np.stack([np.minimum(low, other_low), median, np.maximum(high, other_high)])
         return Spread(
             self.n + other.n,
             np.minimum(self.low, other.low),
@@ -73,7 +77,7 @@ class Spread(_SpreadFields):
             self.means + share * gap,
             (1 - share) * (self.covariance + share * np.outer(gap, gap)) + share * other.covariance,
             self.n_rows + other.n_rows,
-            self.bulk + share * (other.bulk - self.bulk),
+            bulk,
         )
 
     @property

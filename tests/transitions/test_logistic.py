@@ -306,6 +306,14 @@ def test_separation_ends_soon_and_is_named_with_its_cure(kind, message, weight, 
     assert abs(cured.model.transitions.coefficients).max() < 30
 
 
+def test_separation_by_a_covariate_that_is_constant_in_each_batch_is_named():
+    truth = two_states([-2, -99], [-2, 0], fh.Gaussian([0, 8], [1, 1]))
+    parts = [simulated(truth, np.full(200, float(n == 0)), n)[1] for n in range(8)]
+    with pytest.warns(fh.FitWarning, match="separation in .* from state 0 to 1"):
+        fit = two_states([0, 0], [0, 0], truth.emission).fit(fh.Batches(parts))
+    assert fit.converged and fit.n_parameters == 9
+
+
 def test_a_forbidden_transition_is_not_called_separation(rng):
     start = two_states([0, 0], [-np.inf, 0], fh.Gaussian([0, 8], [1, 1]))
     assert quietly(start.fit, separated("absent", rng)).converged
