@@ -14,6 +14,7 @@ from ..data.reading import as_packed
 from ..data.schema import Alphabet, Headers, Schema
 from ..engine import Density, Markov, Trellis
 from ..parameters import Parametric, WeightedRows, maximised
+from ..parameters.ranges import RANGES
 from ..statistics import merged
 from .inputs import with_predictors
 from .marginals import Marginals
@@ -30,7 +31,7 @@ class Emission(Parametric):
 
     Declare `parameters` and define `log_density`. That is enough for inference, fitting, `frozen`,
     AIC, saving and standard errors. Define `statistics` and `update` to fit faster and in bounded
-    memory, and `sample` to draw data.
+    memory, and `sample` to draw data. `fh.check_family` tests the result.
 
     Attributes
     ----------
@@ -44,7 +45,7 @@ class Emission(Parametric):
     ...
     ...     def log_density(self, x):
     ...         distances = abs(x - self.centres) / self.scales
-    ...         return np.nan_to_num(-distances - np.log(2 * self.scales))
+    ...         return np.where(np.isnan(x), 0.0, -distances - np.log(2 * self.scales))
     >>> model = fh.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], Laplace([0, 5], [1, 1]))
     >>> model.viterbi([0.3, -1.0, 5.2, 4.6]).path
     array([0, 0, 1, 1])
@@ -386,6 +387,11 @@ class Emission(Parametric):
                 counts[state] = weights.sum()
         return counts
 
+    def _spread_names(self) -> Collection[str]:
+        """The parameters that the variance floor acts on. By default, the ranges tell."""
+        spreads = RANGES["positive"], RANGES["covariance"]
+        return [name for name, own in self.parameters.items() if own.range in spreads]
+
     def flat_directions(self, statistics: Any) -> int:
         """How many real-valued columns are constant, or follow from others, in all the data."""
         return 0
@@ -437,8 +443,12 @@ def _replaces(kind: type, base: type, methods: tuple[str, ...]) -> bool:
     return any(getattr_static(kind, name) is not getattr_static(base, name) for name in methods)
 
 
+@np.errstate(all="ignore")
 def checked_log_density(emission: Emission, x: Array) -> Array:
-    """What a user's family returns, as a table of the right shape."""
+    """What a user's family returns, as a table of the right shape.
+
+    NumPy's warnings are off: -inf is a valid result, and the callers deal with NaN and +inf.
+    """
     name = f"{type(emission).__name__}.log_density(x)"
     table = numbers(name, emission.log_density(x))
     if table.shape != (shape := (len(x), emission.n_states)):

@@ -113,6 +113,9 @@ class Gamma(Floored):
     def _shapes(self) -> Array:
         return (self.means / self.sds) ** 2
 
+    def _spread_names(self) -> Collection[str]:
+        return ["sds"]
+
     def _density(self) -> Density:
         return self._describe(None)
 

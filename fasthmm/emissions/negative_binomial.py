@@ -134,6 +134,9 @@ class NegativeBinomial(BuiltIn):
         excess = np.maximum(second - first**2 - first, 0.5 * means)
         return cls(means, np.maximum(means**2 / excess, 0.1))
 
+    def _spread_names(self) -> Collection[str]:
+        return []
+
     def _density(self) -> Density:
         return self._describe(self.means)
 

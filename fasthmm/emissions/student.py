@@ -128,6 +128,9 @@ class StudentT(Floored):
             guess = guess.update(guess.statistics(x, weights), frozen=["dofs"])
         return guess
 
+    def _spread_names(self) -> Collection[str]:
+        return ["scales"]
+
     def _density(self) -> Density:
         (k, d), peaks = self.means.shape, _log_peaks(self.dofs) - np.log(self.scales)
         layouts = student.TABLE.sized(K=k, D=d), student.SUMS.sized(K=k, D=d)
@@ -151,6 +154,7 @@ class StudentT(Floored):
             exact=partial(exact.student, self.means, self.scales, self.dofs, peaks),
         )
 
+    @np.errstate(over="ignore", invalid="ignore")  # The square of a trial scale may overflow.
     def from_sums(self, sums: Array, recount: Recount | None = None) -> WeightedMoments:
         found = student.SUMS.sized(K=self.n_states, D=self.n_features).split(sums)
         offsets, variances = found.first / np.maximum(found.weights, NO_DATA), self.scales**2
@@ -165,6 +169,7 @@ class StudentT(Floored):
             np.array([self.means, self.scales]),
         )
 
+    @np.errstate(over="ignore")
     def _spreads(self, statistics: WeightedMoments, means: Array | None = None) -> Spreads:
         moments, before = statistics.moments, self.scales**2
         scatter = moments.scatter if means is None else moments.scatter_about(means)

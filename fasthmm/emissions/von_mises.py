@@ -95,6 +95,9 @@ class VonMises(Floored):
         points = _unit_vectors(self.means)
         return Diagonal(points, np.ones(points.shape), points)
 
+    def _spread_names(self) -> Collection[str]:
+        return ["concentrations"]
+
     def _density(self) -> Density:
         return self._describe(self._rows)
 
