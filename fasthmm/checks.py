@@ -235,6 +235,19 @@ def count(name: str, value: Any, least: int = 0) -> int:
     return number
 
 
+def flag(name: str, value: Any) -> bool:
+    """Python would take any text, such as "no", for True."""
+    if not (isinstance(value, (int, np.integer, np.bool_)) and value in (0, 1)):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def require_list(name: str, value: Any) -> None:
+    """Refuse what a loop would misread: the values of a dict are lost, and a set has no order."""
+    if isinstance(value, Mapping) or (isinstance(value, (set, frozenset)) and len(value) > 1):
+        raise TypeError(f"{name} must be a list, in order, and not a {type(value).__name__}")
+
+
 def whole_numbers(name: str, value: Any, least: int = 0) -> Array:
     """A one-dimensional array of integers."""
     array = numbers(name, value)

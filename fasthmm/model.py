@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from . import storage
 from .checks import Array
+from .data.ambiguity import refuse_lengths_as_seed
 from .data.discovery import first_headers
 from .data.reading import as_packed
 from .data.sources import Source, as_source
@@ -19,7 +20,7 @@ from .emissions import Emission
 from .engine import Task
 from .fitting.criteria import criteria
 from .fitting.each import Fits, refine_each
-from .fitting.em import MAX_ITER, TOL, Callback, Session, with_headers
+from .fitting.em import MAX_ITER, TOL, Callback, Session, warn_of_unread_inputs, with_headers
 from .fitting.mstep import MStep, require_own
 from .fitting.result import Fit
 from .inference import Decoding, Model, Ranking, forecasting, naming, paths, sampling, tables
@@ -385,7 +386,8 @@ class HMM(Generic[E]):
         lengths : a number for one sequence, or a list of them. With `end`, None lets a sequence
             end by itself, and a number draws among those that end at just that length
         seed : anything that `np.random.default_rng` takes
-        covariates, regressors : a row for each step, if the model takes them
+        covariates, regressors : a row for each step, if the model takes them. A table is read by
+            the names and the levels that the model was fitted on
 
         Returns
         -------
@@ -427,6 +429,7 @@ class HMM(Generic[E]):
         (100, 3)
         """
         sequences = as_packed(x, lengths, self._core.schema)
+        refuse_lengths_as_seed(seed, sequences.lengths)
         return paths.draw_paths(self._core, sequences, n, seed, transitions)
 
     def best_paths(
@@ -533,7 +536,9 @@ class HMM(Generic[E]):
         >>> fh.HMM([1], [[1]], fh.Gaussian([10], [4])).residuals([8, 10, 14]).ravel().round(6)
         array([-1.,  0.,  2.])
         """
-        return residuals(self._core, as_packed(x, lengths, self._core.schema), seed)
+        sequences = as_packed(x, lengths, self._core.schema)
+        refuse_lengths_as_seed(seed, sequences.lengths)
+        return residuals(self._core, sequences, seed)
 
     def stationary(self) -> Array:
         """The distribution of states that a move leaves as it is.
@@ -692,7 +697,9 @@ class HMM(Generic[E]):
         """
         session = Session(self._holding, max_iter, tol, progress, None)
         source = as_source(self._core.schema, x, lengths, weights, labels)
-        core = with_headers(self._core, first_headers(source, self._core.schema))
+        headers = first_headers(source, self._core.schema)
+        warn_of_unread_inputs(self._core, headers)
+        core = with_headers(self._core, headers)
         return refine_each(core, source, MStep(pseudocount, frozen), session)
 
     def aic(self, x: Data, lengths: Lengths = None) -> float:

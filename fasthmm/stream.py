@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from .checks import READABLE, Array, allocate, count, is_table
-from .data.columns import Row, from_row
+from .data.ambiguity import refuse_a_pair_with_lengths
+from .data.columns import Row, from_row, is_named_row
 from .data.packed import Form, PackedSequences
 from .data.reading import as_packed
 from .data.sequences import Sequences
@@ -19,11 +20,6 @@ from .inference.lookback import Lookback
 from .inference.portions import Portion
 
 _NUMBERS = frozenset({int, float, *(dtype.type for dtype in READABLE)})
-
-
-def _is_named_row(x: Any, columns: tuple[str, ...] | None) -> bool:
-    """Whether it is a dict, or a row of a table, with some of the model's columns."""
-    return hasattr(x, "keys") and any(name in x for name in columns or ())
 
 
 def _is_rectangle(x: Any) -> bool:
@@ -91,7 +87,7 @@ class Stream:
         schema = self._model.schema
         is_sequence = isinstance(observations, Sequences) or hasattr(observations, "columns")
         shape = (0,) if is_sequence or lengths is not None else np.shape(observations)
-        is_named = not is_sequence and _is_named_row(observations, schema.columns)
+        is_named = not is_sequence and is_named_row(observations, schema.columns)
         step_ndim = 0 if schema.width == 1 else 1
         is_one_step = is_named or (len(shape) == step_ndim and math.prod(shape) > 0)
         if is_one_step and not is_named and math.prod(shape) != schema.width:
@@ -167,6 +163,7 @@ class Stream:
                 self._alpha, self._next_alpha = self._next_alpha, self._alpha
                 self._log_peak += gain
                 return filtered
+        refuse_a_pair_with_lengths(observations)
         if self._n is None:
             sequences, is_one_step = self._steps_of_one(observations, lengths)
         else:

@@ -228,3 +228,22 @@ def test_text_of_every_type_of_arrow_may_have_a_gap():
     for table in arrow_tables(["z", "b", None, "a"], [0, 1, 2, 1]):
         for x in from_table(table, "s"), table["s"]:
             assert model.log_likelihood(x) == LOADED.log_likelihood([2, 1, np.nan, 0])
+
+
+def test_plots_read_names_levels_and_the_index(model):
+    pytest.importorskip("matplotlib").use("agg")
+    from fasthmm import plot
+
+    def drawn(covariates):
+        ax = plot.transitions(model, covariates=covariates)
+        plot.style.plt.close(ax.figure)
+        return np.asarray(ax.images[0].get_array())
+
+    row = {"depth": 0.3, "y": 9, "site": "west"}
+    for covariates in row, pd.Series(row), pd.DataFrame([row]):
+        assert_allclose(drawn(covariates), model.transitions.matrices([[0, 1, 0.3]])[0])
+
+    path = pd.Series(model.viterbi(TABLE).path)
+    axes = [plot.states(TABLE.y, own) for own in (path[::-1], path.to_numpy())]
+    assert_array_equal(*(ax.collections[0].get_array() for ax in axes))
+    plot.style.plt.close("all")

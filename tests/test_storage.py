@@ -224,6 +224,7 @@ def format_2_models():
     }
 
 
+@pytest.mark.filterwarnings("ignore:this model takes no")
 @pytest.mark.parametrize("name", format_2_models())
 def test_files_of_format_2_open(name):
     loaded, model = fh.load(ROOT / "tests" / "format2" / f"{name}.npz"), format_2_models()[name]

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
-from ..checks import Array
+from ..checks import Array, as_array, is_table
 from .nesting import has_entries
 
 _WIDEST_ROW = 16
@@ -42,18 +40,36 @@ def refuse_short_sequences(x: Any, lengths: Array) -> None:
         )
 
 
+def _add_up_to(lengths: Any, n_steps: int) -> bool:
+    """Whether these could be the lengths of sequences that have so many steps in all."""
+    if not (has_entries(lengths) and 0 < len(lengths) < n_steps):
+        return False
+    if has_entries(next(iter(lengths))) or is_table(lengths):
+        return False
+    array = as_array("lengths", lengths)
+    return array.dtype.kind in "iuf" and array.sum() == n_steps
+
+
+def is_a_pair_with_lengths(x: Any) -> bool:
+    is_pair = isinstance(x, tuple) and len(x) == 2 and has_entries(x[0])
+    return is_pair and _add_up_to(x[1], len(x[0]))
+
+
 def refuse_a_pair_with_lengths(x: Any) -> None:
     """A batch of `Batches` may be the tuple (x, lengths), which would pass for two sequences."""
-    if not (isinstance(x, tuple) and len(x) == 2 and all(map(has_entries, x))):
-        return
-    steps, lengths = x
-    if not 0 < len(lengths) < len(steps) or has_entries(next(iter(lengths))):
-        return
-    lengths = np.asarray(lengths)
-    if lengths.ndim == 1 and lengths.dtype.kind in "iuf" and lengths.sum() == len(steps):
+    if is_a_pair_with_lengths(x):
         raise ValueError(
             "x is a pair whose second item adds up to the length of its first. If it is "
             "(x, lengths), pass fh.Sequences(*x); if it is two sequences, pass [*x]"
+        )
+
+
+def refuse_lengths_as_seed(seed: Any, lengths: Array) -> None:
+    """Where most methods take `lengths`, some take a seed, and a list of integers is a seed."""
+    if len(lengths) == 1 and _add_up_to(seed, lengths[0]):
+        raise ValueError(
+            "seed is a list that adds up to the length of x. If it holds lengths, pass it as "
+            "lengths=; if it is a seed, pass np.random.default_rng(seed)"
         )
 
 

@@ -59,13 +59,18 @@ def from_row(name: str, row: Any, wanted: Names) -> Array:
     return entries(name, row).reshape(1, -1)
 
 
+def is_named_row(x: Any, wanted: Names) -> bool:
+    """Whether it is a dict, or one row of a table, with some of the wanted columns."""
+    return hasattr(x, "keys") and not is_table(x) and any(name in x for name in wanted or ())
+
+
 def by_column(name: str, value: Any, wanted: Names) -> Any:
     """The wanted columns of a table, or entries of a dict or of a row. All else is unchanged."""
-    if wanted is None or not (is_table(value) or hasattr(value, "keys")):
+    if is_named_row(value, wanted):
+        return from_row(name, value, wanted)[0]
+    if wanted is None or not is_table(value):
         return value
     keys = names_in(value)
-    if not is_table(value):
-        return from_row(name, value, wanted)[0] if set(keys) & set(wanted) else value
     chosen = [keys[n] for n in _places(name, keys, wanted)]
     if chosen == keys:
         return value

@@ -3,6 +3,7 @@
 A categorical or text column is a factor: it stands for an indicator of each level but the first.
 """
 
+import re
 from collections.abc import Callable, Hashable
 from copy import copy
 from typing import Any
@@ -11,12 +12,16 @@ import numpy as np
 
 from ..checks import Array, allocate, numbers
 from .aligning import inputs, named_columns
-from .columns import Columns, column_key
+from .columns import Columns, Row, column_key, is_named_row
 from .packed import PackedSequences
 from .schema import Alphabet, Levels, Names, Schema
 from .symbols import as_numbers, listed, own_codes, places_in, shown
 
 Locate = Callable[[int], str]
+
+_FRACTION = re.compile(r"\s*[-+]?[\d,.]*[.,]\d+([eE][-+]?\d+)?\s*")
+_MOST_FRACTIONS = 20
+"""A factor may have levels such as the doses "0.5" and "2.5", but with more it is a measurement."""
 
 
 def with_inputs(
@@ -31,6 +36,7 @@ def with_inputs(
         name: str, columns: Columns, names: Names, known: Levels
     ) -> tuple[Array, Names, Levels]:
         _require_valid(name, columns, sequences)
+        _refuse_unparsed_numbers(name, columns)
         if schema.is_open:
             return columns.values, columns.names, _own_levels(columns)
         levels = _levels_to_read_by(columns, names, known)
@@ -56,22 +62,12 @@ def read_inputs(name: str, value: Any, sequences: PackedSequences, wanted: Names
 
 
 def input_rows(name: str, value: Any, names: Names, known: Levels) -> Array:
-    """Rows of covariates or regressors that come without observations. A table is read by name."""
-    columns = named_columns(name, value, names)
+    """Rows of covariates or regressors that come without observations. Names are read as such."""
+    columns = named_columns(name, Row(value) if is_named_row(value, names) else value, names)
     if columns is None:
         return numbers(name, value)
     levels = _levels_to_read_by(columns, names, known)
     return _as_indicators(name, columns, levels, "row {}".format)
-
-
-def term_names(names: Names, levels: Levels) -> Names:
-    """A name for each column that a model reads, such as "depth" or "site=north"."""
-    if names is None or not any(levels):
-        return names
-    terms: list[str] = []
-    for name, own in zip(names, levels):
-        terms += [f"{name}={level}" for level in own[1:]] if own else [name]
-    return tuple(terms)
 
 
 def _storable(level: Hashable) -> Hashable:
@@ -104,6 +100,18 @@ def _require_valid(name: str, columns: Columns, sequences: PackedSequences) -> N
         raise ValueError(
             f"{name} has {columns.values[row, n]} at {place}, but {name} must be {expected}"
         )
+
+
+def _refuse_unparsed_numbers(name: str, columns: Columns) -> None:
+    """A decimal comma or one stray word makes a file's column of numbers a column of text."""
+    for n, own in enumerate(columns.alphabets):
+        spelt = [level for level in own or () if type(level) is str and _FRACTION.fullmatch(level)]
+        if len(spelt) > _MOST_FRACTIONS:
+            raise TypeError(
+                f"column {column_key(columns.names, n)!r} of {name} holds text that spells "
+                f"numbers, such as {listed(spelt, 3)}, and each would be a level of a factor. "
+                "Parse them, as pandas.to_numeric does. For a factor, then make them categorical"
+            )
 
 
 def _as_indicators(name: str, columns: Columns, levels: Levels, locate: Locate) -> Array:

@@ -1,13 +1,14 @@
 """Arguments that have a pandas index are lined up with the data by it, and not by position."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..checks import Array
 from .nesting import Column, is_list_of_sequences, unboxed
-from .symbols import shown
+from .symbols import listed, shown
 
 
 def index_of(value: Any) -> Any:
@@ -94,6 +95,17 @@ def by_index(name: str, value: Any, index: Any, may_lack: bool = False) -> Any:
         f"the index of {name} does not match that of the data, so their rows cannot be paired. "
         f"Give both the same index or, if the rows are in the same order, pass {name}.to_numpy()"
     )
+
+
+def require_one_order(axes: Mapping[str, Iterable[Any] | None]) -> None:
+    """Parameters are read by position, so axes with the same labels must agree on their order."""
+    labelled = [(name, list(labels)) for name, labels in axes.items() if labels is not None]
+    for (name, labels), (other_name, others) in combinations(labelled, 2):
+        if labels != others and set(labels) == set(others):
+            raise ValueError(
+                f"the order of {name} is {listed(labels)}, but that of {other_name} is "
+                f"{listed(others)}. Put them in one order, as reindex does in pandas"
+            )
 
 
 def by_id(name: str, value: Any, ids: Any) -> Any:

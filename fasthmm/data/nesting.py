@@ -24,7 +24,8 @@ def _rows(item: Any) -> Any:
 
 def is_series(x: Any) -> bool:
     """Whether it is one column of pandas, polars or pyarrow."""
-    return (hasattr(x, "to_list") or hasattr(x, "to_pylist")) and not is_table(x)
+    is_column = hasattr(x, "to_list") or hasattr(x, "to_pylist") or hasattr(x, "categories")
+    return is_column and not is_table(x)
 
 
 def unboxed(x: Any) -> Any:

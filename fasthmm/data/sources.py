@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from ..checks import Array
+from ..checks import Array, flag
 from ..statistics import merged
-from .ambiguity import refuse_labels_as_lengths
+from .ambiguity import is_a_pair_with_lengths, refuse_labels_as_lengths
 from .packed import Form, PackedSequences
 from .reading import as_packed
 from .schema import Alphabet, Schema
@@ -237,7 +237,12 @@ class Batches(Source):
                 "source must be a collection of batches, or a function that yields them, not "
                 f"{type(source).__name__}. For files, yield np.load(path, mmap_mode='r') for each"
             )
-        self.source, self.read_ahead = source, read_ahead
+        if is_a_pair_with_lengths(source):
+            raise ValueError(
+                "source is a pair whose second item adds up to the length of its first. If it is "
+                "(x, lengths), pass [source]; if it is two batches, pass [*source]"
+            )
+        self.source, self.read_ahead = source, flag("read_ahead", read_ahead)
 
     def _batches(self, schema: Schema) -> Iterator[Batch]:
         index = 0

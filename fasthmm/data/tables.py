@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from ..checks import Array, as_array
+from ..checks import Array, as_array, require_list
 from .categories import categories
 from .columns import Columns, coded_column, text_names
 from .indexes import RowIndex
@@ -70,6 +70,7 @@ class LongTable:
     def _columns(self, argument: str, keys: Any) -> list[nw.Series[Any]]:
         if keys is None:
             return []
+        require_list(argument, keys)
         keys = list(keys) if has_entries(keys) else [keys]
         known = self._frame.columns
         for key in keys:

@@ -9,7 +9,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, allocate, count, numbers
+from ..checks import Array, allocate, count, is_table, numbers
+from ..data.columns import names_in
+from ..data.indexes import require_one_order
 from ..data.packed import PackedSequences
 from ..data.reading import as_packed
 from ..data.schema import Alphabet, Schema
@@ -98,6 +100,9 @@ class Categorical(Proportions):
     takes_symbols = True
 
     def __init__(self, probs: ArrayLike, symbols: Iterable[Hashable] | None = None) -> None:
+        if symbols is not None and is_table(probs):
+            symbols = checked_alphabet(symbols)
+            require_one_order({"symbols": symbols, "the columns of probs": names_in(probs)})
         vars(self)["probs"] = probs = numbers("probs", probs)
         if probs.ndim > 2:
             vars(self).update(n_lags=probs.ndim - 2, parameters=_declaration(probs.ndim - 2))

@@ -1,7 +1,7 @@
 """Symbols: their names, and each with the ones before it as one number."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,11 @@ def checked_alphabet(symbols: Iterable[Hashable]) -> Alphabet:
         return symbols
     if isinstance(symbols, set | frozenset) or not isinstance(symbols, Iterable):
         raise TypeError(f"symbols must be a list of names in the order of probs, not {symbols!r}")
+    if isinstance(symbols, Mapping) and list(symbols.values()) != list(range(len(symbols))):
+        raise TypeError(
+            "symbols must be a list of names in the order of probs, not a dict. If it gives each "
+            "name's code, pass sorted(symbols, key=symbols.get)"
+        )
     alphabet = _Checked(s.item() if isinstance(s, np.generic) else s for s in symbols)
     for symbol in alphabet:
         is_whole = isinstance(symbol, str | bytes) or not hasattr(symbol, "__len__")

@@ -1,13 +1,13 @@
 """A fit as its user sees it: options, progress, callback, checkpoints, Ctrl-C and warnings."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..checks import count, read_only
+from ..checks import count, flag, read_only
 from ..data.schema import Headers
 from ..data.sources import Batch, Source
 from ..inference import Model
@@ -35,10 +35,22 @@ def _first_pass(model: Model, index: int, batch: Batch) -> tuple[Statistics, flo
 
 def with_headers(model: Model, found: Headers) -> Model:
     """A model remembers the columns of the first table that it is fitted on."""
+    if not model.transitions.n_covariates:
+        found = found._replace(covariates=None, covariate_levels=())
+    if not model.emission.n_regressors:
+        found = found._replace(regressors=None, regressor_levels=())
     headers = model.headers.after_a_fit_on(found)
     if headers == model.headers:
         return model
     return Model(model.start, model.transitions, model.emission, model.names, headers)
+
+
+def warn_of_unread_inputs(model: Model, found: Headers) -> None:
+    for name in model.unread_inputs(found):
+        warn(
+            f"x has {name}, but this model takes none, so the fit ignores them. Leave them out, or "
+            f"fit a model with {'fh.Logistic' if name == 'covariates' else 'fh.Regression'}"
+        )
 
 
 @dataclass
@@ -50,10 +62,12 @@ class Session:
     progress: bool | None
     callback: Callback | None
     n_scored: float = np.nan
+    data_headers: Headers = field(default_factory=Headers)
 
     def __post_init__(self) -> None:
         self.max_iter = count("max_iter", self.max_iter)
         self.tol = None if self.tol is None else non_negative("tol", self.tol)
+        self.progress = None if self.progress is None else flag("progress", self.progress)
         if not (self.callback is None or callable(self.callback)):
             raise TypeError(f"callback must be a function of a Fit, not {self.callback!r}")
 
@@ -61,6 +75,7 @@ class Session:
         """The first pass over all the data, which also counts it."""
         m_step.frozen_by_part(model)  # a wrong name is refused before any work
         statistics, self.n_scored, found = source.sum(partial(_first_pass, model), model.schema)
+        self.data_headers = found[0]
         named = with_headers(model, found[0])
         if named is not model and len(set(found)) > 1:  # later batches must be read by name
             return self.begin(named, source, m_step)
@@ -77,6 +92,7 @@ class Session:
             checkpoint = Checkpoint(path, m_step, fingerprints(model))
             ascent = checkpoint.resume(self.begin, source, self.max_iter)
         ascent = ascent or self.begin(lifted(model, m_step), source, m_step)
+        warn_of_unread_inputs(model, self.data_headers)
         is_capped = self.climb(ascent, checkpoint)
         return self.conclude(ascent, is_capped)
 

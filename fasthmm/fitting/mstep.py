@@ -50,6 +50,11 @@ class MStep:
     ) -> None:
         self.pseudocount = non_negative("pseudocount", pseudocount)
         self.smooths_start = smooths_start
+        if hasattr(frozen, "items"):
+            raise TypeError(
+                "frozen must be a list of parameter names, and each parameter is frozen as a "
+                "whole, so the values of a dict would be ignored. Pass list(frozen.keys())"
+            )
         try:
             self.frozen = frozenset([frozen] if isinstance(frozen, str) else frozen or ())
         except TypeError:

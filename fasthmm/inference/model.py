@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array
+from ..checks import Array, is_table
+from ..data.columns import names_in
+from ..data.indexes import index_of, require_one_order
 from ..data.schema import Headers, Schema
 from ..emissions import Emission
 from ..emissions.precomputed import Precomputed
@@ -43,6 +45,8 @@ class Model:
     @classmethod
     def checked(cls, start: object, transitions: object, emission: object, end: object) -> "Model":
         """From the arguments of `HMM`."""
+        if is_table(transitions) or index_of(start) is not None:
+            _require_one_order_of_states(start, transitions, end)
         if isinstance(start, str) and start != "stationary":
             raise ValueError(f'start must be probabilities or "stationary", not {start!r}')
         first = StationaryStart() if isinstance(start, str) else Start(start)
@@ -76,6 +80,14 @@ class Model:
         """Another start, transitions and emission, in that order."""
         start, transitions, emission = parts
         return Model(start, transitions, emission, self.names, self.headers)
+
+    def unread_inputs(self, data: Headers) -> list[str]:
+        """Which of "covariates" and "regressors" the data has, and this model does not take."""
+        is_unread = {
+            "covariates": data.covariate_levels and not self.transitions.n_covariates,
+            "regressors": data.regressor_levels and not self.emission.n_regressors,
+        }
+        return [name for name in is_unread if is_unread[name]]
 
     def public_part(self, part: str) -> Any:
         """`model.transitions` or `model.emission`, which reads a table as the model does."""
@@ -155,6 +167,17 @@ class Model:
             is_plain = self.reads_only_numbers and self.transitions.n_hidden == self.n_states
             self._shortcuts[task] = Shortcut(trellis, task) if is_plain else None
         return self._shortcuts[task]
+
+
+def _require_one_order_of_states(start: object, transitions: object, end: object) -> None:
+    require_one_order(
+        {
+            "start": index_of(start),
+            "the rows of transitions": index_of(transitions),
+            "the columns of transitions": names_in(transitions) if is_table(transitions) else None,
+            "end": index_of(end),
+        }
+    )
 
 
 def _headers_of_inputs(transitions: Transitions, emission: Emission) -> Headers:

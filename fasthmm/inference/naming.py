@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array, whole_numbers
+from ..checks import Array, require_list, whole_numbers
 from .model import Model
 
 _PROBES = (0.0, 1.0, 0.5, 2.0, -1.0)
@@ -47,6 +47,8 @@ def can_reorder(model: Model, order: Array) -> bool:
 
 
 def reordered(model: Model, order: Any, names: Sequence[str] | None) -> Model:
+    require_list("order", order)
+    require_list("names", names)
     k, known = model.n_states, model.names or ()
     states = [known.index(state) if state in known else state for state in order]
     if any(isinstance(state, str) for state in states):

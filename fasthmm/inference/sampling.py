@@ -1,5 +1,6 @@
 """Drawing sequences from a model."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,6 +52,8 @@ def _layout(
         given = Sequences(blank, lengths, covariates, regressors).packed(by_name)
         layout.covariates, layout.regressors = given.covariates, given.regressors
         layout.covariate_levels = given.covariate_levels
+        for name in model.unread_inputs(given.headers):
+            warnings.warn(f"this model takes no {name}, so the sample ignores them", stacklevel=4)
     require_covariates(model, layout)
     return layout
 

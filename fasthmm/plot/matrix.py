@@ -1,6 +1,6 @@
 """The transition matrix as a picture."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib as mpl
@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, PowerNorm
 from numpy.typing import ArrayLike
 
-from ..checks import Array, numbers
-from ..model import HMM
+from ..checks import Array
+from ..data.factors import input_rows
+from ..model import HMM, core_of
 from ..transitions import SemiMarkov, Transitions
 from .style import MOST_NAMED, axes, labels_for
 
@@ -24,12 +25,16 @@ def _printed(p: float, digits: int) -> str:
     return sign + f"{shown:.{digits}f}".removeprefix("0")
 
 
-def _matrix(model: HMM, covariates: ArrayLike | None) -> Array:
+def _matrix(model: HMM, covariates: ArrayLike | Mapping[str, object] | None) -> Array:
     kind: Any = model.transitions
     n_covariates = getattr(kind, "n_covariates", 0)
-    if covariates is None:
+    headers = core_of(model).headers
+    if covariates is None and not headers.has_covariates:
         covariates = getattr(kind, "default_covariate", None)
-    row = np.empty(0) if covariates is None else numbers("covariates", covariates).ravel()
+    row = np.empty(0)
+    if covariates is not None:
+        row = input_rows("covariates", covariates, headers.covariates, headers.covariate_levels)
+        row = row.ravel()
     if len(row) != n_covariates:
         raise ValueError(
             f"this model's transitions follow {n_covariates} covariates, so pass covariates= with "
@@ -45,7 +50,7 @@ def _matrix(model: HMM, covariates: ArrayLike | None) -> Array:
 def transitions(
     model: HMM,
     *,
-    covariates: ArrayLike | None = None,
+    covariates: ArrayLike | Mapping[str, object] | None = None,
     names: Sequence[object] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -54,7 +59,8 @@ def transitions(
     Parameters
     ----------
     model : HMM. Of a semi-Markov one, the `jumps` are drawn
-    covariates : (C,), where the transitions follow covariates, the values to draw them at
+    covariates : (C,), where the transitions follow covariates, the values to draw them at. A dict,
+        a row or a table of one row is read by name, and may hold the levels of factors
     names : one for each state, in place of `model.names`
     ax : where to draw; by default, on a new figure
 

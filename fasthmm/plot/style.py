@@ -13,7 +13,7 @@ from matplotlib.gridspec import SubplotSpec
 from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import ColorType
 
-from ..checks import Array
+from ..checks import Array, require_list
 
 Colors = Sequence[ColorType] | Mapping[str, ColorType]
 
@@ -42,6 +42,7 @@ def literal(text: object) -> str:
 
 
 def labels_for(names: Sequence[object] | None, n: int, what: str = "states") -> list[str]:
+    require_list("names", names)
     if names is not None and len(names) != n:
         raise ValueError(f"names has {len(names)} entries, but there are {n} {what}")
     return [literal(name) for name in (range(n) if names is None else names)]
