@@ -180,6 +180,13 @@ def test_errors_follow_the_units_in_built_in_and_users_families(scale):
         assert_errors(errors["transitions"], plain["transitions"])
 
 
+def test_means_far_from_zero_keep_their_errors():
+    x = [part + 1e12 for part in X]
+    errors = fh.HMM(HALF, STICKY, fh.Gaussian([1e12, 1e12 + 3], [1, 2])).fit(x).uncertainty(x)
+    expected = LEVELS.fit(X).uncertainty(X).standard_errors["means"]
+    assert_allclose(errors.standard_errors["means"], expected, 0.02)
+
+
 def test_a_users_transitions_against_the_curvature_of_the_likelihood(rng):
     gaps = rng.exponential(size=400)
     truth = fh.HMM(HALF, Fading(0.5, [0.3, 0.7]), LEVELS.emission)
@@ -306,7 +313,7 @@ def test_a_var_in_levels_against_statsmodels(rng):
     statsmodels = pytest.importorskip("statsmodels.tsa.api")
     walk = rng.normal(size=(600, 1)).cumsum(0)
     x = walk + 0.01 * rng.normal(size=(600, 2))
-    fit = fh.fit(x + 1e6, 1, fh.Regression, lags=2, covariance="full")
+    fit = fh.fit(x + 1e6, 1, fh.Regression, lags=2, covariance="full", max_iter=5, tol=None)
     expected = statsmodels.VAR(x).fit(2).stderr.T * np.sqrt((598 - 5) / 598)
     assert_errors(
         fit.uncertainty(x + 1e6).standard_errors["coefficients"][..., 1:], expected[:, 1:]
@@ -373,6 +380,23 @@ def test_a_coefficient_that_stopped_on_its_way_to_infinity_has_no_error():
     assert found.undetermined == {"coefficients[0, 1]": "not identified"}
 
 
+@pytest.mark.filterwarnings("ignore::fasthmm.FitWarning")
+def test_separation_spoils_only_its_own_slope(rng):
+    covariates = np.c_[rng.normal(size=2000), rng.random(2000) < 0.1]
+    blocked = fh.Logistic([[[0, 0, 0], [-2, 1, -30]], [[-2, -1, 0], [0, 0, 0]]])
+    truth = fh.HMM(HALF, blocked, fh.Gaussian([0, 12], [1, 1]))
+    x, states = truth.sample(2000, seed=0, covariates=covariates)
+    covariates[:, 0] += 2020
+    data = fh.Sequences(x, covariates=covariates)
+    fit = fh.fit(data, 2, fh.Gaussian, seed=0)
+    found = fit.uncertainty(data)
+    assert found.undetermined == {"transitions[0, 1, 2]": "not identified"}
+    rows = covariates[1:][(states[:-1] == 0) & (covariates[1:, 1] == 0)]
+    chances = fit.model.transitions.matrices(rows)[:, 0, 1]
+    expected = least_squares_errors(rows[:, 0], chances * (1 - chances))
+    assert_errors(found.standard_errors["transitions"][0, 1, :2], expected)
+
+
 def test_a_curved_ridge_is_not_identified():
     class Product(fh.Emission):
         parameters = {"terms": fh.Parameter("K, 2"), "sds": fh.Parameter("K", "positive")}
@@ -431,6 +455,7 @@ def test_a_fit_whose_update_stalls_is_told_by_the_curvature():
         ([[0.7, 0.2], [0.3, 0.5]], [0.1, 0.2], fh.Categorical(STICKY)),
         (csr_array([[0.7, 0.2], [0, 0.8]]), [0.1, 0.2], fh.Bernoulli([0.1, 0.8])),
         (fh.StayOrJump([0.1, 0.2], HALF), None, fh.Tied(fh.Categorical(STICKY), [1, 0])),
+        (fh.Logistic([[[0, 0], [-2, 1]], [[-2, -1], [0, 0]]]), None, fh.Categorical(STICKY)),
         (STICKY, None, fh.Independent(fh.Categorical(STICKY), fh.Gaussian([0, 3], [1, 1]))),
     ],
 )
@@ -439,7 +464,10 @@ def test_a_pseudocount_needs_no_differences_of_the_objective(
 ):
     """Those take a time that grows as the square of the number of parameters."""
     truth = fh.HMM(HALF, transitions, emission, end)
-    x = truth.sample([20 if end is None else None] * 30, seed=0).observations
+    if isinstance(transitions, fh.Logistic):
+        x = fh.Sequences(truth.sample(400, seed=0, covariates=A).observations, covariates=A)
+    else:
+        x = truth.sample([20 if end is None else None] * 30, seed=0).observations
     fit, pairs = truth.fit(x, pseudocount=3), []
     at_corners = chart.Chart.at_corners
 

@@ -102,7 +102,8 @@ class Fit(Generic[E]):
         array([[0.5]])
         """
         source = as_source(self._core.schema, x, lengths, weights, labels)
-        return assess(self._core, source, self._m_step, self.log_likelihood)
+        self._require_own_data(source)
+        return assess(self._core, source, self._m_step)
 
     def bootstrap(
         self,

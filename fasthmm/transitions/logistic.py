@@ -250,6 +250,11 @@ class Logistic(Transitions):
         logs = self._log_matrices(self._typical(self.centres, self.scales))
         return float(logs.mean(0)[self._is_allowed].sum())
 
+    def _prior_gradient(self) -> dict[str, Array]:
+        if not (self._has_built_in_prior() and self.objective_prior()):
+            return super()._prior_gradient()
+        return self.gradient(self._pseudo_moves(self.centres, self.scales))
+
     def gradient(self, statistics: SoftmaxStatistics) -> dict[str, Array]:
         centred = statistics.about(self._contrasts, self._centres).gradient
         return {"coefficients": centred @ recentring(self._centres).T}

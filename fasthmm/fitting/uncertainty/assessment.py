@@ -22,7 +22,7 @@ _POLISHING = 60  # iterations
 _NEARLY_NONE = 1e-4  # an expected count
 
 
-def assess(model: Model, source: Source, m_step: MStep, log_likelihood: float) -> Uncertainty:
+def assess(model: Model, source: Source, m_step: MStep) -> Uncertainty:
     frozen = m_step.frozen
     for part, instance in model.parts.items():
         if part not in frozen:
@@ -32,7 +32,7 @@ def assess(model: Model, source: Source, m_step: MStep, log_likelihood: float) -
             f"the fit has {n:,} free parameters, and the limit for standard errors is "
             f"{MAX_PARAMETERS:,}. Refit with some of them frozen, or use fit.bootstrap"
         )
-    maximum, statistics, gain = _polished(model, source, m_step, log_likelihood)
+    maximum, statistics, gain = _polished(model, source, m_step)
     space = Space(maximum, m_step, statistics)
     counts, is_held, at_bounds = space.counts(statistics), np.zeros(space.size, bool), {}
     for part, name, span, place in space.spans():
@@ -67,21 +67,14 @@ def _negligible_gain(statistics: Statistics) -> float:
     return 0.05 + 1e-6 * statistics.n_observations
 
 
-def _polished(
-    model: Model, source: Source, m_step: MStep, log_likelihood: float
-) -> tuple[Model, Statistics, float]:
+def _polished(model: Model, source: Source, m_step: MStep) -> tuple[Model, Statistics, float]:
     """The exact maximum, as only there are bounds reached and flat directions truly flat.
 
     If the model is far from it, the result is the model itself. The last item is then what
     further iterations would gain at least, and otherwise 0.
     """
     ascent = Ascent(model, source, m_step, is_thorough=False)
-    given, found = ascent.point, ascent.point.statistics.log_likelihood
-    if abs(found - log_likelihood) > given.slack(1e-9) + 1e-9 * abs(found):
-        raise ValueError(
-            f"x is not the data of this fit: its log-likelihood is {found:.6g}, and the fit's is "
-            f"{log_likelihood:.6g}. Pass the same x, lengths, weights and labels"
-        )
+    given = ascent.point
     for _ in ascent.onward(_POLISHING, 1e-15):
         gain = ascent.point.objective - given.objective
         if gain > _negligible_gain(given.statistics):

@@ -139,7 +139,8 @@ def _examine(
     is_felt = abs(trial.curvatures) >= aims / _TOLERANCE
     is_determined = is_felt & (trial.curvatures > 0) & (trial.curvatures < np.inf)
     is_compiled = _is_within(steps, chart.is_compiled)
-    is_trusted = may_trust & is_compiled & (abs(trial.steps) < 2 * abs(steps)).any(1)
+    growth = abs(trial.steps).sum(1) / abs(steps).sum(1)
+    is_trusted = may_trust & is_compiled & (trial.curvatures >= growth**2 * aims / _TOLERANCE)
 
     doubtful = np.flatnonzero(is_determined & ~is_trusted)
     is_determined[doubtful] = _is_quadratic(chart, trial.take(doubtful))
@@ -238,14 +239,17 @@ def _fill(matrix: Array, chart: Chart, trial: _Trial, is_used: Array, is_new: Ar
     """Enter a' I b in the matrix, for each new step a and each step b that is in use."""
     used, new = np.flatnonzero(is_used), np.flatnonzero(is_new)
     has_gradient = _is_within(trial.steps, chart.has_gradient)
-    # A product can be multiplied by any step that has a gradient, so there are up to two estimates.
-    totals = trial.products[new] @ trial.steps[used].T * has_gradient[used]
-    totals += trial.steps[new] @ trial.products[used].T * has_gradient[new, None]
-    n_estimates = has_gradient[new, None].astype(int) + has_gradient[used]
-    matrix[np.ix_(new, used)] = totals / np.maximum(n_estimates, 1)
+    # One step's product times the other step is an estimate, if that other has a gradient. Where
+    # there are two, the longer step's counts for more, as rounding disturbs it less.
+    of_new = trial.curvatures[new, None] * has_gradient[used]
+    of_used = trial.curvatures[used] * has_gradient[new, None]
+    totals = of_new * (trial.products[new] @ trial.steps[used].T)
+    totals += of_used * (trial.steps[new] @ trial.products[used].T)
+    weights = of_new + of_used
+    matrix[np.ix_(new, used)] = totals / np.where(weights > 0, weights, 1.0)
     matrix[np.ix_(used, new)] = matrix[np.ix_(new, used)].T
 
-    is_lacking = (n_estimates == 0) & (~is_new[used] | (used < new[:, None]))
+    is_lacking = (weights == 0) & (~is_new[used] | (used < new[:, None]))
     rows, columns = np.nonzero(is_lacking)
     first, second = new[rows], used[columns]
     matrix[first, second] = matrix[second, first] = _couplings(chart, trial, first, second)
