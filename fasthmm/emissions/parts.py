@@ -19,13 +19,13 @@ def checked_parts(parts: Any, width: int) -> list[tuple[Any, slice, dict[str, An
     """Each part's family, columns and options."""
     if not isinstance(parts, list | tuple) or not parts:
         raise ValueError(f"to fit Independent, name each family and its columns: {_EXAMPLE}")
-    families, widths, options = zip(*(_part(n, part) for n, part in enumerate(parts)))
+    families, widths, options = zip(*(checked_part(n, part) for n, part in enumerate(parts)))
     if sum(widths) != width:
         raise ValueError(f"parts take {sum(widths)} columns in all, but x has {width}")
     return list(zip(families, slices(widths), options))
 
 
-def _part(n: int, part: Any) -> tuple[Any, int, dict[str, Any]]:
+def checked_part(n: int, part: Any) -> tuple[Any, int, dict[str, Any]]:
     match part:
         case [type() as family, width, *options] if issubclass(family, Emission):
             if not options or (len(options) == 1 and isinstance(options[0], dict)):
@@ -35,7 +35,11 @@ def _part(n: int, part: Any) -> tuple[Any, int, dict[str, Any]]:
 
 def alphabets_of(parts: Any) -> tuple[Alphabet | None, ...]:
     """Those that their options name. Faults are left for `checked_parts`."""
-    checked = [_part(*pair) for pair in enumerate(parts)] if isinstance(parts, list | tuple) else []
+    checked = (
+        [checked_part(*pair) for pair in enumerate(parts)]
+        if isinstance(parts, list | tuple)
+        else []
+    )
     alphabets = sum(
         (family.given_alphabets(**own) or (None,) * n for family, n, own in checked), ()
     )

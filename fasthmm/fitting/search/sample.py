@@ -18,7 +18,7 @@ from ...data.sources import Batch, Source
 from ...engine import Task
 from ...inference import Model
 from ...inference.tables import solve
-from .survey import Survey, extreme_rows, survey, windows_of
+from .survey import Survey, extreme_rows, survey, window_length, windows_of
 
 _FEWEST_WINDOWS = 16
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread more evenly than random numbers do
@@ -53,9 +53,10 @@ def _joined(batches: list[Batch]) -> Batch:
     return Batch(sequences, join([batch.weights for batch in batches]), labels)
 
 
-def thinned(batch: Batch, longest: int) -> Batch:
-    """Whole sequences with evenly fewer steps, and the extremes."""
+def thinned(batch: Batch, longest: int, n_lags: int) -> Batch:
+    """Whole sequences with evenly fewer steps, and the extremes. Most steps keep `n_lags` lags."""
     sequences = batch.sequences
+    longest = max(longest, window_length(n_lags)) if n_lags else longest
     if sequences.lengths.max(initial=0) <= longest:
         return batch
     weights = np.ones(len(sequences)) if batch.weights is None else batch.weights
@@ -131,12 +132,14 @@ class _Draw(NamedTuple):
 
     found: Survey
     whole: bool
+    n_lags: int
     offset: float
     budget: int
     importance: Importance | None
 
     def __call__(self, index: int, batch: Batch) -> Reservoir:
-        windows, counts = windows_of(batch, self.whole), self.found.n_windows
+        windows = windows_of(batch, None if self.whole else window_length(self.n_lags))
+        counts = self.found.n_windows
         assert windows.weights is not None
         is_used = windows.weights > 0
         numbers = sum(counts[:index]) + np.cumsum(is_used) - 1
@@ -149,7 +152,7 @@ class _Draw(NamedTuple):
         # Thinning might break a labelled path.
         if self.whole and self.found.n_steps > self.budget and batch.labels is None:
             (kept,), longest = sample.pieces, 4 * self.budget // min(sum(counts), _FEWEST_WINDOWS)
-            sample.pieces = [kept._replace(batch=thinned(kept.batch, longest))]
+            sample.pieces = [kept._replace(batch=thinned(kept.batch, longest, self.n_lags))]
         return sample
 
 
@@ -160,18 +163,19 @@ class Sampler:
     """
 
     def __init__(
-        self, source: Source, schema: Schema, whole: bool, rng: np.random.Generator
+        self, source: Source, schema: Schema, whole: bool, rng: np.random.Generator, n_lags: int
     ) -> None:
         self.source, self.schema, self.whole, self._offset = source, schema, whole, rng.random()
-        self._found = survey(source, schema, whole)
+        self.n_lags = n_lags
+        self._found = survey(source, schema, None if whole else window_length(n_lags))
         self.n_steps, self.width = self._found.n_steps, self._found.extremes.shape[1]
 
     def draw(self, budget: int, importance: Importance | None = None) -> Reservoir:
         """It takes a pass. Data that fits in the budget is taken as it is."""
         if self.n_steps <= budget:
-            job = _Draw(self._found, True, self._offset, budget, None)
+            job = _Draw(self._found, True, self.n_lags, self._offset, budget, None)
         else:
-            job = _Draw(self._found, self.whole, self._offset, budget, importance)
+            job = _Draw(self._found, self.whole, self.n_lags, self._offset, budget, importance)
         sample: Reservoir = self.source.sum(job, self.schema)  # type: ignore[arg-type]
         return sample
 

@@ -35,7 +35,7 @@ from .ordering import ordered
 from .sample import Sampler, surprise, thinned
 from .short import ShortSearch
 from .specification import BLUR, Specification
-from .survey import require_enough
+from .survey import most_lags, require_enough
 
 RESTARTS = 24
 
@@ -99,7 +99,8 @@ class _Finder:
         self.search, self.source, self.schema = search, source, schema
         self.wanted, self.rng = search.wanted, search.rng
         whole = bool(self.wanted.left_right or self.wanted.end)
-        self.sampler = Sampler(source, schema, whole, self.rng)
+        n_lags = most_lags(self.wanted.family, self.wanted.options)
+        self.sampler = Sampler(source, schema, whole, self.rng, n_lags)
         self.progress = Progress(search.session.progress, "Trying starts", None)
         self.leader: Ascent | None = None
         self.in_lanes: Ascents | None = None
@@ -116,7 +117,7 @@ class _Finder:
         if k == 1 or self.source.is_labelled:
             self._outliers(sample)
             if sample.size.steps > 2 * small:  # with many states, even the fewest windows are dear
-                sample = thinned(sample, max(small // len(sample.sequences), 8))
+                sample = thinned(sample, max(small // len(sample.sequences), 8), sampler.n_lags)
             states = np.arange(sample.size.steps) % k
             return self.wanted.model(sample, states, self.schema, self.rng)
         try:

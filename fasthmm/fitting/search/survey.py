@@ -1,7 +1,9 @@
 """One pass over a source: how it cuts into windows, and which of them hold something rare."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,24 +11,45 @@ from ...checks import Array
 from ...data.packed import Form
 from ...data.schema import Schema
 from ...data.sources import Batch, Source
+from ...emissions import Independent, Tied
+from ...emissions.parts import checked_part
 
 _WINDOW = 256  # steps
+_STEPS_PER_LAG = 8  # A window's first steps lack their lags, so it must be much longer than those.
 _MOST_EXTREMES, _EXAMPLES = 256, 4
 _STRETCH = 1 << 14  # steps that stay in cache
 
 
-def windows_of(batch: Batch, whole: bool) -> Batch:
-    """The same steps as shorter sequences, none of them empty, each with its own weight."""
+def most_lags(family: type, options: Mapping[str, Any]) -> int:
+    """How far back the emission will look that `fh.fit` makes of a family and its options."""
+    lags = options.get("lags", getattr(family, "n_lags", 0))
+    found = [int(lags) if isinstance(lags, int | np.integer) else 0]  # a wrong one is refused later
+    if issubclass(family, Tied) and isinstance(shared := options.get("emission"), type):
+        found.append(most_lags(shared, {**options, "emission": None}))
+    if issubclass(family, Independent) and isinstance(options.get("parts"), list | tuple):
+        parts = (checked_part(*pair) for pair in enumerate(options["parts"]))
+        found += [most_lags(part, own) for part, _, own in parts]
+    return max(found)
+
+
+def window_length(n_lags: int) -> int:
+    return max(_WINDOW, _STEPS_PER_LAG * n_lags)
+
+
+def windows_of(batch: Batch, window: int | None) -> Batch:
+    """The same steps as sequences of at most `window` steps, or as whole ones if that is None.
+
+    None of them is empty, and each has its own weight.
+    """
     given = batch.sequences
-    counts = np.minimum(given.lengths, 1) if whole else -(-given.lengths // _WINDOW)
+    window = window or int(given.lengths.max(initial=1))
+    counts = -(-given.lengths // window)
     owners = np.arange(len(given)).repeat(counts)
-    skipped = (np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]) * _WINDOW
+    skipped = (np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]) * window
     windows = given.with_values(given.values)
     windows.form, windows.ids = Form.CONCATENATED, None
     windows.begins = given.begins[owners] + skipped
-    windows.lengths = (
-        given.lengths[owners] if whole else np.minimum(given.lengths[owners] - skipped, _WINDOW)
-    )
+    windows.lengths = np.minimum(given.lengths[owners] - skipped, window)
     weights = np.ones(len(owners)) if batch.weights is None else batch.weights[owners]
     return Batch(windows, weights, batch.labels)
 
@@ -84,8 +107,8 @@ class Survey:
         return np.append(self.extreme_windows[:_MOST_EXTREMES], self.examples[:, 1])
 
 
-def _survey(whole: bool, index: int, batch: Batch) -> Survey:
-    windows = windows_of(batch, whole)
+def _survey(window: int | None, index: int, batch: Batch) -> Survey:
+    windows = windows_of(batch, window)
     assert windows.weights is not None
     values, labels, lengths = windows.sequences.values, batch.labels, windows.sequences.lengths
     if not windows.weights.all():
@@ -117,7 +140,7 @@ def require_enough(n_observations: int, n_states: int) -> None:
         )
 
 
-def survey(source: Source, schema: Schema, whole: bool) -> Survey:
-    found = source.sum(partial(_survey, whole), schema)
+def survey(source: Source, schema: Schema, window: int | None) -> Survey:
+    found = source.sum(partial(_survey, window), schema)
     require_enough(0 if np.isnan(found.extremes).all() else found.n_steps, schema.n_states)
     return found
