@@ -3,6 +3,7 @@
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from operator import is_
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -137,6 +138,10 @@ class Independent(Emission):
 
     def _whitening(self, statistics: Parts) -> dict[str, Array]:
         return _numbered(part._whitening(own) for part, own in zip(self.emissions, statistics))
+
+    def _adapted_to(self, statistics: Parts) -> Self:
+        parts = tuple(part._adapted_to(own) for part, own in zip(self.emissions, statistics))
+        return self if all(map(is_, parts, self.emissions)) else type(self)(*parts)
 
     @cached_property
     def fixed_entries(self) -> dict[str, Array]:

@@ -14,7 +14,7 @@ from ..engine import Density
 from ..kernels.families import regression
 from ..kernels.families.variances import NO_DATA
 from ..parameters import Parameter
-from ..parameters.whitening import whitening_matrix
+from ..parameters.whitening import cholesky_in_order, whitening_matrix
 from . import exact
 from .base import Recount, blended, replaces
 from .builtin import by_state, laid_out, typical_weight
@@ -41,6 +41,8 @@ class Regression(GaussianNoise):
         then the R regressors. With one feature, (K, 1 + lags + R) will do
     covariances, covariance : of the residuals, as for `Gaussian`
     lags : how many earlier observations predict each
+    n_redundant : how many lags and regressors were constant, or followed linearly from the others,
+        in the data of the latest fit. Their coefficients do not count in `n_parameters`
 
     Examples
     --------
@@ -58,10 +60,11 @@ class Regression(GaussianNoise):
     covariances: Array
     covariance: str
     lags: int
-    parameters = {"coefficients": Parameter("K, D, P")}
-    settings = ("covariance", "lags")
     if TYPE_CHECKING:  # or it would be a field
         _whiteners: Array
+    n_redundant: int = 0
+    parameters = {"coefficients": Parameter("K, D, P")}
+    settings = ("covariance", "lags", "n_redundant")
 
     def __init__(
         self,
@@ -69,6 +72,7 @@ class Regression(GaussianNoise):
         covariances: ArrayLike,
         covariance: str = "diag",
         lags: int = 0,
+        n_redundant: int = 0,
     ) -> None:
         array, lags = numbers("coefficients", coefficients), count("lags", lags)
         vars(self).update(
@@ -76,12 +80,18 @@ class Regression(GaussianNoise):
             covariances=covariances,
             covariance=covariance,
             lags=lags,
+            n_redundant=count("n_redundant", n_redundant),
         )
         lengths = self._check()
         if lengths["P"] < (least := 1 + lags * lengths["D"]):
             raise ValueError(
                 f"with {lags} lags of {lengths['D']} features, the last axis of coefficients must "
                 f"hold at least {least}: the intercept and each lag's. It has {lengths['P']}"
+            )
+        if self.n_redundant >= lengths["P"]:
+            raise ValueError(
+                f"n_redundant must be at most {lengths['P'] - 1}, the number of lagged values and "
+                f"regressors, not {n_redundant}"
             )
         vars(self).update(n_lags=lags, n_regressors=lengths["P"] - least)
         require_room("the statistics of this regression", 8 * lengths["K"] * self.n_inputs**2)
@@ -90,6 +100,25 @@ class Regression(GaussianNoise):
     def _derive(self) -> None:
         whiteners, d = self._kind.whiteners(self.covariances, self._mean_shape), self.n_features
         vars(self)["_whiteners"] = whiteners.reshape(-1, d, d)
+
+    def arguments(self) -> dict[str, Any]:
+        arguments = super().arguments()
+        if not self.n_redundant:  # the usual case is left out of the repr and of files
+            arguments.pop("n_redundant", None)
+        return arguments
+
+    def count_free(self, frozen: Collection[str] = ()) -> int:
+        n_rows = 0 if "coefficients" in frozen else self.n_states * self.n_features
+        return super().count_free(frozen) - n_rows * self.n_redundant
+
+    def _adapted_to(self, statistics: Residuals) -> Self:
+        if replaces(type(self), Regression, "__init__", "statistics"):
+            return self  # such a subclass may not take n_redundant, or lack the moments
+        factor = cholesky_in_order(*statistics.pooled_predictors())
+        n_redundant = int(np.count_nonzero(factor.diagonal() == 0))
+        if n_redundant == self.n_redundant or not statistics.moments.counts.any():
+            return self
+        return self.from_arguments(self.arguments() | {"n_redundant": n_redundant})
 
     @property
     def can_stack(self) -> bool:
@@ -246,7 +275,8 @@ class Regression(GaussianNoise):
         moments = self._noise_moments(statistics)
         observed = moments.scatter - 1.001 * moments.guessed  # with a margin
         may_floor = self._may_floor(replace(moments, scatter=observed))
-        return may_floor | by_state(statistics.need_pivots())
+        may_be_redundant = statistics.is_nearly_collinear() | bool(self.n_redundant)
+        return may_floor | may_be_redundant | by_state(statistics.need_pivots())
 
     def parameter_units(self) -> dict[str, Array]:
         """The model does not know its regressors' sizes, and takes them to be 1."""

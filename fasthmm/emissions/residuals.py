@@ -14,6 +14,8 @@ from .moments import Moments
 
 _CANCELLED = 1e-13  # the share of a scatter under which what is left of it is only rounding
 _LENIENCE = 100  # times CANCELLATION: an error in the predictors' scatter only slows the slopes
+_OFF_CENTRE = 16  # a second moment over its scatter, beyond which rounding can hide collinearity
+_NEARLY_COLLINEAR = 1e-8  # the share of a predictor's scatter that the earlier ones leave
 
 
 def predictions(coefficients: Array, predictors: Array) -> Array:
@@ -60,6 +62,10 @@ class Residuals:
         moved = _at_stake(joint.counts * joint.means**2, d)
         return moved > 0.5 * CANCELLATION * joint.scatter.diagonal(0, 1, 2)
 
+    def is_nearly_collinear(self) -> Array:
+        """The states (K,) in which some predictor is constant, or almost follows from others."""
+        return _is_nearly_collinear(self.moments.scatter, self.coefficients.shape[1])
+
     def predictor_sizes(self) -> Array:
         """Their root mean squares in each state, (K, P)."""
         joint, d = self.moments, self.coefficients.shape[1]
@@ -95,6 +101,12 @@ def _at_stake(squares: Array, d: int) -> Array:
     return np.concatenate([squares[:, :d], squares[:, d:] / _LENIENCE], axis=1)
 
 
+def _is_nearly_collinear(scatter: Array, d: int) -> Array:
+    work, least = scatter.copy(), _NEARLY_COLLINEAR * scatter.diagonal(0, 1, 2) + NO_DATA
+    regression.eliminate.compiled(work.ravel(), least.ravel(), d, scatter.shape[1])
+    return np.asarray((work.diagonal(0, 1, 2)[:, d:] == 0).any(1))
+
+
 class Pivots:
     """What the kernels take moments about, (K, Q): D residuals, and then the predictors."""
 
@@ -114,7 +126,11 @@ class Pivots:
         offsets = first / np.maximum(visits, NO_DATA)
         scatter = second - first[..., None] * offsets[:, None]
         counts = visits.repeat(first.shape[1], 1)
-        is_good = is_precise(
-            counts, _at_stake(second.diagonal(0, 1, 2), d), scatter.diagonal(0, 1, 2)
-        )
+        raw, centred = second.diagonal(0, 1, 2), scatter.diagonal(0, 1, 2)
+        at_stake = _at_stake(raw, d)
+        if np.count_nonzero(raw[:, d:] > _OFF_CENTRE * centred[:, d:]):
+            # Only exact moments tell a collinear predictor from one that is nearly so.
+            is_doubtful = _is_nearly_collinear(scatter, d)
+            at_stake[is_doubtful, d:] = raw[is_doubtful, d:] * (CANCELLATION / _OFF_CENTRE)
+        is_good = is_precise(counts, at_stake, centred)
         return Sums(visits[:, 0], counts, self.pivots + offsets, scatter, guessed, is_good)

@@ -130,6 +130,10 @@ class Tied(Emission):
     def _whitening(self, statistics: Any) -> dict[str, Array]:
         return self.emission._whitening(statistics)
 
+    def _adapted_to(self, statistics: Any) -> Self:
+        shared = self.emission._adapted_to(statistics)
+        return self if shared is self.emission else self._around(shared)
+
     @cached_property
     def fixed_entries(self) -> dict[str, Array]:
         return self.emission.fixed_entries

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..checks import Array
 from .ascent import Ascent
+from .unscored import unscored_concerns
 
 NOTHING = 1e-6  # of an average sequence's weight
 
@@ -94,3 +95,4 @@ def concerns(ascent: Ascent, is_capped: bool) -> Iterator[str]:
             yield from model.transitions._divergences(statistics.transitions)
     if "emission" not in ascent.m_step.frozen:
         yield from model.emission._concerns(statistics.emission)
+    yield from unscored_concerns(model, ascent.source)

@@ -98,7 +98,11 @@ class Session:
 
     def report(self, ascent: Ascent) -> Fit[Any]:
         point, history = ascent.point, read_only(np.array(ascent.history))
-        public, log_likelihood = self.as_hmm(point.model), point.statistics.log_likelihood
+        model, log_likelihood = point.model, point.statistics.log_likelihood
+        emission = model.emission._adapted_to(point.statistics.emission)
+        if emission is not model.emission:
+            model = model.with_parts([model.start, model.transitions, emission])
+        public = self.as_hmm(model)
         return Fit(public, log_likelihood, history, ascent.converged, ascent.m_step, self.n_scored)
 
     def hand_over(self, interrupt: KeyboardInterrupt, ascent: Ascent) -> None:

@@ -291,6 +291,10 @@ class Parametric:
             ) from error
         return other
 
+    def _adapted_to(self, statistics: Any) -> Self:
+        """The same probabilities, with any settings that describe the data of these statistics."""
+        return self
+
     def log_prior(self) -> float:
         """The sum of the log probabilities to which `update` adds a pseudocount."""
         return 0.0

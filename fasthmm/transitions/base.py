@@ -159,10 +159,6 @@ class Transitions(Parametric):
         """Others to try once a fit has converged, in case this is only a local maximum."""
         return iter(())
 
-    def _adapted_to(self, statistics: Any) -> Self:
-        """The same probabilities, with the settings that `update` would take from this data."""
-        return self
-
     def checked_matrices(self, covariates: Array) -> Array:
         name = f"{type(self).__name__}.matrices(covariates)"
         matrices = numbers(name, self.matrices(covariates))

@@ -19,6 +19,7 @@ from ..em import Session, with_headers
 from ..lanes import LEFT, Ascents, Stacker, Updater
 from ..lanes.limits import most_models, suit_lanes
 from ..mstep import MStep
+from ..unscored import unscored_concerns_of_each
 from .results import Finished, Ledger
 from .running import fit_each, groups
 
@@ -97,6 +98,12 @@ class Refiner:
             for concern in concerns(ascent, is_capped[n]):
                 ledger.note(numbers[n], concern)
             yield 0
+        updater = ascents.updater
+        lost = unscored_concerns_of_each(
+            updater.stacker.template, updater.batch, updater.per_series
+        )
+        for n in done[np.isin(ascents.series[done], list(lost))].tolist():
+            ledger.note(numbers[n], lost[ascents.series[n]])
 
     def _keep(self, ascents: Ascents, numbers: Array, done: Array, ledger: Ledger) -> Finished:
         updater = ascents.updater

@@ -95,7 +95,10 @@ class Ascents:
             updates.log_likelihoods[at] = statistics.log_likelihood
             updates.counts[at] = statistics.start, statistics.end, statistics.visits
             updates.units[at] = stacker.units(model, statistics)
-            updates.is_doubtful[at] = ascent.is_on_a_floor()
+            has_other_settings = (
+                model.emission._adapted_to(statistics.emission) is not model.emission
+            )
+            updates.is_doubtful[at] = has_other_settings or ascent.is_on_a_floor()
         return updates
 
     def _step(self, which: Array) -> None:
