@@ -247,3 +247,12 @@ def test_plots_read_names_levels_and_the_index(model):
     axes = [plot.states(TABLE.y, own) for own in (path[::-1], path.to_numpy())]
     assert_array_equal(*(ax.collections[0].get_array() for ax in axes))
     plot.style.plt.close("all")
+
+
+def test_a_factor_of_one_level_has_no_indicator():
+    east = TABLE[SITES == 0]
+    fit = fh.fit(from_table(east, "y", covariates="site", regressors="site"), 1, fh.Regression)
+    assert fit.n_parameters == 2
+    assert fit.model.emission.coefficients.item() == pytest.approx(east.y.mean())
+    with refused("knows only 'east'"):
+        fit.model.log_likelihood(TABLE)

@@ -25,6 +25,8 @@ class Categories(NamedTuple):
 
 def categories(column: Any) -> Categories | None:
     """It is None for a column that is neither categorical nor text."""
+    if isinstance(dtype := getattr(column, "dtype", None), np.dtype) and dtype.kind != "O":
+        return None
     if (array := as_arrow(column)) is not None:
         return _from_arrow(array)
     library = type(column).__module__.partition(".")[0]

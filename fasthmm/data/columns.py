@@ -161,6 +161,11 @@ def _wanted_columns(name: str, table: Any, wanted: Names) -> tuple[list[tuple[An
 def from_table(name: str, table: Any, wanted: Names) -> Columns:
     if is_plain_table(table) and (names := text_names(table.columns.tolist())) == (wanted or names):
         return Columns(np.asarray(table), names)
+    return column_by_column(name, table, wanted)
+
+
+def column_by_column(name: str, table: Any, wanted: Names) -> Columns:
+    """A copy of the wanted columns. For a small table, that is quicker than asking its dtypes."""
     columns, names = _wanted_columns(name, table, wanted)
     return side_by_side([coded_column(name, *column) for column in columns], names)
 

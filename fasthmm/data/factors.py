@@ -5,7 +5,6 @@ A categorical or text column is a factor: it stands for an indicator of each lev
 
 import re
 from collections.abc import Callable, Hashable
-from copy import copy
 from typing import Any
 
 import numpy as np
@@ -24,31 +23,34 @@ _MOST_FRACTIONS = 20
 """A factor may have levels such as the doses "0.5" and "2.5", but with more it is a measurement."""
 
 
-def with_inputs(
+def add_inputs(
     sequences: PackedSequences, covariates: Any, regressors: Any, schema: Schema
-) -> PackedSequences:
-    """With their covariates and regressors. Under an open schema, factors stay as codes."""
-    if covariates is None and regressors is None:
-        return sequences
-    sequences = copy(sequences)
-
-    def read(
-        name: str, columns: Columns, names: Names, known: Levels
-    ) -> tuple[Array, Names, Levels]:
-        _require_valid(name, columns, sequences)
-        _refuse_unparsed_numbers(name, columns)
-        if schema.is_open:
-            return columns.values, columns.names, _own_levels(columns)
-        levels = _levels_to_read_by(columns, names, known)
-        return _as_indicators(name, columns, levels, sequences.locate), columns.names, levels
-
+) -> None:
+    """Give new sequences covariates and regressors. An open schema leaves factors as codes."""
     if columns := read_inputs("covariates", covariates, sequences, schema.covariates):
-        found = read("covariates", columns, schema.covariates, schema.covariate_levels)
-        sequences.covariates, sequences.covariate_names, sequences.covariate_levels = found
+        levels = _levels_to_read_by(columns, schema.covariates, schema.covariate_levels)
+        sequences.covariate_names = columns.names
+        sequences.covariates, sequences.covariate_levels = _checked(
+            "covariates", columns, levels, sequences, schema
+        )
     if columns := read_inputs("regressors", regressors, sequences, schema.regressors):
-        found = read("regressors", columns, schema.regressors, schema.regressor_levels)
-        sequences.regressors, sequences.regressor_names, sequences.regressor_levels = found
-    return sequences
+        levels = _levels_to_read_by(columns, schema.regressors, schema.regressor_levels)
+        sequences.regressor_names = columns.names
+        sequences.regressors, sequences.regressor_levels = _checked(
+            "regressors", columns, levels, sequences, schema
+        )
+
+
+def _checked(
+    name: str, columns: Columns, levels: Levels, sequences: PackedSequences, schema: Schema
+) -> tuple[Array | None, Levels]:
+    """The numbers that a model reads, of which a factor of one level has none, and their levels."""
+    _require_valid(name, columns, sequences)
+    _refuse_unparsed_numbers(name, columns)
+    if schema.is_open:
+        return columns.values, _own_levels(columns)
+    values = _as_indicators(name, columns, levels, sequences.locate)
+    return values if values.shape[1] else None, levels
 
 
 def read_inputs(name: str, value: Any, sequences: PackedSequences, wanted: Names) -> Columns | None:
@@ -76,7 +78,8 @@ def _storable(level: Hashable) -> Hashable:
 
 
 def _own_levels(columns: Columns) -> Levels:
-    return tuple(own and tuple(map(_storable, own)) or None for _, own in columns.each())
+    alphabets = columns.alphabets or (None,) * columns.values.shape[1]
+    return tuple(tuple(map(_storable, own)) if own else None for own in alphabets)
 
 
 def _levels_to_read_by(columns: Columns, names: Names, known: Levels) -> Levels:

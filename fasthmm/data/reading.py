@@ -1,5 +1,6 @@
 """Every form of `x`, read as one table of steps."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -10,8 +11,16 @@ from ..checks import READABLE, Array, has_masks, is_number, is_table, numbers, s
 from . import ambiguity
 from .aligning import concatenated
 from .categories import categories
-from .columns import Columns, end_to_end, from_array, from_table, names_in, side_by_side
-from .factors import with_inputs
+from .columns import (
+    Columns,
+    column_by_column,
+    end_to_end,
+    from_array,
+    from_table,
+    names_in,
+    side_by_side,
+)
+from .factors import add_inputs
 from .indexes import RowIndex
 from .nesting import Column, is_list_of_sequences, is_series, unboxed
 from .packed import Form, PackedSequences, one_sequence
@@ -54,17 +63,24 @@ def packed_with(
     every = schema.every
     if isinstance(every, Spacing) and every.column and _has_any(x, (every.column,)):
         sequences.times = times_in([x] if is_table(x) else x, every.column)
-    return with_absent_steps(with_inputs(sequences, covariates, regressors, schema), every)
+    add_inputs(sequences, covariates, regressors, schema)
+    if schema.is_open and sequences.every is None:  # only a fit itself needs the range of the gaps
+        return sequences
+    return with_absent_steps(sequences, every)
 
 
 def _has_any(x: Any, names: Names) -> bool:
     """Whether `x` is a table, or a list of tables, with any of these columns."""
+    if not names:
+        return False
     first = x[0] if isinstance(x, (list, tuple)) and x else x
-    return bool(names and is_table(first) and set(names) & set(names_in(first)))
+    return is_table(first) and not set(names).isdisjoint(names_in(first))
 
 
 def read_observations(x: Any, lengths: Any, schema: Schema) -> PackedSequences:
     """Text and categorical columns come back as codes of the data's own alphabets."""
+    if type(x) is np.ndarray and x.dtype in READABLE:
+        return _from_array(x, lengths, schema)
     if isinstance(x, Readable):
         return as_packed(x, lengths, schema)
     sequences = _read(x, lengths, schema)
@@ -86,10 +102,12 @@ def _read(x: Any, lengths: Any, schema: Schema) -> PackedSequences:
     return described(sequences, from_array("x", sequences.values))
 
 
-def _table_columns(name: str, x: Any, schema: Schema) -> Columns | None:
+def _table_columns(
+    name: str, x: Any, schema: Schema, read: Callable[[str, Any, Names], Columns] = from_table
+) -> Columns | None:
     """The columns of a table, or a lone column of symbols. It is None for anything else."""
     if is_table(x):
-        columns = from_table(name, x, schema.columns)
+        columns = read(name, x, schema.columns)
     elif is_series(x) and (found := categories(x)):
         columns = side_by_side([(found.codes, found.levels)])
     else:
@@ -217,11 +235,12 @@ def _tables(x: Any, schema: Schema) -> Columns | None:
     tables = []
     for n, item in enumerate(x):
         name = f"x[{n}] (sequence {n})"
-        table = _table_columns(name, item, schema)
+        table = _table_columns(name, item, schema, column_by_column)
         table = table or from_array(name, _steps(name, entries(name, item), schema.width))
-        if len(table.values):
+        if schema.width is None and len(table.values):
             schema = schema._replace(width=table.values.shape[1])
-        schema = schema._replace(columns=schema.columns or table.names)
+        if schema.columns is None and table.names:
+            schema = schema._replace(columns=table.names)
         tables.append(table)
     return end_to_end(tables, schema.columns)
 

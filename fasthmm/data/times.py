@@ -31,8 +31,8 @@ class Times(NamedTuple):
 
     def gaps(self) -> Array:
         """The time from each row to the next, in days for dates."""
-        ticks = self.ticks if self.ticks.dtype.kind == "f" else self.ticks.astype(np.int64)
-        return np.diff(ticks).astype(np.float64) / (self.ticks_per_day or 1)
+        ticks = self.ticks if self.ticks.dtype.kind == "f" else np.asarray(self.ticks, np.int64)
+        return np.diff(ticks) / np.float64(self.ticks_per_day or 1)
 
 
 @dataclass(frozen=True)
