@@ -23,6 +23,7 @@ from .space import Space
 _ONLY_ROW = np.zeros(1, np.intp)
 _NO_COORDINATES = np.empty(0)
 _FLOOR_CHECKS = 8  # updates apart
+_ROUGH_UPDATES, _ROUGH_TOL = 20, 1e-5
 _PARTING = 200  # updates, within which parted twins must pass the saddle
 
 
@@ -62,14 +63,18 @@ class Ascent:
         is_thorough: bool = True,
     ) -> None:
         self.source, self.m_step, self.onset, self.is_thorough = source, m_step, onset, is_thorough
-        self.point = self.evaluate(model, statistics)
+        self.keeps_memory = False
+        """Whether `memory` will be asked for."""
+        self._begin_at(self.evaluate(model, statistics))
+
+    def _begin_at(self, point: Point) -> None:
+        self.point, model = point, point.model
+        vars(self).pop("space", None)
         self.history, self.converged = [self.point.objective], False
         self.may_leap = model.emission.is_declared and model.transitions.is_declared
         self.accelerator: Accelerator | None = None
         self._plan: NextStep | None = None
         self._last_encoded: tuple[Model | None, Array] = None, _NO_COORDINATES
-        self.keeps_memory = False
-        """Whether `memory` will be asked for."""
         self._earlier_memory: Array | None = None
 
     @property
@@ -93,9 +98,16 @@ class Ascent:
         """Pause now and after each update, until convergence or `max_iter` updates in all."""
         while True:
             escape = None
-            if tol is not None and self._is_at_a_top(tol):
+            while self.is_thorough and not self.n_updates and self._resized(self.point):
+                self._resize_at_the_start(max_iter)
+            if tol is not None and self.is_thorough and not self.n_updates:
+                escape = self._better_start(tol)
+            if tol is not None and not escape and self._is_at_a_top(tol):
                 escape = self._escape(tol) if self.is_thorough else None
                 self.converged = escape is None
+            if self.is_thorough and self.converged and (resized := self._resized(self.point)):
+                self._begin_at(self.evaluate(resized))
+                continue
             yield
             if self.converged or self.n_updates >= max_iter:
                 return
@@ -103,6 +115,24 @@ class Ascent:
             self.accelerator = None if escape or tol is None else self.accelerator
             self.point, self._plan, self._earlier_memory = point, None, None
             self.history.append(point.objective)
+
+    # The model's size
+
+    def _resized(self, point: Point) -> Model | None:
+        model, frozen = point.model, self.m_step.frozen_by_part(point.model)["transitions"]
+        transitions = model.transitions._resized(point.statistics.transitions, frozen)
+        if transitions is None:
+            return None
+        return model.with_parts([model.start, transitions, model.emission])
+
+    def _resize_at_the_start(self, max_iter: int) -> None:
+        """A rough fit comes first, since it is quicker at the small size and picks a better one."""
+        model, statistics, _ = self.point
+        rough = Ascent(model, self.source, self.m_step, statistics, is_thorough=False)
+        for _ in rough.onward(min(max_iter, _ROUGH_UPDATES), _ROUGH_TOL):
+            pass
+        resized = self._resized(rough.point)
+        self._begin_at(self.evaluate(resized) if resized else rough.point)
 
     # Steps
 
@@ -242,16 +272,32 @@ class Ascent:
                 return self._updated()
             return self.m_step.update(other, self.evaluate(other).statistics)
 
-        for nudged in chain(bounds.nudged(model, self.m_step, update), self._perturbations()):
+        perturbations = self._perturbations(self.point)
+        for nudged in chain(bounds.nudged(model, self.m_step, update), perturbations):
             reached = self.evaluate(nudged)
             if reached.objective > self.point.objective + self.point.slack(tol / 10):
                 return reached
         return self.past_twins(tol)
 
-    def _perturbations(self) -> Iterator[Model]:
-        model, statistics, _ = self.point
-        if "transitions" not in self.m_step.frozen:
-            for transitions in model.transitions._perturbations(statistics.transitions):
+    def _better_start(self, tol: float) -> Point | None:
+        """Leave a plateau of the transitions at once, before the emission has adapted to it."""
+        best = self.point
+        while True:
+            trials = map(self.evaluate, self._perturbations(best))
+            least = best.objective + best.slack(max(tol, _ROUGH_TOL))
+            if (better := next((own for own in trials if own.objective > least), None)) is None:
+                return None if best is self.point else best
+            best = better
+
+    def _perturbations(self, point: Point) -> Iterator[Model]:
+        model, statistics, _ = point
+        if "transitions" in self.m_step.frozen:
+            return
+        frozen = self.m_step.frozen_by_part(model)["transitions"]
+        before = model.transitions.parameter_values()
+        for transitions in model.transitions._perturbations(statistics.transitions):
+            after = transitions.parameter_values()
+            if all(np.array_equal(before[name], after[name]) for name in frozen):
                 yield model.with_parts([model.start, transitions, model.emission])
 
     def past_twins(self, tol: float) -> Point | None:

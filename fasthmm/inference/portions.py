@@ -159,6 +159,8 @@ def model_inputs(model: Model, sequences: PackedSequences) -> PackedSequences:
     wanted, default = model.transitions.n_covariates, model.transitions.default_covariate
     if wanted:
         require_covariates(model, sequences)
+        if not model.start.parameters:
+            model.transitions._require_stationary_start(sequences)
     if default is not None and sequences.covariates is None:
         sequences = copy(sequences)
         sequences.covariates = np.full((len(sequences.values), wanted), default)

@@ -156,8 +156,16 @@ class Transitions(Parametric):
         return None
 
     def _perturbations(self, statistics: Any) -> Iterator[Self]:
-        """Others to try once a fit has converged, in case this is only a local maximum."""
+        """Others to try as a fit begins and ends, in case this is a plateau or a local maximum."""
         return iter(())
+
+    def _resized(self, statistics: Any, frozen: Collection[str]) -> "Transitions | None":
+        """Transitions of another size, if the data shows that these are too small.
+
+        A fit asks before its first iteration and once it has converged, and starts afresh from any
+        answer. The parameters may change their shapes.
+        """
+        return None
 
     def checked_matrices(self, covariates: Array) -> Array:
         name = f"{type(self).__name__}.matrices(covariates)"
@@ -207,6 +215,9 @@ class Transitions(Parametric):
         """The distribution of states that a move leaves as it is."""
         self._require_endless()
         return chains.stationary(self.constant_matrix("a stationary distribution"))
+
+    def _require_stationary_start(self, sequences: PackedSequences) -> None:
+        """Refuse data on which `stationary` would not be the chain's long-run distribution."""
 
     def _require_endless(self) -> None:
         if self.end is not None and self.end.any():

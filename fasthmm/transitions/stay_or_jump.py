@@ -1,12 +1,12 @@
 """Transitions of the copying models of genetics: stay, or jump to a state drawn afresh."""
 
-from collections.abc import Collection
-from typing import Self
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, numbers, require_room
+from ..checks import Array, numbers, parameter, require, require_room
 from ..data.packed import PackedSequences
 from ..data.sources import Batch
 from ..engine import Counts, Markov
@@ -24,8 +24,13 @@ _TARGETS = {"targets": Parameter("K", "distribution")}
 _ONE_RATE = {"rates": Parameter("", "non-negative")} | _TARGETS
 _OWN_RATES = {"rates": Parameter("K", "non-negative")} | _TARGETS
 
+_N_TYPICAL_GAPS = 16
+_MANY_EVENTS = 1.0  # in a mean gap, beyond which the likelihood flattens out
+_MOST_SINGLE_TRIALS = 8  # states
+
 Tallies = dict[str, Array]
-"""The statistics, each (K,): the "arrivals" by a jump, and each state's "events" and "time"."""
+"""The statistics, each (K,): the "arrivals" by a jump, the "stays" without one, and each state's
+"events" and "time"."""
 
 
 class StayOrJump(Structured):
@@ -38,6 +43,9 @@ class StayOrJump(Structured):
     ----------
     rates : one number for all states, or (K,)
     targets : (K,), a distribution
+    typical_gaps : one gap or several. The stationary distribution is that of a chain whose gaps
+        are drawn from these, or are 1 if there are none. `fh.fit` takes them from the data. They
+        matter only where the states have different rates
 
     Examples
     --------
@@ -50,22 +58,34 @@ class StayOrJump(Structured):
 
     n_covariates, default_covariate, least_covariate = 1, 1.0, 0.0
     parameters = _OWN_RATES
+    settings = ("typical_gaps",)
     rates: Array
     targets: Array
+    typical_gaps: Array | None
 
-    def __init__(self, rates: ArrayLike, targets: ArrayLike) -> None:
+    def __init__(
+        self, rates: ArrayLike, targets: ArrayLike, typical_gaps: ArrayLike | None = None
+    ) -> None:
         self.parameters = _OWN_RATES if numbers("rates", rates).ndim else _ONE_RATE
-        super().__init__(rates, targets)
+        if typical_gaps is not None:
+            typical_gaps = parameter("typical_gaps", np.ravel(typical_gaps), "N")
+            require("typical_gaps", typical_gaps, typical_gaps > 0, "over 0")
+        super().__init__(rates, targets, typical_gaps)
         self._rates = np.broadcast_to(self.rates, self.n_states)
+
+    @classmethod
+    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
+        """A file of format 2 has no `typical_gaps`, and its stationary start took gaps of 1."""
+        return cls(**{"typical_gaps": 1.0, **arguments})
 
     @classmethod
     def initial(cls, guess: Array, covariates: Array, rng: np.random.Generator) -> Self:
         """With a rate for each state."""
         if len(guess) > 1 and not guess.all():
             raise ValueError("StayOrJump may jump to any state: leave out left_right")
-        gap = covariates[:, 0].mean() if covariates.size else 1.0
-        rates = -np.log(guess.diagonal().clip(0.1, 0.9)) / (gap if gap > 0 else 1.0)
-        return cls(rates, np.full(len(guess), 1 / len(guess)))
+        typical_gaps = _typical(covariates[:, :1])
+        rates = -np.log(guess.diagonal().clip(0.1, 0.9)) / typical_gaps.mean()
+        return cls(rates, np.full(len(guess), 1 / len(guess)), typical_gaps)
 
     def matrices(self, covariates: ArrayLike) -> Array:
         gaps, k = numbers("covariates", covariates).reshape(-1, 1, 1), self.n_states
@@ -81,9 +101,26 @@ class StayOrJump(Structured):
     def constant_matrix(self, purpose: str) -> Array:
         return self.matrices([1.0])[0]
 
+    def _typical_jumping(self) -> tuple[Array, Array]:
+        """Each state's chance of jumping across a typical gap, and its derivative by the rate."""
+        gaps = np.ones(1) if self.typical_gaps is None else self.typical_gaps
+        events = self._rates[:, None] * gaps
+        return -np.expm1(-events).mean(1), (gaps * np.exp(-events)).mean(1)
+
+    def _require_stationary_start(self, sequences: PackedSequences) -> None:
+        if self.typical_gaps is not None or sequences.covariates is None or not self.rates.ndim:
+            return
+        gaps = np.delete(sequences.covariates, sequences.begins[sequences.lengths > 0], 0)
+        if (gaps != 1).any():
+            raise ValueError(
+                "with a rate for each state, a stationary start depends on the gaps, and these are "
+                f"not all 1. Pass StayOrJump typical_gaps={_typical(gaps).mean():.3g}, which is "
+                "their mean, or a sample of them"
+            )
+
     def stationary(self) -> Array:
-        """At gaps of 1. With one rate for all states, at any gaps."""
-        jumping = -np.expm1(-self._rates)
+        """At the `typical_gaps`. With one rate for all states, at any gaps."""
+        jumping = self._typical_jumping()[0]
         (still,) = np.nonzero(jumping == 0)
         if not len(still):
             shares = self.targets * (jumping.min() / jumping)
@@ -108,7 +145,8 @@ class StayOrJump(Structured):
 
     def from_counts(self, counts: Counts, batch: Batch) -> Tallies:
         sums = counts.transitions
-        return {"arrivals": sums[ARRIVALS], "events": sums[EVENTS], "time": sums[TIME]}
+        rows = {"arrivals": ARRIVALS, "stays": STAYS, "events": EVENTS, "time": TIME}
+        return {name: sums[row] for name, row in rows.items()}
 
     def can_use(self, statistics: object) -> bool:
         return isinstance(statistics, dict) and "events" in statistics
@@ -161,6 +199,32 @@ class StayOrJump(Structured):
 
         return climbed(self, score, uphill)
 
+    def _perturbations(self, statistics: Tallies) -> Iterator[Self]:
+        """Moderate rates in place of extreme ones, where the likelihood is too flat for EM.
+
+        At a high rate every gap has a jump, however much higher the rate is. At a low one, EM
+        multiplies a count that is next to nothing.
+        """
+        time = statistics["time"].sum()
+        if not time:
+            return
+        mean_gap = time / (statistics["stays"] + statistics["arrivals"]).sum()
+        events = self.rates * mean_gap
+        if (is_high := events > _MANY_EVENTS).any():
+            for level in np.geomspace(0.1, min(events.max(), 1e4), 8, endpoint=False):
+                yield from self._with_rate(is_high & (events > level), level / mean_gap)
+        if (is_low := (self.rates * time < 1) & ~self.fixed_entries["rates"]).any():
+            for rate in np.geomspace(0.3 / mean_gap, 0.1 / time, 6):
+                yield from self._with_rate(is_low, rate)
+
+    def _with_rate(self, is_chosen: Array, rate: float) -> Iterator[Self]:
+        """This rate for all the chosen states, and then for each alone if they are few."""
+        masks = [is_chosen]
+        if 1 < is_chosen.sum() <= _MOST_SINGLE_TRIALS:
+            masks += [np.arange(self.n_states) == state for state in np.flatnonzero(is_chosen)]
+        for mask in masks:
+            yield self.with_values({"rates": np.where(mask, rate, self.rates)})
+
     def log_prior(self) -> float:
         return log_sum(self.targets)
 
@@ -172,9 +236,24 @@ class StayOrJump(Structured):
     def _start_gradient(self, firsts: Array) -> dict[str, Array]:
         """A state's share is in proportion to its target over its chance of jumping."""
         surplus = firsts - firsts.sum() * self.stationary()
-        by_rates = -over(surplus, np.expm1(np.minimum(self._rates, 700)))
+        jumping, derivatives = self._typical_jumping()
+        by_rates = -over(surplus * derivatives, jumping)
         return {"rates": self._by_rate(by_rates), "targets": over(surplus, self.targets)}
 
     def gradient_as_stationary(self, statistics: Tallies, firsts: Array) -> dict[str, Array]:
         start = self._start_gradient(firsts)
         return {name: own + start[name] for name, own in self.gradient(statistics).items()}
+
+
+def _typical(gaps: Array) -> Array:
+    """A few gaps that stand for all: the means of equal shares of the sorted ones.
+
+    Gaps of 0 are left out, as they change no state and so leave the stationary distribution alone.
+    """
+    ordered = np.sort(gaps[gaps > 0])
+    if not len(ordered):
+        return np.ones(1)
+    n = _N_TYPICAL_GAPS
+    totals = np.append(0, ordered.cumsum())
+    edges = np.interp(np.linspace(0, len(ordered), n + 1), np.arange(len(totals)), totals)
+    return np.diff(edges) * (n / len(ordered))
