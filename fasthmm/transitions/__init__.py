@@ -1,6 +1,7 @@
 """How states follow one another: the start, and a file for each kind of transitions."""
 
 from .base import Transitions
+from .durations import NegativeBinomialDurations, PoissonDurations
 from .kinds import as_transitions
 from .logistic import Logistic
 from .matrix import MAX_STATES, Matrix
@@ -13,7 +14,9 @@ __all__ = [
     "MAX_STATES",
     "Logistic",
     "Matrix",
+    "NegativeBinomialDurations",
     "NegativeBinomialStays",
+    "PoissonDurations",
     "PoissonStays",
     "SemiMarkov",
     "Start",

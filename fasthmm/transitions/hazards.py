@@ -1,6 +1,6 @@
 """Between a table of durations and the hazards: the chances of leaving at each age.
 
-A table is (K, D + 1). Its last column is the probability of a stay of more than D steps.
+A table is (K, D + 1). Its last column is the probability of a dwell time of more than D steps.
 """
 
 import numpy as np
@@ -15,6 +15,13 @@ def log_hazards(log_table: Array) -> tuple[Array, Array]:
     log_reached = np.where(is_reached, log_rest[..., :-1], 0.0)
     leaving = np.where(is_reached, log_table[..., :-1] - log_reached, 0.0)
     return leaving, log_rest[..., 1:] - log_reached
+
+
+def log_extra_steps(log_leaving: Array, log_staying: Array) -> Array:
+    """The logarithm of the mean dwell time less its first step, with the geometric tail."""
+    log_survival = np.cumsum(log_staying, -1)
+    log_survival[..., -1] -= log_leaving[..., -1]
+    return np.asarray(np.logaddexp.reduce(log_survival, -1))
 
 
 def from_hazards(hazards: Array) -> Array:

@@ -1,10 +1,10 @@
-"""Stays whose lengths have a distribution of their own.
+"""Transitions whose dwell times have a distribution of their own.
 
-The chain runs on hidden states, age * K + i: state i, entered `age` steps ago. A stay ends with
-the hazard of its age, and the oldest age repeats (Langrock and Zucchini, 2011).
+The chain runs on hidden states, age * K + i: state i, entered `age` steps ago. A state is left
+with the hazard of its age, and the oldest age repeats (Langrock and Zucchini, 2011).
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Self
 
@@ -22,58 +22,114 @@ from ..parameters.declaration import call_repr
 from ..statistics import log_sum, over
 from .base import Structured, Transitions
 from .climbing import Line, between, climbed, log_dot
-from .hazards import from_hazards, later, log_hazards, with_tails
+from .hazards import from_hazards, later, log_extra_steps, log_hazards, with_tails
 from .matrix import stationary_slopes
 from .rows import tilted
 from .under_way import UnderWay
+
+MAX_DURATION = 100_000
+"""The limit on `max_duration`, to which the time of a step is proportional."""
+
+_USUAL_FREE_AGES = 30
+_RARE_SHARE = 1e-3  # of a state's dwell times
+_LARGE_SHARE = 0.05  # likewise
 
 JUMPS = {"jumps": Parameter("K, K", "distribution")}
 
 Tallies = dict[str, Array]
 """The statistics. "jumps" (K, K) counts each jump. For each state and age (K, D), "leaves" and
-"stays" count the moves that end a stay and that do not, and "firsts" the sequences that start."""
+"stays" count the transitions that leave the state and that do not, and "firsts" the sequences that
+start there."""
+
+
+def checked_jumps(jumps: ArrayLike) -> Array:
+    """An absorbing state may be given a row of zeros. It comes back with 1 on the diagonal."""
+    matrix = parameter("jumps", jumps, "K, K")
+    if matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"jumps must have the shape (K, K), not {matrix.shape}")
+    matrix = distributions("jumps", matrix + np.diag(~matrix.any(1)), "K, K")
+    diagonal = np.diag(matrix.diagonal())
+    expected = (
+        "0, since a jump leads to another state and the durations say how long each lasts; or 1, "
+        "to make the state absorbing"
+    )
+    require("jumps", matrix, (diagonal == 0) | (diagonal == 1), expected)
+    return matrix
+
+
+def checked_request(max_duration: int | None) -> int | None:
+    """The argument `max_duration`."""
+    if max_duration is None:
+        return None
+    number = count("max_duration", max_duration, 1)
+    if number > MAX_DURATION:
+        raise ValueError(
+            f"max_duration is {number:,}, and the limit is {MAX_DURATION:,}, since each step takes "
+            "time in proportion to it. Leave it out, and it follows the data"
+        )
+    return number
 
 
 class SemiMarkov(Structured):
     """Transitions with explicit durations: a hidden semi-Markov model.
 
-    A sequence's first stay begins at step 0, unless the start is "stationary", and its last may be
-    unfinished. Results are over the K states. A step takes time in proportion to D.
+    A sequence's first state is entered at step 0, unless the start is "stationary", and its last
+    dwell time may be unfinished. Results are over the K states. A step takes time in proportion
+    to D, which is the attribute `max_duration`.
 
     Parameters
     ----------
-    jumps : (K, K), where the chain goes when a stay ends. The diagonal is 0
-    durations : (K, D). A stay in state i lasts n steps with probability `durations[i, n - 1]`.
-        What a row lacks of 1 is a geometric tail: longer stays keep the hazard of D steps
+    jumps : (K, K), where the chain goes when it leaves a state. The diagonal is 0, but a 1 there
+        or a row of zeros makes a state absorbing: its durations are then set to 0
+    durations : (K, D). State i lasts n steps with probability `durations[i, n - 1]`. What a row
+        lacks of 1 is a geometric tail: longer dwell times keep the hazard of D steps
 
     Examples
     --------
     >>> shifts = fh.SemiMarkov([[0, 1], [1, 0]], [[0, 0, 1], [0, 1, 0]])
     >>> fh.HMM([1, 0], shifts, fh.Poisson([1, 9])).sample(9).states
     array([0, 0, 0, 1, 1, 0, 0, 0, 1])
+    >>> shifts.means
+    array([3., 2.])
     """
 
     parameters = JUMPS | {"durations": Parameter("K, N", "distribution")}
     """The parameter "durations" has one more column than the attribute, for the tail."""
 
-    def __init__(self, jumps: ArrayLike, durations: ArrayLike) -> None:
-        self._hold(jumps, with_tails(parameter("durations", durations, "K, D")))
+    jumps: Array
+    _requested: int | None
+    """The `max_duration` that a fit must end with. With None, it follows the data."""
 
-    def _hold(self, jumps: ArrayLike, table: Array, logs: Array | None = None) -> None:
+    def __init__(self, jumps: ArrayLike, durations: ArrayLike) -> None:
+        self._hold(checked_jumps(jumps), with_tails(parameter("durations", durations, "K, D")))
+        self._requested = self.max_duration
+
+    def _hold(self, jumps: Array, table: Array, logs: Array | None = None) -> None:
         """`table` (K, D + 1) has the tails in its last column."""
-        self.jumps = distributions("jumps", jumps, "K, K")
-        self.n_states = k = len(self.jumps)
-        if self.jumps.shape != (k, k) or len(table) != k:
-            shapes = f"{self.jumps.shape} and {table[:, :-1].shape}"
+        self.jumps, self.n_states, self.max_duration = jumps, len(jumps), table.shape[1] - 1
+        if len(table) != self.n_states:
+            shapes = f"{jumps.shape} and {table[:, :-1].shape}"
             raise ValueError(f"jumps and durations must be (K, K) and (K, D), not {shapes}")
-        if self.jumps.diagonal().any():
-            expected = "0: a jump leads to another state, and durations say how long each lasts"
-            require("jumps", self.jumps, np.eye(k) * self.jumps == 0, expected)
-        self._table, self.max_duration = table, table.shape[1] - 1
-        self.durations = read_only(table[:, :-1].copy())
-        self._log_leaving, self._log_staying = log_hazards(
-            logarithm(table) if logs is None else logs
-        )
+        logs = logarithm(table) if logs is None else logs
+        if self._is_absorbing.any():
+            only_tail = np.append(np.zeros(self.max_duration), 1.0)
+            table = read_only(np.where(self._is_absorbing[:, None], only_tail, table))
+            logs = np.where(self._is_absorbing[:, None], logarithm(only_tail), logs)
+        self._table, self.durations = table, read_only(table[:, :-1].copy())
+        self._log_leaving, self._log_staying = log_hazards(logs)
+
+    @property
+    def _is_absorbing(self) -> Array:
+        return self.jumps.diagonal() > 0
+
+    @cached_property
+    def means(self) -> Array:
+        """(K,): each state's mean dwell time in steps, which is infinite if it is absorbing."""
+        return read_only(self._own_means())
+
+    @np.errstate(over="ignore")
+    def _own_means(self) -> Array:
+        return 1 + np.exp(log_extra_steps(self._log_leaving, self._log_staying))
 
     @classmethod
     def initial(
@@ -84,28 +140,32 @@ class SemiMarkov(Structured):
         durations: str = "negative_binomial",
         max_duration: int | None = None,
     ) -> Any:
-        """Stays start about geometric. `durations` is "negative_binomial", "poisson" or "free"."""
-        from .stays import FAMILIES
+        """Starting values. `durations` is "negative_binomial", "poisson" or "free".
+
+        They have few ages whatever `max_duration` is, and the fit adds the rest. A geometric tail
+        is quick, and it forgives both a poor guess and a search on short windows of the data.
+        """
+        from .durations import FAMILIES
 
         names = [*FAMILIES, "free"]
         if not (isinstance(durations, str) and durations in names):
             raise ValueError(f"durations must be one of {names}, not {durations!r}")
-        moves = guess * (1 - np.eye(len(guess)))
-        hazards = moves.sum(1, keepdims=True)
-        if not hazards.all():
-            raise ValueError(
-                "SemiMarkov needs a way out of every state: fit 2 states or more, and leave out "
-                "left_right"
-            )
-        usual = 30 if durations == "free" else 100
-        longest = usual if max_duration is None else count("max_duration", max_duration, 1)
+        requested = checked_request(max_duration)
+        leaving = guess * (1 - np.eye(len(guess)))
+        hazards = leaving.sum(1, keepdims=True)
+        jumps = over(leaving, hazards)
         if durations != "free":
-            return FAMILIES[durations].with_means(moves / hazards, 1 / hazards[:, 0] - 1, longest)
-        table = from_hazards(np.minimum(hazards, 0.2).repeat(longest, 1))
-        return cls.from_arguments({"jumps": moves / hazards, "durations": table})
+            means = 1 / np.maximum(hazards[:, 0], 1e-10)
+            return FAMILIES[durations].starting_from(jumps, means, requested)
+        n_ages = min(requested or _USUAL_FREE_AGES, _USUAL_FREE_AGES)
+        table = from_hazards(np.minimum(hazards, 0.2).repeat(n_ages, 1))
+        return cls.from_arguments({"jumps": jumps, "durations": table, "max_duration": requested})
 
     def arguments(self) -> dict[str, Any]:
-        return {"jumps": self.jumps, "durations": self._table}
+        arguments: dict[str, Any] = {"jumps": self.jumps, "durations": self._table}
+        if self._requested != self.max_duration:  # only while a fit is choosing the ages
+            arguments["max_duration"] = self._requested
+        return arguments
 
     def parameter_values(self) -> dict[str, Array]:
         arguments = self.arguments()
@@ -114,13 +174,82 @@ class SemiMarkov(Structured):
     @classmethod
     def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
         kind = object.__new__(cls)
-        kind._hold(arguments["jumps"], distributions("durations", arguments["durations"], "K, N"))
+        table = distributions("durations", arguments["durations"], "K, N")
+        kind._hold(checked_jumps(arguments["jumps"]), table)
+        kind._requested = arguments.get("max_duration", kind.max_duration)
         return kind
 
     def __repr__(self) -> str:
-        names = *self.parameters, *self.settings
+        names = *self.parameters, *self.settings[:1]
         with np.printoptions(precision=4, threshold=200):
             return call_repr(self, [(f"{name}=", getattr(self, name)) for name in names])
+
+    def has_choices(self) -> Array:
+        return ~self._is_absorbing
+
+    # Following the data
+
+    def _shares_outlasting(self, statistics: Tallies, steps: int) -> Array:
+        """(K,): the expected share of each state's dwell times that last more than `steps`.
+
+        It is 0 for a state that the data hardly ever leaves, as more ages would not help there.
+        """
+        stays, leaves = statistics["stays"][:, steps - 1], statistics["leaves"][:, steps - 1]
+        entries = statistics["jumps"].sum(0) + statistics["firsts"].sum(1)
+        is_left = statistics["leaves"].sum(1) > _RARE_SHARE * entries
+        outlasting = _reaching(statistics)[:, steps - 1] * over(stays, stays + leaves)
+        return over(outlasting, entries) * is_left
+
+    def _has_large_tail(self, statistics: Tallies) -> Array:
+        return self._shares_outlasting(statistics, self.max_duration) > _LARGE_SHARE
+
+    def _needs_more_ages(self, statistics: Tallies) -> Array:
+        """(K,). Each age is a parameter here, so a rare dwell time is left to the tail."""
+        return self._shares_outlasting(statistics, self.max_duration) > _RARE_SHARE
+
+    def _resized(self, statistics: Tallies, frozen: Collection[str]) -> "SemiMarkov | None":
+        n_ages = self.max_duration
+        if self._requested == n_ages:
+            return None
+        if self._requested is not None:
+            return self._with_ages(self._requested, statistics, frozen)
+        is_short = self._needs_more_ages(statistics)
+        is_frozen = self.parameters.keys() - frozen <= {"jumps"}
+        if is_frozen or n_ages >= MAX_DURATION or not is_short.any():
+            return self._with_final_ages()
+        steps_in_tail = statistics["stays"][:, -1] + statistics["leaves"][:, -1]
+        mean_in_tail = over(steps_in_tail, _reaching(statistics)[:, -1])[is_short].max()
+        wanted = int(n_ages + max(1.25 * mean_in_tail, n_ages / 3)) + 1
+        return self._with_ages(min(wanted, MAX_DURATION), statistics, frozen)
+
+    def _with_ages(self, n_ages: int, statistics: Tallies, frozen: Collection[str]) -> Self:
+        """With more ages, whose hazard is that of the tail, or the state's average if higher."""
+        hazards, leaves = np.exp(self._log_leaving), statistics["leaves"].sum(1)
+        added = np.maximum(hazards[:, -1], over(leaves, leaves + statistics["stays"].sum(1)))
+        table = from_hazards(
+            np.hstack([hazards, added[:, None].repeat(n_ages - hazards.shape[1], 1)])
+        )
+        arguments = {"jumps": self.jumps, "durations": table, "max_duration": self._requested}
+        # The table came from `initial`, so only an absorbing state has fixed durations.
+        is_fixed = self._is_absorbing[:, None].repeat(n_ages + 1, 1)
+        fixed = self.fixed_entries | {"durations": is_fixed}
+        return self.from_arguments(arguments).with_fixed(fixed)
+
+    def _with_final_ages(self) -> Self | None:
+        """Fix the table's width, so that refits and bootstrap replicates share its shape."""
+        return self.from_arguments(self.parameter_values()).with_fixed(self.fixed_entries)
+
+    def _concerns(self, statistics: Tallies) -> Iterator[str]:
+        if self._has_large_tail(statistics).any():
+            shares = self._shares_outlasting(statistics, self.max_duration)
+            cure = "Give fh.fit a larger max_duration, or none: it then follows the data"
+            if self.max_duration >= MAX_DURATION:
+                cure = "That is the limit: merge consecutive steps of the data into longer ones"
+            yield (
+                f"max_duration={self.max_duration} is too short: {shares.max():.0%} of the dwell "
+                f"times of state {shares.argmax()} are longer, and the model makes those "
+                f"geometric. {cure}"
+            )
 
     # The hidden chain
 
@@ -145,19 +274,24 @@ class SemiMarkov(Structured):
     @cached_property
     def _log_equilibrium(self) -> Array:
         """(K, D): the long-run share of each state and age."""
+        if self._is_absorbing.any():  # the chain ends at the oldest age of such a state
+            shares = np.zeros(self.durations.shape)
+            shares[:, -1] = self._entries
+            return logarithm(shares)
         log_steps = np.cumsum(np.insert(self._log_staying[:, :-1], 0, 0.0, 1), 1)
         log_steps[:, -1] -= self._log_leaving[:, -1]
         if (endless := np.flatnonzero(log_steps[:, -1] == np.inf)).size:
             raise ValueError(
-                f"a stay in state {endless[0]} may last for ever, so the stays have no long run: "
-                "the last of its durations is 0, yet they sum to less than 1"
+                f"state {endless[0]} may last for ever, so the dwell times have no long run: the "
+                "last of its durations is 0, yet they sum to less than 1. To make it absorbing, "
+                "put 1 on the diagonal of jumps"
             )
         logs: Array = log_steps + logarithm(self._entries)[:, None]
         return logs - np.logaddexp.reduce(logs, None)
 
     @cached_property
     def _entries(self) -> Array:
-        """The long-run share of the stays that are in each state."""
+        """The long-run share of the jumps that lead into each state."""
         return chains.stationary(self.jumps)
 
     def hidden_stationary(self) -> Array:
@@ -171,7 +305,9 @@ class SemiMarkov(Structured):
         return AgeingMarkov(start, staying, leaving, self.jumps)
 
     def for_stationary_paths(self) -> Transitions:
-        """What is left of a stay is n steps in proportion to the chance that a stay reaches n."""
+        """What is left of a dwell time is n steps in proportion to the chance of reaching n."""
+        if self._is_absorbing.any():  # the start is then a single hidden state
+            return self
         reached = np.cumsum(np.insert(self._log_staying, 0, 0.0, 1), 1)
         reached[:, -1] -= self._log_leaving[:, -1]
         leaving, staying = (logs.T.ravel() for logs in log_hazards(reached))
@@ -216,19 +352,19 @@ class SemiMarkov(Structured):
         }
 
         def uphill(kind: SemiMarkov) -> Line:
-            pulls, exposures, slopes = kind._derivatives(tallies)
-            stays = kind._better_stays(pulls, exposures, frozen)
+            slopes, exposures, by_start = kind._derivatives(tallies)
+            durations = kind._better_durations(slopes, exposures, frozen)
             if "jumps" in frozen:
-                return stays
+                return durations
             rows = np.arange(self.n_states).repeat(self.n_states)
-            flat = tilted(tallies["jumps"].ravel(), slopes.ravel(), rows, kind.jumps.ravel())
-            jumps = flat.reshape(slopes.shape)
-            return lambda length: {"jumps": between(kind.jumps, jumps, length), **stays(length)}
+            flat = tilted(tallies["jumps"].ravel(), by_start.ravel(), rows, kind.jumps.ravel())
+            jumps = flat.reshape(by_start.shape)
+            return lambda length: {"jumps": between(kind.jumps, jumps, length), **durations(length)}
 
         return climbed(self, lambda kind: kind._score(tallies), uphill)
 
     def _prior(self) -> Tallies:
-        """The tallies of one jump of each kind, and of one stay of each length."""
+        """The tallies of one jump of each kind, and of one dwell time of each length."""
         fixed = self.fixed_entries
         prior = {"jumps": 1.0 - fixed["jumps"]}
         if "durations" in fixed:
@@ -255,24 +391,27 @@ class SemiMarkov(Structured):
         the gradient of the start's term by the jumps."""
         leaving, staying = np.exp(self._log_leaving), np.exp(self._log_staying)
         leaves, stays, firsts = tallies["leaves"], tallies["stays"], tallies["firsts"]
-        pulls, exposures = leaves * staying - stays * leaving, leaves + stays
+        slopes, exposures = leaves * staying - stays * leaving, leaves + stays
         if not firsts.any():
-            return pulls, exposures, np.zeros(self.jumps.shape)
+            return slopes, exposures, np.zeros(self.jumps.shape)
         expected = firsts.sum() * np.exp(self._log_equilibrium)
         surplus = firsts - expected
-        pulls -= leaving * later(surplus)
-        pulls[:, -1] -= staying[:, -1] * surplus[:, -1]
+        slopes -= leaving * later(surplus)
+        slopes[:, -1] -= staying[:, -1] * surplus[:, -1]
         exposures += later(firsts + expected)
         exposures[:, -1] += (firsts + expected)[:, -1]
         by_entries = over(surplus.sum(1), self._entries)
-        return pulls, exposures, stationary_slopes(self.jumps, self._entries, by_entries)
+        return slopes, exposures, stationary_slopes(self.jumps, self._entries, by_entries)
 
-    def _better_stays(self, pulls: Array, exposures: Array, frozen: Collection[str]) -> Line:
+    def _better_durations(self, slopes: Array, exposures: Array, frozen: Collection[str]) -> Line:
         """Without a stationary start, each hazard goes to the share of its trials that leave."""
         if "durations" in frozen:
             return lambda length: {}
         before = np.exp(self._log_leaving)
-        after = before + over(pulls, exposures)
+        # Ages that the data all but never reaches keep their hazards. Otherwise an unfinished
+        # dwell time would take them to 0, for no gain, and make the mean infinite.
+        is_reached = exposures > 1e-12 * exposures.sum(1, keepdims=True)
+        after = before + over(slopes, exposures) * is_reached
         after = np.where(after < 0, before / 10, np.minimum(after, 1.0))
         return lambda length: {"durations": from_hazards(between(before, after, length))}
 
@@ -280,18 +419,24 @@ class SemiMarkov(Structured):
         return self.gradient_as_stationary(_begun_afresh(statistics), np.zeros(self.n_states))
 
     def gradient_as_stationary(self, statistics: Tallies, firsts: Array) -> dict[str, Array]:
-        pulls, _, slopes = self._derivatives(statistics)
-        by_jumps = over(statistics["jumps"], self.jumps) + slopes
-        return {"jumps": by_jumps, **self._stays_gradient(pulls)}
+        slopes, _, by_start = self._derivatives(statistics)
+        by_jumps = over(statistics["jumps"], self.jumps) + by_start
+        return {"jumps": by_jumps, **self._durations_gradient(slopes)}
 
-    def _stays_gradient(self, pulls: Array) -> dict[str, Array]:
+    def _durations_gradient(self, slopes: Array) -> dict[str, Array]:
         """A hazard's odds are the probability of its duration over that of all longer ones."""
         gradient = np.zeros(self._table.shape)
-        gradient[:, :-1] = over(pulls, self.durations)
-        gradient[:, 1:] -= np.cumsum(over(pulls, later(self._table)[:, :-1]), 1)
+        gradient[:, :-1] = over(slopes, self.durations)
+        gradient[:, 1:] -= np.cumsum(over(slopes, later(self._table)[:, :-1]), 1)
         return {"durations": gradient}
 
 
+def _reaching(statistics: Tallies) -> Array:
+    """(K, D): the expected number of dwell times that reach each age within the data."""
+    arrivals = np.column_stack([statistics["jumps"].sum(0), statistics["stays"][:, :-1]])
+    return arrivals + statistics["firsts"]
+
+
 def _begun_afresh(statistics: Tallies) -> Tallies:
-    """A start with parameters of its own tells nothing of the stays."""
+    """A start with parameters of its own tells nothing of the dwell times."""
     return statistics | {"firsts": np.zeros(statistics["firsts"].shape)}

@@ -7,7 +7,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import fasthmm as fh
-from fasthmm.transitions import NegativeBinomialStays, PoissonStays, SemiMarkov
+from fasthmm.transitions import (
+    NegativeBinomialDurations,
+    NegativeBinomialStays,
+    PoissonDurations,
+    PoissonStays,
+    SemiMarkov,
+)
 from tests.support import assert_logs, assert_probabilities, shared_data, shared_json
 from tests.transitions import twins
 
@@ -156,6 +162,7 @@ def test_streams_labels_and_a_users_family():
         MODEL.log_likelihood([0, 1], transitions=[np.eye(3)])
 
 
+@pytest.mark.filterwarnings("ignore:max_duration")  # these models have long tails by design
 @pytest.mark.parametrize("name", KINDS)
 @pytest.mark.parametrize("start", [START, "stationary"])
 def test_each_family_is_fitted_to_its_maximum(name, start, tmp_path):
@@ -174,6 +181,21 @@ def test_the_families_are_scipys():
     assert_allclose(KINDS["negative_binomial"].durations, expected)
 
 
+@pytest.mark.parametrize("max_duration", [1, 7, 300, None])
+def test_means_are_those_of_the_model_itself(max_duration):
+    means = [1.5, 12, 240]
+    poisson = PoissonDurations(JUMPS, means, max_duration)
+    for kind in poisson, NegativeBinomialDurations(JUMPS, means, [0.5, 3, 20], max_duration):
+        # The time to leave a state of the hidden chain solves a linear system.
+        matrix = kind.constant_matrix("a test").toarray()
+        for state, mean in enumerate(means):
+            within = matrix[state::3, state::3]
+            steps = np.linalg.solve(np.eye(len(within)) - within, np.ones(len(within)))
+            assert_allclose([steps[0], kind.means[state]], mean, rtol=1e-7)
+        assert_allclose(SemiMarkov(JUMPS, kind.durations).means, means, rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:max_duration")  # these models have long tails by design
 def test_parameters_are_frozen_by_name():
     model = fh.HMM(START, KINDS["negative_binomial"], EMISSION)
     fit = twins.assert_climbs(model, X, 3, frozen=["transitions.sizes", "transitions.jumps"])
@@ -184,7 +206,7 @@ def test_parameters_are_frozen_by_name():
 
 @pytest.mark.parametrize("durations", KINDS)
 def test_durations_are_recovered_from_simulated_data(durations):
-    truth = PoissonStays([[0, 1], [1, 0]], [3, 11], 30)
+    truth = PoissonDurations([[0, 1], [1, 0]], [4, 12], 30)
     x = fh.HMM([1, 0], truth, fh.Gaussian([0, 3], [1, 1])).sample(10_000, seed=0).observations
     options = {"durations": durations, "max_duration": 30, "restarts": 1, "seed": 0, "tol": 1e-6}
     fit = fh.fit(x, 2, fh.Gaussian, transitions=SemiMarkov, **options)
@@ -221,7 +243,7 @@ def test_a_musk_ox_reaches_the_published_fit():
         x, 3, fh.Gamma, transitions=SemiMarkov, start="stationary", max_duration=20, seed=0
     )
     assert_allclose(fit.log_likelihood, known["log_likelihood"], atol=0.01)
-    assert_allclose(fit.model.transitions.means, known["dwell_mu"], rtol=0.02)
+    assert_allclose(fit.model.transitions.means - 1, known["dwell_mu"], rtol=0.02)
 
 
 @pytest.mark.parametrize(("k", "longest"), [(2, 1), (2, 2), (5, 9), (11, 3)])

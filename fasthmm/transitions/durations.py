@@ -1,0 +1,271 @@
+"""Semi-Markov chains whose dwell time is one step plus a count from a parametric family.
+
+The hazard is constant from `max_duration` on, so the model's mean differs from the family's. The
+parameter `means` is the model's own mean dwell time. The family's *count mean* is solved from it.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from ..checks import Array, numbers, parameter, read_only, require
+from ..engine.markov import logarithm
+from ..parameters import Parameter, Parametric
+from ..parameters.ranges import Positive
+from .climbing import Line
+from .hazards import log_extra_steps, log_hazards
+from .semi_markov import JUMPS, MAX_DURATION, SemiMarkov, Tallies, checked_jumps, checked_request
+
+_USUAL_AGES = 100
+_DIFFERENCE = 1e-5  # in a parameter's logarithm
+_LONGEST_STEP = 3.0  # likewise
+_LEAST, _MOST = 1e-10, 1e10  # beyond these, a parameter changes nothing but rounding errors
+_MOST_SECANT_STEPS = 100
+_NEGLIGIBLE_SHARE = 1e-5  # of a state's dwell times
+_NEGLIGIBLE_BIAS = 1e-4  # the relative change that the geometric tail makes to a mean
+
+
+class _MeanDwellTime(Positive):
+    """One step or more, and infinite for an absorbing state. The coordinate is log(mean - 1)."""
+
+    def checked(self, name: str, value: object, axes: str) -> Array:
+        array = numbers(name, value).astype(np.float64)
+        parameter(name, np.minimum(array, _MOST), axes)
+        require(name, array, array >= 1, "1 or more, since a dwell time counts its first step")
+        return read_only(array)
+
+    def to_coordinates(self, values: Array, near: Array) -> Array:
+        return np.log((values - 1).clip(_LEAST, _MOST))
+
+    def from_coordinates(self, coordinates: Array) -> Array:
+        return 1 + super().from_coordinates(coordinates)
+
+    def interval(self, values: Array, margins: Array) -> tuple[Array, Array]:
+        low, high = super().interval(values - 1, margins)
+        return 1 + low, 1 + high
+
+
+_MEANS = Parameter("K", "positive")
+_MEANS.range = _MeanDwellTime()
+
+
+class ParametricDurations(SemiMarkov):
+    """A subclass declares its parameters, with `means` first after `jumps`, and defines `_terms`.
+
+    The argument `max_duration` is what the user asked for, where None follows the data. `n_ages`
+    is the number of ages that this instance has, and becomes the attribute `max_duration`.
+    """
+
+    settings = ("max_duration", "n_ages")
+    n_ages: int
+
+    def __init__(self, jumps: Any, *values: object, **named: object) -> None:
+        vars(self).update(max_duration=None, n_ages=None)
+        Parametric.__init__(self, checked_jumps(jumps), *values, **named)
+        self._requested = checked_request(self.max_duration)
+        cure = "finite. To make a state absorbing, put 1 on the diagonal of jumps"
+        require("means", self.means, np.isfinite(self.means) | self._is_absorbing, cure)
+
+        is_sized = bool(self.n_ages or self._requested)
+        self._tabulate(self.n_ages or self._requested or _USUAL_AGES)
+        while not is_sized and self._has_biased_tail().any() and self.n_ages < MAX_DURATION:
+            self._tabulate(min(2 * self.n_ages, MAX_DURATION))
+
+        # A mean that no count mean can reach is replaced by the one that the model has.
+        own = self._own_means()
+        self.means = read_only(np.where(np.isclose(own, self.means, 1e-7, 0), self.means, own))
+
+    @classmethod
+    def starting_from(cls, jumps: Array, means: Array, max_duration: int | None) -> Self:
+        """With every other parameter at 1, which makes a negative binomial geometric."""
+        others = [np.ones(len(means))] * (len(cls.parameters) - 2)
+        n_ages = min(max_duration or _USUAL_AGES, _USUAL_AGES)
+        return cls(jumps, np.maximum(means, 1.1), *others, max_duration, n_ages)
+
+    @classmethod
+    def from_count_means(cls, jumps: Any, values: list[Any], max_duration: int) -> Self:
+        """`values` has the family's own parameters, whose first is the count mean."""
+        log_table = cls._log_table(np.log(np.column_stack(values)), max_duration)
+        means = 1 + np.exp(log_extra_steps(*log_hazards(log_table)).clip(max=np.log(_MOST)))
+        return cls(jumps, means, *values[1:], max_duration)
+
+    def arguments(self) -> dict[str, Any]:
+        return Parametric.arguments(self) | {"max_duration": self._requested}
+
+    @classmethod
+    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
+        return cls(**arguments)
+
+    def _on_bounds(self) -> dict[str, Array]:
+        """An absorbing state has no dwell time to estimate."""
+        return super()._on_bounds() | dict.fromkeys(self._names, self._is_absorbing)
+
+    # The table of durations
+
+    @staticmethod
+    def _terms(counts: Array, *values: Array) -> tuple[Array, Array, Array]:
+        """log P(0); P(n + 1) / P(n) for these counts; and P(a count beyond them)."""
+        raise NotImplementedError
+
+    @property
+    def _names(self) -> list[str]:
+        return list(self.parameters)[1:]
+
+    def _coordinates(self) -> Array:
+        """(K, P): log(means - 1), and the logarithms of the other parameters."""
+        values = {name: getattr(self, name) for name in self._names}
+        ranges = {name: self.parameters[name].range for name in values}
+        return np.column_stack([ranges[n].to_coordinates(own, own) for n, own in values.items()])
+
+    @classmethod
+    def _log_table(cls, log_values: Array, n_ages: int) -> Array:
+        """(..., D + 1) from the logarithms (..., P) of the family's own parameters."""
+        values = np.moveaxis(np.exp(log_values).clip(_LEAST, _MOST), -1, 0)[..., None]
+        first, ratios, tail = cls._terms(np.arange(n_ages), *values)
+        logs = np.cumsum(np.concatenate([first, np.log(ratios)], -1), -1)
+        # A tail that underflows falls so steeply that it is as good as geometric.
+        steep = logs[..., -1:] - np.log1p(-np.minimum(ratios[..., -1:], 0.999))
+        logs[..., -1:] = np.where(tail > 1e-290, logarithm(tail), steep)
+        return logs
+
+    def _tabulate(self, n_ages: int) -> None:
+        """Find the count means that give the model its `means`, and keep their table.
+
+        This is the secant method within a bracket, for all states at once. Where the tail is
+        negligible, its first point is the root.
+        """
+        log_values = self._coordinates()
+        targets, tolerance = log_values[:, 0].copy(), 1e-14 * (100 + n_ages)
+        low, high = np.full(self.n_states, np.log(_LEAST)), np.full(self.n_states, np.log(_MOST))
+        points, earlier = targets, None
+        for _ in range(_MOST_SECANT_STEPS):
+            log_values[:, 0] = points
+            logs = self._log_table(log_values, n_ages)
+            misses = log_extra_steps(*log_hazards(logs)) - targets
+            is_found = (abs(misses) < tolerance) | (high - low < 1e-13) | self._is_absorbing
+            if is_found.all():
+                break
+            low, high = np.where(misses < 0, points, low), np.where(misses > 0, points, high)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                slopes = 1.0 if earlier is None else (misses - earlier[1]) / (points - earlier[0])
+                trials = points - misses / slopes
+            trials = np.where((low < trials) & (trials < high), trials, (low + high) / 2)
+            earlier = points, misses
+            points = np.where(is_found, points, trials)
+        self.n_ages, self._log_values = n_ages, log_values
+        self._hold(self.jumps, np.exp(logs), logs)
+
+    # Following the data
+
+    def _has_biased_tail(self) -> Array:
+        """The states whose mean the geometric tail has moved away from the family's."""
+        biases = abs(self._log_values[:, 0] - self._coordinates()[:, 0])
+        return biases > _NEGLIGIBLE_BIAS
+
+    def _needs_more_ages(self, statistics: Tallies) -> Array:
+        # Sequences may be shorter than the dwell times. Ages far beyond any that the data reaches
+        # would only slow the fit.
+        is_near = self._shares_outlasting(statistics, self.n_ages // 8 + 1) > _NEGLIGIBLE_SHARE
+        is_outlasted = self._shares_outlasting(statistics, self.n_ages) > _NEGLIGIBLE_SHARE
+        return is_outlasted | (is_near & self._has_biased_tail())
+
+    def _with_ages(self, n_ages: int, statistics: Tallies, frozen: Collection[str]) -> Self:
+        # Where much lay in the tail, the data said little of the spread. EM can narrow a
+        # distribution that is too wide, but under one too narrow it invents transitions.
+        is_unsure = self._has_large_tail(statistics)
+        free = (name for name in self._names[1:] if name not in frozen)
+        wide = {name: np.where(is_unsure, 1.0, getattr(self, name)) for name in free}
+        other = self.from_arguments(self.arguments() | wide | {"n_ages": n_ages})
+        return other.with_fixed(self.fixed_entries)
+
+    def _with_final_ages(self) -> Self | None:
+        return None  # The parameters' shapes do not depend on the ages, so these may grow later.
+
+    # The M-step
+
+    def _jacobian(self) -> Array:
+        """(K, P, D): of each hazard's log-odds by the coordinates."""
+        shifts = _DIFFERENCE * np.eye(len(self._names))
+        points = self._log_values[:, None] + np.stack([shifts, -shifts])[:, None]
+        leaving, staying = log_hazards(self._log_table(points, self.n_ages))
+        odds = np.subtract(*(leaving - staying)) / (2 * _DIFFERENCE)
+        extra = np.subtract(*log_extra_steps(leaving, staying)) / (2 * _DIFFERENCE)
+        # Those are by the family's parameters. To keep `means` as it is while another parameter
+        # changes, the count mean must change too.
+        by_means = odds[:, :1] / np.maximum(extra[:, :1, None], _LEAST)
+        return np.concatenate([by_means, odds[:, 1:] - extra[:, 1:, None] * by_means], 1)
+
+    def _better_durations(self, slopes: Array, exposures: Array, frozen: Collection[str]) -> Line:
+        """Fisher's scoring, with a ridge that keeps each step short."""
+        is_free = np.array([name not in frozen for name in self._names])
+        jacobian = self._jacobian() * is_free[:, None]
+        variances = exposures * np.exp(self._log_leaving + self._log_staying)
+        gradient = jacobian @ slopes[:, :, None]
+        information = (jacobian * variances[:, None]) @ jacobian.swapaxes(1, 2)
+        ridge = abs(gradient) / _LONGEST_STEP + 1e-12 * (1 + information)
+        step = np.linalg.solve(information + ridge * np.eye(len(is_free)), gradient)[:, :, 0]
+
+        def line(length: float) -> dict[str, Array]:
+            coordinates = (self._coordinates() + length * step).clip(np.log(_LEAST), np.log(_MOST))
+            return {
+                name: self.parameters[name].range.from_coordinates(own)
+                for name, own in zip(self._names, coordinates.T)
+                if name not in frozen
+            }
+
+        return line
+
+    def _durations_gradient(self, slopes: Array) -> dict[str, Array]:
+        by_coordinates = (self._jacobian() @ slopes[:, :, None])[:, :, 0]
+        return dict(zip(self._names, (by_coordinates / np.exp(self._coordinates())).T))
+
+
+class PoissonDurations(ParametricDurations):
+    """A dwell time is 1 + n steps, where n is Poisson. `means` are those of the dwell times."""
+
+    parameters = JUMPS | {"means": _MEANS}
+
+    @staticmethod
+    def _terms(counts: Array, *values: Array) -> tuple[Array, Array, Array]:
+        from scipy.special import gammainc
+
+        (means,) = values
+        return -means, means / (counts + 1), gammainc(len(counts), means)
+
+
+class NegativeBinomialDurations(ParametricDurations):
+    """A dwell time is 1 + n steps, where n has a mean m and the variance m + m^2 / size."""
+
+    parameters = PoissonDurations.parameters | {"sizes": Parameter("K", "positive")}
+    sizes: Array
+
+    @staticmethod
+    def _terms(counts: Array, *values: Array) -> tuple[Array, Array, Array]:
+        from scipy.special import betainc
+
+        means, sizes = values
+        share = means / (means + sizes)
+        ratios = share * (counts + sizes) / (counts + 1)
+        return -sizes * np.log1p(means / sizes), ratios, betainc(len(counts), sizes, share)
+
+
+class _TowardPoisson(NegativeBinomialDurations):
+    """What `fh.fit` searches with in place of Poisson durations, which it becomes afterwards.
+
+    A Poisson is so narrow that EM, from too short a mean, splits long dwell times and never
+    lengthens them. A negative binomial starts wide, and narrows as the mean settles.
+    """
+
+    def _resized(self, statistics: Tallies, frozen: Collection[str]) -> SemiMarkov:
+        if larger := super()._resized(statistics, frozen):
+            return larger
+        poisson = PoissonDurations(self.jumps, self.means, self._requested, self.n_ages)
+        return poisson.with_fixed({name: self.fixed_entries[name] for name in poisson.parameters})
+
+
+FAMILIES: dict[str, type[ParametricDurations]] = {
+    "negative_binomial": NegativeBinomialDurations,
+    "poisson": _TowardPoisson,
+}
+"""The class that `fh.fit` starts from, for each value of `durations=`."""
