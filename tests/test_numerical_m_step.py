@@ -153,6 +153,12 @@ def test_a_support_may_move_past_the_data_of_another_state():
     )
 
 
+def test_a_parameter_at_the_edge_of_the_support_holds_up_no_other():
+    x = draws(stats.expon(2, 3))
+    found = m_step(family(stats.expon.logpdf, REAL, POSITIVE)([0], [20]), x)
+    assert_allclose(found, [x.min(), x.mean() - x.min()], rtol=1e-4)
+
+
 def test_own_transitions_approach_a_limit_only_while_they_have_digits():
     class Switching(fh.Transitions):
         """The chance of staying tends to 1 / e as n grows, and is computed as 1 past 1e16."""

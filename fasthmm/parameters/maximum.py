@@ -72,6 +72,8 @@ class _Derivatives(NamedTuple):
     """The weight of the terms that the coordinate changes."""
     noise: Array
     """The rounding error in those terms."""
+    edges: Array
+    """(2, n): whether one difference up, and one down, crosses the edge of the support."""
 
     @property
     def one_nat(self) -> Array:
@@ -134,21 +136,23 @@ class _Objective(Generic[P]):
         errors = self._rounding_errors(piece, vector, differences, middle)
         slopes = np.zeros((len(vector), len(weights)))
         curvatures, squares, felt_weights, noise = np.zeros((4, len(vector)))
+        edges = np.zeros((2, len(vector)), bool)
         for n, shift in enumerate(np.diag(differences)):
-            changes = [
-                sign * (self._terms(vector + sign * shift, piece) - middle)
-                for sign in (1, -1)
-                if self.low[n] <= vector[n] + sign * shift[n] <= self.high[n]
-            ]
-            # At a bound, or at the edge of the density's support, one side has to do.
-            changes = [own for own in changes if (abs(own) < _STEEPEST).all()]
+            changes = []  # At a bound, or at the edge of the support, one side has to do.
+            for side, sign in enumerate([1, -1]):
+                if self.low[n] <= vector[n] + sign * shift[n] <= self.high[n]:
+                    change = sign * (self._terms(vector + sign * shift, piece) - middle)
+                    edges[side, n] = not (abs(change) < _STEEPEST).all()
+                    if not edges[side, n]:
+                        changes.append(change)
             if changes:
                 slopes[n], second = (changes[0] + changes[-1]) / 2, changes[-1] - changes[0]
                 curvatures[n], squares[n] = second @ weights, second**2 @ weights
                 felt = np.where(slopes[n] != 0, weights, 0.0)
                 felt_weights[n], noise[n] = felt.sum(), errors @ felt
         products = (slopes * weights) @ slopes.T
-        return _Derivatives(slopes @ weights, products, curvatures, squares, felt_weights, noise)
+        gradient = slopes @ weights
+        return _Derivatives(gradient, products, curvatures, squares, felt_weights, noise, edges)
 
     def _rounding_errors(
         self, piece: _Piece, vector: Array, differences: Array, middle: Array
@@ -244,6 +248,11 @@ def _back_from_limits(
     return best, best_value
 
 
+def _first_differences(objective: _Objective[P], vector: Array) -> Array:
+    differences = np.where(objective.has_units & (vector != 0), 1e-6 * abs(vector), 1e-5)
+    return np.minimum(differences, 1e-2 * (objective.high - objective.low))
+
+
 def _better_differences(
     objective: _Objective[P], vector: Array, differences: Array, found: _Derivatives
 ) -> Array:
@@ -259,13 +268,15 @@ def _better_differences(
 def _maximum(objective: _Objective[P], vector: Array, value: float) -> tuple[Array, float]:
     """The best point that can be reached from `vector`, whose value is given, and its value."""
     first_value = value
-    differences = np.where(objective.has_units & (vector != 0), 1e-6 * abs(vector), 1e-5)
-    differences = np.minimum(differences, 1e-2 * (objective.high - objective.low))
+    differences = _first_differences(objective, vector)
+    widest = np.full(len(vector), np.inf)
     for n_steps in range(_MOST_STEPS):
         found, before = objective.derivatives(vector, differences), value
         gradient, longest = found.gradient, _longest_steps(objective, vector, differences, found)
         is_clear = abs(gradient) * np.minimum(found.straight, longest) > _NOISE_MARGIN * found.noise
         room = np.where(gradient > 0, objective.high - vector, vector - objective.low) / differences
+        is_at_edge = np.where(gradient > 0, *found.edges)
+        room[is_at_edge] = 0.0
         is_free = is_clear & (room >= 1)
 
         # The Hessian is computed once the steps so far have cost about as much as it does.
@@ -284,9 +295,12 @@ def _maximum(objective: _Objective[P], vector: Array, value: float) -> tuple[Arr
             most = float((longest / abs(step))[step != 0].min())
             vector, value = _line_search(objective, vector, value, step * differences, slope, most)
 
-        # A slope that was lost in the noise may still show over a wider difference.
-        better = _better_differences(objective, vector, differences, found)
-        if value == before and not (~is_clear & (better > 10 * differences)).any():
+        # A slope that was lost in the noise may still show over a wider difference, and a narrower
+        # one lets a coordinate come closer to an edge.
+        can_approach = is_at_edge & (abs(gradient) > 1e-8 * found.weights)
+        widest[can_approach] = differences[can_approach] / 100
+        better = np.minimum(_better_differences(objective, vector, differences, found), widest)
+        if value == before and not (can_approach | (~is_clear & (better > 10 * differences))).any():
             vector, value = _back_from_limits(objective, vector, value, found)
             if value == before:
                 break
@@ -317,3 +331,33 @@ def maximised(
         )
     vector, value = _maximum(objective, first, first_value)
     return coordinates.decode(vector, instance) if value > first_value else instance
+
+
+@np.errstate(all="ignore")
+def retreated(
+    instance: P,
+    log_terms: Callable[[P, Array], Array],
+    statistics: WeightedRows,
+    frozen: Collection[str] = (),
+) -> P:
+    """The instance, moved slightly downhill in each coordinate along which there is no maximum.
+
+    At a maximum, the slopes of the terms cancel. Along these coordinates, every term has the same
+    slope, which is not levelling off, and no edge of the support lies ahead.
+    """
+    coordinates = Coordinates(instance, frozen)
+    objective = _Objective(instance, coordinates, log_terms, statistics)
+    vector = coordinates.encode(instance)
+    differences = _first_differences(objective, vector)
+    for _ in range(3):
+        found = objective.derivatives(vector, differences)
+        uphill = 0.05 * np.sign(found.gradient) * found.one_nat * differences
+        differences = _better_differences(objective, vector, differences, found)
+    is_unanimous = found.gradient**2 > 0.999 * found.weights * found.products.diagonal()
+    result = vector.copy()
+    for n in np.flatnonzero(is_unanimous & ~found.is_level):
+        ahead = vector.copy()
+        ahead[n] += uphill[n]
+        if objective(ahead) > -np.inf:
+            result[n] -= uphill[n]
+    return coordinates.decode(result, instance) if objective(result) > -np.inf else instance
