@@ -8,6 +8,7 @@ import numpy as np
 
 from ..checks import Array
 from .ascent import Ascent
+from .collapse import collapsed_counts, has_free_spread
 from .unscored import unscored_concerns
 
 NOTHING = 1e-6  # of an average sequence's weight
@@ -36,10 +37,8 @@ def warn(message: str) -> None:
 
 def collapsed(ascent: Ascent) -> Array:
     """For each state, the number of values whose density only the variance floor bounds."""
-    model = ascent.point.model
-    if ascent.m_step.may_collapse(model):
-        return model.emission.collapsed(ascent.point.statistics.emission)
-    return np.zeros(model.n_states)
+    model, statistics, _ = ascent.point
+    return collapsed_counts(model, statistics, ascent.source, ascent.m_step)
 
 
 def _named(chosen: Array) -> str:
@@ -83,7 +82,7 @@ def concerns(ascent: Ascent, is_capped: bool) -> Iterator[str]:
             "the spread there has collapsed. The log-likelihood then says little: look for "
             "repeated values and outliers"
         )
-    can_be_flat = ascent.m_step.may_collapse(model)
+    can_be_flat = has_free_spread(model, ascent.m_step)
     if can_be_flat and (flat := model.emission.flat_directions(statistics.emission)):
         yield (
             f"the data does not vary in {flat} direction{'s' * (flat > 1)}, where the variance "

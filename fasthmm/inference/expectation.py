@@ -1,5 +1,6 @@
 """The E-step."""
 
+from collections.abc import Callable
 from functools import partial, reduce
 from operator import add
 from typing import Any
@@ -13,6 +14,9 @@ from ..statistics import Statistics, merged
 from .model import Model
 from .portions import Portion, each_portion, model_inputs
 
+Summarise = Callable[[Array, Array], Any]
+"""A function of rows and posteriors, to be called in place of a user's `Emission.statistics`."""
+
 
 def expect(model: Model, source: Source) -> Statistics:
     """The expected counts of all the data."""
@@ -21,13 +25,17 @@ def expect(model: Model, source: Source) -> Statistics:
     return source.sum(partial(batch_statistics, model), model.schema)
 
 
-def batch_statistics(model: Model, index: int, batch: Batch) -> Statistics:
+def batch_statistics(
+    model: Model, index: int, batch: Batch, summarise: Summarise | None = None
+) -> Statistics:
     if model.is_compiled:
         return _statistics(batch, Portion(model, model_inputs(model, batch.sequences)))
-    return reduce(add, each_portion(model, batch.sequences, partial(_statistics, batch)))
+    return reduce(
+        add, each_portion(model, batch.sequences, partial(_statistics, batch, summarise=summarise))
+    )
 
 
-def _statistics(batch: Batch, portion: Portion) -> Statistics:
+def _statistics(batch: Batch, portion: Portion, summarise: Summarise | None = None) -> Statistics:
     emission, transitions = portion.model.emission, portion.model.transitions
     weights = None if batch.weights is None else batch.weights[portion.which]
     labels = None if batch.labels is None else batch.labels[portion.rows]
@@ -52,9 +60,8 @@ def _statistics(batch: Batch, portion: Portion) -> Statistics:
     else:
         x = portion.inputs.as_floats()
         posteriors = emission.where_predicted(x, outcome.table)
-        emitted = reduce(
-            merged, (emission.statistics(x[at], posteriors[at]) for at in portion.calls)
-        )
+        summarise = summarise or emission.statistics
+        emitted = reduce(merged, (summarise(x[at], posteriors[at]) for at in portion.calls))
 
     if transitions.is_compiled:
         moved = transitions.from_counts(counts, batch)

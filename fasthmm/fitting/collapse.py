@@ -1,0 +1,95 @@
+"""Which states have collapsed onto a few values, where the likelihood has no maximum."""
+
+from collections.abc import Collection, Iterator
+from copy import copy
+from functools import partial
+from typing import cast
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ..checks import Array
+from ..data.sources import Batch, Source
+from ..emissions import Emission, Tied
+from ..emissions.collapse import RowSample, collapsed_shares
+from ..inference import Model
+from ..inference.expectation import batch_statistics
+from ..statistics import Statistics
+from .mstep import MStep
+
+_samples: WeakKeyDictionary[Statistics, RowSample] = WeakKeyDictionary()
+"""A search asks about the same E-step many times, and each sample costs a pass over the data."""
+
+
+def has_free_spread(model: Model, m_step: MStep) -> bool:
+    """Whether the variance floor of a built-in family could act on any parameter."""
+    if not (frozen := m_step.frozen_by_part(model)["emission"]):
+        return True
+    for factor, _, own_frozen in _factors(model.emission, frozen):
+        while isinstance(factor, Tied):
+            factor = factor.emission
+        if factor.is_compiled and set(factor._spread_names()) - own_frozen:
+            return True
+    return False
+
+
+def collapsed_counts(model: Model, statistics: Statistics, source: Source, m_step: MStep) -> Array:
+    """For each state, the number of values onto which it has collapsed.
+
+    A built-in family tells from its statistics. A user's is probed on a sample of the data.
+    """
+    emission, counts = model.emission, np.zeros(model.n_states)
+    if has_free_spread(model, m_step):
+        counts += emission.collapsed(statistics.emission)
+    if not emission.is_compiled and "emission" not in m_step.frozen:
+        if statistics not in _samples:
+            _samples[statistics] = source.sum(partial(_sample, model), model.schema)
+        frozen = m_step.frozen_by_part(model)["emission"]
+        shares = _shares_of_own_factors(model, _samples[statistics], frozen)
+        counts = np.maximum(counts, shares * statistics.visits)
+    return counts
+
+
+def _sample(model: Model, index: int, batch: Batch) -> RowSample:
+    return cast(RowSample, batch_statistics(model, index, batch, RowSample.of).emission)
+
+
+def _shares_of_own_factors(model: Model, sample: RowSample, frozen: Collection[str]) -> Array:
+    shares = np.zeros(model.n_states)
+    for factor, columns, own_frozen in _factors(model.emission, frozen):
+        if not factor.is_compiled:
+            x = sample.rows[:, columns]
+            posteriors = factor.where_predicted(x, sample.posteriors)
+            shares += collapsed_shares(factor, x, posteriors, own_frozen)
+    return shares
+
+
+def _factors(
+    emission: Emission, frozen: Collection[str]
+) -> Iterator[tuple[Emission, slice, set[str]]]:
+    """Each independent part, with its columns and its own names for its frozen parameters."""
+    names = iter(emission.parameters)  # They are those of the factors, in their order.
+    for factor, columns in emission.factors():
+        yield (
+            factor,
+            columns,
+            {own for own, name in zip(factor.parameters, names) if name in frozen},
+        )
+
+
+def guarded_update(model: Model, statistics: Statistics, source: Source, m_step: MStep) -> Model:
+    """The M-step. If a collapse takes a user's `update` out of range, the emission is kept.
+
+    Its constructor refuses a spread of 0. The fit then ends with a warning that names the state.
+    """
+    try:
+        return m_step.update(model, statistics)
+    except ValueError:
+        if (
+            model.emission.is_compiled
+            or not collapsed_counts(model, statistics, source, m_step).any()
+        ):
+            raise
+    others = copy(m_step)
+    others.frozen |= {"emission"}
+    return others.update(model, statistics)
