@@ -69,6 +69,12 @@ def test_a_factor_among_covariates_is_its_indicators(model):
     )
     for data in with_factor(TABLE), fh.Sequences(Y, covariates=TABLE[["site", "depth"]]):
         assert TRUTH.log_likelihood(data) == TRUTH.log_likelihood(BY_HAND)
+    some = TABLE[SITES > 0]
+    with refused("lacks some levels", "categorical"):
+        TRUTH.log_likelihood(with_factor(some))
+    declared = with_factor(some.assign(site=pd.Categorical(some.site, NAMES)))
+    by_hand = fh.Sequences(some.y, covariates=INDICATORS[SITES > 0])
+    assert TRUTH.log_likelihood(declared) == TRUTH.log_likelihood(by_hand)
 
 
 def test_later_tables_are_read_by_the_levels_of_the_fit(model, convert, tmp_path):  # noqa: F811
@@ -77,11 +83,23 @@ def test_later_tables_are_read_by_the_levels_of_the_fit(model, convert, tmp_path
     right = model.log_likelihood(fh.Sequences(Y[is_kept], covariates=INDICATORS[is_kept]))
     some = TABLE[is_kept]
     recoded = some.assign(site=pd.Categorical(some.site, ["west", "south", "north"]))
-    for known in fh.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model)):
+    rebuilt = fh.HMM(model.start, model.transitions, model.emission)
+    for known in fh.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model)), rebuilt:
         for table in map(convert, (some, recoded)):
             data = from_table(table, "y", covariates=["depth", "site"])
             assert known.log_likelihood(data) == right
     assert model.log_likelihood(convert(recoded)) == right
+
+
+def test_matrices_read_names_and_levels(model, convert):  # noqa: F811
+    matrices, is_west = model.transitions.matrices, SITES == 2
+    table = convert(TABLE[is_west][["depth", "y", "site"]])
+    assert_array_equal(matrices(table), matrices(INDICATORS[is_west]))
+    assert_array_equal(matrices({"depth": 2, "site": "north"}), matrices([[1, 0, 2]]))
+    with refused("no column 'site'"):
+        matrices(convert(TABLE[["depth", "y"]]))
+    with refused("shape", "indicator"):
+        matrices([[1, 2]])
 
 
 def test_an_unseen_level_is_named(model):

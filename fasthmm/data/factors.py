@@ -13,7 +13,7 @@ from ..checks import Array, allocate, numbers
 from .aligning import inputs, named_columns
 from .columns import Columns, Row, column_key, is_named_row
 from .packed import PackedSequences
-from .schema import Alphabet, Levels, Names, Schema
+from .schema import Alphabet, Headers, Levels, Names, Schema
 from .symbols import as_numbers, listed, own_codes, places_in, shown
 
 Locate = Callable[[int], str]
@@ -70,6 +70,19 @@ def input_rows(name: str, value: Any, names: Names, known: Levels) -> Array:
         return numbers(name, value)
     levels = _levels_to_read_by(columns, names, known)
     return _as_indicators(name, columns, levels, "row {}".format)
+
+
+def covariate_rows(value: Any, headers: Headers, width: int) -> Array:
+    """The argument of `Transitions.matrices` as (n, width). One covariate needs no axis."""
+    rows = input_rows("covariates", value, headers.covariates, headers.covariate_levels)
+    if width == 1 and rows.ndim < 2:
+        return rows.reshape(-1, 1)
+    if rows.shape[1:] != (width,):
+        raise ValueError(
+            f"covariates must have the shape (n, {width}), with a row for each matrix and a column "
+            f"for each covariate or indicator of these transitions, not {rows.shape}"
+        )
+    return rows
 
 
 def _storable(level: Hashable) -> Hashable:

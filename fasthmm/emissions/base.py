@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ..checks import Array, is_table, numbers, require, whole_numbers
 from ..data.packed import PackedSequences, one_sequence
 from ..data.reading import as_packed
-from ..data.schema import Alphabet, Headers, Schema
+from ..data.schema import Alphabet, Schema
 from ..engine import Density, Markov, Trellis
 from ..parameters import Parametric, WeightedRows, maximised
 from ..parameters.ranges import RANGES
@@ -273,11 +273,6 @@ class Emission(Parametric):
     def factors(self) -> list[tuple["Emission", slice]]:
         """Its independent parts, each with its columns of `inputs`."""
         return [(self, slice(0, self.n_inputs))]
-
-    @cached_property
-    def _headers(self) -> Headers:
-        """Those of the model that gave this emission to the user. They are no part of its state."""
-        return Headers()
 
     def _read(self, x: ArrayLike) -> PackedSequences:
         """The argument of `log_density` or `statistics`, as `inputs`."""

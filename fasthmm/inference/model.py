@@ -92,7 +92,7 @@ class Model:
     def public_part(self, part: str) -> Any:
         """`model.transitions` or `model.emission`, which reads a table as the model does."""
         given = getattr(self, part).as_given()
-        if self.headers != _NO_HEADERS and hasattr(given, "_headers"):
+        if self.headers != _NO_HEADERS and isinstance(given, Parametric):
             given = copy(given)
             vars(given)["_headers"] = self.headers
         return given
@@ -182,7 +182,7 @@ def _require_one_order_of_states(start: object, transitions: object, end: object
 
 def _headers_of_inputs(transitions: Transitions, emission: Emission) -> Headers:
     """Parts of a fitted model read covariates and regressors in a new model as they did there."""
-    covariates, regressors = getattr(transitions, "_headers", _NO_HEADERS), emission._headers
+    covariates, regressors = transitions._headers, emission._headers
     return Headers(
         covariates=covariates.covariates,
         covariate_levels=covariates.covariate_levels,

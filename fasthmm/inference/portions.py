@@ -166,10 +166,13 @@ def model_inputs(model: Model, sequences: PackedSequences) -> PackedSequences:
         sequences.covariates = np.full((len(sequences.values), wanted), default)
     found = 0 if sequences.covariates is None else sequences.covariates.shape[1]
     if wanted and found != wanted:
-        raise ValueError(
-            f"these transitions take {wanted} covariates, but x has {found}: pass "
-            f"fh.Sequences(x, covariates=...) with {wanted} columns of them"
-        )
+        cure = f"pass fh.Sequences(x, covariates=...) with {wanted} columns of them"
+        if any(sequences.covariate_levels):
+            cure = (
+                "a factor has an indicator for each level but the first. If this data lacks some "
+                "levels, make the column categorical and declare them all"
+            )
+        raise ValueError(f"these transitions take {wanted} covariates, but x has {found}: {cure}")
     values = model.emission.inputs(sequences)
     return sequences if values is sequences.values else sequences.with_values(values)
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self, SupportsIndex
 import numpy as np
 
 from ..checks import Array, numbers
+from ..data.schema import Headers
 from ..statistics import over
 from .ranges import RANGES, Bounded, OutOfBoundsError, RangeName, bounded
 
@@ -120,6 +121,14 @@ class Parametric:
         if "K" in lengths:
             vars(self)["n_states"] = lengths["K"]
         return lengths
+
+    @cached_property
+    def _headers(self) -> Headers:
+        """Those of the fitted model that gave this part to the user, by which it reads a table.
+
+        As a cached property, they are no part of its state.
+        """
+        return Headers()
 
     # Taking one apart, and making another
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..checks import Array, count, numbers, read_only, require, require_room
+from ..data.factors import covariate_rows
 from ..data.sources import Batch
 from ..engine import Counts, Markov, StepTransitions, VaryingMarkov
 from ..engine.markov import logarithm
@@ -147,8 +148,8 @@ class Logistic(Transitions):
         return self._is_free.any(1)
 
     def matrices(self, covariates: ArrayLike) -> Array:
-        rows = numbers("covariates", covariates)
-        return np.exp(self._log_matrices(rows[:, None] if rows.ndim == 1 else rows))
+        rows = covariate_rows(covariates, self._headers, self.n_covariates)
+        return np.exp(self._log_matrices(rows))
 
     def _log_matrices(self, covariates: Array) -> Array:
         values = self._forbidding(self._contrasts)

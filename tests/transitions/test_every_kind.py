@@ -81,6 +81,7 @@ def test_predicted_states_are_the_filter_of_a_missing_step(model):
 
 
 @pytest.mark.parametrize("name", [name for name in KINDS if name != "own"])
+@pytest.mark.filterwarnings("ignore:x has covariates")
 def test_batches_give_the_fit_of_all_the_data(name):
     model = fh.HMM([0.3, 0.7], KINDS[name], EMISSION)
     batches = fh.Batches([fh.Sequences(x, covariates=gaps) for x, gaps in zip(X, GAPS)])
