@@ -142,6 +142,27 @@ def test_a_fit_approaches_a_limit_only_while_the_density_has_digits(name, seed):
     assert fit.converged and expected - 5e-3 < fit.log_likelihood < expected + 1e-3
 
 
+@pytest.mark.parametrize("seed", [2, 5, 8])
+def test_acceleration_stays_where_the_density_has_digits(seed):
+    """The states overlap, so EM is slow, and its extrapolations are long."""
+
+    class Reads(fh.Emission):
+        parameters = {"p": fh.Parameter("K", PROBABILITY), "s": fh.Parameter("K", POSITIVE)}
+        n_regressors = 1
+
+        def log_density(self, x):
+            a, b = self.p * self.s, (1 - self.p) * self.s
+            return stats.betabinom.logpmf(x[:, :1], x[:, 1:], a, b)
+
+    rng = np.random.default_rng(seed)
+    depths = rng.poisson(1000, 400)
+    counts = rng.binomial(depths, np.repeat([0.5, 0.49] * 10, 20))
+    model = fh.HMM(HALF, [[0.9, 0.1], [0.2, 0.8]], Reads([0.52, 0.4], [50, 50]))
+    fit = model.fit(fh.Sequences(counts, regressors=depths))
+    pooled = stats.binom.logpmf(counts, depths, counts.sum() / depths.sum()).sum()
+    assert fit.model.emission.s.max() < 1e10 and pooled < fit.log_likelihood < pooled + 20
+
+
 def test_a_support_may_move_past_the_data_of_another_state():
     truth = np.array([[0.2, -0.2], [0, 6], [1, 1]])
     x = stats.genextreme.rvs(*truth[:, STATES], random_state=np.random.default_rng(0))

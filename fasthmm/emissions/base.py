@@ -370,17 +370,9 @@ class Emission(Parametric):
     def collapsed(self, statistics: Any) -> Array:
         """How many of each state's values a floor on the spread scores, `flat_directions` apart.
 
-        With no floor, a state has collapsed if it has one value alone, and a density over 1 there.
+        A user's family has no known floor, so `fitting.collapse` probes its density instead.
         """
-        counts = np.zeros(self.n_states)
-        if not isinstance(statistics, WeightedRows):
-            return counts
-        x, posteriors = map(np.concatenate, zip(*statistics.pieces))
-        for state, weights in enumerate(posteriors.T * ~self.is_unscored(x)):
-            own = x[weights > 1e-6 * weights.max(initial=0)]
-            if len(own) and (own == own[0]).all() and self.log_density(own[:1])[0, state] > 0:
-                counts[state] = weights.sum()
-        return counts
+        return np.zeros(self.n_states)
 
     def _spread_names(self) -> Collection[str]:
         """The parameters that the variance floor acts on. By default, the ranges tell."""

@@ -12,10 +12,12 @@ from ..data.sources import Source
 from ..errors import ImpossibleSequenceError
 from ..inference import Model
 from ..parameters import Coordinates
+from ..parameters.maximum import restrained
 from ..parameters.preconditioner import Preconditioner
 from ..statistics import Statistics
 from . import bounds, twins
 from .acceleration import FLAT, LEAP, ONSET, Accelerator
+from .collapse import collapsed_counts, guarded_update, has_free_spread
 from .counting import e_step
 from .mstep import MStep
 from .space import Space
@@ -45,6 +47,18 @@ class NextStep(NamedTuple):
     kind: int
     updated: Model
     destination: Array
+
+
+def _with_own_parts_restrained(trial: Model, before: Model, updated: Model) -> Model:
+    """Far from its M-step's result, a user's formula may have no digits, and seem to gain."""
+    if trial.is_compiled:
+        return trial
+    transitions, emission = trial.transitions, trial.emission
+    if not transitions.is_compiled:
+        transitions = restrained(transitions, before.transitions, updated.transitions)
+    if not emission.is_compiled:
+        emission = restrained(emission, before.emission, updated.emission)
+    return trial.with_parts([trial.start, transitions, emission])
 
 
 class Ascent:
@@ -139,7 +153,7 @@ class Ascent:
     def _updated(self) -> Model:
         if self._plan:
             return self._plan.updated
-        return self.m_step.update(self.point.model, self.point.statistics)
+        return guarded_update(self.point.model, self.point.statistics, self.source, self.m_step)
 
     def _plain_step(self) -> Point:
         updated = self._updated()
@@ -180,7 +194,7 @@ class Ascent:
     def _leap(self, destination: Array) -> Point | None:
         here, updated = self.point.model, self._updated()
         try:
-            model = self.space.decode(destination, here)
+            model = _with_own_parts_restrained(self.space.decode(destination, here), here, updated)
         except ValueError:  # out of some family's range
             return None
         if updated.emission is here.emission:  # so that not even rounding moves it
@@ -194,10 +208,11 @@ class Ascent:
 
     def is_on_a_floor(self) -> bool:
         """There the likelihood has no top, and a leap would go through the floor."""
-        emission, statistics = self.point.model.emission, self.point.statistics.emission
-        if not self.m_step.may_collapse(self.point.model):
-            return False
-        return bool(emission.flat_directions(statistics) or emission.collapsed(statistics).any())
+        model, statistics, _ = self.point
+        can_be_flat = has_free_spread(model, self.m_step)
+        if can_be_flat and model.emission.flat_directions(statistics.emission):
+            return True
+        return bool(collapsed_counts(model, statistics, self.source, self.m_step).any())
 
     def _encoded(self, model: Model) -> Array:
         """After a plain step, the model is the last M-step's, whose coordinates are known."""
@@ -270,7 +285,7 @@ class Ascent:
         def update(other: Model) -> Model:
             if other is model:
                 return self._updated()
-            return self.m_step.update(other, self.evaluate(other).statistics)
+            return guarded_update(other, self.evaluate(other).statistics, self.source, self.m_step)
 
         perturbations = self._perturbations(self.point)
         for nudged in chain(bounds.nudged(model, self.m_step, update), perturbations):

@@ -11,7 +11,6 @@ from ..inference import Model
 from ..statistics import Statistics
 
 _NONE: frozenset[str] = frozenset()
-_FLOORED = ("covariances", "sds", "scales", "concentrations")
 
 
 def non_negative(name: str, value: Any) -> float:
@@ -87,13 +86,6 @@ class MStep:
             for part, instance in model.parts.items()
             if part not in self.frozen
         )
-
-    def may_collapse(self, model: Model) -> bool:
-        """False if each parameter that the variance floor could act on is frozen."""
-        if not self.frozen:
-            return True
-        free = model.emission.parameters.keys() - self.frozen_by_part(model)["emission"]
-        return any(name.endswith(_FLOORED) for name in free)
 
     def start_pseudocount(self, model: Model) -> float:
         if not self.smooths_start:

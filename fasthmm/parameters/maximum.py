@@ -23,6 +23,7 @@ from .coordinates import Coordinates, P
 _MOST_STEPS = 200
 _CHANGE = 1e-3  # in a typical term, over one difference
 _LONGEST_STEP = 2.0  # in a coordinate with no units, such as a logarithm
+_MOST_EXTRAPOLATION = 1000.0  # times the M-step's own change
 _NOISE_MARGIN = 100.0
 _NEGLIGIBLE = 1e-14  # of the largest weight in a row
 _STEEPEST = 1e140  # change in a term whose square can be summed; LAPACK may hang on an infinity
@@ -361,3 +362,20 @@ def retreated(
         if objective(ahead) > -np.inf:
             result[n] -= uphill[n]
     return coordinates.decode(result, instance) if objective(result) > -np.inf else instance
+
+
+def restrained(trial: P, before: P, updated: P) -> P:
+    """An extrapolation of the M-step from `before` to `updated`, with a limit on each coordinate.
+
+    Only the M-step knows where a user's formula has digits. So the trial stays within one step of
+    its result, and a coordinate that the M-step has left alone stays as it is.
+    """
+    coordinates = Coordinates(before)
+    wanted, first, last = map(coordinates.encode, (trial, before, updated))
+    limits = np.full(coordinates.size, _LONGEST_STEP)
+    for span in coordinates.spans.values():
+        if span.range.has_units:
+            limits[span.place] = np.maximum(abs(last[span.place]) / 4, _LONGEST_STEP)
+    limits = np.minimum(limits, _MOST_EXTRAPOLATION * abs(last - first))
+    allowed = wanted.clip(last - limits, last + limits)
+    return trial if np.array_equal(allowed, wanted) else coordinates.decode(allowed, trial)

@@ -69,7 +69,7 @@ class Undeclared(Floored):
         self.n_states, self.n_parameters = 2, 4
 
 
-FAMILIES = [Bell, Bounded, Logarithmic, HeavyTailed, Floored, Undeclared]
+FAMILIES = [Bell, Bounded, Logarithmic, HeavyTailed, Summed, Floored, Undeclared]
 
 
 @pytest.mark.parametrize("frozen", [(), "start"])
@@ -162,7 +162,7 @@ def test_a_collapse_is_told_in_batches():
     assert collapses(Floored([0, 4], [1, 1]), batches)
 
 
-@pytest.mark.parametrize("family", [Bell, Floored])
+@pytest.mark.parametrize("family", [Bell, Summed, Floored])
 def test_a_search_prefers_a_fit_with_no_collapse(family):
     x = np.r_[NOISE + np.repeat([0, 3], 115), 7.0, 7.0]
     assert fh.fit(x, 2, family, seed=0, restarts=6).model.emission.widths.min() > 0.5
