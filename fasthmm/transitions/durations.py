@@ -264,6 +264,21 @@ class _TowardPoisson(NegativeBinomialDurations):
         return poisson.with_fixed({name: self.fixed_entries[name] for name in poisson.parameters})
 
 
+class TowardFree(NegativeBinomialDurations):
+    """What stands in for free durations while a fit adds ages, and becomes them afterwards.
+
+    A table that is far too short takes outliers for brief visits, and EM keeps those for good.
+    """
+
+    def _needs_more_ages(self, statistics: Tallies) -> Array:
+        return SemiMarkov._needs_more_ages(self, statistics)
+
+    def _resized(self, statistics: Tallies, frozen: Collection[str]) -> SemiMarkov:
+        if larger := super()._resized(statistics, frozen):
+            return larger
+        return SemiMarkov._learnable(self.jumps, self._table, self.fixed_entries["jumps"])
+
+
 FAMILIES: dict[str, type[ParametricDurations]] = {
     "negative_binomial": NegativeBinomialDurations,
     "poisson": _TowardPoisson,

@@ -222,18 +222,28 @@ class SemiMarkov(Structured):
         wanted = int(n_ages + max(1.25 * mean_in_tail, n_ages / 3)) + 1
         return self._with_ages(min(wanted, MAX_DURATION), statistics, frozen)
 
-    def _with_ages(self, n_ages: int, statistics: Tallies, frozen: Collection[str]) -> Self:
+    def _with_ages(self, n_ages: int, statistics: Tallies, frozen: Collection[str]) -> "SemiMarkov":
         """With more ages, whose hazard is that of the tail, or the state's average if higher."""
+        from .durations import TowardFree
+
+        fixed_jumps = self.fixed_entries["jumps"]
         hazards, leaves = np.exp(self._log_leaving), statistics["leaves"].sum(1)
-        added = np.maximum(hazards[:, -1], over(leaves, leaves + statistics["stays"].sum(1)))
-        table = from_hazards(
-            np.hstack([hazards, added[:, None].repeat(n_ages - hazards.shape[1], 1)])
-        )
-        arguments = {"jumps": self.jumps, "durations": table, "max_duration": self._requested}
-        # The table came from `initial`, so only an absorbing state has fixed durations.
-        is_fixed = self._is_absorbing[:, None].repeat(n_ages + 1, 1)
-        fixed = self.fixed_entries | {"durations": is_fixed}
-        return self.from_arguments(arguments).with_fixed(fixed)
+        averages = over(leaves, leaves + statistics["stays"].sum(1))
+        if self._has_large_tail(statistics).any() and "durations" not in frozen:
+            means, sizes = 1 / np.maximum(averages, 1e-10), np.ones(self.n_states)
+            smooth = TowardFree(self.jumps, means, sizes, self._requested, n_ages)
+            return smooth.with_fixed(smooth.fixed_entries | {"jumps": fixed_jumps})
+        added = np.maximum(hazards[:, -1], averages)[:, None].repeat(n_ages - self.max_duration, 1)
+        other = self._learnable(self.jumps, from_hazards(np.hstack([hazards, added])), fixed_jumps)
+        other._requested = self._requested
+        return other
+
+    @classmethod
+    def _learnable(cls, jumps: Array, table: Array, fixed_jumps: Array) -> Self:
+        """Free durations, in which a 0 that came from underflow is not held there."""
+        kind = cls.from_arguments({"jumps": jumps, "durations": table})
+        is_fixed = kind._is_absorbing[:, None].repeat(table.shape[1], 1)
+        return kind.with_fixed({"jumps": fixed_jumps, "durations": is_fixed})
 
     def _with_final_ages(self) -> Self | None:
         """Fix the table's width, so that refits and bootstrap replicates share its shape."""

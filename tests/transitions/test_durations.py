@@ -70,6 +70,13 @@ def test_a_fit_has_the_mean_dwell_times_of_the_data(means, durations):
         assert_allclose(errors, np.sqrt(counts.var() / 8), rtol=0.15)
 
 
+def test_free_durations_keep_no_visits_from_the_short_table_that_a_fit_begins_with():
+    x, dwell_times = alternating([60, 200], 15, size=20, level=3.0)
+    kind = fitted(x, durations="free", restarts=2).model.transitions
+    assert type(kind) is fh.SemiMarkov
+    assert_allclose(kind.means, dwell_times.mean(0), rtol=0.03)
+
+
 def test_an_unfinished_dwell_time_that_is_the_longest_leaves_a_free_mean_finite():
     x = np.append(alternating([20, 40], 20)[0][:-1], np.random.default_rng(1).normal(size=80))
     assert 20 < fitted(x, durations="free", restarts=2).model.transitions.means[0] < 28
