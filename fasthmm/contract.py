@@ -21,6 +21,7 @@ _MOST_ROWS = 1000
 _DRAWS = 2000  # for each state, up to ten states
 _MOST_UPDATES = 100
 _MOST_PROBES = 20  # of the columns, or of one parameter's entries
+_SLACK = 0.2  # nats below the maximum, as a floor that follows the weights may cost
 _MISSING_CURE = "Return np.where(np.isnan(x), 0.0, terms), before any sum over the columns"
 
 
@@ -309,7 +310,7 @@ class _Checks:
         # What `update` returns for other weights keeps its constraints, so it must not be better.
         for tilted in self.tilts(weights):
             rival = _expected(self.table(self.refitted(emission, x, tilted), x), weights)
-            if rival > value + 1e-5 * weights.sum():
+            if rival > value + _SLACK:
                 self.fail(
                     f".update does not reach the maximum of (posteriors * log_density(x)).sum(): "
                     f"it gives {value:.6g}, and its result for other weights gives {rival:.6g}. "

@@ -27,6 +27,11 @@ def test_built_in_families_pass_with_missing_values(family):
     fh.check_family(emission, oracle.observations(emission, 300, missing=0.1))
 
 
+def test_a_mixture_passes_on_so_few_steps_that_its_components_collapse():
+    emission = oracle.random_emission("mixture full", 3, 3, seed=4)
+    fh.check_family(emission, oracle.sticky_model(emission).sample(12, seed=4).observations)
+
+
 BUILT_IN = [
     fh.StudentT([[0, 1], [3, 2]], [[1, 2], [2, 1]], [[3, 5], [30, 9]]),
     fh.Gamma([1, 9], [2, 1]),
