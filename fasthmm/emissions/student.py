@@ -185,6 +185,7 @@ class StudentT(Floored):
         values = np.where(is_spike, np.maximum(held.values, spreads.before), held.values)
         return Held(values, (values > spreads.new).sum(1) - held.n_constant, held.n_constant)
 
+    @np.errstate(over="ignore", invalid="ignore")  # As in `from_sums`.
     def update(
         self, statistics: WeightedMoments, pseudocount: float = 0.0, frozen: Collection[str] = ()
     ) -> Self:

@@ -167,6 +167,7 @@ class Transitions(Parametric):
         """
         return None
 
+    @np.errstate(all="ignore")  # A fit may try absurd values, and the result is checked later.
     def checked_matrices(self, covariates: Array) -> Array:
         name = f"{type(self).__name__}.matrices(covariates)"
         matrices = numbers(name, self.matrices(covariates))
