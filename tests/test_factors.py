@@ -161,6 +161,10 @@ def test_a_model_that_was_fitted_on_gaps_asks_for_them(tmp_path, named):
             call(Y)
     if named:
         assert model.log_likelihood(table) == model.log_likelihood(data)
+        matrices = model.transitions.matrices
+        assert_array_equal(matrices(table), matrices(table.gap.to_numpy()))
+    with refused("covariates", "shape"):
+        guess.transitions.matrices(table[["gap", "depth"]])
     with refused("gap", "categorical"):
         guess.log_likelihood(fh.Sequences(Y, covariates=pd.Series(SITES % 2, dtype="category")))
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..checks import Array, numbers, parameter, require, require_room
+from ..data.factors import covariate_rows
 from ..data.packed import PackedSequences
 from ..data.sources import Batch
 from ..engine import Counts, Markov
@@ -88,7 +89,7 @@ class StayOrJump(Structured):
         return cls(rates, np.full(len(guess), 1 / len(guess)), typical_gaps)
 
     def matrices(self, covariates: ArrayLike) -> Array:
-        gaps, k = numbers("covariates", covariates).reshape(-1, 1, 1), self.n_states
+        gaps, k = covariate_rows(covariates, self._headers, 1)[:, :, None], self.n_states
         require_room(f"{len(gaps):,} matrices of {k:,} states", 24 * len(gaps) * k * k)
         events = self._rates[:, None] * gaps
         return np.exp(-events) * np.eye(k) - np.expm1(-events) * self.targets
