@@ -1,5 +1,6 @@
 """Exact, fast hidden Markov models."""
 
+from . import old_pickles
 from .contract import check_family
 from .data.sequences import Sequences
 from .data.sources import Batches
@@ -67,3 +68,5 @@ __all__ = [
     "fit_each",
     "load",
 ]
+
+old_pickles.register()

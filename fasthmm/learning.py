@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 from .data.types import Data, Labels, Lengths, Seed
 from .emissions import Emission, Independent
 from .fitting.each import Fits, search_each
-from .fitting.em import MAX_ITER, TOL, Callback, Session
 from .fitting.result import Fit
 from .fitting.search import RESTARTS, Search
 from .fitting.search.specification import Specification
+from .fitting.session import MAX_ITER, TOL, Callback, Session
 from .model import as_hmm
 from .storage import PathLike
 from .transitions import Transitions

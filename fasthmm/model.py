@@ -20,9 +20,9 @@ from .emissions import Emission
 from .engine import Task
 from .fitting.criteria import criteria
 from .fitting.each import Fits, refine_each
-from .fitting.em import MAX_ITER, TOL, Callback, Session, warn_of_unread_inputs, with_headers
 from .fitting.mstep import MStep, require_own
 from .fitting.result import Fit
+from .fitting.session import MAX_ITER, TOL, Callback, Session, warn_of_unread_inputs, with_headers
 from .inference import Decoding, Model, Ranking, forecasting, naming, paths, sampling, tables
 from .inference.expectation import expect
 from .inference.predictive import Predictive, residuals

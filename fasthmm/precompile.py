@@ -15,8 +15,7 @@ import numba
 from tqdm import tqdm
 
 from .checks import READABLE
-from .engine import tasks
-from .fitting.lanes import sweeps as lanes
+from .engine import side_by_side, tasks
 from .kernels.io.reading import reader
 from .kernels.machine.compiler import cache, sources
 from .kernels.machine.compiler.kernel import KERNELS, Compilable
@@ -39,7 +38,7 @@ def every_kernel() -> Iterator[tuple[Compilable, Any]]:
     yield from ((kernel, None) for kernel in KERNELS.values() if not _has_variants(kernel))
     yield from ((reader, dtype) for dtype in READABLE)
     yield from tasks.every_stage()
-    yield from lanes.every_stage()
+    yield from side_by_side.every_stage()
 
 
 def _start_worker() -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .checks import Array
-from .kernels.tables import normalise
+from .kernels import tables
 
 
 def merged(a: Any, b: Any) -> Any:
@@ -117,13 +117,13 @@ def normalised(
 ) -> Array:
     """Rows of probabilities from counts. A row with no counts stays as it was `before`.
 
-    The `fixed` entries stay zero. By default they are those that were zero before.
+    The `fixed` entries keep their values. By default they are those that were zero before.
     """
     if counts.shape != before.shape:
         raise ValueError(f"statistics of shape {counts.shape} cannot update {before.shape}")
-    rows = counts.astype(np.float64, "C")
-    fixed = before == 0 if fixed is None else fixed
-    normalise.compiled(rows.ravel(), before.ravel(), fixed.ravel(), pseudocount, before.shape[-1])
+    rows, fixed = counts.astype(np.float64, "C"), before == 0 if fixed is None else fixed
+    flat, columns = rows.ravel(), before.shape[-1]
+    tables.normalise.compiled(flat, before.ravel(), fixed.ravel(), pseudocount, columns, flat)
     return rows
 
 
@@ -134,4 +134,4 @@ def over(counts: Array, probabilities: Array) -> Array:
 
 def log_sum(probabilities: Array) -> float:
     """The sum of the logarithms of those that are not 0: what a pseudocount multiplies."""
-    return float(np.log(probabilities[probabilities > 0]).sum())
+    return float(tables.log_sum.compiled(probabilities.ravel()))

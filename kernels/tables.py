@@ -1,15 +1,10 @@
 """Loops over a model's parameters. On small data, NumPy's overhead here would be most of a fit."""
 
-from typing import Annotated
-
-import numpy as np
-from numba import types
-from numpy.typing import NDArray
+import math
 
 from .machine.jit import Entry
-from .machine.structs import Floats, Indices
-
-Flags = Annotated[NDArray[np.bool_], types.boolean[::1]]
+from .machine.shared import SharedKernel
+from .machine.structs import Flags, Floats, Indices
 
 ROUNDING = 1e-13
 """Sums this near to 1 stay as they are, so that copies of a model are exact."""
@@ -26,28 +21,42 @@ def are_distributions(flat: Floats, columns: int) -> bool:
     return True
 
 
-@Entry
+@SharedKernel
 def normalise(
-    counts: Floats, before: Floats, fixed: Flags, pseudocount: float, columns: int
+    counts: Floats, before: Floats, fixed: Flags, pseudocount: float, columns: int, probs: Floats
 ) -> None:
-    """In place. Fixed entries are zero, and a row with no counts stays as it was."""
-    for first in range(0, len(counts), columns):
-        total = 0.0
+    """The M-step for rows of probabilities. `probs` may be the same array as `counts`.
+
+    A fixed entry keeps its value, and the others share what is left of 1. A row with no counts
+    stays as it was.
+    """
+    for first in range(0, len(before), columns):
+        total, left = 0.0, 1.0
         for cell in range(first, first + columns):
-            counts[cell] = 0.0 if fixed[cell] else counts[cell] + pseudocount
-            total += counts[cell]
+            total += 0.0 if fixed[cell] else counts[cell] + pseudocount
+            left -= before[cell] if fixed[cell] else 0.0
         for cell in range(first, first + columns):
-            counts[cell] = counts[cell] / total if total > 0 else before[cell]
+            is_kept = fixed[cell] or not total > 0
+            probs[cell] = before[cell] if is_kept else left * (counts[cell] + pseudocount) / total
 
 
-@Entry
+@SharedKernel
+def log_sum(probs: Floats) -> float:
+    """The sum of the logarithms of those that are not 0, which a pseudocount multiplies."""
+    total = 0.0
+    for p in probs:
+        total += math.log(p) if p > 0 else 0.0
+    return total
+
+
+@SharedKernel
 def pick(matrix: Floats, cells: Indices, zero: float, weights: Floats) -> None:
     """The weights of `Links`."""
     for i, cell in enumerate(cells):
         weights[i] = matrix[cell] if cell < len(matrix) else zero
 
 
-@Entry
+@SharedKernel
 def scatter(counts: Floats, cells: Indices, factors: Floats, matrix: Floats) -> None:
     """The reverse, with a factor for each link if there are any."""
     for i, cell in enumerate(cells):

@@ -12,6 +12,9 @@ class Whole(Planner):
     def shortcuts(self, n, total, longest, cost):
         return ()
 
+    def on_one_thread(self, n, total, longest, cost):
+        return self.shortcuts(n, total, longest, cost) or (Route(LANES),), 1e3
+
 
 class InLanes(Whole):
     lanes = LANES

@@ -12,9 +12,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fasthmm as fh
-from fasthmm.fitting import ascent
+from fasthmm.engine import side_by_side
+from fasthmm.fitting import passes
+from fasthmm.fitting.compiled_driver import CompiledDriver
 from fasthmm.fitting.each import refining
-from fasthmm.fitting.lanes import Ascents, limits, sweeps
 from fasthmm.model import core_of
 from tests import oracle
 
@@ -82,13 +83,6 @@ def assert_as_alone(model, series, weights=None, labels=None, **options):
         assert (fit.converged, fit.n_parameters) == (alone.converged, alone.n_parameters)
 
 
-@pytest.fixture
-def ordinary_passes(monkeypatch):
-    passes, expect = [], ascent.e_step
-    monkeypatch.setattr(ascent, "e_step", lambda *given: passes.append(1) or expect(*given))
-    return passes
-
-
 def test_one_update_is_the_oracles():
     model = fh.HMM(START, STICKY, fh.Categorical(PROBS))
     series = ragged(model, [40, 33, 2, 64])
@@ -103,11 +97,11 @@ def test_one_update_is_the_oracles():
 
 @pytest.mark.parametrize("gaps", [False, True])
 @pytest.mark.parametrize("name", EMISSIONS)
-def test_families(name, gaps, ordinary_passes):
+def test_families(name, gaps, python_passes):
     model = fh.HMM(START, STICKY, EMISSIONS[name])
     series = ragged(model, gaps=gaps)
     model.fit_each(series, max_iter=3, tol=None)
-    assert bool(ordinary_passes) == (name == "full" and gaps)
+    assert not python_passes
     assert_as_alone(model, series, max_iter=6, tol=None)
     assert_as_alone(model, series[:2], max_iter=12, pseudocount=0.5)
 
@@ -151,7 +145,8 @@ def test_states_that_share_an_emission():
 
 
 def test_alpha_may_be_computed_again_on_the_way_back(monkeypatch):
-    monkeypatch.setattr(sweeps, "_SEGMENT", 1)
+    monkeypatch.setattr(side_by_side, "_SEGMENT", 1)
+    monkeypatch.setattr(passes, "_jobs", {})
     for model in (MODEL, CHAINS["cycle"]):
         assert_as_alone(model, ragged(model, [1100, 300, 700]), max_iter=2, tol=None)
 
@@ -182,7 +177,7 @@ def test_a_family_of_the_users_own():
     assert_as_alone(model, [abs(x) for x in ragged(MODEL)[:2]], max_iter=3)
 
 
-def test_false_tops_are_left():
+def test_false_maxima_are_left():
     series = ragged(CHAINS["two states"])
     twins = fh.HMM([0.5, 0.5], np.full((2, 2), 0.5), fh.Poisson([3, 3]))
     stuck = fh.HMM([0.5, 0.5], [[1 - 1e-30, 1e-30], [0.2, 0.8]], fh.Poisson([1, 7]))
@@ -198,7 +193,7 @@ def test_neighbours_and_threads_change_no_bit(name, monkeypatch):
     model = fh.HMM(START, STICKY, EMISSIONS[name])
     series = ragged(model, np.random.default_rng(0).integers(20, 600, 70), gaps=name != "full")
     together = model.fit_each(series)
-    monkeypatch.setattr(limits, "_MOST_MODELS", 33)
+    monkeypatch.setattr(refining, "_MOST_MODELS", 33)
     threads = numba.get_num_threads()
     numba.set_num_threads(1)
     try:
@@ -275,15 +270,16 @@ def test_batches_and_dask():
 
 
 def test_ctrl_c_hands_over_what_is_done(monkeypatch, capsys):
-    series, step = ragged(MODEL, [100] * 80), Ascents._step
+    series, run, groups = ragged(MODEL, [100] * 80), CompiledDriver.run, set()
 
-    def interrupted(self, which):
-        if self.updater.batch.sequences.first == 40:
+    def interrupted(self, *arguments):
+        groups.add(self)
+        if len(groups) == 2:
             signal.raise_signal(signal.SIGINT)
-        step(self, which)
+        run(self, *arguments)
 
-    monkeypatch.setattr(limits, "_MOST_MODELS", 40)
-    monkeypatch.setattr(Ascents, "_step", interrupted)
+    monkeypatch.setattr(refining, "_MOST_MODELS", 40)
+    monkeypatch.setattr(CompiledDriver, "run", interrupted)
     with pytest.raises(KeyboardInterrupt) as caught:
         MODEL.fit_each(series, progress=True)
     assert [fit is not None for fit in caught.value.fits] == [True] * 40 + [False] * 40

@@ -176,7 +176,8 @@ def test_two_states_on_one_cluster_are_rearranged():
     shares /= shares.sum()
     truth = fh.HMM(shares, [shares] * 12, fh.Gaussian(means, np.ones((12, 2))))
     x, _ = truth.sample([100] * 30, seed=0)
-    assert fh.fit(x, 12, fh.Gaussian, seed=0).log_likelihood > truth.fit(x).log_likelihood - 1
+    found = [fh.fit(x, 12, fh.Gaussian, seed=seed).log_likelihood for seed in range(12)]
+    assert np.count_nonzero(np.array(found) > truth.fit(x).log_likelihood - 1) >= 8
 
 
 @pytest.mark.parametrize("lengths", [[40] * 30, [100_000]])

@@ -141,8 +141,8 @@ class Batch(Source):
         labels = None if self.labels is None else self.labels[begin:][: len(sequences.values)]
         return Batch(sequences, weights, labels)
 
-    def gathered(self, rows: Array, lengths: Array, weights: Array) -> "Batch":
-        """A copy of these steps, in floats, as sequences of these lengths and weights."""
+    def gathered(self, rows: Array | slice, lengths: Array, weights: Array | None) -> "Batch":
+        """These steps, in floats, as sequences of these lengths and weights."""
         given = self.sequences
         values = given.values[rows].astype(np.float64, copy=False)
         sequences = PackedSequences(values, lengths, Form.CONCATENATED)

@@ -346,23 +346,6 @@ class Emission(Parametric):
                 return {}
         return self.gradient(statistics)
 
-    def log_priors(self) -> Array:
-        """Each state's share of `log_prior`."""
-        return np.zeros(self.n_states)
-
-    def log_prior(self) -> float:
-        return float(self.log_priors().sum())
-
-    @property
-    def can_stack(self) -> bool:
-        """Whether `with_values` takes N models' parameters end to end, as one of N * K states."""
-        axes = [own.axes for own in self.parameters.values()]
-        return bool(axes) and all(own[:1] == ("K",) and "K" not in own[1:] for own in axes)
-
-    def is_delicate(self, statistics: Any) -> Array:
-        """The states whose update may depend on other states, or whose sums need a recount."""
-        return np.zeros(self.n_states, bool)
-
     def state_means(self) -> Array | None:
         """The mean of the first column in each state, if the parameters tell."""
         return None

@@ -15,15 +15,18 @@ from ..data.indexes import require_one_order
 from ..data.packed import PackedSequences
 from ..data.reading import as_packed
 from ..data.schema import Alphabet, Schema
-from ..engine import Density
+from ..engine.densities import Density, Estimator
 from ..engine.markov import logarithm
-from ..kernels.families import categorical
+from ..kernels.families import categorical, proportions
 from ..kernels.families.drawing import draw, draw_after
+from ..kernels.families.layout import Sized
 from ..kernels.machine.lookup import SMALL
 from ..parameters import Parameter
-from ..statistics import normalised, over
-from .base import Recount, replaces
-from .builtin import BuiltIn, are_whole_up_to, typical_weight
+from ..statistics import over
+from . import estimation
+from .base import replaces
+from .builtin import are_whole_up_to, typical_weight
+from .compiled import Compiled
 from .contexts import Contexts, checked_alphabet, symbol_rules
 from .inputs import remembered
 from .marginals import Marginals
@@ -32,7 +35,7 @@ MAX_INFERRED_SYMBOLS = 10_000_000
 _NEVER = 1e-30  # a fit may hold a probability of 0 just above it, so that it can grow again
 
 
-class Proportions(BuiltIn):
+class Proportions(Compiled):
     """A family whose parameter is rows of probabilities, learnt by counting.
 
     The statistics are expected counts of that shape.
@@ -40,21 +43,14 @@ class Proportions(BuiltIn):
 
     probs: Array
 
-    def update(
-        self, statistics: Array, pseudocount: float = 0.0, frozen: Collection[str] = ()
-    ) -> Self:
-        if "probs" in frozen:
-            return self
-        fixed = self.fixed_entries["probs"]
-        return self.with_estimates(
-            {"probs": normalised(statistics, self.probs, pseudocount, fixed)}
-        )
+    def _statistics_from(self, *arrays: Array) -> Array:
+        return arrays[0]
+
+    def _arrays_of(self, statistics: Array) -> list[Array]:
+        return [statistics]
 
     def gradient(self, statistics: Array) -> dict[str, Array]:
         return {"probs": over(statistics, self.probs)}
-
-    def log_priors(self) -> Array:
-        return np.log(np.where(self.probs > 0, self.probs, 1.0)).reshape(self.n_states, -1).sum(1)
 
     @staticmethod
     def _smoothed(counts: Array, weight: float) -> Array:
@@ -68,6 +64,22 @@ class Proportions(BuiltIn):
 @lru_cache
 def _declaration(n_lags: int) -> dict[str, Parameter]:
     return {"probs": Parameter("K" + ", M" * (1 + n_lags), "distribution")}
+
+
+@lru_cache
+def _estimator(shape: tuple[int, ...]) -> Estimator:
+    k, m, contexts = shape[0], shape[-1], Contexts(shape[-1], len(shape) - 2)
+    first, missing = (contexts.first, contexts.unscored) if contexts.n_lags else (0, m)
+    return Estimator(
+        categorical.pack,
+        categorical.read,
+        categorical.update_with_lags if contexts.n_lags else proportions.update,
+        lengths=np.array([k, m, first, missing]),
+        table_size=k * SMALL if missing < SMALL else (missing + 1) * (k + k % 2),
+        statistics=Sized({"counts": shape}),
+        n_scratch=m + math.prod(shape) if contexts.n_lags else 0,
+        log_prior=proportions.log_prior,
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -183,16 +195,6 @@ class Categorical(Proportions):
         fixed = self.fixed_entries["probs"][cells]
         return self.parameters["probs"].range.count(fixed)
 
-    def update(
-        self, statistics: Array, pseudocount: float = 0.0, frozen: Collection[str] = ()
-    ) -> Self:
-        if self._is_coded and not pseudocount:
-            # A context that has no data keeps its row, without the symbols that never occur.
-            has_data = statistics.any(-1, keepdims=True)
-            is_emitted = statistics.any(tuple(range(1, statistics.ndim - 1)), keepdims=True)
-            statistics = np.where(has_data, statistics, self.probs * is_emitted)
-        return super().update(statistics, pseudocount, frozen)
-
     # With lags, the kernels read each symbol and its context as one code.
 
     @cached_property
@@ -224,24 +226,23 @@ class Categorical(Proportions):
             return np.asarray(x[:, 0] == self._contexts.unscored)
         return super().is_unscored(x)
 
-    def _table(self, plain: bool) -> Density:
-        k, m = self.n_states, self.probs.shape[-1]
-        first, size = (self._contexts.first, self._contexts.unscored) if self._is_coded else (0, m)
-        is_small, columns = size < SMALL, k + k % 2
-        table = np.empty((k, SMALL) if is_small else (size + 1, columns))
-        table.fill(1.0)
-        (table if is_small else table.T)[:k, first:size] = self.probs.reshape(k, -1)
+    @property
+    def _estimator(self) -> Estimator:
+        return _estimator(self.probs.shape)
+
+    def _density_of(self, plain: bool) -> Density:
+        k, m, estimator = self.n_states, self.probs.shape[-1], self._estimator
+        missing = self._contexts.unscored if self._is_coded else m
         return Density(
-            categorical.fill_small if is_small else categorical.fill,
+            categorical.fill_small if missing < SMALL else categorical.fill,
             categorical.count,
-            table if plain else logarithm(table),
+            estimation.pack(estimator, self._flat_parameters, is_plain=plain).table,
             width=1,
-            n_sums=(size + 1) * columns,
-            cost=(0.03 if is_small else 0.1) * k,
-            size=size,
+            n_sums=(missing + 1) * (k + k % 2),
+            cost=(0.03 if missing < SMALL else 0.1) * k,
+            size=missing,
             is_plain=plain,
-            table_shapes=(table.shape,),
-            sum_shapes=((size + 1, columns),),
+            estimator=estimator,
             **(self._contexts.rules if self._is_coded else symbol_rules(m)),
         )
 
@@ -251,12 +252,7 @@ class Categorical(Proportions):
 
     def densities(self, plain: bool) -> tuple[Density, ...]:
         known = self._tables
-        return known.get(plain) or known.setdefault(plain, (self._table(plain),))
-
-    def from_sums(self, sums: Array, recount: Recount | None = None) -> Array:
-        k = self.n_states
-        counts = sums.reshape(-1, k + k % 2)[-1 - self.probs.size // k : -1, :k].T
-        return counts.reshape(self.probs.shape)
+        return known.get(plain) or known.setdefault(plain, (self._density_of(plain),))
 
     def along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Array]:
         if not (self._is_coded or are_whole_up_to(self.probs.shape[-1] - 1, x)):

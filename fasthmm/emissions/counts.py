@@ -1,8 +1,7 @@
 """Vectors of counts: Poisson, Bernoulli and multinomial. See kernels/families/linear.py."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,25 +9,19 @@ from numpy.typing import ArrayLike
 
 from ..checks import Array, require, whole_numbers
 from ..data.packed import PackedSequences
-from ..engine import Density
-from ..kernels.families import linear
-from ..kernels.families.layout import Layout
-from ..kernels.families.sums import value_counts
+from ..engine.densities import Density, Estimator
+from ..kernels.driver.job import NO_FLOATS
+from ..kernels.families import counts as kernels
+from ..kernels.families import linear, proportions
+from ..kernels.families.layout import Sized
 from ..kernels.machine.jit import Callback
 from ..parameters import Parameter
 from ..statistics import over
 from . import exact
 from .base import Recount
-from .builtin import (
-    BuiltIn,
-    are_whole_up_to,
-    averages,
-    by_state,
-    laid_out,
-    state_totals,
-    typical_weight,
-)
+from .builtin import are_whole_up_to, state_totals, typical_weight
 from .categorical import Proportions
+from .compiled import Compiled
 from .marginals import Marginals, from_scipy
 
 LARGEST_COUNT = 2.0**64
@@ -38,9 +31,7 @@ COUNT_RULES: dict[str, Any] = {
     "high": LARGEST_COUNT,
     "whole": True,
 }
-
-_BELOW_ONE = 1 - 2.0**-53
-_LOST = 1e-10  # of a count: a difference under this may be only the rounding of two sums
+_BIT_RULES: dict[str, Any] = {"expects": "0 or 1", "low": 0, "high": 1, "whole": True}
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,33 +50,44 @@ class Totals:
     def __rmul__(self, factor: float) -> "Totals":
         return Totals(factor * self.counts, factor * self.totals, factor * self.misses)
 
-    def means(self, otherwise: Array) -> Array:
-        return averages(self.totals, self.counts, otherwise)
+
+@lru_cache
+def _poisson_estimator(k: int, d: int) -> Estimator:
+    callbacks = kernels.pack_poisson, kernels.read_poisson, kernels.update_poisson
+    table, statistics = linear.TABLE.sized(K=k, D=d), kernels.TOTALS.sized(K=k, D=d)
+    return Estimator(*callbacks, np.array([k, d]), table.size, statistics)
 
 
-def _log(values: Array) -> Array:
-    return np.log(values, out=np.full(values.shape, linear.NEVER), where=values > 0)
+@lru_cache
+def _bernoulli_estimator(k: int, d: int) -> Estimator:
+    callbacks = kernels.pack_bernoulli, kernels.read_bernoulli, kernels.update_bernoulli
+    table, statistics = linear.BITS_TABLE.sized(K=k, D=d), kernels.BIT_TOTALS.sized(K=k, D=d)
+    prior = kernels.log_prior_of_bernoulli
+    return Estimator(*callbacks, np.array([k, d]), table.size, statistics, log_prior=prior)
 
 
-def _linear(
-    fill: Callback, layout: Layout, slopes: Array, intercepts: Array, rates: Array, **rules: Any
-) -> Density:
-    k, d = slopes.shape
-    sized = layout.sized(K=k, D=d)
-    table = sized.pack(
-        log_factorials=linear.LOG_FACTORIALS,
-        rates=rates,
-        slopes=slopes,
-        intercepts=intercepts,
-        intercept_sums=intercepts.sum(1),
+@lru_cache
+def _multinomial_estimator(k: int, d: int) -> Estimator:
+    callbacks = kernels.pack_multinomial, kernels.read_multinomial, proportions.update
+    table, statistics = linear.TABLE.sized(K=k, D=d), Sized({"counts": (k, d)})
+    prior = proportions.log_prior
+    return Estimator(*callbacks, np.array([k, d]), table.size, statistics, log_prior=prior)
+
+
+def _linear_density(emission: Compiled, fill: Callback, factorials: float, **rules: Any) -> Density:
+    """`factorials` is their cost for each feature, in nanoseconds."""
+    k, d = emission.n_states, emission.n_features
+    return Density(
+        fill,
+        linear.count,
+        emission._table(),
+        width=d,
+        n_sums=linear.SUMS.sized(K=k, D=d).size,
+        cost=0.02 * k * (d + 3) + factorials * d,
+        scratch_rows=1,
+        estimator=emission._estimator,
+        **rules,
     )
-    cost = 0.02 * k * (d + 3) + (0.1 * d if layout is linear.TABLE else 0)
-    layouts = sized, linear.SUMS.sized(K=k, D=d)
-    return laid_out((fill, linear.count), table, layouts, width=d, cost=cost, **rules)
-
-
-def _split(emission: BuiltIn, sums: Array) -> Any:
-    return linear.SUMS.sized(K=emission.n_states, D=emission.n_features).split(sums)
 
 
 def guessed_means(x: Array, posteriors: Array, high: float) -> Array:
@@ -101,7 +103,7 @@ def guessed_means(x: Array, posteriors: Array, high: float) -> Array:
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class Poisson(BuiltIn):
+class Poisson(Compiled):
     """Independent counts.
 
     Parameters
@@ -127,14 +129,19 @@ class Poisson(BuiltIn):
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator) -> Self:
         return cls(guessed_means(x, posteriors, LARGEST_COUNT))
 
-    def _density(self) -> Density:
-        tables = _log(self.rates), -self.rates, self.rates
-        in_decimals = partial(exact.poisson, self.rates)
-        return _linear(linear.fill_poisson, linear.TABLE, *tables, exact=in_decimals, **COUNT_RULES)
+    @property
+    def _estimator(self) -> Estimator:
+        return _poisson_estimator(*self.rates.shape)
 
-    def from_sums(self, sums: Array, recount: Recount | None = None) -> Totals:
-        found = _split(self, sums)
-        return Totals(value_counts(found), found.totals)
+    def _density(self, pivots: Array = NO_FLOATS) -> Density:
+        in_decimals = partial(exact.poisson, self.rates)
+        return _linear_density(self, linear.fill_poisson, 0.1, exact=in_decimals, **COUNT_RULES)
+
+    def _statistics_from(self, *arrays: Array) -> Totals:
+        return Totals(*arrays)
+
+    def _arrays_of(self, statistics: Totals) -> list[Array]:
+        return [statistics.counts, statistics.totals]
 
     def along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Totals]:
         if not (are_whole_up_to(len(linear.LOG_FACTORIALS) - 1, x) and self.rates.all()):
@@ -143,13 +150,6 @@ class Poisson(BuiltIn):
         counts, totals = (state_totals(path, self.n_states, own) for own in (weights, weights * x))
         terms = totals * np.log(self.rates) - counts * self.rates
         return terms.sum() - (weights * linear.LOG_FACTORIALS[x]).sum(), Totals(counts, totals)
-
-    def update(
-        self, statistics: Totals, pseudocount: float = 0.0, frozen: Collection[str] = ()
-    ) -> Self:
-        if "rates" in frozen:
-            return self
-        return self.with_estimates({"rates": statistics.means(self.rates)})
 
     def gradient(self, statistics: Totals) -> dict[str, Array]:
         return {"rates": over(statistics.totals, self.rates) - statistics.counts}
@@ -165,7 +165,7 @@ class Poisson(BuiltIn):
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class Bernoulli(BuiltIn):
+class Bernoulli(Compiled):
     """Independent bits.
 
     Parameters
@@ -189,42 +189,29 @@ class Bernoulli(BuiltIn):
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator) -> Self:
         return cls(guessed_means(x, posteriors, 1).clip(1e-6, 1 - 1e-6))
 
-    def _density(self) -> Density:
-        is_sure = self.probs == 1
-        misses = np.log1p(-self.probs, out=np.full(is_sure.shape, linear.NEVER), where=~is_sure)
-        tables, size = (_log(self.probs) - misses, misses, self.probs), int(is_sure.any())
-        rules: dict[str, Any] = {"expects": "0 or 1", "low": 0, "high": 1, "whole": True}
-        return _linear(linear.fill_bernoulli, linear.BITS_TABLE, *tables, size=size, **rules)
+    @property
+    def _estimator(self) -> Estimator:
+        return _bernoulli_estimator(*self.probs.shape)
 
-    def _may_hide_misses(self, counts: Array, misses: Array | float) -> Array:
-        return (misses < _LOST * counts) & (self.probs < 1)
+    def _density(self, pivots: Array = NO_FLOATS) -> Density:
+        return _linear_density(self, linear.fill_bernoulli, 0.0, **_BIT_RULES)
+
+    def _statistics_from(self, *arrays: Array) -> Totals:
+        return Totals(*arrays)
+
+    def _arrays_of(self, statistics: Totals) -> list[Array]:
+        misses = np.broadcast_to(statistics.misses, statistics.counts.shape)
+        return [statistics.counts, statistics.totals, misses]
 
     def from_sums(self, sums: Array, recount: Recount | None = None) -> Totals:
-        found = _split(self, sums)
-        counts = value_counts(found)
-        misses = np.maximum(counts - found.totals, 0.0)
-        if recount and np.count_nonzero(self._may_hide_misses(counts, misses)):
-            counter = replace(self._densities[0], count=linear.count_misses)
-            misses = _split(self, recount((counter,))).totals
-        return Totals(counts, found.totals, misses)
-
-    def is_delicate(self, statistics: Totals) -> Array:
-        return by_state(self._may_hide_misses(statistics.counts, statistics.misses))
-
-    def update(
-        self, statistics: Totals, pseudocount: float = 0.0, frozen: Collection[str] = ()
-    ) -> Self:
-        if "probs" in frozen:
-            return self
-        if pseudocount:
-            added = np.array(pseudocount)
-            statistics = statistics + Totals(2 * added, added, added)
-        probs = statistics.means(self.probs)
-        if probs.max() >= 1:  # rounding must not rule out a 0 that was seen
-            probs = np.minimum(probs, np.where(statistics.misses > 0, _BELOW_ONE, 1.0))
-        return self.with_estimates(
-            {"probs": np.where(self.fixed_entries["probs"], self.probs, probs)}
-        )
+        """Where the zeros are too few to show as a difference, they are counted by themselves."""
+        (density,), sized = self._densities, linear.SUMS.sized(K=self.n_states, D=self.n_features)
+        statistics: Totals
+        statistics, is_precise = self._read_sums(density, sums)
+        if is_precise or recount is None:
+            return statistics
+        misses = recount((replace(density, count=linear.count_misses),))
+        return replace(statistics, misses=sized.split(misses).totals)
 
     def gradient(self, statistics: Totals) -> dict[str, Array]:
         misses = np.broadcast_to(statistics.misses, self.probs.shape)
@@ -232,10 +219,6 @@ class Bernoulli(BuiltIn):
 
     def state_means(self) -> Array:
         return self.probs[:, 0]
-
-    def log_priors(self) -> Array:
-        both = self.probs * (1 - self.probs)
-        return np.log(np.where(both > 0, both, 1.0)).sum(1)
 
     def _prior_gradient(self) -> dict[str, Array]:
         if not (self._has_built_in_prior() and self.objective_prior()):
@@ -277,20 +260,13 @@ class Multinomial(Proportions):
         counts = posteriors.T @ np.where((x >= 0) & (x <= LARGEST_COUNT), x, 0.0)
         return cls(cls._smoothed(counts, typical_weight(posteriors)))
 
-    def _density(self) -> Density:
-        return _linear(
-            linear.fill_multinomial,
-            linear.TABLE,
-            slopes=_log(self.probs),
-            intercepts=np.zeros(self.probs.shape),
-            rates=self.probs,
-            exact=partial(exact.multinomial, self.probs),
-            indivisible=True,
-            **COUNT_RULES,
-        )
+    @property
+    def _estimator(self) -> Estimator:
+        return _multinomial_estimator(*self.probs.shape)
 
-    def from_sums(self, sums: Array, recount: Recount | None = None) -> Array:
-        return np.asarray(_split(self, sums).totals)
+    def _density(self, pivots: Array = NO_FLOATS) -> Density:
+        rules = COUNT_RULES | {"exact": partial(exact.multinomial, self.probs), "indivisible": True}
+        return _linear_density(self, linear.fill_multinomial, 0.1, **rules)
 
     def state_means(self) -> Array:
         return self.probs[:, 0]

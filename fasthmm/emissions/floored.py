@@ -1,40 +1,35 @@
 """The variance floor, for families that have one spread for each state and feature."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..checks import Array
-from .builtin import BuiltIn, by_state
-from .gaussian import floor
+from .compiled import Compiled
+from .floor import Held
 
 
-class Spreads(NamedTuple):
-    """Anything that is like a variance when it is small. All are (K, D)."""
+class Floored(Compiled):
+    """A family whose `update` kernel passes K x D spreads through `after_floor`.
 
-    new: Array
-    """By maximum likelihood; as before where there is no data."""
-    before: Array
-    counts: Array
-    places: Array
-    """Where the states lie, in the units of the spreads' square roots."""
+    A spread is anything that behaves like a variance when it is small. A subclass defines `_hold`.
+    """
 
-
-class Floored(BuiltIn):
-    def _spreads(self, statistics: Any) -> Spreads:
+    def _hold(self, spreads: Array, statistics: Any) -> Held:
+        """Apply `floored_variances` to the maximum-likelihood spreads (K, D)."""
         raise NotImplementedError
 
-    def _held(self, spreads: Spreads, statistics: Any) -> floor.Held:
-        return floor.floored_variances(*spreads)
+    def _floored(self, spreads: Array, statistics: Any) -> Array:
+        return self._hold(spreads.reshape(self.n_states, -1), statistics).values
+
+    def _held_in_update(self, statistics: Any) -> Held:
+        estimate = self._estimate(statistics)
+        spreads = estimate.spreads.reshape(self.n_states, -1)
+        return self._hold(spreads, statistics) if estimate.needs_floor else Held(spreads)
 
     def collapsed(self, statistics: Any) -> Array:
-        spreads = self._spreads(statistics)
-        n_held = self._held(spreads, statistics).n_directions
-        return np.zeros(self.n_states) if n_held is None else n_held * spreads.counts.mean(1)
+        n_held = self._held_in_update(statistics).n_directions
+        return np.zeros(self.n_states) if n_held is None else n_held * statistics.counts.mean(1)
 
     def flat_directions(self, statistics: Any) -> int:
-        return self._held(self._spreads(statistics), statistics).n_constant
-
-    def is_delicate(self, statistics: Any) -> Array:
-        new, before, _, places = self._spreads(statistics)
-        return by_state(floor.may_act(new, before, places))
+        return self._held_in_update(statistics).n_constant

@@ -1,41 +1,44 @@
-"""Positive numbers, such as the lengths of an animal's steps, perhaps with exact zeros."""
+"""Positive numbers, such as the lengths of an animal's steps, perhaps with exact zeros.
 
-import math
-import sys
-from collections.abc import Collection
+The density and the M-step are in kernels/families/gamma.py.
+"""
+
 from dataclasses import dataclass
-from functools import partial
+from decimal import localcontext
+from functools import lru_cache, partial
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..checks import Array, require
-from ..engine import Density
-from ..engine.markov import logarithm
-from ..kernels.families import gamma
+from ..engine.densities import Density, Estimator
+from ..engine.extreme.evidence import decimals
+from ..kernels.driver.job import NO_FLOATS
+from ..kernels.families import gamma as kernels
+from ..kernels.families.gamma import LARGEST, LEAST
 from ..kernels.families.termwise import SCRATCH_ROWS
-from ..kernels.families.variances import NO_DATA
 from ..parameters import Parameter
 from ..statistics import over
-from . import exact
-from .base import Recount, blended
-from .builtin import averages, by_state, laid_out, read_about_means
-from .floored import Floored, Spreads
-from .gaussian.rows import CANCELLATION, is_precise
+from .base import blended
+from .builtin import averages
+from .exact import by_column, digits_beside, ln
+from .floor import Held, floored_variances
+from .floored import Floored
 from .marginals import Marginals, Mixed, from_scipy
-from .special import digamma_gap, divergence, invert_gap, stirling_error
+from .special import digamma_gap, divergence
 
-_LEAST, _LARGEST = sys.float_info.min, 1e290
-_LOG_ROUNDING = 1e-4  # as if a term: log x - log mean cannot show a deviance far under this
 _POSITIVE = {"means": Parameter("K, D", "positive"), "sds": Parameter("K, D", "positive")}
 _WITH_ZEROS = {**_POSITIVE, "zeros": Parameter("K, D", "probability")}
 
 
 @dataclass(frozen=True, eq=False)
 class Deviances:
-    """Of each state's positive values, (K, D): their count, mean, and sum of t - 1 - log t with
-    t = x / mean. And the count of its zeros."""
+    """The statistics of a `Gamma`, each (K, D).
+
+    For the positive values they are the count, the mean, and the sum of t - 1 - log t with
+    t = x / mean. `zeros` counts the other values.
+    """
 
     counts: Array
     means: Array
@@ -43,6 +46,7 @@ class Deviances:
     zeros: Array
 
     def about(self, means: Array) -> Array:
+        """The deviances, with t taken relative to other means."""
         return self.deviances + self.counts * divergence(self.means, means)
 
     def __add__(self, other: "Deviances") -> "Deviances":
@@ -56,16 +60,11 @@ class Deviances:
         return Deviances(counts, self.means, factor * self.deviances, zeros)
 
 
-def _log_peaks(shapes: Array) -> Array:
-    """shape log shape - shape - log Gamma(shape)"""
-    return 0.5 * np.log(shapes / (2 * math.pi)) - stirling_error(shapes)
-
-
-def _gradient(statistics: Deviances, means: Array, sds: Array) -> dict[str, Array]:
-    shapes = (means / sds) ** 2
-    by_log_shape = shapes * (statistics.counts * digamma_gap(shapes) - statistics.about(means))
-    by_log_mean = shapes * statistics.counts * (statistics.means - means) / means
-    return {"means": (by_log_mean + 2 * by_log_shape) / means, "sds": -2 * by_log_shape / sds}
+@lru_cache
+def _estimator_for(k: int, d: int, has_zeros: bool) -> Estimator:
+    callbacks, lengths = (kernels.pack, kernels.read, kernels.update), np.array([k, d, has_zeros])
+    table, statistics = kernels.TABLE.sized(K=k, D=d), kernels.STATISTICS.sized(K=k, D=d)
+    return Estimator(*callbacks, lengths, table.size, statistics, n_spreads=k * d)
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -90,19 +89,20 @@ class Gamma(Floored):
     sds: Array
     zeros: Array | None = None
     parameters = _POSITIVE
+    _with_units = ("means",)
 
     def __init__(self, means: ArrayLike, sds: ArrayLike, zeros: ArrayLike | None = None) -> None:
         vars(self).update(means=means, sds=sds)
         if zeros is not None:
             vars(self).update(zeros=zeros, parameters=_WITH_ZEROS)
         self._check()
-        is_near = abs(np.log(self.sds) - np.log(self.means)) < 300
+        is_near = abs(np.log(self.sds) - np.log(self.means)) < kernels.LARGEST_LOG_RATIO
         require("sds", self.sds, is_near, "within a factor of 1e130 of its mean")
 
     @classmethod
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator) -> Self:
         """An update from exponentials. Invalid values are left for the first E-step to find."""
-        x = np.where((x == 0) | (x >= _LEAST) & (x <= _LARGEST), x, np.nan)
+        x = np.where((x == 0) | (x >= LEAST) & (x <= LARGEST), x, np.nan)
         logs, has_zeros = np.log(np.where(x > 0, x, 1.0)), (x == 0).any(0)
         ones = np.ones((posteriors.shape[1], 1))
         means = ones * np.exp(logs.sum(0) / np.maximum((x > 0).sum(0), 1))
@@ -113,116 +113,59 @@ class Gamma(Floored):
     def _shapes(self) -> Array:
         return (self.means / self.sds) ** 2
 
-    def _spread_names(self) -> Collection[str]:
+    def _spread_names(self) -> list[str]:
         return ["sds"]
 
-    def _density(self) -> Density:
-        return self._describe(None)
+    @property
+    def _estimator(self) -> Estimator:
+        return _estimator_for(*self.means.shape, self.zeros is not None)
 
-    def _describe(self, pivots: Array | None) -> Density:
-        """Deviances about `pivots` are summed with every digit, as for a large shape."""
-        means, shapes = self.means, self._shapes
-        (k, d), peaks = means.shape, _log_peaks(shapes)
-        own = np.array([1 / means, np.log(means), shapes]).transpose(1, 2, 0)
+    def _density(self, pivots: Array = NO_FLOATS) -> Density:
+        (k, d), table = self.means.shape, self._table(pivots)
         if self.zeros is None:
-            log_zeros, low = np.zeros(means.shape), _LEAST
             expects = "over 0 and under 1e290. For zeros, give Gamma their probability: zeros=..."
         else:
-            log_zeros, low, expects = logarithm(self.zeros), 0.0, "0 or more, and under 1e290"
-            peaks += logarithm(1 - self.zeros)
-        layouts = gamma.TABLE.sized(K=k, D=d), gamma.SUMS.sized(K=k, D=d)
-        table = layouts[0].pack(
-            means=own,
-            pivots=own
-            if pivots is None
-            else np.dstack([1 / pivots, np.log(pivots), 1e30 + shapes]),
-            peaks=peaks,
-            log_zeros=log_zeros,
-        )
-        return laid_out(
-            (gamma.fill, gamma.count),
+            expects = "0 or more, and under 1e290"
+        return Density(
+            kernels.fill,
+            kernels.count,
             table,
-            layouts,
             width=d,
+            n_sums=kernels.SUMS.sized(K=k, D=d).size,
             cost=(0.2 + 0.06 * k) * d,
             scratch_rows=SCRATCH_ROWS,
+            estimator=self._estimator,
             expects=expects,
-            low=low,
-            high=_LARGEST,
-            exact=partial(exact.gamma, means, self.sds, peaks, log_zeros),
+            low=LEAST if self.zeros is None else 0.0,
+            high=LARGEST,
+            exact=partial(_in_decimals, self.means, self.sds, table),
         )
 
-    def from_sums(self, sums: Array, recount: Recount | None = None) -> Deviances:
-        return read_about_means(self.means, sums, recount, self._about, self._describe)
+    def _statistics_from(self, *arrays: Array) -> Deviances:
+        return Deviances(*arrays)
 
-    def _about(self, pivots: Array, sums: Array) -> tuple[Deviances, bool]:
-        found = gamma.SUMS.sized(K=self.n_states, D=self.n_features).split(sums)
-        means = np.maximum(averages(found.totals, found.counts, pivots), _LEAST)
-        deviances = np.maximum(found.deviances - found.counts * divergence(means, pivots), 0.0)
-        rounded = np.where(self._shapes > gamma.SHARP, 0.0, _LOG_ROUNDING * found.counts)
-        is_good = is_precise(found.counts, found.deviances + rounded, deviances)
-        return Deviances(found.counts, means, deviances, found.zeros), is_good
+    def _arrays_of(self, statistics: Deviances) -> list[Array]:
+        return [statistics.counts, statistics.means, statistics.deviances, statistics.zeros]
 
-    def _spreads(self, statistics: Deviances, means: Array | None = None) -> Spreads:
-        """The squared coefficients of variation, which are 1 / shape."""
-        deviances = statistics.deviances if means is None else statistics.about(means)
-        before, counts = 1 / self._shapes, statistics.counts
-        new = 1 / invert_gap(np.maximum(deviances / np.maximum(counts, NO_DATA), 1e-100))
-        logs = np.log(statistics.means)
-        return Spreads(
-            np.where(counts > NO_DATA, new, before), before, counts, 1 + logs.max(0) - logs
-        )
+    def _pivots(self, statistics: Deviances) -> Array:
+        return statistics.means
 
-    def is_delicate(self, statistics: Deviances) -> Array:
-        is_far = statistics.about(self.means) > CANCELLATION * statistics.deviances
-        return super().is_delicate(statistics) | by_state(is_far)
-
-    def update(
-        self, statistics: Deviances, pseudocount: float = 0.0, frozen: Collection[str] = ()
-    ) -> Self:
-        values, has_data = {}, statistics.counts > NO_DATA
-        if "sds" not in frozen:
-            means = (
-                self.means
-                if "means" in frozen
-                else np.where(has_data, statistics.means, self.means)
-            )
-            spreads = self._spreads(statistics, means if "means" in frozen else None)
-            sds = means * np.sqrt(self._held(spreads, statistics).values)
-            values = {"means": means, "sds": np.where(has_data, sds, self.sds)}
-        elif "means" not in frozen:
-            values = {"means": self._best_means(statistics)}
-        if self.zeros is not None and "zeros" not in frozen:
-            zeros = averages(statistics.zeros, statistics.zeros + statistics.counts, self.zeros)
-            zeros[has_data & (zeros == 1)] = np.nextafter(1, 0)  # or rounding would rule them out
-            values["zeros"] = np.where(self.fixed_entries["zeros"], self.zeros, zeros)
-        return self.with_estimates(values)
-
-    def _best_means(self, statistics: Deviances) -> Array:
-        """With the sds fixed the shape follows the mean, so bisect the gradient."""
-
-        def objective(means: Array) -> Array:
-            shapes = (means / self.sds) ** 2
-            return statistics.counts * _log_peaks(shapes) - shapes * statistics.about(means)
-
-        low = 1e-9 * np.minimum(statistics.means, self.sds)
-        high = 1e2 * np.maximum(statistics.means, self.sds)
-        for _ in range(64):
-            middle = np.sqrt(low) * np.sqrt(high)
-            rises = _gradient(statistics, middle, self.sds)["means"] > 0
-            low, high = np.where(rises, middle, low), np.where(rises, high, middle)
-        return np.where(objective(low) > objective(self.means), low, self.means)
+    def _hold(self, spreads: Array, statistics: Deviances) -> Held:
+        """A spread is about the variance of log x, so the means are compared as logarithms."""
+        logs, before = np.log(statistics.means), (self.sds / self.means) ** 2
+        return floored_variances(spreads, before, statistics.counts, 1 + logs.max(0) - logs)
 
     def gradient(self, statistics: Deviances) -> dict[str, Array]:
-        found = _gradient(statistics, self.means, self.sds)
+        means, shapes, counts = self.means, self._shapes, statistics.counts
+        by_log_shape = shapes * (counts * digamma_gap(shapes) - statistics.about(means))
+        by_log_mean = shapes * counts * (statistics.means - means) / means
+        found = {
+            "means": (by_log_mean + 2 * by_log_shape) / means,
+            "sds": -2 * by_log_shape / self.sds,
+        }
         if self.zeros is not None:
-            found["zeros"] = over(statistics.zeros, self.zeros) - over(
-                statistics.counts, 1 - self.zeros
-            )
+            found["zeros"] = over(statistics.zeros, self.zeros) - over(counts, 1 - self.zeros)
         return found
-
-    def parameter_units(self) -> dict[str, Array]:
-        return {"means": np.minimum(self.sds / self.means, 1.0)}
 
     def state_means(self) -> Array:
         return self.means[:, 0] * (1.0 if self.zeros is None else 1 - self.zeros[:, 0])
@@ -238,5 +181,17 @@ class Gamma(Floored):
     def sample(self, states: ArrayLike, rng: np.random.Generator) -> Array:
         states = self._states(states)
         shapes = self._shapes[states]
-        x = np.maximum(self.means[states] / shapes * rng.standard_gamma(shapes), _LEAST)
+        x = np.maximum(self.means[states] / shapes * rng.standard_gamma(shapes), LEAST)
         return x if self.zeros is None else np.where(rng.random(x.shape) < self.zeros[states], 0, x)
+
+
+def _in_decimals(means: Array, sds: Array, flat_table: Array, x: Array) -> Array:
+    """The log-densities of extreme observations. See exact.py."""
+
+    def terms(x: Array, means: Array, sds: Array, peaks: Array, log_zeros: Array) -> Array:
+        log_ratios = ln(np.where(x > 0, x, decimals(np.ones(1)))) - ln(means)
+        return np.where(x > 0, peaks + (means / sds) ** 2 * (1 + log_ratios - x / means), log_zeros)
+
+    table = kernels.TABLE.sized(K=len(means), D=means.shape[1]).split(flat_table)
+    with localcontext(prec=digits_beside(table.shapes)):
+        return by_column(x, terms, means, sds, table.peaks, table.log_zeros)

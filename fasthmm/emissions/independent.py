@@ -166,6 +166,13 @@ class Independent(Emission):
         each = ((part, _of_part(n, values)) for n, part in enumerate(self.emissions))
         return type(self)(*(part.with_values(own) if own else part for part, own in each))
 
+    def with_estimates(self, values: Mapping[str, Array]) -> Self:
+        each = enumerate(self.emissions)
+        return type(self)(*(part.with_estimates(_of_part(n, values)) for n, part in each))
+
+    def _with_descendants(self) -> list[Any]:
+        return [self, *(own for part in self.emissions for own in part._with_descendants())]
+
     def with_fixed(self, fixed_entries: Mapping[str, Array]) -> Self:
         each = enumerate(self.emissions)
         return type(self)(*(part.with_fixed(_of_part(n, fixed_entries)) for n, part in each))
@@ -274,16 +281,6 @@ class Independent(Emission):
 
     def _prior_gradient(self) -> dict[str, Array]:
         return _numbered(part._prior_gradient() for part in self.emissions)
-
-    def log_priors(self) -> Array:
-        return np.sum([part.log_priors() for part in self.emissions], axis=0)
-
-    @property
-    def can_stack(self) -> bool:
-        return all(part.can_stack for part in self.emissions)
-
-    def is_delicate(self, statistics: Parts) -> Array:
-        return np.any([part.is_delicate(own) for part, own in zip(self.emissions, statistics)], 0)
 
     def gradient(self, statistics: Parts) -> dict[str, Array]:
         return _numbered(part.exact_gradient(own) for part, own in zip(self.emissions, statistics))

@@ -1,8 +1,7 @@
 """Real vectors, with a mixture of C Gaussians for each state."""
 
 import math
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -11,23 +10,21 @@ from numpy.typing import ArrayLike
 from ..checks import Array, count
 from ..engine import Density
 from ..engine.densities import Mixture
-from ..engine.markov import logarithm
+from ..kernels.driver.job import NO_FLOATS
 from ..kernels.families import mixture
 from ..parameters import Parameter
 from ..statistics import normalised, over
-from .base import Recount
 from .builtin import typical_weight
 from .categorical import choices
+from .covariances import covariance_kind
 from .gaussian import Gaussian
-from .gaussian.covariances import covariance_kind
-from .gaussian.normal import Normals, Prior
-from .gaussian.rows import Correlated, Diagonal
-from .gaussian.starting import widened
+from .gaussian.normal import Normals
+from .gaussian.starting import smoothed_values
 from .marginals import Marginals, Mixed, from_scipy
 from .moments import Moments
 
 _CANDIDATES = 4  # observations for each component, among which its first mean is chosen
-_SETTLING = 3  # updates of the components, under the first guess at the states
+_N_ITERATIONS = 3  # M-steps of the components, under the first guess at the states
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,47 +92,42 @@ class GaussianMixture(Normals):
         typical = whole.covariances.repeat(math.prod(shape) // whole.covariances.size, 0)
         typical = typical.reshape(shape)
         guess = cls(np.full(means.shape[:2], 1 / c), means, typical, covariance)
-        for _ in range(_SETTLING):
+        for _ in range(_N_ITERATIONS):
             found = guess.statistics(x, posteriors)
             weights = normalised(found.visits, guess.weights, weight)
-            guess = cls(weights, *widened(found.moments, guess.means, typical, weight), covariance)
+            values = smoothed_values(guess, found, typical, weight)
+            guess = cls(weights, values["means"], values["covariances"], covariance)
         return guess
 
-    def _describe(self, rows: Diagonal | Correlated) -> Density:
-        components, log_weights = rows.density(), logarithm(self.weights)
-        (fill, count), (k, c) = rows.mixture_kernels, self.weights.shape
-        own = mixture.TABLE.sized(K=k, C=c)
-        return replace(
-            components,
-            fill=fill,
-            count=count,
-            table=np.concatenate([own.pack(log_weights=log_weights), components.table]),
-            table_shapes=own.shapes + components.table_shapes,
+    def _density(self, pivots: Array = NO_FLOATS) -> Density:
+        (estimator, table), (k, c) = self._packed(pivots), self.weights.shape
+        log_weights, components = (
+            table[: k * c].reshape(k, c),
+            self._gaussians(estimator, table[k * c :]),
+        )
+        components.estimator = None  # The estimator is that of the whole mixture.
+        is_matrix = self._kind.is_matrix
+        return Density(
+            mixture.fill_correlated if is_matrix else mixture.fill_diagonal,
+            mixture.count_correlated if is_matrix else mixture.count_diagonal,
+            table,
+            width=components.width,
+            n_sums=components.n_sums,
             cost=components.cost + 0.4 * k * (c + 1),
             size=c,
             scratch_rows=components.scratch_rows + k * c,
-            exact=None,
+            workspace_rows=components.workspace_rows,
+            estimator=estimator,
             mixture=Mixture(log_weights, components, np.arange(k)),
         )
 
-    def from_sums(self, sums: Array, recount: Recount | None = None) -> MixtureMoments:
-        visits, moments = self._moments(sums, recount)
-        return MixtureMoments(visits.reshape(self.weights.shape), moments)
+    def _statistics_from(self, *arrays: Array) -> MixtureMoments:
+        return MixtureMoments(arrays[0], Moments(self.covariance, *arrays[1:]))
 
-    def update(
-        self,
-        statistics: MixtureMoments,
-        pseudocount: float = 0.0,
-        frozen: Collection[str] = (),
-        prior: Prior | None = None,
-    ) -> Self:
-        values = self._updated(statistics.moments, frozen, prior)
-        if "weights" not in frozen:
-            fixed = self.fixed_entries["weights"]
-            values["weights"] = normalised(statistics.visits, self.weights, 0.0, fixed)
-        return self.with_estimates(values) if prior is None else self.with_values(values)
+    def _arrays_of(self, statistics: MixtureMoments) -> list[Array]:
+        return [statistics.visits, *super()._arrays_of(statistics)]
 
-    def _noise_moments(self, statistics: MixtureMoments) -> Moments:
+    def _moments(self, statistics: MixtureMoments) -> Moments:
         return statistics.moments
 
     def gradient(self, statistics: MixtureMoments) -> dict[str, Array]:
@@ -155,13 +147,13 @@ class GaussianMixture(Normals):
 
 
 def _seeds(whole: Gaussian, x: Array, posteriors: Array, c: int, rng: np.random.Generator) -> Array:
-    """(K, C, D): of a few of each state's observations, each next the farthest from the others."""
+    """Starting means (K, C, D), by farthest-point sampling from each state's observations."""
     k, n, centres = whole.n_states, _CANDIDATES * c, whole.means[:, None]
-    scales = whole.parameter_units()["means"][:, None]
+    scales = whole._sds()[:, None]
     odds = posteriors.T + 1e-9 * typical_weight(posteriors)
     drawn = x[choices(odds, np.arange(k).repeat(n), rng)].reshape(k, n, -1)
     points = np.nan_to_num((drawn - centres) / scales)
-    # Repeated values must not give twins, which no update would part.
+    # Repeated values must not give identical components, which no M-step could separate.
     points += 0.1 * rng.standard_normal(points.shape) * points.any((0, 1))
     seeds, distances = [points[:, 0]], np.full((k, n), np.inf)
     while len(seeds) < c:

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..checks import Array
-from ..kernels.families.variances import NO_DATA
-from .gaussian.covariances import KINDS
-from .gaussian.kind import Covariance
+from ..kernels.families.estimation import NO_DATA
+from .covariances import KINDS, Covariance
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +33,6 @@ class Moments:
 
     def scatter_about(self, means: Array) -> Array:
         return self.scatter + self.squares(self.counts, self.means - means)
-
-    def means_or(self, otherwise: Array) -> Array:
-        return np.where(self.counts > NO_DATA, self.means, otherwise)
 
     def __add__(self, other: "Moments") -> "Moments":
         counts = self.counts + other.counts

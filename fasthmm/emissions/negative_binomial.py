@@ -1,42 +1,31 @@
 """Counts that vary more than a Poisson's.
 
-The best mean is the data's, whatever the size. The size has no sufficient statistics, so its
-M-step raises a lower bound that touches the objective. With s = 1 / size, that objective is a
-Poisson's plus B(s) - A(s), where B sums the Poisson deviances of x + size from mean + size, and
-both are positive mixtures of s / (1 + t s) over t >= 0. So A lies under its tangent and, by
-Jensen's inequality, B lies over the one such curve that has its value and its slope.
+The density and the M-step are in kernels/families/negative_binomial.py, which also defines the
+lower bound B(s) - A(s) that the statistics describe.
 """
 
-from collections.abc import Collection
+import math
 from dataclasses import dataclass, replace
-from functools import partial
+from decimal import Decimal, localcontext
+from functools import lru_cache, partial
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..checks import Array, require
-from ..engine import Density
-from ..engine.markov import logarithm
-from ..kernels.families import negative_binomial
-from ..kernels.families.special import LARGE
+from ..engine.densities import Density, Estimator
+from ..kernels.driver.job import NO_FLOATS
+from ..kernels.families import negative_binomial as kernels
 from ..kernels.families.termwise import SCRATCH_ROWS
-from ..kernels.families.variances import NO_DATA
 from ..parameters import Parameter
 from ..statistics import over
-from . import exact
-from .base import Recount
-from .builtin import BuiltIn, averages, by_state, laid_out, read_about_means
+from .builtin import averages
+from .compiled import Compiled
 from .counts import COUNT_RULES, LARGEST_COUNT, guessed_means
-from .gaussian.rows import CANCELLATION, is_precise
+from .exact import by_column, digits_beside, ln, times_log
 from .marginals import Marginals, from_scipy
-from .special import digamma_gap, divergence, log_ratio, stirling_error
-
-LEAST_EXCESS = 1e-6
-"""A fit takes a size no higher than where the variance exceeds the mean by this share."""
-
-_LISTED = np.arange(float(LARGE))
-_STEPS = _LISTED[:-1]
+from .special import divergence
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,27 +42,19 @@ class Dispersions:
     drops: Array
     """-dA / d size"""
 
-    def _moved(self, means: Array) -> tuple[Array, Array]:
-        """What B and its slope gain when they are taken about other means."""
-        own, theirs = self.means + self.sizes, means + self.sizes
-        return self.counts * own * divergence(theirs, own), self.counts * divergence(own, theirs)
-
     def about(self, means: Array) -> "Dispersions":
-        deviances, slopes = self._moved(means)
-        return replace(
-            self, means=means, deviances=self.deviances + deviances, slopes=self.slopes + slopes
-        )
-
-    def elasticities(self) -> Array:
-        """d log B / d log s, which is in (0, 1]."""
-        ones = np.ones(self.counts.shape)
-        return averages(self.sizes * self.slopes, self.deviances, ones).clip(1e-100, 1)
+        """The same, with B and its slope taken about other means."""
+        own, other = self.means + self.sizes, means + self.sizes
+        deviances = self.deviances + self.counts * own * divergence(other, own)
+        slopes = self.slopes + self.counts * divergence(own, other)
+        return replace(self, means=means, deviances=deviances, slopes=slopes)
 
     def at(self, sizes: Array) -> "Dispersions":
         """The same bound, described at other sizes."""
         if sizes is self.sizes or np.array_equal(sizes, self.sizes):
             return self
-        factors = 1 + self.elasticities() * (sizes / self.sizes - 1)
+        elasticities = averages(self.sizes * self.slopes, self.deviances, np.ones(sizes.shape))
+        factors = 1 + elasticities.clip(1e-100, 1) * (sizes / self.sizes - 1)
         bound = self.deviances / factors, self.slopes / factors**2
         return Dispersions(
             self.counts, self.means, sizes, *bound, self.drops * (self.sizes / sizes) ** 2
@@ -91,12 +72,15 @@ class Dispersions:
         return Dispersions(factor * self.counts, self.means, self.sizes, *bound)
 
 
-def _running_sums(first: Array, steps: Array) -> Array:
-    return np.concatenate([first[..., None], steps], axis=-1).cumsum(-1)
+@lru_cache
+def _estimator_for(k: int, d: int) -> Estimator:
+    callbacks = kernels.pack, kernels.read, kernels.update
+    table, statistics = kernels.TABLE.sized(K=k, D=d), kernels.STATISTICS.sized(K=k, D=d)
+    return Estimator(*callbacks, np.array([k, d]), table.size, statistics)
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class NegativeBinomial(BuiltIn):
+class NegativeBinomial(Compiled):
     """Independent counts whose variance is means + means^2 / sizes.
 
     Parameters
@@ -117,12 +101,14 @@ class NegativeBinomial(BuiltIn):
         "means": Parameter("K, D", "non-negative"),
         "sizes": Parameter("K, D", "positive"),
     }
+    _with_units = ("means",)
 
     def __init__(self, means: ArrayLike, sizes: ArrayLike) -> None:
         vars(self).update(means=means, sizes=sizes)
         self._check()
-        require("means", self.means, self.means <= LARGEST_COUNT, "in 0..2**64")
-        require("sizes", self.sizes, abs(np.log10(self.sizes)) <= 100, "in 1e-100..1e100")
+        require("means", self.means, self.means <= kernels.LARGEST_MEAN, "in 0..2**64")
+        is_in_range = (self.sizes >= kernels.LEAST_SIZE) & (self.sizes <= kernels.LARGEST_SIZE)
+        require("sizes", self.sizes, is_in_range, "in 1e-100..1e100")
 
     @classmethod
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator) -> Self:
@@ -134,76 +120,36 @@ class NegativeBinomial(BuiltIn):
         excess = np.maximum(second - first**2 - first, 0.5 * means)
         return cls(means, np.maximum(means**2 / excess, 0.1))
 
-    def _spread_names(self) -> Collection[str]:
+    def _spread_names(self) -> list[str]:
         return []
 
-    def _density(self) -> Density:
-        return self._describe(self.means)
+    @property
+    def _estimator(self) -> Estimator:
+        return _estimator_for(*self.means.shape)
 
-    def _describe(self, pivots: Array) -> Density:
-        means, sizes = self.means, self.sizes
-        (k, d), inverses = means.shape, 1 / (means + sizes)
-        shifted, log_odds = sizes[..., None] + _STEPS, np.log1p(means / sizes)
-        log_steps = logarithm(shifted * (means * inverses)[..., None] / (_STEPS + 1))
-        layouts = negative_binomial.TABLE.sized(K=k, D=d), negative_binomial.SUMS.sized(K=k, D=d)
-        table = layouts[0].pack(
-            log_probs=_running_sums(-sizes * log_odds, log_steps),
-            listed_log_ratios=log_ratio(_LISTED, pivots[..., None], sizes[..., None]),
-            listed_drops=_running_sums(0 * sizes, 1 / shifted - np.log1p(1 / shifted)),
-            means=means,
-            sizes=sizes,
-            inverses=inverses,
-            peaks=-0.5 * log_odds - stirling_error(sizes),
-            pivots=pivots,
-            pivot_inverses=1 / (pivots + sizes),
-            gaps=digamma_gap(sizes),
-        )
-        return laid_out(
-            (negative_binomial.fill, negative_binomial.count),
-            table,
-            layouts,
+    def _density(self, pivots: Array = NO_FLOATS) -> Density:
+        k, d = self.means.shape
+        return Density(
+            kernels.fill,
+            kernels.count,
+            self._table(pivots),
             width=d,
+            n_sums=kernels.SUMS.sized(K=k, D=d).size,
             cost=0.25 * k * d,
             scratch_rows=SCRATCH_ROWS,
-            exact=partial(exact.negative_binomial, means, sizes),
+            estimator=self._estimator,
+            exact=partial(_in_decimals, self.means, self.sizes),
             **COUNT_RULES,
         )
 
-    def from_sums(self, sums: Array, recount: Recount | None = None) -> Dispersions:
-        return read_about_means(self.means, sums, recount, self._about, self._describe)
+    def _statistics_from(self, *arrays: Array) -> Dispersions:
+        return Dispersions(*arrays)
 
-    def _about(self, pivots: Array, sums: Array) -> tuple[Dispersions, bool]:
-        raw = negative_binomial.SUMS.sized(K=self.n_states, D=self.n_features).split(sums)
-        means = averages(raw.totals, raw.counts, pivots)
-        found = Dispersions(raw.counts, means, self.sizes, raw.deviances, raw.slopes, raw.drops)
-        moved = found._moved(pivots)
-        deviances = np.maximum(raw.deviances - moved[0], 0)
-        slopes = np.maximum(raw.slopes - moved[1], 0)
-        is_good = is_precise(raw.counts, raw.deviances, deviances + self.sizes * raw.drops)
-        return Dispersions(raw.counts, means, self.sizes, deviances, slopes, raw.drops), is_good
+    def _arrays_of(self, statistics: Dispersions) -> list[Array]:
+        return [getattr(statistics, name) for name in kernels.STATISTICS.arrays]
 
-    def is_delicate(self, statistics: Dispersions) -> Array:
-        left = statistics.deviances + statistics.sizes * statistics.drops
-        return by_state(statistics.about(self.means).deviances > CANCELLATION * left)
-
-    def update(
-        self, statistics: Dispersions, pseudocount: float = 0.0, frozen: Collection[str] = ()
-    ) -> Self:
-        means = self.means
-        if "means" in frozen:
-            statistics = statistics.about(means)
-        else:
-            moves = (statistics.counts > NO_DATA) & ~self.fixed_entries["means"]
-            means = np.where(moves, statistics.means, means)
-        if "sizes" in frozen:
-            return self.with_estimates({"means": means})
-        # With the elasticity e, the bound is highest where s has grown by this factor.
-        pulls = np.sqrt(statistics.slopes / np.maximum(statistics.drops, NO_DATA))
-        factors = 1 + (pulls - 1) / np.maximum(1 - statistics.elasticities(), 1e-9)
-        most = np.maximum(self.sizes, np.maximum(means, 1) / LEAST_EXCESS)
-        sizes = np.minimum(statistics.sizes / factors.clip(1e-100, 1e9), most)
-        sizes = np.where(statistics.drops > NO_DATA, sizes, self.sizes)
-        return self.with_estimates({"means": means, "sizes": sizes})
+    def _pivots(self, statistics: Dispersions) -> Array:
+        return statistics.means
 
     def gradient(self, statistics: Dispersions) -> dict[str, Array]:
         ratios = over(statistics.means, self.means)
@@ -211,9 +157,6 @@ class NegativeBinomial(BuiltIn):
             "means": statistics.counts * (ratios - 1) * self.sizes / (self.sizes + self.means),
             "sizes": statistics.drops - statistics.about(self.means).slopes,
         }
-
-    def parameter_units(self) -> dict[str, Array]:
-        return {"means": np.sqrt(1 + self.means / self.sizes)}
 
     def state_means(self) -> Array:
         return self.means[:, 0]
@@ -228,3 +171,23 @@ class NegativeBinomial(BuiltIn):
         states = self._states(states)
         sizes = self.sizes[states]
         return np.asarray(rng.poisson(self.means[states] / sizes * rng.standard_gamma(sizes)))
+
+
+def _in_decimals(means: Array, sizes: Array, x: Array) -> Array:
+    """The log-probabilities of extreme observations. See exact.py."""
+    ln_gamma = np.frompyfunc(_ln_gamma, 1, 1)
+
+    def terms(x: Array, means: Array, sizes: Array) -> Array:
+        ways = ln_gamma(x + sizes) - ln_gamma(sizes)
+        return ways + sizes * ln(sizes / (sizes + means)) + times_log(x, means / (sizes + means))
+
+    with localcontext(prec=digits_beside(sizes)):
+        return by_column(x, terms, means, sizes)
+
+
+def _ln_gamma(y: Decimal) -> Decimal:
+    """To about 1e-13, by Stirling's series for a large y."""
+    if y < 100:
+        return Decimal(math.lgamma(y))
+    rest = Decimal(math.log(2 * math.pi) / 2) + 1 / (12 * y) - 1 / (360 * y**3) + 1 / (1260 * y**5)
+    return (y - Decimal("0.5")) * y.ln() - y + rest

@@ -1,32 +1,54 @@
 """Real vectors that are Gaussian about a linear function of their lags and of regressors."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from decimal import localcontext
+from functools import lru_cache, partial
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, count, numbers, require, require_room
+from ..checks import Array, count, numbers, require_room
 from ..data.packed import PackedSequences, one_sequence
-from ..engine import Density
-from ..kernels.families import regression
-from ..kernels.families.variances import NO_DATA
+from ..engine.densities import Density, Estimator
+from ..engine.extreme.evidence import decimals
+from ..kernels.driver.job import NO_FLOATS
+from ..kernels.families import least_squares, regression
 from ..parameters import Parameter
 from ..parameters.whitening import cholesky_in_order, whitening_matrix
-from . import exact
-from .base import Recount, blended, replaces
-from .builtin import by_state, laid_out, typical_weight
-from .gaussian.covariances import covariance_kind
-from .gaussian.normal import GaussianNoise
-from .gaussian.rows import log_peaks, read_precisely
-from .gaussian.starting import rough_spread, typical_variances, widened
+from . import estimation, exact
+from .base import blended, replaces
+from .builtin import typical_weight
+from .covariances import Covariance, covariance_kind, precisions_of
+from .floor import require_finite
+from .gaussian.noise import GaussianNoise
+from .gaussian.starting import rough_spread, smoothed_values, typical_variances
 from .inputs import with_predictors
 from .marginals import Marginals, from_scipy
 from .moments import Moments
-from .residuals import Pivots, Residuals, predictions
+from .residuals import Residuals, predictions
 from .stepping import add_lags, complete_regressors
+
+
+@lru_cache
+def _estimator(
+    kind: Covariance, k: int, d: int, n_predictors: int, lags: int, n_redundant: int
+) -> Estimator:
+    q = d + n_predictors
+    lengths = {"K": k, "D": d, "C": 1 + n_predictors, "Q": q}
+    return Estimator(
+        regression.pack_correlated if kind.is_matrix else regression.pack_diagonal,
+        regression.read,
+        least_squares.update_correlated if kind.is_matrix else least_squares.update_diagonal,
+        lengths=np.array([k, d, n_predictors, lags, n_redundant]),
+        table_size=regression.TABLE.sized(**lengths).size,
+        statistics=regression.STATISTICS.sized(**lengths),
+        n_spreads=math.prod(kind.shape((k, d))),
+        n_scratch=regression.SCRATCH.sized(K=k, D=d, Q=q, N=k * d).size,
+        n_pivots=k * q,
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -60,11 +82,10 @@ class Regression(GaussianNoise):
     covariances: Array
     covariance: str
     lags: int
-    if TYPE_CHECKING:  # or it would be a field
-        _whiteners: Array
     n_redundant: int = 0
     parameters = {"coefficients": Parameter("K, D, P")}
     settings = ("covariance", "lags", "n_redundant")
+    _with_units = ("coefficients",)
 
     def __init__(
         self,
@@ -95,11 +116,6 @@ class Regression(GaussianNoise):
             )
         vars(self).update(n_lags=lags, n_regressors=lengths["P"] - least)
         require_room("the statistics of this regression", 8 * lengths["K"] * self.n_inputs**2)
-        self._derive()
-
-    def _derive(self) -> None:
-        whiteners, d = self._kind.whiteners(self.covariances, self._mean_shape), self.n_features
-        vars(self)["_whiteners"] = whiteners.reshape(-1, d, d)
 
     def arguments(self) -> dict[str, Any]:
         arguments = super().arguments()
@@ -119,32 +135,6 @@ class Regression(GaussianNoise):
         if n_redundant == self.n_redundant or not statistics.moments.counts.any():
             return self
         return self.from_arguments(self.arguments() | {"n_redundant": n_redundant})
-
-    @property
-    def can_stack(self) -> bool:
-        return True
-
-    def with_values(self, values: Mapping[str, Array]) -> Self:
-        """In a stack of models, each has its own tied covariance, as a mixture's states do."""
-        d, covariances = self.n_features, values.get("covariances", self.covariances)
-        is_tied = "K" not in self.parameters["covariances"].axes
-        if not (is_tied and self._is_ours and np.size(covariances) > d * d):
-            return super().with_values(values)
-        coefficients, n = values.get("coefficients", self.coefficients), covariances.size // d**2
-        require("coefficients", coefficients, np.isfinite(coefficients), "finite")
-        shape = n, len(coefficients) // n, d
-        stack = self.with_estimates({})
-        vars(stack).update(
-            coefficients=coefficients,
-            covariances=self._kind.checked(covariances.reshape(n, d, d), shape),
-            n_states=len(coefficients),
-            _mean_shape=shape,
-        )
-        stack._derive()
-        return stack
-
-    def _sds(self) -> Array:
-        return super()._sds().reshape(self.n_states, -1)
 
     # Starting values
 
@@ -181,113 +171,103 @@ class Regression(GaussianNoise):
         weights = blended(posteriors)
         guess = guess.update(guess.statistics(x, weights), frozen=["covariances"])
         statistics = guess.statistics(x, weights)  # now with the digits of the residuals
-        moments = guess._noise_moments(statistics)
+        # Only a diagonal model gives a variance for each feature of a spherical one.
+        by_feature = guess if kind.is_matrix else Regression(guess.coefficients, np.ones(shape))
+        moments = by_feature._noise_moments(statistics, by_feature._estimate(statistics).spreads)
         spread = np.where(is_constant, spread, np.minimum(spread, typical_variances(moments)))
         typical = kind.from_variances(spread, is_constant, shape)
-        _, covariances = widened(moments, moments.means, typical, typical_weight(posteriors))
-        return cls(statistics.least_squares[0], covariances, covariance, lags)
+        values = smoothed_values(guess, statistics, typical, typical_weight(posteriors))
+        return cls(values["coefficients"], values["covariances"], covariance, lags)
 
     # Densities and statistics
 
-    def _first_pivots(self) -> Pivots:
-        return Pivots(np.zeros((self.n_states, self.n_inputs)), self.n_features)
+    @property
+    def _estimator(self) -> Estimator:
+        k, d, n_columns = self.coefficients.shape
+        return _estimator(self._kind, k, d, n_columns - 1, self.lags, self.n_redundant)
 
-    def _density(self) -> Density:
-        return self._describe(self._first_pivots())
-
-    def _describe(self, pivots: Pivots) -> Density:
+    def _density(self, pivots: Array = NO_FLOATS) -> Density:
         (k, d, c), q = self.coefficients.shape, self.n_inputs
-        layout = regression.TABLE.sized(K=k, D=d, C=c, Q=q)
-        matrices = self._kind.matrices(self.covariances, self._mean_shape).reshape(k, d, d)
-        table = layout.pack(
-            coefficients=self.coefficients,
-            covariances=matrices,
-            whiteners=self._whiteners,
-            peaks=log_peaks(self._whiteners),
-            pivots=pivots.pivots,
-        )
-        return laid_out(
-            (regression.fill, regression.count),
-            table,
-            (layout, pivots.sums),
+        return Density(
+            regression.fill,
+            regression.count,
+            self._table(pivots),
             width=q,
+            n_sums=regression.SUMS.sized(K=k, D=d, S=q + 1).size,
             cost=0.02 * k * (4 + d * (c + d)),
             size=d,
             scratch_rows=q + 3,
             workspace_rows=d * (d + 3),
-            exact=partial(exact.regression, self.coefficients, matrices),
+            estimator=self._estimator,
+            exact=partial(_in_decimals, self._kind, self.coefficients, self.covariances),
         )
 
-    def from_sums(self, sums: Array, recount: Recount | None = None) -> Residuals:
-        found = read_precisely(self._first_pivots(), sums, recount, self._describe)
-        moments = Moments("full", found.counts, found.means, found.scatter)
-        return Residuals(self.coefficients, moments, np.asarray(found.guessed))
+    def _statistics_from(self, *arrays: Array) -> Residuals:
+        _, counts, means, scatter, imputed = arrays
+        return Residuals(self.coefficients, Moments("full", counts, means, scatter), imputed)
 
-    def _about_fit(self, statistics: Residuals, coefficients: Array, scatter: Array) -> Moments:
-        """The residuals' scatter, as if it were about each state's mean prediction."""
-        d, joint, shape = self.n_features, statistics.moments, self._mean_shape
-        means = predictions(coefficients, joint.means[:, d:]).reshape(shape)
-        scatter, guessed = (
-            self._kind.scatter_of(own.reshape(*shape, d)) for own in (scatter, statistics.guessed)
-        )
-        return Moments(self.covariance, joint.counts[:, :d].reshape(shape), means, scatter, guessed)
+    def _arrays_of(self, statistics: Residuals) -> list[Array]:
+        self._require_own(statistics)
+        joint = statistics.moments
+        return [
+            statistics.coefficients,
+            joint.counts,
+            joint.means,
+            joint.scatter,
+            statistics.guessed,
+        ]
 
-    def _noise_moments(self, statistics: Residuals) -> Moments:
-        return self._about_fit(statistics, *statistics.least_squares)
-
-    def _own_moments(self, statistics: Residuals) -> Moments:
-        scatter = statistics.about(self.coefficients).products()[..., : self.n_features]
-        return self._about_fit(statistics, self.coefficients, scatter)
-
-    def update(
-        self, statistics: Residuals, pseudocount: float = 0.0, frozen: Collection[str] = ()
-    ) -> Self:
+    def _require_own(self, statistics: Residuals) -> None:
         if (shape := statistics.coefficients.shape) != self.coefficients.shape:
             raise ValueError(
                 f"statistics are of another model: they have {shape} coefficients, not "
                 f"{self.coefficients.shape}"
             )
-        values = {}
-        if "coefficients" not in frozen:
-            has_data = statistics.moments.counts[:, :1, None] > NO_DATA
-            values["coefficients"] = np.where(
-                has_data, statistics.least_squares[0], self.coefficients
-            )
-        if "covariances" not in frozen:
-            moments = self._noise_moments(statistics) if values else self._own_moments(statistics)
-            scatter, counts = self._kind.shared(moments.scatter, moments.counts)
-            held = self._kind.estimated(scatter, counts, self.covariances, moments)
-            values["covariances"] = held.values
-        return self.with_estimates(values)
+
+    def _pivots(self, statistics: Residuals) -> Array:
+        return statistics.moments.means
+
+    # The M-step
+
+    def _estimate(
+        self,
+        statistics: Residuals,
+        pseudocount: float = 0.0,
+        frozen: Collection[str] = (),
+        prior: Array = NO_FLOATS,
+        floored: Array = NO_FLOATS,
+    ) -> estimation.Updated:
+        if "coefficients" in frozen:  # The kernel then needs the residuals of these very ones.
+            self._require_own(statistics)
+            statistics = statistics.about(self.coefficients)
+        return super()._estimate(statistics, pseudocount, frozen, prior, floored)
+
+    def _noise_moments(self, statistics: Residuals, spreads: Array) -> Moments:
+        kind, d, joint = self._kind, self.n_features, statistics.moments
+        require_finite(joint.scatter)
+        counts = joint.counts[:, :d]
+        means = joint.means[:, :d] + predictions(statistics.coefficients, joint.means[:, d:])
+        matrices = kind.matrices(spreads.reshape(self.covariances.shape), self._mean_shape)
+        scatter, imputed = (
+            kind.scatter_of(counts[..., None] * matrices),
+            kind.scatter_of(statistics.guessed),
+        )
+        return Moments(self.covariance, counts, means, scatter, imputed)
 
     def gradient(self, statistics: Residuals) -> dict[str, Array]:
-        d, own = self.n_features, statistics.about(self.coefficients)
-        totals = (own.moments.counts * own.moments.means)[:, :d, None]
-        pulls = np.concatenate([totals, own.products()[..., d:]], axis=2)
-        moments = self._own_moments(own)
-        scatter, counts = self._kind.shared(moments.scatter, moments.counts)
+        kind, d, own = self._kind, self.n_features, statistics.about(self.coefficients)
+        counts, products = own.moments.counts[:, :d], own.products()
+        totals = counts * own.moments.means[:, :d]
+        with_design = np.concatenate([totals[..., None], products[..., d:]], axis=2)
+        scatter, counts = kind.shared(kind.scatter_of(products[..., :d]), counts)
         return {
-            "coefficients": self._whiteners.swapaxes(1, 2) @ self._whiteners @ pulls,
-            "covariances": self._kind.gradient(scatter, counts, self.covariances),
+            "coefficients": precisions_of(kind.matrices(self.covariances, self._mean_shape))
+            @ with_design,
+            "covariances": kind.gradient(scatter, counts, self.covariances),
         }
 
-    def is_delicate(self, statistics: Residuals) -> Array:
-        moments = self._noise_moments(statistics)
-        observed = moments.scatter - 1.001 * moments.guessed  # with a margin
-        may_floor = self._may_floor(replace(moments, scatter=observed))
-        may_be_redundant = statistics.is_nearly_collinear() | bool(self.n_redundant)
-        return may_floor | may_be_redundant | by_state(statistics.need_pivots())
-
-    def parameter_units(self) -> dict[str, Array]:
-        """The model does not know its regressors' sizes, and takes them to be 1."""
-        sds = self._sds()
-        sizes = np.ones((self.n_states, self.coefficients.shape[2]))
-        sizes[:, 1 : 1 + self.lags * self.n_features] = np.tile(sds, self.lags)
-        return {"coefficients": sds[..., None] / sizes[:, None]}
-
     def units_given(self, statistics: Residuals) -> dict[str, Array]:
-        sizes = np.column_stack([np.ones(self.n_states), statistics.predictor_sizes()])
-        return {"coefficients": self._sds()[..., None] / np.where(sizes, sizes, 1)[:, None]}
+        return {"coefficients": self._split(self._estimate(statistics).units)["coefficients"]}
 
     def _whitening(self, statistics: Residuals) -> dict[str, Array]:
         return {"coefficients": whitening_matrix(*statistics.pooled_predictors())}
@@ -345,6 +325,19 @@ class Regression(GaussianNoise):
         if self.lags and len(x):
             add_lags(x, self.coefficients, self.lags, paths, regressors, real)
         return x
+
+
+def _in_decimals(kind: Covariance, coefficients: Array, covariances: Array, x: Array) -> Array:
+    """See `Density.exact`. `x` has the D observations and then the predictors."""
+    (k, d, _), is_missing, x = coefficients.shape, np.isnan(x), np.nan_to_num(x)
+    is_seen = ~is_missing[:, :d] & ~is_missing[:, d:].any(1, keepdims=True)
+    observed, design = decimals(x[:, :d]), decimals(np.insert(x[:, d:], 0, 1.0, axis=1))
+    columns = []
+    with localcontext(prec=exact.digits_beside(abs(x))):
+        for own, covariance in zip(decimals(coefficients), kind.matrices(covariances, (k, d))):
+            residuals = observed - design @ own.T
+            columns.append(exact.correlated(np.zeros((1, d)), covariance[None], residuals, is_seen))
+    return np.hstack(columns)
 
 
 def _scored_inputs(sequences: PackedSequences, lags: int) -> Array:

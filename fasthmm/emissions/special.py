@@ -1,7 +1,4 @@
-"""Special functions of arrays, for M-steps. See kernels/families/special.py."""
-
-import math
-from typing import Any
+"""The special functions of kernels/families/special.py, for arrays."""
 
 import numpy as np
 
@@ -10,34 +7,25 @@ from ..kernels.families import special
 from ..kernels.machine.jit import Entry
 
 
-def _applied(entry: Entry, x: Array, *more: Any) -> Array:
-    out = np.empty(x.shape)
-    entry.compiled(x.ravel(), *more, out.ravel())
+def _elementwise(entry: Entry, *arrays: Array) -> Array:
+    """Call a kernel that takes flat arrays of one length, and writes one more."""
+    if len({array.shape for array in arrays}) > 1:
+        arrays = np.broadcast_arrays(*arrays)
+    out = np.empty(arrays[0].shape)
+    entry.compiled(*[np.asarray(array, np.float64).ravel() for array in arrays], out.ravel())
     return out
-
-
-def stirling_error(x: Array) -> Array:
-    """log Gamma(x) - (x - 1/2) log x + x - log(2 pi) / 2"""
-    return _applied(special.stirling_errors, x)
 
 
 def digamma_gap(x: Array) -> Array:
     """log x - digamma(x)"""
-    return _applied(special.digamma_gaps, x)
+    return _elementwise(special.digamma_gaps, x)
 
 
-def invert_gap(targets: Array, step: float = math.inf) -> Array:
-    """The x at which digamma_gap(x) - digamma_gap(x + step) is the target."""
-    return _applied(special.invert_gaps, targets, step)
+def divergence(x: Array, means: Array) -> Array:
+    """t - 1 - log t, for t = x / means."""
+    return _elementwise(special.divergences, x, means)
 
 
-def log_ratio(x: Array, mean: Array | float, shift: Array | float = 0.0) -> Array:
-    """log((x + shift) / (mean + shift)), with all its digits near 0."""
-    excess = (x - mean) / (mean + shift)
-    far = np.log((x + shift) / (mean + shift))
-    return np.where(excess > -0.5, np.log1p(np.maximum(excess, -0.5)), far)
-
-
-def divergence(x: Array, mean: Array | float) -> Array:
-    """t - 1 - log t for t = x / mean."""
-    return (x - mean) / mean - log_ratio(x, mean)
+def bessel_complement(x: Array) -> Array:
+    """1 - I1(x) / I0(x)"""
+    return _elementwise(special.bessel_complements, x)

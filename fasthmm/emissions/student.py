@@ -1,64 +1,50 @@
-"""Real numbers with heavy tails.
+"""Real numbers with heavy tails. The density and the M-step are in kernels/families/student.py."""
 
-A sum of logarithms has no sufficient statistics, so the M-step raises a lower bound that touches
-the objective. By Jensen's inequality, for any weights u and any s = dofs scale^2,
-
-    mean log(1 + r^2 / s) <= log mean(u (1 + r^2 / s)) - mean log u,
-
-with equality at the parameters that gave the kernels' u. Its maximum is the weighted mean and
-variance (Kent, Tyler and Vardi, 1994), and the root of one equation in the dofs.
-"""
-
-import math
-from collections.abc import Collection
 from dataclasses import dataclass
-from functools import partial
-from typing import Self
+from decimal import localcontext
+from functools import lru_cache, partial
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..checks import Array
-from ..engine import Density
-from ..kernels.families import student
+from ..engine.densities import Density, Estimator
+from ..kernels.driver.job import NO_FLOATS
+from ..kernels.families import student as kernels
 from ..kernels.families.termwise import SCRATCH_ROWS
-from ..kernels.families.variances import NO_DATA
 from ..parameters import Parameter
 from ..statistics import merged, scaled
-from . import exact
-from .base import Recount, blended
-from .builtin import averages, laid_out
-from .floored import Floored, Spreads
-from .gaussian.floor import Held
+from .base import blended
+from .exact import by_column, digits_beside, ln
+from .floor import Held, floored_variances
+from .floored import Floored
 from .gaussian.starting import rough_spread
 from .marginals import Marginals, from_scipy
 from .moments import Moments
-from .special import digamma_gap, divergence, invert_gap, stirling_error
-
-MOST_DOFS = 1e6
-"""A fit goes no further. The density is then a Gaussian's to six digits."""
+from .special import digamma_gap
 
 _LARGEST = 1e150
-_MANY_DOFS = 25  # from here on, Jensen's bound moves them slowly
-_TRIAL_DOFS = np.geomspace(_MANY_DOFS, MOST_DOFS, 24)
-_NO_SHOULDERS = 1e-12  # the mean weight of the values off a state's centre, when it has collapsed
 
 
 @dataclass(frozen=True, eq=False)
 class WeightedMoments:
-    """Sums over each state's values, (K, D). Each value has the weight u of the kernels."""
+    """The statistics of a `StudentT`: sums over each state's values, (K, D).
+
+    A value at z scales from the mean has the weight u = (dofs + 1) / (dofs + z^2).
+    """
 
     counts: Array
     moments: Moments
-    """Weighted by u."""
-    surprises: Array
-    """Of u - 1 - log u."""
-    shoulders: Array
-    """Of (u (x - mean))^2."""
+    """The moments of the values, weighted by u."""
+    weight_deviances: Array
+    """The sum of u - 1 - log u."""
+    squared_influences: Array
+    """The sum of (u (x - mean))^2."""
     powers: Array
-    """(3, K, D): of z^2, z^4 and z^6, with z from the `origin`."""
+    """(3, K, D): the sums of z^2, z^4 and z^6."""
     origin: Array
-    """(2, K, D): the means and scales of the model that counted; NaN if several did."""
+    """(2, K, D): the means and scales that gave z. They are NaN after a merge of different ones."""
 
     def __add__(self, other: "WeightedMoments") -> "WeightedMoments":
         origin = np.where(self.origin == other.origin, self.origin, np.nan)
@@ -67,24 +53,17 @@ class WeightedMoments:
     def __rmul__(self, factor: float) -> "WeightedMoments":
         return WeightedMoments(**scaled(factor, vars(self)) | {"origin": self.origin})
 
-    def unevenness(self) -> Array:
-        """log mean u - mean log u"""
-        counts = np.maximum(self.counts, NO_DATA)
-        mean_weights = np.maximum(self.moments.counts / counts, NO_DATA)
-        return self.surprises / counts - divergence(mean_weights, 1.0)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Earlier versions pickled two of the fields under other names."""
+        renamed = {"surprises": "weight_deviances", "shoulders": "squared_influences"}
+        vars(self).update({renamed.get(name, name): value for name, value in state.items()})
 
 
-def _log_peaks(dofs: Array) -> Array:
-    """The log-density at the mean, for a scale of 1."""
-    half = 0.5 * dofs
-    stirling = stirling_error(half + 0.5) - stirling_error(half)
-    return half * np.log1p(1 / dofs) + stirling - 0.5 * math.log(2 * math.pi * math.e)
-
-
-def _mean_log_density(dofs: Array, growths: Array, logs: Array) -> Array:
-    """In units of the old scales, whose squares grow by these factors. `logs` is the mean of
-    log(1 + z^2 / dofs)."""
-    return _log_peaks(dofs) - 0.5 * np.log(growths) - (dofs + 1) / 2 * logs
+@lru_cache
+def _estimator_for(k: int, d: int) -> Estimator:
+    callbacks = kernels.pack, kernels.read, kernels.update
+    table, statistics = kernels.TABLE.sized(K=k, D=d), kernels.STATISTICS.sized(K=k, D=d)
+    return Estimator(*callbacks, np.array([k, d]), table.size, statistics, n_spreads=k * d)
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -112,6 +91,7 @@ class StudentT(Floored):
         "scales": Parameter("K, D", "positive"),
         "dofs": Parameter("K, D", "positive"),
     }
+    _with_units = ("means",)
 
     def __init__(self, means: ArrayLike, scales: ArrayLike, dofs: ArrayLike) -> None:
         vars(self).update(means=means, scales=scales, dofs=dofs)
@@ -119,7 +99,7 @@ class StudentT(Floored):
 
     @classmethod
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator) -> Self:
-        """A few updates from the medians, with tails that no outlier can move."""
+        """A few updates from the medians, with few dofs, so that outliers have little weight."""
         x, weights = np.where(abs(x) <= _LARGEST, x, np.nan), blended(posteriors)
         centre, spread, _ = rough_spread(x)
         ones = np.ones((posteriors.shape[1], 1))
@@ -128,114 +108,50 @@ class StudentT(Floored):
             guess = guess.update(guess.statistics(x, weights), frozen=["dofs"])
         return guess
 
-    def _spread_names(self) -> Collection[str]:
+    def _spread_names(self) -> list[str]:
         return ["scales"]
 
-    def _density(self) -> Density:
-        (k, d), peaks = self.means.shape, _log_peaks(self.dofs) - np.log(self.scales)
-        layouts = student.TABLE.sized(K=k, D=d), student.SUMS.sized(K=k, D=d)
-        table = layouts[0].pack(
-            means=self.means,
-            inverse_scales=1 / self.scales,
-            dofs=self.dofs,
-            inverse_dofs=1 / self.dofs,
-            peaks=peaks,
-        )
-        return laid_out(
-            (student.fill, student.count),
+    @property
+    def _estimator(self) -> Estimator:
+        return _estimator_for(*self.means.shape)
+
+    def _density(self, pivots: Array = NO_FLOATS) -> Density:
+        (k, d), table = self.means.shape, self._table()
+        return Density(
+            kernels.fill,
+            kernels.count,
             table,
-            layouts,
             width=d,
+            n_sums=kernels.SUMS.sized(K=k, D=d).size,
             cost=0.25 * k * d,
             scratch_rows=SCRATCH_ROWS,
+            estimator=self._estimator,
             expects=f"a number within {_LARGEST:g} of 0",
             low=-_LARGEST,
             high=_LARGEST,
-            exact=partial(exact.student, self.means, self.scales, self.dofs, peaks),
+            exact=partial(_in_decimals, self.scales, table),
         )
 
-    @np.errstate(over="ignore", invalid="ignore")  # The square of a trial scale may overflow.
-    def from_sums(self, sums: Array, recount: Recount | None = None) -> WeightedMoments:
-        found = student.SUMS.sized(K=self.n_states, D=self.n_features).split(sums)
-        offsets, variances = found.first / np.maximum(found.weights, NO_DATA), self.scales**2
-        # Far from the data the difference is only rounding, and the next update mends that.
-        scatter = np.maximum(found.second - found.first * offsets, 1e-13 * found.second)
-        return WeightedMoments(
-            found.counts,
-            Moments("diag", found.weights, self.means + self.scales * offsets, variances * scatter),
-            found.surprises,
-            variances * found.shoulders,
-            np.array([found.squares, found.fourths, found.sixths]),
-            np.array([self.means, self.scales]),
-        )
+    def _statistics_from(self, *arrays: Array) -> WeightedMoments:
+        counts, weights, means, scatter, *others = arrays
+        return WeightedMoments(counts, Moments("diag", weights, means, scatter), *others)
 
-    @np.errstate(over="ignore")
-    def _spreads(self, statistics: WeightedMoments, means: Array | None = None) -> Spreads:
-        moments, before = statistics.moments, self.scales**2
-        scatter = moments.scatter if means is None else moments.scatter_about(means)
-        new = averages(scatter, moments.counts, before)
-        return Spreads(new, before, statistics.counts, moments.means)
+    def _arrays_of(self, statistics: WeightedMoments) -> list[Array]:
+        counts, moments, *others = vars(statistics).values()
+        return [counts, moments.counts, moments.means, moments.scatter, *others]
 
-    def _held(self, spreads: Spreads, statistics: WeightedMoments) -> Held:
-        """A state that closes in on repeated values does so gradually, as the rest lose weight."""
-        held = super()._held(spreads, statistics)
-        is_spike = statistics.shoulders < _NO_SHOULDERS * statistics.moments.scatter
-        if not np.count_nonzero(is_spike):
-            return held
-        values = np.where(is_spike, np.maximum(held.values, spreads.before), held.values)
-        return Held(values, (values > spreads.new).sum(1) - held.n_constant, held.n_constant)
+    def _hold(self, spreads: Array, statistics: WeightedMoments) -> Held:
+        """A state collapses onto repeated values gradually, as the others lose their weight.
 
-    @np.errstate(over="ignore", invalid="ignore")  # As in `from_sums`.
-    def update(
-        self, statistics: WeightedMoments, pseudocount: float = 0.0, frozen: Collection[str] = ()
-    ) -> Self:
-        means = self.means if "means" in frozen else statistics.moments.means_or(self.means)
-        spreads = self._spreads(statistics, means if "means" in frozen else None)
-        variances = spreads.before if "scales" in frozen else self._held(spreads, statistics).values
-        values = {
-            "means": means,
-            "scales": self.scales if "scales" in frozen else np.sqrt(variances),
-        }
-        if "dofs" in frozen:
-            return self.with_estimates(values)
-
-        misfits, unevenness = spreads.new / variances, statistics.unevenness()
-        values["dofs"] = dofs = self._best_dofs(statistics.counts, unevenness, misfits)
-        may_leap = (dofs > _MANY_DOFS) & ((misfits == 1) | ("scales" in frozen))
-        if np.count_nonzero(may_leap):
-            logs = unevenness + np.log1p(misfits / dofs)
-            reached = _mean_log_density(dofs, variances / spreads.before, logs)
-            bounds, leapt = self._leap(statistics, "scales" in frozen)
-            is_better = may_leap & (bounds > reached + 1e-13)
-            values = {name: np.where(is_better, leapt[name], values[name]) for name in values}
-        return self.with_estimates(values)
-
-    def _best_dofs(self, counts: Array, unevenness: Array, misfits: Array) -> Array:
-        """Where the scale is not at its best, the bound has one more term. That is convex in the
-        dofs, so its tangent is a bound too."""
-        targets = unevenness + divergence(self.dofs + 1, self.dofs + misfits)
-        dofs = 2 * invert_gap(np.maximum(targets, 0.1 / MOST_DOFS**2), 0.5)
-        most = np.maximum(self.dofs, MOST_DOFS)
-        return np.where(counts > NO_DATA, np.minimum(dofs, most), self.dofs)
-
-    @np.errstate(all="ignore")
-    def _leap(
-        self, statistics: WeightedMoments, keeps_scales: bool
-    ) -> tuple[Array, dict[str, Array]]:
-        """Near a Gaussian, log(1 + t) <= t - t^2 / 2 + t^3 / 3 is a far closer bound.
-
-        Returns its best value over a range of dofs, about the old means, and those parameters.
+        The floor acts only on a sudden fall, so such a state also keeps its last scale.
         """
-        (z2, z4, z6), dofs = (statistics.powers / statistics.counts)[..., None], _TRIAL_DOFS
-        growths = np.ones_like(z2 * dofs) if keeps_scales else z2 * (1 - 2 / dofs)
-        t = 1 / (dofs * growths)
-        trials = _mean_log_density(dofs, growths, t * (z2 - t * (z4 / 2 - t * z6 / 3)))
-        best = trials.argmax(-1)
-        growth = np.take_along_axis(growths, best[..., None], -1)[..., 0]
-        # The kernels cap the powers of very far values.
-        is_valid = (statistics.origin == [self.means, self.scales]).all(0) & (z2[..., 0] < 1e6)
-        leapt = {"means": self.means, "scales": self.scales * np.sqrt(growth), "dofs": dofs[best]}
-        return np.where(is_valid, trials.max(-1), -np.inf), leapt
+        moments, before = statistics.moments, self.scales**2
+        held = floored_variances(spreads, before, statistics.counts, moments.means)
+        is_spike = statistics.squared_influences < kernels.LEAST_WEIGHT * moments.scatter
+        if not is_spike.any():
+            return held
+        values = np.where(is_spike, np.maximum(held.values, before), held.values)
+        return Held(values, (values > spreads).sum(1) - held.n_constant, held.n_constant)
 
     def gradient(self, statistics: WeightedMoments) -> dict[str, Array]:
         moments, counts, variances = statistics.moments, statistics.counts, self.scales**2
@@ -243,11 +159,8 @@ class StudentT(Floored):
         return {
             "means": moments.counts * (moments.means - self.means) / variances,
             "scales": (moments.scatter_about(self.means) / variances - counts) / self.scales,
-            "dofs": (counts * gaps - statistics.surprises) / 2,
+            "dofs": (counts * gaps - statistics.weight_deviances) / 2,
         }
-
-    def parameter_units(self) -> dict[str, Array]:
-        return {"means": self.scales}
 
     def state_means(self) -> Array:
         return self.means[:, 0]
@@ -258,3 +171,14 @@ class StudentT(Floored):
     def sample(self, states: ArrayLike, rng: np.random.Generator) -> Array:
         states = self._states(states)
         return self.means[states] + self.scales[states] * rng.standard_t(self.dofs[states])
+
+
+def _in_decimals(scales: Array, flat_table: Array, x: Array) -> Array:
+    """The log-densities of extreme observations. See exact.py."""
+
+    def terms(x: Array, means: Array, scales: Array, dofs: Array, peaks: Array) -> Array:
+        return peaks - (dofs + 1) / 2 * ln(1 + ((x - means) / scales) ** 2 / dofs)
+
+    table = kernels.TABLE.sized(K=len(scales), D=scales.shape[1]).split(flat_table)
+    with localcontext(prec=digits_beside(table.dofs)):
+        return by_column(x, terms, table.means, scales, table.dofs, table.peaks)

@@ -148,6 +148,12 @@ class Tied(Emission):
     def with_values(self, values: Mapping[str, Array]) -> Self:
         return self._around(self.emission.with_values(values))
 
+    def with_estimates(self, values: Mapping[str, Array]) -> Self:
+        return self._around(self.emission.with_estimates(values))
+
+    def _with_descendants(self) -> list[Any]:
+        return [self, *self.emission._with_descendants()]
+
     def with_fixed(self, fixed_entries: Mapping[str, Array]) -> Self:
         return self._around(self.emission.with_fixed(fixed_entries))
 
@@ -204,7 +210,6 @@ class Tied(Emission):
             fill=tied.fill,
             count=tied.count,
             table=np.concatenate([own, shared.table], axis=None),
-            table_shapes=layout.shapes + shared.table_shapes,
             cost=shared.cost + 0.03 * self.n_states,
             scratch_rows=shared.scratch_rows + n + n % 2,
             exact=None if exact is None else lambda x: exact(x)[:, index],
@@ -252,9 +257,6 @@ class Tied(Emission):
 
     def _prior_gradient(self) -> dict[str, Array]:
         return self.emission._prior_gradient()
-
-    def is_delicate(self, statistics: Any) -> Array:
-        return np.ones(self.n_states, bool)
 
     def state_means(self) -> Array | None:
         means = self.emission.state_means()

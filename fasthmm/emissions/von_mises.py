@@ -1,58 +1,39 @@
-"""Angles, such as an animal's turns. The statistics are the moments of their unit vectors."""
+"""Angles, such as an animal's turns. The statistics are the moments of their unit vectors.
 
-import math
-from collections.abc import Collection
+The density and the M-step are in kernels/families/von_mises.py, which defines the dispersion.
+"""
+
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import lru_cache, partial
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..checks import Array
-from ..engine import Density
-from ..kernels.families import diagonal, von_mises
-from ..kernels.families.variances import NO_DATA
+from ..engine.densities import Density, Estimator
+from ..engine.extreme.evidence import decimals
+from ..kernels.driver.job import NO_FLOATS
+from ..kernels.families import diagonal
+from ..kernels.families import von_mises as kernels
 from ..parameters import Parameter
-from . import exact
-from .base import Recount, blended
-from .builtin import averages, by_state, laid_out
+from .base import blended
 from .circle import wrapped
-from .floored import Floored, Spreads
-from .gaussian.floor import FLOOR
-from .gaussian.rows import CANCELLATION, Diagonal, read_precisely
+from .exact import by_column
+from .floor import Held, floored_variances
+from .floored import Floored
 from .marginals import Angles, Marginals
 from .moments import Moments
+from .special import bessel_complement
 
-_WIDEST = 6.3  # 2 pi, however it was rounded
-_SHARP = 5000  # a concentration from which series are better than ratios of Bessel functions
-
-
-def _unit_vectors(angles: Array) -> Array:
-    """(K, 2 D): each cosine beside its sine."""
-    return np.exp(1j * angles).view(np.float64)
+_WIDEST = 6.3  # This is over 2 pi, however that was rounded.
 
 
-def _dispersions(concentrations: Array) -> Array:
-    """The mean of 1 - cos(x - mean), which is 1 - I1 / I0."""
-    from scipy.special import i0e, i1e
-
-    half = 0.5 / np.maximum(concentrations, _SHARP)
-    series = half * (1 + half * (0.5 + half))
-    return np.where(concentrations > _SHARP, series, 1 - i1e(concentrations) / i0e(concentrations))
-
-
-def _concentrations(dispersions: Array) -> Array:
-    """The reverse, by Newton's method from the guess of Banerjee and others (2005)."""
-    from scipy.special import i0e, i1e
-
-    lengths = (1 - dispersions).clip(1e-100, 1 - 0.5 / _SHARP)
-    found = lengths * (2 - lengths**2) / (1 - lengths**2)
-    for _ in range(4):
-        reached = i1e(found) / i0e(found)
-        found += (lengths - reached) / (1 - reached * (reached + 1 / found))
-    series = 0.5 / dispersions + 0.25 + 0.375 * dispersions
-    return np.where(dispersions < 0.5 / _SHARP, series, found * (dispersions < 1))
+@lru_cache
+def _estimator_for(k: int, d: int) -> Estimator:
+    callbacks = kernels.pack, kernels.read, kernels.update
+    table, statistics = diagonal.TABLE.sized(K=k, D=2 * d), diagonal.MOMENTS.sized(K=k, D=2 * d)
+    return Estimator(*callbacks, np.array([k, d]), table.size, statistics, n_spreads=k * d)
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -78,6 +59,8 @@ class VonMises(Floored):
         "means": Parameter("K, D", "angle"),
         "concentrations": Parameter("K, D", "non-negative"),
     }
+    _with_units = ("means", "concentrations")
+    _most_recounts = 4
 
     def __init__(self, means: ArrayLike, concentrations: ArrayLike) -> None:
         vars(self).update(means=means, concentrations=concentrations)
@@ -90,56 +73,47 @@ class VonMises(Floored):
         guess = cls(np.zeros(shape), np.ones(shape))
         return guess.update(guess.statistics(x, blended(posteriors)))
 
-    @cached_property
-    def _rows(self) -> Diagonal:
-        points = _unit_vectors(self.means)
-        return Diagonal(points, np.ones(points.shape), points)
-
-    def _spread_names(self) -> Collection[str]:
+    def _spread_names(self) -> list[str]:
         return ["concentrations"]
 
-    def _density(self) -> Density:
-        return self._describe(self._rows)
+    @property
+    def _estimator(self) -> Estimator:
+        return _estimator_for(*self.means.shape)
 
-    def _describe(self, rows: Diagonal) -> Density:
-        from scipy.special import i0e
-
-        (k, d), peaks = self.means.shape, -np.log(2 * math.pi * i0e(self.concentrations))
-        layouts = diagonal.TABLE.sized(K=k, D=2 * d), diagonal.SUMS.sized(K=k, D=2 * d)
-        table = layouts[0].pack(
-            means=rows.means,
-            pivots=rows.pivots,
-            curvatures=(-0.5 * self.concentrations).repeat(2),
-            normalisers=(0.5 * peaks).repeat(2),
-            peaks=peaks.sum(1),
-        )
-        return laid_out(
-            (von_mises.fill, von_mises.count),
+    def _density(self, pivots: Array = NO_FLOATS) -> Density:
+        (k, d), table = self.means.shape, self._table(pivots)
+        return Density(
+            kernels.fill,
+            kernels.count,
             table,
-            layouts,
             width=d,
+            n_sums=diagonal.SUMS.sized(K=k, D=2 * d).size,
             cost=(0.3 + 0.07 * k) * d,
             scratch_rows=2 * d + 1,
+            estimator=self._estimator,
             expects="an angle in radians, from -2 pi to 2 pi. For degrees, pass np.radians(x)",
             low=-_WIDEST,
             high=_WIDEST,
-            exact=partial(exact.von_mises, self.means, self.concentrations, peaks),
+            exact=partial(_in_decimals, self.means, self.concentrations, table),
         )
 
-    def from_sums(self, sums: Array, recount: Recount | None = None) -> Moments:
-        found = read_precisely(self._rows, sums, recount, self._describe)
-        return Moments("diag", found.counts, found.means, found.scatter)
+    def _statistics_from(self, *arrays: Array) -> Moments:
+        return Moments("diag", *arrays)
 
-    def _directions(self, moments: Moments) -> Array:
-        found = np.arctan2(moments.means[:, 1::2], moments.means[:, ::2])
-        return np.where(moments.counts[:, ::2] > NO_DATA, found, self.means)
+    def _arrays_of(self, statistics: Moments) -> list[Array]:
+        return [statistics.counts, statistics.means, statistics.scatter]
 
-    def _spreads(self, statistics: Moments, means: Array | None = None) -> Spreads:
-        means = self._directions(statistics) if means is None else means
-        scatter, counts = statistics.scatter_about(_unit_vectors(means)), statistics.counts[:, ::2]
-        before = _dispersions(self.concentrations)
-        new = averages(0.5 * (scatter[:, ::2] + scatter[:, 1::2]), counts, before)
-        return Spreads(new, before, counts, 2 * np.pi + wrapped(means - means[0]))
+    def _pivots(self, statistics: Moments) -> Array:
+        return statistics.means
+
+    def _hold(self, spreads: Array, statistics: Moments) -> Held:
+        means = self._split(self._estimate(statistics).parameters)["means"]
+        before, counts = bessel_complement(self.concentrations), statistics.counts[:, ::2]
+        return floored_variances(spreads, before, counts, 2 * np.pi + wrapped(means - means[0]))
+
+    def _dispersions(self, statistics: Moments, *frozen: str) -> Array:
+        """Those of the data, about its own mean directions unless the means are frozen."""
+        return self._estimate(statistics, frozen=frozen).spreads.reshape(self.means.shape)
 
     def collapsed(self, statistics: Moments) -> Array:
         """A state also counts if it is a thousand times narrower than the widest one.
@@ -147,39 +121,19 @@ class VonMises(Floored):
         Angles are usually computed from positions. A straight stretch then gives angles that vary
         by the rounding of those positions, which is too much for the variance floor to act.
         """
-        dispersions, _, counts, _ = self._spreads(statistics)
+        dispersions, counts = self._dispersions(statistics), statistics.counts[:, ::2]
         widest = dispersions.max(0, where=counts > 1, initial=0.0)
-        is_noise = (dispersions < FLOOR * widest) & (widest > FLOOR)
+        is_noise = (dispersions < kernels.NARROW * widest) & (widest > kernels.NARROW)
         return np.maximum(super().collapsed(statistics), (counts * is_noise).sum(1))
 
-    def is_delicate(self, statistics: Moments) -> Array:
-        is_far = statistics.scatter_about(self._rows.means) > CANCELLATION * statistics.scatter
-        is_narrow = self._spreads(statistics).new < 2 * FLOOR
-        return super().is_delicate(statistics) | by_state(is_far) | by_state(is_narrow)
-
-    def update(
-        self, statistics: Moments, pseudocount: float = 0.0, frozen: Collection[str] = ()
-    ) -> Self:
-        values = {"means": self.means if "means" in frozen else self._directions(statistics)}
-        if "concentrations" not in frozen:
-            spreads = self._spreads(statistics, values["means"])
-            held = self._held(spreads, statistics).values
-            stays = self.fixed_entries["concentrations"] | (held == spreads.before)
-            values["concentrations"] = np.where(stays, self.concentrations, _concentrations(held))
-        return self.with_estimates(values)
-
     def gradient(self, statistics: Moments) -> dict[str, Array]:
-        new, before, counts, _ = self._spreads(statistics, self.means)
+        found, counts = self._dispersions(statistics, *self.parameters), statistics.counts[:, ::2]
         cosines, sines = statistics.means[:, ::2], statistics.means[:, 1::2]
         turns = sines * np.cos(self.means) - cosines * np.sin(self.means)
         return {
             "means": counts * self.concentrations * turns,
-            "concentrations": counts * (before - new),
+            "concentrations": counts * (bessel_complement(self.concentrations) - found),
         }
-
-    def parameter_units(self) -> dict[str, Array]:
-        roots = np.sqrt(1 + self.concentrations)
-        return {"means": 1 / roots, "concentrations": roots}
 
     def state_means(self) -> Array:
         """States are ordered by concentration, because a circle gives their means no order."""
@@ -191,3 +145,17 @@ class VonMises(Floored):
     def sample(self, states: ArrayLike, rng: np.random.Generator) -> Array:
         states = self._states(states)
         return np.asarray(rng.vonmises(self.means[states], self.concentrations[states]))
+
+
+def _in_decimals(means: Array, concentrations: Array, flat_table: Array, x: Array) -> Array:
+    """The log-densities of extreme observations. See exact.py.
+
+    The sines are floats, but one column's term is not lost in the rounding of another's.
+    """
+
+    def terms(x: Array, means: Array, concentrations: Array, peaks: Array) -> Array:
+        sines = decimals(np.sin((x - means).astype(np.float64) / 2))
+        return peaks - 2 * concentrations * sines**2
+
+    table = diagonal.TABLE.sized(K=len(means), D=2 * means.shape[1]).split(flat_table)
+    return by_column(x, terms, means, concentrations, 2 * table.normalisers[:, ::2])

@@ -12,6 +12,7 @@ from ..checks import Array
 from ..data.packed import PackedSequences
 from ..kernels.driver.job import Emitter
 from ..kernels.families import precomputed
+from ..kernels.families.layout import Sized
 from ..kernels.families.protocol import PART
 from ..kernels.machine.jit import Callback
 from ..kernels.recursions.guard import ORDINARY
@@ -31,6 +32,23 @@ class Mixture(NamedTuple):
     """The mixture that each state emits from."""
 
 
+class Estimator(NamedTuple):
+    """A family's scalar kernels, for one shape. See kernels/families/estimation.py."""
+
+    pack: Callback
+    read: Callback
+    update: Callback
+    lengths: Array
+    table_size: int
+    statistics: Sized
+    n_spreads: int = 0
+    n_scratch: int = 0
+    log_prior: Callback | None = None
+    """It is None if `update` takes no pseudocount."""
+    n_pivots: int = 0
+    """How many pivots a fit may keep from one iteration to the next. See `Estimation.pivots`."""
+
+
 @dataclass(slots=True)
 class Density:
     """One family over `width` consecutive columns. See kernels/families/protocol.py."""
@@ -45,12 +63,10 @@ class Density:
     size: int = 0
     scratch_rows: int = 0
     workspace_rows: int = 0
-    table_shapes: tuple[tuple[int, ...], ...] = ()
-    """The shapes of the arrays that lie one after another in the table."""
-    sum_shapes: tuple[tuple[int, ...], ...] = ()
-    """Likewise for the sums."""
     is_plain: bool = False
     """Whether `fill` gives probabilities, not their logarithms."""
+    estimator: Estimator | None = None
+    """Its table is the last `table_size` numbers of `table`. No fit changes those before it."""
 
     # What an observation may be, beside NaN.
     expects: str = "a finite number"

@@ -178,6 +178,10 @@ class Markov:
             return chain._replace(is_small=True, small=small.ravel())
         return chain
 
+    def link_cells(self, variant: Variant) -> list[Array]:
+        """Where the weights of `Chain.into`, and of `Chain.back`, are in the flat matrix."""
+        return [self._structure(variant, False, variant.states, own).cells for own in (True, False)]
+
     def transition_counts(self, variant: Variant, sums: Array) -> Array:
         """(K, K), from the sums of the links `into`."""
         counts = np.zeros((self.n_states, self.n_states))

@@ -18,10 +18,14 @@ spare_arenas: list[Array] = []
 _dropped_result: deque[Array] = deque(maxlen=1)
 
 
-def new_arena(size: int) -> Array:
-    """Working memory that starts on a cache line."""
-    memory = allocate("the working memory", (max(size, _LEAST_ARENA) + 32,))
+def aligned(size: int) -> Array:
+    """Working memory of at least this size that starts on a cache line."""
+    memory = allocate("the working memory", (size + 32,))
     return memory[-memory.ctypes.data % 64 // 8 :]
+
+
+def new_arena(size: int) -> Array:
+    return aligned(max(size, _LEAST_ARENA))
 
 
 def take_arena() -> Array:

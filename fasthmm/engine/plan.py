@@ -123,6 +123,12 @@ class Planner:
         """The routes to try in turn for a job that one thread does in one go; none for others."""
         return _shortcuts(n, total, longest, cost)
 
+    def on_one_thread(
+        self, n: int, total: int, longest: int, cost: Cost
+    ) -> tuple[tuple[Route, ...], float]:
+        """The routes to try in turn for a job of any size in one share, and its likely time."""
+        return _on_one_thread(n, total, longest, cost)
+
     def shortest_to_cut(self, total: int, cost: Cost) -> float:
         """Cut a sequence that would keep one lane busy long after the others are done."""
         if cost.warm_up == np.inf:
@@ -207,20 +213,22 @@ def _cuts(total: int, longest: int, tiles: int, uncut: float, cost: Cost) -> tup
 
 
 @lru_cache(1024)
-def _shortcuts(n: int, total: int, longest: int, cost: Cost) -> tuple[Route, ...]:
-    if not total or n > (MOST_SMALL if n * longest == total else LANES):  # it sorts only a tile
-        return ()
+def _on_one_thread(n: int, total: int, longest: int, cost: Cost) -> tuple[tuple[Route, ...], float]:
     n_tiles = -(-n // LANES)
     alone, in_lanes = total * cost.alone, n_tiles * LANES * longest * cost.in_lanes
     whole, time = (Route(1), alone) if alone <= in_lanes else (Route(LANES), in_lanes)
     cuts = _cuts(total, longest, 1, time, cost) if n < LANES and total >= tuning.NEVER_CUT else ()
-    if cuts:
-        is_small = _piecewise(total, cost) <= tuning.WORTH_THE_GENERAL_WAY
-    elif n == 1:
-        is_small = time <= tuning.LONGEST_UNWATCHED
-    else:
-        is_small = time <= tuning.WORTH_THE_GENERAL_WAY
-    return (*cuts, whole) if is_small else ()
+    return (*cuts, whole), _piecewise(total, cost) if cuts else time
+
+
+@lru_cache(1024)
+def _shortcuts(n: int, total: int, longest: int, cost: Cost) -> tuple[Route, ...]:
+    if not total or n > (MOST_SMALL if n * longest == total else LANES):  # it sorts only a tile
+        return ()
+    routes, time = _on_one_thread(n, total, longest, cost)
+    is_serial = n == 1 and len(routes) == 1  # so threads could not help
+    most_time = tuning.LONGEST_UNWATCHED if is_serial else tuning.WORTH_THE_GENERAL_WAY
+    return routes if time <= most_time else ()
 
 
 def _alone(lengths: Array, order: Array, total: int, longest: int, cost: Cost) -> tuple[int, int]:

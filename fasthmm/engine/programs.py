@@ -22,7 +22,7 @@ from .stages import Case, Stages
 from .tasks import Task
 
 
-def _addresses(*lists: Stages) -> list[Array]:
+def addresses(*lists: Stages) -> list[Array]:
     """A stage is compiled when it is first named here."""
     return [
         np.array([kernel.address(variant) for kernel, variant in own], np.intp) for own in lists
@@ -31,7 +31,7 @@ def _addresses(*lists: Stages) -> list[Array]:
 
 @cache
 def program(task: Task, case: Case) -> Program:
-    advance, record, close, retreat = _addresses(*task.stage_lists(case))
+    advance, record, close, retreat = addresses(*task.stage_lists(case))
     return Program(
         advance,
         record,
@@ -49,11 +49,11 @@ def _warm_ups(task: Task, case: Case) -> tuple[Program, Program]:
     """The task's program, less all that alpha at a seam does not need; and likewise for beta."""
     whole, closing = program(task, case), [(forward.close, case.variant), *task.close(case)]
     way_back = stages.backtrack(case) if task.maximises else stages.beta(case)
-    (advance,) = _addresses(stages.alpha(case))
+    (advance,) = addresses(stages.alpha(case))
     alpha = NO_PROGRAM._replace(advance=advance, is_shifted=whole.is_shifted)
     if not task.goes_back:
         return alpha, NO_PROGRAM
-    record, close, retreat = _addresses([], closing, way_back)
+    record, close, retreat = addresses([], closing, way_back)
     return alpha, whole._replace(record=record, close=close, retreat=retreat, counts=False)
 
 
@@ -61,7 +61,7 @@ def _warm_ups(task: Task, case: Case) -> tuple[Program, Program]:
 def _transfers(case: Case, n_states: int) -> Program:
     enter, keep, report = stages.TRANSFERS
     *evidence, recursion = stages.alpha(case)
-    advance, close = _addresses(evidence + [enter, recursion, keep] * n_states, [report])
+    advance, close = addresses(evidence + [enter, recursion, keep] * n_states, [report])
     return NO_PROGRAM._replace(
         advance=advance, close=close, is_shifted=case.is_shifted, makes_transfers=True
     )

@@ -18,12 +18,16 @@ from ..kernels.driver.job import (
     NO_FLAGS,
     NO_FLOATS,
     NO_INTEGERS,
+    Chain,
+    Emitter,
     Input,
     Inputs,
     Job,
     Pieces,
+    Program,
     Results,
     Shares,
+    Spans,
 )
 from ..kernels.driver.sweep import work
 from ..kernels.io.reading import reader
@@ -45,7 +49,7 @@ _MOST_REMEMBERED = 1024  # lengths
 _FLOAT, _INTEGER = np.dtype(float), np.dtype(np.intp)
 
 
-class _Template(NamedTuple):
+class Template(NamedTuple):
     work: int
     memory: Array
     setup: Setup
@@ -53,16 +57,36 @@ class _Template(NamedTuple):
     """It keeps alive what the memory points to."""
 
 
-def _template(
-    sweeper: Sweeper, task: Task, semiring: int, route: Route, continues: bool, planner: Planner
-) -> _Template:
-    key = task, route.lanes, route.guess, continues, planner
+def blank_job(
+    chain: Chain, emitter: Emitter, program: Program, spans: Spans, counts_size: int = 0
+) -> Job:
+    """A job of one share, with no data."""
+    shares = Shares(NO_INTEGERS, NO_INTEGERS, 0, NO_FLOATS, counts_size)
+    return Job(chain, emitter, program, spans, _INPUTS, _PIECES, _RESULTS, shares)
+
+
+def laid_out(job: Job) -> Array:
+    """The job in memory, for kernels to copy. It points to the job's arrays."""
+    room = np.empty(size_of(Job) // 8)
+    launch.keep.compiled(job, room)
+    return room
+
+
+def template(
+    sweeper: Sweeper,
+    task: Task,
+    semiring: int,
+    route: Route,
+    planner: Planner,
+    continues: bool = False,
+    is_labelled: bool = False,
+) -> Template:
+    key = task, route.lanes, route.guess, continues, is_labelled, planner
     if (found := sweeper.templates.get(key)) is not None:
         return found  # type: ignore[no-any-return]
     dtype, k = _INTEGER if task.result == "path" else _FLOAT, sweeper.markov.n_states
-    setup = sweeper.setup(task, semiring, route.lanes, dtype, False, planner)
-    shares = Shares(NO_INTEGERS, NO_INTEGERS, 0, NO_FLOATS, setup.counts_size)
-    job = Job(*setup[:4], _INPUTS, _PIECES, _RESULTS, shares)
+    setup = sweeper.setup(task, semiring, route.lanes, dtype, is_labelled, planner)
+    job = blank_job(*setup[:4], setup.counts_size)
     if continues:
         ones = np.full(k, float(semiring == SCALED))
         pieces = _PIECES._replace(are_cut=True, closes=np.zeros(1, bool), beta_in=ones)
@@ -70,14 +94,12 @@ def _template(
     if route.guess:
         how = cutting(task, setup.case, k, route.guess, planner.one_tile)
         job = job._replace(is_cut=True, cutting=how)
-    room = np.empty(size_of(Job) // 8)
-    launch.keep.compiled(job, room)
-    # Only now, since another thread runs a template as soon as it finds it.
-    found = sweeper.templates[key] = _Template(work.address(), room, setup, job)
+    # It is shared only once it is filled, since another thread runs it as soon as it finds it.
+    found = sweeper.templates[key] = Template(work.address(), laid_out(job), setup, job)
     return found
 
 
-def _launch(template: _Template, route: Route, data: tuple) -> tuple[int, float]:
+def _launch(template: Template, route: Route, data: tuple) -> tuple[int, float]:
     """See `launch.small`."""
     arena, small = memory.take_arena(), launch.small.compiled
     while True:
@@ -118,12 +140,12 @@ def batch(
     values, scores = as_input(sequences.values), np.zeros(n)
     table, flat = _new_table(task, steps, markov)
     for route in routes:
-        template = _template(sweeper, task, semiring, route, False, planner)
-        counts = np.empty(template.setup.counts_size) if task.counts else NO_FLOATS
+        own = template(sweeper, task, semiring, route, planner)
+        counts = np.empty(own.setup.counts_size) if task.counts else NO_FLOATS
         data = values, flat, *_WHOLE, covariates, False, sequences.begins, lengths, scores, counts
-        trouble, _ = _launch(template, route, data)
+        trouble, _ = _launch(own, route, data)
         if not trouble:
-            return scores, table, sweeper.unpack(template.setup, counts) if task.counts else None
+            return scores, table, sweeper.unpack(own.setup, counts) if task.counts else None
         if trouble != launch.UNCUT:
             break
     return None
@@ -140,7 +162,7 @@ class Shortcut:
         self._semiring = task.first_semiring(sweeper.markov.is_mixing, continues)
         self._width = sum(density.width for density in sweeper.describe(self._semiring == SCALED))
         self._cost = sweeper.cost(task, self._semiring)
-        self._first_tries: dict[tuple[Planner, int], tuple[_Template, Route]] = {}
+        self._first_tries: dict[tuple[Planner, int], tuple[Template, Route]] = {}
 
     def __call__(self, x: Any) -> tuple[float, Array] | None:
         """The score and the table, if x is plainly one sequence."""
@@ -159,12 +181,12 @@ class Shortcut:
             return self._solve(first, values, flat, (math.isnan(entry.item(0)), entry, final))
         return -math.inf
 
-    def _tries(self, steps: int) -> Iterator[tuple[_Template, Route]]:
+    def _tries(self, steps: int) -> Iterator[tuple[Template, Route]]:
         sweeper, task, planner = self._sweeper, self._task, current_planner()
         for route in planner.shortcuts(1, steps, steps, self._cost):
-            yield _template(sweeper, task, self._semiring, route, self._continues, planner), route
+            yield template(sweeper, task, self._semiring, route, planner, self._continues), route
 
-    def _first_try(self, steps: int) -> tuple[_Template, Route] | None:
+    def _first_try(self, steps: int) -> tuple[Template, Route] | None:
         key = current_planner(), steps
         if (first := self._first_tries.get(key)) is None and not self._sweeper.markov.varies:
             first = next(self._tries(steps), None)
@@ -173,13 +195,13 @@ class Shortcut:
         return first
 
     def _solve(
-        self, first: tuple[_Template, Route], values: Array, flat: Array, ends: tuple
+        self, first: tuple[Template, Route], values: Array, flat: Array, ends: tuple
     ) -> float:
         data = ((reader.address(values.dtype), values), flat) + ends + _ONE_SEQUENCE
         trouble, score = _launch(*first, data)
         if trouble == launch.UNCUT:
-            for template, route in islice(self._tries(len(values)), 1, None):
-                trouble, score = _launch(template, route, data)
+            for other in islice(self._tries(len(values)), 1, None):
+                trouble, score = _launch(*other, data)
                 if trouble != launch.UNCUT:
                     break
         return -math.inf if trouble else score

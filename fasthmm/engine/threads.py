@@ -7,8 +7,9 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from time import perf_counter_ns
+from typing import TypeVar
 
 import numba
 import numpy as np
@@ -17,7 +18,9 @@ from ..kernels.driver import launch
 from ..kernels.driver.job import CAME_LATE, N_SIGNALS, STOPPED, TROUBLE
 from ..kernels.driver.sweep import work
 from . import memory
-from .tuning import WORTH_THREADS
+from .tuning import WORTH_OWN_THREADS, WORTH_THREADS
+
+T = TypeVar("T")
 
 _WORTH_WATCHING = 100e6  # nanoseconds, as are all times here
 _LONG_WAIT, _TIME_SLICES = 1e6, 20e6
@@ -82,15 +85,24 @@ def _own_threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_MOST_THREADS - 1, "fasthmm")
 
 
-def _on_own_threads(address: int, job: tuple) -> int:
-    """`launch.parallel` with no pool of Numba's. Any one worker would finish the job alone."""
-    *_, workers, signals = job
-    serial, others = launch.serial.compiled, []
+def _at_once(worker: Callable[[], T], n: int) -> list[T]:
+    """Call it on this thread and on up to n - 1 others. Any one call must do the job if alone."""
+    others = []
     with suppress(RuntimeError):  # the main script has ended
-        for _ in range(workers - 1):
-            others.append(_own_threads().submit(serial, address, job))
-    serial(address, job)
-    wait([other for other in others if not other.cancel()])
+        for _ in range(n - 1):
+            others.append(_own_threads().submit(worker))
+    try:
+        first = worker()
+    finally:
+        begun = [other for other in others if not other.cancel()]
+        wait(begun)
+    return [first, *(other.result() for other in begun)]
+
+
+def _on_own_threads(address: int, job: tuple) -> int:
+    """`launch.parallel` with no pool of Numba's."""
+    *_, workers, signals = job
+    _at_once(partial(launch.serial.compiled, address, job), workers)
     return int(signals[TROUBLE])
 
 
@@ -101,12 +113,18 @@ def _has_tbb() -> bool:
 
 
 @cache
-def _start_pool() -> _Launch:
-    """Start Numba's threads, and choose how to launch. Each of its layers has a flaw to avoid."""
+def _start_threads() -> None:
+    """Start Numba's threads. Each of its threading layers has a flaw to avoid."""
     if vars(numba.config)["THREADING_LAYER"] != "omp" and _has_tbb():
         numba.get_num_threads()  # on one core, TBB hangs at exit unless this thread started it
     else:
         _aside(numba.get_num_threads)  # OpenMP resets its starter's count, which PyTorch shares
+
+
+@cache
+def _start_pool() -> _Launch:
+    """Choose how to launch a job on threads."""
+    _start_threads()
     if numba.threading_layer() == "workqueue":  # it aborts if other code launches meanwhile
         return _on_own_threads
     return launch.parallel.compiled
@@ -161,3 +179,15 @@ def run(description: tuple, n_shares: int, time: float) -> bool:
         finally:
             pool.release()
     return _run_on(1, description, time)
+
+
+def run_at_once(worker: Callable[[], T], most: int, time: float) -> list[T]:
+    """Call a `worker` that releases the GIL on up to `most` threads, which share a job."""
+    is_long = most > 1 and _MOST_THREADS > 1 and time > WORTH_OWN_THREADS
+    if is_long and (pool := _pool).acquire(blocking=False):
+        try:
+            _start_threads()
+            return _at_once(worker, min(numba.get_num_threads(), most))
+        finally:
+            pool.release()
+    return [worker()]

@@ -42,6 +42,13 @@ WORTH_THREADS = 50e3
 """The least job for threads. It is well over LAUNCH, as a busy machine may keep one waiting."""
 WORTH_THE_GENERAL_WAY = 80e3
 """The least job for which threads make up for the Python that a shortcut saves: time both."""
+WORTH_OWN_THREADS = 1e6
+"""The least job for Python's threads, which take far longer to wake than Numba's."""
+LONGEST_PASS_OF_ONE, LONGEST_PASS_OF_MANY = 250e3, 4e6
+"""The longest E-step in the compiled fit loop, where each model has one thread. Beyond these, more
+threads for each pass make up for Python's overhead: time `model.fit` and `fh.fit` both ways."""
+LONGEST_SIDE_BY_SIDE = 2500
+"""Steps. A longer sequence is cut to fill the lanes: time `fit_each` both ways."""
 SHARE = 8e3
 """The least work in a share, so that taking it costs under 1%."""
 COUNT_IN_A_SHARE = 16.0

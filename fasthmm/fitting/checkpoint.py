@@ -6,12 +6,19 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from .. import storage
+from ..checks import Array
 from ..data.sources import Size, Source
 from ..inference import Model
-from .ascent import Ascent
+from ..kernels.fitting.optimiser import slack
+from ..kernels.fitting.workspace import ORIGIN, TRIAL
 from .mstep import MStep
+from .optimiser import Optimiser
+from .rows import RowLayout
 
+_START = "starting model"
 _FORM = "starting model's form"
 
 
@@ -24,7 +31,7 @@ def fingerprints(model: Model) -> dict[str, str]:
         digest.update(f"{name}{array.shape}".encode() + little.tobytes())
     form = json.dumps([header.get(part) for part in model.parts], sort_keys=True)
     return {
-        "starting model": f"{type(model.emission.as_given()).__name__} {digest.hexdigest()[:16]}",
+        _START: f"{type(model.emission.as_given()).__name__} {digest.hexdigest()[:16]}",
         _FORM: hashlib.sha256(form.encode()).hexdigest()[:16],
     }
 
@@ -37,14 +44,14 @@ class Checkpoint:
         settings = {**origin, "pseudocount": m_step.pseudocount, "frozen": sorted(m_step.frozen)}
         self.settings = {name: str(value) for name, value in settings.items()}
 
-    def save(self, ascent: Ascent) -> None:
+    def save(self, optimiser: Optimiser) -> None:
+        outcome = optimiser.outcome()
         extras: dict[str, Any] = {
             "fit.settings": json.dumps(self.settings),
-            "fit.size": ascent.source.size,
-            "fit.history": ascent.history,
+            "fit.size": outcome.source.size,
+            "fit.history": outcome.history,
         }
-        extras |= {f"fit.{name}": array for name, array in ascent.memory().items()}
-        storage.write(self.path, storage.pack(ascent.point.model) | extras)
+        storage.write(self.path, storage.pack(outcome.model) | extras | _memory(optimiser))
 
     def _refusal(self, cause: str) -> ValueError:
         return ValueError(
@@ -64,29 +71,77 @@ class Checkpoint:
                 raise self._refusal(f"its {name} is {theirs}, not {ours}")
 
     def resume(
-        self, begin: Callable[[Model, Source, MStep], Ascent], source: Source, max_iter: int
-    ) -> Ascent | None:
+        self, begin: Callable[[Model, Source, MStep], Optimiser], source: Source, max_iter: int
+    ) -> Optimiser | None:
+        """An optimiser that is where the checkpoint's was, or None if there is no such file."""
         if not os.path.exists(self.path):
             return None
         arrays = storage.read(self.path)
         model = storage.unpack(arrays, self.path)
         if not {"fit.settings", "fit.size", "fit.history"} <= set(arrays):
             raise self._refusal("it is a saved model, with no record of a fit")
-        self._require_same(json.loads(arrays["fit.settings"].item()))
+        settings = json.loads(arrays["fit.settings"].item())
+        if _START in settings and _was_migrated(arrays, model):
+            # The start's fingerprints were of a stored form that this version no longer makes.
+            settings |= {name: self.settings.get(name) for name in (_START, _FORM)}
+        self._require_same(settings)
         history, size = arrays["fit.history"].tolist(), Size(*arrays["fit.size"])
         if len(history) - 1 > max_iter:
-            raise self._refusal(f"it is {len(history) - 1} updates in, past max_iter={max_iter}")
+            raise self._refusal(f"it is {len(history) - 1} iterations in, past max_iter={max_iter}")
         try:
-            ascent = begin(model, source, self.m_step)
+            optimiser = begin(model, source, self.m_step)
+            _restore(optimiser, model, arrays)
+            for _ in optimiser.run(len(history) - 1):
+                if optimiser.states[0]["n_iterations"] == len(history) - 1:
+                    break
         except ValueError as error:
             error.add_note(f"This is under the model in the checkpoint {self.path}")
             raise
         if source.size != size:
             raise self._refusal(f"its data had {size}, and this has {source.size}")
-        then, now = history[-1], ascent.point.objective
-        if abs(now - then) > ascent.point.slack(1e-10) + 1e-10 * abs(then):
+        state = optimiser.states[0]
+        then, now = history[-1], float(state["objective"])
+        if abs(now - then) > slack(now, state["n_observations"], 1e-10) + 1e-10 * abs(then):
             found = f"its model scored {then} then, and {now} now"
             raise self._refusal(f"the data, weights or labels differ, as {found}")
-        names = (name for name in ("memory", "may_leap", "origins") if f"fit.{name}" in arrays)
-        ascent.restore(history, {name: arrays[f"fit.{name}"] for name in names})
-        return ascent
+        return optimiser
+
+
+def _was_migrated(arrays: dict[str, Array], model: Model) -> bool:
+    """Whether the file describes the model's transitions as an earlier version did."""
+    stored, today = (json.loads(own["fasthmm"].item()) for own in (arrays, storage.pack(model)))
+    return any(stored.get(key) != today.get(key) for key in ("transitions", "arrays"))
+
+
+def _has_coordinates(layout: RowLayout) -> Array:
+    """The entries of a row that belong to a parameter with some free entry."""
+    mask = np.zeros(layout.width, bool)
+    for _, place in layout.each_place():
+        mask[place.entries] = not layout.fixed[place.entries].all()
+    return mask
+
+
+def _memory(optimiser: Optimiser) -> dict[str, Array]:
+    """What the optimiser needs beside the model and the history, to take the very same steps."""
+    work, state, layout = optimiser.work, optimiser.states[0], optimiser.work.layout(0)
+    if optimiser.settings.tol is None or (state["is_labelled"] and state["n_iterations"] < 2):
+        return {}
+    size = work.memory_size(layout.n_coordinates if state["may_accelerate"] else 0)
+    return {
+        "fit.memory": work.saved_memories[:, :size],
+        "fit.may_leap": np.array(bool(state["may_accelerate"])),
+        "fit.origins": work.rows[0, ORIGIN, _has_coordinates(layout)],
+    }
+
+
+def _restore(optimiser: Optimiser, model: Model, arrays: dict[str, Array]) -> None:
+    """Make the saved model the next point of the saved history."""
+    work, state, layout = optimiser.work, optimiser.states[0], optimiser.work.layout(0)
+    earlier = arrays["fit.history"][:-1]
+    work.make_room(len(earlier))
+    work.history[: len(earlier), 0], state["n_iterations"] = earlier, len(earlier) - 1
+    layout.write(model, work.rows[0, TRIAL])  # Its zeros were not lifted when it was saved.
+    if "fit.memory" in arrays and optimiser.settings.tol is not None:
+        state["may_accelerate"] = arrays["fit.may_leap"]
+        work.memories[:, : arrays["fit.memory"].shape[1]] = arrays["fit.memory"]
+        work.rows[0, ORIGIN, _has_coordinates(layout)] = arrays["fit.origins"]

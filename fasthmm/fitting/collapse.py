@@ -21,7 +21,7 @@ _samples: WeakKeyDictionary[Statistics, RowSample] = WeakKeyDictionary()
 """A search asks about the same E-step many times, and each sample costs a pass over the data."""
 
 
-def has_free_spread(model: Model, m_step: MStep) -> bool:
+def _has_free_spread(model: Model, m_step: MStep) -> bool:
     """Whether the variance floor of a built-in family could act on any parameter."""
     if not (frozen := m_step.frozen_by_part(model)["emission"]):
         return True
@@ -39,7 +39,7 @@ def collapsed_counts(model: Model, statistics: Statistics, source: Source, m_ste
     A built-in family tells from its statistics. A user's is probed on a sample of the data.
     """
     emission, counts = model.emission, np.zeros(model.n_states)
-    if has_free_spread(model, m_step):
+    if _has_free_spread(model, m_step):
         counts += emission.collapsed(statistics.emission)
     if not emission.is_compiled and "emission" not in m_step.frozen:
         if statistics not in _samples:
@@ -48,6 +48,18 @@ def collapsed_counts(model: Model, statistics: Statistics, source: Source, m_ste
         shares = _shares_of_own_factors(model, _samples[statistics], frozen)
         counts = np.maximum(counts, shares * statistics.visits)
     return counts
+
+
+def flat_directions(model: Model, statistics: Statistics, m_step: MStep) -> int:
+    """In how many directions the data does not vary, so that the variance floor scores them."""
+    is_free = _has_free_spread(model, m_step)
+    return model.emission.flat_directions(statistics.emission) if is_free else 0
+
+
+def is_on_a_floor(model: Model, statistics: Statistics, source: Source, m_step: MStep) -> bool:
+    """Whether some state has collapsed, or the data does not vary in some direction."""
+    is_flat = flat_directions(model, statistics, m_step)
+    return bool(is_flat or collapsed_counts(model, statistics, source, m_step).any())
 
 
 def _sample(model: Model, index: int, batch: Batch) -> RowSample:

@@ -33,12 +33,13 @@ def scored_steps(model: Model, batch: Batch) -> Array:
     """For each sequence, the steps at which something was observed and scored, times its weight."""
     sequences, emission = batch.sequences, model.emission
     inputs, counts = emission.inputs(sequences), sequences.lengths.astype(float)
-    if emission.n_lags:
-        blank = np.flatnonzero(emission.is_unscored(inputs))
-    else:  # only a step whose first value is missing can be
-        blank = np.flatnonzero(np.isnan(inputs[:, 0]))
+    # Without lags, only a step whose first value is missing can be unscored.
+    (blank,) = (
+        emission.is_unscored(inputs) if emission.n_lags else np.isnan(inputs[:, 0])
+    ).nonzero()
+    if len(blank):
         blank = blank[emission.is_unscored(inputs[blank])]
-    np.subtract.at(counts, sequences.begins.searchsorted(blank, "right") - 1, 1)
+        np.subtract.at(counts, sequences.begins.searchsorted(blank, "right") - 1, 1)
     return counts if batch.weights is None else counts * batch.weights
 
 

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..checks import Array
-from .ascent import Ascent
-from .collapse import collapsed_counts, has_free_spread
-from .unscored import unscored_concerns
+from ..kernels.fitting.optimiser import slack
+from ..statistics import Statistics
+from .collapse import collapsed_counts, flat_directions
+from .outcome import Outcome
 
-NOTHING = 1e-6  # of an average sequence's weight
+_NOTHING = 1e-6  # An expected count under this share of an average sequence's weight is none.
 
 
 class FitWarning(UserWarning):
@@ -35,10 +36,13 @@ def warn(message: str) -> None:
     warnings.warn(message, FitWarning, stacklevel=level)
 
 
-def collapsed(ascent: Ascent) -> Array:
-    """For each state, the number of values whose density only the variance floor bounds."""
-    model, statistics, _ = ascent.point
-    return collapsed_counts(model, statistics, ascent.source, ascent.m_step)
+def _nothing(counts: Array, n_sequences: int) -> Array:
+    return np.add.reduce(counts[..., :1, :], -1) * (_NOTHING / n_sequences)
+
+
+def never_left(counts: Array, n_sequences: int) -> Array:
+    """The states that no transition leaves, from `Outcome.counts` of one fit or of many."""
+    return np.asarray(counts[..., 2, :] - counts[..., 1, :] <= _nothing(counts, n_sequences))
 
 
 def _named(chosen: Array) -> str:
@@ -47,51 +51,75 @@ def _named(chosen: Array) -> str:
     return f"state{'s' * (len(states) > 1)} {listed}"
 
 
-def concerns(ascent: Ascent, is_capped: bool) -> Iterator[str]:
-    model, statistics, gains = ascent.point.model, ascent.point.statistics, np.diff(ascent.history)
+def concerns(outcome: Outcome, is_capped: bool) -> Iterator[str]:
+    """The text of each warning. `is_capped` says that `max_iter` stopped the fit."""
+    history, size = outcome.history, outcome.source.size
+    gains = history[1:] - history[:-1]
     if is_capped:
-        last = f"; the last update gained {gains[-1]:.3g}" if len(gains) else ""
+        last = f"; the last one gained {gains[-1]:.3g}" if len(gains) else ""
         yield (
-            f"the fit did not converge in max_iter={ascent.n_updates} updates{last}. Raise "
+            f"the fit did not converge in max_iter={len(gains)} iterations{last}. Raise "
             "max_iter or tol, or go on with fit.model.fit(x)"
         )
     if not len(gains):
         return
-    if gains.min() < -ascent.point.slack(1e-8) - 1e-10 * abs(ascent.point.objective):
-        yield (
-            f"the objective fell by {-gains.min():.3g} at update {gains.argmin() + 1}: the "
-            "emission's update does not maximise the likelihood, or the data changed"
-        )
-    assert ascent.source.size is not None
-    nothing = NOTHING * statistics.start.sum() / ascent.source.size.sequences
-    departures, is_unused = statistics.visits - statistics.end, statistics.visits <= nothing
+    if (worst := gains.item(gains.argmin())) < 0:
+        objective, n_observations = history[-1], outcome.counts[2].sum()
+        if -worst > slack(objective, n_observations, 1e-8) + 1e-10 * abs(objective):
+            yield (
+                f"the objective fell by {-worst:.3g} at iteration {gains.argmin() + 1}: the "
+                "emission's update does not maximise the likelihood, or the data changed"
+            )
+    assert size is not None
+    if np.count_nonzero(never_left(outcome.counts, size.sequences)):
+        yield from _concerns_of_visits(outcome, size.sequences)
+    if outcome.statistics:
+        yield from _concerns_of_parts(outcome, outcome.statistics, size.sequences)
+
+
+def _are_unused(counts: Array, n_sequences: int) -> Array:
+    return np.asarray(counts[2] <= _nothing(counts, n_sequences))
+
+
+def _concerns_of_visits(outcome: Outcome, n_sequences: int) -> Iterator[str]:
+    is_unused = _are_unused(outcome.counts, n_sequences)
     if is_unused.any():
         yield f"no data falls to {_named(is_unused)}: fewer states may do"
-    is_last = (departures <= nothing) & ~is_unused & model.transitions.has_choices()
-    if is_last.any() and "transitions" not in ascent.m_step.frozen:
+    is_never_left = never_left(outcome.counts, n_sequences)
+    is_last = is_never_left & ~is_unused & outcome.model.transitions.has_choices()
+    if not is_last.any() or "transitions" in outcome.m_step.frozen:
+        return
+    if is_never_left.all():
+        yield (
+            "every sequence has length 1, so the data says nothing of the transitions. One "
+            "sequence has its steps in rows: (T,) or (T, D)"
+        )
+    else:
         yield (
             f"the data has {_named(is_last)} only at the last step of a sequence, so it says "
             "nothing of the transitions from there"
-            if (departures > nothing).any()
-            else "every sequence has length 1, so the data says nothing of the transitions. One "
-            "sequence has its steps in rows: (T,) or (T, D)"
         )
-    if (is_collapsed := (collapsed(ascent) > 0) & ~is_unused).any():
+
+
+def _concerns_of_parts(outcome: Outcome, statistics: Statistics, n_sequences: int) -> Iterator[str]:
+    model, m_step = outcome.model, outcome.m_step
+    is_used = ~_are_unused(outcome.counts, n_sequences)
+    if (
+        is_collapsed := (collapsed_counts(model, statistics, outcome.source, m_step) > 0) & is_used
+    ).any():
         yield (
             f"the variance floor holds up {_named(is_collapsed)}, or in a family that has none, "
             "the spread there has collapsed. The log-likelihood then says little: look for "
             "repeated values and outliers"
         )
-    can_be_flat = has_free_spread(model, ascent.m_step)
-    if can_be_flat and (flat := model.emission.flat_directions(statistics.emission)):
+    if flat := flat_directions(model, statistics, m_step):
         yield (
             f"the data does not vary in {flat} direction{'s' * (flat > 1)}, where the variance "
             "floor sets the log-likelihood. Drop columns that are constant or collinear"
         )
-    if "transitions" not in ascent.m_step.frozen:
+    if "transitions" not in m_step.frozen:
         yield from model.transitions._concerns(statistics.transitions)
-        if not ascent.m_step.pseudocount:
+        if not m_step.pseudocount:
             yield from model.transitions._divergences(statistics.transitions)
-    if "emission" not in ascent.m_step.frozen:
+    if "emission" not in m_step.frozen:
         yield from model.emission._concerns(statistics.emission)
-    yield from unscored_concerns(model, ascent.source)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import digamma, gammaln
 
 from ..checks import Array
-from ..emissions.gaussian.kind import Covariance
+from ..emissions.covariances import Covariance
 
 
 def dirichlet_means(concentrations: Array) -> Array:

@@ -5,10 +5,8 @@ from typing import Any
 import numpy as np
 
 from ..checks import Array
-from ..emissions.gaussian.covariances import KINDS
-from ..emissions.gaussian.kind import Covariance
-from ..emissions.gaussian.matrices import roots
-from ..emissions.gaussian.singular import are_definite
+from ..emissions.covariances import KINDS, Covariance, roots
+from ..emissions.floor import are_definite
 
 COVARIANCE_TYPES = frozenset(KINDS)
 DIAG, SPHERICAL, FULL, TIED = (KINDS[name] for name in ("diag", "spherical", "full", "tied"))

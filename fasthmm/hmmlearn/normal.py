@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..checks import Array, numbers, require
-from ..emissions.gaussian.kind import Covariance
+from ..emissions.covariances import Covariance
 from ..emissions.moments import Moments
 from .covariances import floored, kind_of
 from .sums import SummingHMM

@@ -109,4 +109,6 @@ class PoissonHMM(SummingHMM):
         if not (is_zero(steps) and is_zero(totals)):
             shares = mean_of(found.counts, found.counts.sum(0))
             found += Totals(shares * steps, shares * totals)
-        self._set_emission(self._emission().update(found))
+        # In hmmlearn a rate of 0 is not fixed, so a prior lifts it.
+        emission = self._emission().with_fixed({"rates": np.zeros(found.counts.shape, bool)})
+        self._set_emission(emission.update(found))

@@ -76,6 +76,28 @@ class Model:
     def parts(self) -> dict[str, Parametric]:
         return {"start": self.start, "transitions": self.transitions, "emission": self.emission}
 
+    @property
+    def is_declared(self) -> bool:
+        return self.transitions.is_declared and self.emission.is_declared
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it has no class of a user's own."""
+        return all(own._is_ours for own in self._objects())
+
+    @property
+    def has_own_update(self) -> bool:
+        """Whether a class of a user's own defines its M-step."""
+        return any(
+            not type(own).update.__module__.startswith("fasthmm.") for own in self._objects()
+        )
+
+    def _objects(self) -> list[Parametric]:
+        return [self.transitions, *self.emission._with_descendants()]
+
+    def has_parts_of(self, other: "Model") -> bool:
+        return all(own is theirs for own, theirs in zip(self.parts.values(), other.parts.values()))
+
     def with_parts(self, parts: Iterable[Any]) -> "Model":
         """Another start, transitions and emission, in that order."""
         start, transitions, emission = parts

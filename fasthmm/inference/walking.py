@@ -5,9 +5,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..chains import closed_classes, closed_labels
 from ..checks import Array, allocate, require_room
 from ..kernels import walk as kernels
+from ..transitions.stationary import closed_classes, closed_labels
 from .model import Model
 
 _ENDLESS = (

@@ -184,6 +184,10 @@ class Parametric:
         other._derive()
         return other
 
+    def _with_descendants(self) -> list["Parametric"]:
+        """It, and all the objects that it is composed of."""
+        return [self]
+
     def _derive(self) -> None:
         """Set what follows from checked parameters."""
 

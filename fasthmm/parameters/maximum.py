@@ -111,7 +111,7 @@ class _Objective(Generic[P]):
         self.has_units, self.is_root = np.zeros((2, size), bool)
         for span in coordinates.spans.values():
             self.has_units[span.place] = span.range.has_units
-            self.is_root[span.place] = span.range.is_bounded
+            self.is_root[span.place] = span.range.has_absorbing_bound
             self.neutral[span.place] = span.encode(span.range.neutral(list(span.origin.shape)))
             for limits, bound in (self.low, span.range.low), (self.high, span.range.high):
                 if np.isfinite(bound):

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from ..checks import Array, distributions, numbers, parameter, require
+from ..kernels.fitting import coordinates as kernels
 
 RangeName = Literal[
     "real", "angle", "positive", "non-negative", "probability", "distribution", "covariance"
@@ -17,14 +18,22 @@ RangeName = Literal[
 class Range:
     """Any finite number."""
 
+    code = kernels.REAL
+    """Which coordinates it has: see kernels/fitting/coordinates.py."""
     spread = 1.0
     """Roughly, the standard error of a coordinate from one observation."""
-    is_bounded = False
-    """Whether it has a bound that a value may reach, and from which EM cannot move it."""
+    is_distribution = False
+    row_bounds: Array | None = None
+    """For distributions of unequal lengths: where each begins, and where the last ends."""
     has_units = True
     """Whether the size of a coordinate depends on the units of the data, as a mean's does."""
     low, high = -np.inf, np.inf
     """The bounds that a declaration has added to the range's own."""
+
+    @property
+    def has_absorbing_bound(self) -> bool:
+        """Whether a value may reach a bound from which EM cannot move it."""
+        return bool(kernels.has_absorbing_bound(self.code))
 
     def checked(self, name: str, value: object, axes: str) -> Array:
         """A read-only float64 copy."""
@@ -40,10 +49,22 @@ class Range:
 
     def to_coordinates(self, values: Array, near: Array) -> Array:
         """Numbers of the same shape. Of several that would do, those of values `near` these."""
-        return values
+        columns, coordinates = values.shape[-1] if values.ndim else 1, np.empty(values.shape)
+        flat = _flat(values), _flat(np.broadcast_to(near, values.shape))
+        fixed = np.zeros(values.size, bool)
+        kernels.to_coordinates.compiled(self.code, columns, *flat, fixed, coordinates.ravel())
+        return coordinates
 
     def from_coordinates(self, coordinates: Array) -> Array:
-        return coordinates
+        columns, values = (
+            coordinates.shape[-1] if coordinates.ndim else 1,
+            np.empty(coordinates.shape),
+        )
+        fixed = np.zeros(values.size, bool)
+        kernels.from_coordinates.compiled(
+            self.code, columns, _flat(coordinates), fixed, values.ravel()
+        )
+        return values
 
     def pull_back(self, coordinates: Array, gradient: Array) -> Array:
         """A gradient by the values, as one by the coordinates."""
@@ -61,39 +82,27 @@ class Range:
         """The distance from a bound that a value may reach, and from which EM cannot move it."""
         return np.full(values.shape, np.inf)
 
-    def with_room(self, values: Array, room: Array) -> Array:
-        """The nearest values that have at least this room."""
-        return values
-
     def is_absorbed(self, values: Array) -> Array:
         """The entries on a bound from which EM cannot move them, such as probabilities of 0."""
         return self.room(values) == 0
 
 
+def _flat(array: Array) -> Array:
+    return np.ascontiguousarray(array, np.float64).ravel()
+
+
 class Angle(Range):
-    has_units = False
-
-    def to_coordinates(self, values: Array, near: Array) -> Array:
-        return values - 2 * np.pi * np.round((values - near) / (2 * np.pi))
-
-    def from_coordinates(self, coordinates: Array) -> Array:
-        return coordinates - 2 * np.pi * np.round(coordinates / (2 * np.pi))
+    code, has_units = kernels.ANGLE, False
 
 
 class Positive(Range):
     spread = 1.4  # as for a variance
-    has_units = False
+    code, has_units = kernels.POSITIVE, False
 
     def checked(self, name: str, value: object, axes: str) -> Array:
         array = parameter(name, value, axes)
         require(name, array, array > 0, "over 0")
         return array
-
-    def to_coordinates(self, values: Array, near: Array) -> Array:
-        return np.log(values)
-
-    def from_coordinates(self, coordinates: Array) -> Array:
-        return np.exp(coordinates.clip(-700, 700))
 
     def pull_back(self, coordinates: Array, gradient: Array) -> Array:
         return gradient * np.exp(coordinates)
@@ -103,9 +112,7 @@ class Positive(Range):
 
 
 class NonNegative(Range):
-    """In square roots a count's variance is even, and 0 is an ordinary point."""
-
-    spread, is_bounded, has_units = 0.5, True, False
+    code, spread, has_units = kernels.NON_NEGATIVE, 0.5, False
 
     def checked(self, name: str, value: object, axes: str) -> Array:
         array = parameter(name, value, axes)
@@ -114,12 +121,6 @@ class NonNegative(Range):
 
     def neutral(self, shape: list[int]) -> Array:
         return self.from_coordinates(np.ones(shape))
-
-    def to_coordinates(self, values: Array, near: Array) -> Array:
-        return np.sqrt(values)
-
-    def from_coordinates(self, coordinates: Array) -> Array:
-        return coordinates * coordinates
 
     def pull_back(self, coordinates: Array, gradient: Array) -> Array:
         return 2 * coordinates * gradient
@@ -130,13 +131,9 @@ class NonNegative(Range):
     def room(self, values: Array) -> Array:
         return values
 
-    def with_room(self, values: Array, room: Array) -> Array:
-        return np.maximum(values, room)
-
 
 class Probability(Range):
-    spread, is_bounded, has_units = 0.5, True, False
-    _ROOM_UNDER_ONE = 1e-12  # with less, 1 - p would have too few digits to show a change
+    code, spread, has_units = kernels.PROBABILITY, 0.5, False
 
     def checked(self, name: str, value: object, axes: str) -> Array:
         array = parameter(name, value, axes)
@@ -145,12 +142,6 @@ class Probability(Range):
 
     def neutral(self, shape: list[int]) -> Array:
         return np.full(shape, 0.5)
-
-    def to_coordinates(self, values: Array, near: Array) -> Array:
-        return np.arcsin(np.sqrt(values))
-
-    def from_coordinates(self, coordinates: Array) -> Array:
-        return np.sin(coordinates) ** 2
 
     def pull_back(self, coordinates: Array, gradient: Array) -> Array:
         return np.sin(2 * coordinates) * gradient
@@ -161,12 +152,11 @@ class Probability(Range):
     def room(self, values: Array) -> Array:
         return np.minimum(values, 1 - values)
 
-    def with_room(self, values: Array, room: Array) -> Array:
-        return values.clip(room, 1 - np.where(room > 0, np.maximum(room, self._ROOM_UNDER_ONE), 0))
-
 
 class Distribution(NonNegative):
     """Probabilities that sum to 1 along the last axis."""
+
+    code, is_distribution = kernels.DISTRIBUTION, True
 
     def checked(self, name: str, value: object, axes: str) -> Array:
         return distributions(name, value, axes)
@@ -175,7 +165,7 @@ class Distribution(NonNegative):
         return super().count(fixed) - int(np.count_nonzero(~fixed.all(-1)))
 
     def from_coordinates(self, coordinates: Array) -> Array:
-        return _rescaled(coordinates * coordinates)
+        return _rescaled(super().from_coordinates(coordinates))
 
     def pull_back(self, coordinates: Array, gradient: Array) -> Array:
         totals = np.maximum((coordinates**2).sum(-1, keepdims=True), 1e-300)
@@ -187,9 +177,6 @@ class Distribution(NonNegative):
 
     def spare(self, values: Array) -> Array:
         return np.arange(values.shape[-1]) == values.argmax(-1)[..., None]
-
-    def with_room(self, values: Array, room: Array) -> Array:
-        return _rescaled(np.maximum(values, room))
 
 
 @np.errstate(all="ignore")
@@ -210,13 +197,9 @@ def _rescaled(rows: Array) -> Array:
 
 
 class Covariance(Range):
-    """Positive definite matrices.
+    """Positive definite matrices."""
 
-    The coordinates are the Cholesky factor's rows over their diagonal entries, and on the diagonal
-    the logarithms of those. So a change of units only shifts them.
-    """
-
-    spread, has_units = 0.8, False
+    code, spread, has_units = kernels.COVARIANCE, 0.8, False
 
     def checked(self, name: str, value: object, axes: str) -> Array:
         array = parameter(name, value, axes)
@@ -229,16 +212,6 @@ class Covariance(Range):
 
     def count(self, fixed: Array) -> int:
         return int(np.count_nonzero(np.tril(~fixed)))
-
-    def to_coordinates(self, values: Array, near: Array) -> Array:
-        factors = np.linalg.cholesky(values)
-        scales = factors.diagonal(0, -1, -2)[..., None]
-        return np.where(np.eye(values.shape[-1], dtype=bool), np.log(scales), factors / scales)
-
-    @np.errstate(over="ignore")  # a leap may be absurd, and is then refused
-    def from_coordinates(self, coordinates: Array) -> Array:
-        factors = _factors(coordinates)
-        return factors @ factors.swapaxes(-1, -2)
 
     def pull_back(self, coordinates: Array, gradient: Array) -> Array:
         factors = _factors(coordinates)
@@ -276,7 +249,7 @@ class Bounded(Range):
     def __init__(self, whole: Range, low: float, high: float) -> None:
         self.whole, self.low, self.high = whole, low, high
         self.spread = whole.spread
-        self.is_bounded = whole.is_bounded
+        self.code = whole.code
         self.has_units = whole.has_units
 
     def checked(self, name: str, value: object, axes: str) -> Array:
@@ -299,9 +272,6 @@ class Bounded(Range):
             return np.full(shape, min(low + max(abs(low), 1.0), (low + high) / 2))
         return np.full(shape, max(high - max(abs(high), 1.0), (low + high) / 2))
 
-    def to_coordinates(self, values: Array, near: Array) -> Array:
-        return self.whole.to_coordinates(values, near)
-
     def from_coordinates(self, coordinates: Array) -> Array:
         return np.clip(self.whole.from_coordinates(coordinates), self.low, self.high)
 
@@ -317,9 +287,6 @@ class Bounded(Range):
         gaps = np.minimum(values - self.low, self.high - values)
         # A round trip through the coordinates may move a value off its bound by rounding.
         return np.where(gaps <= 1e-12 * abs(values), 0.0, self.whole.room(values))
-
-    def with_room(self, values: Array, room: Array) -> Array:
-        return np.clip(self.whole.with_room(values, room), self.low, self.high)
 
     def is_absorbed(self, values: Array) -> Array:
         return self.whole.is_absorbed(values)

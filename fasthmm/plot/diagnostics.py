@@ -11,7 +11,7 @@ from ..data.packed import PackedSequences
 from ..data.reading import as_packed
 from ..data.schema import Schema
 from ..data.types import Data, Lengths
-from ..fitting.em import Fit
+from ..fitting.session import Fit
 from .style import (
     MOST_NAMED,
     Colors,

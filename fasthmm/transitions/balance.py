@@ -1,26 +1,26 @@
-"""The stationary distribution of a sparse chain, and how it depends on the moves.
+"""The stationary distribution of a sparse chain, and its gradient.
 
-A chain whose moves go far mixes quickly, but its LU factors fill in. With local moves it is the
-other way round. So the chain is run for a while, and only if it has not settled, factorised.
+A chain whose transitions go far mixes quickly, but its LU factors fill in. With local transitions
+it is the other way round. So power iteration is tried first, and LU only if that is too slow.
 """
 
 from typing import Any
 
 import numpy as np
 
-from .. import chains
 from ..checks import Array
+from . import stationary as dense
 
-_FEW_STATES = 400  # for which elimination without subtraction is quick
+_FEW_STATES = 400  # Up to here the dense elimination, which is more precise, is quick enough.
 _SETTLED = 1e-12
-_PATIENCE = 40  # steps in which the two runs must halve their distance
+_PATIENCE = 40  # The two runs of power iteration must halve their distance in this many steps.
 
 
 def stationary(matrix: Any) -> Array:
-    """Of a `csr_array`."""
+    """The distribution p for which p @ matrix = p, where the matrix is a `csr_array`."""
     if matrix.shape[0] <= _FEW_STATES:
-        return chains.stationary(matrix.toarray())
-    labels, closed = chains.closed_labels(matrix)
+        return dense.stationary(matrix.toarray())
+    labels, closed = dense.closed_labels(matrix)
     if len(closed) > 1:
         first, second = sorted(np.argmax(labels == label) for label in closed[:2])
         raise ValueError(
@@ -42,7 +42,7 @@ def _jump_chain(matrix: Any) -> tuple[Any, Array]:
 
 
 def _balanced(matrix: Any) -> Array:
-    """Unnormalised, for states that all lead to one another."""
+    """A multiple of the stationary distribution of a chain whose states all lead to one another."""
     jumps, exits = _jump_chain(matrix)
     inflows, k = jumps.T.tocsr(), len(exits)
     # Runs from an even start and from a very uneven one agree only if the chain has mixed.
@@ -51,14 +51,14 @@ def _balanced(matrix: Any) -> Array:
     before = np.inf
     while True:
         for _ in range(_PATIENCE):
-            runs = 0.8 * (inflows @ runs) + 0.2 * runs  # some delay, in case it has a period
+            runs = 0.8 * (inflows @ runs) + 0.2 * runs  # The delay damps any period.
         distance = (abs(runs[:, 0] - runs[:, 1]) / (runs.sum(1) + 1e-300)).max()
         if distance < _SETTLED:
             return runs[:, 0] / exits
         if distance > before / 2:
             break
         before = distance
-    pinned = int(runs[:, 0].argmax())  # beside a rare state, the others' shares might overflow
+    pinned = int(runs[:, 0].argmax())  # Relative to a rare state, the others might overflow.
     flows = _solved(inflows, pinned, jumps[[pinned]].toarray()[0])
     flows[pinned] = 1.0
     return np.maximum(flows, 0.0) / exits
@@ -76,8 +76,11 @@ def _solved(matrix: Any, pinned: int, constants: Array) -> Array:
     return x
 
 
-def worths(matrix: Any, shares: Array, pulls: Array) -> Array:
-    """w, such that shares[i] * w[j] is the gradient of pulls @ shares by matrix[i, j]."""
+def potentials(matrix: Any, shares: Array, by_shares: Array) -> Array:
+    """The w for which shares[i] * w[j] is the derivative of by_shares @ shares by matrix[i, j].
+
+    It solves the equation of `find_potentials` in kernels/transitions/stationary.py by sparse LU.
+    """
     jumps, exits = _jump_chain(matrix)
-    surplus = (pulls - shares @ pulls) / np.where(exits > 0, exits, 1.0)
-    return _solved(jumps, int(shares.argmax()), surplus)
+    centred = (by_shares - shares @ by_shares) / np.where(exits > 0, exits, 1.0)
+    return _solved(jumps, int(shares.argmax()), centred)

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import chains
 from ..checks import Array, allocate, numbers
 from ..data.packed import PackedSequences
 from ..data.sources import Batch
@@ -15,6 +14,9 @@ from ..engine.markov import logarithm
 from ..parameters import Parametric, WeightedRows, maximised
 from ..parameters.preconditioner import Preconditioner
 from ..statistics import over
+from .stationary import stationary
+
+_ENOUGH_FOR_A_PRODUCT = 4096  # With this many numbers, NumPy's overhead no longer matters.
 
 
 class Transitions(Parametric):
@@ -47,6 +49,8 @@ class Transitions(Parametric):
     """Data with a lower one is refused."""
     end: Array | None = None
     """The probability that a sequence stops after each state, if that is modelled."""
+    _is_dense_matrix = False
+    """Whether it is the one kind that the compiled fit loop can pack and update."""
 
     def matrices(self, covariates: Array) -> Array:
         """The transition matrix of each move.
@@ -199,7 +203,7 @@ class Transitions(Parametric):
     def forecast(self, last: Array, start: Array, steps: int) -> Array:
         """The states (n, steps, K) after hidden distributions; after NaN, from `start` on."""
         matrix = self.constant_matrix("forecast")
-        return chains.forecast(np.where(np.isnan(last), start, last @ matrix), matrix, steps)
+        return _forecast(np.where(np.isnan(last), start, last @ matrix), matrix, steps)
 
     def constant_matrix(self, purpose: str) -> Array | Any:
         """The hidden states' matrix of every move, dense or sparse, if covariates play no part."""
@@ -215,7 +219,7 @@ class Transitions(Parametric):
     def stationary(self) -> Array:
         """The distribution of states that a move leaves as it is."""
         self._require_endless()
-        return chains.stationary(self.constant_matrix("a stationary distribution"))
+        return stationary(self.constant_matrix("a stationary distribution"))
 
     def _require_stationary_start(self, sequences: PackedSequences) -> None:
         """Refuse data on which `stationary` would not be the chain's long-run distribution."""
@@ -275,6 +279,24 @@ class Structured(Transitions):
             ahead[:, step] = hidden.reshape(n, self.n_hidden // k, k).sum(1)
             hidden = self.moved(hidden)
         return ahead
+
+
+def _forecast(first: Array, matrix: Array, steps: int) -> Array:
+    """The distributions `first` (N, K), and those that follow them: (N, steps, K).
+
+    While the products are small the matrix is squared, so that each gives twice as many steps.
+    """
+    n, k = first.shape
+    ahead = allocate("the forecast", (steps, n, k))
+    ahead[:1], rows = first, ahead.reshape(-1, k)
+    done, stride, power = 1, 1, matrix
+    while n and done < steps:
+        more, source = min(stride, steps - done), done - stride
+        np.matmul(rows[source * n :][: more * n], power, out=rows[done * n :][: more * n])
+        done += more
+        if done == 2 * stride and stride * first.size < _ENOUGH_FOR_A_PRODUCT and steps > k:
+            stride, power = done, power @ power
+    return ahead.swapaxes(0, 1)
 
 
 def _log_matrices(transitions: Transitions, covariates: Array) -> Array:

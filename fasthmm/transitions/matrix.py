@@ -6,13 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import chains
 from ..checks import Array, distributions, numbers, parameter, read_only, require, row_sums
 from ..data.sources import Batch
 from ..engine import Counts, Markov
+from ..kernels.transitions.matrix import update_end
 from ..parameters import Parameter
 from ..statistics import log_sum, normalised, over
 from .base import Transitions
+from .stationary import likeliest_stationary, stationary_gradient
 
 MAX_STATES = 20_000
 """For a dense matrix."""
@@ -27,6 +28,8 @@ class Matrix(Transitions):
     The *parameter* "probs" is then each row given that the sequence goes on, so that it is a
     distribution whatever `end` is.
     """
+
+    _is_dense_matrix = True
 
     def __init__(self, probs: object, end: object = None) -> None:
         array = numbers("transitions", probs)
@@ -102,6 +105,9 @@ class Matrix(Transitions):
         both = self.parameter_values() | dict(values)
         return super().with_values(both | {"probs": both["probs"] * (1 - both["end"][:, None])})
 
+    def with_estimates(self, values: Mapping[str, Array]) -> Self:
+        return super().with_estimates(values) if self.end is None else self.with_values(values)
+
     def reordered(self, order: Array) -> Self:
         end = None if self.end is None else self.end[order]
         fixed = {n: self.parameters[n].reordered(f, order) for n, f in self.fixed_entries.items()}
@@ -118,21 +124,20 @@ class Matrix(Transitions):
             return self
         if "end" in frozen:
             return self.update(statistics, pseudocount)
-        fixed = self.fixed_entries
-        is_ruled_out = np.column_stack([fixed["probs"], fixed["end"] & (self.end == 0)])
-        counts, before = (
-            np.column_stack([statistics, ends]),
-            np.column_stack([self.probs, self.end]),
-        )
-        both = normalised(counts, before, pseudocount, is_ruled_out)
-        return super().with_values({"probs": both[:, :-1], "end": both[:, -1]})
+        end, fixed, counts = np.empty(self.n_states), self.fixed_entries, statistics.astype(float)
+        masks = fixed["probs"].ravel(), fixed["end"]
+        update_end(counts.ravel(), ends.astype(float), self.end, *masks, float(pseudocount), end)
+        return self.with_values({"probs": self._rows(statistics, pseudocount), "end": end})
+
+    def _rows(self, statistics: Array, pseudocount: float) -> Array:
+        """The new transitions, given that the sequence goes on."""
+        before, fixed = self.parameter_values()["probs"], self.fixed_entries["probs"]
+        return normalised(statistics, before, pseudocount, fixed)
 
     def update(
         self, statistics: Array, pseudocount: float = 0.0, frozen: Collection[str] = ()
     ) -> Self:
-        before, fixed = self.parameter_values()["probs"], self.fixed_entries["probs"]
-        values = {"probs": normalised(statistics, before, pseudocount, fixed)}
-        return self.with_estimates(values) if self.end is None else self.with_values(values)
+        return self.with_estimates({"probs": self._rows(statistics, pseudocount)})
 
     def updated_as_stationary(
         self, statistics: Array, firsts: Array, pseudocount: float, frozen: Collection[str]
@@ -140,7 +145,7 @@ class Matrix(Transitions):
         if frozen:
             return self
         counts = np.where(self.fixed_entries["probs"], 0.0, statistics + pseudocount)
-        return self.with_values({"probs": chains.likeliest_stationary(counts, firsts, self.probs)})
+        return self.with_values({"probs": likeliest_stationary(counts, firsts, self.probs)})
 
     def log_prior(self) -> float:
         return log_sum(self.probs) + (0.0 if self.end is None else log_sum(self.end))
@@ -153,14 +158,8 @@ class Matrix(Transitions):
 
     def gradient_as_stationary(self, statistics: Array, firsts: Array) -> dict[str, Array]:
         shares = self.stationary()
-        slopes = stationary_slopes(self.probs, shares, over(firsts, shares))
-        return {"probs": over(statistics, self.probs) + slopes}
-
-
-def stationary_slopes(matrix: Array, shares: Array, pulls: Array) -> Array:
-    """The gradient of pulls @ shares by the matrix whose stationary distribution those are."""
-    worths = np.linalg.lstsq(np.eye(len(matrix)) - matrix + shares, pulls, 1e-15)[0]
-    return shares[:, None] * worths
+        through_start = stationary_gradient(self.probs, shares, over(firsts, shares))
+        return {"probs": over(statistics, self.probs) + through_start}
 
 
 def _with_end(probs: Array, end: object) -> tuple[Array, Array]:

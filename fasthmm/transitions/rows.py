@@ -9,8 +9,8 @@ from ..parameters.ranges import Distribution
 class Rows(Distribution):
     """Their range, as a parameter."""
 
-    def __init__(self, rows: Array) -> None:
-        self._rows = rows
+    def __init__(self, rows: Array, bounds: Array) -> None:
+        self._rows, self.row_bounds = rows, np.asarray(bounds, np.intp)
 
     def _totals(self, values: Array) -> Array:
         """Of each entry's row."""
@@ -37,9 +37,6 @@ class Rows(Distribution):
         is_largest = np.zeros(len(values), bool)
         is_largest[order] = np.diff(self._rows[order], prepend=-1) > 0
         return is_largest
-
-    def with_room(self, values: Array, room: Array) -> Array:
-        return self._rescaled(np.maximum(values, room))
 
 
 def shared_out(counts: Array, rows: Array, before: Array) -> Array:

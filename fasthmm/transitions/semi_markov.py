@@ -11,7 +11,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import chains
 from ..checks import Array, count, distributions, parameter, read_only, require
 from ..data.sources import Batch
 from ..engine import Counts
@@ -23,8 +22,8 @@ from ..statistics import log_sum, over
 from .base import Structured, Transitions
 from .climbing import Line, between, climbed, log_dot
 from .hazards import from_hazards, later, log_extra_steps, log_hazards, with_tails
-from .matrix import stationary_slopes
 from .rows import tilted
+from .stationary import stationary, stationary_gradient
 from .under_way import UnderWay
 
 MAX_DURATION = 100_000
@@ -302,7 +301,7 @@ class SemiMarkov(Structured):
     @cached_property
     def _entries(self) -> Array:
         """The long-run share of the jumps that lead into each state."""
-        return chains.stationary(self.jumps)
+        return stationary(self.jumps)
 
     def hidden_stationary(self) -> Array:
         return np.exp(self._log_equilibrium).T.ravel()
@@ -411,7 +410,7 @@ class SemiMarkov(Structured):
         exposures += later(firsts + expected)
         exposures[:, -1] += (firsts + expected)[:, -1]
         by_entries = over(surplus.sum(1), self._entries)
-        return slopes, exposures, stationary_slopes(self.jumps, self._entries, by_entries)
+        return slopes, exposures, stationary_gradient(self.jumps, self._entries, by_entries)
 
     def _better_durations(self, slopes: Array, exposures: Array, frozen: Collection[str]) -> Line:
         """Without a stationary start, each hazard goes to the share of its trials that leave."""

@@ -260,7 +260,7 @@ class SoftmaxStatistics:
             is_free.repeat(width, 1),
             _block_diagonal(k, to_centred) @ factors,
             inverses @ _block_diagonal(k, recentring(-self.centres)),
-            (inverses @ gradient.reshape(k, -1, 1))[:, :, 0],
+            (inverses @ gradient.reshape(k, -1, 1))[is_free.repeat(width, 1), 0],
         )
 
     def step(self, is_free: Array) -> Array:

@@ -41,7 +41,7 @@ class Sparse(Structured):
         self._origins = np.arange(k, dtype=self.targets.dtype).repeat(np.diff(self.bounds))
         self._pattern = Pattern(k, self._origins, self.targets)
         self.parameters = {"probs": Parameter("M", "non-negative")}
-        self.parameters["probs"].range = Rows(self._origins)
+        self.parameters["probs"].range = Rows(self._origins, self.bounds)
         self.probs = read_only(np.asarray(probs, np.float64))
         if end is not None:
             self.parameters["end"] = Parameter("K", "probability")
@@ -174,8 +174,8 @@ class Sparse(Structured):
 
     def _start_slopes(self, firsts: Array) -> Array:
         shares = self.stationary()
-        worths = balance.worths(self.matrix, shares, over(firsts, shares))
-        return shares[self._origins] * worths[self.targets]
+        potentials = balance.potentials(self.matrix, shares, over(firsts, shares))
+        return shares[self._origins] * potentials[self.targets]
 
     def log_prior(self) -> float:
         return log_sum(self.matrix.data) + (0.0 if self.end is None else log_sum(self.end))

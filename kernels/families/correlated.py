@@ -3,6 +3,10 @@
 A group's observations are whitened once, about its centre, so a tied covariance costs D^2 / 2
 and not K D^2 / 2. A missing value is taken to lie at the centre, and `gaps` corrects for that.
 The table and the sums of `gaps` follow those declared here.
+
+The `lengths` begin with the number of Gaussians K, D, the number of matrices M, and the number of
+groups G. G is M, unless tied Gaussians lie so far apart that each needs a centre of its own, or
+this is a recount. Then G is K. The parameters are the means and then the matrices.
 """
 
 import math
@@ -10,12 +14,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from ..algebra import Matrix, add_multiple, cholesky, invert_lower, mirror_lower
 from ..machine.cpu import LANES, WIDTH
+from ..machine.jit import Callback, kernel
 from ..machine.loops import Integer, Variable, either, groups, span, when
 from ..machine.simd import fma, maximum
+from ..machine.structs import rest
 from ..machine.tracing import Vector
-from .gaps import correct_densities, correct_moments
+from . import gaps
+from .estimation import INVALID, NEEDS_RECOUNT, NO_DATA, Estimation
+from .gaps import (
+    add_missing_moments,
+    chunk_lengths,
+    correct_densities,
+    correct_moments,
+    pack_chunks,
+)
 from .layout import Layout
+from .moments import CANCELLATION, is_any_fixed, is_worth_recount, update_matrices, view_matrices
 from .sums import add_products, add_visits, seen_or_zero
 from .views import Block, View, integer, traced
 
@@ -28,6 +44,19 @@ TABLE = Layout(
     peaks="K",
 )
 SUMS = Layout(visits="K", first="K, D", second="G, D, D")  # only the lower triangles
+WHOLE_TABLE = Layout(**TABLE.arrays, **gaps.TABLE.arrays)
+WHOLE_SUMS = Layout(**SUMS.arrays, **gaps.SUMS.arrays)
+MOMENTS = Layout(counts="K, D", means="K, D", scatter="M, D, D", imputed="M, D, D")
+SCRATCH = Layout(matrix="D, D", vector="D")
+
+_view_table, view_sums = WHOLE_TABLE.viewer(), WHOLE_SUMS.viewer()
+_view_moments, _view_scratch = MOMENTS.viewer(), SCRATCH.viewer()
+_view_parameters = Layout(means="K, D", covariances="M, D, D").viewer()
+
+ASYMMETRY = 1e-5
+"""How much the two copies of a correlation may differ in a covariance matrix."""
+
+_LOG_TWO_PI = math.log(2 * math.pi)
 
 
 def _table(block: Block) -> Any:
@@ -129,3 +158,167 @@ def moments(block: Block) -> None:
 
 
 fill, count = traced(densities), traced(moments)
+
+
+@kernel
+def pack_whitener(step: Estimation, covariance: Matrix, whitener: Matrix, work: Matrix) -> float:
+    """Write the inverse of the Cholesky factor. Returns the log-density at the mean."""
+    width = len(covariance)
+    if not cholesky(covariance, work):
+        step.trouble = INVALID
+    invert_lower(work, whitener)
+    peak = -0.5 * width * _LOG_TWO_PI
+    for a in range(width):
+        peak -= math.log(work[a, a])
+        for b in range(a):
+            scale = math.sqrt(covariance[a, a]) * math.sqrt(covariance[b, b])
+            if not abs(covariance[a, b] - covariance[b, a]) <= ASYMMETRY * scale:
+                step.trouble = INVALID
+    return peak
+
+
+@kernel
+def _pack_group(step: Estimation, table: Any, means: Matrix, group: int) -> None:
+    """A group's centre is the average of its means, which are whitened about it."""
+    n_members, width = len(means) // len(table.centres), means.shape[1]
+    first, centre = group * n_members, table.centres[group]
+    for d in range(width):
+        total = 0.0
+        for i in range(first, first + n_members):
+            total += means[i, d] - means[first, d]
+        centre[d] = means[first, d] + total / n_members
+        table.pivots[group, d] = step.pivots[group * width + d] if len(step.pivots) else centre[d]
+        for i in range(first, first + n_members):
+            white = 0.0
+            for j in range(d + 1):
+                white += table.whiteners[group, d, j] * (means[i, j] - centre[j])
+            table.means[i, d] = white
+            if not white * white < CANCELLATION:  # This also refuses a mean that is not finite.
+                step.trouble = INVALID
+
+
+# In a mixture, the Gaussians' parameters, table and statistics each follow those of its weights.
+# So these kernels take the place at which all three begin.
+
+
+@kernel
+def pack_from(step: Estimation, first: int) -> None:
+    """log density = peak - |whitener (x - centre) - whitened mean|^2 / 2."""
+    k, width, n_matrices, n_groups = (
+        step.lengths[0],
+        step.lengths[1],
+        step.lengths[2],
+        step.lengths[3],
+    )
+    n_chunks, n_sets = chunk_lengths(k, n_groups)
+    table = _view_table(rest(step.table, first), K=k, D=width, G=n_groups, C=n_chunks, S=n_sets)
+    given = _view_parameters(rest(step.parameters, first), K=k, D=width, M=n_matrices)
+    work, peak = _view_scratch(step.scratch, D=width), 0.0
+    table.n_groups[0] = n_groups
+    for group in range(n_groups):
+        covariance, whitener = (
+            given.covariances[group * n_matrices // n_groups],
+            table.whiteners[group],
+        )
+        if group % (n_groups // n_matrices) == 0:
+            peak = pack_whitener(step, covariance, whitener, work.matrix)
+        else:
+            for a in range(width):
+                for b in range(width):
+                    whitener[a, b] = table.whiteners[group - 1, a, b]
+        _pack_group(step, table, given.means, group)
+        for i in range(group * k // n_groups, (group + 1) * k // n_groups):
+            table.peaks[i] = peak
+            for d in range(width):
+                step.units[first + i * width + d] = math.sqrt(covariance[d, d])
+    pack_chunks(table, n_matrices, work.matrix, work.vector)
+
+
+@kernel
+def read_from(step: Estimation, first: int) -> None:
+    """mean = pivot + first / count, and scatter = second - first first' / count."""
+    k, width, n_matrices, n_groups = (
+        step.lengths[0],
+        step.lengths[1],
+        step.lengths[2],
+        step.lengths[3],
+    )
+    n_chunks, n_sets = chunk_lengths(k, n_groups)
+    pivots = _view_table(
+        rest(step.table, first), K=k, D=width, G=n_groups, C=n_chunks, S=n_sets
+    ).pivots
+    sums = view_sums(step.sums, K=k, D=width, G=n_groups, C=n_chunks, S=n_sets)
+    found = _view_moments(rest(step.statistics, first), K=k, D=width, M=n_matrices)
+    work, n_members = _view_scratch(step.scratch, D=width), k // n_matrices
+    second, totals = work.matrix, work.vector
+    largest_count = imprecise_count = 0.0
+    for m in range(n_matrices):
+        scatter, imputed = found.scatter[m], found.imputed[m]
+        for a in range(width):
+            for b in range(a + 1):
+                second[a, b] = scatter[a, b] = imputed[a, b] = 0.0
+            for group in range(m * n_groups // n_matrices, (m + 1) * n_groups // n_matrices):
+                add_multiple(second[a], 1.0, sums.second[group, a], 0, a + 1)
+        # A lone group has all its chunks' sums in one set of lanes.
+        for member in range(n_members if n_groups > 1 else WIDTH):
+            add_missing_moments(sums, m * n_members + member, second, imputed)
+
+        count = 0.0
+        for i in range(m * n_members, (m + 1) * n_members):
+            count += sums.visits[i]
+            for d in range(width):
+                totals[d] = sums.first[i, d] + sums.missing_first[i // WIDTH, d, i % WIDTH]
+                offset = totals[d] / max(sums.visits[i], NO_DATA)
+                found.counts[i, d] = sums.visits[i]
+                found.means[i, d] = pivots[i * n_groups // k, d] + offset
+                add_multiple(scatter[d], -offset, totals, 0, d + 1)
+        largest_count = max(largest_count, count)
+        for d in range(width):
+            add_multiple(scatter[d], 1.0, second[d], 0, d + 1)
+            if second[d, d] / CANCELLATION > scatter[d, d]:
+                imprecise_count = max(imprecise_count, count)
+        mirror_lower(scatter)
+        mirror_lower(imputed)
+    if is_worth_recount(imprecise_count, largest_count):
+        step.trouble = NEEDS_RECOUNT
+
+
+@kernel
+def update_from(step: Estimation, first: int) -> None:
+    """Each mean becomes that of its data. The covariances are taken about the updated means.
+
+    Correlation couples a mean's entries, so a mean with any fixed entry stays as a whole.
+    """
+    k, width, n_matrices = step.lengths[0], step.lengths[1], step.lengths[2]
+    found = _view_moments(rest(step.statistics, first), K=k, D=width, M=n_matrices)
+    scatter = view_matrices(step.spreads, M=n_matrices, D=width).matrices
+    work = _view_scratch(step.scratch, D=width)
+    for cell in range(len(step.spreads)):
+        step.spreads[cell] = step.statistics[first + 2 * k * width + cell]
+    for i in range(k):
+        at, offsets = first + i * width, work.vector
+        is_fixed = is_any_fixed(step, at, width)
+        for d in range(width):
+            is_kept = is_fixed or not found.counts[i, d] > NO_DATA
+            step.updated[at + d] = step.parameters[at + d] if is_kept else found.means[i, d]
+            offsets[d] = found.means[i, d] - step.parameters[at + d]
+        if is_fixed:
+            for d in range(width):
+                row = scatter[i * n_matrices // k, d]
+                add_multiple(row, found.counts[i, d] * offsets[d], offsets, 0, width)
+    update_matrices(step, first + k * width, found.counts, found.means, found.imputed, work.matrix)
+
+
+@Callback
+def pack(step: Estimation) -> None:
+    pack_from(step, 0)
+
+
+@Callback
+def read(step: Estimation) -> None:
+    read_from(step, 0)
+
+
+@Callback
+def update(step: Estimation) -> None:
+    update_from(step, 0)

@@ -1,13 +1,19 @@
-"""Gaussians with independent features."""
+"""Gaussians with independent features: "diag" and "spherical" covariances.
+
+The `lengths` begin with the number of Gaussians, K, and D. The parameters are the means and then
+the variances, of which a Gaussian has D or one. `update` needs K D numbers of `scratch`.
+"""
 
 import math
+import sys
 
-from ..machine.jit import Entry
+from ..machine.jit import Callback, kernel
 from ..machine.loops import Variable, either, groups, span
-from ..machine.structs import Floats, Ints
+from ..machine.structs import Floats, rest
+from .estimation import INVALID, NEEDS_RECOUNT, NO_DATA, Estimation
 from .layout import Layout
+from .moments import CANCELLATION, is_worth_recount, update_variances
 from .sums import COUNTS, add_counts, add_moments, seen_or_zero
-from .variances import NO_DATA
 from .views import Block, traced
 
 TABLE = Layout(
@@ -18,6 +24,12 @@ TABLE = Layout(
     peaks="K",  # the sum of a state's normalisers
 )
 SUMS = Layout(first="K, D", second="K, D", **COUNTS)
+MOMENTS = Layout(counts="K, D", means="K, D", scatter="K, D")
+
+view_table, view_sums, view_moments = TABLE.viewer(), SUMS.viewer(), MOMENTS.viewer()
+
+_SMALLEST_NORMAL = sys.float_info.min
+_LOG_TWO_PI = math.log(2 * math.pi)
 
 
 def densities(block: Block) -> None:
@@ -47,46 +59,112 @@ def moments(block: Block) -> None:
 
 fill, count = traced(densities), traced(moments)
 
-# On small data, NumPy's overhead in these two would be half of a fit.
 
-_MEANS, _PIVOTS, _CURVATURES, _NORMALISERS, _PEAKS = map(
-    TABLE.place, ["means", "pivots", "curvatures", "normalisers", "peaks"]
-)
-_FIRST, _SECOND, _COMPLETE, _PARTIAL, _SEEN = map(
-    SUMS.place, ["first", "second", "complete", "partial", "seen"]
-)
-
-
-@Entry
-def lay_out(
-    means: Floats, pivots: Floats, variances: Floats, d: int, starts: Ints, table: Floats
-) -> None:
-    """The table, into zeros."""
-    for cell in range(len(means)):
-        normaliser = -0.5 * (math.log(variances[cell]) + math.log(2 * math.pi))
-        table[starts[_MEANS] + cell] = means[cell]
-        table[starts[_PIVOTS] + cell] = pivots[cell]
-        table[starts[_CURVATURES] + cell] = -0.5 / variances[cell]
-        table[starts[_NORMALISERS] + cell] = normaliser
-        table[starts[_PEAKS] + cell // d] += normaliser
+@kernel
+def complete_table(flat: Floats, pivots: Floats, k: int, width: int) -> None:
+    """Write the peaks and the pivots, given the rest. With no `pivots`, they are the means."""
+    table = view_table(flat, K=k, D=width)
+    for i in range(k):
+        peak = 0.0
+        for d in range(width):
+            table.pivots[i, d] = pivots[i * width + d] if len(pivots) else table.means[i, d]
+            peak += table.normalisers[i, d]
+        table.peaks[i] = peak
 
 
-@Entry
-def centre(sums: Floats, starts: Ints, pivots: Floats, d: int, moments: Floats) -> float:
-    """Counts, means and scatter from the sums, one after another, then the visits.
+@kernel
+def centre_moments(table: Floats, flat_sums: Floats, moments: Floats, k: int, width: int) -> bool:
+    """Write `MOMENTS` from sums about the table's pivots. Returns whether they are precise.
 
-    Returns the largest ratio of a second moment to the scatter that is left of it.
+    mean = pivot + first / count, and scatter = second - first^2 / count.
     """
-    size, worst = len(pivots), 0.0
-    for cell in range(size):
-        first, second = sums[starts[_FIRST] + cell], sums[starts[_SECOND] + cell]
-        state = cell // d
-        complete = sums[starts[_COMPLETE] + state]
-        count = complete + sums[starts[_SEEN] + cell]
-        offset = first / max(count, NO_DATA)
-        scatter = max(second - first * offset, 0.0) if second < math.inf else second
-        moments[cell], moments[size + cell] = count, pivots[cell] + offset
-        moments[2 * size + cell] = scatter
-        moments[3 * size + state] = complete + sums[starts[_PARTIAL] + state]
-        worst = second / scatter if second > worst * scatter else worst
-    return worst
+    pivots = view_table(table, K=k, D=width).pivots
+    sums, found = view_sums(flat_sums, K=k, D=width), view_moments(moments, K=k, D=width)
+    largest_count = imprecise_count = 0.0
+    for i in range(k):
+        for d in range(width):
+            first, second = sums.first[i, d], sums.second[i, d]
+            count = sums.complete[i] + sums.seen[i, d]
+            offset = first / max(count, NO_DATA)
+            scatter = max(second - first * offset, 0.0) if second < math.inf else second
+            found.counts[i, d] = count
+            found.means[i, d] = pivots[i, d] + offset
+            found.scatter[i, d] = scatter
+            largest_count = max(largest_count, count)
+            if second / CANCELLATION > scatter:
+                imprecise_count = max(imprecise_count, count)
+    return not is_worth_recount(imprecise_count, largest_count)
+
+
+@kernel
+def normaliser(step: Estimation, variance: float) -> float:
+    """One feature's log-density at its mean. A variance that is out of range is INVALID."""
+    if not _SMALLEST_NORMAL <= variance < math.inf:
+        step.trouble = INVALID
+    return -0.5 * (math.log(variance) + _LOG_TWO_PI)
+
+
+# In a mixture, the Gaussians' parameters, table and statistics each follow those of its weights.
+# So these kernels take the place at which all three begin.
+
+
+@kernel
+def pack_from(step: Estimation, first: int) -> None:
+    """log density = the sum over the features of normaliser + curvature (x - mean)^2."""
+    k, width = step.lengths[0], step.lengths[1]
+    flat, first_variance = rest(step.table, first), first + k * width
+    table = view_table(flat, K=k, D=width)
+    is_spherical = len(step.parameters) - first_variance == k
+    for i in range(k):
+        for d in range(width):
+            cell = i * width + d
+            mean = step.parameters[first + cell]
+            variance = step.parameters[first_variance + (i if is_spherical else cell)]
+            if not abs(mean) < math.inf:
+                step.trouble = INVALID
+            table.means[i, d] = mean
+            table.curvatures[i, d] = -0.5 / variance
+            table.normalisers[i, d] = normaliser(step, variance)
+            step.units[first + cell] = math.sqrt(variance)
+    complete_table(flat, step.pivots, k, width)
+
+
+@kernel
+def read_from(step: Estimation, first: int) -> None:
+    k, width = step.lengths[0], step.lengths[1]
+    if not centre_moments(
+        rest(step.table, first), step.sums, rest(step.statistics, first), k, width
+    ):
+        step.trouble = NEEDS_RECOUNT
+
+
+@kernel
+def update_from(step: Estimation, first: int) -> None:
+    """Each mean becomes that of its data. The variances are taken about the updated means."""
+    n_cells = step.lengths[0] * step.lengths[1]
+    found = view_moments(rest(step.statistics, first), K=1, D=n_cells)
+    counts, means, scatter = found.counts[0], found.means[0], step.scratch
+    for cell in range(n_cells):
+        before = step.parameters[first + cell]
+        scatter[cell] = found.scatter[0, cell]
+        if step.fixed[first + cell]:
+            step.updated[first + cell] = before
+            scatter[cell] += counts[cell] * (means[cell] - before) * (means[cell] - before)
+        else:
+            step.updated[first + cell] = means[cell] if counts[cell] > NO_DATA else before
+    update_variances(step, first + n_cells, counts, means, scatter, rest(scatter, len(scatter)))
+
+
+@Callback
+def pack(step: Estimation) -> None:
+    pack_from(step, 0)
+
+
+@Callback
+def read(step: Estimation) -> None:
+    read_from(step, 0)
+
+
+@Callback
+def update(step: Estimation) -> None:
+    update_from(step, 0)

@@ -13,10 +13,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ..algebra import Matrix, add_multiple, gram_of_lower
 from ..machine.cpu import LANES, WIDTH
 from ..machine.elementary import log
+from ..machine.jit import inline, kernel
 from ..machine.loops import Integer, Variable, each_lane, groups, lanes_of, span, when
 from ..machine.simd import fma, where
+from ..machine.structs import Floats
 from ..machine.tracing import Vector
 from .layout import Layout
 from .sums import any_seen, seen_or_zero
@@ -26,7 +29,7 @@ TABLE = Layout(
     is_real="C, W",  # 0 for padding
     chunk_centres="C, D, W",
     chunk_pivots="C, D, W",
-    pulls="C, D, W",  # P (mean - centre)
+    weighted_means="C, D, W",  # P (mean - centre)
     precisions="S, D, D, W",
 )
 SUMS = Layout(
@@ -95,7 +98,7 @@ def _incomplete(block: Block, s: Integer, places: View) -> Iterator[tuple[Intege
 def _gaps(block: Block, n_groups: Integer) -> Iterator[_Gap]:
     n_chunks, d = _n_chunks(block), block.width
     table = block.take_table(TABLE, **_lengths(block, n_groups))
-    centres, pulls = table.chunk_centres, table.pulls
+    centres, weighted_means = table.chunk_centres, table.weighted_means
     precisions = _by_chunk(table.precisions, n_groups)
     places, column, memory = (block.scratch.take(n, item=WIDTH) for n in (d, d, d * d))
     places = places.at_lane(0)
@@ -107,7 +110,7 @@ def _gaps(block: Block, n_groups: Integer) -> Iterator[_Gap]:
             for chunk in span(n_chunks):
                 for some in groups(m):
                     rows = [precisions[chunk, places.whole(a)] for a in some]
-                    totals = [Variable(pulls[chunk, places.whole(a)] * -1.0) for a in some]
+                    totals = [Variable(weighted_means[chunk, places.whole(a)] * -1.0) for a in some]
                     for j in span(d):
                         offset = seen_or_zero(x[j], x[j] - centres[chunk, j], True)
                         for row, u in zip(rows, totals):
@@ -179,12 +182,12 @@ def correct_moments(block: Block, n_groups: Integer) -> None:
         for a in span(m):
             d = gap.places.whole(a)
             values[a] = gap.centre[d] - gap.pivot[d] - system[m, a]
-            row, guessed, weighted = second[chunk, d, 0], second[chunk, d, 1], weight * values[a]
+            row, imputed, weighted = second[chunk, d, 0], second[chunk, d, 1], weight * values[a]
             first[chunk, d] = first[chunk, d] + weighted
             for b in span(a + 1):  # `places` descends
                 j = gap.places.whole(b)
                 row[j] = fma(weighted, values[b], row[j])
-                guessed[j] = guessed[j] - weight * system[a, b]
+                imputed[j] = imputed[j] - weight * system[a, b]
             row[d] = fma(weighted * values[a], -0.5, row[d])
         for some in groups(m):
             rows = [(second[chunk, gap.places.whole(a), 0], weight * values[a]) for a in some]
@@ -192,3 +195,55 @@ def correct_moments(block: Block, n_groups: Integer) -> None:
                 offset = seen_or_zero(x[j], x[j] - gap.pivot[j], True)
                 for row, weighted in rows:
                     row[j] = fma(weighted, offset, row[j])
+
+
+# The scalar kernels take views of `correlated`'s whole table, or of its whole sums.
+
+
+@inline
+def chunk_lengths(n_states: int, n_groups: int) -> tuple[int, int]:
+    """C and S."""
+    n_chunks = (n_states + WIDTH - 1) // WIDTH
+    return n_chunks, n_chunks if n_groups > 1 else 1
+
+
+@kernel
+def pack_chunks(table: Any, n_matrices: int, precision: Matrix, weighted_mean: Floats) -> None:
+    """Write this file's part of the table from the rest. The last two arguments are workspace.
+
+    With W a whitener, P = W' W, and P (mean - centre) is W' times the whitened mean.
+    """
+    n_states, width = table.means.shape
+    for place in range(table.is_real.size):
+        chunk, lane, i = place // WIDTH, place % WIDTH, min(place, n_states - 1)
+        group = i // (n_states // len(table.whiteners))
+        whitener = table.whiteners[group]
+        if place == i and i % (n_states // n_matrices) == 0:
+            gram_of_lower(whitener, precision)
+        for d in range(width):
+            weighted_mean[d] = 0.0
+            add_multiple(weighted_mean, table.means[i, d], whitener[d], 0, d + 1)
+        table.is_real[chunk, lane] = 1.0 if place == i else 0.0
+        for d in range(width):
+            table.chunk_centres[chunk, d, lane] = table.centres[group, d]
+            table.chunk_pivots[chunk, d, lane] = table.pivots[group, d]
+            table.weighted_means[chunk, d, lane] = weighted_mean[d]
+            if chunk < len(table.precisions):
+                for j in range(width):
+                    table.precisions[chunk, d, j, lane] = precision[d, j]
+
+
+@kernel
+def add_missing_moments(sums: Any, place: int, second: Matrix, imputed: Matrix) -> None:
+    """Add one lane's share of the second moments, and of their part that is conditional
+    covariance, to the lower triangles of `second` and `imputed`."""
+    own, lane = sums.missing_second[place // WIDTH], place % WIDTH
+    conditional_trace = 0.0
+    for d in range(len(second)):
+        conditional_trace += own[d, 1, d, lane]
+    if conditional_trace == 0:  # Nothing was missing.
+        return
+    for a in range(len(second)):
+        for b in range(a + 1):
+            second[a, b] += own[a, 0, b, lane] + own[b, 0, a, lane] + own[b, 1, a, lane]
+            imputed[a, b] += own[b, 1, a, lane]

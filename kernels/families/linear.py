@@ -1,6 +1,6 @@
 """Counts, whose log-density is linear in them but for factorials: Poisson, Bernoulli, multinomial.
 
-NEVER stands for log 0. A `size` of 1 says that some slope cancels an intercept of NEVER.
+NEVER stands for log 0. The kernels that pack the tables and update the parameters are in counts.py.
 """
 
 import math
@@ -16,7 +16,7 @@ from ..machine.simd import fma, maximum, minimum, where
 from ..machine.tracing import Vector
 from .layout import Layout
 from .sums import COUNTS, add_counts, add_products, seen_or_zero
-from .views import Block, View, integers, traced
+from .views import Block, View, integer, integers, traced
 
 NEVER = -1e200
 """In place of -inf, whose product with a count of 0 is NaN."""
@@ -25,14 +25,19 @@ LOG_FACTORIALS = np.array([math.lgamma(n + 1) for n in range(256)])
 _LISTED = len(LOG_FACTORIALS) - 1.0
 _HUGE = 2.0**16  # up to here, the terms that cancel leave an error under 1e-10
 
-BITS_TABLE = Layout(slopes="K, D", intercepts="K, D", intercept_sums="K")
+BITS_TABLE = Layout(
+    slopes="K, D",
+    intercepts="K, D",
+    intercept_sums="K",
+    cancels="1",  # 1 if some slope cancels an intercept of NEVER, so that their sums are useless
+)
 TABLE = Layout(log_factorials=str(len(LOG_FACTORIALS)), rates="K, D", **BITS_TABLE.arrays)
 SUMS = Layout(totals="K, D", **COUNTS)
 
 
 def _linear(block: Block, table: Any, s: Integer, start: Vector) -> None:
     slopes, intercepts, sums = table.slopes, table.intercepts, table.intercept_sums
-    for is_termwise in either(block.missing | (block.size > 0)):
+    for is_termwise in either(block.missing | (integer(table.cancels[0]) > 0)):
         for states in groups(block.n_states):
             totals = [Variable(start if is_termwise else start + sums[i]) for i in states]
             for d in span(block.width):

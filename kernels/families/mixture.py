@@ -1,6 +1,8 @@
 """Mixtures of `size` Gaussians: the Gaussians' own kernels, with a state for each component.
 
-The components' table follows the one declared here, and the sums are theirs.
+The components' table follows the one declared here, and the sums are theirs. Likewise their
+parameters follow the weights, and their statistics follow each component's expected count. The
+`lengths` are those of `correlated` for the components, and then C.
 """
 
 import math
@@ -9,19 +11,21 @@ from dataclasses import replace
 
 from ..machine.cpu import LANES
 from ..machine.elementary import exp, log
+from ..machine.jit import Callback, kernel
 from ..machine.loops import Integer, Variable, span
 from ..machine.simd import maximum, where
 from ..machine.tracing import Vector
-from .correlated import densities as correlated_densities
-from .correlated import moments as correlated_moments
-from .diagonal import densities as diagonal_densities
-from .diagonal import moments as diagonal_moments
+from ..tables import normalise
+from . import correlated, diagonal
+from .estimation import INVALID, Estimation
 from .layout import Layout
 from .views import Block, View, traced
 
 TABLE = Layout(log_weights="K, C")
 
 Kernel = Callable[[Block], None]
+
+_SUM_TOLERANCE = 1e-9  # for the weights of one state
 
 
 def _components(block: Block) -> tuple[View, Block]:
@@ -38,20 +42,20 @@ def _shares(
     for s in span(block.steps):
         for i in span(block.n_states):
             own = terms.at_lane(i * block.size * LANES, LANES)[s]
-            top, total = Variable(block.constant(-math.inf)), block.total()
+            largest, total = Variable(block.constant(-math.inf)), block.total()
             for c in span(block.size):
-                top.set(maximum(own[c] + log_weights[i, c], top.value))
+                largest.set(maximum(own[c] + log_weights[i, c], largest.value))
             for c in span(block.size):
-                own[c] = exp(own[c] + log_weights[i, c] - top.value)
+                own[c] = exp(own[c] + log_weights[i, c] - largest.value)
                 total.add(own[c])
-            yield s, i, top.value, total.value
+            yield s, i, largest.value, total.value
 
 
 def _fill(block: Block, densities: Kernel) -> None:
     log_weights, components = _components(block)
     densities(components)
-    for s, i, top, total in _shares(block, log_weights, components.likelihoods):
-        block.likelihoods[s, i] = top + log(total)
+    for s, i, largest, total in _shares(block, log_weights, components.likelihoods):
+        block.likelihoods[s, i] = largest + log(total)
 
 
 def _count(block: Block, densities: Kernel, moments: Kernel) -> None:
@@ -67,19 +71,81 @@ def _count(block: Block, densities: Kernel, moments: Kernel) -> None:
 
 @traced
 def fill_diagonal(block: Block) -> None:
-    _fill(block, diagonal_densities)
+    _fill(block, diagonal.densities)
 
 
 @traced
 def count_diagonal(block: Block) -> None:
-    _count(block, diagonal_densities, diagonal_moments)
+    _count(block, diagonal.densities, diagonal.moments)
 
 
 @traced
 def fill_correlated(block: Block) -> None:
-    _fill(block, correlated_densities)
+    _fill(block, correlated.densities)
 
 
 @traced
 def count_correlated(block: Block) -> None:
-    _count(block, correlated_densities, correlated_moments)
+    _count(block, correlated.densities, correlated.moments)
+
+
+@kernel
+def _pack_weights(step: Estimation) -> None:
+    n_components = step.lengths[4]
+    for first in range(0, step.lengths[0], n_components):
+        total = 0.0
+        for cell in range(first, first + n_components):
+            weight = step.parameters[cell]
+            step.table[cell] = math.log(weight)
+            total += weight if weight >= 0 else math.inf
+        if not abs(total - 1) < _SUM_TOLERANCE:
+            step.trouble = INVALID
+
+
+@kernel
+def _update_weights(step: Estimation) -> None:
+    """Each weight is its component's share of the state's expected count, with no pseudocount."""
+    weights = step.parameters[: step.lengths[0]]
+    normalise(step.statistics, weights, step.fixed, 0.0, step.lengths[4], step.updated)
+
+
+@Callback
+def pack_diagonal(step: Estimation) -> None:
+    _pack_weights(step)
+    diagonal.pack_from(step, step.lengths[0])
+
+
+@Callback
+def read_diagonal(step: Estimation) -> None:
+    n_gaussians = step.lengths[0]
+    sums = diagonal.view_sums(step.sums, K=n_gaussians, D=step.lengths[1])
+    for i in range(n_gaussians):
+        step.statistics[i] = sums.complete[i] + sums.partial[i]
+    diagonal.read_from(step, n_gaussians)
+
+
+@Callback
+def update_diagonal(step: Estimation) -> None:
+    _update_weights(step)
+    diagonal.update_from(step, step.lengths[0])
+
+
+@Callback
+def pack_correlated(step: Estimation) -> None:
+    _pack_weights(step)
+    correlated.pack_from(step, step.lengths[0])
+
+
+@Callback
+def read_correlated(step: Estimation) -> None:
+    n_gaussians = step.lengths[0]
+    sums = correlated.view_sums(step.sums, K=n_gaussians, D=step.lengths[1], G=0, C=0, S=0)
+    for i in range(n_gaussians):
+        step.statistics[i] = sums.visits[i]
+    correlated.read_from(step, n_gaussians)
+
+
+@Callback
+def update_correlated(step: Estimation) -> None:
+    _update_weights(step)
+    correlated.update_from(step, step.lengths[0])

@@ -1,45 +1,77 @@
 """Overdispersed counts. Small ones are looked up, and the rest take Loader's (2000) form.
 
-Throughout, u = (x - mean) / (mean + size), and gap(x) = log x - digamma(x).
+Throughout, u = (x - mean) / (mean + size), and gap(x) = log x - digamma(x). The `lengths` are K
+and D.
+
+The best mean is the data's, whatever the size. The size has no sufficient statistics, so its
+M-step raises a lower bound that touches the objective. With s = 1 / size, that objective is a
+Poisson's plus B(s) - A(s), where B sums the Poisson deviances of x + size from mean + size, and
+both are positive mixtures of s / (1 + t s) over t >= 0. So A lies under its tangent and, by
+Jensen's inequality, B lies over the one such curve that has its value and its slope.
 """
 
 import math
 from typing import Any
 
+import numpy as np
+
 from ..machine.elementary import log
+from ..machine.jit import Callback, kernel
 from ..machine.lookup import SMALL, look_up
 from ..machine.loops import Integer, Variable, lanes_of, when
 from ..machine.simd import fma, maximum, minimum, where
 from ..machine.tracing import Vector
+from .estimation import INVALID, NEEDS_RECOUNT, NO_DATA, Estimation
 from .layout import Layout
-from .special import LARGE, digamma_series, stirling_series
+from .moments import CANCELLATION, is_worth_recount
+from .special import (
+    LARGE,
+    digamma_gap,
+    digamma_series,
+    divergence,
+    log_ratio,
+    stirling_error,
+    stirling_series,
+)
 from .termwise import add_terms, fill_terms, log_of
 from .views import Block, View, integers, traced
 
+PARAMETERS = Layout(means="K, D", sizes="K, D")
 TABLE = Layout(
-    log_probs=f"K, D, {LARGE}",
+    log_probs=f"K, D, {LARGE}",  # The three lists have an entry for each small count.
     listed_log_ratios=f"K, D, {LARGE}",  # log(1 + u)
     listed_drops=f"K, D, {LARGE}",
     means="K, D",
     sizes="K, D",
     inverses="K, D",  # 1 / (mean + size)
     peaks="K, D",
-    pivots="K, D",  # what stands for the mean in the sums
+    pivots="K, D",  # These stand for the means in the sums.
     pivot_inverses="K, D",
     gaps="K, D",  # gap(size)
 )
 SUMS = Layout(
     counts="K, D",
     totals="K, D",
-    deviances="K, D",  # (x + size) log(1 + u) - (x - mean)
-    slopes="K, D",  # u - log(1 + u)
-    drops="K, D",  # gap(size) - gap(size + x)
+    deviances="K, D",  # (x + size) log(1 + u) - (x - mean), whose sum is B
+    slopes="K, D",  # u - log(1 + u), whose sum is -dB / d size
+    drops="K, D",  # gap(size) - gap(size + x), whose sum is -dA / d size
 )
+STATISTICS = Layout(
+    counts="K, D", means="K, D", sizes="K, D", deviances="K, D", slopes="K, D", drops="K, D"
+)
+
+_view_parameters, _view_table = PARAMETERS.viewer(), TABLE.viewer()
+_view_sums, _view_statistics = SUMS.viewer(), STATISTICS.viewer()
+
+LEAST_EXCESS = 1e-6
+"""A fit takes a size no higher than where the variance exceeds the mean by this share."""
+
+LARGEST_MEAN, LEAST_SIZE, LARGEST_SIZE = 2.0**64, 1e-100, 1e100
 
 
 def _listed(row: View, x: Vector) -> Any:
     if SMALL == LARGE:
-        return look_up(row.memory, row.offset // LARGE, x)  # the lists start the table
+        return look_up(row.memory, row.offset // LARGE, x)  # The lists begin the table.
     return row.gathered(integers(minimum(x, LARGE - 1.0)))
 
 
@@ -77,14 +109,109 @@ def count(block: Block) -> None:
     def terms(x: Vector, _: Vector, i: Integer, d: Integer) -> Any:
         offset, shifted = x - table.pivots[i, d], x + table.sizes[i, d]
         u = offset * table.pivot_inverses[i, d]
-        log_ratio = Variable(_listed(table.listed_log_ratios[i, d], x))
+        logarithm = Variable(_listed(table.listed_log_ratios[i, d], x))
         drop = Variable(_listed(table.listed_drops[i, d], x))
         with when(lanes_of(x >= LARGE) != 0):
             large = log_of(shifted * table.pivot_inverses[i, d], u)
-            log_ratio.set(where(x >= LARGE, large, log_ratio.value))
+            logarithm.set(where(x >= LARGE, large, logarithm.value))
             large = table.gaps[i, d] - digamma_series(1.0 / shifted)
             drop.set(where(x >= LARGE, large, drop.value))
-        deviance = fma(shifted, log_ratio.value, 0.0 - offset)
-        return 1.0, x, deviance, u - log_ratio.value, drop.value
+        deviance = fma(shifted, logarithm.value, 0.0 - offset)
+        return 1.0, x, deviance, u - logarithm.value, drop.value
 
     add_terms(block, [sums.counts, sums.totals, sums.deviances, sums.slopes, sums.drops], terms)
+
+
+@Callback
+def pack(step: Estimation) -> None:
+    """The lists follow from P(x + 1) / P(x) = (x + size) / (x + 1) * mean / (mean + size), and
+    from gap(y) - gap(y + 1) = 1 / y - log(1 + 1 / y)."""
+    k, width = step.lengths[0], step.lengths[1]
+    given = _view_parameters(step.parameters, K=k, D=width)
+    table, units = _view_table(step.table, K=k, D=width), _view_parameters(step.units, K=k, D=width)
+    for i, d in np.ndindex(k, width):
+        mean, size = given.means[i, d], given.sizes[i, d]
+        if not (0 <= mean <= LARGEST_MEAN and LEAST_SIZE <= size <= LARGEST_SIZE):
+            step.trouble = INVALID
+        pivot = step.pivots[i * width + d] if len(step.pivots) else mean
+        inverse, log_dispersion = 1 / (mean + size), math.log1p(mean / size)
+        table.means[i, d] = mean
+        table.sizes[i, d] = size
+        table.inverses[i, d] = inverse
+        table.peaks[i, d] = -0.5 * log_dispersion - stirling_error(size)
+        table.pivots[i, d] = pivot
+        table.pivot_inverses[i, d] = 1 / (pivot + size)
+        table.gaps[i, d] = digamma_gap(size)
+        units.means[i, d] = math.sqrt(1 + mean / size)
+
+        log_prob, drop = -size * log_dispersion, 0.0
+        for x in range(LARGE):
+            table.log_probs[i, d, x] = log_prob
+            table.listed_log_ratios[i, d, x] = log_ratio(float(x), pivot, size)
+            table.listed_drops[i, d, x] = drop
+            log_prob += math.log((size + x) * (mean * inverse) / (x + 1))
+            drop += 1 / (size + x) - math.log1p(1 / (size + x))
+
+
+@kernel
+def _offsets(count: float, data_mean: float, mean: float, size: float) -> tuple[float, float]:
+    """How much larger the deviances and the slopes are about `mean` than about the data's own."""
+    own, other = data_mean + size, mean + size
+    return count * own * divergence(other, own), count * divergence(own, other)
+
+
+@Callback
+def read(step: Estimation) -> None:
+    """Take the deviances and the slopes about the data's mean, in place of the pivot."""
+    k, width = step.lengths[0], step.lengths[1]
+    table, sums = _view_table(step.table, K=k, D=width), _view_sums(step.sums, K=k, D=width)
+    found = _view_statistics(step.statistics, K=k, D=width)
+    largest_count = imprecise_count = 0.0
+    for at in np.ndindex(k, width):
+        count, pivot, size = sums.counts[at], table.pivots[at], table.sizes[at]
+        mean = sums.totals[at] / count if count > NO_DATA else pivot
+        extra_deviance, extra_slope = _offsets(count, mean, pivot, size)
+        found.counts[at] = count
+        found.means[at] = mean
+        found.sizes[at] = size
+        found.deviances[at] = max(sums.deviances[at] - extra_deviance, 0.0)
+        found.slopes[at] = max(sums.slopes[at] - extra_slope, 0.0)
+        found.drops[at] = sums.drops[at]
+
+        largest_count = max(largest_count, count)
+        if sums.deviances[at] / CANCELLATION > found.deviances[at] + size * sums.drops[at]:
+            imprecise_count = max(imprecise_count, count)
+    if is_worth_recount(imprecise_count, largest_count):
+        step.trouble = NEEDS_RECOUNT
+
+
+@kernel
+def _best_size(size: float, deviance: float, slope: float, drop: float) -> float:
+    """The maximum of the bound that touches the objective at `size`.
+
+    With the elasticity e = d log B / d log s, which is in (0, 1], s grows by the factor
+    1 + (sqrt(slope / drop) - 1) / (1 - e).
+    """
+    elasticity = min(max(size * slope / deviance, 1e-100), 1.0) if deviance > NO_DATA else 1.0
+    factor = 1 + (math.sqrt(slope / drop) - 1) / max(1 - elasticity, 1e-9)
+    return size / min(max(factor, 1e-100), 1e9)
+
+
+@Callback
+def update(step: Estimation) -> None:
+    """The mean is the data's, and the size maximises the lower bound."""
+    k, width = step.lengths[0], step.lengths[1]
+    old = _view_parameters(step.parameters, K=k, D=width)
+    new = _view_parameters(step.updated, K=k, D=width)
+    fixed = _view_parameters(step.fixed, K=k, D=width)
+    found = _view_statistics(step.statistics, K=k, D=width)
+    for at in np.ndindex(k, width):
+        count, mean, size = found.counts[at], old.means[at], old.sizes[at]
+        if count > NO_DATA and not fixed.means[at]:
+            mean = found.means[at]
+        if found.drops[at] > NO_DATA and not fixed.sizes[at]:
+            extra_deviance, extra_slope = _offsets(count, found.means[at], mean, found.sizes[at])
+            deviance, slope = found.deviances[at] + extra_deviance, found.slopes[at] + extra_slope
+            most = max(size, max(mean, 1.0) / LEAST_EXCESS)
+            size = min(_best_size(found.sizes[at], deviance, slope, found.drops[at]), most)
+        new.means[at], new.sizes[at] = mean, size

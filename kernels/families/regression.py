@@ -2,6 +2,10 @@
 
 The moments are of each state's residuals, so a close fit costs no digits. A step that lacks a
 predictor, or all of its values, is not scored.
+
+The `lengths` are K, D, P, the number of lags and the number of predictors that the last fit
+found redundant. The parameters are the coefficients and then the
+covariances. The M-step is in least_squares.py.
 """
 
 import math
@@ -11,15 +15,19 @@ from typing import Any
 
 import numpy as np
 
+from ..algebra import Matrix, add_multiple, mirror_lower
 from ..machine.cpu import LANES
 from ..machine.elementary import log
-from ..machine.jit import Entry
+from ..machine.jit import Callback, Entry, kernel
 from ..machine.loops import Integer, Variable, groups, lanes_of, span, when
 from ..machine.simd import fma, fold_registers, where
-from ..machine.structs import Floats, Ints
+from ..machine.structs import Floats, Ints, rest
 from ..machine.tracing import Vector
-from .correlated import add_scatter, log_density, whitened
+from .correlated import add_scatter, log_density, pack_whitener, whitened
+from .diagonal import normaliser
+from .estimation import INVALID, NEEDS_RECOUNT, NO_DATA, ROUNDING, Estimation
 from .layout import Layout
+from .moments import CANCELLATION, is_worth_recount, view_matrices
 from .views import Block, View, real, traced
 
 TABLE = Layout(
@@ -31,8 +39,43 @@ TABLE = Layout(
 )
 SUMS = Layout(  # only the lower triangles
     products="K, S, S",  # S = Q + 1: of the residuals, the predictors and 1
-    guessed="K, D, D",  # the conditional covariances of missing values
+    imputed="K, D, D",  # the conditional covariances of missing values
 )
+STATISTICS = Layout(
+    coefficients="K, D, C",  # those under which the residuals were taken
+    counts="K, Q",
+    means="K, Q",
+    scatter="K, Q, Q",
+    imputed="K, D, D",
+)
+SCRATCH = Layout(
+    # For `eliminate`, on one state at a time.
+    least="Q",  # each column's scatter under which it is taken to have none
+    reduced="Q, Q",
+    reciprocals="Q",
+    # For least squares, on one state at a time.
+    changes="Q",  # of one feature's slopes
+    sizes="Q",  # the root mean squares of the predictors
+    # For the units and the covariances.
+    sds="K, D",  # before the M-step
+    means="K, D",  # of the observations
+    scatter="K, D, D",  # of the residuals under the updated coefficients
+    imputed="K, D, D",
+    diagonals="4, N",  # N = K D
+    matrix="D, D",
+)
+
+_view_table, _view_sums = TABLE.viewer(), SUMS.viewer()
+view_statistics, view_scratch = STATISTICS.viewer(), SCRATCH.viewer()
+
+_PREDICTOR_CANCELLATION = 100 * CANCELLATION
+"""An error in the predictors' scatter only slows the slopes' convergence, so more is allowed."""
+
+_COLLINEAR_CANCELLATION = 16
+"""Far less is allowed for nearly collinear predictors, as rounding could hide that they are."""
+
+_NEARLY_COLLINEAR = 1e-8
+"""The share of a predictor's scatter that the earlier predictors leave unexplained."""
 
 
 def _table(block: Block) -> Any:
@@ -83,15 +126,15 @@ class _Conditional:
         for p in span(n):
             is_seen, variance = residuals[p] == residuals[p], self.covariance[p, p]
             precision = where(is_seen, 1.0 / variance, 0.0)
-            surprise = where(is_seen, residuals[p] - self.mean[p], 0.0)
+            innovation = where(is_seen, residuals[p] - self.mean[p], 0.0)
             for a in span(n):
                 column[a] = self.covariance[p, a]
             for a in span(n):
                 gain = column[a] * precision
-                self.mean[a] = fma(gain, surprise, self.mean[a])
+                self.mean[a] = fma(gain, innovation, self.mean[a])
                 for b in span(n):
                     self.covariance[a, b] -= gain * column[b]
-            misfit = fma(surprise * precision, surprise, log(variance * (2 * math.pi)))
+            misfit = fma(innovation * precision, innovation, log(variance * (2 * math.pi)))
             yield where(is_seen, -0.5 * misfit, 0.0)
 
 
@@ -117,14 +160,14 @@ def fill(block: Block) -> None:
 
 
 def _complete(
-    block: Block, conditional: _Conditional, residuals: View, weight: Vector, guessed: View
+    block: Block, conditional: _Conditional, residuals: View, weight: Vector, imputed: View
 ) -> None:
     """Put each missing residual at its conditional mean, and count its covariance."""
     for a in span(block.size):
         for b in span(a + 1):
             are_missing = (residuals[a] != residuals[a]) & (residuals[b] != residuals[b])
             term = where(are_missing & (weight > 0.0), weight * conditional.covariance[a, b], 0.0)
-            guessed[a].collect(b, [Variable(fold_registers(Vector.__add__, term))])
+            imputed[a].collect(b, [Variable(fold_registers(Vector.__add__, term))])
     for a in span(block.size):
         residuals[a] = where(residuals[a] == residuals[a], residuals[a], conditional.mean[a])
 
@@ -144,7 +187,7 @@ def count(block: Block) -> None:
             with when(_has_gaps(block, n_seen[s, 0])):
                 for _ in conditional.condition(table.covariances[i], row):
                     pass
-                _complete(block, conditional, row, weight, sums.guessed[i])
+                _complete(block, conditional, row, weight, sums.imputed[i])
             for d in span(block.size):
                 row[d] = where(weight > 0.0, row[d] - table.pivots[i, d], 0.0)
             for p in span(block.size, q):
@@ -152,24 +195,131 @@ def count(block: Block) -> None:
         add_scatter(replace(block, width=q + 1), weights, rows, sums.products[i])
 
 
-@Entry
-def eliminate(scatter: Floats, least: Floats, d: int, q: int) -> None:
-    """Gauss-Jordan elimination of the predictors from each state's scatter (Q, Q), in place.
+@kernel
+def _pack_coefficients(step: Estimation, table: Any) -> None:
+    """Complete a table that has its covariances, and write the coefficients' units.
 
-    That leaves the scatter of the new residuals, and under it the changes of the slopes. A
-    predictor with no more than its `least` scatter left is constant or collinear, and stays.
+    A unit is the feature's standard deviation over the predictor's. The model does not know the
+    sizes of its regressors, and takes them to be 1.
     """
-    for state in range(len(least) // q):
-        top = state * q * q
-        for p in range(d, q):
-            row, pivot = top + p * q, scatter[top + p * q + p]
-            factor = 1 / pivot if pivot > least[state * q + p] else 0.0
-            for column in range(q):
-                scatter[row + column] *= factor
-            for other in range(top, top + q * q, q):
-                multiple = 0.0 if other == row else scatter[other + p]
-                for column in range(q):
-                    scatter[other + column] -= multiple * scatter[row + column]
+    k, width, n_columns = table.coefficients.shape
+    n_lagged, q = step.lengths[3] * width, table.pivots.shape[1]
+    for i in range(k):
+        for j in range(q):
+            table.pivots[i, j] = step.pivots[i * q + j] if len(step.pivots) else 0.0
+        for d in range(width):
+            for c in range(n_columns):
+                cell, lagged = (i * width + d) * n_columns + c, (c - 1) % width
+                table.coefficients[i, d, c] = step.parameters[cell]
+                if not abs(step.parameters[cell]) < math.inf:
+                    step.trouble = INVALID
+                size = math.sqrt(table.covariances[i, lagged, lagged]) if 0 < c <= n_lagged else 1.0
+                step.units[cell] = math.sqrt(table.covariances[i, d, d]) / size
+
+
+@Callback
+def pack_diagonal(step: Estimation) -> None:
+    k, width, n_predictors = step.lengths[0], step.lengths[1], step.lengths[2]
+    table = _view_table(step.table, K=k, D=width, C=1 + n_predictors, Q=width + n_predictors)
+    first = table.coefficients.size
+    is_spherical = len(step.parameters) - first == k
+    for i in range(k):
+        table.peaks[i] = 0.0
+        for a in range(width):
+            variance = step.parameters[first + (i if is_spherical else i * width + a)]
+            table.peaks[i] += normaliser(step, variance)
+            for b in range(width):
+                table.covariances[i, a, b] = variance if a == b else 0.0
+                table.whiteners[i, a, b] = 1 / math.sqrt(variance) if a == b else 0.0
+    _pack_coefficients(step, table)
+
+
+@Callback
+def pack_correlated(step: Estimation) -> None:
+    k, width, n_predictors = step.lengths[0], step.lengths[1], step.lengths[2]
+    table = _view_table(step.table, K=k, D=width, C=1 + n_predictors, Q=width + n_predictors)
+    flat = rest(step.parameters, table.coefficients.size)
+    given = view_matrices(flat, M=len(flat) // width**2, D=width).matrices
+    work = view_matrices(step.scratch, M=1, D=width).matrices[0]
+    for i in range(k):
+        source = min(i, len(given) - 1)  # A tied covariance is factored only for state 0.
+        if source == i:
+            table.peaks[i] = pack_whitener(step, given[i], table.whiteners[i], work)
+        table.peaks[i] = table.peaks[source]
+        for a in range(width):
+            for b in range(width):
+                table.covariances[i, a, b] = given[source, a, b]
+                table.whiteners[i, a, b] = table.whiteners[source, a, b]
+    _pack_coefficients(step, table)
+
+
+@kernel
+def eliminate(scatter: Matrix, width: int, work: Any) -> bool:
+    """Gaussian elimination of the predictors from one state's scatter. `work` views `SCRATCH`.
+
+    The upper triangle of `reduced` has the predictors first, and ends in the scatter of the new
+    residuals. A predictor with no more than its `least` scatter left is constant or collinear, and
+    its pivot's reciprocal is taken as 0. Returns whether there is such a predictor.
+    """
+    q, reduced, is_singular = len(scatter), work.reduced, False
+    n_predictors = q - width
+    for j in range(q):
+        own = (j + width) % q
+        for column in range(j, q):
+            other = column + width if column < n_predictors else column - n_predictors
+            reduced[j, column] = scatter[own, other]
+        for earlier in range(min(j, n_predictors)):
+            multiple = reduced[earlier, j] * work.reciprocals[earlier]
+            add_multiple(reduced[j], -multiple, reduced[earlier], j, q)
+        is_real = reduced[j, j] > work.least[own]
+        work.reciprocals[j] = 1 / reduced[j, j] if is_real else 0.0
+        is_singular |= j < n_predictors and not is_real
+    return is_singular
+
+
+@Callback
+def read(step: Estimation) -> None:
+    """mean = pivot + first / count, and scatter = second - first first' / count.
+
+    If the sums are imprecise, the predictors' means become the `pivots` that a fit keeps.
+    """
+    k, width, n_predictors = step.lengths[0], step.lengths[1], step.lengths[2]
+    n_columns, q = 1 + n_predictors, width + n_predictors
+    pivots = _view_table(step.table, K=k, D=width, C=n_columns, Q=q).pivots
+    sums = _view_sums(step.sums, K=k, D=width, S=q + 1)
+    found = view_statistics(step.statistics, K=k, D=width, C=n_columns, Q=q)
+    for cell in range(found.coefficients.size):
+        step.statistics[cell] = step.parameters[cell]
+    work = view_scratch(step.scratch, K=k, D=width, Q=q, N=k * width)
+    largest_count = imprecise_count = 0.0
+    for i in range(k):
+        totals, count, scatter = sums.products[i, q], sums.products[i, q, q], found.scatter[i]
+        largest_count, is_lost, is_off_centre = max(largest_count, count), False, False
+        for a in range(q):
+            offset = totals[a] / max(count, NO_DATA)
+            found.counts[i, a] = count
+            found.means[i, a] = mean = pivots[i, a] + offset
+            for b in range(a + 1):
+                scatter[a, b] = sums.products[i, a, b]
+                if a < width:
+                    found.imputed[i, a, b] = sums.imputed[i, a, b]
+                    scatter[a, b] += sums.imputed[i, a, b]
+            second = scatter[a, a]
+            add_multiple(scatter[a], -offset, totals, 0, a + 1)
+            work.least[a] = _NEARLY_COLLINEAR * scatter[a, a] + NO_DATA
+            if a < width:
+                is_lost |= second / CANCELLATION > scatter[a, a]
+            elif second > count * (ROUNDING * mean) ** 2:  # Otherwise it is known to be constant.
+                is_lost |= second / _PREDICTOR_CANCELLATION > scatter[a, a]
+                is_off_centre |= second / _COLLINEAR_CANCELLATION > scatter[a, a]
+        mirror_lower(scatter)
+        mirror_lower(found.imputed[i])
+        if is_lost or (is_off_centre and eliminate(scatter, width, work)):
+            imprecise_count = max(imprecise_count, count)
+    if is_worth_recount(imprecise_count, largest_count):
+        step.trouble = NEEDS_RECOUNT
+        for cell in range(len(step.pivots)):
+            step.pivots[cell] = found.means[cell // q, cell % q] if cell % q >= width else 0.0
 
 
 @Entry

@@ -14,11 +14,6 @@ COUNTS = {"complete": "K", "partial": "K", "seen": "K, D"}
 value and of each value. So nothing is ever subtracted."""
 
 
-def value_counts(sums: Any) -> Any:
-    """How many values each state has of each feature, (K, D), from sums that hold `COUNTS`."""
-    return sums.complete[:, None] + sums.seen
-
-
 def seen_or_zero(x: Vector, value: Any, missing: bool) -> Any:
     """`value` where x is not NaN."""
     return where(x == x, value, 0.0) if missing else value

@@ -1,4 +1,4 @@
-"""The two kernels of any family whose features are independent, from its formulas."""
+"""`fill` and `count` for any family whose features are independent, from its formulas."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,14 +11,18 @@ from ..machine.tracing import Vector
 from .views import Block, View
 
 Formula = Callable[[Vector, Any, Integer, Integer], Any]
-"""Of a value, what all states share of it, a state and a feature. The value is never NaN."""
+"""It takes a value x, which is never NaN, the result of `shared(x)`, a state and a feature.
+`shared` does the work that is the same for all states, such as taking a logarithm."""
+
+SCRATCH_ROWS = 3
+"""What `add_terms` needs, for `Density.scratch_rows`."""
 
 
-def _nothing(x: Vector) -> Vector:
+def _identity(x: Vector) -> Vector:
     return x
 
 
-def fill_terms(block: Block, term: Formula, shared: Callable[[Vector], Any] = _nothing) -> None:
+def fill_terms(block: Block, term: Formula, shared: Callable[[Vector], Any] = _identity) -> None:
     """Each state's log-density is the sum of `term` over the values that are not missing."""
     for s in span(block.steps):
         for i in span(block.n_states):
@@ -32,7 +36,7 @@ def fill_terms(block: Block, term: Formula, shared: Callable[[Vector], Any] = _n
 
 
 def add_terms(
-    block: Block, sums: Sequence[View], terms: Formula, shared: Callable[[Vector], Any] = _nothing
+    block: Block, sums: Sequence[View], terms: Formula, shared: Callable[[Vector], Any] = _identity
 ) -> None:
     """sums[n][i, d] += posterior[i] * terms(...)[n]. They must be finite, also where x is 0."""
     column = block.scratch.take(block.steps, 3, item=LANES)
@@ -49,9 +53,6 @@ def add_terms(
                     total.add(weight, term)
             for view, total in zip(sums, totals):
                 view[i].collect(d, [total])
-
-
-SCRATCH_ROWS = 3
 
 
 def log_of(ratio: Vector, excess: Vector) -> Any:

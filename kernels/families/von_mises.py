@@ -1,5 +1,8 @@
-"""Angles. 1 - cos(x - mean) is half the squared distance between two points on the unit circle,
-so these are the kernels of `diagonal`, on each angle's cosine and sine.
+"""The von Mises distribution, whose log-density is peak - concentration (1 - cos(x - mean)).
+
+1 - cos(x - mean) is half the squared distance between two points on the unit circle. So the table,
+the sums and the statistics are those of `diagonal`, for 2 D features: each angle's cosine and sine.
+The mean of 1 - cos(x - mean) is called the dispersion. The `lengths` are K and D.
 """
 
 import math
@@ -7,12 +10,26 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from ..machine.cpu import LANES
+from ..machine.jit import Callback, kernel
 from ..machine.loops import span
 from ..machine.simd import floor, fma
 from ..machine.tracing import Vector
 from . import diagonal
+from .estimation import INVALID, NEEDS_FLOOR, NEEDS_RECOUNT, NO_DATA, Estimation, after_floor
+from .layout import Layout
+from .special import bessel
 from .views import Block, traced
+
+_view_parameters = Layout(means="K, D", concentrations="K, D").viewer()
+
+NARROW = 1e-6
+"""A state counts as collapsed if its dispersion is under this share of the widest state's."""
+
+_SMALL_DISPERSION = 1e-4  # Under this, a series gives the concentration to 12 digits.
+_LARGEST_ANGLE = 3 * math.pi  # The variance floor is given no mean that is larger.
 
 
 def _taylor(square: Vector, first: int) -> Any:
@@ -41,3 +58,81 @@ def fill(block: Block) -> None:
 @traced
 def count(block: Block) -> None:
     diagonal.moments(_on_circle(block))
+
+
+@Callback
+def pack(step: Estimation) -> None:
+    """peak = concentration - log(2 pi I0(concentration)). The cosine and the sine each get half."""
+    k, width = step.lengths[0], step.lengths[1]
+    given = _view_parameters(step.parameters, K=k, D=width)
+    units = _view_parameters(step.units, K=k, D=width)
+    table = diagonal.view_table(step.table, K=k, D=2 * width)
+    for i, d in np.ndindex(k, width):
+        mean, concentration = given.means[i, d], given.concentrations[i, d]
+        if not (abs(mean) < math.inf and 0 <= concentration < math.inf):
+            step.trouble = INVALID
+        peak = -math.log(2 * math.pi) - bessel(concentration)[0]
+        cosine, sine = 2 * d, 2 * d + 1
+        table.means[i, cosine], table.means[i, sine] = math.cos(mean), math.sin(mean)
+        table.curvatures[i, cosine] = table.curvatures[i, sine] = -0.5 * concentration
+        table.normalisers[i, cosine] = table.normalisers[i, sine] = 0.5 * peak
+        units.means[i, d] = 1 / math.sqrt(1 + concentration)
+        units.concentrations[i, d] = math.sqrt(1 + concentration)
+    diagonal.complete_table(step.table, step.pivots, k, 2 * width)
+
+
+@Callback
+def read(step: Estimation) -> None:
+    k, width = step.lengths[0], step.lengths[1]
+    if not diagonal.centre_moments(step.table, step.sums, step.statistics, k, 2 * width):
+        step.trouble = NEEDS_RECOUNT
+
+
+@kernel
+def _concentration(dispersion: float) -> float:
+    """The root of 1 - I1 / I0 = dispersion, by Newton's method.
+
+    It starts from the approximation of Banerjee, Dhillon, Ghosh and Sra (2005).
+    """
+    if dispersion >= 1:
+        return 0.0
+    if dispersion < _SMALL_DISPERSION:
+        return 0.5 / dispersion + 0.25 + 0.375 * dispersion
+    target = 1 - dispersion
+    found = target * (2 - target * target) / (1 - target * target)
+    for _ in range(4):
+        ratio = bessel(found)[1]
+        found += (target - ratio) / (1 - ratio * (ratio + 1 / found))
+    return found
+
+
+@Callback
+def update(step: Estimation) -> None:
+    """The mean is the direction of the data's mean point, and the concentration gives the data's
+    dispersion about it. That dispersion is written to `spreads`, even if it is not used."""
+    k, width = step.lengths[0], step.lengths[1]
+    old = _view_parameters(step.parameters, K=k, D=width)
+    new = _view_parameters(step.updated, K=k, D=width)
+    fixed = _view_parameters(step.fixed, K=k, D=width)
+    found = diagonal.view_moments(step.statistics, K=k, D=2 * width)
+    for d in range(width):
+        cosine, sine, narrowest, widest = 2 * d, 2 * d + 1, math.inf, 0.0
+        for i in range(k):
+            mean, concentration = old.means[i, d], old.concentrations[i, d]
+            cell, count = i * width + d, found.counts[i, cosine]
+            dispersion = before = bessel(concentration)[2]
+            if count > NO_DATA:
+                x, y = found.means[i, cosine], found.means[i, sine]
+                mean = mean if fixed.means[i, d] else math.atan2(y, x)
+                dx, dy = x - math.cos(mean), y - math.sin(mean)
+                scatter = found.scatter[i, cosine] + found.scatter[i, sine]
+                dispersion = 0.5 * (scatter / count + dx * dx + dy * dy)
+            step.spreads[cell] = dispersion
+            if count > NO_DATA and not fixed.concentrations[i, d]:
+                held = after_floor(step, cell, dispersion, before, _LARGEST_ANGLE)
+                concentration = concentration if held == before else _concentration(held)
+                narrowest = min(narrowest, dispersion)
+            new.means[i, d], new.concentrations[i, d] = mean, concentration
+            widest = max(widest, dispersion if count > 1 else 0.0)
+        if narrowest < NARROW * widest and widest > NARROW and len(step.floored) == 0:
+            step.trouble = NEEDS_FLOOR

@@ -65,7 +65,15 @@ def test_marginals_are_those_of_samples(name):
     k, d = emission.n_states, emission.n_features
     x = np.stack([emission.sample([i] * 20_000, rng) for i in range(k)], axis=1).astype(float)
     marginals = emission.marginals(x[:9, 0])
-    for values in x[:9, :1], x[:9]:
+
+    def unwrapped(values):
+        """Each state cuts the circle opposite its own mean."""
+        if name != "von mises":
+            return values
+        return emission.means + np.angle(np.exp(1j * (values - emission.means)))
+
+    x = unwrapped(x)
+    for values in unwrapped(x[:9, :1]), x[:9]:
         at_most, below = ((test(x[:, None], values)).mean(0) for test in (np.less_equal, np.less))
         assert_allclose(marginals.cdf(values), at_most, atol=0.015)
         assert_allclose(marginals.cdf_below(values), below, atol=0.015)

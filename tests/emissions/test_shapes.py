@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 
 import fasthmm as fh
-from fasthmm.emissions import Gamma, NegativeBinomial, StudentT, VonMises
+from fasthmm.emissions import Gamma, NegativeBinomial, StudentT, VonMises, estimation
 from tests.emissions import oracle
 from tests.support import assert_logs, shared_data, shared_json
 
@@ -282,3 +282,34 @@ def test_elk():
 
     fit = fh.fit(data, 2, [Gamma, VonMises], start="free", seed=0)
     assert_allclose(fit.log_likelihood, -1887.4456, atol=1e-3)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, -1e300, -1.0, 0.0, 1e-200, 2.0, 1e300])
+@each_truth
+def test_the_kernels_refuse_what_the_constructor_refuses(truth, value):
+    for name in truth.parameters:
+        values = truth.parameter_values() | {name: np.full((2, 1), value)}
+        flat = np.concatenate(list(values.values()), None)
+        if estimation.pack(truth._estimator, flat).is_valid:
+            type(truth)(**values)
+        else:
+            with pytest.raises(ValueError, match=r"must"):
+                type(truth)(**values)
+
+
+@each_truth
+def test_ordinary_data_needs_no_recount_or_floor(truth):
+    x = oracle.observations(truth, 300, missing=0.1)
+    posteriors = oracle.sticky_model(truth).posteriors(x)
+    sums = truth._trellis.emission_sums(truth._read(x), posteriors)
+    statistics, is_precise = truth._read_sums(truth.densities(True)[0], sums)
+    assert is_precise and not truth._estimate(statistics).needs_floor
+
+
+def test_statistics_of_a_t_unpickle_from_their_earlier_field_names():
+    emission = TRUTHS[0]
+    statistics = emission.statistics(oracle.observations(emission, 50), np.full((50, 2), 0.5))
+    earlier = pickle.dumps(statistics, protocol=0).replace(b"weight_deviances", b"surprises")
+    restored = pickle.loads(earlier.replace(b"squared_influences", b"shoulders"))
+    expected = oracle.parameters(emission.update(statistics + statistics))
+    oracle.assert_parameters(emission.update(restored + statistics), expected)

@@ -1,4 +1,4 @@
-"""Gaussians: a class for each kind of covariance, the variance floor, and the kernels' tables."""
+"""The Gaussian family, and the base classes that it shares with mixtures and regressions."""
 
 from .single import Gaussian
 

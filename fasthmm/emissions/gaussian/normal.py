@@ -1,136 +1,176 @@
-"""What the families with Gaussian noise share: covariances, checked, fitted and floored."""
+"""What `Gaussian` and `GaussianMixture` share: a set of Gaussians, each with its own mean.
 
-from collections.abc import Collection
+Their kernels are in kernels/families: diagonal.py, correlated.py, gaps.py and mixture.py.
+"""
+
+import math
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from ...checks import Array
-from ...engine import Density
-from ..base import Recount
-from ..builtin import BuiltIn, averages, by_state
+from ...engine.densities import Density, Estimator
+from ...kernels.driver.job import NO_FLOATS
+from ...kernels.families import correlated, diagonal, mixture
+from ...kernels.families.layout import Sized
+from ...kernels.machine.cpu import WIDTH
+from .. import estimation, exact
+from ..covariances import Covariance, Shape
 from ..moments import Moments
-from .covariances import covariance_kind, declaration
-from .kind import Covariance
-from .rows import CANCELLATION, Correlated, Diagonal, read_precisely
+from .noise import GaussianNoise
 
-Prior = tuple[Any, Any]
-"""A scatter and a count to add to each covariance's own, both broadcast to `covariances`."""
+_ESTIMATION_KERNELS = {  # by whether the covariances are matrices, and whether it is a mixture
+    (False, False): (diagonal.pack, diagonal.read, diagonal.update),
+    (True, False): (correlated.pack, correlated.read, correlated.update),
+    (False, True): (mixture.pack_diagonal, mixture.read_diagonal, mixture.update_diagonal),
+    (True, True): (mixture.pack_correlated, mixture.read_correlated, mixture.update_correlated),
+}
 
 
-class GaussianNoise(BuiltIn):
-    """A subclass declares its other parameters. The covariances' axes depend on their kind."""
+@lru_cache
+def _matrix_layouts(n: int, d: int, n_groups: int) -> tuple[Sized, Sized]:
+    """The table and the sums of n Gaussians with covariance matrices."""
+    n_chunks = -(-n // WIDTH)
+    lengths = {"K": n, "D": d, "G": n_groups, "C": n_chunks, "S": n_chunks if n_groups > 1 else 1}
+    return correlated.WHOLE_TABLE.sized(**lengths), correlated.WHOLE_SUMS.sized(**lengths)
 
-    covariances: Array
-    covariance: str
-    settings: tuple[str, ...] = ("covariance",)
-    _mean_axes: tuple[str, ...] = ("K", "D")
-    _kind: Covariance
-    _mean_shape: tuple[int, ...]
 
-    def _check(self) -> dict[str, int]:
-        kind, lengths = covariance_kind(self.covariance), super()._check()
-        shape = tuple([lengths[axis] for axis in self._mean_axes])
-        vars(self).update(
-            _kind=kind,
-            _mean_shape=shape,
-            covariances=kind.checked(self.covariances, shape),
-            parameters={**self.parameters, "covariances": declaration(kind, self._mean_axes)},
+@lru_cache
+def _estimator(kind: Covariance, shape: Shape, shares_centres: bool = True) -> Estimator:
+    """For means of this shape. Gaussians that share a matrix may also share a centre."""
+    n, d, is_mixture = math.prod(shape[:-1]), shape[-1], len(shape) == 3
+    n_spreads = math.prod(kind.shape(shape))
+    statistics = {"visits": shape[:-1]} if is_mixture else {}
+    statistics |= {"counts": shape, "means": shape, "scatter": kind.scatter_shape(shape)}
+    if kind.is_matrix:
+        n_matrices = n_spreads // d**2
+        n_groups = n_matrices if shares_centres else n
+        table, n_scratch = _matrix_layouts(n, d, n_groups)[0], correlated.SCRATCH.sized(D=d).size
+        statistics["imputed"] = n_matrices, d, d
+    else:
+        n_matrices = n_groups = 0
+        table, n_scratch = diagonal.TABLE.sized(K=n, D=d), n * d
+    return Estimator(
+        *_ESTIMATION_KERNELS[kind.is_matrix, is_mixture],
+        lengths=np.array([n, d, n_matrices, n_groups, shape[1] if is_mixture else 1]),
+        table_size=table.size + (n if is_mixture else 0),
+        statistics=Sized(statistics),
+        n_spreads=n_spreads,
+        n_scratch=n_scratch,
+    )
+
+
+def _in_decimals(kind: Covariance, means: Array, covariances: Array, x: Array) -> Array:
+    """See `Density.exact`."""
+    d = means.shape[-1]
+    if kind.is_matrix:
+        return exact.correlated(
+            means.reshape(-1, d), covariances.reshape(-1, d, d), x, ~np.isnan(x)
         )
-        return lengths
 
-    def _noise_moments(self, statistics: Any) -> Moments:
-        """Those whose scatter an update would divide by their counts."""
-        raise NotImplementedError
+    def terms(x: Array, means: Array, variances: Array, log_variances: Array) -> Array:
+        return ((x - means) ** 2 / variances + log_variances) / -2
 
-    def _sds(self) -> Array:
-        return np.broadcast_to(np.sqrt(self._kind.variances(self.covariances)), self._mean_shape)
-
-    def _noise(self, rows: Array, rng: np.random.Generator) -> Array:
-        return self._kind.noise(self.covariances, self._mean_shape, rows, rng)
-
-    def _may_floor(self, moments: Moments) -> Array:
-        new = averages(*self._kind.shared(moments.scatter, moments.counts), self.covariances)
-        flags = self._kind.may_floor(new, self.covariances, moments.means)
-        return by_state(flags.reshape(self.n_states, -1))
-
-    def collapsed(self, statistics: Any) -> Array:
-        """States that share a covariance share its values."""
-        held, _ = self._kind.degeneracy(self._noise_moments(statistics), self.covariances)
-        totals = held.reshape(min(len(held), self.n_states), -1).sum(1)
-        return totals * np.full(self.n_states, len(totals) / self.n_states)
-
-    def flat_directions(self, statistics: Any) -> int:
-        return self._kind.degeneracy(self._noise_moments(statistics), self.covariances)[1]
+    variances = np.broadcast_to(kind.variances(covariances), means.shape).reshape(-1, d)
+    return exact.by_column(x, terms, means.reshape(-1, d), variances, np.log(variances))
 
 
 class Normals(GaussianNoise):
     """`means` has an axis of states, perhaps one of components, and one of features."""
 
     means: Array
-    _rows: Diagonal | Correlated
+    _with_units = ("means",)
 
-    def _check(self) -> dict[str, int]:
-        lengths = super()._check()
-        self._derive()
-        return lengths
+    @property
+    def _estimator(self) -> Estimator:
+        return _estimator(self._kind, self._mean_shape)
 
-    def _derive(self) -> None:
-        vars(self)["_rows"] = self._kind.rows(self.means, self.covariances)
+    def _packed(self, pivots: Array) -> tuple[Estimator, Array]:
+        """The table, with the estimator of its layout."""
+        estimator = self._estimator
+        if self.covariance == "tied":
+            # One centre for all is far cheaper, but it costs digits if the means lie far apart.
+            if not len(pivots):
+                packed = estimation.pack(estimator, self._flat_parameters)
+                if packed.is_valid:
+                    return estimator, packed.table
+            estimator = _estimator(self._kind, self._mean_shape, shares_centres=False)
+        return estimator, estimation.pack(estimator, self._flat_parameters, pivots).table
 
-    def _describe(self, rows: Diagonal | Correlated) -> Density:
-        return rows.density()
+    def _density(self, pivots: Array = NO_FLOATS) -> Density:
+        return self._gaussians(*self._packed(pivots))
 
-    def _density(self) -> Density:
-        return self._describe(self._rows)
+    def _gaussians(self, estimator: Estimator, table: Array) -> Density:
+        """The density that has a state for each mean."""
+        n, d, _, n_groups, _ = estimator.lengths.tolist()
+        in_decimals = partial(_in_decimals, self._kind, self.means, self.covariances)
+        if self._kind.is_matrix:
+            return Density(
+                correlated.fill,
+                correlated.count,
+                table,
+                width=d,
+                n_sums=_matrix_layouts(n, d, n_groups)[1].size,
+                cost=0.008 * n_groups * (d + 2) * (d + 6) + 0.02 * n * d,
+                scratch_rows=d + 2,
+                workspace_rows=3 * d + 3 + (d + 1) ** 2 // 4,
+                estimator=estimator,
+                exact=in_decimals,
+            )
+        return Density(
+            diagonal.fill,
+            diagonal.count,
+            table,
+            width=d,
+            n_sums=diagonal.SUMS.sized(K=n, D=d).size,
+            cost=0.035 * n * (d + 1),
+            scratch_rows=1,
+            estimator=estimator,
+            exact=in_decimals,
+        )
 
-    def parameter_units(self) -> dict[str, Array]:
-        return {"means": self._sds()}
+    def _moments(self, statistics: Any) -> Moments:
+        """The Gaussians' part of the statistics."""
+        raise NotImplementedError
 
-    def _moments(self, sums: Array, recount: Recount | None) -> tuple[Array, Moments]:
-        """Each Gaussian's visits, and the moments."""
-        found, shape = read_precisely(self._rows, sums, recount, self._describe), self.means.shape
-        counts, means = found.counts.reshape(shape), found.means.reshape(shape)
-        scatter = found.scatter.reshape(self._kind.scatter_shape(shape))
-        return found.visits, Moments(self.covariance, counts, means, scatter, found.guessed)
+    def _noise_moments(self, statistics: Any, spreads: Array) -> Moments:
+        return self._moments(statistics)
 
-    def _updated(
-        self, moments: Moments, frozen: Collection[str], prior: Prior | None
-    ) -> dict[str, Array]:
-        if moments.covariance != self.covariance or moments.means.shape != self.means.shape:
+    def _arrays_of(self, statistics: Any) -> list[Array]:
+        moments, shape = self._moments(statistics), self._mean_shape
+        if moments.covariance != self.covariance or moments.means.shape != shape:
             raise ValueError(
                 f"statistics are of another model: they have {moments.covariance} covariances "
-                f"and {moments.means.shape} means, not {self.covariance} and {self.means.shape}"
+                f"and {moments.means.shape} means, not {self.covariance} and {shape}"
             )
-        if "means" in frozen:
-            means, scatter = self.means, moments.scatter_about(self.means)
-        else:
-            means, scatter = moments.means_or(self.means), moments.scatter
-        if "covariances" in frozen:
-            return {"means": means}
-        scatter, counts = self._kind.shared(scatter, moments.counts)
-        if prior is not None:
-            scatter, counts = scatter + prior[0], counts + prior[1]
-        held = self._kind.estimated(scatter, counts, self.covariances, moments)
-        return {"means": means, "covariances": held.values}
+        # Where nothing was added to it, the scatter or its imputed part may be the number 0.
+        arrays = [
+            moments.counts,
+            moments.means,
+            _or_filled(moments.scatter, self._kind.scatter_shape(shape)),
+        ]
+        if self._kind.is_matrix:
+            arrays.append(_or_filled(moments.guessed, self._estimator.statistics.shapes[-1]))
+        return arrays
+
+    def _pivots(self, statistics: Any) -> Array:
+        return self._moments(statistics).means
 
     def gradient(self, statistics: Any) -> dict[str, Array]:
-        kind, moments = self._kind, self._noise_moments(statistics)
+        kind, moments = self._kind, self._moments(statistics)
         scatter, counts = kind.shared(moments.scatter_about(self.means), moments.counts)
         return {
-            "means": kind.divided(moments.counts * (moments.means - self.means), self.covariances),
+            "means": kind.solve(moments.counts * (moments.means - self.means), self.covariances),
             "covariances": kind.gradient(scatter, counts, self.covariances),
         }
-
-    def is_delicate(self, statistics: Any) -> Array:
-        moments = self._noise_moments(statistics)
-        scatter = moments.scatter
-        scatter = self._kind.variances(scatter) if self._kind.is_matrix else scatter
-        moved = moments.counts * (moments.means - self.means) ** 2
-        return self._may_floor(moments) | by_state(moved > 0.5 * CANCELLATION * scatter)
 
     def _draw(self, rows: Array, rng: np.random.Generator) -> Array:
         """An observation from each of the Gaussians with these flat indices."""
         x = self._noise(rows, rng)
         x += self.means.reshape(-1, self.n_features).take(rows, 0)
         return x
+
+
+def _or_filled(value: Array | float, shape: Shape) -> Array:
+    return value if isinstance(value, np.ndarray) else np.full(shape, value)

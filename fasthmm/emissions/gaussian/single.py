@@ -1,6 +1,5 @@
 """Real vectors, with one Gaussian for each state."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,13 +8,12 @@ from numpy.typing import ArrayLike
 
 from ...checks import Array
 from ...parameters import Parameter
-from ..base import Recount
 from ..builtin import averages, state_totals, typical_weight
+from ..covariances import covariance_kind
 from ..marginals import Marginals, from_scipy
 from ..moments import Moments
-from .covariances import covariance_kind
-from .normal import Normals, Prior
-from .starting import rough_spread, typical_variances, widened
+from .normal import Normals
+from .starting import rough_spread, smoothed_values, typical_variances
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -50,7 +48,7 @@ class Gaussian(Normals):
     def initial(
         cls, x: Array, posteriors: Array, rng: np.random.Generator, covariance: str = "diag"
     ) -> Self:
-        """Each state's moments, widened by one observation of the typical variance."""
+        """Each state's moments, smoothed_values by one observation of the typical variance."""
         kind = covariance_kind(covariance)
         centre, spread, is_constant = rough_spread(x)
         means = np.tile(centre, (posteriors.shape[1], 1))
@@ -58,10 +56,11 @@ class Gaussian(Normals):
         moments = rough.statistics(x, posteriors)
         spread = np.where(is_constant, spread, np.minimum(spread, typical_variances(moments)))
         typical = kind.from_variances(spread, is_constant, means.shape)
-        return cls(*widened(moments, means, typical, typical_weight(posteriors)), covariance)
+        values = smoothed_values(rough, moments, typical, typical_weight(posteriors))
+        return cls(values["means"], values["covariances"], covariance)
 
-    def from_sums(self, sums: Array, recount: Recount | None = None) -> Moments:
-        return self._moments(sums, recount)[1]
+    def _statistics_from(self, *arrays: Array) -> Moments:
+        return Moments(self.covariance, *arrays)
 
     def along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Moments]:
         if self._kind.is_matrix or np.fmax.reduce(abs(x), None, initial=0) > 1e100:
@@ -69,7 +68,7 @@ class Gaussian(Normals):
         k, is_seen = self.n_states, x == x
         weights, x = weights[:, None] * is_seen, np.where(is_seen, x, 0.0)
         counts, means = state_totals(path, k, weights), np.zeros(self.means.shape)
-        for _ in range(2):  # the second time mends the rounding of the first
+        for _ in range(2):  # The second pass corrects the rounding of the first.
             offsets = state_totals(path, k, weights * (x - means[path]))
             means += averages(offsets, counts, np.zeros(means.shape))
         scatter = state_totals(path, k, weights * (x - means[path]) ** 2)
@@ -77,18 +76,8 @@ class Gaussian(Normals):
         misfits = moments.scatter_about(self.means) / variances
         return -0.5 * float((counts * np.log(2 * np.pi * variances) + misfits).sum()), moments
 
-    def _noise_moments(self, statistics: Moments) -> Moments:
+    def _moments(self, statistics: Moments) -> Moments:
         return statistics
-
-    def update(
-        self,
-        statistics: Moments,
-        pseudocount: float = 0.0,
-        frozen: Collection[str] = (),
-        prior: Prior | None = None,
-    ) -> Self:
-        values = self._updated(statistics, frozen, prior)
-        return self.with_estimates(values) if prior is None else self.with_values(values)
 
     def state_means(self) -> Array:
         return self.means[:, 0]

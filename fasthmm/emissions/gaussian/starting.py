@@ -1,16 +1,19 @@
 """Starting values that outliers do not move, and that cannot have collapsed."""
 
+from typing import Any
+
 import numpy as np
 
 from ...checks import Array
-from ...kernels.families.variances import NO_DATA
+from ...kernels.families.estimation import NO_DATA
+from ..floor import FLOOR, require_finite
 from ..moments import Moments
-from .floor import FLOOR, require_finite
+from .noise import GaussianNoise
 
 _ENOUGH = 512  # steps, for a rough spread
 
 
-def _middles(values: Array) -> Array:
+def _medians(values: Array) -> Array:
     """Each column's lower median, less its NaNs; NaN if there is nothing else."""
     n = np.count_nonzero(values == values, axis=0)
     return np.sort(values, axis=0)[np.maximum(n - 1, 0) // 2, np.arange(values.shape[1])]
@@ -21,9 +24,9 @@ def rough_spread(x: Array) -> tuple[Array, Array, Array]:
     some = x[:: len(x) // _ENOUGH + 1] if len(x) else np.zeros((1, x.shape[1]))
     if not (np.fmax.reduce(some) > np.fmin.reduce(some)).all() and len(x):
         some = np.vstack([some, np.fmin.reduce(x), np.fmax.reduce(x)])
-    centre = np.nan_to_num(_middles(some))
+    centre = np.nan_to_num(_medians(some))
     distances = abs(some - centre)
-    distance = _middles(np.where(distances > 1e-14 * abs(centre), distances, np.nan))
+    distance = _medians(np.where(distances > 1e-14 * abs(centre), distances, np.nan))
     is_constant = np.isnan(distance)
     with np.errstate(over="ignore"):
         spread = np.where(is_constant, FLOOR * np.where(centre, centre, 1) ** 2, 2 * distance**2)
@@ -44,12 +47,15 @@ def typical_variances(moments: Moments) -> Array:
     return np.where(total, np.exp((counts * logs).sum(0) / np.maximum(total, NO_DATA)), np.inf)
 
 
-def widened(moments: Moments, before: Array, typical: Array, weight: float) -> tuple[Array, Array]:
-    """Means, and covariances in which `typical` counts for `weight` as well."""
-    kind, d = moments.kind, before.shape[-1]
-    scatter, counts = kind.shared(moments.scatter, moments.counts)
-    require_finite(scatter)
-    covariances = (scatter + weight * typical) / (counts + weight)
-    means = moments.means_or(before)
-    is_constant = (means == means.reshape(-1, d)[0]).reshape(-1, d).all(0)
-    return means, kind.steadied(covariances, typical, is_constant)
+def smoothed_values(
+    guess: GaussianNoise, statistics: Any, typical: Array, weight: float
+) -> dict[str, Array]:
+    """An M-step with no floor, in which the `typical` covariances count for `weight` as well."""
+    estimate = guess._estimate(statistics, prior=guess._flat_prior((weight * typical, weight)))
+    require_finite(estimate.spreads)
+    values = guess._split(estimate.parameters)
+    moments = guess._noise_moments(statistics, estimate.spreads)
+    means = values.get("means", moments.means).reshape(-1, guess.n_features)
+    is_constant = (means == means[0]).all(0)
+    covariances = guess._kind.for_start(values["covariances"], typical, is_constant)
+    return values | {"covariances": covariances}

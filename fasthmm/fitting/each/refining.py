@@ -1,7 +1,6 @@
-"""From given starting values to a finished fit of each series: in lanes, or else one by one."""
+"""From given starting values to a finished fit of each series."""
 
-from collections.abc import Callable, Iterator
-from copy import copy
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,32 +9,36 @@ import numpy as np
 from ...checks import Array
 from ...data.sources import Batch, Source
 from ...inference import Model
-from ..acceleration import FLAT
-from ..ascent import Ascent
-from ..bounds import lifted
+from ...kernels.fitting.workspace import CONVERGED, CURRENT, FAILED
 from ..criteria import scored_steps
-from ..diagnosis import NOTHING, concerns
-from ..em import Session, with_headers
-from ..lanes import LEFT, Ascents, Stacker, Updater
-from ..lanes.limits import most_models, suit_lanes
+from ..diagnosis import concerns, never_left
 from ..mstep import MStep
+from ..optimiser import Optimiser
+from ..rows import RowLayout
+from ..series import Series
+from ..session import Order, Session, with_headers
 from ..unscored import unscored_concerns_of_each
+from ..workspace import Settings
 from .results import Finished, Ledger
 from .running import fit_each, groups
 
-MOST_VALUES = 1 << 22  # of the data in a group
+MOST_VALUES = 1 << 22
+"""The most values of the data in a group of series that are fitted together."""
 
-Order = Callable[[Ascent], Model]
+_MOST_MODELS = 4096
+_MOST_PARAMETERS = 1 << 19  # The optimiser keeps about 35 numbers for each parameter of a group.
 
 
 def refine_each(model: Model, source: Source, m_step: MStep, session: Session) -> Any:
     """`HMM.fit_each`."""
-    m_step.frozen_by_part(model)  # a wrong name is refused before any work
+    m_step.frozen_by_part(model)  # A wrong name is refused before any work.
     work = partial(Refiner(session, m_step).each, model)
     return fit_each(work, source, model.schema, session.progress)
 
 
 class Refiner:
+    """Its methods enter each fit in a ledger, and often yield how many are done."""
+
     def __init__(self, session: Session, m_step: MStep) -> None:
         self.session, self.m_step = session, m_step
 
@@ -43,86 +46,100 @@ class Refiner:
         self, model: Model, batch: Batch, ledger: Ledger, per_series: int = 1
     ) -> Iterator[int]:
         """Every series starts from `model`."""
-        model = with_headers(lifted(model, self.m_step), batch.sequences.headers)
-        lengths = batch.sequences.lengths.reshape(-1, per_series)
-        is_short = suit_lanes(model, lengths)
-        sizes = lengths.sum(1) * model.emission.n_inputs
-        for first, stop in groups(sizes, max(most_models(model) // per_series, 1), MOST_VALUES):
-            group = batch.part(first * per_series, stop * per_series)
-            series, is_left = np.flatnonzero(is_short[first:stop]), ~is_short[first:stop]
-            if len(series):
-                updater = Updater(model, self.m_step, group, per_series)
-                origins = updater.stacker.rows(model).repeat(len(series), 0)
-                ascents = Ascents(updater, origins, series, self.session.tol)
-                for n_busy in self.together(ascents, first + series, ledger):
-                    yield first + len(series) - n_busy
-                is_left[series] = ascents.kinds == LEFT
-            n_left = int(is_left.sum())
-            for n in np.flatnonzero(is_left).tolist():
-                own = group.part(n * per_series, (n + 1) * per_series)
-                for _ in self.alone(model, own, first + n, ledger):
-                    yield stop - n_left
-                n_left -= 1
-            yield stop
+        model = with_headers(model, batch.sequences.headers)
+        sizes = batch.sequences.lengths.reshape(-1, per_series).sum(1) * model.emission.n_inputs
+        most = min(_MOST_MODELS, _MOST_PARAMETERS // (RowLayout(model, self.m_step).width + 1))
+        for first, stop in groups(sizes, max(most // per_series, 1), MOST_VALUES):
+            data = Series(batch.part(first * per_series, stop * per_series), per_series)
+            for done in self.together([model], data, np.arange(stop - first), first, ledger):
+                yield first + done
 
-    def alone(
-        self, model: Model, source: Source, number: int, ledger: Ledger, order: Order | None = None
-    ) -> Iterator[None]:
-        """`order` gives the finished model with its states in order."""
-        session = copy(self.session)  # it counts what is scored
+    def together(
+        self,
+        models: Sequence[Model],
+        data: Series,
+        series: Array,
+        first: int,
+        ledger: Ledger,
+        order: Order | None = None,
+    ) -> Iterator[int]:
+        """Fit `models`, or their only one, to these series. Series 0 is the ledger's `first`."""
+        assert data.batch is not None
+        settings = Settings(self.session.tol, is_one_of_many=True, max_iter=self.session.max_iter)
+        optimiser = Optimiser(models, data, self.m_step, settings, series)
+        optimiser.errors, states = {}, optimiser.states
+        n_scored = scored_steps(models[0], data.batch).reshape(data.n_series, -1).sum(1)[series]
+        enter = partial(self._enter, optimiser, first + series, n_scored, ledger, order)
         try:
-            ascent = session.begin(model, source, self.m_step)
-            yield from ascent.onward(session.max_iter, session.tol)
-            if order:
-                ascent.replace(order(ascent))
+            for _ in optimiser.run(self.session.max_iter):
+                yield int(np.count_nonzero(states["status"] >= CONVERGED))
+        except (KeyboardInterrupt, GeneratorExit):
+            enter(np.flatnonzero(states["status"] == CONVERGED))
+            raise
+        enter(np.flatnonzero(states["status"] != FAILED))
+        for number, concern in unscored_concerns_of_each(
+            models[0], data.batch, data.per_series
+        ).items():
+            if number in series[states["status"] != FAILED]:
+                ledger.note(first + number, concern)
+        for n, error in optimiser.errors.items():
+            ledger.fail(first + series[n], error)
+        yield len(series)
+
+    def alone(self, model: Model, source: Source, number: int, ledger: Ledger) -> Iterator[None]:
+        """The fit to data that is not in memory."""
+        try:
+            optimiser = self.session.begin(model, source, self.m_step)
+            yield from optimiser.run(self.session.max_iter)
         except (ValueError, ArithmeticError) as error:
             ledger.fail(number, error)
             return
-        for concern in concerns(ascent, session.tol is not None and not ascent.converged):
+        self._enter_one(optimiser, 0, number, self.session.n_scored, ledger, None)
+
+    def _enter(
+        self,
+        optimiser: Optimiser,
+        numbers: Array,
+        n_scored: Array,
+        ledger: Ledger,
+        order: Order | None,
+        which: Array,
+    ) -> None:
+        """A fit that needs neither ordering nor a warning is kept as a row of numbers."""
+        states, work = optimiser.states, optimiser.work
+        converged = states["status"] == CONVERGED
+        is_special = self.session.is_capped(converged) | (order is not None)
+        is_special |= never_left(work.counts, optimiser.data.per_series).any(1)
+        is_special[optimiser.python.evaluated_models()] = True
+        for n in which[is_special[which]].tolist():
+            self._enter_one(optimiser, n, numbers[n], n_scored.item(n), ledger, order)
+
+        if len(which := which[~is_special[which]]):
+            lengths = states["n_iterations"][which] + 1
+            is_recorded = np.arange(lengths.max()) < lengths[:, None]
+            finished = Finished(
+                self.session.as_hmm,
+                optimiser.python.like(which[0]),
+                self.m_step,
+                work.rows[which, CURRENT],
+                states["log_likelihood"][which],
+                work.history[: lengths.max(), which].T[is_recorded],
+                np.append(0, lengths.cumsum()),
+                converged[which],
+                n_scored[which],
+            )
+            ledger.keep(numbers[which], finished, np.arange(len(which)))
+
+    def _enter_one(
+        self,
+        optimiser: Optimiser,
+        n: int,
+        number: int,
+        n_scored: float,
+        ledger: Ledger,
+        order: Order | None,
+    ) -> None:
+        outcome = order(optimiser.outcome(n)) if order else optimiser.outcome(n)
+        for concern in concerns(outcome, self.session.is_capped(outcome.converged)):
             ledger.note(number, concern)
-        ledger.keep(number, [session.report(ascent)])
-
-    def together(self, ascents: Ascents, numbers: Array, ledger: Ledger) -> Iterator[int]:
-        """Yields how many are busy. Those that leave the lanes are not entered in the ledger."""
-        try:
-            yield from ascents.thoroughly(np.arange(len(numbers)), self.session.max_iter)
-        except (KeyboardInterrupt, GeneratorExit):
-            self._keep(ascents, numbers, np.flatnonzero(ascents.kinds == FLAT), ledger)
-            raise
-        done = np.flatnonzero(ascents.kinds != LEFT)
-        finished = self._keep(ascents, numbers, done, ledger)
-        is_capped = ~finished.converged & (self.session.tol is not None)
-        for n in done[(is_capped | _has_idle_states(ascents))[done]].tolist():
-            ascent = ascents.alone(n)
-            ascent.history = finished.history(n).tolist()
-            for concern in concerns(ascent, is_capped[n]):
-                ledger.note(numbers[n], concern)
-            yield 0
-        updater = ascents.updater
-        lost = unscored_concerns_of_each(
-            updater.stacker.template, updater.batch, updater.per_series
-        )
-        for n in done[np.isin(ascents.series[done], list(lost))].tolist():
-            ledger.note(numbers[n], lost[ascents.series[n]])
-
-    def _keep(self, ascents: Ascents, numbers: Array, done: Array, ledger: Ledger) -> Finished:
-        updater = ascents.updater
-        scored = scored_steps(updater.stacker.template, updater.batch)
-        finished = Finished(
-            self.session.as_hmm,
-            Stacker(updater.stacker.template),
-            self.m_step,
-            ascents.rows,
-            ascents.log_likelihoods,
-            *ascents.histories(),
-            ascents.kinds == FLAT,
-            scored.reshape(-1, updater.per_series).sum(1)[ascents.series],
-        )
-        ledger.keep(numbers[done], finished, done)
-        return finished
-
-
-def _has_idle_states(ascents: Ascents) -> Array:
-    """It is true wherever `concerns` finds a state with no data, or none but at the end."""
-    starts, ends, visits = ascents.counts.swapaxes(0, 1)
-    return np.asarray((visits - ends <= 2 * NOTHING * starts.sum(1, keepdims=True)).any(1))
+        ledger.keep(number, [self.session.report(outcome, n_scored)])

@@ -9,10 +9,9 @@ from ...checks import count
 from ...data.sources import Batch, Source
 from ...data.types import Seed
 from ...inference import Model
-from ..bounds import lifted
-from ..em import MAX_ITER, TOL, Session
 from ..progress import Progress
 from ..result import Fit
+from ..session import MAX_ITER, TOL, Session
 from .matching import switched, unwrapped
 from .refining import MOST_VALUES, Refiner
 from .replicates import Replicate, n_copies, simulated
@@ -26,8 +25,8 @@ def _refit(
     if not isinstance(source, Batch):
         ledger.open(n)
         for number, own in enumerate(rng.integers(2**63, size=n).tolist()):
-            origin, replicate = lifted(model, refiner.m_step), Replicate(model, source, own)
-            yield from (number for _ in refiner.alone(origin, replicate, number, ledger))
+            replicate = Replicate(model, source, own)
+            yield from (number for _ in refiner.alone(model, replicate, number, ledger))
         return
     copies, real = n_copies(source), source.sequences
     most = max(MOST_VALUES // int(copies @ real.lengths * real.values.shape[1]), 1)

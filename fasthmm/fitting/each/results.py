@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar, overload
 from weakref import WeakValueDictionary
 
@@ -12,9 +13,9 @@ from ...data.symbols import shown
 from ...emissions import Emission
 from ...inference import Model
 from ..diagnosis import warn
-from ..lanes import Stacker
 from ..mstep import MStep
 from ..result import Fit
+from ..rows import RowLayout
 
 E = TypeVar("E", bound=Emission | None, covariant=True)
 
@@ -23,10 +24,11 @@ _MOST_NAMED = 10
 
 @dataclass(eq=False)
 class Finished:
-    """Fits from lanes, as arrays. A `Fit` takes longer to put together than to find."""
+    """Fits of one form, as arrays. A `Fit` takes longer to put together than to find."""
 
     as_hmm: Callable[[Model], Any]
-    stacker: Stacker
+    like: Model
+    """A model that has all but their values."""
     m_step: MStep
     rows: Array
     log_likelihoods: Array
@@ -35,12 +37,24 @@ class Finished:
     converged: Array
     n_scored: Array
 
+    @cached_property
+    def _layout(self) -> RowLayout:
+        return RowLayout(self.like, self.m_step)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_layout"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "stacker" in state:  # Version 0.2 pickled it so.
+            state["like"] = state.pop("stacker").template
+        vars(self).update(state)
+
     def history(self, n: int) -> Array:
         return self.histories[self.bounds[n] : self.bounds[n + 1]].copy()
 
     def __getitem__(self, n: int) -> Fit[Any]:
         return Fit(
-            self.as_hmm(self.stacker.model(self.rows[n])),
+            self.as_hmm(self._layout.model(self.rows[n], self.like, is_trusted=True)),
             self.log_likelihoods.item(n),
             read_only(self.history(n)),
             self.converged.item(n),

@@ -1,8 +1,7 @@
 """A search from nothing for each sequence."""
 
-from collections.abc import Iterator
-from copy import copy
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from functools import partial
 from typing import Any
 
@@ -10,10 +9,11 @@ import numpy as np
 
 from ...data.schema import Schema
 from ...data.sources import Batch
-from ..lanes import LEFT, Ascents
+from ...inference import Model
+from ..compiled_driver import form_of
 from ..search import Search
-from ..search.ordering import ordered_rows
-from ..search.short import Found
+from ..search.rounds import run_together
+from ..series import Series
 from .refining import Refiner
 from .results import Ledger
 from .running import fit_each, groups
@@ -31,46 +31,26 @@ def search_each(search: Search, x: Any, lengths: Any, weights: Any, labels: Any)
 
 
 def _each(search: Search, schema: Schema, seed: int, batch: Batch, ledger: Ledger) -> Iterator[int]:
-    refiner, short = Refiner(search.session, search.m_step), search.short(schema)
+    refiner = Refiner(search.session, search.m_step)
     sizes = batch.sequences.lengths * batch.sequences.values.shape[1]
-    for first, stop in groups(sizes, max(_MOST_STARTS // search.restarts, 1), _MOST_SEARCHED):
-        group, is_left = batch.part(first, stop), np.ones(stop - first, bool)
-        for found in short.find(group, 1, seed, lambda ascents: None):
-            is_left[found.series] = _finish(search, refiner, found, first, ledger)
-        left = np.flatnonzero(is_left).tolist()
-        for done, n in enumerate(left, stop - len(left)):
-            yield done
-            _alone(search, refiner, schema, seed, group.part(n, n + 1), first + n, ledger)
+    # Only built-in families gain from running together. Others go in turn, and so show progress.
+    most = max(_MOST_STARTS // search.restarts, 1) if search.wanted.family._is_ours else 1
+    for first, stop in groups(sizes, most, _MOST_SEARCHED):
+        data = Series(batch.part(first, stop), 1)
+        searches = [
+            search.steps(
+                data, n, schema, np.random.default_rng(seed), partial(ledger.note, first + n)
+            )
+            for n in range(stop - first)
+        ]
+        by_form: dict[Hashable, dict[int, Model]] = defaultdict(dict)
+        for n, found in enumerate(run_together(searches)):
+            if isinstance(found, Exception):
+                ledger.fail(first + n, found)
+            else:
+                by_form[form_of(found, search.m_step) or n][n] = found
+        for starts in by_form.values():
+            models, series = list(starts.values()), np.array(list(starts))
+            for _ in refiner.together(models, data, series, first, ledger, search.in_order):
+                yield first
         yield stop
-
-
-def _finish(search: Search, refiner: Refiner, found: Found, first: int, ledger: Ledger) -> Any:
-    """Returns which of them have left the lanes."""
-    updater, series, rows = found
-    ascents = Ascents(updater, rows, series, search.session.tol)
-    for _ in refiner.together(ascents, first + series, ledger):
-        pass
-    if not search.wanted.left_right:  # the ledger holds these very rows
-        ascents.rows[:] = ordered_rows(updater, ascents.rows, series, ascents.counts[:, 2])
-    return ascents.kinds == LEFT
-
-
-def _alone(
-    search: Search,
-    refiner: Refiner,
-    schema: Schema,
-    seed: int,
-    batch: Batch,
-    number: int,
-    ledger: Ledger,
-) -> None:
-    own = copy(search)
-    own.seed, own.rng, own.warn = seed, np.random.default_rng(seed), partial(ledger.note, number)
-    own.session = replace(search.session, progress=False)
-    try:
-        found = own.find(batch, schema)
-    except (ValueError, ArithmeticError) as error:
-        ledger.fail(number, error)
-        return
-    for _ in refiner.alone(found, batch, number, ledger, own.in_order):
-        pass

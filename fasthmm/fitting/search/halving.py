@@ -1,74 +1,145 @@
-"""Successive halving: all starts climb a little, and the worse half is dropped, again and again."""
+"""Successive halving: every candidate gets a few iterations, and the worse half is dropped, again
+and again."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from ...data.sources import Batch
-from ...inference import Model
-from ..acceleration import EAGER
-from ..ascent import Ascent
-from ..diagnosis import collapsed
-from ..mstep import MStep
-from .heats import TIE, TOL
+import numpy as np
+
+from ...checks import Array
+from ...kernels.fitting.optimiser import slack
+from ...kernels.fitting.workspace import FAILED
+from ..collapse import collapsed_counts
+from ..optimiser import Optimiser
+from ..outcome import Outcome
+from ..workspace import Settings
 
 ROUNDS = (6, 12, 24, 48, 96, 200)
-"""The updates after which the field is halved."""
+"""The iterations after which the candidates are halved."""
 
-_CHARGE = 20  # nats for each collapsed value, which is more than the floor can give it
+SETTINGS = Settings(tol=3e-7, onset=0.1, is_thorough=False, is_one_of_many=True)
+"""Quasi-Newton steps begin early, since one start's maximum is as good as another's."""
 
-Rank = tuple[bool, float]
+TIE = 2e-6
+"""Objectives that differ by less than this for each observation are the same."""
+
+_CHARGE = 20  # The nats for each collapsed value, which is more than the floor can give it.
+
+Watch = Callable[[Optimiser], None]
 
 
-class Arena:
-    """Some data on which models compete. `watch` sees each of them after each update."""
+class Candidate(NamedTuple):
+    """The model `n` of an optimiser."""
 
-    def __init__(
-        self,
-        batch: Batch,
-        m_step: MStep,
-        max_iter: int,
-        excused: float,
-        watch: Callable[[Ascent], None],
-    ) -> None:
-        self.batch, self.m_step, self.max_iter, self._watch = batch, m_step, max_iter, watch
-        self.excused = excused
+    optimiser: Optimiser
+    n: int
+    has_collapsed: bool
+    score: float
+    """Its objective, less a charge for collapsed values."""
 
-    def enter(self, model: Model) -> Ascent:
-        return Ascent(model, self.batch, self.m_step, onset=EAGER, is_thorough=False)
+    @property
+    def outcome(self) -> Outcome:
+        return self.optimiser.outcome(self.n)
 
-    def advance(self, entrant: Ascent, updates: int) -> Ascent:
-        for _ in entrant.onward(min(updates, self.max_iter), TOL):
-            self._watch(entrant)
-        return entrant
+    def is_better(self, other: "Candidate", margin: float = TIE) -> bool:
+        """Whether it wins by more than `margin` for each observation. A collapse comes last."""
+        n_observations = self.optimiser.states[self.n]["n_observations"]
+        own = self.score - slack(self.score, n_observations, margin)
+        return (not self.has_collapsed, own) > (not other.has_collapsed, other.score)
 
-    def rank(self, entrant: Ascent) -> Rank:
-        """Lower is better. A collapse comes last, unless it is onto the `excused` outliers."""
-        n_collapsed = collapsed(entrant).sum()
-        return bool(n_collapsed > self.excused), _CHARGE * n_collapsed - entrant.point.objective
 
-    def is_better(self, entrant: Ascent, other: Ascent, margin: float = TIE) -> bool:
-        is_collapsed, loss = self.rank(entrant)
-        return (is_collapsed, loss + entrant.point.slack(margin)) < self.rank(other)
+class Standing(NamedTuple):
+    """The result for one series."""
 
-    def ranked(self, field: Iterable[Ascent]) -> list[Ascent]:
-        """Best first. Of entrants that tie, the earliest stays, so rounding picks no winner."""
-        distinct: dict[Rank, Ascent] = {}
-        for entrant in field:
-            own, slack = self.rank(entrant), entrant.point.slack(TIE)
-            if not any(abs(other[1] - own[1]) <= slack for other in distinct):
-                distinct[own] = entrant
-        return [distinct[rank] for rank in sorted(distinct)]
+    best: list[Candidate]
+    """In order. No two have the same score."""
+    scores: Array
+    """Of all the candidates, as far as each got, and -inf for those that collapsed."""
 
-    def halve(
-        self, models: Iterable[Model], rounds: tuple[int, ...] = ROUNDS, keep: int = 1
-    ) -> list[Ascent]:
-        """The best `keep`, in order. If they all collapse, the dropped ones get their turn."""
-        field = [self.advance(self.enter(model), rounds[0]) for model in models]
-        size, dropped = len(field), list[Ascent]()
-        for updates in rounds[1:]:
-            field, size = self.ranked(field), max((size + 1) // 2, keep)
-            dropped[:0] = field[size:]
-            field = [self.advance(entrant, updates) for entrant in field[:size]]
-        field = self.ranked(field)
-        while dropped and self.rank(field[0])[0]:
-            field = self.ranked([*field, self.advance(dropped.pop(0), rounds[-1])])
-        return field[:keep]
+
+class _Halving:
+    """The optimiser's models are S runs of R candidates, each run on a series of its own."""
+
+    def __init__(self, optimiser: Optimiser, n_series: int, allowance: float, watch: Watch) -> None:
+        self.optimiser, self.allowance, self.watch = optimiser, allowance, watch
+        self.numbers = optimiser.everyone.reshape(n_series, -1)
+        self._is_earlier = np.tri(self.numbers.shape[1], k=-1, dtype=bool)
+
+    def advance(self, chosen: Array, n_iterations: int) -> None:
+        for _ in self.optimiser.run(n_iterations, self.numbers[chosen]):
+            self.watch(self.optimiser)
+
+    def scores(self) -> tuple[Array, Array]:
+        """Each candidate's score, and whether it has collapsed. Both are (S, R)."""
+        optimiser, states = self.optimiser, self.optimiser.states
+        n_collapsed = np.zeros(len(states))
+        for n in optimiser.python.evaluated_models():
+            point = optimiser.python.current(n)
+            assert point is not None
+            n_collapsed[n] = collapsed_counts(*point).sum()
+        scores = states["objective"] - _CHARGE * n_collapsed
+        if optimiser.errors:
+            scores[states["status"] == FAILED] = -np.inf
+        return scores.reshape(self.numbers.shape), n_collapsed[self.numbers] > self.allowance
+
+    def best(self, chosen: Array, size: int) -> tuple[Array, Array]:
+        """The places (S, size) of the best of the chosen, and which of those are chosen at all.
+
+        Of candidates that tie the earliest stays, so that rounding picks no winner.
+        """
+        scores, has_collapsed = self.scores()
+        own = np.where(chosen & (scores > -np.inf), scores, np.nan)
+        margins = slack(own, self.optimiser.states["n_observations"][self.numbers], TIE)
+        ties = abs(own[:, :, None] - own[:, None]) <= margins[:, :, None]
+        is_out = np.isnan(own) | (ties & self._is_earlier).any(2)
+        order = np.lexsort((-scores, has_collapsed, is_out))[:, :size]
+        return order, ~is_out[np.arange(len(order))[:, None], order]
+
+    def halve(self, chosen: Array, rounds: Sequence[int], keep: int) -> Array:
+        """Returns which of the chosen candidates are left."""
+        size, rows = chosen.shape[1], np.arange(len(chosen))[:, None]
+        self.advance(chosen, rounds[0])
+        for n_iterations in rounds[1:]:
+            if not len(self.optimiser.going_on(self.numbers[chosen], rounds[-1])):
+                break
+            order, is_chosen = self.best(chosen, size := max((size + 1) // 2, keep))
+            chosen = np.zeros(chosen.shape, bool)
+            chosen[rows, order] = is_chosen
+            self.advance(chosen, n_iterations)
+        return chosen
+
+    def lack_a_sound_one(self, chosen: Array) -> Array:
+        """(S, R): true throughout the series all of whose chosen candidates have collapsed."""
+        is_sound = chosen & ~self.scores()[1]
+        return np.broadcast_to(~is_sound.any(1, keepdims=True), chosen.shape)
+
+
+def halve(
+    optimiser: Optimiser,
+    n_series: int,
+    rounds: Sequence[int],
+    keep: int,
+    allowance: float,
+    watch: Watch,
+) -> list[Standing]:
+    """The best `keep` candidates for each series. Each series has an equal run of the models.
+
+    A candidate has collapsed if the variance floor scores more than `allowance` of its values.
+    """
+    halving = _Halving(optimiser, n_series, allowance, watch)
+    optimiser.python.most_collapsed = allowance
+    chosen = halving.halve(np.ones(halving.numbers.shape, bool), rounds, keep)
+    if (again := halving.lack_a_sound_one(chosen)).any():  # The dropped ones get their turn.
+        halving.advance(again, rounds[-1])
+        chosen = chosen | again
+        if (again := halving.lack_a_sound_one(chosen)).any():  # A collapse must win after all.
+            optimiser.python.most_collapsed, optimiser.python.set_aside = np.inf, set()
+            chosen = chosen & ~again | halving.halve(again, rounds, keep)
+
+    (order, is_chosen), (scores, has_collapsed) = halving.best(chosen, keep), halving.scores()
+    standings, sound_scores = [], np.where(has_collapsed, -np.inf, scores)
+    for series, places in enumerate(order):
+        numbers = halving.numbers[series, places[is_chosen[series]]].tolist()
+        best = [Candidate(optimiser, n, has_collapsed.item(n), scores.item(n)) for n in numbers]
+        standings.append(Standing(best, sound_scores[series]))
+    return standings

@@ -5,14 +5,13 @@ from functools import partial
 import numpy as np
 
 from ...checks import Array
-from ...data.sources import Batch, Source
+from ...data.sources import Batch
 from ...emissions import Emission
 from ...engine import Task
 from ...inference import Model
 from ...inference.naming import can_reorder
 from ...inference.portions import Portion, each_portion
-from ..ascent import Point
-from ..lanes import Updater
+from ..outcome import Outcome
 
 
 def _first_column(model: Model, index: int, batch: Batch) -> Array:
@@ -36,24 +35,14 @@ def _keys(emission: Emission, visits: Array) -> Array | None:
     return keys
 
 
-def ordered(point: Point, source: Source) -> Model:
-    model, emission = point.model, point.model.emission
-    if not (emission.is_declared and model.transitions.is_declared):
-        return model  # there is no telling how to reorder its parameters
-    if (keys := _keys(emission, point.statistics.visits)) is None:
-        counts, totals = source.sum(partial(_first_column, model), model.schema)
+def ordered(outcome: Outcome) -> Outcome:
+    model = outcome.model
+    if not model.is_declared:
+        return outcome  # There is no telling how to reorder its parameters.
+    if (keys := _keys(model.emission, outcome.counts[2])) is None:
+        counts, totals = outcome.source.sum(partial(_first_column, model), model.schema)
         keys = totals / np.maximum(counts, 1e-300)
-    order = np.argsort(keys, kind="stable")
-    if (order == np.arange(len(order))).all() or not can_reorder(model, order):
-        return model
-    return model.reordered(order)
-
-
-def ordered_rows(updater: Updater, rows: Array, series: Array, visits: Array) -> Array:
-    """The same for models in lanes."""
-    stacker = updater.stacker
-    if (keys := _keys(stacker.stack(rows).emission, visits.ravel())) is None:
-        pairs = zip(map(stacker.model, rows), map(updater.series, series))
-        counts, totals = np.array([_first_column(m, 0, own) for m, own in pairs]).swapaxes(0, 1)
-        keys = totals / np.maximum(counts, 1e-300)
-    return stacker.reordered(rows, keys.reshape(visits.shape).argsort(1, kind="stable"))
+    order = keys.argsort(kind="stable")
+    if order.tolist() == list(range(len(order))) or not can_reorder(model, order):
+        return outcome
+    return outcome.reordered(order)

@@ -156,6 +156,20 @@ class _Draw(NamedTuple):
         return sample
 
 
+def as_own_sample(source: Source, schema: Schema, budget: int) -> Batch | None:
+    """The data as floats, if it is in memory, fits the budget and has nothing to leave out."""
+    if not (isinstance(source, Batch) and 0 < source.size.steps <= budget):
+        return None
+    sequences, weights = source.sequences, source.weights
+    if not sequences.lengths.all() or not (weights is None or weights.all()):
+        return None
+    sample = source.gathered(slice(None), sequences.lengths, weights)
+    if np.isinf(sample.sequences.values).any():  # The survey explains that these cannot be fitted.
+        return None
+    sample.sequences.alphabets = schema.alphabets
+    return sample if source.size.labelled else Batch(sample.sequences, weights, None)
+
+
 class Sampler:
     """Windows of steps or, with `whole`, sequences from beginning to end. Making it takes a pass.
 

@@ -64,7 +64,7 @@ def _one_hot(states: Array, k: int) -> Array:
     return table
 
 
-def _step_weights(batch: Batch) -> Array:
+def step_weights(batch: Batch) -> Array:
     """With a mean of 1."""
     if batch.weights is None:
         return np.ones(batch.size.steps)
@@ -221,7 +221,7 @@ class Specification:
         k, blank = self.n_states, self._blank_matrix(batch)
         if self.left_right:
             return blank
-        pairs = np.bincount(states[:-1] * np.intp(k) + states[1:], _step_weights(batch)[1:], k * k)
+        pairs = np.bincount(states[:-1] * np.intp(k) + states[1:], step_weights(batch)[1:], k * k)
         return (1 - blur) * normalised(pairs.reshape(k, k), blank) + blur * blank
 
     def _transitions(self, batch: Batch, matrix: Array, rng: np.random.Generator) -> Transitions:
@@ -252,7 +252,7 @@ class Specification:
     def emission(self, batch: Batch, posteriors: Array, rng: np.random.Generator) -> Emission:
         sequences = batch.sequences
         if batch.weights is not None:
-            posteriors = posteriors * _step_weights(batch)[:, None]
+            posteriors = posteriors * step_weights(batch)[:, None]
         emission = self.family.initial_for(sequences, posteriors, rng, **self.options)
         if sequences.regressors is not None and not emission.n_regressors:
             raise ValueError(

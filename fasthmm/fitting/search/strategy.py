@@ -1,11 +1,11 @@
 """A model from nothing.
 
-Many starts compete on a small sample. The best go on to a larger one, which favours what the
-leader explains worst. There the leader's states are rearranged for as long as that helps.
+Many starts compete on a small sample. The best go on to a larger one, which favours what the best
+of all explains worst. There that model's states are rearranged for as long as that helps.
 """
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -19,23 +19,24 @@ from ...data.types import Seed
 from ...inference import Model
 from ...inference.expectation import expect
 from ...storage import PathLike
-from ..ascent import Ascent
-from ..bounds import lifted
 from ..checkpoint import Checkpoint
 from ..diagnosis import warn
-from ..em import Session
-from ..lanes import Ascents
 from ..mstep import MStep
+from ..optimiser import Optimiser
+from ..outcome import Outcome
 from ..progress import Progress
 from ..result import Fit
+from ..rows import lifted
+from ..series import Series
+from ..session import Session
 from . import alphabets, split_merge
-from .contest import FINALISTS, Contest
-from .halving import ROUNDS, Arena
+from .halving import ROUNDS, Candidate, Standing, Watch
 from .ordering import ordered
-from .sample import Sampler, surprise, thinned
-from .short import ShortSearch
+from .rounds import Round, Steps, run_together
+from .sample import Sampler, as_own_sample, surprise, thinned
 from .specification import BLUR, Specification
 from .survey import most_lags, require_enough
+from .trials import Trials
 
 RESTARTS = 24
 
@@ -44,6 +45,11 @@ _LARGE = 8  # times the small sample; or a quarter of the data, if that is more
 _MOST_VALUES = 6_000_000  # which bounds a sample of very wide steps, or for very many states
 _LABELLED_CELLS = 100_000
 _TRIAL_ROUNDS, _CONFIRMING_ROUNDS = (5, 10, 20), (5, 12, 40)
+_FINALISTS = 3
+_SHORT = 2500  # On so few steps, starts that agree have found all that there is.
+_AGREEING, _NEAR = 0.4, 0.5  # a share of the starts, and nats from the best
+
+_Best = Generator[Round, Standing, list[Candidate]]
 
 
 class Search:
@@ -54,7 +60,6 @@ class Search:
         self.restarts = count("restarts", restarts, 1)
         self.seed = count("seed", seed) if np.isscalar(seed) else None
         self.rng = np.random.default_rng(seed)
-        self.warn: Callable[[str], None] = warn
 
     def read(self, x: Any, lengths: Any, weights: Any, labels: Any) -> tuple[Source, Schema]:
         wanted = self.wanted
@@ -63,111 +68,141 @@ class Search:
         )
         return as_source(schema, x, lengths, weights, labels), schema
 
-    def short(self, schema: Schema) -> ShortSearch:
-        return ShortSearch(self.wanted, schema, self.m_step, self.restarts, self.session.max_iter)
-
-    def find(self, source: Source, schema: Schema) -> Model:
-        return lifted(_Finder(self, source, schema).find(), self.m_step)
-
     def fit(
         self, x: Any, lengths: Any, weights: Any, labels: Any, path: PathLike | None
     ) -> Fit[Any]:
         """`fh.fit`."""
-        session, wanted = self.session, self.wanted
         source, schema = self.read(x, lengths, weights, labels)
-        checkpoint = ascent = None
+        checkpoint = None
         if path is not None:
-            settings = wanted.settings() | {"restarts": self.restarts, "seed": self.seed}
+            settings = self.wanted.settings() | {"restarts": self.restarts, "seed": self.seed}
             checkpoint = Checkpoint(path, self.m_step, settings)
-            ascent = checkpoint.resume(session.begin, source, session.max_iter)
-        if ascent is None:
-            ascent = session.begin(self.find(source, schema), source, self.m_step)
-        is_capped = session.climb(ascent, checkpoint)
-        ascent.replace(self.in_order(ascent))  # first, so that warnings name the right states
-        return session.conclude(ascent, is_capped)
 
-    def in_order(self, ascent: Ascent) -> Model:
-        size = ascent.source.size
+        def find_start() -> Model:
+            return self._find(Series(source), schema)
+
+        return self.session.fit(find_start, source, self.m_step, checkpoint, self.in_order)
+
+    def _find(self, data: Series, schema: Schema) -> Model:
+        with _Watcher(self.session.progress, "Trying starts", None) as watcher:
+            finder = _Finder(self, data, 0, schema, self.rng, warn, watcher.watch)
+            try:
+                (found,) = run_together([finder.steps()])
+            except KeyboardInterrupt as interrupt:
+                if best := finder.leader.outcome if finder.leader else watcher.best():
+                    self.session.hand_over(interrupt, best)
+                raise
+        if isinstance(found, Exception):
+            raise found
+        return found
+
+    def steps(
+        self,
+        data: Series,
+        number: int,
+        schema: Schema,
+        rng: np.random.Generator,
+        warn: Callable[[str], None],
+    ) -> Steps:
+        """The search on one of many series."""
+        return _Finder(self, data, number, schema, rng, warn, lambda optimiser: None).steps()
+
+    def in_order(self, outcome: Outcome) -> Outcome:
+        size = outcome.source.size
         is_fixed = self.wanted.left_right or (size is not None and size.labelled > 0)
-        return ascent.point.model if is_fixed else ordered(ascent.point, ascent.source)
+        return outcome if is_fixed else ordered(outcome)
+
+
+class _Watcher(Progress):
+    """It shows the best candidate of the latest round, and can give that on Ctrl-C."""
+
+    _latest: Optimiser | None = None
+    _n_seen = 0
+
+    def watch(self, optimiser: Optimiser) -> None:
+        self._latest, self._n_seen = optimiser, self._n_seen + 1
+        states = optimiser.states
+        self.show(self._n_seen, states[states["objective"].argmax()]["log_likelihood"])
+
+    def best(self) -> Outcome | None:
+        if self._latest is None or self._latest.states["n_iterations"].max() < 0:
+            return None
+        return self._latest.outcome(int(self._latest.states["objective"].argmax()))
 
 
 class _Finder:
-    """One search, over one source."""
+    """One search, on the series `number` of the data."""
 
-    def __init__(self, search: Search, source: Source, schema: Schema) -> None:
-        self.search, self.source, self.schema = search, source, schema
-        self.wanted, self.rng = search.wanted, search.rng
-        whole = bool(self.wanted.left_right or self.wanted.end)
-        n_lags = most_lags(self.wanted.family, self.wanted.options)
-        self.sampler = Sampler(source, schema, whole, self.rng, n_lags)
-        self.progress = Progress(search.session.progress, "Trying starts", None)
-        self.leader: Ascent | None = None
-        self.in_lanes: Ascents | None = None
-        self.n_updates, self.n_outliers = 0, 0
+    def __init__(
+        self,
+        search: Search,
+        data: Series,
+        number: int,
+        schema: Schema,
+        rng: np.random.Generator,
+        warn: Callable[[str], None],
+        watch: Watch,
+    ) -> None:
+        self.search, self.data, self.number, self.schema = search, data, number, schema
+        self.wanted, self.rng, self.warn, self.watch = search.wanted, rng, warn, watch
+        self.source, self.n_lags = data[number], most_lags(self.wanted.family, self.wanted.options)
+        self.whole: Batch | None = None
+        """All the data, if that is its own sample."""
+        self.n_steps = self.width = self.n_outliers = 0
+        self.leader: Candidate | None = None
+        self.do_starts_agree = False
 
-    def find(self) -> Model:
-        k, sampler = self.wanted.n_states, self.sampler
-        small = self._affordable(max(_SMALL, _SMALL_PER_STATE * k))
-        if self.source.is_labelled:  # any start will do
-            small = min(small, _LABELLED_CELLS // k)
-        sample = sampler.draw(small).batch(self.schema, small)
-        if sampler.n_steps <= small:
-            require_enough(sampler.n_steps - np.isnan(sample.sequences.values).all(1).sum(), k)
+    @cached_property
+    def sampler(self) -> Sampler:
+        keeps_sequences_whole = bool(self.wanted.left_right or self.wanted.end)
+        return Sampler(self.source, self.schema, keeps_sequences_whole, self.rng, self.n_lags)
+
+    def steps(self) -> Steps:
+        k, (sample, small) = self.wanted.n_states, self._first_sample()
+        if self.n_steps <= small:
+            require_enough(self.n_steps - np.isnan(sample.sequences.values).all(1).sum(), k)
         if k == 1 or self.source.is_labelled:
             self._outliers(sample)
-            if sample.size.steps > 2 * small:  # with many states, even the fewest windows are dear
-                sample = thinned(sample, max(small // len(sample.sequences), 8), sampler.n_lags)
+            if sample.size.steps > 2 * small:  # With many states, even the fewest windows are dear.
+                sample = thinned(sample, max(small // len(sample.sequences), 8), self.n_lags)
             states = np.arange(sample.size.steps) % k
             return self.wanted.model(sample, states, self.schema, self.rng)
-        try:
-            with self.progress:
-                if sampler.n_steps <= small and (found := self._find_short(sample)):
-                    return found
-                if compact := alphabets.compacted(self.wanted, sample):
-                    self.wanted, smaller = compact
-                    found = self._compete(smaller, small, may_grow=False)
-                    return alphabets.expanded(found, smaller, self.search.wanted, sample, self.rng)
-                return self._compete(sample, small, may_grow=True)
-        except KeyboardInterrupt as interrupt:
-            if self.in_lanes and not self.leader:
-                self.leader = self.in_lanes.alone(int(self.in_lanes.objectives.argmax()))
-            if self.leader:
-                self.search.session.hand_over(interrupt, self.leader)
-            raise
+        if compact := alphabets.compacted(self.wanted, sample):
+            self.wanted, smaller = compact
+            found = yield from self._compete(smaller, small, may_grow=False)
+            return alphabets.expanded(found, smaller, self.search.wanted, sample, self.rng)
+        return (yield from self._compete(sample, small, may_grow=True))
 
-    def _find_short(self, data: Batch) -> Model | None:
-        search, n = self.search, len(data.sequences)
-        seed = int(self.rng.integers(2**63)) if search.seed is None else search.seed
-        for updater, _, (row,) in search.short(self.schema).find(data, n, seed, self._watch_lanes):
-            return updater.stacker.model(row)
-        return None
+    # Samples
+
+    def _first_sample(self) -> tuple[Batch, int]:
+        """The sample on which the starts compete, and its budget of steps."""
+        k, whole = self.wanted.n_states, as_own_sample(self.source, self.schema, _SMALL)
+        sizes = (
+            whole.sequences.values.shape if whole else (self.sampler.n_steps, self.sampler.width)
+        )
+        self.n_steps, self.width = sizes
+        small = self._affordable(max(_SMALL, _SMALL_PER_STATE * k))
+        if self.source.is_labelled:  # Any start will do.
+            small = min(small, _LABELLED_CELLS // k)
+        if whole and self.n_steps <= small:
+            self.whole = whole
+            return whole, small
+        return self.sampler.draw(small).batch(self.schema, small), small
 
     def _affordable(self, steps: int) -> int:
         k = self.wanted.n_states
-        return min(steps, max(_MOST_VALUES // max(self.sampler.width, k), 100 * k))
+        return min(steps, max(_MOST_VALUES // max(self.width, k), 100 * k))
 
-    def _watch(self, entrant: Ascent) -> None:
-        if self.leader is None or (
-            entrant.source is self.leader.source
-            and entrant.point.objective > self.leader.point.objective
-        ):
-            self.leader = entrant
-        self.progress.show(self.n_updates, self.leader.point.statistics.log_likelihood)
-        self.n_updates += 1
-
-    def _watch_lanes(self, ascents: Ascents) -> None:
-        self.in_lanes = ascents
-        self.progress.show(self.n_updates, ascents.log_likelihoods[ascents.objectives.argmax()])
-        self.n_updates += 1
-
-    def _arena(self, sample: Batch) -> Arena:
+    def _trials(self, sample: Batch) -> Trials:
         m_step = self.search.m_step
         unit = 1.0 if sample.weights is None else np.median(sample.weights)
-        if sample.size.steps < self.sampler.n_steps:  # what the sample lacks must stay possible
+        if sample.size.steps < self.n_steps:  # What the sample lacks must stay possible.
             m_step = MStep(m_step.pseudocount + 0.01 * unit, m_step.frozen, m_step.smooths_start)
-        excused = 1.5 * self.n_outliers * self.sampler.width * unit
-        return Arena(sample, m_step, self.search.session.max_iter, excused, self._watch)
+        data, number = (self.data, self.number) if sample is self.whole else (Series(sample), 0)
+        allowance = 1.5 * self.n_outliers * self.width * unit
+        rest = self.wanted, self.schema, m_step, allowance, self.rng, self.watch
+        return Trials(data, number, sample, *rest)
 
     def _outliers(self, sample: Batch) -> Array | None:
         """Which steps have one, if any does."""
@@ -175,70 +210,104 @@ class _Finder:
         if not (is_far := self.wanted.outliers(values)).any():
             return None
         row, column = np.argwhere(is_far)[0]
-        self.search.warn(
+        self.warn(
             f"x has the outlier {values[row, column]:.6g} in column {column}, which either "
             "takes a state or distorts one. If it is no real value, make it NaN"
         )
         self.n_outliers = int(is_far.any(1).sum())
         return np.asarray(is_far.any(1))
 
-    def _contest(self, sample: Batch) -> Contest:
-        return Contest(self._arena(sample), self.wanted, self.schema, self.rng, self._watch_lanes)
-
     def _require_valid(self, sample: Batch) -> None:
+        """An error must name its place in the data, and not in the sample."""
         states = np.arange(sample.size.steps) % self.wanted.n_states
         model = self.wanted.model(sample, states, self.schema, self.rng)
-        self.search.m_step.frozen_by_part(model)
         try:
             expect(model, sample)
         except ValueError:
-            expect(model, self.source)  # to name the place in the data, not in the sample
+            expect(model, self.source)
             raise
 
-    def _compete(self, sample: Batch, small: int, may_grow: bool) -> Model:
+    # Competition
+
+    def _limits(self, rounds: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple([min(limit, self.search.session.max_iter) for limit in rounds])
+
+    def _best(
+        self,
+        trials: Trials,
+        guesses: Iterable[Array],
+        blur: float,
+        rounds: tuple[int, ...],
+        keep: int = 1,
+        may_simplify: bool = False,
+    ) -> _Best:
+        """The best candidates from these guesses of the states.
+
+        With `may_simplify`, other transitions first compete as a matrix, which is quicker.
+        """
+        limits, first = self._limits(rounds), trials
+        if may_simplify and not trials.m_step.frozen and trials.with_a_matrix.form:
+            first = trials.with_a_matrix
+        listed = [states.astype(np.int16) for states in guesses]
+        best, scores = yield Round(
+            first, listed, blur, limits, keep if first is trials else _FINALISTS
+        )
+
+        n_steps, weight = (
+            trials.batch.size.steps,
+            best[0].optimiser.states[best[0].n]["n_observations"],
+        )
+        n_near = int(np.count_nonzero(scores >= best[0].score - _NEAR * weight / n_steps))
+        self.do_starts_agree = n_steps <= _SHORT and n_near >= _AGREEING * len(scores)
+        if first is trials:
+            return best
+        plain = [own.outcome.model for own in best]
+        models = [self.wanted.converted(trials.batch, own, self.schema, self.rng) for own in plain]
+        return trials.best(models, limits, keep)
+
+    def _compete(self, sample: Batch, small: int, may_grow: bool) -> Steps:
         is_far, views = self._outliers(sample), self.wanted.views(sample.sequences, self.rng)
-        self._require_valid(sample)
-        trials = self._contest(sample)
-        judge = trials.arena
-        grows = may_grow and self.sampler.n_steps > small and not self.sampler.whole
-        guessed = islice(self.wanted.guesses(sample, views, self.rng, is_far), self.search.restarts)
-        rounds, keep = (ROUNDS[:-2], FINALISTS) if grows else (ROUNDS, 1)
-        field = trials.best(guessed, BLUR, rounds, keep, may_scout=True)
+        if sample is not self.whole:
+            self._require_valid(sample)
+        judge = trials = self._trials(sample)
+        grows = may_grow and self.n_steps > small and not self.sampler.whole
+        guesses = islice(self.wanted.guesses(sample, views, self.rng, is_far), self.search.restarts)
+        rounds, keep = (ROUNDS[:-2], _FINALISTS) if grows else (ROUNDS, 1)
+        # States that emit much alike may differ only in their responses to covariates.
+        may_simplify = self.wanted.n_states <= 2 or sample.sequences.covariates is None
+        best = yield from self._best(trials, guesses, BLUR, rounds, keep, may_simplify)
         if grows:
-            large = self._affordable(max(_LARGE * small, self.sampler.n_steps // 4))
-            drawn = self.sampler.draw(large, surprise(field[0].point.model, sample))
-            judge = self._arena(drawn.batch(self.schema, large))
-            if self.sampler.n_steps > large:
-                trials = self._contest(drawn.batch(self.schema, small))
-                views = self.wanted.views(trials.arena.batch.sequences, self.rng)
-            field = judge.halve(self._admitted(field, judge), _CONFIRMING_ROUNDS)
-        self.leader = field[0]
+            large = self._affordable(max(_LARGE * small, self.n_steps // 4))
+            drawn = self.sampler.draw(large, surprise(best[0].outcome.model, sample))
+            judge = self._trials(drawn.batch(self.schema, large))
+            if self.n_steps > large:
+                trials = self._trials(drawn.batch(self.schema, small))
+                views = self.wanted.views(trials.batch.sequences, self.rng)
+            best = self._confirmed(best, judge)
+        self.leader = best[0]
         is_free = not self.wanted.left_right and sample.labels is None
-        if is_free and self.search.restarts >= 3 and not trials.is_settled:
-            self._rearrange(trials, judge, views)
-        return self.search.in_order(self.leader)
+        if is_free and self.search.restarts >= 3 and not self.do_starts_agree:
+            yield from self._rearrange(trials, judge, views)
+        return self.search.in_order(self.leader.outcome).model
 
-    @staticmethod
-    def _admitted(field: list[Ascent], arena: Arena) -> list[Model]:
-        """Their models, with room for what only this arena's data has."""
-        return [lifted(entrant.point.model, arena.m_step) for entrant in field]
+    def _confirmed(self, candidates: list[Candidate], judge: Trials) -> list[Candidate]:
+        models = [candidate.outcome.model for candidate in candidates]
+        return judge.best(models, self._limits(_CONFIRMING_ROUNDS))
 
-    def _rearrange(self, trials: Contest, judge: Arena, views: Iterator[Array]) -> None:
-        """Try split-merge moves among the `trials`. A rival must then win before the `judge`."""
-        k, sample, best = self.wanted.n_states, trials.arena.batch, self.leader
-        assert best is not None
+    def _rearrange(
+        self, trials: Trials, judge: Trials, views: Iterator[Array]
+    ) -> Generator[Round, Standing, None]:
+        """Try split-merge guesses on `trials`. The best must then beat the leader on `judge`."""
+        k, sample, leader = self.wanted.n_states, trials.batch, self.leader
+        assert leader is not None
         size, patience = split_merge.n_moves(k, self.search.restarts), split_merge.patience(k)
         for _ in range(split_merge.MOST_TURNS):
-            model = lifted(best.point.model, trials.arena.m_step)
-            moves = split_merge.rearranged(model, sample.sequences, views, self.rng)
-            contest = partial(trials.best, islice(moves, size), split_merge.BLUR)
-            if trials.arena is judge:
-                (rival,) = contest(ROUNDS)
-            else:
-                rivals = contest(_TRIAL_ROUNDS, keep=1 + (k > 4))
-                (rival,) = judge.halve(self._admitted(rivals, judge), _CONFIRMING_ROUNDS)
-            is_worth_it = judge.is_better(rival, best, split_merge.WORTH_IT)
-            self.leader = best = rival if judge.is_better(rival, best) else best
-            patience -= not is_worth_it
+            model = lifted(leader.outcome.model, trials.m_step)
+            guesses = islice(split_merge.rearranged(model, sample.sequences, views, self.rng), size)
+            rounds, keep = (ROUNDS, 1) if trials is judge else (_TRIAL_ROUNDS, 1 + (k > 4))
+            best = yield from self._best(trials, guesses, split_merge.BLUR, rounds, keep)
+            (rival,) = best if trials is judge else self._confirmed(best, judge)
+            patience -= not rival.is_better(leader, split_merge.WORTH_IT)
+            self.leader = leader = rival if rival.is_better(leader) else leader
             if not patience:
                 return

@@ -8,9 +8,11 @@ from ...inference import Model
 from ...parameters.coordinates import Span
 from ...parameters.ranges import RANGES, Range
 from ...statistics import Statistics
-from ..ascent import Ascent
+from ..counting import e_step
 from ..diagnosis import warn
 from ..mstep import MStep
+from ..optimiser import optimised
+from ..point import Point
 from ..space import Space
 from .chart import Chart
 from .information import observed_information
@@ -43,7 +45,7 @@ def assess(model: Model, source: Source, m_step: MStep) -> Uncertainty:
     chart = Chart(maximum, statistics, source, m_step, space, np.flatnonzero(~is_held))
     information = observed_information(chart)
     # The optimiser may have stalled, so the gain that the curvature predicts is checked too.
-    if gain or information.gain > _negligible_gain(statistics):
+    if gain or information.gain > _negligible_gain(statistics.n_observations):
         warn(
             f"the fit is about {max(gain, information.gain):.3g} nats short of a maximum, so these "
             "errors are only rough. Go on with fit.model.fit(x), and ask that fit"
@@ -63,8 +65,8 @@ def assess(model: Model, source: Source, m_step: MStep) -> Uncertainty:
     return Uncertainty(estimates)
 
 
-def _negligible_gain(statistics: Statistics) -> float:
-    return 0.05 + 1e-6 * statistics.n_observations
+def _negligible_gain(n_observations: float) -> float:
+    return 0.05 + 1e-6 * n_observations
 
 
 def _polished(model: Model, source: Source, m_step: MStep) -> tuple[Model, Statistics, float]:
@@ -73,13 +75,12 @@ def _polished(model: Model, source: Source, m_step: MStep) -> tuple[Model, Stati
     If the model is far from it, the result is the model itself. The last item is then what
     further iterations would gain at least, and otherwise 0.
     """
-    ascent = Ascent(model, source, m_step, is_thorough=False)
-    given = ascent.point
-    for _ in ascent.onward(_POLISHING, 1e-15):
-        gain = ascent.point.objective - given.objective
-        if gain > _negligible_gain(given.statistics):
-            return given.model, given.statistics, gain
-    return ascent.point.model, ascent.point.statistics, 0.0
+    given = Point.of(model, source, m_step)
+    goal = given.objective + _negligible_gain(given.statistics.n_observations)
+    maximum, objective = optimised(model, source, m_step, 1e-15, _POLISHING, goal)
+    if objective > goal:
+        return model, given.statistics, objective - given.objective
+    return maximum, e_step(maximum, source), 0.0
 
 
 def _bound_entries(span: Span, is_on_bound: Array) -> Array:

@@ -1,0 +1,175 @@
+"""The base class of the families that run wholly in the kernels."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import fields
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ..checks import Array
+from ..engine.densities import Density, Estimator
+from ..kernels.driver.job import NO_FLOATS
+from . import estimation
+from .base import Emission, Recount
+
+
+class Compiled(Emission):
+    """A family of one `Density`, whose table, statistics and M-step come from its `Estimator`.
+
+    A subclass defines `_estimator`, `_density`, and the conversions of its statistics. If its
+    kernels can report trouble, it also defines `_pivots` or `_floored`.
+    """
+
+    _with_units: ClassVar[tuple[str, ...]] = ()
+    """The parameters whose units `pack` writes."""
+    _most_recounts: ClassVar[int] = 1
+
+    @property
+    def _estimator(self) -> Estimator:
+        """It depends only on the shapes, so a subclass caches it by those."""
+        raise NotImplementedError
+
+    def _density(self, pivots: Array = NO_FLOATS) -> Density:
+        """The description for the engine, with a table from `_table(pivots)`."""
+        raise NotImplementedError
+
+    def _statistics_from(self, *arrays: Array) -> Any:
+        """The family's statistics, from the arrays of `Estimator.statistics`."""
+        raise NotImplementedError
+
+    def _arrays_of(self, statistics: Any) -> Sequence[Array]:
+        """The reverse of `_statistics_from`."""
+        raise NotImplementedError
+
+    def _pivots(self, statistics: Any) -> Array:
+        """What a recount takes its sums about, after these imprecise statistics."""
+        raise NotImplementedError
+
+    def _floored(self, spreads: Array, statistics: Any) -> Array:
+        """The flat maximum-likelihood spreads, after the variance floor."""
+        raise NotImplementedError
+
+    # The table
+
+    @property
+    def _names(self) -> Collection[str]:
+        """The parameters that the kernels know, in their order. A subclass may declare others."""
+        if self._is_ours:
+            return self.parameters
+        built_in: Any = next(own for own in type(self).__mro__ if vars(own).get("_is_ours"))
+        return [field.name for field in fields(built_in) if field.name in self.parameters]
+
+    @cached_property
+    def _flat_parameters(self) -> Array:
+        return _joined([getattr(self, name) for name in self._names])
+
+    def _table(self, pivots: Array = NO_FLOATS) -> Array:
+        return estimation.pack(self._estimator, self._flat_parameters, pivots).table
+
+    @cached_property
+    def _densities(self) -> tuple[Density, ...]:
+        return (self._density(),)
+
+    def densities(self, plain: bool) -> tuple[Density, ...]:
+        return self._densities
+
+    def _split(self, flat: Array) -> dict[str, Array]:
+        """Views of an array that is laid out as the parameters."""
+        arrays, stop = {}, 0
+        for name in self._names:
+            like = getattr(self, name)
+            start, stop = stop, stop + like.size
+            arrays[name] = flat[start:stop].reshape(like.shape)
+        return arrays
+
+    def parameter_units(self) -> dict[str, Array]:
+        if not self._with_units:
+            return {}
+        units = self._split(estimation.pack(self._estimator, self._flat_parameters).units)
+        return {name: units[name] for name in self._with_units}
+
+    # The statistics
+
+    def _read_sums(self, density: Density, sums: Array) -> tuple[Any, bool]:
+        """The statistics, and whether they are precise."""
+        estimator = density.estimator
+        assert estimator is not None
+        flat, is_precise = estimation.read(estimator, self._flat_parameters, density.table, sums)
+        return self._statistics_from(*estimator.statistics.arrays(flat)), is_precise
+
+    def from_sums(self, sums: Array, recount: Recount | None = None) -> Any:
+        statistics, is_precise = self._read_sums(self.densities(True)[0], sums)
+        last_pivots = NO_FLOATS
+        for _ in range(self._most_recounts):
+            if is_precise or recount is None:
+                break
+            pivots = self._pivots(statistics).ravel()
+            if np.array_equal(pivots, last_pivots):
+                break
+            density, last_pivots = self._density(pivots), pivots
+            statistics, is_precise = self._read_sums(density, recount((density,)))
+        return statistics
+
+    # The M-step
+
+    def _flat_statistics(self, statistics: Any) -> Array:
+        """The kernels check no sizes, so statistics of another shape are refused here."""
+        arrays, wanted = self._arrays_of(statistics), self._estimator.statistics.shapes
+        if (found := tuple([array.shape for array in arrays])) != wanted:
+            raise ValueError(
+                f"statistics are of another model: their shapes are {found}, not {wanted}"
+            )
+        return _joined(arrays)
+
+    def _estimate(
+        self,
+        statistics: Any,
+        pseudocount: float = 0.0,
+        frozen: Collection[str] = (),
+        prior: Array = NO_FLOATS,
+        floored: Array = NO_FLOATS,
+    ) -> estimation.Updated:
+        """One call of the `update` kernel."""
+        flat, fixed = self._flat_statistics(statistics), self._flat_fixed(frozen)
+        options = pseudocount, prior, floored
+        return estimation.update(self._estimator, self._flat_parameters, flat, fixed, *options)
+
+    def update(
+        self, statistics: Any, pseudocount: float = 0.0, frozen: Collection[str] = ()
+    ) -> Self:
+        estimate = self._estimate(statistics, pseudocount, frozen)
+        if estimate.needs_floor:
+            floored = _joined([self._floored(estimate.spreads, statistics)])
+            estimate = self._estimate(statistics, pseudocount, frozen, floored=floored)
+        other = self.with_estimates(self._split(estimate.parameters))
+        # On small data, joining these arrays again would be a good part of an iteration. Unless a
+        # constructor has copied them, the new parameters are views of the flat ones.
+        if getattr(other, next(iter(self._names))).base is estimate.parameters:
+            vars(other).update(_flat_parameters=estimate.parameters, _fixed_row=self._fixed_row)
+        return other
+
+    def log_prior(self) -> float:
+        return estimation.log_prior(self._estimator, self._flat_parameters)
+
+    @cached_property
+    def _fixed_row(self) -> Array:
+        return np.concatenate([self.fixed_entries[name] for name in self._names], None)
+
+    def _flat_fixed(self, frozen: Collection[str]) -> Array:
+        if not frozen:
+            return self._fixed_row
+        fixed = self.fixed_entries
+        return np.concatenate([fixed[name] | (name in frozen) for name in self._names], None)
+
+    def with_fixed(self, fixed_entries: Mapping[str, Array]) -> Self:
+        other = super().with_fixed(fixed_entries)
+        vars(other).pop("_fixed_row", None)
+        return other
+
+
+def _joined(arrays: Sequence[Array]) -> Array:
+    """One flat float64 array. It is a view where that is possible."""
+    if len(arrays) == 1:
+        return np.ascontiguousarray(arrays[0], np.float64).ravel()
+    return np.concatenate(arrays, None, dtype=np.float64)

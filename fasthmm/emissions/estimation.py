@@ -1,0 +1,79 @@
+"""Python's calls of a family's scalar kernels. See kernels/families/estimation.py."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..checks import Array
+from ..engine.densities import Estimator
+from ..kernels.driver.job import NO_FLAGS, NO_FLOATS
+from ..kernels.families import estimation
+
+# The fields of an `Estimation` come in groups. These stand for the groups that a kernel ignores.
+_NO_TABLE = False, NO_FLOATS, NO_FLOATS, NO_FLOATS
+_NO_STATISTICS = NO_FLOATS, NO_FLOATS
+_NO_UPDATE = NO_FLAGS, 0.0, NO_FLOATS, NO_FLOATS, NO_FLOATS, NO_FLOATS
+_OUTCOME = 0.0, estimation.NO_TROUBLE
+
+
+class Packed(NamedTuple):
+    table: Array
+    units: Array
+    is_valid: bool
+
+
+class Updated(NamedTuple):
+    parameters: Array
+    spreads: Array
+    units: Array
+    needs_floor: bool
+
+
+def _run(
+    kernel: int, estimator: Estimator, parameters: Array, *fields: object
+) -> tuple[int, float]:
+    scratch = np.empty(estimator.n_scratch) if estimator.n_scratch else NO_FLOATS
+    arguments = estimator.lengths, parameters, scratch, *fields, *_OUTCOME
+    outcome: tuple[int, float] = estimation.run.compiled(kernel, arguments)
+    return outcome
+
+
+def pack(
+    estimator: Estimator, parameters: Array, pivots: Array = NO_FLOATS, is_plain: bool = False
+) -> Packed:
+    table, units = np.empty(estimator.table_size), np.empty(len(parameters))
+    fields = is_plain, pivots, table, units, *_NO_STATISTICS, *_NO_UPDATE
+    trouble, _ = _run(estimator.pack.address(), estimator, parameters, *fields)
+    return Packed(table, units, not trouble)
+
+
+def read(estimator: Estimator, parameters: Array, table: Array, sums: Array) -> tuple[Array, bool]:
+    """The flat statistics, and whether they are precise."""
+    statistics = np.empty(estimator.statistics.size)
+    fields = False, NO_FLOATS, table, NO_FLOATS, sums, statistics, *_NO_UPDATE
+    trouble, _ = _run(estimator.read.address(), estimator, parameters, *fields)
+    return statistics, not trouble
+
+
+def update(
+    estimator: Estimator,
+    parameters: Array,
+    statistics: Array,
+    fixed: Array,
+    pseudocount: float = 0.0,
+    prior: Array = NO_FLOATS,
+    floored: Array = NO_FLOATS,
+) -> Updated:
+    spreads, updated = np.empty(estimator.n_spreads), np.empty(len(parameters))
+    units = np.empty(len(parameters))
+    options = fixed, float(pseudocount), prior, spreads, floored, updated
+    fields = False, NO_FLOATS, NO_FLOATS, units, NO_FLOATS, statistics, *options
+    trouble, _ = _run(estimator.update.address(), estimator, parameters, *fields)
+    return Updated(updated, spreads, units, trouble == estimation.NEEDS_FLOOR)
+
+
+def log_prior(estimator: Estimator, parameters: Array) -> float:
+    if estimator.log_prior is None:
+        return 0.0
+    fields = *_NO_TABLE, *_NO_STATISTICS, *_NO_UPDATE
+    return _run(estimator.log_prior.address(), estimator, parameters, *fields)[1]

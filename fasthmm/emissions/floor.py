@@ -1,0 +1,203 @@
+"""The variance floor. It acts only on a collapse, and never lowers the objective.
+
+A state that closes in on repeated values loses many orders of magnitude of variance in one update,
+beside both its own last variance and those of the other states. Such a variance is held at a share
+of the others', or at its last value if that is less. Anything between the last value and the
+maximum-likelihood one raises the objective, so the floor may move freely between updates.
+
+A covariance matrix is held in the same way in the directions in which it has become singular.
+The `update` kernels test whether the floor may act, and only then does this code run.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..checks import Array
+from ..kernels.families.estimation import COLLAPSE, LEAST_VARIANCE, NO_DATA, ROUNDING
+from ..kernels.families.moments import COLLINEAR, LEAST_OBSERVED
+
+FLOOR = 1e-6
+"""The share of the typical variance within a state at which a collapsed one is held."""
+
+_EPSILON = 2.0**-52
+
+
+class Estimate(NamedTuple):
+    """N sets of D variances or covariances, each shared by the Gaussians at means[n] (M, D)."""
+
+    new: Array
+    """By maximum likelihood; as before where there is no data."""
+    before: Array
+    counts: Array
+    means: Array
+    member_counts: Array
+
+
+class Held(NamedTuple):
+    """Variances or covariances, after the floor."""
+
+    values: Array
+    n_directions: Array | None = None
+    """In how many directions each is held, constant columns apart; None if none may be."""
+    n_constant: int = 0
+
+
+def _noise(estimate: Estimate) -> Array:
+    """The variance that the rounding of the means alone could give."""
+    means = estimate.means
+    return (
+        ROUNDING * (means[:, 0] if means.shape[1] == 1 else abs(means).max(1))
+    ) ** 2 + LEAST_VARIANCE
+
+
+def _range(estimate: Estimate) -> Array:
+    """How far apart the means lie, feature by feature."""
+    means, is_used = estimate.means, estimate.member_counts > NO_DATA
+    highest = means.max((0, 1), where=is_used, initial=-np.inf)
+    return np.maximum(highest - means.min((0, 1), where=is_used, initial=np.inf), 0.0)
+
+
+def _levels(estimate: Estimate, seen: Array, before: Array) -> tuple[Array, Array, Array]:
+    """Which variances collapse, the floors, and which columns are constant.
+
+    `seen` is the part of the new variances that observed values account for.
+    """
+    noise, gaps = _noise(estimate), _range(estimate) ** 2
+    if seen.shape != noise.shape:  # spherical
+        noise, gaps = noise.mean(1, keepdims=True), gaps.mean(keepdims=True)
+    is_used = np.broadcast_to(estimate.counts > NO_DATA, seen.shape)
+    is_real = is_used & (seen > noise)
+    # The imputed values of an all-zero column shrink towards 0, but never reach it.
+    nothing = noise.max(0, where=is_used, initial=0) + ROUNDING**2 * before.min(0)
+    is_constant = ~is_real.any(0) & (gaps <= nothing)
+
+    # In a geometric mean, a state that holds an outlier counts only for its share of the data.
+    weights = np.where(is_real & (seen > COLLAPSE * before), estimate.counts, 0.0)
+    total = weights.sum(0)
+    logs = np.log(seen, out=np.zeros(seen.shape), where=is_real)
+    typical = np.exp((weights * logs).sum(0) / np.maximum(total, NO_DATA))
+    # If all variances shrink at once, one that was as wide as the data is not collapsing.
+    spread = np.where(total > 0, typical, np.where(is_real & (16 * before > gaps), seen, gaps))
+
+    collapses = is_used & (~is_real | (seen < COLLAPSE * np.minimum(before, spread)))
+    # A variance that is not yet zero may belong to a truly narrow state, so it may keep falling.
+    floors = FLOOR * np.where(collapses & is_real, np.minimum(spread, before), spread)
+    floors = np.where(is_constant, before.min(0), np.maximum(floors, 100 * noise))
+    return collapses, np.where(floors > 0, floors, before), is_constant
+
+
+def _observed(variances: Array, seen: Array) -> Array:
+    """`seen`, or 0 where nearly all of a variance comes from missing values."""
+    return np.where(seen > LEAST_OBSERVED * variances, seen, 0.0)
+
+
+def hold_variances(estimate: Estimate, imputed: Array | None = None) -> Held:
+    """`imputed` is the part of `estimate.new` that comes from missing values."""
+    new, before = estimate.new, estimate.before
+    seen = new if imputed is None else _observed(new, new - imputed)
+    collapses, floors, is_constant = _levels(estimate, seen, before)
+    held = np.where(collapses, np.maximum(new, np.minimum(floors, before)), new)
+    if imputed is not None:
+        collapses &= new < floors * (1 + 1e-9)
+    return Held(held, (collapses & ~is_constant).sum(1), int(is_constant.sum()))
+
+
+def hold_matrices(estimate: Estimate, imputed: Array) -> Held:
+    """`imputed` is the part of `estimate.new` that comes from missing values."""
+    new, before = estimate.new, estimate.before.diagonal(0, 1, 2)
+    seen, variances = new - imputed, new.diagonal(0, 1, 2)
+    own = _observed(variances, seen.diagonal(0, 1, 2))
+    n_held, identity = np.zeros(len(new), int), np.eye(new.shape[-1])
+    noise = _noise(estimate)
+    seen -= identity * noise[:, None]
+    collapses, floors, is_constant = _levels(estimate, own, before)
+    collapses &= variances < floors * (1 + 1e-9)
+    held = new.copy()
+    for n in np.flatnonzero(estimate.counts[:, 0] > NO_DATA):
+        held[n], n_held[n] = _hold_null_space(
+            new[n], seen[n], estimate.before[n], collapses[n], floors[n]
+        )
+    return Held(held, n_held - collapses[:, is_constant].sum(1), int(is_constant.sum()))
+
+
+def require_finite(scatter: Array) -> None:
+    if np.count_nonzero(np.isfinite(scatter)) < scatter.size:
+        raise ValueError("x has values so large that their variance overflows: rescale them")
+
+
+@np.errstate(over="ignore")
+def may_act(new: Array, before: Array, sizes: Array) -> Array:
+    """Which variances, about means of these sizes, are not clear of the floor."""
+    return ~((COLLAPSE * before + (ROUNDING * sizes) ** 2 + LEAST_VARIANCE < new) & (new < np.inf))
+
+
+def floored_variances(new: Array, before: Array, counts: Array, means: Array) -> Held:
+    """For any family with a spread for each state and feature. All four are (K, D)."""
+    if not may_act(new, before, means).any():
+        return Held(new)
+    require_finite(new)
+    return hold_variances(Estimate(new, before, counts, means[:, None], counts[:, None]))
+
+
+# Singular matrices
+
+
+def are_definite(matrices: Array) -> bool:
+    try:
+        np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def null_space(matrix: Array, variances: Array, is_flat: Array, least: float = COLLINEAR) -> Array:
+    """As columns, the combinations of features that do not vary: the flat ones, and others."""
+    rest = np.flatnonzero(~is_flat)
+    scales = np.sqrt(variances[rest])
+    values, vectors = np.linalg.eigh(matrix[np.ix_(rest, rest)] / scales / scales[:, None])
+    others = np.zeros((len(matrix), np.count_nonzero(values < least)))
+    others[rest] = vectors[:, values < least] / scales[:, None]
+    return np.hstack([np.eye(len(matrix))[:, is_flat], others])
+
+
+def _objective(matrix: Array, new: Array, margin: float) -> float:
+    """The part of the objective that depends on the covariance; -inf if that is unusable."""
+    if matrix.diagonal().min() < LEAST_VARIANCE:
+        return -np.inf
+    scales = np.sqrt(matrix.diagonal())
+    values, vectors = np.linalg.eigh(matrix / scales / scales[:, None])
+    if values[0] < margin + 10 * _EPSILON * len(matrix):
+        return -np.inf
+    vectors = vectors / scales[:, None]
+    misfit = ((vectors * (new @ vectors)).sum(0) / values).sum()
+    return float(-2 * np.log(scales).sum() - np.log(values).sum() - misfit)
+
+
+def _hold_null_space(
+    new: Array, seen: Array, before: Array, is_flat: Array, floors: Array
+) -> tuple[Array, int]:
+    """Give the null space the floor's variance, or the last one where that was less."""
+    own = np.where(is_flat, floors, new.diagonal())
+    floors = np.where(is_flat, floors, floors.clip(1e-10 * own, 1e-2 * own))
+    null = null_space(seen, own, is_flat)
+    if not null.size:
+        return new, 0
+    null = null / np.sqrt(floors @ null**2)
+    null = null @ np.linalg.inv(np.linalg.cholesky((null.T * floors) @ null)).T
+    last, rotation = np.linalg.eigh(null.T @ before @ null)
+    null = null @ rotation  # The floor is now the identity, and the last covariance is diagonal.
+    rounding = 50 * _EPSILON * len(new) * (np.where(is_flat, before.diagonal(), own) @ null**2)
+    wanted = np.where(last > rounding, np.minimum(last, 1.0), 100 * rounding)
+    lacking = np.maximum(wanted - (null * (new @ null)).sum(0), 0.0)
+    rows = null.T * own / np.sqrt(own @ null**2)[:, None]
+    duals = np.linalg.solve(rows @ null, rows)
+    held = new + (duals.T * lacking) @ duals
+    # A result that is still nearly singular gets a ridge, or else the last covariance is kept.
+    ridge = np.diag(10 * COLLINEAR * np.maximum(held.diagonal(), 0.0))
+    least = max(_objective(before, new, 0.0) - COLLINEAR, np.finfo(float).min)
+    candidates = (held, COLLINEAR / 100), (held + ridge, 0.0), (held, 0.0)
+    best = next(
+        (own for own, margin in candidates if _objective(own, new, margin) >= least), before
+    )
+    return best, int(np.count_nonzero(lacking))

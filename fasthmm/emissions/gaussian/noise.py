@@ -1,0 +1,114 @@
+"""The base class of the families with Gaussian noise: their covariances, floor and prior."""
+
+from collections.abc import Collection
+from typing import Any, Self
+
+import numpy as np
+
+from ...checks import Array
+from ...kernels.families.estimation import NO_DATA
+from ..compiled import Compiled
+from ..covariances import Covariance, covariance_kind, declaration, roots
+from ..floor import Held
+from ..moments import Moments
+
+Prior = tuple[Any, Any]
+"""A scatter and a count to add to each covariance's own, both broadcast to `covariances`."""
+
+
+class GaussianNoise(Compiled):
+    """A subclass declares its other parameters. The covariances' axes depend on their kind."""
+
+    covariances: Array
+    covariance: str
+    settings: tuple[str, ...] = ("covariance",)
+    _most_recounts = 4  # Each gains about 15 digits.
+    _mean_axes: tuple[str, ...] = ("K", "D")
+    _kind: Covariance
+    _mean_shape: tuple[int, ...]
+
+    def _check(self) -> dict[str, int]:
+        kind, lengths = covariance_kind(self.covariance), super()._check()
+        shape = tuple([lengths[axis] for axis in self._mean_axes])
+        vars(self).update(
+            _kind=kind,
+            _mean_shape=shape,
+            covariances=kind.checked(self.covariances, shape),
+            parameters={**self.parameters, "covariances": declaration(kind, self._mean_axes)},
+        )
+        if kind.is_matrix:
+            roots(self.covariances)  # This refuses a matrix that is not positive definite.
+        return lengths
+
+    def _noise_moments(self, statistics: Any, spreads: Array) -> Moments:
+        """The observations' counts and means, with the scatter of the noise.
+
+        `spreads` holds the maximum-likelihood covariances for these statistics.
+        """
+        raise NotImplementedError
+
+    def _sds(self) -> Array:
+        return np.broadcast_to(np.sqrt(self._kind.variances(self.covariances)), self._mean_shape)
+
+    def _noise(self, rows: Array, rng: np.random.Generator) -> Array:
+        return self._kind.noise(self.covariances, self._mean_shape, rows, rng)
+
+    # The M-step
+
+    def update(
+        self,
+        statistics: Any,
+        pseudocount: float = 0.0,
+        frozen: Collection[str] = (),
+        prior: Prior | None = None,
+    ) -> Self:
+        if prior is None:
+            return super().update(statistics, pseudocount, frozen)
+        flat = self._flat_prior(prior)
+        estimate = self._estimate(statistics, pseudocount, frozen, flat)
+        if estimate.needs_floor:
+            moments = self._noise_moments(statistics, estimate.spreads)
+            held = self._held(estimate.spreads, moments, prior[1])
+            estimate = self._estimate(statistics, pseudocount, frozen, flat, held.values.ravel())
+        # A prior may be negative, so the constructor checks the result.
+        return self.with_values(self._split(estimate.parameters))
+
+    def _flat_prior(self, prior: Prior) -> Array:
+        both = np.empty((2, *self.covariances.shape))
+        both[0], both[1] = prior
+        return both.ravel()
+
+    # The variance floor
+
+    def _held(self, spreads: Array, moments: Moments, prior_counts: Any = 0.0) -> Held:
+        before, counts = self.covariances, self._kind.shared(moments.scatter, moments.counts)[1]
+        return self._kind.floored(
+            spreads.reshape(before.shape), before, counts + prior_counts, moments
+        )
+
+    def _floored(self, spreads: Array, statistics: Any) -> Array:
+        return self._held(spreads, self._noise_moments(statistics, spreads)).values
+
+    def _degeneracy(self, statistics: Any) -> tuple[Array, int]:
+        """For each covariance, how many values the floor scores in directions in which the whole
+        data varies. And the number of directions in which it does not."""
+        estimate = self._estimate(statistics)
+        if not estimate.needs_floor:
+            return np.zeros(1), 0
+        moments = self._noise_moments(statistics, estimate.spreads)
+        _, n_held, n_constant = self._held(estimate.spreads, moments)
+        if n_held is None or not n_held.any():
+            return np.zeros(1), n_constant
+        counts = self._kind.shared(moments.scatter, moments.counts)[1]
+        counts = counts.reshape(len(n_held), -1).mean(1)
+        n_collinear = min(self._kind.n_collinear(moments), int(n_held[counts > NO_DATA].min()))
+        return np.maximum(n_held - n_collinear, 0) * counts, n_constant + n_collinear
+
+    def collapsed(self, statistics: Any) -> Array:
+        """States that share a covariance share its values."""
+        held, _ = self._degeneracy(statistics)
+        totals = held.reshape(min(len(held), self.n_states), -1).sum(1)
+        return totals * np.full(self.n_states, len(totals) / self.n_states)
+
+    def flat_directions(self, statistics: Any) -> int:
+        return self._degeneracy(statistics)[1]

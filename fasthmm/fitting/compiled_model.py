@@ -1,0 +1,92 @@
+"""A model as the compiled driver takes it. See kernels/fitting/compiled_model.py."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from ..engine import densities
+from ..inference import Model
+from ..kernels.fitting.compiled_model import FAMILY
+from ..kernels.lanes.layout import offsets
+from ..kernels.transitions import stationary
+from .mstep import MStep
+from .rows import RowLayout
+
+_WIDEST = 1 << 17  # With more parameters, Python's overhead is nothing beside an M-step.
+
+
+def can_compile(model: Model, layout: RowLayout) -> bool:
+    """Whether the kernels can pack and update all of it."""
+    is_plain = model.is_built_in and model.transitions._is_dense_matrix
+    if not (is_plain and layout.width <= _WIDEST and model.emission.densities(True)):
+        return False
+    return all(density.estimator for density in model.emission.densities(True))
+
+
+class CompiledModel:
+    """All that the kernels need to know of a model, beside the values in its row."""
+
+    def __init__(self, model: Model, layout: RowLayout, m_step: MStep) -> None:
+        self.model, self.layout, k = model, layout, model.n_states
+        self.densities = model.emission.densities(True)
+        self.emitter, n_sums = densities.pack(self.densities, counting=True)
+        self.blank = np.concatenate([np.empty(offsets(k)[-1]), self.emitter.tables])
+        self.n_sums, self.n_scratch, self.n_pivots = offsets(k)[-1] + n_sums, 0, 0
+
+        start, (matrix, *end), _ = layout.places.values()
+        solve = update = 0
+        if not start:
+            solve, self.n_scratch = stationary.solve.address(), stationary.scratch_size(k)
+            update = 0 if layout.fixed[matrix.entries].all() else stationary.update.address()
+        families, lengths = self._families(m_step, (end or [matrix])[0].entries.stop)
+        self.for_kernels = (
+            k,
+            matrix.entries.start,
+            bool(end),
+            solve,
+            update,
+            families,
+            lengths,
+            self.emitter.is_plain,
+            layout.fixed,
+            m_step.pseudocount,
+            m_step.start_pseudocount(model),
+            self.blank,
+            self.n_sums,
+            self.n_pivots,
+        )
+        """The struct of this name in the kernels."""
+
+    def _families(self, m_step: MStep, parameters_at: int) -> tuple[np.ndarray, np.ndarray]:
+        records, lengths, lengths_at = [], [], 0
+        table_end = sums_at = offsets(self.model.n_states)[-1]
+        objects = self.model.emission._with_descendants()
+        leaves = [each for each in objects if len(each._with_descendants()) == 1]
+        for density, leaf in zip(self.densities, leaves, strict=True):
+            own, size = density.estimator, sum([mask.size for mask in leaf.fixed_entries.values()])
+            assert own is not None
+            table_end += density.table.size
+            is_free = np.count_nonzero(self.layout.fixed[parameters_at:][:size]) < size
+            kernels = own.pack.address(), own.read.address(), own.update.address() * is_free
+            log_prior = own.log_prior.address() if own.log_prior and m_step.pseudocount else 0
+            places = lengths_at, parameters_at, table_end - own.table_size, sums_at
+            sizes = size, own.table_size, own.statistics.size, own.n_spreads
+            records.append((*kernels, log_prior, *places, *sizes, self.n_pivots, own.n_pivots))
+            self.n_pivots += own.n_pivots
+            lengths.append(own.lengths)
+            self.n_scratch = max(self.n_scratch, sum(sizes[2:]) + own.n_scratch)
+            lengths_at, parameters_at = lengths_at + len(own.lengths), parameters_at + size
+            sums_at += density.n_sums
+        return np.array(records, FAMILY), np.concatenate(lengths) if lengths[1:] else lengths[0]
+
+    @property
+    def engine_key(self) -> Hashable:
+        """Models that agree in this can share the engine's jobs."""
+        emitter, forbidden = self.emitter, self.model.transitions.fixed_entries["probs"]
+        sizes = len(emitter.tables), self.n_sums, *emitter[2:]
+        return emitter.parts.tobytes(), *sizes, forbidden.tobytes()
+
+    @property
+    def key(self) -> Hashable:
+        """Models that agree in this differ only in their rows, if they are of one search."""
+        return self.engine_key, self.layout.key, self.for_kernels[5].tobytes()

@@ -1,0 +1,88 @@
+"""Separating identical states, which is how a fit leaves a saddle point.
+
+The kernels find them: see kernels/fitting/escapes.py.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from ..checks import Array
+from ..data.sources import Batch
+from ..emissions import Emission
+from ..emissions.base import checked_log_density
+from ..inference import Model
+from ..kernels.fitting.escapes import IDENTICAL
+from ..parameters import Coordinates
+from .collapse import is_on_a_floor
+from .point import Point
+
+_PERTURBATION = 0.5  # A state's distance from where it was, in standard errors of one observation.
+_LOOKED_AT = 4096  # steps
+
+
+def _perturbed(
+    emission: Emission,
+    units: dict[str, Array],
+    frozen: frozenset[str],
+    marks: Array,
+    axes: tuple[str, ...],
+) -> Emission | None:
+    """Add noise to the marked states, or with the leading `axes` (K, C) to the components."""
+    spreads, values = {}, emission.parameter_values()
+    for name, declared in emission.parameters.items():
+        is_weights = len(axes) > 1 and declared.axes == axes and declared.range.is_distribution
+        if declared.axes[: len(axes)] == axes and not is_weights:
+            spread = np.full(values[name].shape, declared.range.spread) * units.get(name, 1.0)
+            spreads[name] = spread.reshape(math.prod(spread.shape[: len(axes)]), -1)
+    coordinates, rng = Coordinates(emission, frozen), np.random.default_rng(0)
+    if not (names := sorted(spreads.keys() & coordinates.spans.keys())):
+        return None
+    vector = coordinates.encode(emission)
+    size = _PERTURBATION / math.sqrt(sum(own.shape[1] for own in spreads.values()))
+    for name in names:
+        span, own = coordinates.spans[name], spreads[name]
+        noise = size * rng.standard_normal(own.shape) * own * marks[: len(own), None]
+        vector[span.place] += span.gather(noise.reshape(span.origin.shape))
+    return coordinates.decode(vector, emission)
+
+
+def _have_identical_densities(log_densities: Array) -> Array:
+    """Which states have nearly the log-densities (T, K) of another."""
+    own = log_densities.T
+    distances = np.array([((own - row) ** 2).mean(1) for row in own])
+    return np.asarray((distances < IDENTICAL**2).sum(1) > 1)
+
+
+def _refitted(emission: Emission, index: int, batch: Batch) -> Emission | None:
+    """With no declaration to go by, give each identical state a different share of the data."""
+    x = emission.inputs(batch.sequences)[:_LOOKED_AT].astype(np.float64)
+    if not len(x):
+        return None
+    logs = checked_log_density(emission, x).clip(-1e6)
+    if not (marks := _have_identical_densities(logs)).any():
+        return None
+    shares = np.exp(logs - logs.max(1, keepdims=True)) + 1e-3
+    ranks = np.argsort(np.argsort(x[:, 0])) / len(x)
+    shares[:, marks] *= np.exp(np.outer(ranks - 0.5, np.linspace(-2, 2, marks.sum())))
+    return emission.update(emission.statistics(x, shares / shares.sum(1, keepdims=True)))
+
+
+def separated(point: Point, marks: Array | None, of_components: bool) -> Model | None:
+    """The model with its identical states moved apart, if it has any that may move.
+
+    `marks` says which states, or which components, the kernels found to be identical.
+    """
+    model, statistics, source, m_step = point
+    own, frozen = model.emission, m_step.frozen_by_part(model)["emission"]
+    if "emission" in m_step.frozen or (own.is_declared and marks is None):
+        return None
+    if is_on_a_floor(*point):
+        return None  # A perturbation could go through the floor.
+    if own.is_declared and marks is not None:
+        axes = ("K", "C") if of_components else ("K",)
+        other = _perturbed(own, own.units_given(statistics.emission), frozen, marks, axes)
+    else:
+        other = None if frozen else next(source.each(partial(_refitted, own), model.schema))
+    return None if other is None else model.with_parts([model.start, model.transitions, other])

@@ -1,0 +1,163 @@
+"""N models that are being fitted. `fit`, `fit_each`, the bootstrap and the search all use this.
+
+The decisions are made by the state machine in kernels/fitting/optimiser.py. Two drivers run the
+E-steps and M-steps that it asks for: a compiled one where the model and the data allow, and
+otherwise one that works on `Model` objects.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ..checks import Array
+from ..data.sources import Source
+from ..inference import Model
+from ..kernels.fitting.workspace import CONVERGED, CURRENT, FAILED, NEEDS_E_STEP, ORIGIN, TRIAL
+from ..statistics import Statistics
+from .compiled_driver import CompiledDriver
+from .mstep import MStep
+from .outcome import Outcome
+from .python_driver import PythonDriver
+from .rows import RowLayout, lifted
+from .series import Series
+from .workspace import Settings, Workspace
+
+ONLY_SERIES = np.zeros(1, np.intp)
+
+
+class Optimiser:
+    """Model n is fitted to the series `series_of[n]` of the data.
+
+    It starts from `models[n]`, or from the only one of `models`. With `rows`, it starts from the
+    only model with the values of `rows[n]`. Zeros that earlier training reached are lifted first.
+    """
+
+    def __init__(
+        self,
+        models: Sequence[Model],
+        data: Series,
+        m_step: MStep,
+        settings: Settings,
+        series_of: Array = ONLY_SERIES,
+        rows: Array | None = None,
+    ) -> None:
+        self.data, self.m_step, self.settings, self.series_of = data, m_step, settings, series_of
+        self.everyone = np.arange(len(series_of))
+        self.errors: dict[int, Exception] | None = None
+        """If a caller sets it to a dict, a model's error goes there and the others go on."""
+        self._last_built: dict[tuple[int, int], Model] = {}
+
+        layouts = [RowLayout(model, m_step) for model in models]
+        self._compiled = CompiledDriver.for_models(models, layouts, data, m_step, settings)
+        if settings.tol is None and rows is None and not self._compiled:
+            models = [lifted(model, m_step) for model in models]
+            layouts = [RowLayout(models[0], m_step, is_empty=True)]
+        self.work = Workspace(len(series_of), models[0].n_states, layouts, settings)
+        self.states = self.work.states
+        self._set_starts(models, rows)
+
+        in_kernels = self._compiled.takes[series_of] if self._compiled else False
+        self.states["needs_python"] = np.logical_not(in_kernels)
+        self.states["is_labelled"] = data.are_labelled[series_of]
+        self.python = PythonDriver(self.work, models, data, series_of, m_step, optimised)
+
+    def _set_starts(self, models: Sequence[Model], rows: Array | None) -> None:
+        trials = self.work.rows[:, TRIAL]
+        if rows is not None:
+            trials[:] = rows
+        else:
+            for n, model in enumerate(models):
+                self.work.layout(n).write(model, trials[n])
+                self.work.layout(n).lift(trials[n])
+                self.states["may_accelerate"][n :: len(models)] = model.is_declared
+            if len(models) < len(trials):
+                trials[1:] = trials[0]
+        self.work.rows[:, ORIGIN] = trials
+
+    def run(self, max_iter: int, which: Array | None = None) -> Iterator[None]:
+        """Go on until these models have converged, or have had `max_iter` iterations in all.
+
+        It yields often, so that the caller can show progress.
+        """
+        work, which = self.work, self.everyone if which is None else which
+        while len(which := self.going_on(which, max_iter)):
+            in_python = which[self.states["needs_python"][which] != 0]
+            if len(in_python) < len(which):
+                assert self._compiled is not None
+                limit = min(max_iter, len(work.history) - 1)
+                self._compiled.run(work, self.series_of, which, limit)
+                if limit < max_iter:
+                    work.make_room(int(self.states["n_iterations"].max()) + 1)
+                yield
+            for n in in_python.tolist():
+                yield from self._run_in_python(n, max_iter)
+
+    def going_on(self, which: Array, max_iter: int) -> Array:
+        """Those of the models that `run` would take further."""
+        if self.python.set_aside:
+            which = which[~np.isin(which, list(self.python.set_aside))]
+        return self.work.are_due(which, max_iter)
+
+    def _run_in_python(self, n: int, max_iter: int) -> Iterator[None]:
+        """Until the model is done, or the compiled driver can take it again."""
+        state, alone = self.states[n], self.everyone[n : n + 1]
+        can_return = self._compiled is not None and self._compiled.takes[self.series_of[n]]
+        while state["needs_python"] and len(self.going_on(alone, max_iter)):
+            try:
+                self.python.step(n)
+            except (ValueError, ArithmeticError) as error:
+                if self.errors is None:
+                    raise
+                self.errors[n], state["status"] = error, FAILED
+            # A model that rests on the variance floor would come back in every iteration.
+            if can_return and state["status"] == NEEDS_E_STEP and state["may_accelerate"]:
+                state["needs_python"] = False
+            yield
+
+    # Results
+
+    def model(self, n: int = 0) -> Model:
+        """The best point so far."""
+        if point := self.python.current(n):
+            return point.model
+        key = n, self.states[n]["n_iterations"]
+        if key not in self._last_built:
+            row, like = self.work.rows[n, CURRENT], self.python.like(n)
+            self._last_built = {key: self.work.layout(n).model(row, like, is_trusted=True)}
+        return self._last_built[key]
+
+    def statistics(self, n: int = 0) -> Statistics | None:
+        """Those of the best point. They are None if the compiled driver evaluated it, in which case
+        the M-step met no rare case there."""
+        point = self.python.current(n)
+        return point and point.statistics
+
+    def history(self, n: int = 0) -> Array:
+        return self.work.history[: self.states[n]["n_iterations"] + 1, n].copy()
+
+    def outcome(self, n: int = 0) -> Outcome:
+        state = self.states[n]
+        return Outcome(
+            self.model(n),
+            float(state["log_likelihood"]),
+            self.history(n),
+            bool(state["status"] == CONVERGED),
+            self.work.counts[n].copy(),
+            self.statistics(n),
+            self.data[self.series_of[n]],
+            self.m_step,
+        )
+
+
+def optimised(
+    model: Model, source: Source, m_step: MStep, tol: float, max_iter: int, goal: float
+) -> tuple[Model, float]:
+    """A fit with no tests for a maximum, and its objective. It ends once that passes the goal."""
+    optimiser = Optimiser([model], Series(source), m_step, Settings(tol, is_thorough=False))
+    state = optimiser.states[0]
+    for n_iterations in range(max_iter + 1):
+        for _ in optimiser.run(n_iterations):
+            pass
+        if state["objective"] > goal or state["status"] == CONVERGED:
+            break
+    return optimiser.model(), float(state["objective"])

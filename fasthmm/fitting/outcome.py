@@ -1,0 +1,30 @@
+"""Where the optimisation of one model has got to."""
+
+from typing import NamedTuple
+
+from ..checks import Array
+from ..data.sources import Source
+from ..inference import Model
+from ..statistics import Statistics
+from .counting import e_step
+from .mstep import MStep
+
+
+class Outcome(NamedTuple):
+    model: Model
+    log_likelihood: float
+    history: Array
+    """The objective before each iteration and after the last."""
+    converged: bool
+    counts: Array
+    """(3, K): the expected numbers of first steps, of last steps and of visits."""
+    statistics: Statistics | None
+    """See `Optimiser.statistics`."""
+    source: Source
+    m_step: MStep
+
+    def reordered(self, order: Array) -> "Outcome":
+        """The same, with state order[i] as state i."""
+        model = self.model.reordered(order)
+        statistics = self.statistics and e_step(model, self.source)
+        return self._replace(model=model, counts=self.counts[:, order], statistics=statistics)

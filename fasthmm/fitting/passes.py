@@ -1,0 +1,198 @@
+"""Planning the compiled driver's E-steps. See kernels/fitting/passes.py.
+
+Each choice depends on the model and on one series alone, never on the other series or on the
+number of threads, so neither of those changes a result.
+"""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from ..checks import Array
+from ..data.packed import PackedSequences
+from ..engine import Markov, Task, Trellis, shortcut, side_by_side, tuning
+from ..engine.plan import Planner, Route
+from ..engine.sweeps import as_input
+from ..kernels.driver.job import NO_FLOATS, Input
+from ..kernels.fitting import passes
+from ..kernels.fitting.loop import N_JOBS
+from ..kernels.machine.cpu import LANES
+from ..kernels.recursions.variants import SCALED
+from .compiled_model import CompiledModel
+from .series import Series
+
+_NO_INPUT = Input()
+_ROUTES = "warm-ups", "transfers", 1, LANES  # A route that is not cut is known by its lanes.
+_MOST_REMEMBERED = 64
+
+
+class Jobs:
+    """The engine's jobs for models of one form. Each is prepared when it is first needed."""
+
+    def __init__(self, model: CompiledModel, is_labelled: bool, planner: Planner) -> None:
+        self._is_labelled, self._planner = is_labelled, planner
+        self._emitter, self._k = model.emitter, model.model.n_states
+        self._allowed = 1.0 - model.model.transitions.fixed_entries["probs"]
+        self._densities = model.densities
+        self.cost = self._trellis(follows_error=False).cost(Task.COUNTS, SCALED)
+        self.in_turn, self.side_by_side = np.zeros((2, N_JOBS, 3), np.intp)
+        """The `Passes.jobs` of the two kernels."""
+        self.routes: dict[int, Route] = {}
+        self._kept_alive: list[Any] = []
+
+    def _trellis(self, follows_error: bool) -> Trellis:
+        """Its links are the transitions that a fit may use. The driver supplies their weights."""
+        markov = Markov(np.ones(self._k), self._allowed)
+        markov.is_mixing &= not follows_error
+        densities = self._densities
+        return Trellis(markov, lambda plain: densities)
+
+    def prepare_in_turn(self, number: int) -> None:
+        route, trellis = self.routes[number // 2], self._trellis(follows_error=number % 2 == 1)
+        template = shortcut.template(
+            trellis, Task.COUNTS, SCALED, route, self._planner, is_labelled=self._is_labelled
+        )
+        cells = trellis.markov.link_cells(template.setup.case.variant)
+        self._kept_alive += template, cells
+        # The job's address comes last, since another thread runs the job as soon as it is there.
+        self.in_turn[number, 1:] = [array.ctypes.data for array in cells]
+        self.in_turn[number, 0] = template.memory.ctypes.data
+
+    def prepare_side_by_side(self, number: int) -> None:
+        memory, job = side_by_side.template(self._k, self._emitter, self._is_labelled, number == 0)
+        self._kept_alive += memory, job
+        self.side_by_side[number, 0] = memory.ctypes.data
+
+
+_jobs: dict[Hashable, Jobs] = {}
+
+
+def _jobs_for(model: CompiledModel, is_labelled: bool, planner: Planner) -> Jobs:
+    """They are remembered, as laying one out takes longer than many a fit."""
+    key = model.engine_key, is_labelled, planner
+    if (jobs := _jobs.get(key)) is None:
+        if len(_jobs) >= _MOST_REMEMBERED:
+            _jobs.clear()
+        jobs = _jobs[key] = Jobs(model, is_labelled, planner)
+    return jobs
+
+
+class Passes:
+    """One kind of E-step, and the series that it takes."""
+
+    takes: Array
+    """For each series, whether this kind of E-step runs it."""
+    n_seats: int
+    n_scratch: int
+    longest_time: float
+    """Roughly, the nanoseconds of the longest E-step."""
+    for_kernels: tuple[Any, ...]
+    """The `Passes` of the kernels."""
+
+    def __init__(self, data: Series, inputs: PackedSequences, jobs: Jobs) -> None:
+        assert data.batch is not None
+        self._jobs, labels, weights = jobs, data.batch.labels, data.batch.weights
+        labels_input = _NO_INPUT if labels is None else as_input(labels[:, None])
+        self.series = (
+            (as_input(inputs.values), labels_input, _NO_INPUT, _NO_INPUT),
+            data.per_series,
+            inputs.begins,
+            inputs.lengths,
+            weights is not None,
+            NO_FLOATS if weights is None else np.ascontiguousarray(weights),
+        )
+        """The `Series` of the kernels."""
+
+    def prepare(self, job_number: int) -> None:
+        raise NotImplementedError
+
+
+class InTurn(Passes):
+    """One model at a time, on the `wanted` series whose E-step takes at most `most_time`."""
+
+    def __init__(
+        self,
+        model: CompiledModel,
+        data: Series,
+        inputs: PackedSequences,
+        jobs: Jobs,
+        planner: Planner,
+        wanted: Array,
+        most_time: float,
+    ) -> None:
+        super().__init__(data, inputs, jobs)
+        lengths = inputs.lengths.reshape(data.n_series, -1)
+        plans = np.empty((data.n_series, passes.PLAN_HEAD + data.per_series), np.intp)
+        plans[:, passes.PLAN_HEAD :] = (-lengths).argsort(1, kind="stable")
+        self.takes, self.longest_time = np.zeros(data.n_series, bool), 0.0
+        for n in wanted.nonzero()[0].tolist():
+            own = lengths[n].tolist()
+            routes, time = planner.on_one_thread(len(own), sum(own), max(own), jobs.cost)
+            if time <= most_time:
+                self.takes[n], self.longest_time = True, max(self.longest_time, time)
+                numbers = [*map(self._number, routes), -1, -1][: passes.MOST_ROUTES]
+                plans[n, : passes.PLAN_HEAD] = *numbers, routes[0].longest_warm_up
+
+        rows = model.model.n_states + LANES  # No panel pads the states by more.
+        self.n_seats = 1
+        self.n_scratch = 3 * rows * (rows + 1) + 4 * data.per_series + model.n_sums
+        if self.longest_time:
+            kernels = passes.in_turn.address(), shortcut.work.address()
+            self.for_kernels = *kernels, jobs.in_turn.ravel(), plans.ravel(), NO_FLOATS, 1
+
+    def _number(self, route: Route) -> int:
+        number = _ROUTES.index(route.guess or route.lanes)
+        self._jobs.routes[number] = route
+        return number
+
+    def prepare(self, job_number: int) -> None:
+        self._jobs.prepare_in_turn(job_number)
+
+
+class SideBySide(Passes):
+    """A model in each lane, on the `wanted` series whose values are all valid."""
+
+    def __init__(
+        self, model: CompiledModel, data: Series, inputs: PackedSequences, jobs: Jobs, wanted: Array
+    ) -> None:
+        super().__init__(data, inputs, jobs)
+        lengths = inputs.lengths * wanted.repeat(data.per_series)
+        folded = side_by_side.fold(model.emitter, inputs.values, inputs.begins, lengths)
+        self.takes = wanted & ~folded.is_refused.reshape(data.n_series, -1).any(1)
+        self.n_seats, self.n_scratch = LANES // data.per_series, LANES * model.n_sums
+        step_time = side_by_side.cost(model.model.n_states, model.densities)
+        self.longest_time = LANES * int(lengths.max()) * step_time
+        kernels = passes.side_by_side.address(), shortcut.work.address()
+        arrays = jobs.side_by_side.ravel(), folded.places.ravel(), folded.features
+        self.for_kernels = *kernels, *arrays, self.n_seats
+
+    def prepare(self, job_number: int) -> None:
+        self._jobs.prepare_side_by_side(job_number)
+
+
+def plan_passes(
+    model: CompiledModel, data: Series, is_one_of_many: bool, planner: Planner
+) -> list[Passes]:
+    """The kinds of E-step that take some series. The Python driver takes the other series."""
+    batch = data.batch
+    assert batch is not None
+    most_time = tuning.LONGEST_PASS_OF_MANY if is_one_of_many else tuning.LONGEST_PASS_OF_ONE
+    is_too_long = data.n_series == 1 and len(batch.sequences.values) > most_time  # 1 ns a step
+    if is_too_long or not len(batch.sequences.values):
+        return []
+    inputs = batch.sequences.with_values(model.model.emission.inputs(batch.sequences))
+    jobs, plans = _jobs_for(model, batch.labels is not None, planner), list[Passes]()
+    lengths = inputs.lengths.reshape(data.n_series, -1)
+    weighed = lengths if batch.weights is None else lengths * batch.weights.reshape(lengths.shape)
+    # The Python driver explains that the other series have no observations.
+    wanted = np.add.reduce(weighed, 1) > 0
+
+    if is_one_of_many and side_by_side.suits(model.model.n_states, data.per_series):
+        is_short = wanted & (lengths.max(1) <= tuning.LONGEST_SIDE_BY_SIDE)
+        if is_short.any():
+            plans.append(SideBySide(model, data, inputs, jobs, is_short))
+            wanted &= ~is_short
+    if np.count_nonzero(wanted):
+        plans.append(InTurn(model, data, inputs, jobs, planner, wanted, most_time))
+    return [plan for plan in plans if np.count_nonzero(plan.takes)]

@@ -1,0 +1,39 @@
+"""A model together with its E-step."""
+
+from typing import NamedTuple
+
+from ..data.sources import Source
+from ..errors import ImpossibleSequenceError
+from ..inference import Model
+from ..kernels.fitting.optimiser import slack
+from ..statistics import Statistics
+from .counting import e_step
+from .mstep import MStep
+
+
+class Point(NamedTuple):
+    model: Model
+    statistics: Statistics
+    source: Source
+    m_step: MStep
+
+    @classmethod
+    def of(cls, model: Model, source: Source, m_step: MStep) -> "Point":
+        return cls(model, e_step(model, source), source, m_step)
+
+    @property
+    def objective(self) -> float:
+        return self.m_step.objective(self.model, self.statistics)
+
+    def goal(self, tol: float) -> float:
+        """The objective that another point must pass to gain `tol` for each observation."""
+        objective = self.objective
+        return objective + float(slack(objective, self.statistics.n_observations, tol))
+
+    def if_over(self, goal: float, model: Model) -> "Point | None":
+        """The point of another model on the same data, if its objective is over the goal."""
+        try:
+            other = Point.of(model, self.source, self.m_step)
+        except ImpossibleSequenceError:
+            return None
+        return other if other.objective > goal else None

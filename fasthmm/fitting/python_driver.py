@@ -1,0 +1,277 @@
+"""The driver that answers the optimiser with `Model` objects.
+
+It serves `Batches`, Dask, users' classes, every kind of transitions and passes that are large
+enough for threads. It also takes the rare cases that the compiled driver hands over.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..checks import Array
+from ..errors import ImpossibleSequenceError
+from ..inference import Model
+from ..kernels.fitting.quasi_newton import EM, QUASI_NEWTON
+from ..kernels.fitting.workspace import (
+    COMPONENTS,
+    CONVERGED,
+    CURRENT,
+    LIFTED,
+    MAY_BE_SADDLE,
+    NEEDS_E_STEP,
+    NEEDS_M_STEP,
+    NO_MARKS,
+    ORIGIN,
+    RESTART,
+    SECOND_COUNT,
+    TRIAL,
+    UNITS,
+    UPDATED,
+    marks_in,
+)
+from ..parameters.maximum import restrained
+from ..parameters.preconditioner import Preconditioner
+from ..statistics import Statistics
+from . import restarts
+from .collapse import collapsed_counts, guarded_update, is_on_a_floor
+from .mstep import MStep
+from .point import Point
+from .restarts import Optimise, Restart
+from .rows import RowLayout, lifted
+from .series import Series
+from .workspace import Workspace
+
+_FLOOR_CHECKS = 8  # The check for a floor is dear, so it is made once in so many iterations.
+
+
+class PythonDriver:
+    """The rows of the workspace say where each model is. The objects here save rebuilding them,
+    and hold what a row cannot: the parts that declare no parameters."""
+
+    def __init__(
+        self,
+        work: Workspace,
+        models: Sequence[Model],
+        data: Series,
+        series_of: Array,
+        m_step: MStep,
+        optimise: Optimise,
+    ) -> None:
+        self._work, self._m_step = work, m_step
+        self._models = list(models) * (len(series_of) // len(models))
+        """For each, the start or the latest point that this driver evaluated."""
+        self._data, self._series_of, self._optimise = data, series_of, optimise
+        self.first_statistics: Statistics | None = None
+        """Those of the only starting model, if the caller has them already."""
+        self.most_collapsed = np.inf
+        self.set_aside: set[int] = set()
+        """The models in which more values than `most_collapsed` have collapsed. They stop there."""
+
+        # Each entry holds at one iteration only, since the compiled driver may move the model on.
+        self._accepted: dict[int, tuple[int, Point]] = {}
+        self._next: dict[int, tuple[tuple[int, bool], Model]] = {}
+        """The next trial, after its iteration and whether it is a restart."""
+        self._awaiting_m_step: dict[int, Point] = {}
+
+    def evaluated_models(self) -> list[int]:
+        """Those whose best point this driver has evaluated."""
+        return [n for n in self._accepted if self.current(n)]
+
+    def current(self, n: int) -> Point | None:
+        """The best point, if this driver has evaluated it."""
+        iteration, point = self._accepted.get(n, (None, None))
+        return point if iteration == self._work.states[n]["n_iterations"] else None
+
+    def like(self, n: int) -> Model:
+        """A model with all that model n has beside its row."""
+        return self._models[n]
+
+    def step(self, n: int) -> None:
+        """Do what the model's status asks for."""
+        status = self._work.states[n]["status"]
+        if status == NEEDS_E_STEP:
+            self._answer_e_step(n)
+        elif status == NEEDS_M_STEP:
+            self._answer_m_step(n)
+        elif status == MAY_BE_SADDLE:
+            self._test_for_maximum(n)
+
+    # The E-step
+
+    def _evaluate(self, n: int, model: Model) -> Point:
+        known, self.first_statistics = self.first_statistics, None
+        source = self._data[self._series_of[n]]
+        if known is not None and model.has_parts_of(self._models[0]):
+            return Point(model, known, source, self._m_step)
+        return Point.of(model, source, self._m_step)
+
+    def _model_of(self, n: int, row: int) -> Model:
+        return self._work.layout(n).model(self._work.rows[n, row], self.like(n))
+
+    def _set_trial(self, n: int, model: Model) -> Model:
+        self._work.layout(n).write(model, self._work.rows[n, TRIAL])
+        return model
+
+    def _evaluate_sure_trial(self, n: int) -> Point:
+        """A start, or the result of an M-step. An error here is the fit's."""
+        state = self._work.states[n]
+        tag, model = self._next.get(n, (None, None))
+        if model is None or tag != (state["n_iterations"], state["trial"] == RESTART):
+            model = self._model_of(n, TRIAL)
+        is_slow = state["trial"] == EM and not state["may_accelerate"]
+        if is_slow and (point := self._with_newton_step(n, model)):
+            return point
+        try:
+            return self._evaluate(n, model)
+        except ImpossibleSequenceError:
+            if state["n_iterations"] < 0:
+                raise
+        # A count has underflowed, and so ruled out its own data.
+        return self._evaluate(n, self._set_trial(n, lifted(model, self._m_step)))
+
+    def _with_newton_step(self, n: int, updated: Model) -> Point | None:
+        """The M-step with a full Newton step for the transitions, if they have one and it gains."""
+        here = self.current(n)
+        if not (here and (preconditioner := self._preconditioner(here))):
+            return None
+        ((name, values),) = here.model.transitions.parameter_values().items()
+        values = values + preconditioner.change().reshape(values.shape)
+        transitions = updated.transitions.with_values({name: values})
+        model = updated.with_parts([updated.start, transitions, updated.emission])
+        if point := here.if_over(here.objective, model):
+            self._set_trial(n, model)
+        return point
+
+    @np.errstate(all="ignore")
+    def _evaluate_guess(self, n: int) -> Point | None:
+        """A trial that may be out of some class's range. An error here is only a failed step."""
+        try:
+            point = self._evaluate(n, self._restrained(n, self._model_of(n, TRIAL)))
+            if self._work.states[n]["trial"] != LIFTED and point.model.has_own_update:
+                # That `update` may keep a constraint, so only its results are known to be feasible.
+                point = self._evaluate(n, self._set_trial(n, guarded_update(*point)))
+        except (ValueError, ArithmeticError):
+            return None
+        return point
+
+    def _restrained(self, n: int, trial: Model) -> Model:
+        """Far from its M-step's result, a user's formula may have no digits, and seem to gain."""
+        if trial.is_compiled or self._work.states[n]["trial"] != QUASI_NEWTON:
+            return trial
+        before, updated = self.like(n), self._next[n][1]
+        transitions, emission = trial.transitions, trial.emission
+        if not transitions.is_compiled:
+            transitions = restrained(transitions, before.transitions, updated.transitions)
+        if not emission.is_compiled:
+            emission = restrained(emission, before.emission, updated.emission)
+        return self._set_trial(n, trial.with_parts([trial.start, transitions, emission]))
+
+    def _answer_e_step(self, n: int) -> None:
+        state = self._work.states[n]
+        kind, iteration = state["trial"], state["n_iterations"]
+        is_sure = kind in (EM, RESTART, SECOND_COUNT)
+        point = self._evaluate_sure_trial(n) if is_sure else self._evaluate_guess(n)
+        state["trial_objective"] = -np.inf
+        if point:
+            if iteration < 0 and not point.statistics.n_observations:
+                raise ValueError(
+                    "x has no observations to fit: it is empty, or all its weights are 0"
+                )
+            state["trial_objective"] = point.objective
+            state["trial_log_likelihood"] = point.statistics.log_likelihood
+        self._work.make_room(iteration + 1)
+        self._work.advance(n)
+
+        if point and state["status"] == NEEDS_M_STEP:
+            self._awaiting_m_step[n] = point
+            self._note(n, point)
+            if iteration < 0 and self._work.settings.is_thorough:
+                self._restart(n, restarts.at_start(point, self._work.settings, self._optimise))
+        elif point and state["trial"] == RESTART:  # The guess was better, and is tried again.
+            self._next[n] = (iteration, True), point.model
+        else:
+            self._ask_for_own_tests(n)
+
+    def _note(self, n: int, point: Point) -> None:
+        """Record an E-step that the optimiser has accepted."""
+        state = self._work.states[n]
+        if state["trial"] != LIFTED:
+            self._accepted[n], statistics = (state["n_iterations"], point), point.statistics
+            self._models[n] = point.model
+            self._work.counts[n] = statistics.start, statistics.end, statistics.visits
+            state["n_observations"] = statistics.n_observations
+
+    # The M-step
+
+    def _answer_m_step(self, n: int) -> None:
+        work, state = self._work, self._work.states[n]
+        point, is_handed_over = self._awaiting_m_step.pop(n, None), False
+        if point is None:
+            point, is_handed_over = self._evaluate(n, self._model_of(n, TRIAL)), True
+            self._note(n, point)
+        (model, statistics), updated = point[:2], guarded_update(*point)
+        if state["trial"] != LIFTED:
+            self._next[n] = (state["n_iterations"], False), updated
+            self._check_floor(n, point, is_handed_over)
+
+        layout = work.layout(n)
+        if layout.width:
+            layout.write(updated, work.rows[n, UPDATED])
+            units = {
+                "transitions": model.transitions.parameter_units(),
+                "emission": model.emission.units_given(statistics.emission),
+            }
+            layout.write_units(units, work.rows[n, UNITS])
+        is_accelerated = state["may_accelerate"] and state["trial"] != LIFTED
+        work.advance(n, self._preconditioner(point) if is_accelerated else None)
+        self._ask_for_own_tests(n)
+
+    def _preconditioner(self, point: Point) -> Preconditioner | None:
+        transitions, m_step = point.model.transitions, self._m_step
+        is_free = transitions.is_declared and "transitions" not in m_step.frozen
+        if not is_free or self._work.settings.tol is None:
+            return None
+        return transitions._preconditioner(point.statistics.transitions, m_step.pseudocount)
+
+    def _check_floor(self, n: int, point: Point, is_suspected: bool) -> None:
+        """On a floor the likelihood has no maximum, and a quasi-Newton step would go through it."""
+        state = self._work.states[n]
+        is_due = state["n_iterations"] % _FLOOR_CHECKS == 2
+        is_accelerated = state["may_accelerate"] and self._work.settings.tol is not None
+        if is_due and is_accelerated and is_on_a_floor(*point):
+            state["may_accelerate"], self._work.memories[n] = False, 0.0
+        may_stop = is_suspected and self.most_collapsed < np.inf
+        if may_stop and collapsed_counts(*point).sum() > self.most_collapsed:
+            self.set_aside.add(n)
+
+    # The tests for a maximum that the kernels cannot make
+
+    def _ask_for_own_tests(self, n: int) -> None:
+        """The kernels know neither an undeclared emission, nor where transitions may be stuck."""
+        state = self._work.states[n]
+        if state["status"] == CONVERGED and self._work.settings.is_thorough and self.current(n):
+            state["status"], state["identical"] = MAY_BE_SADDLE, NO_MARKS
+
+    def _test_for_maximum(self, n: int) -> None:
+        work, state = self._work, self._work.states[n]
+        point = self.current(n) or self._evaluate(n, self._model_of(n, CURRENT))
+        marks = None if state["identical"] == NO_MARKS else marks_in(work.rows[n])
+        identical, state["status"] = (marks, state["identical"] == COMPONENTS), CONVERGED
+        assert work.settings.tol is not None
+        if state["is_labelled"] and state["n_iterations"] < 2:  # Counting has found the maximum.
+            self._restart(n, restarts.at_maximum(point))
+        else:
+            tol, optimise = work.settings.tol, self._optimise
+            self._restart(n, restarts.at_convergence(point, tol, *identical, optimise))
+
+    def _restart(self, n: int, restart: Restart | None) -> None:
+        if restart is None:
+            return
+        work, state, model = self._work, self._work.states[n], restart.model
+        if restart.is_resized:
+            work.begin_again(n, RowLayout(model, self._m_step, is_empty=not work.layout(n).width))
+            work.layout(n).write(model, work.rows[n, ORIGIN])
+            state["may_accelerate"] = model.is_declared
+        self._next[n] = (state["n_iterations"], True), self._set_trial(n, model)
+        self._awaiting_m_step.pop(n, None)
+        state["status"], state["trial"], work.memories[n] = NEEDS_E_STEP, RESTART, 0.0

@@ -1,0 +1,80 @@
+"""Running any number of searches together.
+
+A search is a generator. It yields each `Round` of guesses that it wants tried, and is sent the
+result. Rounds of different searches that are alike run in one optimiser, which fills the lanes
+and the cores. No result depends on what else was in that optimiser.
+"""
+
+from collections import defaultdict
+from collections.abc import Generator, Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...checks import Array
+from ...inference import Model
+from ..optimiser import Optimiser
+from .halving import SETTINGS, Standing, halve
+from .starts import starting_rows
+from .trials import Trials
+
+_ERRORS = ValueError, ArithmeticError
+
+
+class Round(NamedTuple):
+    """Start a candidate from each guess of the states, and halve them down to `keep`."""
+
+    trials: Trials
+    guesses: list[Array]
+    blur: float
+    """The share of each guess that is spread evenly over the states, since it may be wrong."""
+    limits: tuple[int, ...]
+    """The iterations after which the candidates are halved."""
+    keep: int
+
+
+Steps = Generator[Round, Standing, Model]
+"""A search, whose result is the model to start the final fit from."""
+
+
+def run_together(searches: Sequence[Steps]) -> list[Model | Exception]:
+    """The result of each search, or the error that ended it."""
+    results: dict[int, Model | Exception] = {}
+    answers: dict[int, Standing | Exception | None] = dict.fromkeys(range(len(searches)))
+    while answers:
+        alike: dict[Hashable, dict[int, Round]] = defaultdict(dict)
+        for n, answer in answers.items():
+            try:
+                if isinstance(answer, Exception):
+                    raise answer
+                own = next(searches[n]) if answer is None else searches[n].send(answer)
+                alike[own.trials.form or n, len(own.guesses), *own[2:]][n] = own
+            except StopIteration as stop:
+                results[n] = stop.value
+            except _ERRORS as error:
+                results[n] = error
+        answers = {}
+        for rounds in alike.values():
+            answers |= zip(rounds, _run(list(rounds.values())))
+    return [results[n] for n in range(len(searches))]
+
+
+def _run(rounds: list[Round]) -> Sequence[Standing | Exception]:
+    trials, guesses, blur, limits, keep = rounds[0]
+    try:
+        if trials.form:
+            each = [own.trials for own in rounds]
+            rows = starting_rows(each, [own.guesses for own in rounds], blur)
+            series = np.repeat([own.number for own in each], len(guesses))
+            optimiser = Optimiser(
+                [trials.pooled], trials.data, trials.m_step, SETTINGS, series, rows
+            )
+        else:
+            optimiser = trials.optimiser([trials.start(states, blur) for states in guesses])
+        optimiser.errors = {} if rounds[1:] else None
+        standings = halve(optimiser, len(rounds), limits, keep, trials.allowance, trials.watch)
+    except _ERRORS as error:
+        return [_run([own])[0] for own in rounds] if rounds[1:] else [error]
+    errors = reversed((optimiser.errors or {}).items())  # The first error of a series is kept.
+    failed = {n // len(guesses): error for n, error in errors}
+    return [failed.get(n, standing) for n, standing in enumerate(standings)]

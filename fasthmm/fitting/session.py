@@ -1,0 +1,181 @@
+"""A fit as its user sees it: options, progress, callback, checkpoints, Ctrl-C and warnings."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..checks import count, flag, read_only
+from ..data.schema import Headers
+from ..data.sources import Batch, Source
+from ..inference import Model
+from ..kernels.fitting.workspace import CONVERGED
+from ..statistics import Statistics
+from ..storage import PathLike
+from .checkpoint import Checkpoint, fingerprints
+from .counting import statistics_of
+from .criteria import count_scored
+from .diagnosis import concerns, warn
+from .mstep import MStep, non_negative
+from .optimiser import Optimiser
+from .outcome import Outcome
+from .progress import Progress
+from .result import Fit
+from .rows import lifted
+from .series import Series
+from .unscored import unscored_concerns
+from .workspace import Settings
+
+MAX_ITER = 1000
+TOL = 1e-8
+
+Callback = Callable[[Fit[Any]], object]
+Order = Callable[[Outcome], Outcome]
+"""Gives a finished fit with its states in order."""
+
+
+def _first_pass(model: Model, index: int, batch: Batch) -> tuple[Statistics, float, list[Headers]]:
+    return statistics_of(model, index, batch), count_scored(model, batch), [batch.sequences.headers]
+
+
+def with_headers(model: Model, found: Headers) -> Model:
+    """A model remembers the columns of the first table that it is fitted on."""
+    if not model.transitions.n_covariates:
+        found = found._replace(covariates=None, covariate_levels=())
+    if not model.emission.n_regressors:
+        found = found._replace(regressors=None, regressor_levels=())
+    headers = model.headers.after_a_fit_on(found)
+    if headers == model.headers:
+        return model
+    return Model(model.start, model.transitions, model.emission, model.names, headers)
+
+
+def warn_of_unread_inputs(model: Model, found: Headers) -> None:
+    for name in model.unread_inputs(found):
+        warn(
+            f"x has {name}, but this model takes none, so the fit ignores them. Leave them out, or "
+            f"fit a model with {'fh.Logistic' if name == 'covariates' else 'fh.Regression'}"
+        )
+
+
+@dataclass
+class Session:
+    as_hmm: Callable[[Model], Any]
+    """Wraps a model in the `HMM` that the user sees."""
+    max_iter: int
+    tol: float | None
+    progress: bool | None
+    callback: Callback | None
+    n_scored: float = np.nan
+    data_headers: Headers = field(default_factory=Headers)
+
+    def __post_init__(self) -> None:
+        self.max_iter = count("max_iter", self.max_iter)
+        self.tol = None if self.tol is None else non_negative("tol", self.tol)
+        self.progress = None if self.progress is None else flag("progress", self.progress)
+        if not (self.callback is None or callable(self.callback)):
+            raise TypeError(f"callback must be a function of a Fit, not {self.callback!r}")
+
+    def begin(
+        self, model: Model, source: Source, m_step: MStep, saves_memory: bool = False
+    ) -> Optimiser:
+        """The optimiser of one fit. This also counts the data, and notes its columns."""
+        statistics = None
+        if isinstance(source, Batch):
+            self.data_headers = source.sequences.headers
+            model = with_headers(model, self.data_headers)
+            self.n_scored = count_scored(model, source)
+        else:  # Every pass reads the data again, so the first E-step does the counting too.
+            model, statistics = self._first_pass(lifted(model, m_step), source)
+        settings = Settings(self.tol, saves_memory=saves_memory, max_iter=self.max_iter)
+        optimiser = Optimiser([model], Series(source), m_step, settings)
+        optimiser.python.first_statistics = statistics
+        return optimiser
+
+    def _first_pass(self, model: Model, source: Source) -> tuple[Model, Statistics]:
+        statistics, self.n_scored, found = source.sum(partial(_first_pass, model), model.schema)
+        self.data_headers, named = found[0], with_headers(model, found[0])
+        if named is not model and len(set(found)) > 1:  # Later batches must be read by name.
+            return self._first_pass(named, source)
+        return named, statistics
+
+    def refine(
+        self, model: Model, source: Source, m_step: MStep, path: PathLike | None
+    ) -> Fit[Any]:
+        """`HMM.fit`."""
+        checkpoint = None if path is None else Checkpoint(path, m_step, fingerprints(model))
+        return self.fit(lambda: model, source, m_step, checkpoint)
+
+    def fit(
+        self,
+        find_start: Callable[[], Model],
+        source: Source,
+        m_step: MStep,
+        checkpoint: Checkpoint | None,
+        order: Order | None = None,
+    ) -> Fit[Any]:
+        """Fit from the checkpoint if it exists, and otherwise from the result of `find_start`."""
+        begin = partial(self.begin, saves_memory=checkpoint is not None)
+        optimiser = checkpoint and checkpoint.resume(begin, source, self.max_iter)
+        optimiser = optimiser or begin(find_start(), source, m_step)
+        warn_of_unread_inputs(optimiser.python.like(0), self.data_headers)
+        try:
+            is_stopped = self._optimise(optimiser, checkpoint)
+        except KeyboardInterrupt as interrupt:
+            if optimiser.states[0]["n_iterations"] >= 0:
+                self.hand_over(interrupt, optimiser.outcome())
+            raise
+        outcome = optimiser.outcome()
+        outcome = order(outcome) if order else outcome  # Warnings must name the final states.
+        for concern in concerns(outcome, self.is_capped(outcome.converged) and not is_stopped):
+            warn(concern)
+        for concern in unscored_concerns(outcome.model, source):
+            warn(concern)
+        if uneven_times := source.gaps.concern():
+            warn(uneven_times)
+        return self.report(outcome)
+
+    def _optimise(self, optimiser: Optimiser, checkpoint: Checkpoint | None) -> bool:
+        """Returns whether the callback stopped the fit."""
+        state = optimiser.states[0]
+        limit = first = max(int(state["n_iterations"]), 0)
+        with Progress(self.progress, "Fitting", self.max_iter) as progress:
+            while True:  # It pauses after each iteration only if something must happen there.
+                for _ in optimiser.run(limit if checkpoint or self.callback else self.max_iter):
+                    progress.show(max(int(state["n_iterations"]), 0), state["log_likelihood"])
+                if checkpoint:
+                    checkpoint.save(optimiser)
+                if limit > first and self._is_stopped(optimiser):
+                    return True
+                limit = int(state["n_iterations"]) + 1
+                if state["status"] == CONVERGED or limit > self.max_iter:
+                    return False
+
+    def _is_stopped(self, optimiser: Optimiser) -> bool:
+        """Only True stops a fit, not the count that `log.write` returns."""
+        answer = self.callback and self.callback(self.report(optimiser.outcome()))
+        return answer is True or answer is np.True_
+
+    def is_capped(self, converged: Any) -> Any:
+        """Whether `max_iter` has ended a fit, or each of an array, before its convergence."""
+        return np.logical_not(converged) & (self.tol is not None)
+
+    def report(self, outcome: Outcome, n_scored: float | None = None) -> Fit[Any]:
+        model, log_likelihood, history, converged = outcome[:4]
+        if outcome.statistics:
+            emission = model.emission._adapted_to(outcome.statistics.emission)
+            if emission is not model.emission:
+                model = model.with_parts([model.start, model.transitions, emission])
+        n_scored = self.n_scored if n_scored is None else n_scored
+        public, history = self.as_hmm(model), read_only(history)
+        return Fit(public, log_likelihood, history, converged, outcome.m_step, n_scored)
+
+    def hand_over(self, interrupt: KeyboardInterrupt, outcome: Outcome) -> None:
+        """Ctrl-C still ends the program, but the work so far goes with it."""
+        vars(interrupt)["fit"] = self.report(outcome)
+        interrupt.add_note(
+            "The last finished model is this exception's .fit.model. At a prompt or in a "
+            "notebook: import sys; model = sys.last_value.fit.model"
+        )

@@ -1,0 +1,33 @@
+"""The modules in which pickles of earlier versions look for their classes."""
+
+import sys
+from types import ModuleType
+from typing import NamedTuple
+
+from .fitting.result import Fit
+from .inference.paths import Ranking
+from .inference.sampling import Sample
+
+
+class _Stacker:
+    """The layout of the rows in `Fits` of version 0.2. Only its `template` is read."""
+
+
+class _Slot(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    place: slice
+
+
+_MODULES: dict[str, dict[str, type]] = {
+    "fasthmm.paths": {"Ranking": Ranking},
+    "fasthmm.sampling": {"Sample": Sample},
+    "fasthmm.fitting.em": {"Fit": Fit},
+    "fasthmm.fitting.lanes": {},
+    "fasthmm.fitting.lanes.stack": {"Stacker": _Stacker, "Slot": _Slot},
+}
+
+
+def register() -> None:
+    for name, classes in _MODULES.items():
+        vars(sys.modules.setdefault(name, ModuleType(name))).update(classes)

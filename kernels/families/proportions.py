@@ -1,0 +1,17 @@
+"""The M-step of a family whose parameter is rows of probabilities, and whose statistics are
+expected counts of the same shape. The second of its `lengths` is that of a row."""
+
+from ..machine.jit import Callback
+from ..tables import log_sum, normalise
+from .estimation import Estimation
+
+
+@Callback
+def update(step: Estimation) -> None:
+    columns = step.lengths[1]
+    normalise(step.statistics, step.parameters, step.fixed, step.pseudocount, columns, step.updated)
+
+
+@Callback
+def log_prior(step: Estimation) -> None:
+    step.log_prior = log_sum(step.parameters)

@@ -1,0 +1,1 @@
+"""The optimiser, which is a state machine, and the compiled loop that drives it."""

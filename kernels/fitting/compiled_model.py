@@ -1,0 +1,182 @@
+"""A model's row, packed for an E-step; and the M-step, from that E-step's sums.
+
+This is the compiled form of a model with a dense matrix and built-in families. A *packed model* and
+its *sums* each hold the start, the end, the K x K transitions and then the families' own numbers.
+"""
+
+from typing import Annotated, Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from ..driver.tile import copy, fill
+from ..families.estimation import Estimation, new_estimation
+from ..lanes.layout import offsets
+from ..machine.jit import inline, kernel
+from ..machine.shared import Struct, part_of
+from ..machine.structs import Flags, Floats, Ints, call, rest
+from ..tables import log_sum, normalise
+from ..transitions.matrix import update_end
+from ..transitions.stationary import new_stationary
+
+FAMILY = np.dtype(
+    [(name, np.intp) for name in ("pack", "read", "update", "log_prior")]
+    + [(name, np.intp) for name in ("lengths_at", "parameters_at", "table_at", "sums_at")]
+    + [(name, np.intp) for name in ("n_parameters", "table_size", "n_statistics", "n_spreads")]
+    + [(name, np.intp) for name in ("pivots_at", "n_pivots")]
+)
+"""One family of the emission: the addresses of its scalar kernels, and the places of its arrays."""
+Families = Annotated[NDArray[np.void], numba.from_dtype(FAMILY)[::1]]
+
+
+class CompiledModel(Struct):
+    n_states: int
+    matrix_at: int
+    """The place of the transition matrix in a row. The start, if it is free, comes before it."""
+    has_end: bool
+    """If so, the end follows the matrix, whose rows are given that the sequence goes on."""
+    solve_stationary: int
+    """For a stationary start, the address of its kernel. Otherwise 0."""
+    update_stationary: int
+    """The same for its M-step, unless the transitions are frozen."""
+    families: Families
+    lengths: Ints
+    is_plain: bool
+    fixed: Flags
+    pseudocount: float
+    start_pseudocount: float
+    blank: Floats
+    """A packed model, for the numbers that no kernel writes."""
+    n_sums: int
+    n_pivots: int
+    """How many pivots each model keeps from one iteration to the next: see `Estimation`."""
+
+
+@kernel
+def _describe(
+    step: Estimation,
+    model: CompiledModel,
+    family: Any,
+    row: Floats,
+    pivots: Floats,
+    packed: Floats,
+    scratch: Floats,
+) -> None:
+    at = family.parameters_at
+    step.lengths, step.is_plain = rest(model.lengths, family.lengths_at), model.is_plain
+    step.parameters, step.fixed = part_of(row, at, family.n_parameters), rest(model.fixed, at)
+    step.pivots = part_of(pivots, family.pivots_at, family.n_pivots)
+    step.table = part_of(packed, family.table_at, family.table_size)
+    step.statistics = part_of(scratch, 0, family.n_statistics)
+    step.spreads = part_of(scratch, family.n_statistics, family.n_spreads)
+    step.scratch = rest(scratch, family.n_statistics + family.n_spreads)
+    step.pseudocount = model.pseudocount
+
+
+@kernel
+def pack_emission(
+    model: CompiledModel,
+    row: Floats,
+    pivots: Floats,
+    packed: Floats,
+    units: Floats,
+    scratch: Floats,
+) -> float:
+    """Returns the log-probability of the pseudocounts, or NaN if Python must take over."""
+    step, log_prior = new_estimation(), 0.0
+    for family in model.families:
+        _describe(step, model, family, row, pivots, packed, scratch)
+        step.units = rest(units, family.parameters_at)
+        call(family.pack, step)
+        if family.log_prior:
+            call(family.log_prior, step)
+            log_prior += model.pseudocount * step.log_prior
+    return np.nan if step.trouble else log_prior
+
+
+@kernel
+def update_emission(
+    model: CompiledModel,
+    row: Floats,
+    pivots: Floats,
+    packed: Floats,
+    sums: Floats,
+    updated: Floats,
+    units: Floats,
+    scratch: Floats,
+) -> bool:
+    """Returns False if Python must take over."""
+    step = new_estimation()
+    for family in model.families:
+        _describe(step, model, family, row, pivots, packed, scratch)
+        step.sums, step.units = rest(sums, family.sums_at), rest(units, family.parameters_at)
+        step.updated = part_of(updated, family.parameters_at, family.n_parameters)
+        if family.update:
+            call(family.read, step)
+            call(family.update, step)
+        else:  # The family is frozen.
+            copy(step.parameters, step.updated, family.n_parameters)
+    return not step.trouble
+
+
+@inline
+def pack_chain(model: CompiledModel, row: Floats, packed: Floats, scratch: Floats) -> float:
+    """Returns the log-probability of the pseudocounts, or NaN if Python must take over."""
+    k, (ends_at, matrix_at, _) = model.n_states, offsets(model.n_states)
+    start, end = part_of(packed, 0, k), part_of(packed, ends_at, k)
+    matrix, probs = part_of(packed, matrix_at, k * k), rest(row, model.matrix_at)
+    for i in range(k):
+        end[i] = probs[k * k + i] if model.has_end else 1.0
+        going_on = 1 - end[i] if model.has_end else 1.0
+        for cell in range(i * k, (i + 1) * k):
+            matrix[cell] = going_on * probs[cell]
+    log_prior = model.pseudocount * (log_sum(matrix) + log_sum(end)) if model.pseudocount else 0.0
+    if model.solve_stationary:
+        chain = new_stationary()
+        chain.n_states, chain.matrix, chain.shares, chain.scratch = k, matrix, start, scratch
+        call(model.solve_stationary, chain)
+        return np.nan if chain.trouble else log_prior
+    copy(row, start, k)
+    return log_prior + (model.start_pseudocount * log_sum(start) if model.start_pseudocount else 0)
+
+
+@inline
+def update_chain(
+    model: CompiledModel, row: Floats, sums: Floats, updated: Floats, scratch: Floats
+) -> bool:
+    """Returns False if Python must take over. It may overwrite the sums."""
+    k, at, (ends_at, matrix_at, _) = model.n_states, model.matrix_at, offsets(model.n_states)
+    counts, fixed, pseudocount = rest(sums, matrix_at), rest(model.fixed, at), model.pseudocount
+    before, matrix = part_of(row, at, k * k), part_of(updated, at, k * k)
+    normalise(sums, part_of(row, 0, at), model.fixed, model.start_pseudocount, k, updated)
+    if model.update_stationary:
+        for cell in range(k * k):
+            counts[cell] = 0.0 if fixed[cell] else counts[cell] + pseudocount
+        chain = new_stationary()
+        chain.n_states, chain.matrix, chain.scratch = k, before, scratch
+        chain.firsts = part_of(sums, 0, k)
+        chain.counts, chain.updated = part_of(counts, 0, k * k), matrix
+        call(model.update_stationary, chain)
+        return not chain.trouble
+    normalise(counts, before, fixed, pseudocount, k, matrix)
+    if model.has_end:
+        end, fixed_end = part_of(row, at + k * k, k), rest(fixed, k * k)
+        ends = rest(sums, ends_at)
+        update_end(counts, ends, end, fixed, fixed_end, pseudocount, rest(updated, at + k * k))
+    return True
+
+
+@inline
+def count_visits(k: int, sums: Floats, counts: Floats) -> float:
+    """Write the expected first steps, last steps and visits. Returns the number of steps."""
+    visits, transitions, total = rest(counts, 2 * k), rest(sums, offsets(k)[1]), 0.0
+    copy(sums, counts, 2 * k)
+    fill(visits, k, 0.0)
+    for i in range(k):
+        for j in range(k):
+            visits[j] += transitions[i * k + j]
+    for i in range(k):
+        visits[i] += sums[i]
+        total += visits[i]
+    return total

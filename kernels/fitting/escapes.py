@@ -1,0 +1,102 @@
+"""Two kinds of point at which EM gains nothing although they are no maximum.
+
+EM multiplies a probability or a rate, so one at 0 stays there, and one near 0 grows very slowly.
+And states with identical emissions get identical updates, so EM never separates them.
+"""
+
+from typing import Any
+
+from ..machine.jit import inline, kernel
+from ..machine.shared import SharedKernel
+from ..machine.structs import Flags, Floats, rest
+from .coordinates import ANGLE, PROBABILITY, has_absorbing_bound, wrapped
+from .rows import RowLayout, group_bounds, make_valid, n_groups
+
+TINY = 1e-40
+"""A probability that is too small to change any score, and yet is far from underflow."""
+
+SMALL = 1e-4
+"""Nearer than this to its bound, an entry may be growing too slowly to show any gain."""
+
+_GROWTH = 1 + 1e-4
+_LEAST_UNDER_ONE = 1e-12  # With less, 1 - p would have too few digits to show a change.
+IDENTICAL = 0.1  # A distance between states, in standard errors from one observation.
+_MOST_COMPARED = 1024  # A state is compared with this many before it, which bounds the time.
+
+
+@inline
+def _room(slot: Any, value: float) -> float:
+    """The distance from the nearest bound."""
+    return min(value, 1 - value) if slot.range == PROBABILITY else value
+
+
+@kernel
+def has_small_entries(layout: RowLayout, row: Floats) -> bool:
+    for slot in layout.slots:
+        for cell in range(slot.at, slot.at + slot.size if has_absorbing_bound(slot.range) else 0):
+            if _room(slot, row[cell]) < SMALL and not layout.fixed[cell]:
+                return True
+    return False
+
+
+@kernel
+def enlarge(layout: RowLayout, row: Floats, room: float, updated: Floats, must_grow: bool) -> bool:
+    """Move the free entries that lie within `room / 2` of a bound to `room` from it.
+
+    With `must_grow`, only the small ones that the M-step's result `updated` has moved away from
+    the bound. Returns whether any entry changed.
+    """
+    is_changed = False
+    for slot in layout.slots:
+        for group in range(n_groups(layout, slot) if has_absorbing_bound(slot.range) else 0):
+            (first, size), is_moved = group_bounds(layout, slot, group), False
+            for cell in range(first, first + size):
+                own = _room(slot, row[cell])
+                if own >= room / 2 or layout.fixed[cell]:
+                    continue
+                if not must_grow or (own < SMALL and _room(slot, updated[cell]) > _GROWTH * own):
+                    row[cell] = room if own == row[cell] else 1 - max(room, _LEAST_UNDER_ONE)
+                    is_moved = is_changed = True
+            if is_moved:  # Not even rounding may change the other groups.
+                make_valid(layout, slot, group, row)
+    return is_changed
+
+
+@SharedKernel
+def lift(layout: RowLayout, row: Floats) -> bool:
+    """Raise the zeros that training reached to TINY. Returns whether there were any."""
+    return enlarge(layout, row, TINY, row, False)
+
+
+@inline
+def _are_identical(
+    layout: RowLayout, point: Floats, units: Floats, of_components: bool, i: int, j: int
+) -> bool:
+    square, n_compared = 0.0, 0
+    for slot in layout.slots:
+        size = (slot.per_component if of_components else slot.per_state) * slot.is_emission
+        one, other = rest(point, slot.at + i * size), rest(point, slot.at + j * size)
+        for cell in range(size):
+            gap = one[cell] - other[cell]
+            unit = max(units[slot.at + i * size + cell], units[slot.at + j * size + cell])
+            square += ((wrapped(gap) if slot.range == ANGLE else gap) / (slot.spread * unit)) ** 2
+            if not square < IDENTICAL**2:
+                return False
+        n_compared += size
+    return n_compared > 0
+
+
+@kernel
+def mark_identical(
+    layout: RowLayout, point: Floats, units: Floats, of_components: bool, marks: Flags
+) -> bool:
+    """Mark the states whose emission is nearly that of another, or else the components that are
+    nearly another of their state. `point` has a coordinate for every entry, fixed or not."""
+    k, is_found = layout.n_states, False
+    size = layout.n_components if of_components else k
+    for i in range(k * size if of_components else k):
+        marks[i] = False
+        for j in range(i - 1, max(i - i % size, i - _MOST_COMPARED) - 1, -1):
+            if _are_identical(layout, point, units, of_components, i, j):
+                marks[i] = marks[j] = is_found = True
+    return is_found

@@ -1,0 +1,205 @@
+"""The optimiser: a state machine that decides which parameters to evaluate next.
+
+It never sees the data. As in L-BFGS-B's reverse communication, a driver does what a model's
+`status` asks for, and then calls `advance`:
+
+| Status         | The driver                                                                      |
+|----------------|---------------------------------------------------------------------------------|
+| NEEDS_E_STEP   | runs the E-step on the row `trial`, and writes the two trial scores of `STATE`  |
+| NEEDS_M_STEP   | runs the M-step on that E-step, and writes `updated`, `units` and `counts`      |
+| MAY_BE_SADDLE  | tries to separate identical states. It then restarts, or sets CONVERGED         |
+
+After an E-step, the optimiser accepts the trial or retreats from it. After an M-step, it tests for
+convergence and writes the next trial.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba.extending import register_jitable
+
+from ..driver.tile import copy, fill
+from ..machine.jit import Callback, Entry, inline, kernel
+from ..machine.shared import part_of
+from ..machine.structs import Flags, Floats, address_of, array_at, call, rest
+from . import escapes, quasi_newton
+from .coordinates import to_coordinates
+from .quasi_newton import EM, NO_GAIN, QUASI_NEWTON
+from .rows import decode, encode, weigh
+from .workspace import (
+    COMPONENTS,
+    CONVERGED,
+    ENLARGED,
+    LIFTED,
+    MAY_BE_SADDLE,
+    NEEDS_E_STEP,
+    NEEDS_M_STEP,
+    NO_MARKS,
+    RESTART,
+    SECOND_COUNT,
+    Run,
+    Turn,
+    new_run,
+    open_run,
+)
+
+_DECIDED = -1  # In place of a kind of step: the status is already set.
+_ROOMS = np.array([escapes.TINY, 1e-2, 1e-3, 1e-5, 1e-7])
+"""The distances from a bound at which small entries are tried: LIFTED, and then ENLARGED."""
+
+
+@register_jitable(_nrt=False)
+def is_due(state: Any, max_iter: int, is_plain: bool) -> Any:
+    """Whether a model has work left within `max_iter` iterations. It also takes arrays of states.
+
+    At the limit, the tests of convergence still run, so that the result says whether it converged.
+    """
+    status, has_room = state["status"], state["n_iterations"] < max_iter
+    needs_e_step = (status == NEEDS_E_STEP) & (has_room | (state["trial"] > RESTART))
+    needs_m_step = (status == NEEDS_M_STEP) & (has_room | (not is_plain))
+    return needs_e_step | needs_m_step | (status == MAY_BE_SADDLE)
+
+
+@register_jitable(_nrt=False)
+def slack(objective: Any, n_observations: Any, tol: float) -> Any:
+    """A change in the objective that counts as none: `tol` for each observation, or rounding."""
+    return np.maximum(tol * n_observations, 1e-14 * np.abs(objective))
+
+
+@kernel
+def _try(run: Run, state: Any, kind: int, row: Floats) -> None:
+    """Ask for an E-step on a copy of this row."""
+    copy(row, run.trial, len(row))
+    state.trial, state.status = kind, NEEDS_E_STEP
+
+
+@inline
+def _take_step(run: Run, state: Any, kind: int) -> None:
+    """Try the M-step's result, or the quasi-Newton step to `run.point`."""
+    _try(run, state, kind, run.updated)
+    if kind != QUASI_NEWTON:
+        return
+    decode(run.layout, run.point, run.trial)
+    for slot in run.layout.slots:  # Not even rounding may change what the M-step leaves alone.
+        is_same = True
+        for cell in range(slot.at, slot.at + slot.size):
+            is_same &= run.current[cell] == run.updated[cell]
+        copy(rest(run.current, slot.at), rest(run.trial, slot.at), slot.size if is_same else 0)
+
+
+@inline
+def _look_for_identical_states(run: Run, state: Any) -> None:
+    """The last test of convergence. It leaves its marks in `run.spreads`, as bytes."""
+    marks: Flags = array_at(run.spreads.ctypes.data, 8 * len(run.spreads), np.bool_)
+    fill(run.spreads, len(run.spreads), 0.0)  # Until then, they say that no entry is fixed.
+    state.status, is_comparable = CONVERGED, False
+    for slot in run.layout.slots:
+        if slot.is_emission and slot.per_state > 0:
+            values, is_comparable = part_of(run.current, slot.at, slot.size), True
+            to_coordinates(
+                slot.range, slot.columns, values, values, marks, rest(run.point, slot.at)
+            )
+    for what in range(NO_MARKS if is_comparable else 0):
+        if escapes.mark_identical(run.layout, run.point, run.units, what == COMPONENTS, marks):
+            state.status, state.identical = MAY_BE_SADDLE, what
+            state.needs_python = True
+            return
+
+
+@inline
+def _test_for_maximum(run: Run, state: Any) -> None:
+    """No step gains anything here. Take the next of the tests in escapes.py."""
+    if state.n_tests == 0 and not escapes.has_small_entries(run.layout, run.current):
+        state.n_tests = len(_ROOMS)
+    while state.n_tests < len(_ROOMS):
+        is_first, room = state.n_tests == 0, _ROOMS[state.n_tests]
+        state.n_tests += 1
+        _try(run, state, LIFTED if is_first else ENLARGED, run.current)
+        is_new = escapes.lift(run.layout, run.trial)
+        if not is_first:
+            is_new = escapes.enlarge(run.layout, run.trial, room, run.updated, not is_first)
+        if is_new:
+            return
+    _look_for_identical_states(run, state)
+
+
+@inline
+def _after_e_step(run: Run, state: Any) -> int:
+    """Returns the kind of the next step, or _DECIDED."""
+    reached, best = state.trial_objective, state.objective
+    if state.trial == QUASI_NEWTON and not reached > best:
+        return quasi_newton.retreat(run.memory, run.layout.n_coordinates, reached, run.point)
+    if state.trial == SECOND_COUNT:
+        state.trial = EM
+        if abs(reached - best) <= slack(best, state.n_observations, 1e-12):
+            state.status = CONVERGED
+    elif state.trial == LIFTED:
+        state.status = NEEDS_M_STEP if reached > -np.inf else CONVERGED
+    elif state.trial == ENLARGED:
+        if not reached > best + slack(best, state.n_observations, run.work.tol / 10):
+            return NO_GAIN
+        state.trial = RESTART
+        fill(run.memory, len(run.memory), 0.0)
+    else:
+        copy(run.trial, run.current, len(run.trial))
+        state.objective, state.log_likelihood = reached, state.trial_log_likelihood
+        state.n_iterations, state.n_tests = state.n_iterations + 1, 0
+        run.work.history[state.n_iterations * len(run.work.states) + run.n] = reached
+        state.status = NEEDS_M_STEP
+    return _DECIDED
+
+
+@inline
+def _after_m_step(run: Run, state: Any) -> int:
+    """Returns the kind of the next step."""
+    work, layout = run.work, run.layout
+    if state.trial == LIFTED:
+        return NO_GAIN
+    if work.tol < 0:
+        return EM
+    if state.is_labelled and state.n_iterations < 2:
+        return SECOND_COUNT if state.n_iterations else EM
+    if len(work.saved_memories):
+        copy(run.memory, rest(work.saved_memories, run.n * len(run.memory)), len(run.memory))
+    if state.may_accelerate:
+        encode(layout, run.current, run.origin, run.point)
+        encode(layout, run.updated, run.origin, run.updated_point)
+        weigh(layout, run.units, run.counts, run.spreads, run.information)
+    if run.preconditioner.enter:
+        call(run.preconditioner.enter, run)
+    kind = quasi_newton.propose(
+        run.memory,
+        layout.n_coordinates if state.may_accelerate else 0,
+        work.depth,
+        state.objective,
+        state.n_observations,
+        run.point,
+        run.updated_point,
+        run.information,
+        run.spreads,
+        work.tol,
+        work.onset,
+    )
+    if run.preconditioner.leave:
+        call(run.preconditioner.leave, run)
+    return kind
+
+
+@Callback
+def advance(turn: Turn) -> None:
+    """Take the driver's answer to the model's status, and set the next status."""
+    run, state = new_run(), turn.work.states[turn.n]
+    open_run(turn, run)
+    kind = _after_e_step(run, state) if state.status == NEEDS_E_STEP else _after_m_step(run, state)
+    if kind == NO_GAIN and turn.work.is_thorough:
+        _test_for_maximum(run, state)
+    elif kind == NO_GAIN:
+        state.status = CONVERGED
+    elif kind != _DECIDED:
+        _take_step(run, state, kind)
+
+
+@Entry
+def call_with(kernel: int, turn: Turn) -> None:
+    """Call `advance`, which is at this address, from Python."""
+    call(kernel, address_of(turn))

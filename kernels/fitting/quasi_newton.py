@@ -1,0 +1,191 @@
+"""Quasi-Newton acceleration of EM.
+
+In coordinates where the information W of the complete data is about diagonal, the EM step d is
+the gradient over W (Jamshidian and Jennrich, 1997). So each pass gives the gradient W d, and L-BFGS
+(Nocedal and Wright, 2006, algorithm 7.4) learns from those what the hidden states take from W.
+Lengths are measured in W, so that nothing depends on units or on the amount of data.
+
+A model's `memory` is one flat array: the scalars below, and then vectors of `size` coordinates.
+Checkpoints store it, so its layout is part of the file format.
+"""
+
+import math
+
+import numpy as np
+
+from ..driver.tile import copy
+from ..machine.jit import kernel
+from ..machine.structs import Floats, rest, zeroed
+
+EM, QUASI_NEWTON, NO_GAIN = range(3)
+"""The next step: EM's own; a longer one, to be kept only if it gains; or none, as nothing gains."""
+
+OBJECTIVE, GAIN, SLOPE, LENGTH, N_POINTS, N_PAIRS, IS_ON, IS_CONVEX, KIND, RETREATS, N_SCALARS = (
+    range(11)
+)
+POINT, GRADIENT, EM_STEP, STEP, FIRST_PAIR = range(5)
+"""Each pair is a step, and the decrease of the gradient along it. The newest comes first."""
+
+MOST_PAIRS = 10
+_FIRST_EM_STEPS = 2
+_GROWTH = 4.0  # The most that a step may be longer than the last.
+_COLLAPSING = 2.0  # An EM step of this many standard errors of one observation is a collapse.
+_ROUNDING = 1e-14
+
+
+@kernel
+def _dot(a: Floats, b: Floats, size: int) -> float:
+    total = 0.0
+    for j in range(size):
+        total += a[j] * b[j]
+    return total
+
+
+@kernel
+def _add(target: Floats, factor: float, source: Floats, size: int) -> None:
+    for j in range(size):
+        target[j] += factor * source[j]
+
+
+@kernel
+def _square(vector: Floats, information: Floats, size: int, is_gradient: bool) -> float:
+    total = 0.0
+    for j in range(size):
+        total += vector[j] ** 2 * (1 / information[j] if is_gradient else information[j])
+    return total
+
+
+@kernel
+def _arrive(
+    memory: Floats, size: int, depth: int, point: Floats, updated: Floats, information: Floats
+) -> None:
+    """Move to this point, and remember the curvature on the way if it is that of a maximum."""
+    vectors = rest(memory, N_SCALARS)
+    last, gradient = rest(vectors, POINT * size), rest(vectors, GRADIENT * size)
+    pairs = rest(vectors, FIRST_PAIR * size)
+    for j in range(size):  # The old point and gradient become their changes.
+        last[j] = point[j] - last[j]
+        gradient[j] -= information[j] * (updated[j] - point[j])
+    if memory[N_POINTS] > 0:
+        square = _square(last, information, size, False)
+        least = 1e-4 * math.sqrt(square * _square(gradient, information, size, True))
+        memory[LENGTH], memory[IS_CONVEX] = math.sqrt(square), _dot(last, gradient, size) <= least
+        if not memory[IS_CONVEX]:
+            memory[N_PAIRS] = min(memory[N_PAIRS] + 1, depth)
+            for n in range(int(memory[N_PAIRS]) - 1, -1, -1):
+                newer = rest(pairs, 2 * (n - 1) * size) if n else last
+                copy(newer, rest(pairs, 2 * n * size), 2 * size)
+    for j in range(size):
+        last[j], vectors[EM_STEP * size + j] = point[j], updated[j] - point[j]
+        gradient[j] = information[j] * (updated[j] - point[j])
+
+
+@kernel
+def _choose_step(memory: Floats, size: int, information: Floats) -> None:
+    """The two-loop recursion of L-BFGS, and a limit on the step's length."""
+    factors, curvatures = zeroed(MOST_PAIRS, np.float64), zeroed(MOST_PAIRS, np.float64)
+    vectors, n_pairs = rest(memory, N_SCALARS), int(memory[N_PAIRS])
+    gradient, em_step = rest(vectors, GRADIENT * size), rest(vectors, EM_STEP * size)
+    step, pairs = rest(vectors, STEP * size), rest(vectors, FIRST_PAIR * size)
+    for j in range(size):
+        step[j] = gradient[j]
+    for n in range(n_pairs):
+        moved, lost = rest(pairs, 2 * n * size), rest(pairs, (2 * n + 1) * size)
+        curvatures[n] = _dot(moved, lost, size)
+        factors[n] = _dot(moved, step, size) / curvatures[n]
+        _add(step, -factors[n], lost, size)
+    scale, lost = 1.0, rest(pairs, size)
+    if n_pairs:
+        scale = min(max(_dot(pairs, lost, size) / _square(lost, information, size, True), 1), 100)
+    for j in range(size):
+        step[j] *= scale / information[j]
+    for n in range(n_pairs - 1, -1, -1):
+        moved, lost = rest(pairs, 2 * n * size), rest(pairs, (2 * n + 1) * size)
+        _add(step, factors[n] - _dot(lost, step, size) / curvatures[n], moved, size)
+
+    for j in range(size):
+        if em_step[j] == 0:  # The M-step keeps this coordinate where it is.
+            step[j] = 0.0
+    length = math.sqrt(_square(step, information, size, False))
+    if memory[IS_CONVEX] or not n_pairs:  # No maximum is in sight, so each step is longer.
+        wanted = max(length, 2 * memory[LENGTH])
+    else:
+        wanted = min(
+            length, _GROWTH * max(memory[LENGTH], math.sqrt(_dot(gradient, em_step, size)))
+        )
+    memory[SLOPE] = 0.0
+    if length > 0:
+        for j in range(size):
+            step[j] *= wanted / length
+        memory[SLOPE] = _dot(gradient, step, size)
+
+
+@kernel
+def _is_collapsing(memory: Floats, size: int, spreads: Floats) -> bool:
+    for j in range(size):
+        if not abs(memory[N_SCALARS + EM_STEP * size + j]) < _COLLAPSING * spreads[j]:
+            return True
+    return False
+
+
+@kernel
+def propose(
+    memory: Floats,
+    size: int,
+    depth: int,
+    objective: float,
+    n_observations: float,
+    point: Floats,
+    updated: Floats,
+    information: Floats,
+    spreads: Floats,
+    tol: float,
+    onset: float,
+) -> int:
+    """The kind of the step from `point`, where the M-step gives `updated`.
+
+    For a quasi-Newton step, the destination replaces `point`. Such steps begin once the gain for
+    each observation is under `onset`. The memory holds `depth` pairs.
+    """
+    _arrive(memory, size, depth, point, updated, information)
+    before, gain = memory[GAIN], abs(objective - memory[OBJECTIVE])
+    memory[OBJECTIVE], memory[GAIN] = objective, gain
+    memory[N_POINTS] += 1
+    rounding = _ROUNDING * abs(objective)
+    slack, kind = max(tol * n_observations, rounding), EM
+
+    if _is_collapsing(memory, size, spreads):
+        memory[N_PAIRS], memory[LENGTH] = 0, 0.0
+    elif memory[N_POINTS] > _FIRST_EM_STEPS:
+        memory[IS_ON] = memory[IS_ON] or gain < onset * n_observations
+        is_near = gain <= max(before, rounding)  # Gains that grow mean a saddle point.
+        if memory[IS_ON] and size:
+            _choose_step(memory, size, information)
+            is_near = memory[SLOPE] <= 2 * slack and (is_near or not memory[IS_CONVEX])
+            kind = EM if is_near or not memory[SLOPE] > 0 else QUASI_NEWTON
+        is_still = max(gain, before) <= rounding
+        if memory[KIND] == EM and max(gain, before) <= slack and (is_near or is_still):
+            kind = NO_GAIN
+
+    memory[KIND], memory[RETREATS] = kind, 0
+    if kind == QUASI_NEWTON:
+        _add(point, 1.0, rest(memory, N_SCALARS + STEP * size), size)
+    return kind
+
+
+@kernel
+def retreat(memory: Floats, size: int, objective: float, point: Floats) -> int:
+    """The kind of the step to try after a quasi-Newton step that reached only this objective.
+
+    The first time it is a shorter one, whose destination goes in `point`. Then it is EM's own.
+    """
+    memory[RETREATS] += 1
+    if memory[RETREATS] > 1:
+        memory[KIND], memory[N_PAIRS] = EM, 0
+        return EM
+    # The maximum of the parabola through both objectives, with the known slope at the first.
+    best = memory[SLOPE] / (2 * (memory[SLOPE] + memory[OBJECTIVE] - objective))
+    share, vectors = min(best, 0.5) if best > 0.1 else 0.1, rest(memory, N_SCALARS)
+    for j in range(size):
+        point[j] = vectors[POINT * size + j] + share * vectors[STEP * size + j]
+    return QUASI_NEWTON

@@ -1,0 +1,123 @@
+"""A model as one flat row of parameters, and that row as a point in the optimiser's coordinates."""
+
+from typing import Annotated, Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from ..machine.jit import inline, kernel
+from ..machine.shared import Struct, part_of
+from ..machine.structs import Flags, Floats, Ints, rest
+from ..tables import normalise
+from .coordinates import DISTRIBUTION, from_coordinates, to_coordinates
+
+FIRST_STEPS, ALL_STEPS = -1, 0
+"""Values of `per_state` for a parameter that does not belong to single states."""
+
+SLOT = np.dtype(
+    [
+        ("at", np.intp),
+        ("size", np.intp),
+        ("range", np.intp),  # See coordinates.py.
+        ("columns", np.intp),  # The length of the last axis, or 0 for the rows of a sparse matrix.
+        ("per_state", np.intp),  # How many consecutive entries belong to each state.
+        ("per_component", np.intp),  # The same for each component of a mixture, or 0.
+        ("is_emission", np.intp),
+        ("spread", np.float64),  # Roughly, a coordinate's standard error from one observation.
+        ("low", np.float64),
+        ("high", np.float64),
+    ]
+)
+"""One parameter's place in the row."""
+Slots = Annotated[NDArray[np.void], numba.from_dtype(SLOT)[::1]]
+
+
+class RowLayout(Struct):
+    slots: Slots
+    fixed: Flags
+    """For each entry of the row, whether it is frozen or was written on a bound."""
+    sparse_bounds: Ints
+    """Where each row of a sparse transition matrix begins in its slot, and where the last ends."""
+    n_coordinates: int
+    """The number of entries that are not fixed."""
+    n_states: int
+    n_components: int
+    """Of the emission's mixtures, or 0."""
+
+
+@inline
+def n_groups(layout: RowLayout, slot: Any) -> int:
+    """A group is a distribution, or all the entries of a parameter of any other range."""
+    if slot.range != DISTRIBUTION:
+        return 1
+    return slot.size // slot.columns if slot.columns else len(layout.sparse_bounds) - 1
+
+
+@inline
+def group_bounds(layout: RowLayout, slot: Any, n: int) -> tuple[int, int]:
+    """Where the slot's group n begins in the row, and its size."""
+    if slot.range != DISTRIBUTION:
+        return slot.at, slot.size
+    if slot.columns:
+        return slot.at + n * slot.columns, slot.columns
+    first = layout.sparse_bounds[n]
+    return slot.at + first, layout.sparse_bounds[n + 1] - first
+
+
+@kernel
+def make_valid(layout: RowLayout, slot: Any, group: int, row: Floats) -> None:
+    """Normalise a group if it is a distribution, and otherwise keep it within declared bounds."""
+    first, size = group_bounds(layout, slot, group)
+    values = part_of(row, first, size)
+    if slot.range == DISTRIBUTION and size:
+        normalise(values, values, rest(layout.fixed, first), 0.0, size, values)
+        return
+    for cell in range(size):
+        if not slot.low <= values[cell] <= slot.high:
+            values[cell] = slot.low if values[cell] < slot.low else slot.high
+
+
+@kernel
+def encode(layout: RowLayout, row: Floats, near: Floats, point: Floats) -> None:
+    """Each angle gets the coordinate that is nearest to its value in the row `near`."""
+    n = 0
+    for slot in layout.slots:
+        values, fixed = part_of(row, slot.at, slot.size), rest(layout.fixed, slot.at)
+        own = rest(point, n)
+        n += to_coordinates(slot.range, slot.columns, values, rest(near, slot.at), fixed, own)
+
+
+@kernel
+def decode(layout: RowLayout, point: Floats, row: Floats) -> None:
+    """Write the free entries of the row."""
+    n = 0
+    for slot in layout.slots:
+        values, fixed = part_of(row, slot.at, slot.size), rest(layout.fixed, slot.at)
+        n += from_coordinates(slot.range, slot.columns, rest(point, n), fixed, values)
+        for group in range(n_groups(layout, slot)):
+            make_valid(layout, slot, group, row)
+
+
+@kernel
+def weigh(
+    layout: RowLayout, units: Floats, counts: Floats, spreads: Floats, information: Floats
+) -> None:
+    """For each coordinate, its standard error from one observation, and the data's information.
+
+    `counts` are the expected numbers of first steps, of last steps and of visits in each state.
+    """
+    k, n_firsts, n_steps, n = layout.n_states, 0.0, 0.0, 0
+    for i in range(k):
+        n_firsts += counts[i]
+        n_steps += counts[2 * k + i]
+    for slot in layout.slots:
+        stretch = slot.per_state if slot.per_state > 0 else slot.size
+        for state in range(slot.size // stretch):
+            shared = n_firsts if slot.per_state == FIRST_STEPS else n_steps
+            count = (counts[2 * k + state] if slot.per_state > 0 else shared) + 1e-9 * n_steps
+            for cell in range(slot.at + state * stretch, slot.at + (state + 1) * stretch):
+                if not layout.fixed[cell]:
+                    spreads[n] = spread = slot.spread * units[cell]
+                    information[n] = count / (spread * spread)
+                    n += 1

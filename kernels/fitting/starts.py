@@ -1,0 +1,121 @@
+"""Starting values for a search: one M-step, with a guess of the states as the posteriors."""
+
+from typing import Annotated
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from ..driver.job import Emitter
+from ..driver.tile import copy, fill
+from ..families.protocol import new_observed
+from ..lanes.layout import offsets
+from ..machine.cpu import LANES
+from ..machine.jit import Entry, inline
+from ..machine.shared import part_of
+from ..machine.structs import Flags, Floats, address_of, call, rest, viewer, zeroed
+from ..tables import normalise
+from .compiled_model import CompiledModel, pack_emission, update_emission
+
+Guesses = Annotated[NDArray[np.int16], types.int16[::1]]
+
+BLOCK = 8
+"""The rows of LANES observations that a family counts at a time."""
+
+_model_at = viewer(CompiledModel)
+
+
+@inline
+def _count_emissions(
+    emitter: Emitter,
+    k: int,
+    features: Floats,
+    has_gaps: bool,
+    weights: Floats,
+    guess: Guesses,
+    blur: float,
+    packed: Floats,
+    sums: Floats,
+    scratch: Floats,
+) -> None:
+    block, stride, n_steps = new_observed(), k + (k & 1), len(weights)
+    block.n_states, block.stride, block.missing = k, stride, has_gaps
+    block.feature_stride, block.starts = emitter.width, zeroed(LANES, np.intp)
+    block.posteriors = posteriors = scratch
+    block.scratch = rest(scratch, BLOCK * stride * LANES)
+    for first in range(0, n_steps, BLOCK * LANES):
+        size = min(BLOCK * LANES, n_steps - first)
+        block.steps = (size + LANES - 1) // LANES
+        fill(posteriors, block.steps * stride * LANES, 0.0)
+        for t in range(size):
+            own, weight = (
+                rest(posteriors, t // LANES * stride * LANES + t % LANES),
+                weights[first + t],
+            )
+            for i in range(k):
+                own[i * LANES] = weight * blur / k
+            own[guess[first + t] * LANES] += weight * (1 - blur)
+        column = 0
+        for part in emitter.parts:
+            block.width, block.size = part.width, part.size
+            block.features = rest(features, first * emitter.width + column * LANES)
+            block.table = rest(packed, offsets(k)[2] + part.table_at)
+            block.sums = rest(sums, offsets(k)[2] + part.sums_at)
+            call(part.count, block)
+            column += part.width
+
+
+@inline
+def _count_transitions(
+    model: CompiledModel, weights: Floats, guess: Guesses, blur: float, counts: Floats, row: Floats
+) -> None:
+    k = model.n_states
+    matrix, fixed = part_of(row, model.matrix_at, k * k), rest(model.fixed, model.matrix_at)
+    for t in range(1, len(weights)):
+        counts[guess[t - 1] * k + guess[t]] += weights[t]
+    normalise(counts, matrix, fixed, 0.0, k, counts)
+    for cell in range(k * k):
+        matrix[cell] = (1 - blur) * counts[cell] + blur * matrix[cell]
+
+
+@Entry
+def from_guesses(
+    given: CompiledModel,
+    emitter: Emitter,
+    features: Floats,
+    has_gaps: bool,
+    weights: Floats,
+    guesses: Guesses,
+    emission_blur: float,
+    transition_blur: float,
+    rows: Floats,
+    is_done: Flags,
+    memory: Floats,
+) -> None:
+    """Update a row for each guess. On entry all are the same model, whose states are identical.
+
+    `features` are all the steps, folded as one sequence. The share `emission_blur` of each step
+    goes to all states alike, and the share `transition_blur` of the matrix stays as it was. A row
+    is not done if its M-step met a rare case.
+    """
+    model, width = _model_at(address_of(given)), len(given.fixed)
+    k, size = model.n_states, len(model.blank)
+    packed, sums = memory, rest(memory, size)
+    pooled, units = rest(sums, model.n_sums), rest(sums, model.n_sums + width)
+    pivots, scratch = rest(units, width), rest(units, width + model.n_pivots)
+    fill(pivots, model.n_pivots, 0.0)
+    copy(model.blank, packed, size)
+    copy(rows, pooled, width)
+    is_valid = False
+    for n in range(len(is_done)):
+        guess, row = rest(guesses, n * len(weights)), rest(rows, n * width)
+        if n == 0 or not is_done[n - 1]:  # A failed M-step may have improved the pivots.
+            is_valid = not np.isnan(pack_emission(model, pooled, pivots, packed, units, scratch))
+        fill(sums, model.n_sums, 0.0)
+        _count_emissions(
+            emitter, k, features, has_gaps, weights, guess, emission_blur, packed, sums, scratch
+        )
+        _count_transitions(model, weights, guess, transition_blur, rest(sums, offsets(k)[1]), row)
+        is_done[n] = is_valid and update_emission(
+            model, pooled, pivots, packed, sums, row, units, scratch
+        )

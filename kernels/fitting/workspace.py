@@ -1,0 +1,149 @@
+"""What the optimiser keeps of N models. See optimiser.py for how it changes."""
+
+from typing import Annotated
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from ..machine.jit import kernel
+from ..machine.shared import Struct, part_of
+from ..machine.structs import Flags, Floats, allocator, rest
+from .quasi_newton import NO_GAIN
+from .rows import RowLayout
+
+NEEDS_E_STEP, NEEDS_M_STEP, MAY_BE_SADDLE, CONVERGED, FAILED = range(5)
+
+RESTART, SECOND_COUNT, LIFTED, ENLARGED = range(NO_GAIN + 1, NO_GAIN + 5)
+"""The kinds of trial, beside EM and QUASI_NEWTON.
+
+RESTART is a starting point, or a point that is known to be better. Like EM, it is always accepted.
+The other three only test whether the current point is a maximum, and are no iterations:
+
+SECOND_COUNT is a second M-step on fully labelled data. It changes nothing if counting was all.
+LIFTED is the current point with its zeros just above 0, to see which of them would grow.
+ENLARGED is that point with those that grow made larger.
+"""
+
+STATES, COMPONENTS, NO_MARKS = range(3)
+"""Which things the kernels have found to be identical, and have marked."""
+
+STATE = np.dtype(
+    [
+        ("status", np.intp),
+        ("trial", np.intp),  # The kind of the trial.
+        ("n_iterations", np.intp),  # It is -1 until the starting point has been evaluated.
+        ("n_tests", np.intp),  # How many of the tests for a maximum this point has had.
+        ("identical", np.intp),  # For MAY_BE_SADDLE: STATES, COMPONENTS or NO_MARKS.
+        ("is_labelled", np.intp),  # Whether the state at every step is known.
+        ("may_accelerate", np.intp),
+        ("needs_python", np.intp),  # Whether the next step is for the Python driver.
+        ("objective", np.float64),
+        ("log_likelihood", np.float64),
+        ("n_observations", np.float64),
+        ("trial_objective", np.float64),
+        ("trial_log_likelihood", np.float64),
+    ]
+)
+States = Annotated[NDArray[np.void], numba.from_dtype(STATE)[::1]]
+
+ORIGIN, CURRENT, TRIAL, UPDATED, UNITS, _POINT, _SPREADS, _INFORMATION, N_ROWS = range(9)
+"""Each model's rows: where it started, the best point so far, the one to evaluate, the M-step's
+result and the parameters' units. The rest are working space."""
+
+
+class Workspace(Struct):
+    """N models that are being optimised. Each array has one stretch for each."""
+
+    states: States
+    rows: Floats
+    """(N, N_ROWS, width)"""
+    width: int
+    counts: Floats
+    """(N, 3, K): the expected numbers of first steps, of last steps and of visits."""
+    memories: Floats
+    """(N, memory_size): see quasi_newton.py."""
+    saved_memories: Floats
+    """For checkpoints, each memory as it was before the current point. It may be empty."""
+    memory_size: int
+    depth: int
+    history: Floats
+    """(iterations + 1, N): the objective at each accepted point."""
+    tol: float
+    """A negative one asks for plain EM, with no test of convergence."""
+    onset: float
+    is_thorough: bool
+    """If not, a fit stops once the gain is under `tol`, without the checks of escapes.py."""
+
+
+class Preconditioner(Struct):
+    """The exact gradient and information of the transitions. See preconditioning.py."""
+
+    enter: int
+    """The addresses of kernels, as is the next. They are 0 if there is no preconditioner."""
+    leave: int
+    first_coordinate: int
+    is_free: Flags
+    """(rows, M), as are the next two (rows, M, M)."""
+    factors: Floats
+    inverses: Floats
+    newton_step: Floats
+    scratch: Floats
+    """M numbers."""
+
+
+class Turn(Struct):
+    """One of the models, and the layout of its rows."""
+
+    work: Workspace
+    layout: RowLayout
+    preconditioner: Preconditioner
+    n: int
+
+
+class Run:
+    """One model's own stretch of each array of the workspace."""
+
+    work: Workspace
+    layout: RowLayout
+    preconditioner: Preconditioner
+    n: int
+    origin: Floats
+    current: Floats
+    trial: Floats
+    updated: Floats
+    units: Floats
+    point: Floats
+    """The coordinates of `current`, and then those of a quasi-Newton step's destination."""
+    updated_point: Floats
+    """Those of `updated`. They take the place of `trial`, until the next trial is written."""
+    spreads: Floats
+    information: Floats
+    counts: Floats
+    memory: Floats
+
+
+new_turn, new_run = allocator(Turn), allocator(Run)
+
+
+@kernel
+def open_run(turn: Turn, run: Run) -> None:
+    work, n, width = turn.work, turn.n, len(turn.layout.fixed)
+    rows = rest(work.rows, n * N_ROWS * work.width)
+    run.work, run.layout, run.preconditioner, run.n = work, turn.layout, turn.preconditioner, n
+    run.origin = part_of(rows, ORIGIN * work.width, width)
+    run.current = part_of(rows, CURRENT * work.width, width)
+    run.trial = part_of(rows, TRIAL * work.width, width)
+    run.updated = part_of(rows, UPDATED * work.width, width)
+    run.units = part_of(rows, UNITS * work.width, width)
+    run.point = part_of(rows, _POINT * work.width, width)
+    run.updated_point = run.trial
+    run.spreads = part_of(rows, _SPREADS * work.width, width)
+    run.information = part_of(rows, _INFORMATION * work.width, width)
+    run.counts = rest(work.counts, n * 3 * turn.layout.n_states)
+    run.memory = part_of(work.memories, n * work.memory_size, work.memory_size)
+
+
+def marks_in(rows: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """For MAY_BE_SADDLE: which states or components are identical, from a model's rows."""
+    return rows[_SPREADS].view(np.bool_)
