@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 import fasthmm as fh
+from tests.fitting.test_search import simulated
 from tests.support import genome, moby_dick, shared_text
-from tests.test_search import simulated
 
 
 class Problem(NamedTuple):

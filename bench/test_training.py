@@ -18,8 +18,8 @@ import fasthmm as fh
 import fasthmm.dask
 from bench import cases
 from bench.harness import Table, best_time
-from tests.test_real_data import OPTIMA, shortfall
-from tests.test_search import simulated
+from tests.fitting.test_real_data import OPTIMA, shortfall
+from tests.fitting.test_search import simulated
 
 FOUND = Table("Seeds of 20 on which a default fh.fit finds the best optimum", "seeds", least=19)
 SEARCH = Table("Time of such a fit", unit="ms")

@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from . import storage
-from .checks import Array, read_only
+from .data.checks import Array, read_only
+from .data.merging import merged
 from .data.reading import as_packed
 from .data.schema import Schema
 from .data.types import Data
@@ -15,7 +16,6 @@ from .emissions import Emission, Tied
 from .emissions.base import blended, checked_log_density, replaces
 from .inference import Model
 from .parameters import Coordinates
-from .statistics import merged
 
 _MOST_ROWS = 1000
 _DRAWS = 2000  # for each state, up to ten states

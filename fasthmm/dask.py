@@ -15,12 +15,12 @@ from dask.base import get_scheduler
 from dask.delayed import Delayed, delayed
 from distributed import Future
 
-from .checks import Array
+from .data.checks import Array
+from .data.merging import merged
 from .data.nesting import Column
 from .data.packed import Form, PackedSequences
 from .data.schema import Schema
 from .data.sources import Batch, Source, named, named_job, read_item
-from .statistics import merged
 
 __all__ = ["Batches"]
 

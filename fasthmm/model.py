@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import storage
-from .checks import Array
 from .data.ambiguity import refuse_lengths_as_seed
+from .data.checks import Array
 from .data.discovery import first_headers
 from .data.reading import as_packed
 from .data.sources import Source, as_source
@@ -20,6 +20,7 @@ from .emissions import Emission
 from .engine import Task
 from .fitting.criteria import criteria
 from .fitting.each import Fits, refine_each
+from .fitting.each.resampling import bootstrap
 from .fitting.mstep import MStep, require_own
 from .fitting.result import Fit
 from .fitting.session import MAX_ITER, TOL, Callback, Session, warn_of_unread_inputs, with_headers
@@ -701,6 +702,9 @@ class HMM(Generic[E]):
         warn_of_unread_inputs(self._core, headers)
         core = with_headers(self._core, headers)
         return refine_each(core, source, MStep(pseudocount, frozen), session)
+
+    _bootstrap = staticmethod(bootstrap)
+    """`Fit.bootstrap` finds it here, since the code that refits cannot be imported by `Fit`."""
 
     def aic(self, x: Data, lengths: Lengths = None) -> float:
         """Akaike's information criterion.

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, get_origin, get_type_hints
 import numba
 from tqdm import tqdm
 
-from .checks import READABLE
+from .data.checks import READABLE
 from .engine import side_by_side, tasks
 from .kernels.io.reading import reader
 from .kernels.machine.compiler import cache, sources

@@ -1,4 +1,4 @@
-"""The E-step's result, and the M-step and gradient for a table of probabilities."""
+"""The result of an E-step."""
 
 import math
 from dataclasses import dataclass, is_dataclass
@@ -7,26 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .checks import Array
-from .kernels import tables
-
-
-def merged(a: Any, b: Any) -> Any:
-    """a + b, entry by entry for a dict or a tuple."""
-    if isinstance(a, dict):
-        return {name: merged(value, b[name]) for name, value in a.items()}
-    if type(a) is tuple:
-        return tuple(merged(*pair) for pair in zip(a, b, strict=True))
-    return None if a is None else a + b
-
-
-def scaled(factor: float, a: Any) -> Any:
-    """factor * a, entry by entry for a dict or a tuple."""
-    if isinstance(a, dict):
-        return {name: scaled(factor, value) for name, value in a.items()}
-    if type(a) is tuple:
-        return tuple(scaled(factor, value) for value in a)
-    return None if a is None else factor * a
+from .data.checks import Array
+from .data.merging import merged, scaled
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,28 +92,3 @@ def _form(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_form(part) for part in value]
     return "number" if isinstance(value, Real) else type(value).__name__
-
-
-def normalised(
-    counts: Array, before: Array, pseudocount: float = 0.0, fixed: Array | None = None
-) -> Array:
-    """Rows of probabilities from counts. A row with no counts stays as it was `before`.
-
-    The `fixed` entries keep their values. By default they are those that were zero before.
-    """
-    if counts.shape != before.shape:
-        raise ValueError(f"statistics of shape {counts.shape} cannot update {before.shape}")
-    rows, fixed = counts.astype(np.float64, "C"), before == 0 if fixed is None else fixed
-    flat, columns = rows.ravel(), before.shape[-1]
-    tables.normalise.compiled(flat, before.ravel(), fixed.ravel(), pseudocount, columns, flat)
-    return rows
-
-
-def over(counts: Array, probabilities: Array) -> Array:
-    """The gradient of counts * log(probabilities). What is impossible was never counted."""
-    return np.divide(counts, probabilities, out=np.zeros(counts.shape), where=probabilities > 0)
-
-
-def log_sum(probabilities: Array) -> float:
-    """The sum of the logarithms of those that are not 0: what a pseudocount multiplies."""
-    return float(tables.log_sum.compiled(probabilities.ravel()))

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from .checks import Array
+from .data.checks import Array
 from .data.schema import Headers, Levels, Names, Spacing
 from .inference import Model
 from .parameters import Parametric, find_class

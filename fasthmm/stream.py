@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .checks import READABLE, Array, allocate, count, is_table
 from .data.ambiguity import refuse_a_pair_with_lengths
+from .data.checks import READABLE, Array, count, is_table
 from .data.columns import Row, from_row, is_named_row
+from .data.limits import allocate
 from .data.packed import Form, PackedSequences
 from .data.reading import as_packed
 from .data.sequences import Sequences

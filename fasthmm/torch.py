@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .checks import Array, require, whole_numbers
-from .crf import Gradients, MoveScores, Scores
+from .data.checks import Array, require, whole_numbers
+from .inference.crf import Gradients, MoveScores, Scores
 
 __all__ = ["log_likelihood", "posteriors", "viterbi"]
 

@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fasthmm as fh
+from tests.data.test_batches import CUTS, FIVE, GUESS, TRUTH, X, assert_same_fit
 from tests.support import random_model, run_python
-from tests.test_large_data import CUTS, FIVE, GUESS, TRUTH, X, assert_same_fit
 
 distributed = pytest.importorskip("distributed", reason="needs the dask extra")
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array, is_gap, is_table, numbers
 from .categories import categories
+from .checks import Array, is_gap, is_table, numbers
 from .columns import Columns, end_to_end, from_array, from_series, from_table, table_entries
 from .nesting import Column, has_entries, is_list_of_sequences, is_series, unboxed
 from .schema import Names

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..checks import Array, as_array, is_table
+from .checks import Array, as_array, is_table
 from .nesting import has_entries
 
 _WIDEST_ROW = 16

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checks import Array
+from .checks import Array
 from .schema import Alphabet
 from .symbols import distinct, in_order, joined_codes, places_in
 

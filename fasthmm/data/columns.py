@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checks import Array, columns_of, is_date, is_plain_table, is_table
 from .categories import categories
+from .checks import Array, columns_of, is_date, is_plain_table, is_table
 from .nesting import Column, unboxed
 from .schema import Alphabet, Names
 from .symbols import coded, entries, joined_codes, listed, may_be_text

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array, is_number
+from .checks import Array, is_number
 from .columns import Columns, column_key
 from .reading import text_error
 from .schema import Alphabet, Headers, Levels, Names, Schema

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array, allocate, numbers
 from .aligning import inputs, named_columns
+from .checks import Array, numbers
 from .columns import Columns, Row, column_key, is_named_row
+from .limits import allocate
 from .packed import PackedSequences
 from .schema import Alphabet, Headers, Levels, Names, Schema
 from .symbols import as_numbers, listed, own_codes, places_in, shown

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checks import Array
+from .checks import Array
 from .nesting import Column, is_list_of_sequences, unboxed
 from .symbols import listed, shown
 

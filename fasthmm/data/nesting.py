@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import as_array, is_table
+from .checks import as_array, is_table
 
 
 class Column(list):

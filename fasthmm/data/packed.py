@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array, allocate, is_number, numbers, read_only, require
 from .aligning import aligned, with_unknowns
+from .checks import Array, is_number, numbers, read_only, require
 from .indexes import RowIndex, by_id
+from .limits import allocate
 from .nesting import is_list_of_sequences, unboxed
 from .schema import Alphabet, Every, Headers, Levels, Names, Schema
 from .symbols import coded, entries, listed, shown, translated

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import READABLE, Array, has_masks, is_number, is_table, numbers, sequence_lengths
 from . import ambiguity
 from .aligning import concatenated
 from .categories import categories
+from .checks import READABLE, Array, has_masks, is_number, is_table, numbers, sequence_lengths
 from .columns import (
     Columns,
     column_by_column,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array, as_array
+from .checks import Array, as_array
 from .packed import Form, PackedSequences
 
 

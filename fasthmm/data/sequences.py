@@ -9,8 +9,8 @@ from typing import Any, Literal, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, is_table
 from .ambiguity import refuse_rows_of_symbols
+from .checks import Array, is_table
 from .columns import Columns
 from .factors import read_inputs
 from .packed import Form, PackedSequences

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from ..checks import Array, flag
-from ..statistics import merged
 from .ambiguity import is_a_pair_with_lengths, refuse_labels_as_lengths
+from .checks import Array, flag
+from .merging import merged
 from .packed import Form, PackedSequences
 from .reading import as_packed
 from .schema import Alphabet, Schema

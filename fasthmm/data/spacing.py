@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checks import Array, is_number, require_room
+from .checks import Array, is_number
+from .limits import require_room
 from .packed import PackedSequences
 from .schema import Every, Spacing
 from .times import Gaps, Times

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array, as_array, is_date, is_gap, is_number, numbers
+from .checks import Array, as_array, is_date, is_gap, is_number, numbers
 from .schema import Alphabet
 
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from ..checks import Array, as_array, require_list
 from .categories import categories
+from .checks import Array, as_array, require_list
 from .columns import Columns, coded_column, text_names
 from .indexes import RowIndex
 from .nesting import has_entries

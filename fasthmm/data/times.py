@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checks import Array, as_array, is_number
 from .categories import Categories, as_arrow, categories
+from .checks import Array, as_array, is_number
 from .symbols import occurring, own_codes, places_in, shown
 
 _ISO_TIME = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?)?")

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array
+from .checks import Array
 from .sequences import Sequences
 from .sources import Source
 

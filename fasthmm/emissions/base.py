@@ -8,14 +8,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, is_table, numbers, require, whole_numbers
+from ..data.checks import Array, is_table, numbers, require, whole_numbers
+from ..data.merging import merged
 from ..data.packed import PackedSequences, one_sequence
 from ..data.reading import as_packed
 from ..data.schema import Alphabet, Schema
 from ..engine import Density, Markov, Trellis
 from ..parameters import Parametric, WeightedRows, maximised
 from ..parameters.ranges import RANGES
-from ..statistics import merged
 from .inputs import with_predictors
 from .marginals import Marginals
 from .stepping import draw_with_predictors

@@ -9,9 +9,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, allocate, count, is_table, numbers
+from ..data.checks import Array, count, is_table, numbers
 from ..data.columns import names_in
 from ..data.indexes import require_one_order
+from ..data.limits import allocate
 from ..data.packed import PackedSequences
 from ..data.reading import as_packed
 from ..data.schema import Alphabet, Schema
@@ -22,7 +23,7 @@ from ..kernels.families.drawing import draw, draw_after
 from ..kernels.families.layout import Sized
 from ..kernels.machine.lookup import SMALL
 from ..parameters import Parameter
-from ..statistics import over
+from ..parameters.counts import over
 from . import estimation
 from .base import replaces
 from .builtin import are_whole_up_to, typical_weight

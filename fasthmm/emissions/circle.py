@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 
 _N_NODES = 24  # Gauss-Legendre quadrature with this many nodes gives about 13 digits here.
 _LARGEST_DROP = 36.0  # The density is ignored where it has fallen by this many nats.

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..parameters import WeightedRows
 from ..parameters.maximum import retreated
 from .base import Emission, checked_log_density

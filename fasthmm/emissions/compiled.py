@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..engine.densities import Density, Estimator
 from ..kernels.driver.job import NO_FLOATS
 from . import estimation

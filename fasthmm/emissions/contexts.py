@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, is_gap, numbers, require
+from ..data.checks import Array, is_gap, numbers, require
 from ..data.packed import PackedSequences, one_sequence
 from ..data.schema import Alphabet
 from .inputs import first_steps

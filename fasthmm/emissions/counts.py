@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, require, whole_numbers
+from ..data.checks import Array, require, whole_numbers
 from ..data.packed import PackedSequences
 from ..engine.densities import Density, Estimator
 from ..kernels.driver.job import NO_FLOATS
@@ -16,7 +16,7 @@ from ..kernels.families import linear, proportions
 from ..kernels.families.layout import Sized
 from ..kernels.machine.jit import Callback
 from ..parameters import Parameter
-from ..statistics import over
+from ..parameters.counts import over
 from . import exact
 from .base import Recount
 from .builtin import are_whole_up_to, state_totals, typical_weight

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..checks import Array, numbers, read_only, require
+from ..data.checks import Array, numbers, read_only, require
 from ..kernels.families.correlated import ASYMMETRY
 from ..kernels.families.estimation import NO_DATA
 from ..kernels.families.moments import COLLINEAR

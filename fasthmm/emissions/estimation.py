@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..engine.densities import Estimator
 from ..kernels.driver.job import NO_FLAGS, NO_FLOATS
 from ..kernels.families import estimation

@@ -10,7 +10,7 @@ from decimal import Decimal, getcontext
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..engine.extreme.evidence import decimals
 
 _SINGULAR = 1e-17

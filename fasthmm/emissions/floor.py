@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..kernels.families.estimation import COLLAPSE, LEAST_VARIANCE, NO_DATA, ROUNDING
 from ..kernels.families.moments import COLLINEAR, LEAST_OBSERVED
 

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, require
+from ..data.checks import Array, require
 from ..engine.densities import Density, Estimator
 from ..engine.extreme.evidence import decimals
 from ..kernels.driver.job import NO_FLOATS
@@ -19,7 +19,7 @@ from ..kernels.families import gamma as kernels
 from ..kernels.families.gamma import LARGEST, LEAST
 from ..kernels.families.termwise import SCRATCH_ROWS
 from ..parameters import Parameter
-from ..statistics import over
+from ..parameters.counts import over
 from .base import blended
 from .builtin import averages
 from .exact import by_column, digits_beside, ln

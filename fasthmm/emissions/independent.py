@@ -8,13 +8,13 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
+from ..data.merging import merged, scaled
 from ..data.packed import PackedSequences, one_sequence
 from ..data.schema import Alphabet
 from ..data.symbols import may_be_text
 from ..engine import Density
 from ..parameters.declaration import call_repr
-from ..statistics import merged, scaled
 from .base import Emission, Recount, checked_log_density, replaces
 from .inputs import remembered
 from .marginals import Marginals, SideBySide

@@ -5,7 +5,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..checks import Array, allocate, read_only
+from ..data.checks import Array, read_only
+from ..data.limits import allocate
 from ..data.packed import PackedSequences
 
 _tables: WeakKeyDictionary[PackedSequences, dict[Hashable, Array]] = WeakKeyDictionary()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array
+from ..data.checks import Array
 from .circle import arc_probability, tail_integral, wrapped
 
 _AT_THE_CUT = 1e-4  # This many radians cover pi in float32, or rounded to four decimals.

@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, count
+from ..data.checks import Array, count
 from ..engine import Density
 from ..engine.densities import Mixture
 from ..kernels.driver.job import NO_FLOATS
 from ..kernels.families import mixture
 from ..parameters import Parameter
-from ..statistics import normalised, over
+from ..parameters.counts import normalised, over
 from .builtin import typical_weight
 from .categorical import choices
 from .covariances import covariance_kind

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..kernels.families.estimation import NO_DATA
 from .covariances import KINDS, Covariance
 

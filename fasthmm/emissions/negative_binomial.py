@@ -13,13 +13,13 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, require
+from ..data.checks import Array, require
 from ..engine.densities import Density, Estimator
 from ..kernels.driver.job import NO_FLOATS
 from ..kernels.families import negative_binomial as kernels
 from ..kernels.families.termwise import SCRATCH_ROWS
 from ..parameters import Parameter
-from ..statistics import over
+from ..parameters.counts import over
 from .builtin import averages
 from .compiled import Compiled
 from .counts import COUNT_RULES, LARGEST_COUNT, guessed_means

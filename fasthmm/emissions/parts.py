@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from typing import Any
 
-from ..checks import count
+from ..data.checks import count
 from ..data.schema import Alphabet
 from .base import Emission
 

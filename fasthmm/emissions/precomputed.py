@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..data.packed import PackedSequences
 from ..engine import Density
 from ..engine.densities import log_likelihood_table

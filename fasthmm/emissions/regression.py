@@ -10,7 +10,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, count, numbers, require_room
+from ..data.checks import Array, count, numbers
+from ..data.limits import require_room
 from ..data.packed import PackedSequences, one_sequence
 from ..engine.densities import Density, Estimator
 from ..engine.extreme.evidence import decimals

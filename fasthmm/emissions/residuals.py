@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..kernels.families.estimation import NO_DATA
 from .moments import Moments
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..kernels.families import special
 from ..kernels.machine.jit import Entry
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..data.packed import PackedSequences
 from ..kernels.families import regression
 from .inputs import checked_regressors, first_steps

@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array
+from ..data.checks import Array
+from ..data.merging import merged, scaled
 from ..engine.densities import Density, Estimator
 from ..kernels.driver.job import NO_FLOATS
 from ..kernels.families import student as kernels
 from ..kernels.families.termwise import SCRATCH_ROWS
 from ..parameters import Parameter
-from ..statistics import merged, scaled
 from .base import blended
 from .exact import by_column, digits_beside, ln
 from .floor import Held, floored_variances

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, read_only, require, whole_numbers
+from ..data.checks import Array, read_only, require, whole_numbers
 from ..data.packed import PackedSequences, one_sequence
 from ..data.schema import Alphabet
 from ..engine import Density

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array
+from ..data.checks import Array
 from ..engine.densities import Density, Estimator
 from ..engine.extreme.evidence import decimals
 from ..kernels.driver.job import NO_FLOATS

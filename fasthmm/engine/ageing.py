@@ -4,7 +4,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..kernels.driver.job import NO_FLOATS, Ages, Chain, Links
 from ..kernels.recursions.ages import JUMPS
 from ..kernels.recursions.variants import SCALED, Variant

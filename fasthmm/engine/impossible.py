@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..errors import ImpossibleSequenceError
 from ..kernels.driver.job import Pieces
 from ..kernels.recursions.variants import MAX

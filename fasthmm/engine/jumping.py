@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..kernels.driver.job import NO_FLOATS, Chain, Kind, Links, Pool
 from ..kernels.machine.cpu import LANES
 from ..kernels.recursions.variants import MAX, SCALED, Variant

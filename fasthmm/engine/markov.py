@@ -5,12 +5,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..checks import Array, require_room
+from ..data.checks import Array
+from ..data.limits import require_room
 from ..kernels.driver.job import NO_FLOATS, Chain, Links
 from ..kernels.machine.lookup import SMALL
 from ..kernels.recursions.guard import MIXING
 from ..kernels.recursions.variants import MAX, SCALED, Variant
-from ..kernels.tables import pick, scatter
+from ..kernels.transitions.links import pick, scatter
 from . import tuning
 
 _MOST_REMEMBERED = 1 << 20  # links

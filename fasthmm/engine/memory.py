@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array, allocate
+from ..data.checks import Array
+from ..data.limits import allocate
 
 # In doubles. The C library recycles small blocks by itself.
 _LEAST_ARENA, _LARGEST_KEPT_ARENA = 1 << 16, 10 << 20

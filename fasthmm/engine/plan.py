@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..kernels.driver import sorting
 from ..kernels.driver.job import Spans
 from ..kernels.driver.launch import MOST_SMALL

@@ -4,7 +4,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..kernels.cutting import solve, transfers, warm_ups
 from ..kernels.driver.job import (
     ALPHA_LATTICE,

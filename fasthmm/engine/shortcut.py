@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checks import READABLE, Array
+from ..data.checks import READABLE, Array
 from ..data.packed import PackedSequences
 from ..kernels.driver import launch
 from ..kernels.driver.job import (

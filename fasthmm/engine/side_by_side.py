@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..kernels.driver.job import NO_FLOATS, Chain, Emitter, Job, Links, Program, Spans
 from ..kernels.io import observations
 from ..kernels.lanes import chains, emissions, layout

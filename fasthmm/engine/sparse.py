@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from ..checks import Array, require_room
+from ..data.checks import Array
+from ..data.limits import require_room
 from ..kernels.driver.job import NO_FLOATS
 from ..kernels.recursions.variants import Variant
-from ..kernels.tables import scatter
+from ..kernels.transitions.links import scatter
 from .markov import Form, Markov, Structure
 
 _BYTES_A_WEIGHT = 24  # its cell, itself, and its count

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..data.packed import PackedSequences
 from ..kernels.driver.job import NO_FLOATS, Inputs, Paths, Pieces, Results
 from ..kernels.machine.cpu import LANES

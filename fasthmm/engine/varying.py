@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..kernels.driver.job import NO_FLOATS, Chain, Kind, Links
 from ..kernels.machine.jit import Callback
 from ..kernels.recursions.variants import SCALED, Variant

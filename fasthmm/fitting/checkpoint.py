@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import storage
-from ..checks import Array
+from ..data.checks import Array
 from ..data.sources import Size, Source
 from ..inference import Model
 from ..kernels.fitting.optimiser import slack

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..data.sources import Batch, Source
 from ..emissions import Emission, Tied
 from ..emissions.collapse import RowSample, collapsed_shares

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..engine import memory, threads
 from ..engine.plan import current_planner
 from ..inference import Model

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..kernels.fitting.optimiser import slack
 from ..statistics import Statistics
 from .collapse import collapsed_counts, flat_directions

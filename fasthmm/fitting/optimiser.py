@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..data.sources import Source
 from ..inference import Model
 from ..kernels.fitting.workspace import CONVERGED, CURRENT, FAILED, NEEDS_E_STEP, ORIGIN, TRIAL

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..checks import Array
+from ..data.checks import Array
 from ..data.sources import Source
 from ..inference import Model
 from ..statistics import Statistics

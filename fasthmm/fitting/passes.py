@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..data.packed import PackedSequences
 from ..engine import Markov, Task, Trellis, shortcut, side_by_side, tuning
 from ..engine.plan import Planner, Route

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..errors import ImpossibleSequenceError
 from ..inference import Model
 from ..kernels.fitting.quasi_newton import EM, QUASI_NEWTON

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..data.sources import Source
 from ..inference import Model
 from .identical import separated

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from numpy.typing import ArrayLike
 
-from ..checks import Array
+from ..data.checks import Array
 from ..data.sources import Source, as_source
 from ..data.types import Data, Labels, Lengths, Seed
 from ..emissions import Emission
@@ -140,10 +140,8 @@ class Fit(Generic[E]):
         >>> print(np.std([model.emission.rates for model in models]).round(1))
         0.2
         """
-        from .each.resampling import bootstrap  # which makes fits
-
         source = as_source(self._core.schema, x, lengths, weights, labels)
-        return bootstrap(self, source, n, seed, progress)
+        return self.model._bootstrap(self, source, n, seed, progress)
 
     def __repr__(self) -> str:
         n, k, emission = len(self.history) - 1, self.model.n_states, self.model.emission

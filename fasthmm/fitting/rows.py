@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..inference import Model
 from ..kernels.driver.job import NO_FLAGS, NO_FLOATS, NO_INTEGERS
 from ..kernels.fitting import escapes

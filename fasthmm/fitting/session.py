@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import count, flag, read_only
+from ..data.checks import count, flag, read_only
 from ..data.schema import Headers
 from ..data.sources import Batch, Source
 from ..inference import Model

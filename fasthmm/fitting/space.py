@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..inference import Model
 from ..parameters import Coordinates
 from ..parameters.coordinates import Span

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..data.sources import Batch, Source
 from ..emissions import Emission
 from ..emissions.inputs import first_steps

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..kernels.driver.job import NO_FLAGS, NO_FLOATS
 from ..kernels.fitting import optimiser, preconditioning, quasi_newton
 from ..kernels.fitting.workspace import N_ROWS, RESTART, STATE, UNITS

@@ -8,10 +8,11 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, numbers, parameter, require
+from ..data.checks import Array, numbers, require
 from ..engine import Task
 from ..engine.markov import logarithm
-from ..unnormalised import UnnormalisedChain
+from ..inference.unnormalised import UnnormalisedChain
+from ..parameters.checks import parameter
 from .inputs import packed, require_shape
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from ..checks import Array
+from ..data.checks import Array
 from .em import BaseHMM
 from .inputs import require_shape
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array
+from ..data.checks import Array
 from ..emissions import Categorical
 from .estimator import chooser
 from .inputs import RandomState, checked_lengths, largest_whole

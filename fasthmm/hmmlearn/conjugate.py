@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import digamma, gammaln
 
-from ..checks import Array
+from ..data.checks import Array
 from ..emissions.covariances import Covariance
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..emissions.covariances import KINDS, Covariance, roots
 from ..emissions.floor import are_definite
 

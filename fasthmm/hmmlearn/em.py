@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from ..checks import Array, count, numbers
+from ..data.checks import Array, count, numbers
 from ..data.types import Lengths
 from ..engine.markov import logarithm
-from ..statistics import normalised
-from ..unnormalised import UnnormalisedChain
+from ..inference.unnormalised import UnnormalisedChain
+from ..parameters.counts import normalised
 from .estimator import Estimator
 from .hooks import CHAIN
 from .inputs import RandomState, spans, with_dirichlet

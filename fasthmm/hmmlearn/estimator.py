@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from ..checks import Array, count, distributions
+from ..data.checks import Array, count
 from ..data.types import Lengths
 from ..engine import Task
 from ..engine.markov import logarithm
 from ..inference.tables import answer
 from ..model import HMM, core_of
+from ..parameters.checks import distributions
 from ..transitions.stationary import closed_classes, stationary
 from .hooks import HookedEstimator
 from .inputs import (

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, require
+from ..data.checks import Array, require
 from ..emissions import Gaussian
 from ..emissions.moments import Moments
 from .covariances import (

@@ -7,10 +7,11 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from ..checks import Array, count, distributions, numbers
+from ..data.checks import Array, count, numbers
 from ..emissions import Emission
 from ..engine.markov import logarithm
 from ..model import HMM
+from ..parameters.checks import distributions
 from .inputs import (
     checked_lengths,
     contents,

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..checks import Array, numbers, require, sequence_lengths
+from ..data.checks import Array, numbers, require, sequence_lengths
 from ..data.packed import Form, PackedSequences
 
 RandomState: TypeAlias = int | np.random.RandomState | None

@@ -12,9 +12,9 @@ import numba
 import numpy as np
 from sklearn.utils import check_random_state
 
-from ..checks import Array
-from ..clusters import Clusters, Points
-from ..kernels.kmeans import CLOSE
+from ..data.checks import Array
+from ..fitting.clusters import Clusters, Points
+from ..kernels.fitting.kmeans import CLOSE
 from .inputs import RandomState
 
 _RUNS, _MAX_STEPS = 10, 300

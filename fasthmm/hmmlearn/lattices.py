@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..engine import Task
 from ..engine.markov import logarithm
-from ..unnormalised import UnnormalisedChain
+from ..inference.unnormalised import UnnormalisedChain
 from .inputs import packed
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array, numbers
+from ..data.checks import Array, numbers
 from ..emissions.covariances import Covariance
 from .covariances import FULL, SPHERICAL, TIED, require_positive
 from .utils import fill_covars

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from ..checks import Array, count, require
+from ..data.checks import Array, count, require
 from ..emissions import GaussianMixture
 from ..emissions.mixture import MixtureMoments
 from ..emissions.moments import Moments
-from ..statistics import normalised
+from ..parameters.counts import normalised
 from .covariances import (
     MIN_COVAR,
     SPHERICAL,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array
+from ..data.checks import Array
 from ..emissions import Multinomial
 from .inputs import RandomState, largest_whole
 from .symbols import SymbolHMM

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array, numbers, require
+from ..data.checks import Array, numbers, require
 from ..emissions.covariances import Covariance
 from ..emissions.moments import Moments
 from .covariances import floored, kind_of

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, require
+from ..data.checks import Array, require
 from ..emissions import Poisson
 from ..emissions.counts import Totals
 from .em import Stats

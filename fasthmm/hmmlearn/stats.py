@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, numbers
+from ..data.checks import Array, numbers
 from ..emissions import Gaussian
 from .covariances import kind_of, nonsingular
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from .builtin import BuiltInHMM
 from .em import Stats
 from .inputs import contents

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array
-from ..statistics import normalised
+from ..data.checks import Array
+from ..parameters.counts import normalised
 from .builtin import BuiltInHMM
 from .em import Stats
 from .inputs import with_dirichlet

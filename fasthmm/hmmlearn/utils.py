@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array
+from ..data.checks import Array
 from .covariances import SPHERICAL, TIED, kind_of
 
 __all__ = ["fill_covars", "log_normalize", "normalize"]

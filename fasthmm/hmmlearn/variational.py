@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from ..checks import Array, require
+from ..data.checks import Array, require
 from ..engine import Task
 from ..engine.markov import logarithm
-from ..unnormalised import UnnormalisedChain
+from ..inference.unnormalised import UnnormalisedChain
 from .conjugate import dirichlet_divergence, dirichlet_logs, dirichlet_means
 from .em import BaseHMM, Stats
 from .inputs import RandomState, packed, prior, require_shape

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from ..checks import Array, numbers, require
+from ..data.checks import Array, numbers, require
 from ..emissions import Categorical
+from ..inference.unnormalised import expected_counts
 from ..learning import fit
 from ..statistics import Statistics
-from ..unnormalised import expected_counts
 from .categorical import CategoricalHMM
 from .conjugate import dirichlet_divergence, dirichlet_logs
 from .em import Stats

@@ -5,10 +5,10 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array
+from ..data.checks import Array
 from ..emissions import Gaussian
 from ..emissions.moments import Moments
-from ..unnormalised import expected_counts
+from ..inference.unnormalised import expected_counts
 from .conjugate import NormalWishart, along_states
 from .covariances import (
     MIN_COVAR,

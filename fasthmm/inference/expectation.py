@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
+from ..data.merging import merged
 from ..data.sources import Batch, Source
 from ..engine import Density, Task, Trellis
-from ..statistics import Statistics, merged
+from ..statistics import Statistics
 from .model import Model
 from .portions import Portion, each_portion, model_inputs
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..checks import Array, count
+from ..data.checks import Array, count
 from ..data.packed import PackedSequences
 from ..engine import Task
 from .model import Model

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..data.packed import Form, PackedSequences
 from ..emissions.base import checked_log_density
 from .model import Model

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array, is_table
+from ..data.checks import Array, is_table
 from ..data.columns import names_in
 from ..data.indexes import index_of, require_one_order
 from ..data.schema import Headers, Schema

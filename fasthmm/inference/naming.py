@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array, require_list, whole_numbers
+from ..data.checks import Array, require_list, whole_numbers
 from .model import Model
 
 _PROBES = (0.0, 1.0, 0.5, 2.0, -1.0)

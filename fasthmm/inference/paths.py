@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checks import Array, allocate, count
+from ..data.checks import Array, count
+from ..data.limits import allocate
 from ..data.packed import PackedSequences
 from ..data.sources import Batch
 from ..data.types import PerSequence, PerStep, Seed

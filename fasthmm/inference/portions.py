@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..checks import Array, row_sums
+from ..data.checks import Array
 from ..data.packed import PackedSequences
 from ..data.symbols import listed
 from ..emissions.base import Emission, checked_log_density
 from ..engine import Outcome, Task
 from ..errors import ImpossibleSequenceError
+from ..parameters.checks import row_sums
 from .model import Model
 
 T = TypeVar("T")

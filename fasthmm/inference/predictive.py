@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, count, numbers
+from ..data.checks import Array, count, numbers
 from ..data.columns import by_column
 from ..data.packed import PackedSequences
 from ..data.types import PerStep, Seed

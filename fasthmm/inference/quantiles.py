@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 
 _MOST_STEPS = 5000  # enough to bisect across all the floats
 _EXACT = 1e-12

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..checks import Array, allocate, count, whole_numbers
+from ..data.checks import Array, count, whole_numbers
+from ..data.limits import allocate
 from ..data.packed import Form, PackedSequences
 from ..data.schema import Schema
 from ..data.sequences import Sequences

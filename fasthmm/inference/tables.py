@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..data.packed import Form, PackedSequences
 from ..data.reading import as_packed
 from ..data.sources import Batch

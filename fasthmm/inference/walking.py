@@ -5,8 +5,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..checks import Array, allocate, require_room
-from ..kernels import walk as kernels
+from ..data.checks import Array
+from ..data.limits import allocate, require_room
+from ..kernels.transitions import walk as kernels
 from ..transitions.stationary import closed_classes, closed_labels
 from .model import Model
 

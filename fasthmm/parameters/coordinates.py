@@ -5,7 +5,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from .declaration import Parametric
 from .ranges import Range
 from .whitening import Whitening

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Self, SupportsIndex
 
 import numpy as np
 
-from ..checks import Array, numbers
+from ..data.checks import Array, numbers
 from ..data.schema import Headers
-from ..statistics import over
+from .counts import over
 from .ranges import RANGES, Bounded, OutOfBoundsError, RangeName, bounded
 
 _classes: dict[tuple[str, str], type["Parametric"]] = {}

@@ -17,7 +17,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from .coordinates import Coordinates, P
 
 _MOST_STEPS = 200

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 
 
 class Preconditioner(NamedTuple):

@@ -7,8 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from ..checks import Array, distributions, numbers, parameter, require
+from ..data.checks import Array, numbers, require
 from ..kernels.fitting import coordinates as kernels
+from .checks import distributions, parameter
 
 RangeName = Literal[
     "real", "angle", "positive", "non-negative", "probability", "distribution", "covariance"

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 
 _CANCELLED = 1e-13  # the share of a variance under which what is left of it is only rounding
 _ROUNDING = 1e-15  # the relative error of a stored value

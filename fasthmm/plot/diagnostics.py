@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
-from ..checks import Array, count
+from ..data.checks import Array, count
 from ..data.packed import PackedSequences
 from ..data.reading import as_packed
 from ..data.schema import Schema

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, PowerNorm
 from numpy.typing import ArrayLike
 
-from ..checks import Array
+from ..data.checks import Array
 from ..data.factors import input_rows
 from ..model import HMM, core_of
 from ..transitions import SemiMarkov, Transitions

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
-from ..checks import Array, numbers, require, whole_numbers
+from ..data.checks import Array, numbers, require, whole_numbers
 from ..data.indexes import by_index, index_of
 from .style import MOST_NAMED, Colors, axes, labels_for, legend, palette, place_of
 from .times import own_time, places

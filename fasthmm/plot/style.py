@@ -13,7 +13,7 @@ from matplotlib.gridspec import SubplotSpec
 from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import ColorType
 
-from ..checks import Array, require_list
+from ..data.checks import Array, require_list
 
 Colors = Sequence[ColorType] | Mapping[str, ColorType]
 

@@ -7,7 +7,7 @@ import matplotlib.dates as mdates
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..checks import Array, is_date
+from ..data.checks import Array, is_date
 from .style import literal, whole_ticks
 
 _UNITS = {"days": "D", "hours": "h", "minutes": "m", "seconds": "s", "milliseconds": "ms"}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from . import stationary as dense
 
 _FEW_STATES = 400  # Up to here the dense elimination, which is more precise, is quick enough.

@@ -6,14 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..checks import Array, allocate, numbers
+from ..data.checks import Array, numbers
+from ..data.limits import allocate
 from ..data.packed import PackedSequences
 from ..data.sources import Batch
 from ..engine import Counts, Markov
 from ..engine.markov import logarithm
 from ..parameters import Parametric, WeightedRows, maximised
+from ..parameters.counts import over
 from ..parameters.preconditioner import Preconditioner
-from ..statistics import over
 from .stationary import stationary
 
 _ENOUGH_FOR_A_PRODUCT = 4096  # With this many numbers, NumPy's overhead no longer matters.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from ..checks import Array
+from ..data.checks import Array
 from .base import Transitions
 
 T = TypeVar("T", bound=Transitions)

@@ -9,9 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..checks import Array, numbers, parameter, read_only, require
+from ..data.checks import Array, numbers, read_only, require
 from ..engine.markov import logarithm
 from ..parameters import Parameter, Parametric
+from ..parameters.checks import parameter
 from ..parameters.ranges import Positive
 from .climbing import Line
 from .hazards import log_extra_steps, log_hazards

@@ -5,7 +5,8 @@ A table is (K, D + 1). Its last column is the probability of a dwell time of mor
 
 import numpy as np
 
-from ..checks import TYPED_ROUNDING, Array, distributions, require
+from ..data.checks import Array, require
+from ..parameters.checks import TYPED_ROUNDING, distributions
 
 
 def log_hazards(log_table: Array) -> tuple[Array, Array]:

@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, count, numbers, read_only, require, require_room
+from ..data.checks import Array, count, numbers, read_only, require
 from ..data.factors import covariate_rows
+from ..data.limits import require_room
 from ..data.sources import Batch
 from ..engine import Counts, Markov, StepTransitions, VaryingMarkov
 from ..engine.markov import logarithm

@@ -6,12 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..checks import Array, distributions, numbers, parameter, read_only, require, row_sums
+from ..data.checks import Array, numbers, read_only, require
 from ..data.sources import Batch
 from ..engine import Counts, Markov
 from ..kernels.transitions.matrix import update_end
 from ..parameters import Parameter
-from ..statistics import log_sum, normalised, over
+from ..parameters.checks import distributions, parameter, row_sums
+from ..parameters.counts import log_sum, normalised, over
 from .base import Transitions
 from .stationary import likeliest_stationary, stationary_gradient
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..parameters.ranges import Distribution
 
 

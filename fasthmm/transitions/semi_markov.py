@@ -11,14 +11,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, count, distributions, parameter, read_only, require
+from ..data.checks import Array, count, read_only, require
 from ..data.sources import Batch
 from ..engine import Counts
 from ..engine.ageing import AgeingMarkov
 from ..engine.markov import logarithm
 from ..parameters import Parameter
+from ..parameters.checks import distributions, parameter
+from ..parameters.counts import log_sum, over
 from ..parameters.declaration import call_repr
-from ..statistics import log_sum, over
 from .base import Structured, Transitions
 from .climbing import Line, between, climbed, log_dot
 from .hazards import from_hazards, later, log_extra_steps, log_hazards, with_tails

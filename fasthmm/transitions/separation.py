@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from .softmax import SoftmaxStatistics, recentring
 
 _LARGE_LOG_ODDS = 8.0

@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..data.packed import PackedSequences
 from ..parameters.preconditioner import Preconditioner
 from ..parameters.whitening import cholesky_in_order, whitening_matrix

@@ -7,13 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..checks import ROUNDING, TYPED_ROUNDING, Array, numbers, parameter, read_only, require
+from ..data.checks import Array, numbers, read_only, require
 from ..data.sources import Batch
 from ..engine import Counts, Markov
 from ..engine.markov import logarithm
 from ..engine.sparse import Pattern, SparseMarkov
+from ..kernels.distributions import ROUNDING
 from ..parameters import Parameter
-from ..statistics import log_sum, over
+from ..parameters.checks import TYPED_ROUNDING, parameter
+from ..parameters.counts import log_sum, over
 from . import balance
 from .base import Structured
 from .climbing import Line, between, climbed, log_dot

@@ -3,9 +3,11 @@
 from collections.abc import Collection
 from typing import Any, Self
 
-from ..checks import Array, distributions
+from ..data.checks import Array
 from ..parameters import Parameter, Parametric
-from ..statistics import Statistics, log_sum, normalised, over
+from ..parameters.checks import distributions
+from ..parameters.counts import log_sum, normalised, over
+from ..statistics import Statistics
 from .base import Transitions
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..kernels.driver.job import NO_FLOATS
 from ..kernels.transitions import stationary as kernels
 

@@ -6,8 +6,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checks import Array, numbers, parameter, require, require_room
+from ..data.checks import Array, numbers, require
 from ..data.factors import covariate_rows
+from ..data.limits import require_room
 from ..data.packed import PackedSequences
 from ..data.sources import Batch
 from ..engine import Counts, Markov
@@ -16,7 +17,8 @@ from ..engine.markov import logarithm
 from ..kernels.recursions.guard import MIXING
 from ..kernels.transitions.jumping import ARRIVALS, EVENTS, STAYS, TIME
 from ..parameters import Parameter
-from ..statistics import log_sum, normalised, over
+from ..parameters.checks import parameter
+from ..parameters.counts import log_sum, normalised, over
 from .base import Structured
 from .climbing import Line, between, climbed, log_dot
 from .rows import tilted

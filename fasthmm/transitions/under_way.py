@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..checks import Array
+from ..data.checks import Array
 from ..engine import Markov
 from ..engine.ageing import AgeingMarkov
 from ..engine.sparse import Pattern, SparseMarkov

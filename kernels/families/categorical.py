@@ -8,13 +8,13 @@ number of symbols, the first code that has a probability, and the code of a miss
 
 import math
 
+from ..distributions import normalise
 from ..machine.cpu import LANES
 from ..machine.jit import Callback, inline
 from ..machine.lookup import SMALL, look_up
 from ..machine.simd import load, minimum, store, store_integers
 from ..machine.structs import rest
 from ..machine.transposes import add_lanes_to_rows, rows_to_lanes
-from ..tables import normalise
 from .estimation import Estimation
 from .protocol import Observed
 

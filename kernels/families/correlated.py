@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ..algebra import Matrix, add_multiple, cholesky, invert_lower, mirror_lower
+from ..machine.algebra import Matrix, add_multiple, cholesky, invert_lower, mirror_lower
 from ..machine.cpu import LANES, WIDTH
 from ..machine.jit import Callback, kernel
 from ..machine.loops import Integer, Variable, either, groups, span, when

@@ -16,8 +16,7 @@ a rare case by setting `trouble`, and Python then handles that case.
 import math
 
 from ..machine.jit import Entry, inline
-from ..machine.shared import Struct
-from ..machine.structs import Flags, Floats, Ints, address_of, allocator, call, viewer
+from ..machine.structs import Flags, Floats, Ints, Struct, address_of, allocator, call, viewer
 
 NO_TROUBLE, INVALID, NEEDS_RECOUNT, NEEDS_FLOOR, NOTEWORTHY = range(5)
 """INVALID: `pack` cannot put these parameters in a table of this layout.

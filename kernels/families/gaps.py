@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..algebra import Matrix, add_multiple, gram_of_lower
+from ..machine.algebra import Matrix, add_multiple, gram_of_lower
 from ..machine.cpu import LANES, WIDTH
 from ..machine.elementary import log
 from ..machine.jit import inline, kernel

@@ -9,13 +9,13 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from ..distributions import normalise
 from ..machine.cpu import LANES
 from ..machine.elementary import exp, log
 from ..machine.jit import Callback, kernel
 from ..machine.loops import Integer, Variable, span
 from ..machine.simd import maximum, where
 from ..machine.tracing import Vector
-from ..tables import normalise
 from . import correlated, diagonal
 from .estimation import INVALID, Estimation
 from .layout import Layout

@@ -4,7 +4,7 @@ The covariances are a family's last parameter. Its `prior`, if it has one, is a 
 count for each of their entries.
 """
 
-from ..algebra import Matrix, cholesky
+from ..machine.algebra import Matrix, cholesky
 from ..machine.jit import inline, kernel
 from ..machine.structs import Floats
 from .estimation import (

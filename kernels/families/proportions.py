@@ -1,8 +1,8 @@
 """The M-step of a family whose parameter is rows of probabilities, and whose statistics are
 expected counts of the same shape. The second of its `lengths` is that of a row."""
 
+from ..distributions import log_sum, normalise
 from ..machine.jit import Callback
-from ..tables import log_sum, normalise
 from .estimation import Estimation
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ..algebra import Matrix, add_multiple, mirror_lower
+from ..machine.algebra import Matrix, add_multiple, mirror_lower
 from ..machine.cpu import LANES
 from ..machine.elementary import log
 from ..machine.jit import Callback, Entry, kernel

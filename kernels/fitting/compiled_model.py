@@ -10,13 +10,12 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from ..distributions import log_sum, normalise
 from ..driver.tile import copy, fill
 from ..families.estimation import Estimation, new_estimation
 from ..lanes.layout import offsets
 from ..machine.jit import inline, kernel
-from ..machine.shared import Struct, part_of
-from ..machine.structs import Flags, Floats, Ints, call, rest
-from ..tables import log_sum, normalise
+from ..machine.structs import Flags, Floats, Ints, Struct, call, part_of, rest
 from ..transitions.matrix import update_end
 from ..transitions.stationary import new_stationary
 

@@ -19,8 +19,7 @@ import math
 
 from numba.extending import register_jitable
 
-from ..machine.jit import inline, kernel
-from ..machine.shared import SharedKernel
+from ..machine.jit import SharedKernel, inline, kernel
 from ..machine.structs import Flags, Floats, rest
 
 REAL, ANGLE, POSITIVE, NON_NEGATIVE, DISTRIBUTION, PROBABILITY, COVARIANCE = range(7)

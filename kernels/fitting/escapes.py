@@ -6,8 +6,7 @@ And states with identical emissions get identical updates, so EM never separates
 
 from typing import Any
 
-from ..machine.jit import inline, kernel
-from ..machine.shared import SharedKernel
+from ..machine.jit import SharedKernel, inline, kernel
 from ..machine.structs import Flags, Floats, rest
 from .coordinates import ANGLE, PROBABILITY, has_absorbing_bound, wrapped
 from .rows import RowLayout, group_bounds, make_valid, n_groups

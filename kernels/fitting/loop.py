@@ -14,8 +14,19 @@ from ..driver.job import Inputs
 from ..driver.tile import copy
 from ..machine.cpu import LANES, add_atomically
 from ..machine.jit import Entry, inline
-from ..machine.shared import Struct, part_of
-from ..machine.structs import Flags, Floats, Ints, address_of, allocator, call, rest, viewer, zeroed
+from ..machine.structs import (
+    Flags,
+    Floats,
+    Ints,
+    Struct,
+    address_of,
+    allocator,
+    call,
+    part_of,
+    rest,
+    viewer,
+    zeroed,
+)
 from .compiled_model import (
     CompiledModel,
     count_visits,

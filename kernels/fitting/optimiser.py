@@ -20,8 +20,7 @@ from numba.extending import register_jitable
 
 from ..driver.tile import copy, fill
 from ..machine.jit import Callback, Entry, inline, kernel
-from ..machine.shared import part_of
-from ..machine.structs import Flags, Floats, address_of, array_at, call, rest
+from ..machine.structs import Flags, Floats, address_of, array_at, call, part_of, rest
 from . import escapes, quasi_newton
 from .coordinates import to_coordinates
 from .quasi_newton import EM, NO_GAIN, QUASI_NEWTON

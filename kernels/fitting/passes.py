@@ -15,10 +15,19 @@ from ..driver.tile import copy, fill
 from ..lanes.layout import FIRST_ROW, HAS_GAPS, MODEL, N_PLACES, offsets
 from ..machine.cpu import LANES
 from ..machine.jit import Callback, inline, kernel
-from ..machine.shared import part_of
-from ..machine.structs import Floats, Indices, allocator, array_at, call, rest, viewer, zeroed
+from ..machine.structs import (
+    Floats,
+    Indices,
+    allocator,
+    array_at,
+    call,
+    part_of,
+    rest,
+    viewer,
+    zeroed,
+)
 from ..recursions.guard import COARSE, MIXING
-from ..tables import pick, scatter
+from ..transitions.links import pick, scatter
 from .loop import Seats
 
 MOST_ROUTES = 3

@@ -6,10 +6,9 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from ..distributions import normalise
 from ..machine.jit import inline, kernel
-from ..machine.shared import Struct, part_of
-from ..machine.structs import Flags, Floats, Ints, rest
-from ..tables import normalise
+from ..machine.structs import Flags, Floats, Ints, Struct, part_of, rest
 from .coordinates import DISTRIBUTION, from_coordinates, to_coordinates
 
 FIRST_STEPS, ALL_STEPS = -1, 0

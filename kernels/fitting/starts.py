@@ -6,15 +6,14 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
+from ..distributions import normalise
 from ..driver.job import Emitter
 from ..driver.tile import copy, fill
 from ..families.protocol import new_observed
 from ..lanes.layout import offsets
 from ..machine.cpu import LANES
 from ..machine.jit import Entry, inline
-from ..machine.shared import part_of
-from ..machine.structs import Flags, Floats, address_of, call, rest, viewer, zeroed
-from ..tables import normalise
+from ..machine.structs import Flags, Floats, address_of, call, part_of, rest, viewer, zeroed
 from .compiled_model import CompiledModel, pack_emission, update_emission
 
 Guesses = Annotated[NDArray[np.int16], types.int16[::1]]

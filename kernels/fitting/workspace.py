@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..machine.jit import kernel
-from ..machine.shared import Struct, part_of
-from ..machine.structs import Flags, Floats, allocator, rest
+from ..machine.structs import Flags, Floats, Struct, allocator, part_of, rest
 from .quasi_newton import NO_GAIN
 from .rows import RowLayout
 

@@ -15,8 +15,6 @@ from .compiler.kernel import Compilable
 from .compiler.pipeline import dispatcher
 from .structs import Pointer, numba_type
 
-__all__ = ["Callback", "Entry", "inline", "kernel", "macro", "parallel_entry"]
-
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 _INTERNAL = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
@@ -74,3 +72,15 @@ class Entry(Compilable):
 
 
 parallel_entry = partial(Entry, parallel=True, _nrt=True)
+
+
+class SharedKernel(Entry):
+    """Python calls it as an `Entry`. A kernel that calls it gets it compiled in, as a `kernel`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._helper = kernel(function)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return numba.typeof(self._helper)

@@ -8,7 +8,16 @@ constant, the struct's *variant*, so that one function gives a specialised kerne
 """
 
 from functools import cache
-from typing import Annotated, Any, ClassVar, get_args, get_origin, get_type_hints
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    ClassVar,
+    NamedTuple,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 import numpy as np
 from llvmlite import ir
@@ -30,6 +39,13 @@ from numba.extending import (
 from numpy.typing import NDArray
 
 from .cpu import tagged
+
+# Python passes a struct as a tuple of its fields. Kernels may assign to those fields, which a type
+# checker would not allow of a NamedTuple.
+if TYPE_CHECKING:
+    Struct = object
+else:
+    Struct = NamedTuple
 
 Floats = Annotated[NDArray[np.float64], types.float64[::1]]
 Ints = Annotated[NDArray[np.intp], types.intp[::1]]
@@ -238,6 +254,17 @@ def rest(_: Any, array: Any, start: Any) -> Any:
         return _array(context, builder, array, data, builder.sub(whole.nitems, args[1]))
 
     return array(array, types.intp), codegen
+
+
+@intrinsic
+def part_of(_: Any, array: Any, start: Any, size: Any) -> Any:
+    """array[start : start + size], without the many branches of a slice."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        return _array(context, builder, array, data, args[2])
+
+    return array(array, types.intp, types.intp), codegen
 
 
 @intrinsic

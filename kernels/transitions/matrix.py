@@ -1,6 +1,6 @@
 """The M-step for the probabilities of ending. That of a row of transitions is `normalise`."""
 
-from ..machine.shared import SharedKernel
+from ..machine.jit import SharedKernel
 from ..machine.structs import Flags, Floats
 
 

@@ -11,11 +11,10 @@ import sys
 from typing import Any
 
 from ..machine.cpu import LANES, WIDTH
-from ..machine.jit import Callback, Entry, inline, kernel
+from ..machine.jit import Callback, Entry, SharedKernel, inline, kernel
 from ..machine.loops import BLOCK, Integer, Variable, span
-from ..machine.shared import SharedKernel, Struct
 from ..machine.simd import load_registers, store_registers
-from ..machine.structs import Floats, address_of, allocator, call, rest, viewer
+from ..machine.structs import Floats, Struct, address_of, allocator, call, rest, viewer
 from ..machine.tracing import Vector, broadcast, effect
 
 _PANEL = 64  # The number of states that are eliminated together. LANES and BLOCK divide it.

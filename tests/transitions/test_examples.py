@@ -1,7 +1,7 @@
 import pytest
 
+from tests.project.test_examples import figures, run
 from tests.support import shared_data, shared_json
-from tests.test_examples import figures, run
 
 __all__ = ["run"]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...checks import Array
+from ...data.checks import Array
 from ...engine.densities import Density, Estimator
 from ...kernels.driver.job import NO_FLOATS
 from ...kernels.families import correlated, diagonal, mixture

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...checks import Array
+from ...data.checks import Array
 from ...parameters import Parameter
 from ..builtin import averages, state_totals, typical_weight
 from ..covariances import covariance_kind

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...checks import Array
+from ...data.checks import Array
 from ...kernels.families.estimation import NO_DATA
 from ..floor import FLOOR, require_finite
 from ..moments import Moments

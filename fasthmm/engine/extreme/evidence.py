@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...checks import Array
+from ...data.checks import Array
 from ...data.packed import one_sequence
 from ...kernels.recursions.guard import COARSE, ORDINARY
 from ..densities import Density, Mixture, pooled

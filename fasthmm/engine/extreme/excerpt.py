@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...checks import Array
+from ...data.checks import Array
 from ...kernels.driver.job import NO_FLOATS, Pieces, Results
 from ..markov import Markov
 from ..sweeps import Request, new_results

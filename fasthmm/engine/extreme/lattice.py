@@ -9,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ...checks import Array
-from ...kernels import extreme
+from ...data.checks import Array
+from ...kernels.recursions import extreme
 from . import wide
 from .links import LinkList
 

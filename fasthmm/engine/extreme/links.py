@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ...checks import Array
-from ...kernels import extreme
+from ...data.checks import Array
 from ...kernels.machine.cpu import LANES
+from ...kernels.recursions import extreme
 from ...kernels.recursions.variants import LOG, Variant
 from ..markov import Markov
 from . import wide

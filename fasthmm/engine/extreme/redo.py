@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...checks import Array
+from ...data.checks import Array
 from ...data.packed import Form, PackedSequences
 from ...kernels.driver.job import NO_FLOATS, Inputs, Pieces, Results
 from ...kernels.recursions.guard import COARSE, MIXING

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...checks import Array
+from ...data.checks import Array
 from ...data.packed import PackedSequences
 from ..densities import Density
 from .evidence import exact_log_densities, log_densities, precision_for

@@ -1,11 +1,12 @@
-"""Arrays of wide numbers, whose last axis holds the limbs. See kernels/extreme.py."""
+"""Arrays of wide numbers, whose last axis holds the limbs. See kernels/recursions/extreme.py."""
 
 import math
 
 import numpy as np
 
-from ...checks import Array, allocate
-from ...kernels.extreme import RADIX
+from ...data.checks import Array
+from ...data.limits import allocate
+from ...kernels.recursions.extreme import RADIX
 
 
 def room(shape: tuple[int, ...], dtype: type = np.float64) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...checks import Array
+from ...data.checks import Array
 from ...inference import Model
 from ...inference.naming import can_reorder
 from ...parameters import Parametric

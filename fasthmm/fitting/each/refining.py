@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...checks import Array
+from ...data.checks import Array
 from ...data.sources import Batch, Source
 from ...inference import Model
 from ...kernels.fitting.workspace import CONVERGED, CURRENT, FAILED

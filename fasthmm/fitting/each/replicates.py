@@ -6,7 +6,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from ...checks import Array, require_room
+from ...data.checks import Array
+from ...data.limits import require_room
 from ...data.packed import Form, PackedSequences
 from ...data.schema import Schema
 from ...data.sources import Batch, Source

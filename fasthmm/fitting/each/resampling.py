@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...checks import count
+from ...data.checks import count
 from ...data.sources import Batch, Source
 from ...data.types import Seed
 from ...inference import Model

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ...checks import Array, read_only
+from ...data.checks import Array, read_only
 from ...data.symbols import shown
 from ...emissions import Emission
 from ...inference import Model

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...checks import Array
+from ...data.checks import Array
 from ...data.schema import Schema
 from ...data.sources import Batch, Batches, Source
 from ...data.times import Gaps

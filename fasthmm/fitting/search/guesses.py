@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...checks import Array
+from ...data.checks import Array
 from ...data.packed import PackedSequences
 from ...emissions.circle import from_mean_direction
-from ...kernels import kmeans
-from ...kernels.guesses import average, fold_points
+from ...kernels.fitting import kmeans
+from ...kernels.fitting.guesses import average, fold_points
 from ...kernels.machine.cpu import LANES
 
 _CLUSTERED = 2000  # steps that place the centres

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...checks import Array
+from ...data.checks import Array
 from ...kernels.fitting.optimiser import slack
 from ...kernels.fitting.workspace import FAILED
 from ..collapse import collapsed_counts

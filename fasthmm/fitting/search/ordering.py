@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from ...checks import Array
+from ...data.checks import Array
 from ...data.sources import Batch
 from ...emissions import Emission
 from ...engine import Task

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...checks import Array
+from ...data.checks import Array
 from ...inference import Model
 from ..optimiser import Optimiser
 from .halving import SETTINGS, Standing, halve

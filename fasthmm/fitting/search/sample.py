@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...checks import Array
+from ...data.checks import Array
 from ...data.packed import Form, PackedSequences
 from ...data.schema import Schema
 from ...data.sources import Batch, Source

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...checks import Array, count
+from ...data.checks import Array, count
 from ...data.packed import PackedSequences
 from ...data.schema import Schema
 from ...data.sources import Batch
@@ -15,7 +15,7 @@ from ...emissions import Emission, Independent, Multinomial, VonMises
 from ...emissions.circle import from_mean_direction
 from ...emissions.parts import checked_parts
 from ...inference import MAX_STATES, Model
-from ...statistics import normalised
+from ...parameters.counts import normalised
 from ...transitions import Matrix, Start, StationaryStart, Transitions
 from ...transitions.kinds import default_kind
 from ..mstep import MStep

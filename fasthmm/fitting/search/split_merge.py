@@ -5,7 +5,7 @@ from itertools import count, cycle
 
 import numpy as np
 
-from ...checks import Array
+from ...data.checks import Array
 from ...data.packed import PackedSequences
 from ...engine import Task
 from ...inference import Model

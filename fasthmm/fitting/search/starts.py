@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...checks import Array
+from ...data.checks import Array
 from ...engine import side_by_side
 from ...kernels.fitting import starts
 from ...kernels.machine.cpu import LANES

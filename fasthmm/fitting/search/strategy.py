@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...checks import Array, count
+from ...data.checks import Array, count
 from ...data.discovery import discover
 from ...data.schema import Schema
 from ...data.sources import Batch, Source, as_source

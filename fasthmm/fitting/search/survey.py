@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...checks import Array
+from ...data.checks import Array
 from ...data.packed import Form
 from ...data.schema import Schema
 from ...data.sources import Batch, Source

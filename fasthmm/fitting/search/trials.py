@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ...checks import Array
+from ...data.checks import Array
 from ...data.schema import Schema
 from ...data.sources import Batch
 from ...inference import Model

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...checks import Array
+from ...data.checks import Array
 from ...data.sources import Source
 from ...inference import Model
 from ...parameters.coordinates import Span

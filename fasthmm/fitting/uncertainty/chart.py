@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from ...checks import Array
+from ...data.checks import Array
 from ...data.sources import Batch, Source
 from ...inference import Model
 from ...parameters.ranges import RANGES, Covariance

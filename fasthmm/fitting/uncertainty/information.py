@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...checks import Array
+from ...data.checks import Array
 from .chart import Chart
 
 # The lengths of steps, in standard errors.

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...checks import Array, require_room
+from ...data.checks import Array
+from ...data.limits import require_room
 from ...parameters.ranges import Range
 
 _MOST_ROWS = 200

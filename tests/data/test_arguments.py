@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fasthmm as fh
-from tests.test_bad_inputs import refused
-from tests.test_misread import HALF, LEVELS, STICKY, TABLE, Y, follow
+from tests.data.test_ambiguous_inputs import HALF, LEVELS, STICKY, TABLE, Y, follow
+from tests.data.test_bad_inputs import refused
 
 MATRIX = pd.DataFrame(STICKY, index=["dry", "wet"], columns=["dry", "wet"])
 C = np.cos(np.arange(60))

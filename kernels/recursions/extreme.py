@@ -15,11 +15,11 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from .driver.job import Kind
-from .machine.cpu import LANES
-from .machine.jit import Entry, inline, kernel
-from .machine.structs import Floats, Ints, call
-from .transitions.protocol import new_moves
+from ..driver.job import Kind
+from ..machine.cpu import LANES
+from ..machine.jit import Entry, inline, kernel
+from ..machine.structs import Floats, Ints, call
+from ..transitions.protocol import new_moves
 
 RADIX = 2.0**48
 

@@ -8,8 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fasthmm as fh
-from tests.test_bad_inputs import refused
-from tests.test_tables import convert  # noqa: F401
+from tests.data.test_bad_inputs import refused
 
 from_table = fh.Sequences.from_table
 
@@ -48,7 +47,7 @@ def model():
 
 
 @pytest.mark.parametrize("kind", FACTORS)
-def test_a_factor_among_regressors_gives_least_squares_on_its_indicators(convert, kind):  # noqa: F811
+def test_a_factor_among_regressors_gives_least_squares_on_its_indicators(convert, kind):
     table = convert(TABLE.assign(site=FACTORS[kind]))
     if "polars" in str(type(table)) and kind != "text":
         polars = pytest.importorskip("polars")
@@ -77,7 +76,7 @@ def test_a_factor_among_covariates_is_its_indicators(model):
     assert TRUTH.log_likelihood(declared) == TRUTH.log_likelihood(by_hand)
 
 
-def test_later_tables_are_read_by_the_levels_of_the_fit(model, convert, tmp_path):  # noqa: F811
+def test_later_tables_are_read_by_the_levels_of_the_fit(model, convert, tmp_path):
     model.save(tmp_path / "model.npz")
     is_kept = SITES > 0
     right = model.log_likelihood(fh.Sequences(Y[is_kept], covariates=INDICATORS[is_kept]))
@@ -91,7 +90,7 @@ def test_later_tables_are_read_by_the_levels_of_the_fit(model, convert, tmp_path
     assert model.log_likelihood(convert(recoded)) == right
 
 
-def test_matrices_read_names_and_levels(model, convert):  # noqa: F811
+def test_matrices_read_names_and_levels(model, convert):
     matrices, is_west = model.transitions.matrices, SITES == 2
     table = convert(TABLE[is_west][["depth", "y", "site"]])
     assert_array_equal(matrices(table), matrices(INDICATORS[is_west]))

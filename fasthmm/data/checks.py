@@ -1,25 +1,15 @@
 """Turning what users pass into checked arrays, or into errors that name the cause."""
 
 import datetime
-import math
 import operator
-import os
 import reprlib
 from collections.abc import Iterator, Mapping, MappingView, Set
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import TooLargeError
-from .kernels.tables import ROUNDING, are_distributions
-
 Array = NDArray[Any]
-
-TYPED_ROUNDING = 0.005
-"""How far from 1 a sum of probabilities may be: 0.333 three times is fine, 0.33 is not."""
 
 READABLE = frozenset(map(np.dtype, np.typecodes["AllInteger"] + "fd"))
 
@@ -179,52 +169,6 @@ def read_only(array: Array) -> Array:
     return array
 
 
-def _shaped(name: str, value: Any, axes: str) -> Array:
-    array = numbers(name, value).astype(np.float64, "C")
-    if array.ndim != axes.count(",") + 1 or not array.size:
-        raise ValueError(f"{name} must have the shape ({axes}), none of it 0, not {array.shape}")
-    return array
-
-
-def parameter(name: str, value: Any, axes: str) -> Array:
-    """A finite, read-only float64 copy with the named axes, such as "K, D"."""
-    array = _shaped(name, value, axes)
-    require(name, array, np.isfinite(array), "finite")
-    return read_only(array)
-
-
-def row_sums(name: str, array: Array, elsewhere: Array | float = 0.0) -> Array:
-    """Check that each row, with the probability that lies `elsewhere`, sums to about 1."""
-    require(name, array, array >= 0, "a probability, 0 or more")
-    sums: Array = array.sum(-1) + elsewhere
-    errors = abs(sums - 1)
-    worst = errors.max(initial=0)
-    if worst > 1e-6 and array.ndim > 1:
-        by_columns = abs(array.sum(-2) + (elsewhere if np.ndim(elsewhere) else 0) - 1).max()
-        if by_columns <= (TYPED_ROUNDING if worst > TYPED_ROUNDING else 1e-9):
-            cure = f"np.transpose({name})"
-            if array.ndim > 2:
-                cure = f"np.swapaxes({name}, -1, -2), or a list of that for each sequence"
-            raise ValueError(
-                f"the columns of {name} sum to 1, but its rows must: it looks transposed. "
-                f"Row i is the distribution for state i, so pass {cure}"
-            )
-    if worst > TYPED_ROUNDING:
-        place = np.unravel_index(np.argmax(errors > TYPED_ROUNDING), errors.shape)
-        what = f"row {', '.join(map(str, place))} of {name}" if place else name
-        what += ", with its `end`," if np.ndim(elsewhere) else ""
-        raise ValueError(f"{what} sums to {sums[place]:.6g}, but it must sum to 1: normalise it")
-    return np.where(errors > ROUNDING, sums, 1.0)
-
-
-def distributions(name: str, value: Any, axes: str) -> Array:
-    """A `parameter` whose last axis holds probabilities that sum to 1."""
-    array = _shaped(name, value, axes)
-    if not are_distributions.compiled(array.ravel(), array.shape[-1]):
-        array /= row_sums(name, parameter(name, array, axes))[..., None]
-    return read_only(array)
-
-
 def count(name: str, value: Any, least: int = 0) -> int:
     try:
         number = operator.index(value)
@@ -274,42 +218,3 @@ def sequence_lengths(lengths: Any, least: int = 0) -> Array:
                 "rows in any order, there is fh.Sequences.from_table(table, columns, by=...)"
             )
     return array
-
-
-def memory_limit(root: Path = Path("/")) -> float:
-    """The machine's memory in bytes, or less if a container or a batch system says so."""
-    limits = [math.inf]
-    if hasattr(os, "sysconf"):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    groups = root / "proc/self/cgroup"
-    for line in groups.read_text().splitlines() if os.access(groups, os.R_OK) else []:
-        _, controller, group = line.split(":", 2)
-        if controller not in ("", "memory"):
-            continue
-        file = "memory.limit_in_bytes" if controller else "memory.max"  # cgroups 1 and 2
-        own = Path(group.lstrip("/"))
-        for folder in (own, *own.parents):
-            with suppress(OSError, ValueError):  # no such file, or "max"
-                limits.append(
-                    int(Path(root, "sys/fs/cgroup", controller, folder, file).read_text())
-                )
-    return min(limits)
-
-
-_MEMORY = memory_limit()
-
-
-def require_room(what: str, size: float) -> None:
-    """Refuse at once what would get the process killed."""
-    if size > _MEMORY:
-        raise TooLargeError(
-            f"{what} would take {size / 1e9:,.1f} GB, and this process may use "
-            f"{_MEMORY / 1e9:,.1f} GB of memory. Ask for less at a time"
-        )
-
-
-def allocate(what: str, shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
-    """An empty array of 8-byte items."""
-    if (size := 8 * math.prod(shape)) > _MEMORY:
-        require_room(f"{what} of shape {shape}", size)
-    return np.empty(shape, dtype)

@@ -1,10 +1,9 @@
-"""Loops over a model's parameters. On small data, NumPy's overhead here would be most of a fit."""
+"""Checking and normalising rows of probabilities, for Python and for the compiled fit loop."""
 
 import math
 
-from .machine.jit import Entry
-from .machine.shared import SharedKernel
-from .machine.structs import Flags, Floats, Indices
+from .machine.jit import Entry, SharedKernel
+from .machine.structs import Flags, Floats
 
 ROUNDING = 1e-13
 """Sums this near to 1 stay as they are, so that copies of a model are exact."""
@@ -47,18 +46,3 @@ def log_sum(probs: Floats) -> float:
     for p in probs:
         total += math.log(p) if p > 0 else 0.0
     return total
-
-
-@SharedKernel
-def pick(matrix: Floats, cells: Indices, zero: float, weights: Floats) -> None:
-    """The weights of `Links`."""
-    for i, cell in enumerate(cells):
-        weights[i] = matrix[cell] if cell < len(matrix) else zero
-
-
-@SharedKernel
-def scatter(counts: Floats, cells: Indices, factors: Floats, matrix: Floats) -> None:
-    """The reverse, with a factor for each link if there are any."""
-    for i, cell in enumerate(cells):
-        if cell < len(matrix):
-            matrix[cell] = counts[i] * factors[i] if len(factors) else counts[i]

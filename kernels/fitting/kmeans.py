@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from .machine.cpu import LANES
-from .machine.jit import Entry, inline
-from .machine.simd import any_lane, fma, lane_sum, load, maximum, minimum, splat, store, where
-from .machine.structs import Floats
+from ..machine.cpu import LANES
+from ..machine.jit import Entry, inline
+from ..machine.simd import any_lane, fma, lane_sum, load, maximum, minimum, splat, store, where
+from ..machine.structs import Floats
 
 CLOSE = 1e-10
 """Totals that differ by less than this share are a tie."""

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fasthmm.clusters import Points
+from fasthmm.fitting.clusters import Points
 
 
 @pytest.mark.parametrize("steps", [0, 1, 2])

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .machine.cpu import LANES
-from .machine.jit import Entry
-from .machine.structs import Floats, Ints
+from ..machine.cpu import LANES
+from ..machine.jit import Entry
+from ..machine.structs import Floats, Ints
 
 _JITTER = 0.03
 _GOLDEN = (5**0.5 - 1) / 2

@@ -10,7 +10,7 @@ from scipy import sparse
 import fasthmm as fh
 from fasthmm.emissions import Gamma, NegativeBinomial, Regression, Tied
 from fasthmm.transitions import Logistic, SemiMarkov, StayOrJump
-from tests.test_extreme_oracle import Truth, components, shares
+from tests.engine.test_extreme_oracle import Truth, components, shares
 
 HALF, STICKY = [0.5, 0.5], [[0.95, 0.05], [0.05, 0.95]]
 LEVELS = fh.HMM(HALF, STICKY, fh.Gaussian([0, 3], [1, 1]))

@@ -143,7 +143,7 @@ def test_a_stopped_fit_resumes_to_the_same_bits(tmp_path, from_scratch):
 
 TRAINING = """
 import sys
-from tests.test_large_data import GUESS, X
+from tests.data.test_batches import GUESS, X
 GUESS.fit(X, max_iter=150, tol=None, checkpoint=sys.argv[1], callback=lambda _: print(flush=True))
 """
 

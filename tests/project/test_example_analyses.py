@@ -2,10 +2,8 @@
 
 import pytest
 
+from tests.project.test_examples import figures
 from tests.support import shared_data
-from tests.test_examples import figures, run  # noqa: F401
-
-# ruff: noqa: F811
 
 
 def test_online_em_comes_near_the_truth(run):

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .checks import Array, require
-from .data.packed import Form, PackedSequences
-from .engine import Outcome, Task
+from ..data.checks import Array, require
+from ..data.packed import Form, PackedSequences
+from ..engine import Outcome, Task
 from .unnormalised import UnnormalisedChain
 
 Gradients = tuple[Array, Array, Array]

@@ -8,8 +8,8 @@ from scipy.sparse import csr_array
 
 import fasthmm as fh
 from fasthmm.fitting.uncertainty import chart
+from tests.parameters.test_declarations import Fading, Normal
 from tests.support import shared_data, shared_json
-from tests.test_declarations import Fading, Normal
 
 HALF, STICKY = [0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]]
 LEVELS = fh.HMM(HALF, STICKY, fh.Gaussian([0, 3], [1, 2]))

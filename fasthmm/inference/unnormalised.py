@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .checks import Array
-from .data.packed import PackedSequences
-from .emissions import Emission
-from .engine import Density, Markov, Outcome, Task, Trellis
-from .engine.densities import log_likelihood_table
-from .statistics import Statistics
+from ..data.checks import Array
+from ..data.packed import PackedSequences
+from ..emissions import Emission
+from ..engine import Density, Markov, Outcome, Task, Trellis
+from ..engine.densities import log_likelihood_table
+from ..statistics import Statistics
 
 Densities = Callable[[bool], tuple[Density, ...]]
 

@@ -10,8 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fasthmm as fh
-from tests.test_bad_inputs import refused
-from tests.test_tables import convert  # noqa: F401
+from tests.data.test_bad_inputs import refused
 
 from_table = fh.Sequences.from_table
 
@@ -62,7 +61,7 @@ TIMES = {
 
 
 @pytest.mark.parametrize("kind", TIMES)
-def test_absent_times_are_missing_observations(convert, kind):  # noqa: F811
+def test_absent_times_are_missing_observations(convert, kind):
     times, every = TIMES[kind]
     data = spaced(convert(FULL.assign(t=times).iloc[ROWS]), every)
     assert_allclose(MODEL.log_likelihood(data), MODEL.log_likelihood(PADDED, LENGTHS), rtol=1e-12)
@@ -80,7 +79,7 @@ def test_periods_and_ordered_labels():
 
 
 @pytest.mark.parametrize("spell", [str, str.encode])
-def test_times_that_would_sort_by_their_letters_are_refused(convert, spell):  # noqa: F811
+def test_times_that_would_sort_by_their_letters_are_refused(convert, spell):
     times = [spell(str(step)) for step in STEPS]
     for column in times, pd.Categorical(times):
         with refused("'t'", "text", "Parse"):

@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fasthmm as fh
-from tests.test_bad_inputs import refused
-from tests.test_tables import CLEAN, LENGTHS, MODEL, SHUFFLE, STATES, X
+from tests.data.test_bad_inputs import refused
+from tests.data.test_tables import CLEAN, LENGTHS, MODEL, SHUFFLE, STATES, X
 
 QUICK = {"seed": 0, "restarts": 2, "max_iter": 3, "tol": None}
 DEPTH = np.random.default_rng(1).normal(size=(100, 2))

@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fasthmm as fh
-from tests.test_bad_inputs import refused
-from tests.test_misread import follow
-from tests.test_tables import CLEAN, LENGTHS, MODEL, SHUFFLE, STATES, X, convert  # noqa: F401
+from tests.data.test_ambiguous_inputs import follow
+from tests.data.test_bad_inputs import refused
+from tests.data.test_tables import CLEAN, LENGTHS, MODEL, SHUFFLE, STATES, X
 
 TABLE = CLEAN.assign(id=np.array(list("wxyz"))[CLEAN.id], z=STATES, c=np.cos(np.arange(100)))
 SHUFFLED, AB = TABLE.iloc[SHUFFLE], ["a", "b"]
@@ -80,7 +80,7 @@ def test_weights_follow_the_ids():
     )
 
 
-def test_a_cdf_reads_names_and_the_index(convert):  # noqa: F811
+def test_a_cdf_reads_names_and_the_index(convert):
     ahead = MODEL.predictive(TABLE[AB])
     assert_allclose(ahead.cdf(convert(TABLE[["b", "c", "a"]])), ahead.cdf(X))
     assert_allclose(ahead.cdf(SHUFFLED), ahead.cdf(X))

@@ -1,6 +1,6 @@
 """The places where people run a library: threads, forks, pools and locked-down machines.
 
-The scenarios that could hang or crash run as `python -m tests.test_safety <name>`.
+Scenarios that could hang or crash run as `python -m tests.engine.test_threads_and_forks <name>`.
 """
 
 import _thread
@@ -55,7 +55,9 @@ def expected():
 
 
 def run(scenario, **environment):
-    return run_python("-m", "tests.test_safety", scenario.__name__, **environment).split()
+    return run_python(
+        "-m", "tests.engine.test_threads_and_forks", scenario.__name__, **environment
+    ).split()
 
 
 def threads_then_forks():
@@ -227,7 +229,7 @@ def late():
     MODEL.posteriors(x + 1)
     print(np.array_equal(result, copy))
 
-from tests.test_safety import MODEL, np
+from tests.engine.test_threads_and_forks import MODEL, np
 x = np.zeros((1000, 500), np.uint8)
 result = MODEL.posteriors(x)
 copy = result.copy()

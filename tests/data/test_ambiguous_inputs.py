@@ -11,10 +11,10 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fasthmm as fh
-from fasthmm import checks
+from fasthmm.data import checks, limits
 from fasthmm.data.schema import Schema
 from fasthmm.data.sources import Batch
-from tests.test_bad_inputs import refused
+from tests.data.test_bad_inputs import refused
 
 HALF, STICKY = [0.5, 0.5], [[0.95, 0.05], [0.1, 0.9]]
 LEVELS = fh.HMM(HALF, STICKY, fh.Gaussian([0, 3], [1, 1]))
@@ -261,12 +261,12 @@ def test_labels_of_many_states_do_not_wrap_around():
     ],
 )
 def test_the_memory_limit_is_the_containers(tmp_path, groups, files):
-    assert checks.memory_limit(tmp_path) > 1e8
+    assert limits.memory_limit(tmp_path) > 1e8
     files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in {"proc/self/cgroup": groups, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert checks.memory_limit(tmp_path) == 5000
+    assert limits.memory_limit(tmp_path) == 5000
 
 
 def test_reading_ahead_overlaps_the_work_and_holds_two_batches():

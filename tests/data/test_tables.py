@@ -16,7 +16,7 @@ from fasthmm.data.reading import as_packed
 from fasthmm.data.schema import Headers, Schema
 from fasthmm.data.sequences import Sequences
 from fasthmm.data.sources import read_item
-from tests.test_bad_inputs import refused
+from tests.data.test_bad_inputs import refused
 
 MODEL = fh.HMM(
     [0.7, 0.3], [[0.9, 0.1], [0.2, 0.8]], fh.Gaussian([[0, 5], [2, 3]], [[1, 2], [1, 1]])

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .checks import Array
-from .kernels import kmeans as kernel
-from .kernels.machine.cpu import LANES
+from ..data.checks import Array
+from ..kernels.fitting import kmeans as kernel
+from ..kernels.machine.cpu import LANES
 
 _TOLERANCE = 1e-4  # of the mean variance: centres whose squared moves add up to less have settled
 _ROUNDING = 1e-13  # of the largest squared distance from the middle

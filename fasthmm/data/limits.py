@@ -1,0 +1,51 @@
+"""Refusing an array that cannot fit in memory, before the system would kill the process for it."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import TooLargeError
+from .checks import Array
+
+
+def memory_limit(root: Path = Path("/")) -> float:
+    """The machine's memory in bytes, or less if a container or a batch system says so."""
+    limits = [math.inf]
+    if hasattr(os, "sysconf"):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    groups = root / "proc/self/cgroup"
+    for line in groups.read_text().splitlines() if os.access(groups, os.R_OK) else []:
+        _, controller, group = line.split(":", 2)
+        if controller not in ("", "memory"):
+            continue
+        file = "memory.limit_in_bytes" if controller else "memory.max"  # cgroups 1 and 2
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            with suppress(OSError, ValueError):  # no such file, or "max"
+                limits.append(
+                    int(Path(root, "sys/fs/cgroup", controller, folder, file).read_text())
+                )
+    return min(limits)
+
+
+_MEMORY = memory_limit()
+
+
+def require_room(what: str, size: float) -> None:
+    """Refuse at once what would get the process killed."""
+    if size > _MEMORY:
+        raise TooLargeError(
+            f"{what} would take {size / 1e9:,.1f} GB, and this process may use "
+            f"{_MEMORY / 1e9:,.1f} GB of memory. Ask for less at a time"
+        )
+
+
+def allocate(what: str, shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
+    """An empty array of 8-byte items."""
+    if (size := 8 * math.prod(shape)) > _MEMORY:
+        require_room(f"{what} of shape {shape}", size)
+    return np.empty(shape, dtype)

@@ -1,0 +1,57 @@
+"""Turning what users pass as parameters into checked arrays, or into errors that name the cause."""
+
+from typing import Any
+
+import numpy as np
+
+from ..data.checks import Array, numbers, read_only, require
+from ..kernels.distributions import ROUNDING, are_distributions
+
+TYPED_ROUNDING = 0.005
+"""How far from 1 a sum of probabilities may be: 0.333 three times is fine, 0.33 is not."""
+
+
+def _shaped(name: str, value: Any, axes: str) -> Array:
+    array = numbers(name, value).astype(np.float64, "C")
+    if array.ndim != axes.count(",") + 1 or not array.size:
+        raise ValueError(f"{name} must have the shape ({axes}), none of it 0, not {array.shape}")
+    return array
+
+
+def parameter(name: str, value: Any, axes: str) -> Array:
+    """A finite, read-only float64 copy with the named axes, such as "K, D"."""
+    array = _shaped(name, value, axes)
+    require(name, array, np.isfinite(array), "finite")
+    return read_only(array)
+
+
+def row_sums(name: str, array: Array, elsewhere: Array | float = 0.0) -> Array:
+    """Check that each row, with the probability that lies `elsewhere`, sums to about 1."""
+    require(name, array, array >= 0, "a probability, 0 or more")
+    sums: Array = array.sum(-1) + elsewhere
+    errors = abs(sums - 1)
+    worst = errors.max(initial=0)
+    if worst > 1e-6 and array.ndim > 1:
+        by_columns = abs(array.sum(-2) + (elsewhere if np.ndim(elsewhere) else 0) - 1).max()
+        if by_columns <= (TYPED_ROUNDING if worst > TYPED_ROUNDING else 1e-9):
+            cure = f"np.transpose({name})"
+            if array.ndim > 2:
+                cure = f"np.swapaxes({name}, -1, -2), or a list of that for each sequence"
+            raise ValueError(
+                f"the columns of {name} sum to 1, but its rows must: it looks transposed. "
+                f"Row i is the distribution for state i, so pass {cure}"
+            )
+    if worst > TYPED_ROUNDING:
+        place = np.unravel_index(np.argmax(errors > TYPED_ROUNDING), errors.shape)
+        what = f"row {', '.join(map(str, place))} of {name}" if place else name
+        what += ", with its `end`," if np.ndim(elsewhere) else ""
+        raise ValueError(f"{what} sums to {sums[place]:.6g}, but it must sum to 1: normalise it")
+    return np.where(errors > ROUNDING, sums, 1.0)
+
+
+def distributions(name: str, value: Any, axes: str) -> Array:
+    """A `parameter` whose last axis holds probabilities that sum to 1."""
+    array = _shaped(name, value, axes)
+    if not are_distributions.compiled(array.ravel(), array.shape[-1]):
+        array /= row_sums(name, parameter(name, array, axes))[..., None]
+    return read_only(array)

@@ -1,0 +1,33 @@
+"""The M-step, the gradient and the prior of a table of probabilities, from expected counts."""
+
+import numpy as np
+
+from ..data.checks import Array
+from ..kernels import distributions
+
+
+def normalised(
+    counts: Array, before: Array, pseudocount: float = 0.0, fixed: Array | None = None
+) -> Array:
+    """Rows of probabilities from counts. A row with no counts stays as it was `before`.
+
+    The `fixed` entries keep their values. By default they are those that were zero before.
+    """
+    if counts.shape != before.shape:
+        raise ValueError(f"statistics of shape {counts.shape} cannot update {before.shape}")
+    rows, fixed = counts.astype(np.float64, "C"), before == 0 if fixed is None else fixed
+    flat, columns = rows.ravel(), before.shape[-1]
+    distributions.normalise.compiled(
+        flat, before.ravel(), fixed.ravel(), pseudocount, columns, flat
+    )
+    return rows
+
+
+def over(counts: Array, probabilities: Array) -> Array:
+    """The gradient of counts * log(probabilities). What is impossible was never counted."""
+    return np.divide(counts, probabilities, out=np.zeros(counts.shape), where=probabilities > 0)
+
+
+def log_sum(probabilities: Array) -> float:
+    """The sum of the logarithms of those that are not 0: what a pseudocount multiplies."""
+    return float(distributions.log_sum.compiled(probabilities.ravel()))
