@@ -6,7 +6,7 @@ A kind has no state. `shape` is always that of the means: (K, D), or (K, C, D) i
 from abc import ABC, abstractmethod
 from functools import lru_cache
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -18,12 +18,23 @@ from ..parameters import Parameter
 from . import floor
 from .floor import Estimate, Held
 
-if TYPE_CHECKING:
-    from .moments import Moments
-
 Shape = tuple[Any, ...]
 
 TINY = np.finfo(float).tiny
+
+
+class MomentsLike(Protocol):
+    """What the variance floor reads of `moments.Moments`, which itself uses the kinds below."""
+
+    @property
+    def counts(self) -> Array: ...
+    @property
+    def means(self) -> Array: ...
+    @property
+    def scatter(self) -> Any: ...
+    @property
+    def guessed(self) -> Any: ...
+    def pooled(self) -> "MomentsLike": ...
 
 
 class Covariance(ABC):
@@ -73,7 +84,7 @@ class Covariance(ABC):
         """Refuse values that are out of range, in an array of the right shape."""
 
     @abstractmethod
-    def floored(self, new: Array, before: Array, counts: Array, moments: "Moments") -> Held:
+    def floored(self, new: Array, before: Array, counts: Array, moments: MomentsLike) -> Held:
         """The maximum-likelihood covariances after the floor. `counts` comes from `shared`."""
 
     @abstractmethod
@@ -90,7 +101,7 @@ class Covariance(ABC):
     def gradient(self, scatter: Array, counts: Array, covariances: Array) -> Array:
         """Of the log-density, with respect to the covariances, from the results of `shared`."""
 
-    def n_collinear(self, moments: "Moments") -> int:
+    def n_collinear(self, moments: MomentsLike) -> int:
         """How many columns follow from others in all the data, if the kind can tell."""
         return 0
 
@@ -128,7 +139,7 @@ class _Variances(Covariance):
         require(name, array, (array >= TINY) & (array < np.inf), "a variance: finite, and over 0")
         return array
 
-    def floored(self, new: Array, before: Array, counts: Array, moments: "Moments") -> Held:
+    def floored(self, new: Array, before: Array, counts: Array, moments: MomentsLike) -> Held:
         imputed = None
         if isinstance(moments.guessed, np.ndarray) and moments.guessed.any():
             imputed = self.shared(moments.guessed, moments.counts)[0] / np.maximum(counts, NO_DATA)
@@ -215,7 +226,7 @@ class _Matrices(Covariance):
     def _checked_values(self, name: str, array: Array) -> Array:
         return _symmetric(name, array)
 
-    def floored(self, new: Array, before: Array, counts: Array, moments: "Moments") -> Held:
+    def floored(self, new: Array, before: Array, counts: Array, moments: MomentsLike) -> Held:
         floor.require_finite(new)
         new = new.reshape(-1, *new.shape[-2:])
         counts = counts.reshape(len(new), -1)[:, :1]
@@ -246,7 +257,7 @@ class _Matrices(Covariance):
         precisions = precisions_of(covariances)
         return 0.5 * precisions @ (scatter - counts * covariances) @ precisions
 
-    def n_collinear(self, moments: "Moments") -> int:
+    def n_collinear(self, moments: MomentsLike) -> int:
         d = moments.means.shape[-1]
         total = moments.pooled().scatter.reshape(d, d)
         is_flat = total.diagonal() <= 0
@@ -355,7 +366,7 @@ def declaration(kind: Covariance, axes: tuple[str, ...]) -> Parameter:
     return Parameter(", ".join(kind.shape(axes)), "covariance" if kind.is_matrix else "positive")
 
 
-def _members_of(moments: "Moments", n: int) -> tuple[Array, Array]:
+def _members_of(moments: MomentsLike, n: int) -> tuple[Array, Array]:
     """The means and counts of the Gaussians that share each of n covariances."""
     d = moments.means.shape[-1]
     return moments.means.reshape(n, -1, d), moments.counts.reshape(n, -1, d)

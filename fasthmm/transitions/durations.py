@@ -280,8 +280,6 @@ class TowardFree(NegativeBinomialDurations):
         return SemiMarkov._learnable(self.jumps, self._table, self.fixed_entries["jumps"])
 
 
-FAMILIES: dict[str, type[ParametricDurations]] = {
-    "negative_binomial": NegativeBinomialDurations,
-    "poisson": _TowardPoisson,
-}
-"""The class that `fh.fit` starts from, for each value of `durations=`."""
+SemiMarkov._parametric_forms.update(
+    negative_binomial=NegativeBinomialDurations, poisson=_TowardPoisson, free=TowardFree
+)

@@ -6,7 +6,7 @@ with the hazard of its age, and the oldest age repeats (Langrock and Zucchini, 2
 
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -99,6 +99,11 @@ class SemiMarkov(Structured):
     jumps: Array
     _requested: int | None
     """The `max_duration` that a fit must end with. With None, it follows the data."""
+    _parametric_forms: ClassVar[dict[str, Any]] = {}
+    """For each value of `durations=`, the subclass that a fit uses while it chooses the ages.
+
+    The module `durations`, which defines those subclasses, enters them here.
+    """
 
     def __init__(self, jumps: ArrayLike, durations: ArrayLike) -> None:
         self._hold(checked_jumps(jumps), with_tails(parameter("durations", durations, "K, D")))
@@ -145,9 +150,7 @@ class SemiMarkov(Structured):
         They have few ages whatever `max_duration` is, and the fit adds the rest. A geometric tail
         is quick, and it forgives both a poor guess and a search on short windows of the data.
         """
-        from .durations import FAMILIES
-
-        names = [*FAMILIES, "free"]
+        names = list(cls._parametric_forms)
         if not (isinstance(durations, str) and durations in names):
             raise ValueError(f"durations must be one of {names}, not {durations!r}")
         requested = checked_request(max_duration)
@@ -156,7 +159,7 @@ class SemiMarkov(Structured):
         jumps = over(leaving, hazards)
         if durations != "free":
             means = 1 / np.maximum(hazards[:, 0], 1e-10)
-            return FAMILIES[durations].starting_from(jumps, means, requested)
+            return cls._parametric_forms[durations].starting_from(jumps, means, requested)
         n_ages = min(requested or _USUAL_FREE_AGES, _USUAL_FREE_AGES)
         table = from_hazards(np.minimum(hazards, 0.2).repeat(n_ages, 1))
         return cls.from_arguments({"jumps": jumps, "durations": table, "max_duration": requested})
@@ -224,14 +227,14 @@ class SemiMarkov(Structured):
 
     def _with_ages(self, n_ages: int, statistics: Tallies, frozen: Collection[str]) -> "SemiMarkov":
         """With more ages, whose hazard is that of the tail, or the state's average if higher."""
-        from .durations import TowardFree
-
         fixed_jumps = self.fixed_entries["jumps"]
         hazards, leaves = np.exp(self._log_leaving), statistics["leaves"].sum(1)
         averages = over(leaves, leaves + statistics["stays"].sum(1))
         if self._has_large_tail(statistics).any() and "durations" not in frozen:
             means, sizes = 1 / np.maximum(averages, 1e-10), np.ones(self.n_states)
-            smooth = TowardFree(self.jumps, means, sizes, self._requested, n_ages)
+            smooth: SemiMarkov = self._parametric_forms["free"](
+                self.jumps, means, sizes, self._requested, n_ages
+            )
             return smooth.with_fixed(smooth.fixed_entries | {"jumps": fixed_jumps})
         added = np.maximum(hazards[:, -1], averages)[:, None].repeat(n_ages - self.max_duration, 1)
         other = self._learnable(self.jumps, from_hazards(np.hstack([hazards, added])), fixed_jumps)
