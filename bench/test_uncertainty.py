@@ -47,7 +47,7 @@ def test_beside_statsmodels(race):
 @pytest.mark.parametrize("emission", [fh.Gaussian([0, 3], [1, 2]), fh.Poisson([2, 7])])
 def test_coverage(record, emission):
     truth, covered = fh.HMM([0.5, 0.5], STICKY, emission), {}
-    values = {"transitions": truth.transitions, **emission.parameter_values()}
+    values = {"transitions": truth.transitions, **emission._parameter_values()}
     for x in truth.sample([1000] * 1000, seed=0).observations:
         intervals = truth.fit(x).uncertainty(x).intervals()
         for name, value in values.items():

@@ -13,7 +13,7 @@ from .data.reading import as_packed
 from .data.schema import Schema
 from .data.types import Data
 from .emissions import Emission, Tied
-from .emissions.base import blended, checked_log_density, replaces
+from .emissions.base import blended, checked_log_density, exact_gradient, replaces
 from .inference import Model
 from .parameters import Coordinates
 
@@ -63,9 +63,9 @@ def check_family(emission: Emission, x: Data) -> None:
         _fail(emission, ' has no n_states. Declare a parameter with the axis "K", or set n_states')
     k = emission.n_states
     model = Model.checked(np.full(k, 1 / k), np.eye(k), emission, None)
-    rows = np.asarray(emission.inputs(as_packed(x, None, model.schema)), np.float64)
+    rows = np.asarray(emission._inputs(as_packed(x, None, model.schema)), np.float64)
     with np.errstate(all="ignore"):
-        for factor, columns in emission.factors():
+        for factor, columns in emission._factors():
             while type(factor) is Tied:
                 factor = factor.emission
             _Checks(factor, rows[:, columns]).run()
@@ -99,7 +99,7 @@ class _Checks:
 
     def __init__(self, emission: Emission, rows: Array) -> None:
         self.emission, self.rng = emission, np.random.default_rng(0)
-        rows = rows[~emission.is_unscored(rows)]
+        rows = rows[~emission._is_unscored(rows)]
         if len(rows) < 2:
             raise ValueError(f"x must have two or more steps with observations, not {len(rows)}")
         self.x = read_only(rows[np.sort(self.rng.permutation(len(rows))[:_MOST_ROWS])])
@@ -110,7 +110,7 @@ class _Checks:
         self.check_missing_values()
         self.check_saving()
         weights = self.posteriors()
-        if self.defines("statistics", "update", "densities"):
+        if self.defines("statistics", "update", "_densities"):
             self.check_statistics(weights)
             self.check_update(weights)
             self.check_frozen(weights)
@@ -162,7 +162,7 @@ class _Checks:
 
     @property
     def can_be_fitted(self) -> bool:
-        return self.emission.is_declared or self.defines("update")
+        return self.emission._is_declared or self.defines("update")
 
     # The declaration and the density
 
@@ -170,7 +170,7 @@ class _Checks:
         emission, kind = self.emission, type(self.emission)
         if self.defines("statistics") and not self.defines("update"):
             self.fail(" defines statistics, so it must define update too")
-        if emission.is_declared:
+        if emission._is_declared:
             return
         takes_arguments = (
             kind.__init__ is not Emission.__init__ and inspect.signature(kind).parameters
@@ -236,7 +236,7 @@ class _Checks:
 
     def check_saving(self) -> None:
         emission, k = self.emission, self.emission.n_states
-        if not emission.is_declared:
+        if not emission._is_declared:
             return
         model = Model.checked(np.full(k, 1 / k), np.eye(k), emission, None)
         try:
@@ -329,9 +329,9 @@ class _Checks:
         if "frozen" not in inspect.signature(emission.update).parameters:
             return
         statistics = self.statistics(self.x, weights)
-        for name, values in emission.parameter_values().items():
+        for name, values in emission._parameter_values().items():
             other = self.updated(emission, statistics, frozen={name})
-            if not np.array_equal(other.parameter_values()[name], values):
+            if not np.array_equal(other._parameter_values()[name], values):
                 self.fail(f".update changes {name} although `frozen` names it. Leave it as it is")
 
     def check_initial(self, weights: Array) -> None:
@@ -352,12 +352,12 @@ class _Checks:
 
     def check_gradient(self, weights: Array) -> None:
         emission = self.emission
-        if not (self.defines("gradient") and emission.is_declared):
+        if not (self.defines("gradient") and emission._is_declared):
             return
         gradients = self.attempt(
-            "gradient", emission.exact_gradient, self.statistics(self.x, weights)
+            "gradient", exact_gradient, emission, self.statistics(self.x, weights)
         )
-        shapes = {name: values.shape for name, values in emission.parameter_values().items()}
+        shapes = {name: values.shape for name, values in emission._parameter_values().items()}
         if not isinstance(gradients, dict) or any(
             np.shape(own) != shapes.get(name) for name, own in gradients.items()
         ):
@@ -387,7 +387,7 @@ class _Checks:
             if abs(changes).max() < 1e-3:
                 break
             shift /= 30
-        moved = above.parameter_values()[name] - below.parameter_values()[name]
+        moved = above._parameter_values()[name] - below._parameter_values()[name]
         return moved, changes * weights[is_used]
 
     def check_marginals(self, weights: Array) -> None:

@@ -17,6 +17,7 @@ from .data.checks import Array
 from .data.schema import Headers, Levels, Names, Spacing
 from .inference import Model
 from .parameters import Parametric, find_class
+from .parameters.declaration import has_learned_zeros
 
 FORMAT = 3
 
@@ -31,11 +32,11 @@ def _is_list_of(kind: type, value: object) -> bool:
 
 def _describe(instance: Parametric, prefix: str, arrays: dict[str, Array]) -> dict[str, Any]:
     """Its entry in the header. The arguments that are arrays go to `arrays`."""
-    instance.require_declared("be saved or checkpointed")
+    instance._require_declared("be saved or checkpointed")
     entry: dict[str, Any] = {"family": type(instance).__name__}
     if find_class(entry["family"], None) is not type(instance):
         entry["module"] = type(instance).__module__
-    for name, value in instance.arguments().items():
+    for name, value in instance._arguments().items():
         if name in ("family", "module"):
             raise TypeError(
                 f"{entry['family']} has an argument called {name!r}, which a model file uses for "
@@ -80,7 +81,7 @@ def _build(entry: dict[str, Any], prefix: str, arrays: Mapping[str, Array]) -> A
         elif isinstance(value, dict):
             arguments[key] = _build(value, f"{prefix}{key}.", arrays)
     own = {key: value for key, value in _under(prefix, arrays).items() if "." not in key}
-    return kind.from_arguments(own | arguments)
+    return kind._from_arguments(own | arguments)
 
 
 def _under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
@@ -92,17 +93,17 @@ def pack(model: Model) -> dict[str, Array]:
     header: dict[str, Any] = {"format": FORMAT}
     if not model.start.parameters:
         header["start"] = "stationary"
-    if isinstance(transitions := model.transitions.as_given(), np.ndarray):
+    if isinstance(transitions := model.transitions._as_given(), np.ndarray):
         arrays["transitions"] = transitions
         if model.transitions.end is not None:
             arrays["end"] = model.transitions.end
     else:
         header["transitions"] = _describe(model.transitions, "transitions.", arrays)
-    emission = model.emission.as_given()
+    emission = model.emission._as_given()
     header["emission"] = None if emission is None else _describe(emission, "emission.", arrays)
     for part, instance in model.parts.items():
-        if instance.has_learned_zeros():
-            arrays |= {f"fixed.{part}.{n}": mask for n, mask in instance.fixed_entries.items()}
+        if has_learned_zeros(instance):
+            arrays |= {f"fixed.{part}.{n}": mask for n, mask in instance._fixed_entries.items()}
     names = {"names": model.names, **model.headers._asdict()}
     if isinstance(every := model.headers.every, Spacing):
         names["every"] = every._asdict()
@@ -123,7 +124,7 @@ def _model(header: dict[str, Any], arrays: Mapping[str, Array]) -> Model:
     for part, own in Model.checked(start, transitions, emission, arrays.get("end")).parts.items():
         fixed = _under(f"fixed.{part}.", arrays)
         parts.append(
-            own.with_fixed({name: fixed[name] for name in own.parameters}) if fixed else own
+            own._with_fixed({name: fixed[name] for name in own.parameters}) if fixed else own
         )
     names = tuple(header.get("names", ())) or None
     return Model(parts[0], parts[1], parts[2], names, _headers(header))

@@ -42,7 +42,7 @@ class Stream:
 
     def __init__(self, model: Model, n: int | None = None) -> None:
         self._model, self._n = model, None if n is None else count("n", n)
-        self._k = model.transitions.n_hidden
+        self._k = model.transitions._n_hidden
         trellis, width = model.trellis(ends=False), model.schema.width or 1
         self._is_plain = trellis.markov.is_mixing
         # Alpha with a peak of one, flat, as the trellis hands it on; NaN before the first step.

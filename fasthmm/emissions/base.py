@@ -15,6 +15,7 @@ from ..data.reading import as_packed
 from ..data.schema import Alphabet, Schema
 from ..engine import Density, Markov, Trellis
 from ..parameters import Parametric, WeightedRows, maximised
+from ..parameters.declaration import neutral
 from ..parameters.ranges import RANGES
 from .inputs import with_predictors
 from .marginals import Marginals
@@ -35,8 +36,14 @@ class Emission(Parametric):
 
     Attributes
     ----------
+    parameters : a dict with an `fh.Parameter` for each array that a fit learns
+    settings : the names of the constructor's other arguments
+    n_parameters : how many parameters are free
     n_states, n_features : K and D, which follow from the axes of the parameters. D is otherwise 1
     n_lags, n_regressors : how many earlier observations, and regressors, follow each row of `x`
+    takes_symbols : whether an observation is one symbol, so that an array (N, T) is a batch
+    alphabets : for each column, the symbols that stand for 0, 1 and so on, or None if it holds
+        numbers. It is empty if all do
 
     Examples
     --------
@@ -55,9 +62,7 @@ class Emission(Parametric):
     n_lags: int = 0
     n_regressors: int = 0
     takes_symbols: bool = False
-    """Whether an observation is one symbol, so that an array (N, T) is a batch."""
     alphabets: tuple[Alphabet | None, ...] = ()
-    """For each column, the symbols that stand for 0, 1, ...; None where it holds numbers."""
 
     def _check(self) -> dict[str, int]:
         lengths = super()._check()
@@ -84,7 +89,7 @@ class Emission(Parametric):
         array([[0.1, 0.8],
                [1. , 1. ]])
         """
-        if not self.densities(False):
+        if not self._densities(False):
             raise NotImplementedError(f"{type(self).__name__} must define log_density(x)")
         return self._trellis.log_densities(self._read(x))
 
@@ -108,14 +113,14 @@ class Emission(Parametric):
         """
         sequences = self._read(x)
         posteriors = self._posteriors(posteriors, len(sequences.values))
-        if not self.densities(False):
+        if not self._densities(False):
             return WeightedRows(((sequences.as_floats(), posteriors),))
 
         def recount(densities: tuple[Density, ...]) -> Array:
             trellis = Trellis(self._trellis.markov, lambda plain: densities)
             return trellis.emission_sums(sequences, posteriors)
 
-        return self.from_sums(recount(self.densities(False)), recount)
+        return self._from_sums(recount(self._densities(False)), recount)
 
     def update(self, statistics: Any, *, frozen: Collection[str] = ()) -> Self:
         """The M-step. By default it is numerical.
@@ -164,11 +169,11 @@ class Emission(Parametric):
                [6.]])
         """
         width = (x.shape[1] - cls.n_regressors) // (1 + cls.n_lags)
-        neutral = cls.neutral({"K": posteriors.shape[1], "D": width, "R": cls.n_regressors})
+        first = neutral(cls, {"K": posteriors.shape[1], "D": width, "R": cls.n_regressors})
         pooled = np.broadcast_to(posteriors.mean(1, keepdims=True), posteriors.shape)
         for guess in (pooled, blended(posteriors)):
-            neutral = neutral.update(neutral.statistics(x, guess))
-        return neutral
+            first = first.update(first.statistics(x, guess))
+        return first
 
     def sample(self, states: Array, rng: np.random.Generator) -> Array:
         """Draw observations.
@@ -235,75 +240,69 @@ class Emission(Parametric):
 
     # A family that runs in the kernels defines the first two, and not `log_density`.
 
-    def densities(self, plain: bool) -> tuple[Density, ...]:
+    def _densities(self, plain: bool) -> tuple[Density, ...]:
         """With `plain`, a lone density may give probabilities in place of their logarithms."""
         return ()
 
-    def from_sums(self, sums: Array, recount: Recount | None = None) -> Any:
+    def _from_sums(self, sums: Array, recount: Recount | None = None) -> Any:
         """The statistics, from what the kernels added up."""
         raise NotImplementedError
 
     @property
-    def is_compiled(self) -> bool:
+    def _is_compiled(self) -> bool:
         """Whether the kernels do it all. A subclass that replaces a method must have it called."""
         return not replaces(type(self), Emission, "log_density", "statistics")
 
     @cached_property
     def _trellis(self) -> Trellis:
-        return Trellis(Markov(np.ones(self.n_states), np.eye(self.n_states)), self.densities)
+        return Trellis(Markov(np.ones(self.n_states), np.eye(self.n_states)), self._densities)
 
     # The rest has an answer for any family.
 
     @property
-    def n_inputs(self) -> int:
+    def _n_inputs(self) -> int:
         """The columns of `inputs`."""
         return self.n_features * (1 + self.n_lags) + self.n_regressors
 
-    def inputs(self, sequences: PackedSequences) -> Array:
+    def _inputs(self, sequences: PackedSequences) -> Array:
         """The rows that `log_density` and the kernels read: one for each step."""
         if self.n_lags or self.n_regressors:
             return with_predictors(sequences, self.n_lags, self.n_regressors)
         return sequences.values
 
     @property
-    def inputs_key(self) -> Hashable:
+    def _inputs_key(self) -> Hashable:
         """Emissions that agree in this have the same `inputs`."""
         return self.n_features, self.n_lags, self.n_regressors
 
-    def factors(self) -> list[tuple["Emission", slice]]:
+    def _factors(self) -> list[tuple["Emission", slice]]:
         """Its independent parts, each with its columns of `inputs`."""
-        return [(self, slice(0, self.n_inputs))]
+        return [(self, slice(0, self._n_inputs))]
 
     def _read(self, x: ArrayLike) -> PackedSequences:
         """The argument of `log_density` or `statistics`, as `inputs`."""
         if not is_table(x) or not self._headers.columns or self.n_lags:
-            return as_packed(x, None, Schema(self.n_inputs))
+            return as_packed(x, None, Schema(self._n_inputs))
         schema = Schema(self.n_features, alphabets=self.alphabets, **self._headers._asdict())
         by_name = schema._replace(covariates=None, every=None)
-        return one_sequence(self.inputs(as_packed(x, None, by_name)))
+        return one_sequence(self._inputs(as_packed(x, None, by_name)))
 
-    def is_unscored(self, x: Array) -> Array:
+    def _is_unscored(self, x: Array) -> Array:
         """Which rows of `inputs` have nothing to score."""
         return np.asarray(np.isnan(x[:, : self.n_features]).all(1))
 
-    def where_predicted(self, x: Array, table: Array) -> Array:
-        """The table (T, K), with 0 at the rows of `inputs` that lack their lags or regressors."""
-        if self.n_lags or self.n_regressors:
-            return np.where(np.isnan(x).all(1, keepdims=True), 0.0, table)
-        return table
-
     @classmethod
-    def symbol_columns(cls, width: int, **options: Any) -> list[bool]:
+    def _symbol_columns(cls, width: int, **options: Any) -> list[bool]:
         """Which columns may hold text, given the options of `fh.fit`."""
         return [False] * width
 
     @classmethod
-    def given_alphabets(cls, **options: Any) -> tuple[Alphabet | None, ...]:
+    def _given_alphabets(cls, **options: Any) -> tuple[Alphabet | None, ...]:
         """Those that the options of `fh.fit` name, for each column; or none at all."""
         return ()
 
     @classmethod
-    def initial_for(
+    def _initial_for(
         cls, sequences: PackedSequences, posteriors: Array, rng: np.random.Generator, **options: Any
     ) -> Self:
         """`initial`, from the sequences with their regressors and alphabets."""
@@ -313,18 +312,18 @@ class Emission(Parametric):
             posteriors = np.where(np.isnan(x).all(1, keepdims=True), 0.0, posteriors)
         return cls.initial(x, posteriors, rng, **options)
 
-    def sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
+    def _sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
         """Observations along whole paths, whose one column is the state, with their regressors."""
         if self.n_lags or self.n_regressors:
             return draw_with_predictors(self, paths, rng)
         return self.sample(paths.values[:, 0], rng)
 
-    def sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
+    def _sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
         """Floats (T, D) in place of the real observations `x`, of which the model may keep some
         facts, such as numbers of trials. Symbols are given as their numbers."""
-        return np.asarray(self.sample_along(paths, rng), np.float64).reshape(x.shape)
+        return np.asarray(self._sample_along(paths, rng), np.float64).reshape(x.shape)
 
-    def along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Any]:
+    def _along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Any]:
         """For rows of `inputs` whose states are known: the weighted log-density and statistics."""
         total, found, size = 0.0, None, max(_MOST_CELLS // self.n_states, 1)
         for at in range(0, len(x), size):
@@ -337,20 +336,11 @@ class Emission(Parametric):
             found = statistics if found is None else merged(found, statistics)
         return total, found
 
-    def exact_gradient(self, statistics: Any) -> dict[str, Array]:
-        """`gradient`, unless a subclass has changed the density that it was written for."""
-        for kind in type(self).__mro__:
-            if "gradient" in vars(kind):
-                break
-            if "log_density" in vars(kind) or "statistics" in vars(kind):
-                return {}
-        return self.gradient(statistics)
-
-    def state_means(self) -> Array | None:
+    def _state_means(self) -> Array | None:
         """The mean of the first column in each state, if the parameters tell."""
         return None
 
-    def collapsed(self, statistics: Any) -> Array:
+    def _collapsed(self, statistics: Any) -> Array:
         """How many of each state's values a floor on the spread scores, `flat_directions` apart.
 
         A user's family has no known floor, so `fitting.collapse` probes its density instead.
@@ -362,7 +352,7 @@ class Emission(Parametric):
         spreads = RANGES["positive"], RANGES["covariance"]
         return [name for name, own in self.parameters.items() if own.range in spreads]
 
-    def flat_directions(self, statistics: Any) -> int:
+    def _flat_directions(self, statistics: Any) -> int:
         """How many real-valued columns are constant, or follow from others, in all the data."""
         return 0
 
@@ -377,13 +367,13 @@ class Emission(Parametric):
         """The text of each `FitWarning` about this part, given its statistics after a fit."""
         return iter(())
 
-    def as_given(self) -> "Emission | None":
+    def _as_given(self) -> "Emission | None":
         """What `model.emission` gives back."""
         return self
 
-    def units_given(self, statistics: Any) -> dict[str, Array]:
+    def _units_given(self, statistics: Any) -> dict[str, Array]:
         """`parameter_units`, where they depend on the data too, as a regression's slopes do."""
-        return self.parameter_units()
+        return self._parameter_units()
 
     def _posteriors(self, posteriors: ArrayLike, n_steps: int) -> Array:
         table = numbers("posteriors", posteriors)
@@ -423,4 +413,21 @@ def checked_log_density(emission: Emission, x: Array) -> Array:
     table = numbers(name, emission.log_density(x))
     if table.shape != (shape := (len(x), emission.n_states)):
         raise ValueError(f"{name} must have the shape {shape}, not {table.shape}")
+    return table
+
+
+def exact_gradient(emission: Emission, statistics: Any) -> dict[str, Array]:
+    """`gradient`, unless a subclass has changed the density that it was written for."""
+    for kind in type(emission).__mro__:
+        if "gradient" in vars(kind):
+            break
+        if "log_density" in vars(kind) or "statistics" in vars(kind):
+            return {}
+    return emission.gradient(statistics)
+
+
+def where_predicted(emission: Emission, x: Array, table: Array) -> Array:
+    """The table (T, K), with 0 at the rows of `inputs` that lack their lags or regressors."""
+    if emission.n_lags or emission.n_regressors:
+        return np.where(np.isnan(x).all(1, keepdims=True), 0.0, table)
     return table

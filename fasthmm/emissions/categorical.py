@@ -131,20 +131,20 @@ class Categorical(Proportions):
     # Starting values
 
     @classmethod
-    def symbol_columns(cls, width: int, **options: Any) -> list[bool]:
+    def _symbol_columns(cls, width: int, **options: Any) -> list[bool]:
         return [not replaces(cls, Categorical, "initial")] * width
 
     @classmethod
-    def given_alphabets(cls, **options: Any) -> tuple[Alphabet | None, ...]:
+    def _given_alphabets(cls, **options: Any) -> tuple[Alphabet | None, ...]:
         symbols = options.get("symbols")
         return () if symbols is None else (checked_alphabet(symbols),)
 
     @classmethod
-    def initial_for(
+    def _initial_for(
         cls, sequences: PackedSequences, posteriors: Array, rng: np.random.Generator, **options: Any
     ) -> Self:
         if replaces(cls, Categorical, "initial"):
-            return super().initial_for(sequences, posteriors, rng, **options)
+            return super()._initial_for(sequences, posteriors, rng, **options)
         return cls._counted(sequences, posteriors, **options)
 
     @classmethod
@@ -173,7 +173,7 @@ class Categorical(Proportions):
             raise ValueError(f"a symbol is one column, not {width}")
         x, (alphabet,) = sequences.as_floats(), sequences.alphabets or (None,)
         if symbols is not None:  # by now x holds their numbers
-            (alphabet,) = cls.given_alphabets(symbols=symbols)
+            (alphabet,) = cls._given_alphabets(symbols=symbols)
         contexts = Contexts(_n_symbols(x, alphabet, n_symbols), count("lags", lags))
         m, k, size = contexts.n_symbols, posteriors.shape[1], math.prod(contexts.shape)
         # Invalid symbols are left for the first E-step, which can say where they are.
@@ -187,13 +187,13 @@ class Categorical(Proportions):
 
     # Symbols that never occur
 
-    def count_free(self, frozen: Collection[str] = ()) -> int:
+    def _count_free(self, frozen: Collection[str] = ()) -> int:
         """A symbol that no state emits adds no parameters, as an outcome or as a context."""
         if "probs" in frozen:
             return 0
         emitted = np.flatnonzero(self.probs.reshape(-1, self.probs.shape[-1]).max(0) > _NEVER)
         cells = np.ix_(np.arange(self.n_states), *[emitted] * (self.probs.ndim - 1))
-        fixed = self.fixed_entries["probs"][cells]
+        fixed = self._fixed_entries["probs"][cells]
         return self.parameters["probs"].range.count(fixed)
 
     # With lags, the kernels read each symbol and its context as one code.
@@ -207,25 +207,25 @@ class Categorical(Proportions):
         return self.probs.ndim > 2
 
     @property
-    def n_inputs(self) -> int:
-        return 1 if self._is_coded and self.is_compiled else super().n_inputs
+    def _n_inputs(self) -> int:
+        return 1 if self._is_coded and self._is_compiled else super()._n_inputs
 
     @property
-    def inputs_key(self) -> Hashable:
-        return self.probs.shape[1:], self.n_lags, self.n_regressors, self.is_compiled
+    def _inputs_key(self) -> Hashable:
+        return self.probs.shape[1:], self.n_lags, self.n_regressors, self._is_compiled
 
-    def inputs(self, sequences: PackedSequences) -> Array:
-        if not (self._is_coded and self.is_compiled):
-            return super().inputs(sequences)
-        return remembered(sequences, self.inputs_key, lambda: self._contexts.codes(sequences))
+    def _inputs(self, sequences: PackedSequences) -> Array:
+        if not (self._is_coded and self._is_compiled):
+            return super()._inputs(sequences)
+        return remembered(sequences, self._inputs_key, lambda: self._contexts.codes(sequences))
 
     def _read(self, x: ArrayLike) -> PackedSequences:
         return self._contexts.read(x) if self._is_coded else super()._read(x)
 
-    def is_unscored(self, x: Array) -> Array:
-        if self._is_coded and self.is_compiled:
+    def _is_unscored(self, x: Array) -> Array:
+        if self._is_coded and self._is_compiled:
             return np.asarray(x[:, 0] == self._contexts.unscored)
-        return super().is_unscored(x)
+        return super()._is_unscored(x)
 
     @property
     def _estimator(self) -> Estimator:
@@ -251,14 +251,14 @@ class Categorical(Proportions):
     def _tables(self) -> dict[bool, tuple[Density, ...]]:
         return {}
 
-    def densities(self, plain: bool) -> tuple[Density, ...]:
+    def _densities(self, plain: bool) -> tuple[Density, ...]:
         known = self._tables
         return known.get(plain) or known.setdefault(plain, (self._density_of(plain),))
 
-    def along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Array]:
+    def _along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Array]:
         if not (self._is_coded or are_whole_up_to(self.probs.shape[-1] - 1, x)):
-            return super().along_path(x, path, weights)
-        size, is_scored = self.probs[0].size, ~self.is_unscored(x)
+            return super()._along_path(x, path, weights)
+        size, is_scored = self.probs[0].size, ~self._is_unscored(x)
         first = self._contexts.first if self._is_coded else 0
         cells = path[is_scored] * size + x[is_scored, 0].astype(np.intp) - first
         counts = np.bincount(cells, weights[is_scored], self.probs.size).astype(float, copy=False)
@@ -289,10 +289,10 @@ class Categorical(Proportions):
             rows = self._contexts.rows_after(rows, predictors)
         return self._named(choices(self.probs.reshape(-1, self.probs.shape[-1]), rows, rng))
 
-    def sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
+    def _sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
         """With lags, each sequence follows symbols that are drawn evenly."""
         if not self._is_coded or replaces(type(self), Categorical, "sample"):
-            return super().sample_along(paths, rng)
+            return super()._sample_along(paths, rng)
         m, states = self.probs.shape[-1], self._states(paths.values[:, 0])
         contexts, symbols = rng.integers(m**self.n_lags, size=len(paths)), np.empty_like(states)
         lengths, uniforms = np.ascontiguousarray(paths.lengths, np.intp), rng.random(len(states))
@@ -300,10 +300,10 @@ class Categorical(Proportions):
         draw_after(bounds, m, m**self.n_lags, contexts, lengths, states, uniforms, symbols)
         return self._named(symbols)
 
-    def sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
+    def _sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
         if self.symbols is None:
-            return super().sample_like(paths, x, rng)
-        return Categorical(self.probs).sample_like(paths, x, rng)
+            return super()._sample_like(paths, x, rng)
+        return Categorical(self.probs)._sample_like(paths, x, rng)
 
 
 def _n_symbols(x: Array, alphabet: Alphabet | None, given: int | None) -> int:

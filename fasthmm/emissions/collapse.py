@@ -53,7 +53,7 @@ def collapsed_shares(
     emission: Emission, x: Array, posteriors: Array, frozen: Collection[str]
 ) -> Array:
     """For each state, the share of its weight that lies on values onto which it has collapsed."""
-    weights = np.where(emission.is_unscored(x)[:, None], 0.0, posteriors)
+    weights = np.where(emission._is_unscored(x)[:, None], 0.0, posteriors)
     weights[weights < 1e-3 * weights.max(0, initial=0)] = 0.0
     if not weights.any():
         return np.zeros(emission.n_states)
@@ -64,7 +64,7 @@ def collapsed_shares(
     is_exact = np.array(
         [_fits_exactly(x[w > 0], d, own[w > 0]) for w, own in zip(weights.T, table.T)]
     )
-    if is_exact.any() and emission.is_declared:
+    if is_exact.any() and emission._is_declared:
         # A state with one value has not collapsed if its spread is frozen, fixed or shared.
         wider = retreated(emission, checked_log_density, WeightedRows(((x, weights),)), frozen)
         is_exact &= ((checked_log_density(wider, x) < table - 1e-9) & (weights > 0)).any(0)

@@ -68,11 +68,11 @@ class Compiled(Emission):
         return estimation.pack(self._estimator, self._flat_parameters, pivots).table
 
     @cached_property
-    def _densities(self) -> tuple[Density, ...]:
+    def _known_densities(self) -> tuple[Density, ...]:
         return (self._density(),)
 
-    def densities(self, plain: bool) -> tuple[Density, ...]:
-        return self._densities
+    def _densities(self, plain: bool) -> tuple[Density, ...]:
+        return self._known_densities
 
     def _split(self, flat: Array) -> dict[str, Array]:
         """Views of an array that is laid out as the parameters."""
@@ -83,7 +83,7 @@ class Compiled(Emission):
             arrays[name] = flat[start:stop].reshape(like.shape)
         return arrays
 
-    def parameter_units(self) -> dict[str, Array]:
+    def _parameter_units(self) -> dict[str, Array]:
         if not self._with_units:
             return {}
         units = self._split(estimation.pack(self._estimator, self._flat_parameters).units)
@@ -98,8 +98,8 @@ class Compiled(Emission):
         flat, is_precise = estimation.read(estimator, self._flat_parameters, density.table, sums)
         return self._statistics_from(*estimator.statistics.arrays(flat)), is_precise
 
-    def from_sums(self, sums: Array, recount: Recount | None = None) -> Any:
-        statistics, is_precise = self._read_sums(self.densities(True)[0], sums)
+    def _from_sums(self, sums: Array, recount: Recount | None = None) -> Any:
+        statistics, is_precise = self._read_sums(self._densities(True)[0], sums)
         last_pivots = NO_FLOATS
         for _ in range(self._most_recounts):
             if is_precise or recount is None:
@@ -142,28 +142,28 @@ class Compiled(Emission):
         if estimate.needs_floor:
             floored = _joined([self._floored(estimate.spreads, statistics)])
             estimate = self._estimate(statistics, pseudocount, frozen, floored=floored)
-        other = self.with_estimates(self._split(estimate.parameters))
+        other = self._with_estimates(self._split(estimate.parameters))
         # On small data, joining these arrays again would be a good part of an iteration. Unless a
         # constructor has copied them, the new parameters are views of the flat ones.
         if getattr(other, next(iter(self._names))).base is estimate.parameters:
             vars(other).update(_flat_parameters=estimate.parameters, _fixed_row=self._fixed_row)
         return other
 
-    def log_prior(self) -> float:
+    def _log_prior(self) -> float:
         return estimation.log_prior(self._estimator, self._flat_parameters)
 
     @cached_property
     def _fixed_row(self) -> Array:
-        return np.concatenate([self.fixed_entries[name] for name in self._names], None)
+        return np.concatenate([self._fixed_entries[name] for name in self._names], None)
 
     def _flat_fixed(self, frozen: Collection[str]) -> Array:
         if not frozen:
             return self._fixed_row
-        fixed = self.fixed_entries
+        fixed = self._fixed_entries
         return np.concatenate([fixed[name] | (name in frozen) for name in self._names], None)
 
-    def with_fixed(self, fixed_entries: Mapping[str, Array]) -> Self:
-        other = super().with_fixed(fixed_entries)
+    def _with_fixed(self, fixed_entries: Mapping[str, Array]) -> Self:
+        other = super()._with_fixed(fixed_entries)
         vars(other).pop("_fixed_row", None)
         return other
 

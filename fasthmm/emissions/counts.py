@@ -17,6 +17,7 @@ from ..kernels.families.layout import Sized
 from ..kernels.machine.jit import Callback
 from ..parameters import Parameter
 from ..parameters.counts import over
+from ..parameters.declaration import objective_prior
 from . import exact
 from .base import Recount
 from .builtin import are_whole_up_to, state_totals, typical_weight
@@ -143,9 +144,9 @@ class Poisson(Compiled):
     def _arrays_of(self, statistics: Totals) -> list[Array]:
         return [statistics.counts, statistics.totals]
 
-    def along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Totals]:
+    def _along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Totals]:
         if not (are_whole_up_to(len(linear.LOG_FACTORIALS) - 1, x) and self.rates.all()):
-            return super().along_path(x, path, weights)
+            return super()._along_path(x, path, weights)
         weights, x = weights[:, None] * (x == x), np.nan_to_num(x).astype(np.intp)
         counts, totals = (state_totals(path, self.n_states, own) for own in (weights, weights * x))
         terms = totals * np.log(self.rates) - counts * self.rates
@@ -154,7 +155,7 @@ class Poisson(Compiled):
     def gradient(self, statistics: Totals) -> dict[str, Array]:
         return {"rates": over(statistics.totals, self.rates) - statistics.counts}
 
-    def state_means(self) -> Array:
+    def _state_means(self) -> Array:
         return self.rates[:, 0]
 
     def marginals(self, x: Array) -> Marginals:
@@ -203,9 +204,12 @@ class Bernoulli(Compiled):
         misses = np.broadcast_to(statistics.misses, statistics.counts.shape)
         return [statistics.counts, statistics.totals, misses]
 
-    def from_sums(self, sums: Array, recount: Recount | None = None) -> Totals:
+    def _from_sums(self, sums: Array, recount: Recount | None = None) -> Totals:
         """Where the zeros are too few to show as a difference, they are counted by themselves."""
-        (density,), sized = self._densities, linear.SUMS.sized(K=self.n_states, D=self.n_features)
+        (density,), sized = (
+            self._known_densities,
+            linear.SUMS.sized(K=self.n_states, D=self.n_features),
+        )
         statistics: Totals
         statistics, is_precise = self._read_sums(density, sums)
         if is_precise or recount is None:
@@ -217,11 +221,11 @@ class Bernoulli(Compiled):
         misses = np.broadcast_to(statistics.misses, self.probs.shape)
         return {"probs": over(statistics.totals, self.probs) - over(misses, 1 - self.probs)}
 
-    def state_means(self) -> Array:
+    def _state_means(self) -> Array:
         return self.probs[:, 0]
 
     def _prior_gradient(self) -> dict[str, Array]:
-        if not (self._has_built_in_prior() and self.objective_prior()):
+        if not (self._has_built_in_prior() and objective_prior(self)):
             return super()._prior_gradient()
         return {"probs": over(1 - 2 * self.probs, self.probs * (1 - self.probs))}
 
@@ -268,7 +272,7 @@ class Multinomial(Proportions):
         rules = COUNT_RULES | {"exact": partial(exact.multinomial, self.probs), "indivisible": True}
         return _linear_density(self, linear.fill_multinomial, 0.1, **rules)
 
-    def state_means(self) -> Array:
+    def _state_means(self) -> Array:
         return self.probs[:, 0]
 
     def marginals(self, x: Array) -> Marginals:
@@ -280,5 +284,5 @@ class Multinomial(Proportions):
         trials = whole_numbers("trials", np.atleast_1d(trials))
         return rng.multinomial(trials, self.probs.take(self._states(states), 0))
 
-    def sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
+    def _sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
         return self.sample(paths.values[:, 0], rng, np.nansum(x, 1)).astype(np.float64)

@@ -27,9 +27,9 @@ class Floored(Compiled):
         spreads = estimate.spreads.reshape(self.n_states, -1)
         return self._hold(spreads, statistics) if estimate.needs_floor else Held(spreads)
 
-    def collapsed(self, statistics: Any) -> Array:
+    def _collapsed(self, statistics: Any) -> Array:
         n_held = self._held_in_update(statistics).n_directions
         return np.zeros(self.n_states) if n_held is None else n_held * statistics.counts.mean(1)
 
-    def flat_directions(self, statistics: Any) -> int:
+    def _flat_directions(self, statistics: Any) -> int:
         return self._held_in_update(statistics).n_constant

@@ -167,7 +167,7 @@ class Gamma(Floored):
             found["zeros"] = over(statistics.zeros, self.zeros) - over(counts, 1 - self.zeros)
         return found
 
-    def state_means(self) -> Array:
+    def _state_means(self) -> Array:
         return self.means[:, 0] * (1.0 if self.zeros is None else 1 - self.zeros[:, 0])
 
     def marginals(self, x: Array) -> Marginals:

@@ -14,8 +14,8 @@ from ..data.packed import PackedSequences, one_sequence
 from ..data.schema import Alphabet
 from ..data.symbols import may_be_text
 from ..engine import Density
-from ..parameters.declaration import call_repr
-from .base import Emission, Recount, checked_log_density, replaces
+from ..parameters.declaration import call_repr, objective_prior, updated
+from .base import Emission, Recount, checked_log_density, exact_gradient, replaces, where_predicted
 from .inputs import remembered
 from .marginals import Marginals, SideBySide
 from .parts import alphabets_of, checked_parts, slices
@@ -92,11 +92,11 @@ class Independent(Emission):
         return cls._from_parts(one_sequence(x), posteriors, rng, parts)
 
     @classmethod
-    def initial_for(
+    def _initial_for(
         cls, sequences: PackedSequences, posteriors: Array, rng: np.random.Generator, **options: Any
     ) -> Self:
         if replaces(cls, Independent, "initial"):
-            return super().initial_for(sequences, posteriors, rng, **options)
+            return super()._initial_for(sequences, posteriors, rng, **options)
         return cls._from_parts(sequences, posteriors, rng, options.get("parts", ()))
 
     @classmethod
@@ -105,21 +105,21 @@ class Independent(Emission):
     ) -> Self:
         return cls(
             *(
-                family.initial_for(_some_columns(sequences, at), posteriors, rng, **own)
+                family._initial_for(_some_columns(sequences, at), posteriors, rng, **own)
                 for family, at, own in checked_parts(parts, sequences.values.shape[1])
             )
         )
 
     @classmethod
-    def symbol_columns(cls, width: int, **options: Any) -> list[bool]:
+    def _symbol_columns(cls, width: int, **options: Any) -> list[bool]:
         if replaces(cls, Independent, "initial"):
             return [False] * width
         parts = checked_parts(options.get("parts", ()), width)
-        each = (family.symbol_columns(at.stop - at.start, **own) for family, at, own in parts)
+        each = (family._symbol_columns(at.stop - at.start, **own) for family, at, own in parts)
         return [flag for own in each for flag in own]
 
     @classmethod
-    def given_alphabets(cls, **options: Any) -> tuple[Alphabet | None, ...]:
+    def _given_alphabets(cls, **options: Any) -> tuple[Alphabet | None, ...]:
         return alphabets_of(options.get("parts"))
 
     def __repr__(self) -> str:
@@ -127,14 +127,14 @@ class Independent(Emission):
 
     # The declaration is the parts', numbered.
 
-    def parameter_values(self) -> dict[str, Array]:
-        return _numbered(part.parameter_values() for part in self.emissions)
+    def _parameter_values(self) -> dict[str, Array]:
+        return _numbered(part._parameter_values() for part in self.emissions)
 
-    def parameter_units(self) -> dict[str, Array]:
-        return _numbered(part.parameter_units() for part in self.emissions)
+    def _parameter_units(self) -> dict[str, Array]:
+        return _numbered(part._parameter_units() for part in self.emissions)
 
-    def units_given(self, statistics: Parts) -> dict[str, Array]:
-        return _numbered(part.units_given(own) for part, own in zip(self.emissions, statistics))
+    def _units_given(self, statistics: Parts) -> dict[str, Array]:
+        return _numbered(part._units_given(own) for part, own in zip(self.emissions, statistics))
 
     def _whitening(self, statistics: Parts) -> dict[str, Array]:
         return _numbered(part._whitening(own) for part, own in zip(self.emissions, statistics))
@@ -144,38 +144,38 @@ class Independent(Emission):
         return self if all(map(is_, parts, self.emissions)) else type(self)(*parts)
 
     @cached_property
-    def fixed_entries(self) -> dict[str, Array]:
-        return _numbered(part.fixed_entries for part in self.emissions)
+    def _fixed_entries(self) -> dict[str, Array]:
+        return _numbered(part._fixed_entries for part in self.emissions)
 
     @cached_property
-    def is_declared(self) -> bool:
-        return all(part.is_declared for part in self.emissions)
+    def _is_declared(self) -> bool:
+        return all(part._is_declared for part in self.emissions)
 
-    def require_declared(self, purpose: str) -> None:
+    def _require_declared(self, purpose: str) -> None:
         for part in self.emissions:
-            part.require_declared(purpose)
+            part._require_declared(purpose)
 
-    def arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> dict[str, Any]:
         return {"parts": self.emissions}
 
     @classmethod
-    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
+    def _from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
         return cls(*arguments["parts"])
 
-    def with_values(self, values: Mapping[str, Array]) -> Self:
+    def _with_values(self, values: Mapping[str, Array]) -> Self:
         each = ((part, _of_part(n, values)) for n, part in enumerate(self.emissions))
-        return type(self)(*(part.with_values(own) if own else part for part, own in each))
+        return type(self)(*(part._with_values(own) if own else part for part, own in each))
 
-    def with_estimates(self, values: Mapping[str, Array]) -> Self:
+    def _with_estimates(self, values: Mapping[str, Array]) -> Self:
         each = enumerate(self.emissions)
-        return type(self)(*(part.with_estimates(_of_part(n, values)) for n, part in each))
+        return type(self)(*(part._with_estimates(_of_part(n, values)) for n, part in each))
 
     def _with_descendants(self) -> list[Any]:
         return [self, *(own for part in self.emissions for own in part._with_descendants())]
 
-    def with_fixed(self, fixed_entries: Mapping[str, Array]) -> Self:
+    def _with_fixed(self, fixed_entries: Mapping[str, Array]) -> Self:
         each = enumerate(self.emissions)
-        return type(self)(*(part.with_fixed(_of_part(n, fixed_entries)) for n, part in each))
+        return type(self)(*(part._with_fixed(_of_part(n, fixed_entries)) for n, part in each))
 
     def reordered(self, order: Array) -> Self:
         return type(self)(*(part.reordered(order) for part in self.emissions))
@@ -185,60 +185,60 @@ class Independent(Emission):
         own = self.emissions[n].parameters
         return {name for name in own if f"{n}.{name}" in frozen or name in frozen}
 
-    def count_free(self, frozen: Collection[str] = ()) -> int:
+    def _count_free(self, frozen: Collection[str] = ()) -> int:
         each = ((part, self._frozen_of(n, frozen)) for n, part in enumerate(self.emissions))
-        return sum(part.count_free(own) if own else part.n_parameters for part, own in each)
+        return sum(part._count_free(own) if own else part.n_parameters for part, own in each)
 
     # Densities and statistics
 
     @property
-    def is_compiled(self) -> bool:
+    def _is_compiled(self) -> bool:
         is_own = not replaces(type(self), Independent, "log_density", "statistics")
-        return is_own and all(part.is_compiled for part in self.emissions)
+        return is_own and all(part._is_compiled for part in self.emissions)
 
     @property
-    def n_inputs(self) -> int:
-        return sum(part.n_inputs for part in self.emissions)
+    def _n_inputs(self) -> int:
+        return sum(part._n_inputs for part in self.emissions)
 
-    def inputs(self, sequences: PackedSequences) -> Array:
+    def _inputs(self, sequences: PackedSequences) -> Array:
         if not (self.n_lags or self.n_regressors):
             return sequences.values
-        return remembered(sequences, self.inputs_key, lambda: self._joined_inputs(sequences))
+        return remembered(sequences, self._inputs_key, lambda: self._joined_inputs(sequences))
 
     def _joined_inputs(self, sequences: PackedSequences) -> Array:
         pairs = zip(self.emissions, slices(part.n_features for part in self.emissions))
-        return np.hstack([part.inputs(_some_columns(sequences, at)) for part, at in pairs])
+        return np.hstack([part._inputs(_some_columns(sequences, at)) for part, at in pairs])
 
     @property
-    def inputs_key(self) -> Hashable:
-        return tuple(part.inputs_key for part in self.emissions)
+    def _inputs_key(self) -> Hashable:
+        return tuple(part._inputs_key for part in self.emissions)
 
-    def factors(self) -> list[tuple[Emission, slice]]:
+    def _factors(self) -> list[tuple[Emission, slice]]:
         if replaces(type(self), Independent, "log_density"):
-            return super().factors()
+            return super()._factors()
         return [
             (factor, slice(at.start + own.start, at.start + own.stop))
-            for part, at in zip(self.emissions, slices(p.n_inputs for p in self.emissions))
-            for factor, own in part.factors()
+            for part, at in zip(self.emissions, slices(p._n_inputs for p in self.emissions))
+            for factor, own in part._factors()
         ]
 
-    def is_unscored(self, x: Array) -> Array:
-        return np.all([part.is_unscored(own) for part, own in self._columns(x)], axis=0)
+    def _is_unscored(self, x: Array) -> Array:
+        return np.all([part._is_unscored(own) for part, own in self._columns(x)], axis=0)
 
-    def densities(self, plain: bool) -> tuple[Density, ...]:
-        return tuple(density for part in self.emissions for density in part.densities(False))
+    def _densities(self, plain: bool) -> tuple[Density, ...]:
+        return tuple(density for part in self.emissions for density in part._densities(False))
 
     def _columns(self, x: Any) -> list[tuple[Emission, Array]]:
         values = self._read(x).as_floats()
-        columns = slices(part.n_inputs for part in self.emissions)
+        columns = slices(part._n_inputs for part in self.emissions)
         return [(part, values[:, own]) for part, own in zip(self.emissions, columns)]
 
     def log_density(self, x: Array) -> Array:
-        if all(part.is_compiled for part in self.emissions):
+        if all(part._is_compiled for part in self.emissions):
             return super().log_density(x)
         return sum(
             (
-                part.where_predicted(own, checked_log_density(part, own))
+                where_predicted(part, own, checked_log_density(part, own))
                 for part, own in self._columns(x)
             ),
             np.zeros(()),
@@ -246,16 +246,16 @@ class Independent(Emission):
 
     def statistics(self, x: Array, posteriors: Array) -> Parts:
         return Parts(
-            part.statistics(own, part.where_predicted(own, posteriors))
+            part.statistics(own, where_predicted(part, own, posteriors))
             for part, own in self._columns(x)
         )
 
-    def along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Parts]:
-        each = [part.along_path(own, path, weights) for part, own in self._columns(x)]
+    def _along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Parts]:
+        each = [part._along_path(own, path, weights) for part, own in self._columns(x)]
         return sum(total for total, _ in each), Parts(statistics for _, statistics in each)
 
-    def from_sums(self, sums: Array, recount: Recount | None = None) -> Parts:
-        each = [part.densities(False) for part in self.emissions]
+    def _from_sums(self, sums: Array, recount: Recount | None = None) -> Parts:
+        each = [part._densities(False) for part in self.emissions]
         sizes = [sum(density.n_sums for density in own) for own in each]
 
         def recount_part(n: int, densities: tuple[Density, ...]) -> Array:
@@ -264,7 +264,7 @@ class Independent(Emission):
             return again[sum(sizes[:n]) : len(again) - sum(sizes[n + 1 :])]
 
         return Parts(
-            part.from_sums(sums[own], recount and partial(recount_part, n))
+            part._from_sums(sums[own], recount and partial(recount_part, n))
             for n, (part, own) in enumerate(zip(self.emissions, slices(sizes)))
         )
 
@@ -273,42 +273,45 @@ class Independent(Emission):
     ) -> Self:
         each = enumerate(zip(self.emissions, statistics, strict=True))
         return type(self)(
-            *(part.updated(own, pseudocount, self._frozen_of(n, frozen)) for n, (part, own) in each)
+            *(
+                updated(part, own, pseudocount, self._frozen_of(n, frozen))
+                for n, (part, own) in each
+            )
         )
 
-    def log_prior(self) -> float:
-        return sum(part.objective_prior() for part in self.emissions)
+    def _log_prior(self) -> float:
+        return sum(objective_prior(part) for part in self.emissions)
 
     def _prior_gradient(self) -> dict[str, Array]:
         return _numbered(part._prior_gradient() for part in self.emissions)
 
     def gradient(self, statistics: Parts) -> dict[str, Array]:
-        return _numbered(part.exact_gradient(own) for part, own in zip(self.emissions, statistics))
+        return _numbered(exact_gradient(part, own) for part, own in zip(self.emissions, statistics))
 
     def marginals(self, x: Array) -> Marginals:
         parts = [part.marginals(own) for part, own in self._columns(x)]
         return SideBySide(parts, slices(part.n_features for part in self.emissions))
 
-    def state_means(self) -> Array | None:
+    def _state_means(self) -> Array | None:
         first: Emission = self.emissions[0]
-        return first.state_means()
+        return first._state_means()
 
-    def collapsed(self, statistics: Parts) -> Array:
-        found = (part.collapsed(own) for part, own in zip(self.emissions, statistics))
+    def _collapsed(self, statistics: Parts) -> Array:
+        found = (part._collapsed(own) for part, own in zip(self.emissions, statistics))
         return sum(found, np.zeros(self.n_states))
 
-    def flat_directions(self, statistics: Parts) -> int:
-        return sum(part.flat_directions(own) for part, own in zip(self.emissions, statistics))
+    def _flat_directions(self, statistics: Parts) -> int:
+        return sum(part._flat_directions(own) for part, own in zip(self.emissions, statistics))
 
     def sample(self, states: Array, rng: np.random.Generator) -> Array:
         return _side_by_side([part.sample(states, rng) for part in self.emissions])
 
-    def sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array:
-        return _side_by_side([part.sample_along(paths, rng) for part in self.emissions])
+    def _sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array:
+        return _side_by_side([part._sample_along(paths, rng) for part in self.emissions])
 
-    def sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
+    def _sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
         pairs = zip(self.emissions, slices(part.n_features for part in self.emissions))
-        return np.hstack([part.sample_like(paths, x[:, at], rng) for part, at in pairs])
+        return np.hstack([part._sample_like(paths, x[:, at], rng) for part, at in pairs])
 
 
 def _side_by_side(samples: list[Any]) -> Array:

@@ -133,7 +133,7 @@ class GaussianMixture(Normals):
     def gradient(self, statistics: MixtureMoments) -> dict[str, Array]:
         return {"weights": over(statistics.visits, self.weights), **super().gradient(statistics)}
 
-    def state_means(self) -> Array:
+    def _state_means(self) -> Array:
         return (self.weights * self.means[..., 0]).sum(1)
 
     def marginals(self, x: Array) -> Marginals:

@@ -158,7 +158,7 @@ class NegativeBinomial(Compiled):
             "sizes": statistics.drops - statistics.about(self.means).slopes,
         }
 
-    def state_means(self) -> Array:
+    def _state_means(self) -> Array:
         return self.means[:, 0]
 
     def marginals(self, x: Array) -> Marginals:

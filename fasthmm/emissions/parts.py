@@ -41,6 +41,6 @@ def alphabets_of(parts: Any) -> tuple[Alphabet | None, ...]:
         else []
     )
     alphabets = sum(
-        (family.given_alphabets(**own) or (None,) * n for family, n, own in checked), ()
+        (family._given_alphabets(**own) or (None,) * n for family, n, own in checked), ()
     )
     return alphabets if any(alphabets) else ()

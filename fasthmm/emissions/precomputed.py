@@ -18,15 +18,15 @@ class Precomputed(Emission):
 
     def __init__(self, n_states: int) -> None:
         self.n_states = self.n_features = n_states
-        self._densities = (log_likelihood_table(n_states),)
+        self._known_densities = (log_likelihood_table(n_states),)
 
-    def as_given(self) -> None:
+    def _as_given(self) -> None:
         return None
 
-    def densities(self, plain: bool) -> tuple[Density, ...]:
-        return self._densities
+    def _densities(self, plain: bool) -> tuple[Density, ...]:
+        return self._known_densities
 
-    def from_sums(self, sums: Array, recount: Recount | None = None) -> None:
+    def _from_sums(self, sums: Array, recount: Recount | None = None) -> None:
         return None
 
     def update(self, statistics: None, *, frozen: Collection[str] = ()) -> Self:
@@ -38,5 +38,5 @@ class Precomputed(Emission):
             "or forecast"
         )
 
-    def sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> None:
+    def _sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> None:
         return None

@@ -116,17 +116,17 @@ class Regression(GaussianNoise):
                 f"regressors, not {n_redundant}"
             )
         vars(self).update(n_lags=lags, n_regressors=lengths["P"] - least)
-        require_room("the statistics of this regression", 8 * lengths["K"] * self.n_inputs**2)
+        require_room("the statistics of this regression", 8 * lengths["K"] * self._n_inputs**2)
 
-    def arguments(self) -> dict[str, Any]:
-        arguments = super().arguments()
+    def _arguments(self) -> dict[str, Any]:
+        arguments = super()._arguments()
         if not self.n_redundant:  # the usual case is left out of the repr and of files
             arguments.pop("n_redundant", None)
         return arguments
 
-    def count_free(self, frozen: Collection[str] = ()) -> int:
+    def _count_free(self, frozen: Collection[str] = ()) -> int:
         n_rows = 0 if "coefficients" in frozen else self.n_states * self.n_features
-        return super().count_free(frozen) - n_rows * self.n_redundant
+        return super()._count_free(frozen) - n_rows * self.n_redundant
 
     def _adapted_to(self, statistics: Residuals) -> Self:
         if replaces(type(self), Regression, "__init__", "statistics"):
@@ -135,7 +135,7 @@ class Regression(GaussianNoise):
         n_redundant = int(np.count_nonzero(factor.diagonal() == 0))
         if n_redundant == self.n_redundant or not statistics.moments.counts.any():
             return self
-        return self.from_arguments(self.arguments() | {"n_redundant": n_redundant})
+        return self._from_arguments(self._arguments() | {"n_redundant": n_redundant})
 
     # Starting values
 
@@ -152,11 +152,11 @@ class Regression(GaussianNoise):
         return cls._fitted(one_sequence(x), posteriors, covariance, lags)
 
     @classmethod
-    def initial_for(
+    def _initial_for(
         cls, sequences: PackedSequences, posteriors: Array, rng: np.random.Generator, **options: Any
     ) -> Self:
         if replaces(cls, Regression, "initial"):
-            return super().initial_for(sequences, posteriors, rng, **options)
+            return super()._initial_for(sequences, posteriors, rng, **options)
         return cls._fitted(sequences, posteriors, **options)
 
     @classmethod
@@ -188,7 +188,7 @@ class Regression(GaussianNoise):
         return _estimator(self._kind, k, d, n_columns - 1, self.lags, self.n_redundant)
 
     def _density(self, pivots: Array = NO_FLOATS) -> Density:
-        (k, d, c), q = self.coefficients.shape, self.n_inputs
+        (k, d, c), q = self.coefficients.shape, self._n_inputs
         return Density(
             regression.fill,
             regression.count,
@@ -267,13 +267,13 @@ class Regression(GaussianNoise):
             "covariances": kind.gradient(scatter, counts, self.covariances),
         }
 
-    def units_given(self, statistics: Residuals) -> dict[str, Array]:
+    def _units_given(self, statistics: Residuals) -> dict[str, Array]:
         return {"coefficients": self._split(self._estimate(statistics).units)["coefficients"]}
 
     def _whitening(self, statistics: Residuals) -> dict[str, Array]:
         return {"coefficients": whitening_matrix(*statistics.pooled_predictors())}
 
-    def state_means(self) -> Array | None:
+    def _state_means(self) -> Array | None:
         return self.coefficients[:, 0, 0] if self.coefficients.shape[2] == 1 else None
 
     def marginals(self, x: Array) -> Marginals:
@@ -308,15 +308,15 @@ class Regression(GaussianNoise):
             )
         return self._drawn(states, given, rng)
 
-    def sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
+    def _sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
         """Before a sequence, the values lie where its first state would keep them."""
         if replaces(type(self), Regression, "sample"):
-            return super().sample_along(paths, rng)
+            return super()._sample_along(paths, rng)
         return self._along(paths, None, rng)
 
-    def sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
+    def _sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
         if replaces(type(self), Regression, "sample"):
-            return super().sample_like(paths, x, rng)
+            return super()._sample_like(paths, x, rng)
         return self._along(paths, x, rng)
 
     def _along(self, paths: PackedSequences, real: Array | None, rng: np.random.Generator) -> Array:

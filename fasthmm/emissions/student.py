@@ -162,7 +162,7 @@ class StudentT(Floored):
             "dofs": (counts * gaps - statistics.weight_deviances) / 2,
         }
 
-    def state_means(self) -> Array:
+    def _state_means(self) -> Array:
         return self.means[:, 0]
 
     def marginals(self, x: Array) -> Marginals:

@@ -16,7 +16,8 @@ from ..engine import Density
 from ..engine.densities import pooled
 from ..kernels.families import tied
 from ..parameters import Parameter
-from .base import Emission, Recount, checked_log_density, replaces
+from ..parameters.declaration import objective_prior, updated
+from .base import Emission, Recount, checked_log_density, exact_gradient, replaces
 from .marginals import Marginals, Shared
 
 _COPIED = "n_features", "n_lags", "n_regressors", "takes_symbols", "alphabets"
@@ -86,10 +87,10 @@ class Tied(Emission):
     @classmethod
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator, **options: Any) -> Self:
         """The options are `emission`, a family; `index`; and that family's own."""
-        return cls.initial_for(one_sequence(x), posteriors, rng, **options)
+        return cls._initial_for(one_sequence(x), posteriors, rng, **options)
 
     @classmethod
-    def initial_for(
+    def _initial_for(
         cls, sequences: PackedSequences, posteriors: Array, rng: np.random.Generator, **options: Any
     ) -> Self:
         family, own = _family(options)
@@ -98,34 +99,34 @@ class Tied(Emission):
             raise ValueError(f"index has {len(index)} entries, but n_states is {k}")
         require("index", index, index < k, f"under n_states, which is {k}")
         shared = pooled(posteriors, index, index.max() + 1)
-        return cls(family.initial_for(sequences, shared, rng, **own), index)
+        return cls(family._initial_for(sequences, shared, rng, **own), index)
 
     @classmethod
-    def symbol_columns(cls, width: int, **options: Any) -> list[bool]:
+    def _symbol_columns(cls, width: int, **options: Any) -> list[bool]:
         family, own = _family(options)
-        return family.symbol_columns(width, **own)
+        return family._symbol_columns(width, **own)
 
     @classmethod
-    def given_alphabets(cls, **options: Any) -> tuple[Alphabet | None, ...]:
+    def _given_alphabets(cls, **options: Any) -> tuple[Alphabet | None, ...]:
         family, own = _family(options)
-        return family.given_alphabets(**own)
+        return family._given_alphabets(**own)
 
     # The declaration is the shared emission's.
 
     def _around(self, emission: Emission) -> Self:
         return type(self)(emission, self.index)
 
-    def arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> dict[str, Any]:
         return {"emission": self.emission, "index": self.index}
 
-    def parameter_values(self) -> dict[str, Array]:
-        return self.emission.parameter_values()
+    def _parameter_values(self) -> dict[str, Array]:
+        return self.emission._parameter_values()
 
-    def parameter_units(self) -> dict[str, Array]:
-        return self.emission.parameter_units()
+    def _parameter_units(self) -> dict[str, Array]:
+        return self.emission._parameter_units()
 
-    def units_given(self, statistics: Any) -> dict[str, Array]:
-        return self.emission.units_given(statistics)
+    def _units_given(self, statistics: Any) -> dict[str, Array]:
+        return self.emission._units_given(statistics)
 
     def _whitening(self, statistics: Any) -> dict[str, Array]:
         return self.emission._whitening(statistics)
@@ -135,38 +136,38 @@ class Tied(Emission):
         return self if shared is self.emission else self._around(shared)
 
     @cached_property
-    def fixed_entries(self) -> dict[str, Array]:
-        return self.emission.fixed_entries
+    def _fixed_entries(self) -> dict[str, Array]:
+        return self.emission._fixed_entries
 
     @cached_property
-    def is_declared(self) -> bool:
-        return self.emission.is_declared
+    def _is_declared(self) -> bool:
+        return self.emission._is_declared
 
-    def require_declared(self, purpose: str) -> None:
-        self.emission.require_declared(purpose)
+    def _require_declared(self, purpose: str) -> None:
+        self.emission._require_declared(purpose)
 
-    def with_values(self, values: Mapping[str, Array]) -> Self:
-        return self._around(self.emission.with_values(values))
+    def _with_values(self, values: Mapping[str, Array]) -> Self:
+        return self._around(self.emission._with_values(values))
 
-    def with_estimates(self, values: Mapping[str, Array]) -> Self:
-        return self._around(self.emission.with_estimates(values))
+    def _with_estimates(self, values: Mapping[str, Array]) -> Self:
+        return self._around(self.emission._with_estimates(values))
 
     def _with_descendants(self) -> list[Any]:
         return [self, *self.emission._with_descendants()]
 
-    def with_fixed(self, fixed_entries: Mapping[str, Array]) -> Self:
-        return self._around(self.emission.with_fixed(fixed_entries))
+    def _with_fixed(self, fixed_entries: Mapping[str, Array]) -> Self:
+        return self._around(self.emission._with_fixed(fixed_entries))
 
     def reordered(self, order: Array) -> Self:
         return type(self)(self.emission, self.index[order])
 
-    def count_free(self, frozen: Collection[str] = ()) -> int:
+    def _count_free(self, frozen: Collection[str] = ()) -> int:
         """A density that no state shares cannot be learnt."""
         emission, used = self.emission, np.unique(self.index)
-        if len(used) == emission.n_states or not emission.is_declared:
-            return emission.count_free(frozen) if frozen else emission.n_parameters
+        if len(used) == emission.n_states or not emission._is_declared:
+            return emission._count_free(frozen) if frozen else emission.n_parameters
         total = 0
-        for name, fixed in emission.fixed_entries.items():
+        for name, fixed in emission._fixed_entries.items():
             declared = emission.parameters[name]
             if name not in frozen:
                 total += declared.range.count(fixed[used] if declared.axes[:1] == ("K",) else fixed)
@@ -175,28 +176,28 @@ class Tied(Emission):
     # Densities and statistics
 
     @property
-    def is_compiled(self) -> bool:
+    def _is_compiled(self) -> bool:
         is_own = not replaces(type(self), Tied, "log_density", "statistics")
-        return is_own and self.emission.is_compiled
+        return is_own and self.emission._is_compiled
 
     @property
-    def n_inputs(self) -> int:
-        return self.emission.n_inputs
+    def _n_inputs(self) -> int:
+        return self.emission._n_inputs
 
     @property
-    def inputs_key(self) -> Hashable:
-        return self.emission.inputs_key
+    def _inputs_key(self) -> Hashable:
+        return self.emission._inputs_key
 
-    def inputs(self, sequences: PackedSequences) -> Array:
-        return self.emission.inputs(sequences)
+    def _inputs(self, sequences: PackedSequences) -> Array:
+        return self.emission._inputs(sequences)
 
-    def is_unscored(self, x: Array) -> Array:
-        return self.emission.is_unscored(x)
+    def _is_unscored(self, x: Array) -> Array:
+        return self.emission._is_unscored(x)
 
-    def factors(self) -> list[tuple[Emission, slice]]:
+    def _factors(self) -> list[tuple[Emission, slice]]:
         if replaces(type(self), Tied, "log_density"):
-            return super().factors()
-        return [(Tied(factor, self.index), at) for factor, at in self.emission.factors()]
+            return super()._factors()
+        return [(Tied(factor, self.index), at) for factor, at in self.emission._factors()]
 
     def _spread(self, shared: Density) -> Density:
         n, index = self.emission.n_states, self.index
@@ -217,18 +218,18 @@ class Tied(Emission):
         )
 
     @cached_property
-    def _densities(self) -> dict[bool, tuple[Density, ...]]:
+    def _known_densities(self) -> dict[bool, tuple[Density, ...]]:
         return {}
 
-    def densities(self, plain: bool) -> tuple[Density, ...]:
-        if plain not in self._densities:
-            self._densities[plain] = tuple(map(self._spread, self.emission.densities(plain)))
-        return self._densities[plain]
+    def _densities(self, plain: bool) -> tuple[Density, ...]:
+        if plain not in self._known_densities:
+            self._known_densities[plain] = tuple(map(self._spread, self.emission._densities(plain)))
+        return self._known_densities[plain]
 
-    def from_sums(self, sums: Array, recount: Recount | None = None) -> Any:
+    def _from_sums(self, sums: Array, recount: Recount | None = None) -> Any:
         if recount is None:
-            return self.emission.from_sums(sums)
-        return self.emission.from_sums(sums, lambda own: recount(tuple(map(self._spread, own))))
+            return self.emission._from_sums(sums)
+        return self.emission._from_sums(sums, lambda own: recount(tuple(map(self._spread, own))))
 
     def log_density(self, x: ArrayLike) -> Array:
         return checked_log_density(self.emission, self._read(x).as_floats())[:, self.index]
@@ -241,32 +242,34 @@ class Tied(Emission):
     def _read(self, x: ArrayLike) -> PackedSequences:
         return self.emission._read(x)
 
-    def along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Any]:
-        return self.emission.along_path(x, self.index[path], weights)
+    def _along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Any]:
+        return self.emission._along_path(x, self.index[path], weights)
 
     def update(
         self, statistics: Any, pseudocount: float = 0.0, frozen: Collection[str] = ()
     ) -> Self:
-        return self._around(self.emission.updated(statistics, pseudocount, frozen))
+        return self._around(updated(self.emission, statistics, pseudocount, frozen))
 
     def gradient(self, statistics: Any) -> dict[str, Array]:
-        return self.emission.exact_gradient(statistics)
+        return exact_gradient(self.emission, statistics)
 
-    def log_prior(self) -> float:
-        return self.emission.objective_prior()
+    def _log_prior(self) -> float:
+        return objective_prior(self.emission)
 
     def _prior_gradient(self) -> dict[str, Array]:
         return self.emission._prior_gradient()
 
-    def state_means(self) -> Array | None:
-        means = self.emission.state_means()
+    def _state_means(self) -> Array | None:
+        means = self.emission._state_means()
         return None if means is None else means[self.index]
 
-    def collapsed(self, statistics: Any) -> Array:
-        return self.emission.collapsed(statistics)[self.index] / np.bincount(self.index)[self.index]
+    def _collapsed(self, statistics: Any) -> Array:
+        return (
+            self.emission._collapsed(statistics)[self.index] / np.bincount(self.index)[self.index]
+        )
 
-    def flat_directions(self, statistics: Any) -> int:
-        return self.emission.flat_directions(statistics)
+    def _flat_directions(self, statistics: Any) -> int:
+        return self.emission._flat_directions(statistics)
 
     def marginals(self, x: Array) -> Marginals:
         return Shared(self.emission.marginals(x), self.emission.n_states, self.index)
@@ -278,8 +281,8 @@ class Tied(Emission):
     ) -> Array:
         return self.emission.sample(self.index[self._states(states)], rng, *more, **named)
 
-    def sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
-        return self.emission.sample_along(paths.with_values(self.index[paths.values]), rng)
+    def _sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
+        return self.emission._sample_along(paths.with_values(self.index[paths.values]), rng)
 
-    def sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
-        return self.emission.sample_like(paths.with_values(self.index[paths.values]), x, rng)
+    def _sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
+        return self.emission._sample_like(paths.with_values(self.index[paths.values]), x, rng)

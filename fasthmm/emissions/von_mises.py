@@ -115,7 +115,7 @@ class VonMises(Floored):
         """Those of the data, about its own mean directions unless the means are frozen."""
         return self._estimate(statistics, frozen=frozen).spreads.reshape(self.means.shape)
 
-    def collapsed(self, statistics: Moments) -> Array:
+    def _collapsed(self, statistics: Moments) -> Array:
         """A state also counts if it is a thousand times narrower than the widest one.
 
         Angles are usually computed from positions. A straight stretch then gives angles that vary
@@ -124,7 +124,7 @@ class VonMises(Floored):
         dispersions, counts = self._dispersions(statistics), statistics.counts[:, ::2]
         widest = dispersions.max(0, where=counts > 1, initial=0.0)
         is_noise = (dispersions < kernels.NARROW * widest) & (widest > kernels.NARROW)
-        return np.maximum(super().collapsed(statistics), (counts * is_noise).sum(1))
+        return np.maximum(super()._collapsed(statistics), (counts * is_noise).sum(1))
 
     def gradient(self, statistics: Moments) -> dict[str, Array]:
         found, counts = self._dispersions(statistics, *self.parameters), statistics.counts[:, ::2]
@@ -135,7 +135,7 @@ class VonMises(Floored):
             "concentrations": counts * (bessel_complement(self.concentrations) - found),
         }
 
-    def state_means(self) -> Array:
+    def _state_means(self) -> Array:
         """States are ordered by concentration, because a circle gives their means no order."""
         return self.concentrations[:, 0]
 

@@ -31,7 +31,7 @@ def fingerprints(model: Model) -> dict[str, str]:
         digest.update(f"{name}{array.shape}".encode() + little.tobytes())
     form = json.dumps([header.get(part) for part in model.parts], sort_keys=True)
     return {
-        _START: f"{type(model.emission.as_given()).__name__} {digest.hexdigest()[:16]}",
+        _START: f"{type(model.emission._as_given()).__name__} {digest.hexdigest()[:16]}",
         _FORM: hashlib.sha256(form.encode()).hexdigest()[:16],
     }
 

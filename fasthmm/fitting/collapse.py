@@ -11,6 +11,7 @@ import numpy as np
 from ..data.checks import Array
 from ..data.sources import Batch, Source
 from ..emissions import Emission, Tied
+from ..emissions.base import where_predicted
 from ..emissions.collapse import RowSample, collapsed_shares
 from ..inference import Model
 from ..inference.expectation import batch_statistics
@@ -28,7 +29,7 @@ def _has_free_spread(model: Model, m_step: MStep) -> bool:
     for factor, _, own_frozen in _factors(model.emission, frozen):
         while isinstance(factor, Tied):
             factor = factor.emission
-        if factor.is_compiled and set(factor._spread_names()) - own_frozen:
+        if factor._is_compiled and set(factor._spread_names()) - own_frozen:
             return True
     return False
 
@@ -40,8 +41,8 @@ def collapsed_counts(model: Model, statistics: Statistics, source: Source, m_ste
     """
     emission, counts = model.emission, np.zeros(model.n_states)
     if _has_free_spread(model, m_step):
-        counts += emission.collapsed(statistics.emission)
-    if not emission.is_compiled and "emission" not in m_step.frozen:
+        counts += emission._collapsed(statistics.emission)
+    if not emission._is_compiled and "emission" not in m_step.frozen:
         if statistics not in _samples:
             _samples[statistics] = source.sum(partial(_sample, model), model.schema)
         frozen = m_step.frozen_by_part(model)["emission"]
@@ -53,7 +54,7 @@ def collapsed_counts(model: Model, statistics: Statistics, source: Source, m_ste
 def flat_directions(model: Model, statistics: Statistics, m_step: MStep) -> int:
     """In how many directions the data does not vary, so that the variance floor scores them."""
     is_free = _has_free_spread(model, m_step)
-    return model.emission.flat_directions(statistics.emission) if is_free else 0
+    return model.emission._flat_directions(statistics.emission) if is_free else 0
 
 
 def is_on_a_floor(model: Model, statistics: Statistics, source: Source, m_step: MStep) -> bool:
@@ -69,9 +70,9 @@ def _sample(model: Model, index: int, batch: Batch) -> RowSample:
 def _shares_of_own_factors(model: Model, sample: RowSample, frozen: Collection[str]) -> Array:
     shares = np.zeros(model.n_states)
     for factor, columns, own_frozen in _factors(model.emission, frozen):
-        if not factor.is_compiled:
+        if not factor._is_compiled:
             x = sample.rows[:, columns]
-            posteriors = factor.where_predicted(x, sample.posteriors)
+            posteriors = where_predicted(factor, x, sample.posteriors)
             shares += collapsed_shares(factor, x, posteriors, own_frozen)
     return shares
 
@@ -81,7 +82,7 @@ def _factors(
 ) -> Iterator[tuple[Emission, slice, set[str]]]:
     """Each independent part, with its columns and its own names for its frozen parameters."""
     names = iter(emission.parameters)  # They are those of the factors, in their order.
-    for factor, columns in emission.factors():
+    for factor, columns in emission._factors():
         yield (
             factor,
             columns,
@@ -98,7 +99,7 @@ def guarded_update(model: Model, statistics: Statistics, source: Source, m_step:
         return m_step.update(model, statistics)
     except ValueError:
         if (
-            model.emission.is_compiled
+            model.emission._is_compiled
             or not collapsed_counts(model, statistics, source, m_step).any()
         ):
             raise

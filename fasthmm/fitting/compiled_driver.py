@@ -51,7 +51,7 @@ class CompiledDriver:
         first, *others = (CompiledModel(*pair, m_step) for pair in zip(models, layouts))
         if others and any(other.key != first.key for other in others):
             return None
-        key = first.engine_key, first.model.emission.inputs_key, settings.is_one_of_many
+        key = first.engine_key, first.model.emission._inputs_key, settings.is_one_of_many
         if (plans := data.prepared.get(key)) is None:
             plans = plan_passes(first, data, settings.is_one_of_many, current_planner())
             data.prepared[key] = plans

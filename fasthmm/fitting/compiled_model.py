@@ -18,9 +18,9 @@ _WIDEST = 1 << 17  # With more parameters, Python's overhead is nothing beside a
 def can_compile(model: Model, layout: RowLayout) -> bool:
     """Whether the kernels can pack and update all of it."""
     is_plain = model.is_built_in and model.transitions._is_dense_matrix
-    if not (is_plain and layout.width <= _WIDEST and model.emission.densities(True)):
+    if not (is_plain and layout.width <= _WIDEST and model.emission._densities(True)):
         return False
-    return all(density.estimator for density in model.emission.densities(True))
+    return all(density.estimator for density in model.emission._densities(True))
 
 
 class CompiledModel:
@@ -28,7 +28,7 @@ class CompiledModel:
 
     def __init__(self, model: Model, layout: RowLayout, m_step: MStep) -> None:
         self.model, self.layout, k = model, layout, model.n_states
-        self.densities = model.emission.densities(True)
+        self.densities = model.emission._densities(True)
         self.emitter, n_sums = densities.pack(self.densities, counting=True)
         self.blank = np.concatenate([np.empty(offsets(k)[-1]), self.emitter.tables])
         self.n_sums, self.n_scratch, self.n_pivots = offsets(k)[-1] + n_sums, 0, 0
@@ -63,7 +63,7 @@ class CompiledModel:
         objects = self.model.emission._with_descendants()
         leaves = [each for each in objects if len(each._with_descendants()) == 1]
         for density, leaf in zip(self.densities, leaves, strict=True):
-            own, size = density.estimator, sum([mask.size for mask in leaf.fixed_entries.values()])
+            own, size = density.estimator, sum([mask.size for mask in leaf._fixed_entries.values()])
             assert own is not None
             table_end += density.table.size
             is_free = np.count_nonzero(self.layout.fixed[parameters_at:][:size]) < size
@@ -82,7 +82,7 @@ class CompiledModel:
     @property
     def engine_key(self) -> Hashable:
         """Models that agree in this can share the engine's jobs."""
-        emitter, forbidden = self.emitter, self.model.transitions.fixed_entries["probs"]
+        emitter, forbidden = self.emitter, self.model.transitions._fixed_entries["probs"]
         sizes = len(emitter.tables), self.n_sums, *emitter[2:]
         return emitter.parts.tobytes(), *sizes, forbidden.tobytes()
 

@@ -42,12 +42,12 @@ def _counted(model: Model, batch: Batch) -> Statistics | None:
     start, end = (np.bincount(path[rows], weights[is_used], k) for rows in (firsts, lasts))
 
     try:
-        total, emitted = model.emission.along_path(
-            model.emission.inputs(sequences), path, step_weights
+        total, emitted = model.emission._along_path(
+            model.emission._inputs(sequences), path, step_weights
         )
     except ValueError:  # the recursions can say in which sequence
         return None
-    pairs = [(start, model.start_probs), (moves, model.transitions.as_given())]
+    pairs = [(start, model.start_probs), (moves, model.transitions._as_given())]
     if model.transitions.end is not None:
         pairs.append((end, model.transitions.end))
     for counts, probs in pairs:

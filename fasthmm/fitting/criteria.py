@@ -32,13 +32,13 @@ class Criteria(NamedTuple):
 def scored_steps(model: Model, batch: Batch) -> Array:
     """For each sequence, the steps at which something was observed and scored, times its weight."""
     sequences, emission = batch.sequences, model.emission
-    inputs, counts = emission.inputs(sequences), sequences.lengths.astype(float)
+    inputs, counts = emission._inputs(sequences), sequences.lengths.astype(float)
     # Without lags, only a step whose first value is missing can be unscored.
     (blank,) = (
-        emission.is_unscored(inputs) if emission.n_lags else np.isnan(inputs[:, 0])
+        emission._is_unscored(inputs) if emission.n_lags else np.isnan(inputs[:, 0])
     ).nonzero()
     if len(blank):
-        blank = blank[emission.is_unscored(inputs[blank])]
+        blank = blank[emission._is_unscored(inputs[blank])]
         np.subtract.at(counts, sequences.begins.searchsorted(blank, "right") - 1, 1)
     return counts if batch.weights is None else counts * batch.weights
 

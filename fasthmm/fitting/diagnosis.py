@@ -86,7 +86,7 @@ def _concerns_of_visits(outcome: Outcome, n_sequences: int) -> Iterator[str]:
     if is_unused.any():
         yield f"no data falls to {_named(is_unused)}: fewer states may do"
     is_never_left = never_left(outcome.counts, n_sequences)
-    is_last = is_never_left & ~is_unused & outcome.model.transitions.has_choices()
+    is_last = is_never_left & ~is_unused & outcome.model.transitions._has_choices()
     if not is_last.any() or "transitions" in outcome.m_step.frozen:
         return
     if is_never_left.all():

@@ -30,7 +30,7 @@ def _perturbed(
     axes: tuple[str, ...],
 ) -> Emission | None:
     """Add noise to the marked states, or with the leading `axes` (K, C) to the components."""
-    spreads, values = {}, emission.parameter_values()
+    spreads, values = {}, emission._parameter_values()
     for name, declared in emission.parameters.items():
         is_weights = len(axes) > 1 and declared.axes == axes and declared.range.is_distribution
         if declared.axes[: len(axes)] == axes and not is_weights:
@@ -57,7 +57,7 @@ def _have_identical_densities(log_densities: Array) -> Array:
 
 def _refitted(emission: Emission, index: int, batch: Batch) -> Emission | None:
     """With no declaration to go by, give each identical state a different share of the data."""
-    x = emission.inputs(batch.sequences)[:_LOOKED_AT].astype(np.float64)
+    x = emission._inputs(batch.sequences)[:_LOOKED_AT].astype(np.float64)
     if not len(x):
         return None
     logs = checked_log_density(emission, x).clip(-1e6)
@@ -76,13 +76,13 @@ def separated(point: Point, marks: Array | None, of_components: bool) -> Model |
     """
     model, statistics, source, m_step = point
     own, frozen = model.emission, m_step.frozen_by_part(model)["emission"]
-    if "emission" in m_step.frozen or (own.is_declared and marks is None):
+    if "emission" in m_step.frozen or (own._is_declared and marks is None):
         return None
     if is_on_a_floor(*point):
         return None  # A perturbation could go through the floor.
-    if own.is_declared and marks is not None:
+    if own._is_declared and marks is not None:
         axes = ("K", "C") if of_components else ("K",)
-        other = _perturbed(own, own.units_given(statistics.emission), frozen, marks, axes)
+        other = _perturbed(own, own._units_given(statistics.emission), frozen, marks, axes)
     else:
         other = None if frozen else next(source.each(partial(_refitted, own), model.schema))
     return None if other is None else model.with_parts([model.start, model.transitions, other])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..inference import Model
+from ..parameters.declaration import objective_prior, updated
 from ..statistics import Statistics
 
 _NONE: frozenset[str] = frozenset()
@@ -25,17 +26,17 @@ def require_own(model: Model, statistics: Statistics) -> None:
     if not isinstance(statistics, Statistics):
         found = type(statistics).__name__
         raise TypeError(f"statistics must be the result of model.statistics(x), not {found}")
-    if not model.transitions.can_use(statistics.transitions):
+    if not model.transitions._can_use(statistics.transitions):
         raise ValueError("statistics are of another model: they count another kind of transitions")
     like, emission = statistics.emission, model.emission
-    if emission.is_compiled:
-        like = emission.from_sums(np.zeros(sum(part.n_sums for part in emission.densities(True))))
+    if emission._is_compiled:
+        like = emission._from_sums(np.zeros(sum(part.n_sums for part in emission._densities(True))))
     statistics.require_like(model.n_states, like)
 
 
 def log_prior(model: Model) -> float:
     """What a pseudocount multiplies, the start apart."""
-    return model.transitions.objective_prior() + model.emission.objective_prior()
+    return objective_prior(model.transitions) + objective_prior(model.emission)
 
 
 class MStep:
@@ -65,7 +66,7 @@ class MStep:
         if not self.frozen:
             return found
         known = ["start", "transitions"]
-        if model.emission.as_given() is not None:
+        if model.emission._as_given() is not None:
             known.append("emission")
         for part, instance in model.parts.items():
             for name in instance.parameters:
@@ -82,7 +83,7 @@ class MStep:
     def count_free(self, model: Model) -> int:
         frozen = self.frozen_by_part(model)
         return sum(
-            instance.count_free(frozen[part]) if frozen[part] else instance.n_parameters
+            instance._count_free(frozen[part]) if frozen[part] else instance.n_parameters
             for part, instance in model.parts.items()
             if part not in self.frozen
         )
@@ -94,15 +95,15 @@ class MStep:
 
     def update(self, model: Model, statistics: Statistics) -> Model:
         frozen, pseudocount = self.frozen_by_part(model), self.pseudocount
-        start = model.start.updated(
-            statistics.start, self.start_pseudocount(model), frozen["start"]
+        start = updated(
+            model.start, statistics.start, self.start_pseudocount(model), frozen["start"]
         )
         transitions, emission = model.transitions, model.emission
         if "transitions" not in self.frozen:
             own = frozen["transitions"]
             transitions = start.update_transitions(transitions, statistics, pseudocount, own)
         if "emission" not in self.frozen:
-            emission = emission.updated(statistics.emission, pseudocount, frozen["emission"])
+            emission = updated(emission, statistics.emission, pseudocount, frozen["emission"])
         return Model(start, transitions, emission, model.names, model.headers)
 
     def objective(self, model: Model, statistics: Statistics) -> float:
@@ -114,5 +115,5 @@ class MStep:
                 model = model.with_parts([model.start, transitions, model.emission])
             total += self.pseudocount * log_prior(model)
         if self.pseudocount or self.smooths_start:
-            total += self.start_pseudocount(model) * model.start.log_prior()
+            total += self.start_pseudocount(model) * model.start._log_prior()
         return total

@@ -33,7 +33,7 @@ class Jobs:
     def __init__(self, model: CompiledModel, is_labelled: bool, planner: Planner) -> None:
         self._is_labelled, self._planner = is_labelled, planner
         self._emitter, self._k = model.emitter, model.model.n_states
-        self._allowed = 1.0 - model.model.transitions.fixed_entries["probs"]
+        self._allowed = 1.0 - model.model.transitions._fixed_entries["probs"]
         self._densities = model.densities
         self.cost = self._trellis(follows_error=False).cost(Task.COUNTS, SCALED)
         self.in_turn, self.side_by_side = np.zeros((2, N_JOBS, 3), np.intp)
@@ -181,7 +181,7 @@ def plan_passes(
     is_too_long = data.n_series == 1 and len(batch.sequences.values) > most_time  # 1 ns a step
     if is_too_long or not len(batch.sequences.values):
         return []
-    inputs = batch.sequences.with_values(model.model.emission.inputs(batch.sequences))
+    inputs = batch.sequences.with_values(model.model.emission._inputs(batch.sequences))
     jobs, plans = _jobs_for(model, batch.labels is not None, planner), list[Passes]()
     lengths = inputs.lengths.reshape(data.n_series, -1)
     weighed = lengths if batch.weights is None else lengths * batch.weights.reshape(lengths.shape)

@@ -134,9 +134,9 @@ class PythonDriver:
         here = self.current(n)
         if not (here and (preconditioner := self._preconditioner(here))):
             return None
-        ((name, values),) = here.model.transitions.parameter_values().items()
+        ((name, values),) = here.model.transitions._parameter_values().items()
         values = values + preconditioner.change().reshape(values.shape)
-        transitions = updated.transitions.with_values({name: values})
+        transitions = updated.transitions._with_values({name: values})
         model = updated.with_parts([updated.start, transitions, updated.emission])
         if point := here.if_over(here.objective, model):
             self._set_trial(n, model)
@@ -160,9 +160,9 @@ class PythonDriver:
             return trial
         before, updated = self.like(n), self._next[n][1]
         transitions, emission = trial.transitions, trial.emission
-        if not transitions.is_compiled:
+        if not transitions._is_compiled:
             transitions = restrained(transitions, before.transitions, updated.transitions)
-        if not emission.is_compiled:
+        if not emission._is_compiled:
             emission = restrained(emission, before.emission, updated.emission)
         return self._set_trial(n, trial.with_parts([trial.start, transitions, emission]))
 
@@ -218,8 +218,8 @@ class PythonDriver:
         if layout.width:
             layout.write(updated, work.rows[n, UPDATED])
             units = {
-                "transitions": model.transitions.parameter_units(),
-                "emission": model.emission.units_given(statistics.emission),
+                "transitions": model.transitions._parameter_units(),
+                "emission": model.emission._units_given(statistics.emission),
             }
             layout.write_units(units, work.rows[n, UNITS])
         is_accelerated = state["may_accelerate"] and state["trial"] != LIFTED
@@ -228,7 +228,7 @@ class PythonDriver:
 
     def _preconditioner(self, point: Point) -> Preconditioner | None:
         transitions, m_step = point.model.transitions, self._m_step
-        is_free = transitions.is_declared and "transitions" not in m_step.frozen
+        is_free = transitions._is_declared and "transitions" not in m_step.frozen
         if not is_free or self._work.settings.tol is None:
             return None
         return transitions._preconditioner(point.statistics.transitions, m_step.pseudocount)

@@ -50,7 +50,7 @@ def _alternatives(point: Point) -> Iterator[Model]:
     if "transitions" in point.m_step.frozen:
         return
     for other in own._perturbations(point.statistics.transitions):
-        before, after = own.parameter_values(), other.parameter_values()
+        before, after = own._parameter_values(), other._parameter_values()
         frozen = point.m_step.frozen_by_part(model)["transitions"]
         if all(np.array_equal(before[name], after[name]) for name in frozen):
             yield _with_transitions(model, other)

@@ -38,7 +38,7 @@ class RowLayout:
         self._sparse_bounds, self._component_counts = NO_INTEGERS, set[int]()
         frozen = m_step.frozen_by_part(model)
         for part, instance in model.parts.items():
-            if instance.is_declared and not is_empty:
+            if instance._is_declared and not is_empty:
                 self._add(part, instance, frozen[part])
 
         self.fixed = np.concatenate(self._masks, None)
@@ -52,7 +52,7 @@ class RowLayout:
 
     def _add(self, part: str, instance: Parametric, frozen: Collection[str]) -> None:
         for name, declared in instance.parameters.items():
-            fixed = instance.fixed_entries[name]
+            fixed = instance._fixed_entries[name]
             self._masks.append(fixed | True if name in frozen else fixed)
             entries = slice(self.width, self.width + fixed.size)
             self.places[part].append(Place(name, fixed.shape, entries))
@@ -86,7 +86,7 @@ class RowLayout:
     def write(self, model: Model, row: Array) -> None:
         arrays = [NO_FLOATS]
         for places, instance in zip(self.places.values(), model.parts.values()):
-            arrays += instance.parameter_values().values() if places else ()
+            arrays += instance._parameter_values().values() if places else ()
         np.concatenate(arrays, None, row[: self.width])
 
     def write_units(self, units: Mapping[str, Mapping[str, Array]], row: Array) -> None:
@@ -102,14 +102,14 @@ class RowLayout:
         """
         parts, is_changed = list(like.parts.values()), False
         for n, places in enumerate(self.places.values()):
-            before = parts[n].parameter_values() if places else {}
+            before = parts[n]._parameter_values() if places else {}
             for name, _, entries in places:
                 if row[entries].tobytes() != before[name].tobytes():
                     break
             else:
                 continue
             values = {name: row[entries].reshape(shape).copy() for name, shape, entries in places}
-            parts[n] = (parts[n].with_estimates if is_trusted else parts[n].with_values)(values)
+            parts[n] = (parts[n]._with_estimates if is_trusted else parts[n]._with_values)(values)
             is_changed = True
         return like.with_parts(parts) if is_changed else like
 

@@ -59,7 +59,7 @@ class Space:
     def encode(self, model: Model) -> Array:
         pieces = [np.empty(0)]
         for (own, _), instance in zip(self.parts.values(), model.parts.values()):
-            values = instance.parameter_values() if own.size else {}
+            values = instance._parameter_values() if own.size else {}
             pieces += [span.encode(values[name]) for name, span in own.spans.items()]
         return np.concatenate(pieces)
 
@@ -74,9 +74,9 @@ class Space:
             if not own.size:
                 continue
             if statistics and instance is model.emission:
-                known = model.emission.units_given(statistics.emission)
+                known = model.emission._units_given(statistics.emission)
             else:
-                known = instance.parameter_units()
+                known = instance._parameter_units()
             for name, units in known.items():
                 if not (span := own.spans.get(name)):
                     continue

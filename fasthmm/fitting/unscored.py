@@ -20,14 +20,14 @@ _MOST_LOST_AT_STARTS = 0.25
 def _lost_steps(emission: Emission, batch: Batch) -> Array:
     """(parts, 3, sequences): for each independent part of the emission, the weighted counts of the
     observed steps, of those among a sequence's first lags, and of the other unscored ones."""
-    sequences, factors = batch.sequences, emission.factors()
-    inputs, is_missing = emission.inputs(sequences), np.isnan(sequences.values)
+    sequences, factors = batch.sequences, emission._factors()
+    inputs, is_missing = emission._inputs(sequences), np.isnan(sequences.values)
     owners = np.arange(len(sequences)).repeat(sequences.lengths)
     counts = np.empty((len(factors), 3, len(sequences)))
     features = slices(factor.n_features for factor, _ in factors)
     for own, (factor, columns), observations in zip(counts, factors, features):
         is_observed = ~is_missing[:, observations].all(1)
-        is_lost = is_observed & factor.is_unscored(inputs[:, columns])
+        is_lost = is_observed & factor._is_unscored(inputs[:, columns])
         is_early = np.zeros(len(owners), bool)
         is_early[first_steps(sequences, factor.n_lags)] = True
         kinds = is_observed, is_lost & is_early, is_lost & ~is_early

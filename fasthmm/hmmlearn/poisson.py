@@ -110,5 +110,5 @@ class PoissonHMM(SummingHMM):
             shares = mean_of(found.counts, found.counts.sum(0))
             found += Totals(shares * steps, shares * totals)
         # In hmmlearn a rate of 0 is not fixed, so a prior lifts it.
-        emission = self._emission().with_fixed({"rates": np.zeros(found.counts.shape, bool)})
+        emission = self._emission()._with_fixed({"rates": np.zeros(found.counts.shape, bool)})
         self._set_emission(emission.update(found))

@@ -10,6 +10,7 @@ import numpy as np
 from ..data.checks import Array
 from ..data.merging import merged
 from ..data.sources import Batch, Source
+from ..emissions.base import where_predicted
 from ..engine import Density, Task, Trellis
 from ..statistics import Statistics
 from .model import Model
@@ -40,7 +41,7 @@ def _statistics(batch: Batch, portion: Portion, summarise: Summarise | None = No
     emission, transitions = portion.model.emission, portion.model.transitions
     weights = None if batch.weights is None else batch.weights[portion.which]
     labels = None if batch.labels is None else batch.labels[portion.rows]
-    task = Task.COUNTS if emission.is_compiled else Task.COUNTS | Task.POSTERIORS
+    task = Task.COUNTS if emission._is_compiled else Task.COUNTS | Task.POSTERIORS
     outcome = portion.run(task, weights=weights, labels=labels)
     scores, counts = outcome.scores, outcome.counts
     if weights is not None:
@@ -56,17 +57,17 @@ def _statistics(batch: Batch, portion: Portion, summarise: Summarise | None = No
         ).counts
         return again and again.sums
 
-    if emission.is_compiled:
-        emitted = emission.from_sums(counts.sums, recount)
+    if emission._is_compiled:
+        emitted = emission._from_sums(counts.sums, recount)
     else:
         x = portion.inputs.as_floats()
-        posteriors = emission.where_predicted(x, outcome.table)
+        posteriors = where_predicted(emission, x, outcome.table)
         summarise = summarise or emission.statistics
         emitted = reduce(merged, (summarise(x[at], posteriors[at]) for at in portion.calls))
 
-    if transitions.is_compiled:
-        moved = transitions.from_counts(counts, batch)
-        arrivals = transitions.arrivals(counts)
+    if transitions._is_compiled:
+        moved = transitions._from_counts(counts, batch)
+        arrivals = transitions._arrivals(counts)
     else:
         pairs = _pairs(portion, weights, labels)
         moved, arrivals = transitions.statistics(portion.move_covariates, pairs), pairs.sum((0, 1))

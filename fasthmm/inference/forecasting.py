@@ -15,12 +15,12 @@ _MOST_NUMBERS = 1 << 19  # in the matrices of the moves that are made at once
 def forecast(model: Model, sequences: PackedSequences, steps: int) -> Array:
     """(N, steps, K)."""
     steps = count("steps", steps)
-    return model.transitions.forecast(last_filtered(model, sequences), model.hidden_start, steps)
+    return model.transitions._forecast(last_filtered(model, sequences), model.hidden_start, steps)
 
 
 def predicted_states(model: Model, sequences: PackedSequences) -> Array:
     """P(state | the observations before it, and that the sequence goes on to it), (T, K)."""
-    has_ages = model.transitions.n_hidden != model.n_states
+    has_ages = model.transitions._n_hidden != model.n_states
     job = _predicted_in_kernels if has_ages else _predicted_from_filter
     predicted = joined(each_portion(model, sequences, job))
     return predicted / predicted.sum(1, keepdims=True)
@@ -41,7 +41,7 @@ def _predicted_from_filter(portion: Portion) -> Array:
     covariates = inputs.covariates if model.transitions.n_covariates else None
     for rows in np.split(moves, range(size, len(moves), size)):
         own = None if covariates is None else covariates[rows]
-        predicted[rows] = model.transitions.moved(filtered[rows - 1], own)
+        predicted[rows] = model.transitions._moved(filtered[rows - 1], own)
     return predicted
 
 

@@ -19,7 +19,7 @@ class Lookback(NamedTuple):
     @classmethod
     def blank(cls, model: Model, n: int) -> "Lookback":
         own = model.emission
-        depth = own.n_lags or int(not own.is_compiled)  # one step shows whether it looks back
+        depth = own.n_lags or int(not own._is_compiled)  # one step shows whether it looks back
         return cls(model, np.full((n, depth, own.n_features), np.nan))
 
     def continued(self, sequences: PackedSequences) -> tuple[PackedSequences, "Lookback"]:

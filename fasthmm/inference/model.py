@@ -38,7 +38,7 @@ class Model:
     ) -> None:
         self.start, self.transitions, self.emission = start, transitions, emission
         self.names, self.headers, self.n_states = names, headers, transitions.n_states
-        self.is_compiled = transitions.is_compiled and emission.is_compiled
+        self.is_compiled = transitions._is_compiled and emission._is_compiled
         self._trellises: dict[tuple[bool, bool], Trellis] = {}
         self._shortcuts: dict[Task, Shortcut | None] = {}
 
@@ -65,7 +65,7 @@ class Model:
                 f"start has {k} states, but emission has {emission.n_states}: its parameters "
                 "need one row for each state"
             )
-        if emission.is_compiled and type(emission).densities is Emission.densities:
+        if emission._is_compiled and type(emission)._densities is Emission._densities:
             raise TypeError(f"{type(emission).__name__} must define log_density(x)")
         return cls(first, chain, emission, None, _headers_of_inputs(chain, emission))
 
@@ -78,7 +78,7 @@ class Model:
 
     @property
     def is_declared(self) -> bool:
-        return self.transitions.is_declared and self.emission.is_declared
+        return self.transitions._is_declared and self.emission._is_declared
 
     @property
     def is_built_in(self) -> bool:
@@ -113,7 +113,7 @@ class Model:
 
     def public_part(self, part: str) -> Any:
         """`model.transitions` or `model.emission`, which reads a table as the model does."""
-        given = getattr(self, part).as_given()
+        given = getattr(self, part)._as_given()
         if self.headers != _NO_HEADERS and isinstance(given, Parametric):
             given = copy(given)
             vars(given)["_headers"] = self.headers
@@ -140,7 +140,7 @@ class Model:
 
     @property
     def hidden_start(self) -> Array:
-        if self.transitions.n_hidden == self.n_states:
+        if self.transitions._n_hidden == self.n_states:
             return self.start_probs
         return self.start.hidden_distribution(self.transitions)
 
@@ -148,7 +148,7 @@ class Model:
     def for_best_paths(self) -> "Model | None":
         """The model to find them with, if that is not this one."""
         own = self.transitions
-        twin = own if self.start.parameters else own.for_stationary_paths()
+        twin = own if self.start.parameters else own._for_stationary_paths()
         return None if twin is own else self.with_parts([self.start, twin, self.emission])
 
     @cached_property
@@ -164,13 +164,13 @@ class Model:
         )
 
     def trellis(self, ends: bool = True, mixes: bool = False) -> Trellis:
-        """Without `ends`, for sequences that may go on. For `mixes`, see `Transitions.mixes`."""
+        """Without `ends`, for sequences that may go on. For `mixes`, see `Transitions._mixes`."""
         ends = ends and self.transitions.end is not None
         if (key := (ends, mixes)) not in self._trellises:
-            markov = self.transitions.markov(self.hidden_start, ends)
+            markov = self.transitions._markov(self.hidden_start, ends)
             markov.is_mixing |= mixes
             own = self.emission
-            describe = own.densities if own.is_compiled else partial(_densities_by_factor, own)
+            describe = own._densities if own._is_compiled else partial(_densities_by_factor, own)
             self._trellises[key] = Trellis(markov, describe)
         return self._trellises[key]
 
@@ -186,7 +186,7 @@ class Model:
     def shortcut(self, task: Task) -> Shortcut | None:
         if task not in self._shortcuts:
             trellis = self.trellis(ends=task is not Task.FILTER)
-            is_plain = self.reads_only_numbers and self.transitions.n_hidden == self.n_states
+            is_plain = self.reads_only_numbers and self.transitions._n_hidden == self.n_states
             self._shortcuts[task] = Shortcut(trellis, task) if is_plain else None
         return self._shortcuts[task]
 
@@ -216,5 +216,7 @@ def _headers_of_inputs(transitions: Transitions, emission: Emission) -> Headers:
 def _densities_by_factor(emission: Emission, plain: bool) -> tuple[Density, ...]:
     """What reads `Portion.evidence`."""
     table = (log_likelihood_table(emission.n_states),)
-    parts = (part.densities(False) if part.is_compiled else table for part, _ in emission.factors())
+    parts = (
+        part._densities(False) if part._is_compiled else table for part, _ in emission._factors()
+    )
     return tuple(density for part in parts for density in part)

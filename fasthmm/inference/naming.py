@@ -33,15 +33,15 @@ def can_reorder(model: Model, order: Array) -> bool:
 
     Moving those axes alone would then make another model.
     """
-    if not all(part.is_declared for part in model.parts.values()):
+    if not all(part._is_declared for part in model.parts.values()):
         return False
     if model.is_compiled:
         return True
     other, moves = model.reordered(order), model.transitions
-    for (old, _), (new, _) in zip(model.emission.factors(), other.emission.factors()):
-        if not (old.is_compiled or _agree(old.log_density, new.log_density, old.n_inputs, order)):
+    for (old, _), (new, _) in zip(model.emission._factors(), other.emission._factors()):
+        if not (old._is_compiled or _agree(old.log_density, new.log_density, old._n_inputs, order)):
             return False
-    return moves.is_compiled or _agree(
+    return moves._is_compiled or _agree(
         moves.matrices, other.transitions.matrices, moves.n_covariates, order
     )
 
@@ -58,7 +58,7 @@ def reordered(model: Model, order: Any, names: Sequence[str] | None) -> Model:
         raise ValueError(f"order must hold each of the states 0..{k - 1} once, not {states}")
     if (checked != np.arange(k)).any() and not can_reorder(model, checked):
         for part in model.parts.values():
-            part.require_declared("have its states reordered")
+            part._require_declared("have its states reordered")
         raise TypeError(
             'a class of your own tells the states apart by more than the "K" axes of its '
             "parameters, so another order would be another model. Define reordered(order) on it"

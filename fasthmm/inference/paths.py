@@ -52,7 +52,7 @@ def segments(model: Model, sequences: PackedSequences, transitions: object) -> A
 
 def _by_path(model: Model, sequences: PackedSequences, table: Array) -> Any:
     """The kernels give a row of hidden states for each step; users get a row for each path."""
-    if model.transitions.n_hidden != model.n_states:
+    if model.transitions._n_hidden != model.n_states:
         np.fmod(table, model.n_states, out=table)  # which leaves -1 as it is
     paths = sequences.per_step(table)
     return [part.T for part in paths] if isinstance(paths, list) else paths.swapaxes(-1, -2)

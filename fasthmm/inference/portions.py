@@ -12,10 +12,11 @@ import numpy as np
 from ..data.checks import Array
 from ..data.packed import PackedSequences
 from ..data.symbols import listed
-from ..emissions.base import Emission, checked_log_density
+from ..emissions.base import Emission, checked_log_density, where_predicted
 from ..engine import Outcome, Task
 from ..errors import ImpossibleSequenceError
 from ..parameters.checks import row_sums
+from ..transitions.base import checked_matrices
 from .model import Model
 
 T = TypeVar("T")
@@ -43,13 +44,13 @@ class Portion:
     ) -> None:
         self.model, self.inputs, self.which, self.rows = model, inputs, which, rows
         self.step_transitions, self.continues = step_transitions, continues
-        if step_transitions is None and not model.transitions.is_compiled:
-            self.step_transitions = model.transitions.checked_matrices(self.move_covariates)
+        if step_transitions is None and not model.transitions._is_compiled:
+            self.step_transitions = checked_matrices(model.transitions, self.move_covariates)
         if model.transitions.least_covariate > -math.inf:
             self._require_least(model.transitions.least_covariate)
         self.calls: list[slice] = []
         """The rows that each call of a user's family gets."""
-        self.evidence = inputs if model.emission.is_compiled else self._evidence()
+        self.evidence = inputs if model.emission._is_compiled else self._evidence()
         """What the trellis reads."""
 
     @cached_property
@@ -79,8 +80,8 @@ class Portion:
         x, size = self.inputs.as_floats(), _MOST_NUMBERS // self.model.n_states + 1
         self.calls = [slice(at, at + size) for at in range(0, max(len(x), 1), size)]
         first, *others = (
-            x[:, columns] if part.is_compiled else self._log_densities(part, x[:, columns], size)
-            for part, columns in self.model.emission.factors()
+            x[:, columns] if part._is_compiled else self._log_densities(part, x[:, columns], size)
+            for part, columns in self.model.emission._factors()
         )
         return self.inputs.with_values(np.hstack([first, *others]) if others else first)
 
@@ -96,7 +97,7 @@ class Portion:
                 checked_log_density(emission, x[at : at + size]) for at in range(size, len(x), size)
             )
             table = np.concatenate([table, *others])
-        table = emission.where_predicted(x, table)
+        table = where_predicted(emission, x, table)
         if not table.max(initial=0) < np.inf:
             name = f"{type(emission).__name__}.log_density(x)"
             row = int(np.argmin((table < np.inf).all(1)))
@@ -119,7 +120,7 @@ class Portion:
     def run(self, task: Task, ends: bool = True, **options: Any) -> Outcome:
         """`Trellis.run`. The kernels check matrices as they go, and refuse any in doubt."""
         model, matrices = self.model, self.step_transitions
-        trellis = model.trellis(ends, not self.continues and model.transitions.mixes(self.inputs))
+        trellis = model.trellis(ends, not self.continues and model.transitions._mixes(self.inputs))
         if matrices is None:
             return trellis.run(task, self.evidence, **options)
         self.step_transitions = matrices = np.ascontiguousarray(matrices, np.float64)
@@ -174,13 +175,13 @@ def model_inputs(model: Model, sequences: PackedSequences) -> PackedSequences:
                 "levels, make the column categorical and declare them all"
             )
         raise ValueError(f"these transitions take {wanted} covariates, but x has {found}: {cure}")
-    values = model.emission.inputs(sequences)
+    values = model.emission._inputs(sequences)
     return sequences if values is sequences.values else sequences.with_values(values)
 
 
 def _bounds(model: Model, inputs: PackedSequences) -> Iterator[tuple[int, int]]:
     k = model.n_states
-    most = max(_MOST_NUMBERS // (k if model.transitions.is_compiled else k * k), 1)
+    most = max(_MOST_NUMBERS // (k if model.transitions._is_compiled else k * k), 1)
     first, stops = 0, inputs.begins + inputs.lengths
     while first < len(inputs):
         stop = max(int(stops.searchsorted(inputs.begins[first] + most, "right")), first + 1)

@@ -52,7 +52,7 @@ class Predictive:
         if count("steps", steps):
             sequences = _extended(model, sequences, steps)
         self._sequences, self._shape = sequences, sequences.values.shape
-        marginals = model.emission.marginals(model.emission.inputs(sequences).astype(float))
+        marginals = model.emission.marginals(model.emission._inputs(sequences).astype(float))
         self._shares = predicted_states(model, sequences)[:, :, None]
         self._marginals = marginals._for_mixing(self._shares)
 

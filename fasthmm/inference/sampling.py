@@ -60,7 +60,7 @@ def _layout(
 
 
 def emit(model: Model, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
-    observations = model.emission.sample_along(paths, rng)
+    observations = model.emission._sample_along(paths, rng)
     if observations is None:
         return None
     observations = np.asarray(observations)

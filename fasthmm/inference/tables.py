@@ -25,7 +25,7 @@ def read_step_transitions(model: Model, sequences: PackedSequences, given: objec
     if given is None:
         return None
     k = model.n_states
-    if model.transitions.n_hidden != k:
+    if model.transitions._n_hidden != k:
         raise ValueError(
             f"transitions= cannot stand in for {type(model.transitions).__name__}, whose moves "
             "depend on how long a state has lasted. Use a model with a matrix"
@@ -49,7 +49,7 @@ def solve(
     out: Array | None = None,
 ) -> tuple[Array, Array]:
     """The scores, and the task's table. That may be `out`, which has a row for each step."""
-    ends, is_hidden = task is not Task.FILTER, model.transitions.n_hidden != model.n_states
+    ends, is_hidden = task is not Task.FILTER, model.transitions._n_hidden != model.n_states
 
     def job(portion: Portion) -> tuple[Array, Array]:
         own = None if out is None else out[portion.rows]
@@ -134,7 +134,7 @@ def last_filtered(model: Model, sequences: PackedSequences) -> Array:
     """The last row of `filter` for each sequence, over the hidden states; NaN for an empty one."""
 
     def job(portion: Portion) -> Array:
-        alpha = np.full((len(portion.inputs), model.transitions.n_hidden), np.nan)
+        alpha = np.full((len(portion.inputs), model.transitions._n_hidden), np.nan)
         scores = portion.run(Task.SCORE, ends=False, alpha_out=alpha.ravel()).scores
         portion.refuse_impossible(scores, ends=False)
         return alpha / alpha.sum(1, keepdims=True)

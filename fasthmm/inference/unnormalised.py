@@ -71,10 +71,10 @@ def expected_counts(
         assert again is not None
         return again.sums
 
-    outcome = count(emission.densities)
+    outcome = count(emission._densities)
     counts = outcome.counts
     assert counts is not None
-    emitted, total = emission.from_sums(counts.sums, recount), float(outcome.scores.sum())
+    emitted, total = emission._from_sums(counts.sums, recount), float(outcome.scores.sum())
     visits = counts.start + counts.transitions.sum(0)
     return Statistics(total, counts.start, counts.transitions, counts.end, emitted, visits)
 

@@ -68,7 +68,7 @@ _walkers: WeakKeyDictionary[Model, _Walker] = WeakKeyDictionary()
 
 def _walker(model: Model) -> _Walker:
     if model not in _walkers:
-        matrix, start = model.transitions.constant_matrix("a length of None"), model.hidden_start
+        matrix, start = model.transitions._constant_matrix("a length of None"), model.hidden_start
         end = np.zeros(len(start)) if model.transitions.end is None else model.transitions.end
         kind = _DenseWalker if isinstance(matrix, np.ndarray) else _SparseWalker
         _walkers[model] = kind(matrix, start, end)

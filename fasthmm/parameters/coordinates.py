@@ -69,10 +69,10 @@ class Coordinates(Generic[P]):
     ) -> None:
         self.spans: dict[str, Span] = {}
         self.size = 0
-        if not origin.is_declared:
+        if not origin._is_declared:
             return
-        for name, values in origin.parameter_values().items():
-            free = ~origin.fixed_entries[name]
+        for name, values in origin._parameter_values().items():
+            free = ~origin._fixed_entries[name]
             if name in frozen or not (n := int(np.count_nonzero(free))):
                 continue
             place, self.size = slice(self.size, self.size + n), self.size + n
@@ -84,7 +84,7 @@ class Coordinates(Generic[P]):
     def encode(self, instance: P) -> Array:
         vector = np.empty(self.size)
         if self.spans:
-            values = instance.parameter_values()
+            values = instance._parameter_values()
             for name, span in self.spans.items():
                 vector[span.place] = span.encode(values[name])
         return vector
@@ -93,4 +93,4 @@ class Coordinates(Generic[P]):
         """`like`, with the parameters that the vector holds."""
         if not self.spans:
             return like
-        return like.with_values({name: span.decode(vector) for name, span in self.spans.items()})
+        return like._with_values({name: span.decode(vector) for name, span in self.spans.items()})

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from copy import copy
 from functools import cache, cached_property
-from typing import Any, ClassVar, Self, SupportsIndex
+from typing import Any, ClassVar, Self, SupportsIndex, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from .counts import over
 from .ranges import RANGES, Bounded, OutOfBoundsError, RangeName, bounded
 
 _classes: dict[tuple[str, str], type["Parametric"]] = {}
+
+P = TypeVar("P", bound="Parametric")
 
 
 class Parameter:
@@ -132,38 +134,23 @@ class Parametric:
 
     # Taking one apart, and making another
 
-    def parameter_values(self) -> dict[str, Array]:
+    def _parameter_values(self) -> dict[str, Array]:
         return {name: np.asarray(getattr(self, name), float) for name in self.parameters}
 
-    def arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in (*self.parameters, *self.settings)}
 
     @classmethod
-    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
+    def _from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
         return cls(**arguments)
 
-    @classmethod
-    def neutral(cls, lengths: Mapping[str, int]) -> Self:
-        """One whose values say nothing, with these lengths of the named axes."""
-        axes = {axis for own in cls.parameters.values() for axis in own.axes if not axis.isdigit()}
-        if not cls.parameters or axes - lengths.keys():
-            raise NotImplementedError(
-                f"for fh.fit, {cls.__name__} must define the classmethod initial, or declare "
-                f"`parameters` whose axes are all numbers or among {list(lengths)}"
-            )
-        values = {}
-        for name, own in cls.parameters.items():
-            shape = [int(axis) if axis.isdigit() else lengths[axis] for axis in own.axes]
-            values[name] = own.range.neutral(shape)
-        return cls.from_arguments(values)
-
-    def with_values(self, values: Mapping[str, Array]) -> Self:
+    def _with_values(self, values: Mapping[str, Array]) -> Self:
         """Another with these parameters changed. What was free stays free."""
-        other = self.from_arguments({**self.arguments(), **values})
-        vars(other)["fixed_entries"] = self.fixed_entries
+        other = self._from_arguments({**self._arguments(), **values})
+        vars(other)["_fixed_entries"] = self._fixed_entries
         return other
 
-    def with_estimates(self, values: Mapping[str, Array]) -> Self:
+    def _with_estimates(self, values: Mapping[str, Array]) -> Self:
         """`with_values` for an M-step's fresh arrays, which are in range if they are finite.
 
         A small fit makes a model at each update, and checks would be a third of its time.
@@ -172,7 +159,7 @@ class Parametric:
         for name, array in values.items():
             is_sound = array.shape == known[name].shape and array.flags.c_contiguous
             if not (self._is_ours and is_sound and math.isfinite(array.item(array.argmax()))):
-                return self.with_values(values)
+                return self._with_values(values)
             array.setflags(write=False)
         other = object.__new__(type(self))
         state = other.__dict__
@@ -180,7 +167,7 @@ class Parametric:
         for name in self._cached_names:
             state.pop(name, None)
         state.update(values)
-        state["fixed_entries"] = self.fixed_entries
+        state["_fixed_entries"] = self._fixed_entries
         other._derive()
         return other
 
@@ -191,34 +178,49 @@ class Parametric:
     def _derive(self) -> None:
         """Set what follows from checked parameters."""
 
-    def with_fixed(self, fixed_entries: Mapping[str, Array]) -> Self:
+    def _with_fixed(self, fixed_entries: Mapping[str, Array]) -> Self:
         other = copy(self)
-        vars(other)["fixed_entries"] = dict(fixed_entries)
+        vars(other)["_fixed_entries"] = dict(fixed_entries)
         return other
 
     def reordered(self, order: Array) -> Self:
-        """The same, with state order[i] as state i."""
-        self.require_declared("have its states reordered")
+        """Renumber the states.
+
+        Parameters
+        ----------
+        order : (K,), a permutation. State `order[i]` becomes state i
+
+        Returns
+        -------
+        The same part of a model, with its states in that order.
+
+        Examples
+        --------
+        >>> fh.Poisson([1, 9]).reordered([1, 0]).rates
+        array([[9.],
+               [1.]])
+        """
+        self._require_declared("have its states reordered")
 
         def in_order(arrays: dict[str, Array]) -> dict[str, Array]:
             return {name: self.parameters[name].reordered(a, order) for name, a in arrays.items()}
 
-        other = self.with_values(in_order(self.parameter_values()))
-        return other.with_fixed(in_order(self.fixed_entries))
+        other = self._with_values(in_order(self._parameter_values()))
+        return other._with_fixed(in_order(self._fixed_entries))
 
     @cached_property
-    def is_declared(self) -> bool:
+    def _is_declared(self) -> bool:
         """Whether its arguments say all there is to say, so that a copy can be made of them."""
         if self._is_ours or not self.parameters:
             return self._is_ours
         try:
-            twin = vars(self.from_arguments(self.arguments()))
+            twin = vars(self._from_arguments(self._arguments()))
         except (AttributeError, TypeError):
             return False
         return all(_is_same(value, twin.get(name)) for name, value in self._state().items())
 
-    def require_declared(self, purpose: str) -> None:
-        if not self.is_declared:
+    def _require_declared(self, purpose: str) -> None:
+        if not self._is_declared:
             raise TypeError(
                 f"to {purpose}, {type(self).__name__} must declare each argument of its "
                 "constructor in `parameters` or `settings`, and keep it as an attribute of that "
@@ -228,34 +230,29 @@ class Parametric:
     # What is free
 
     @cached_property
-    def fixed_entries(self) -> dict[str, Array]:
+    def _fixed_entries(self) -> dict[str, Array]:
         """For each parameter, the entries that no fit moves: those that were given on a bound."""
         return self._on_bounds()
 
     def _on_bounds(self) -> dict[str, Array]:
-        values = self.parameter_values()
+        values = self._parameter_values()
         return {name: own.range.is_absorbed(values[name]) for name, own in self.parameters.items()}
 
-    def has_learned_zeros(self) -> bool:
-        """Whether training has taken a free entry to a bound, which the values cannot show."""
-        fixed = self.fixed_entries
-        return any((bound & ~fixed[name]).any() for name, bound in self._on_bounds().items())
-
-    def count_free(self, frozen: Collection[str] = ()) -> int:
+    def _count_free(self, frozen: Collection[str] = ()) -> int:
         if not self._is_ours and not self.parameters:
             raise NotImplementedError(
                 f"for AIC and BIC, {type(self).__name__} must declare its `parameters`, or set "
                 "n_parameters"
             )
-        fixed = self.fixed_entries
+        fixed = self._fixed_entries
         return sum(self.parameters[name].range.count(fixed[name]) for name in fixed.keys() - frozen)
 
     @cached_property
     def n_parameters(self) -> int:
         """How many parameters are free."""
-        return self.count_free()
+        return self._count_free()
 
-    def parameter_units(self) -> dict[str, Array]:
+    def _parameter_units(self) -> dict[str, Array]:
         """For parameters in the data's units, a typical change: for a mean, its spread."""
         return {}
 
@@ -265,56 +262,13 @@ class Parametric:
         """The M-step. It may also take the keywords `pseudocount` and `frozen`."""
         raise NotImplementedError
 
-    def updated(self, statistics: Any, pseudocount: float, frozen: Collection[str]) -> Self:
-        """`update`, with those of the options that it takes. `frozen` holds its own names."""
-        if self._is_ours and not (frozen or pseudocount):
-            return self.update(statistics)
-        if frozen and len(frozen) == len(self.parameters):
-            return self
-        keywords = _keywords(type(self).update)
-        if frozen and "frozen" not in keywords:
-            raise ValueError(
-                f"to freeze only {sorted(frozen)}, {type(self).__name__}.update must take the "
-                "keyword `frozen` and leave those alone. Or remove its `statistics` and `update`, "
-                "and it will be maximised numerically"
-            )
-        options: dict[str, Any] = {"frozen": frozen} if frozen else {}
-        if pseudocount and "pseudocount" in keywords:
-            options["pseudocount"] = pseudocount
-        if self._is_ours:
-            return self.update(statistics, **options)
-        other = self._update_within_bounds(statistics, options)
-        if other is self or not self.is_declared:
-            return other
-        is_alike = other.parameters.keys() == self.parameters.keys()
-        return other.with_fixed(self.fixed_entries) if is_alike else other
-
-    def _update_within_bounds(self, statistics: Any, options: Mapping[str, Any]) -> Self:
-        """A user's `update`. Only it can know the maximum within bounds, so nothing is clipped."""
-        try:
-            other = self.update(statistics, **options)
-            for name, own in other.parameters.items():
-                if isinstance(own.range, Bounded):  # A user's constructor may check nothing.
-                    own.checked(name, getattr(other, name))
-        except OutOfBoundsError as error:
-            raise ValueError(
-                f"{type(self).__name__}.update left the declared bounds: {error}. Define an "
-                "`update` that keeps them, as np.clip may. Or define neither `statistics` nor "
-                "`update` and inherit none from a built-in class: the numerical M-step keeps them"
-            ) from error
-        return other
-
     def _adapted_to(self, statistics: Any) -> Self:
         """The same probabilities, with any settings that describe the data of these statistics."""
         return self
 
-    def log_prior(self) -> float:
+    def _log_prior(self) -> float:
         """The sum of the log probabilities to which `update` adds a pseudocount."""
         return 0.0
-
-    def objective_prior(self) -> float:
-        """`log_prior`, unless a subclass's `update` takes no pseudocount."""
-        return self.log_prior() if "pseudocount" in _keywords(type(self).update) else 0.0
 
     def _prior_gradient(self) -> dict[str, Array]:
         """The gradient of `objective_prior` by each parameter's values, where it is known.
@@ -322,8 +276,8 @@ class Parametric:
         A built-in prior adds the pseudocount to each entry of a distribution, and leaves rates
         and scales alone. Standard errors take differences for a name that is left out.
         """
-        is_flat, gradient = not self.objective_prior(), {}
-        for name, values in self.parameter_values().items():
+        is_flat, gradient = not objective_prior(self), {}
+        for name, values in self._parameter_values().items():
             own = self.parameters[name].range if self._has_built_in_prior() else None
             if is_flat or own in (RANGES["positive"], RANGES["non-negative"]):
                 gradient[name] = np.zeros(values.shape)
@@ -332,15 +286,15 @@ class Parametric:
         return gradient
 
     def _has_built_in_prior(self) -> bool:
-        methods = self.log_prior, getattr(self, "log_priors", self.log_prior)
+        methods = self._log_prior, getattr(self, "log_priors", self._log_prior)
         return all(method.__module__.startswith("fasthmm.") for method in methods)
 
     # Printing and pickling
 
     def __repr__(self) -> str:
-        if not self.is_declared:
+        if not self._is_declared:
             return object.__repr__(self)
-        given = {name: value for name, value in self.arguments().items() if value is not None}
+        given = {name: value for name, value in self._arguments().items() if value is not None}
         with np.printoptions(precision=4, threshold=200):
             return call_repr(self, [(f"{name}=", value) for name, value in given.items()])
 
@@ -360,17 +314,17 @@ class Parametric:
         return other
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        if not self.is_declared:
+        if not self._is_declared:
             return super().__reduce_ex__(protocol)
-        fixed = self.fixed_entries if self.has_learned_zeros() else None
-        return _restore, (type(self), self.arguments(), fixed)
+        fixed = self._fixed_entries if has_learned_zeros(self) else None
+        return _restore, (type(self), self._arguments(), fixed)
 
 
 def _restore(
     kind: type[Parametric], arguments: dict[str, Any], fixed: dict[str, Array] | None
 ) -> Parametric:
-    restored = kind.from_arguments(arguments)
-    return restored if fixed is None else restored.with_fixed(fixed)
+    restored = kind._from_arguments(arguments)
+    return restored if fixed is None else restored._with_fixed(fixed)
 
 
 def _is_same(a: object, b: object) -> bool:
@@ -409,3 +363,70 @@ def find_class(name: str, module: str | None) -> type[Parametric] | None:
         kind for kind in _classes.values() if (kind.__name__, kind._is_ours) == (name, is_ours)
     ]
     return _classes.get((module or "", name)) or (named[-1] if named else None)
+
+
+def neutral(kind: type[P], lengths: Mapping[str, int]) -> P:
+    """One whose values say nothing, with these lengths of the named axes."""
+    axes = {axis for own in kind.parameters.values() for axis in own.axes if not axis.isdigit()}
+    if not kind.parameters or axes - lengths.keys():
+        raise NotImplementedError(
+            f"for fh.fit, {kind.__name__} must define the classmethod initial, or declare "
+            f"`parameters` whose axes are all numbers or among {list(lengths)}"
+        )
+    values = {}
+    for name, own in kind.parameters.items():
+        shape = [int(axis) if axis.isdigit() else lengths[axis] for axis in own.axes]
+        values[name] = own.range.neutral(shape)
+    return kind._from_arguments(values)
+
+
+def has_learned_zeros(part: Parametric) -> bool:
+    """Whether training has taken a free entry to a bound, which the values cannot show."""
+    fixed = part._fixed_entries
+    return any((bound & ~fixed[name]).any() for name, bound in part._on_bounds().items())
+
+
+def objective_prior(part: Parametric) -> float:
+    """`log_prior`, unless a subclass's `update` takes no pseudocount."""
+    return part._log_prior() if "pseudocount" in _keywords(type(part).update) else 0.0
+
+
+def updated(part: P, statistics: Any, pseudocount: float, frozen: Collection[str]) -> P:
+    """`update`, with those of the options that it takes. `frozen` holds its own names."""
+    if part._is_ours and not (frozen or pseudocount):
+        return part.update(statistics)
+    if frozen and len(frozen) == len(part.parameters):
+        return part
+    keywords = _keywords(type(part).update)
+    if frozen and "frozen" not in keywords:
+        raise ValueError(
+            f"to freeze only {sorted(frozen)}, {type(part).__name__}.update must take the "
+            "keyword `frozen` and leave those alone. Or remove its `statistics` and `update`, "
+            "and it will be maximised numerically"
+        )
+    options: dict[str, Any] = {"frozen": frozen} if frozen else {}
+    if pseudocount and "pseudocount" in keywords:
+        options["pseudocount"] = pseudocount
+    if part._is_ours:
+        return part.update(statistics, **options)
+    other = _update_within_bounds(part, statistics, options)
+    if other is part or not part._is_declared:
+        return other
+    is_alike = other.parameters.keys() == part.parameters.keys()
+    return other._with_fixed(part._fixed_entries) if is_alike else other
+
+
+def _update_within_bounds(part: P, statistics: Any, options: Mapping[str, Any]) -> P:
+    """A user's `update`. Only it can know the maximum within bounds, so nothing is clipped."""
+    try:
+        other = part.update(statistics, **options)
+        for name, own in other.parameters.items():
+            if isinstance(own.range, Bounded):  # A user's constructor may check nothing.
+                own.checked(name, getattr(other, name))
+    except OutOfBoundsError as error:
+        raise ValueError(
+            f"{type(part).__name__}.update left the declared bounds: {error}. Define an "
+            "`update` that keeps them, as np.clip may. Or define neither `statistics` nor "
+            "`update` and inherit none from a built-in class: the numerical M-step keeps them"
+        ) from error
+    return other

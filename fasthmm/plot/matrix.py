@@ -13,6 +13,7 @@ from ..data.checks import Array
 from ..data.factors import input_rows
 from ..model import HMM, core_of
 from ..transitions import SemiMarkov, Transitions
+from ..transitions.base import checked_matrices
 from .style import MOST_NAMED, axes, labels_for
 
 _MOST_PRINTED = 10  # states
@@ -43,7 +44,7 @@ def _matrix(model: HMM, covariates: ArrayLike | Mapping[str, object] | None) -> 
     if isinstance(kind, SemiMarkov):
         return kind.jumps
     if isinstance(kind, Transitions):
-        return kind.checked_matrices(row[None].astype(np.float64))[0]
+        return checked_matrices(kind, row[None].astype(np.float64))[0]
     return kind.toarray() if hasattr(kind, "toarray") else kind
 
 

@@ -14,6 +14,7 @@ from ..engine import Counts, Markov
 from ..engine.markov import logarithm
 from ..parameters import Parametric, WeightedRows, maximised
 from ..parameters.counts import over
+from ..parameters.declaration import updated
 from ..parameters.preconditioner import Preconditioner
 from .stationary import stationary
 
@@ -21,10 +22,24 @@ _ENOUGH_FOR_A_PRODUCT = 4096  # With this many numbers, NumPy's overhead no long
 
 
 class Transitions(Parametric):
-    """The moves between states. Subclass it for a kind of your own, in plain NumPy.
+    """How states follow one another. Subclass it for a kind of your own, in plain NumPy.
 
     Declare `parameters`, set `n_covariates` and define `matrices`. That is enough for inference,
-    `model.fit`, `frozen`, AIC, saving and standard errors.
+    `model.fit`, `frozen`, AIC, saving and standard errors. Define `initial` for `fh.fit`, and
+    `statistics` and `update` to fit faster and in bounded memory.
+
+    Attributes
+    ----------
+    parameters : a dict with an `fh.Parameter` for each array that a fit learns
+    settings : the names of the constructor's other arguments
+    n_parameters : how many parameters are free
+    n_states : K, which follows from the axes of the parameters, or is set by the class
+    n_covariates : how many covariates each transition reads
+    default_covariate : what stands for the covariates of data that has none. With None, such data
+        is refused
+    least_covariate : data with a lower covariate is refused
+    end : (K,), the probability that a sequence stops after each state; or None. Only `fh.HMM` sets
+        it, for a matrix
 
     Examples
     --------
@@ -45,29 +60,32 @@ class Transitions(Parametric):
 
     n_covariates: int = 0
     default_covariate: float | None = None
-    """What stands for the covariates of data that has none, if that is allowed."""
     least_covariate: float = -math.inf
-    """Data with a lower one is refused."""
     end: Array | None = None
-    """The probability that a sequence stops after each state, if that is modelled."""
     _is_dense_matrix = False
     """Whether it is the one kind that the compiled fit loop can pack and update."""
 
     def matrices(self, covariates: Array) -> Array:
-        """The transition matrix of each move.
+        """The transition matrix at each row of covariates.
 
         Parameters
         ----------
-        covariates : (n, n_covariates), those of the step that each move leads into
+        covariates : (n, n_covariates), those of the step that each transition leads into
 
         Returns
         -------
-        (n, K, K), with P(j | i) at [move, i, j].
+        (n, K, K), with P(j | i) at [row, i, j].
+
+        Examples
+        --------
+        >>> fh.Logistic(np.zeros((2, 2, 2))).matrices([[3.0]])
+        array([[[0.5, 0.5],
+                [0.5, 0.5]]])
         """
         raise NotImplementedError(f"{type(self).__name__} must define matrices(covariates)")
 
     def statistics(self, covariates: Array, pairs: Array) -> Any:
-        """What `update` needs to know of some moves. By default, the moves themselves.
+        """What `update` needs to know of some transitions. By default, the arguments themselves.
 
         Parameters
         ----------
@@ -76,39 +94,100 @@ class Transitions(Parametric):
 
         Returns
         -------
-        Anything that merges with `+`, or a dict of such.
+        Anything that merges with `+`, or a dict of such. The built-in kinds do not call this
+        method: their statistics are `model.statistics(x).transitions`.
+
+        Examples
+        --------
+        >>> class Constant(fh.Transitions):
+        ...     parameters = {"probs": fh.Parameter("K, K", "distribution")}
+        ...
+        ...     def statistics(self, covariates, pairs):
+        ...         return pairs.sum(0)
+        >>> Constant(np.eye(2)).statistics(np.empty((3, 0)), np.full((3, 2, 2), 0.25))
+        array([[0.75, 0.75],
+               [0.75, 0.75]])
         """
         return WeightedRows(((covariates, pairs),))
 
     def update(self, statistics: Any, *, frozen: Collection[str] = ()) -> Self:
-        """The transitions that make these statistics most likely: by default, numerically."""
+        """The M-step. By default it is numerical.
+
+        Parameters
+        ----------
+        statistics : the sum of some results of `statistics`
+        frozen : the names of parameters to leave alone
+
+        Returns
+        -------
+        The transitions that make the statistics most likely.
+
+        Examples
+        --------
+        >>> shifts = fh.SemiMarkov([[0, 1], [1, 0]], [[0.5, 0.5], [0.5, 0.5]])
+        >>> model = fh.HMM([1, 0], shifts, fh.Categorical(np.eye(2)))
+        >>> shifts.update(model.statistics([0, 0, 1, 0, 0, 1, 0]).transitions).means.round(2)
+        array([2., 1.])
+        """
         return maximised(self, _log_matrices, statistics, frozen)
 
     @classmethod
     def initial(cls, guess: Array, covariates: Array, rng: np.random.Generator) -> Self:
-        """Starting values for `fh.fit`, from a guess (K, K) at the matrix and some covariates."""
+        """Starting values for `fh.fit`.
+
+        Parameters
+        ----------
+        guess : (K, K), a guess at the average transition matrix
+        covariates : (n, n_covariates), a sample of the data's
+        rng : for any random choice. Further keywords are the options of `fh.fit`
+
+        Returns
+        -------
+        Transitions between K states.
+
+        Examples
+        --------
+        >>> guess = np.array([[0.9, 0.1], [0.2, 0.8]])
+        >>> fh.SemiMarkov.initial(guess, np.empty((0, 0)), np.random.default_rng(0)).means
+        array([10.,  5.])
+        """
         raise NotImplementedError(f"for fh.fit, {cls.__name__} must define the classmethod initial")
+
+    def stationary(self) -> Array:
+        """The long-run share of each state, for transitions that never change.
+
+        Returns
+        -------
+        (K,), the distribution of states that a transition leaves as it is.
+
+        Examples
+        --------
+        >>> fh.SemiMarkov([[0, 1], [1, 0]], [[0, 0, 1], [1, 0, 0]]).stationary()
+        array([0.75, 0.25])
+        """
+        self._require_endless()
+        return stationary(self._constant_matrix("a stationary distribution"))
 
     # A kind that runs in the kernels defines these.
 
     @property
-    def is_compiled(self) -> bool:
+    def _is_compiled(self) -> bool:
         """Whether the engine makes the moves itself, with no call of `matrices`."""
         return False
 
-    def markov(self, start: Array, ends: bool) -> Markov:
+    def _markov(self, start: Array, ends: bool) -> Markov:
         """What the engine runs. Without `ends`, a sequence may go on after its last step."""
         return Markov(start, np.eye(self.n_states))  # `matrices` stand in for every move
 
-    def from_counts(self, counts: Counts, batch: Batch) -> Any:
+    def _from_counts(self, counts: Counts, batch: Batch) -> Any:
         """The statistics, from what the kernels added up over this batch or a part of it."""
         raise NotImplementedError
 
-    def arrivals(self, counts: Counts) -> Array:
+    def _arrivals(self, counts: Counts) -> Array:
         """How many of the counted moves lead into each state."""
         raise NotImplementedError
 
-    def gradient(self, statistics: Any) -> dict[str, Array]:
+    def _gradient(self, statistics: Any) -> dict[str, Array]:
         """Of the expected log-probability of the moves, by each parameter's values.
 
         Only its part along the values that are allowed has a meaning: for a distribution, the
@@ -116,28 +195,28 @@ class Transitions(Parametric):
         """
         raise NotImplementedError
 
-    def can_use(self, statistics: object) -> bool:
+    def _can_use(self, statistics: object) -> bool:
         """Whether these are statistics of its own kind."""
         return True
 
     # The rest has an answer for any kind, if only a refusal.
 
-    def mixes(self, sequences: PackedSequences) -> bool:
+    def _mixes(self, sequences: PackedSequences) -> bool:
         """A promise that no move in these has a probability under `MIXING`, which saves a pass."""
         return False
 
-    def as_given(self) -> Any:
+    def _as_given(self) -> Any:
         """What `model.transitions` gives back."""
         return self
 
-    def ending(self, end: object) -> "Transitions":
+    def _ending(self, end: object) -> "Transitions":
         """The same, but a sequence stops after state i with probability end[i]."""
         raise ValueError(
             "end cannot stand beside these transitions, whose moves already sum to 1. To make "
             "sequences finish in a state, label their last steps"
         )
 
-    def has_choices(self) -> Array:
+    def _has_choices(self) -> Array:
         """Which states are known to have moves of their own to learn."""
         return np.zeros(self.n_states, bool)
 
@@ -172,41 +251,33 @@ class Transitions(Parametric):
         """
         return None
 
-    @np.errstate(all="ignore")  # A fit may try absurd values, and the result is checked later.
-    def checked_matrices(self, covariates: Array) -> Array:
-        name = f"{type(self).__name__}.matrices(covariates)"
-        matrices = numbers(name, self.matrices(covariates))
-        if matrices.shape != (shape := (len(covariates), self.n_states, self.n_states)):
-            raise ValueError(f"{name} must have the shape {shape}, not {matrices.shape}")
-        return matrices
-
     @property
-    def n_hidden(self) -> int:
+    def _n_hidden(self) -> int:
         """The states that the engine runs. State h of those is seen as h % n_states."""
         return self.n_states
 
-    def hidden_start(self, start: Array) -> Array:
+    def _hidden_start(self, start: Array) -> Array:
         return start
 
-    def hidden_stationary(self) -> Array:
+    def _hidden_stationary(self) -> Array:
         return self.stationary()
 
-    def for_stationary_paths(self) -> "Transitions":
+    def _for_stationary_paths(self) -> "Transitions":
         """A twin that has one hidden path for each visible one, when the start is stationary."""
         return self
 
-    def moved(self, distributions: Array, covariates: Array | None = None) -> Array:
+    def _moved(self, distributions: Array, covariates: Array | None = None) -> Array:
         """Distributions (n, n_hidden) after a move each, with its covariates if it has any."""
         if covariates is None:
-            return distributions @ self.constant_matrix("a move with no covariates")
-        return (distributions[:, None] @ self.checked_matrices(covariates))[:, 0]
+            return distributions @ self._constant_matrix("a move with no covariates")
+        return (distributions[:, None] @ checked_matrices(self, covariates))[:, 0]
 
-    def forecast(self, last: Array, start: Array, steps: int) -> Array:
+    def _forecast(self, last: Array, start: Array, steps: int) -> Array:
         """The states (n, steps, K) after hidden distributions; after NaN, from `start` on."""
-        matrix = self.constant_matrix("forecast")
+        matrix = self._constant_matrix("forecast")
         return _forecast(np.where(np.isnan(last), start, last @ matrix), matrix, steps)
 
-    def constant_matrix(self, purpose: str) -> Array | Any:
+    def _constant_matrix(self, purpose: str) -> Array | Any:
         """The hidden states' matrix of every move, dense or sparse, if covariates play no part."""
         if self.n_covariates:
             raise ValueError(
@@ -215,12 +286,7 @@ class Transitions(Parametric):
                 "call transitions.matrices. To look ahead, append NaN steps with their covariates "
                 "to x, and call filter"
             )
-        return self.checked_matrices(np.empty((1, 0)))[0]
-
-    def stationary(self) -> Array:
-        """The distribution of states that a move leaves as it is."""
-        self._require_endless()
-        return stationary(self.constant_matrix("a stationary distribution"))
+        return checked_matrices(self, np.empty((1, 0)))[0]
 
     def _require_stationary_start(self, sequences: PackedSequences) -> None:
         """Refuse data on which `stationary` would not be the chain's long-run distribution."""
@@ -231,13 +297,13 @@ class Transitions(Parametric):
                 "this chain has no stationary distribution, because its sequences end: it has `end`"
             )
 
-    def updated_with_ends(
+    def _updated_with_ends(
         self, statistics: Any, ends: Array, pseudocount: float, frozen: Collection[str]
     ) -> Self:
         """The M-step, given also how many sequences ended in each state."""
-        return self.updated(statistics, pseudocount, frozen)
+        return updated(self, statistics, pseudocount, frozen)
 
-    def updated_as_stationary(
+    def _updated_as_stationary(
         self, statistics: Any, firsts: Array, pseudocount: float, frozen: Collection[str]
     ) -> Self:
         """The M-step when the counts of first states, too, depend on the transitions."""
@@ -252,13 +318,7 @@ class Transitions(Parametric):
 
         return maximised(self, log_terms, statistics + WeightedRows(((firsts, firsts),)), frozen)
 
-    def gradient_with_ends(self, statistics: Any, ends: Array) -> dict[str, Array]:
-        gradient = self.gradient(statistics)
-        if self.end is None:
-            return gradient
-        return gradient | {"end": over(ends, self.end) - over(statistics.sum(1), 1 - self.end)}
-
-    def gradient_as_stationary(self, statistics: Any, firsts: Array) -> dict[str, Array]:
+    def _gradient_as_stationary(self, statistics: Any, firsts: Array) -> dict[str, Array]:
         raise NotImplementedError
 
 
@@ -266,19 +326,19 @@ class Structured(Transitions):
     """A kind whose move takes far less than K x K operations, and which runs in the kernels."""
 
     @property
-    def is_compiled(self) -> bool:
+    def _is_compiled(self) -> bool:
         return True
 
-    def has_choices(self) -> Array:
+    def _has_choices(self) -> Array:
         return np.full(self.n_states, self.n_states > 1)
 
-    def forecast(self, last: Array, start: Array, steps: int) -> Array:
+    def _forecast(self, last: Array, start: Array, steps: int) -> Array:
         n, k = len(last), self.n_states
         ahead = allocate("the forecast", (n, steps, k))
-        hidden = np.where(np.isnan(last), start, self.moved(last))
+        hidden = np.where(np.isnan(last), start, self._moved(last))
         for step in range(steps):
-            ahead[:, step] = hidden.reshape(n, self.n_hidden // k, k).sum(1)
-            hidden = self.moved(hidden)
+            ahead[:, step] = hidden.reshape(n, self._n_hidden // k, k).sum(1)
+            hidden = self._moved(hidden)
         return ahead
 
 
@@ -301,4 +361,22 @@ def _forecast(first: Array, matrix: Array, steps: int) -> Array:
 
 
 def _log_matrices(transitions: Transitions, covariates: Array) -> Array:
-    return logarithm(transitions.checked_matrices(covariates))
+    return logarithm(checked_matrices(transitions, covariates))
+
+
+@np.errstate(all="ignore")  # A fit may try absurd values, and the result is checked later.
+def checked_matrices(transitions: Transitions, covariates: Array) -> Array:
+    name = f"{type(transitions).__name__}.matrices(covariates)"
+    matrices = numbers(name, transitions.matrices(covariates))
+    if matrices.shape != (shape := (len(covariates), transitions.n_states, transitions.n_states)):
+        raise ValueError(f"{name} must have the shape {shape}, not {matrices.shape}")
+    return matrices
+
+
+def gradient_with_ends(transitions: Transitions, statistics: Any, ends: Array) -> dict[str, Array]:
+    gradient = transitions._gradient(statistics)
+    if transitions.end is None:
+        return gradient
+    return gradient | {
+        "end": over(ends, transitions.end) - over(statistics.sum(1), 1 - transitions.end)
+    }

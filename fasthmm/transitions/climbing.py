@@ -21,7 +21,7 @@ def climbed(kind: T, score: Callable[[T], float], uphill: Callable[[T], Line]) -
     for _ in range(_MOST_STEPS):
         line = uphill(kind)
         for length in _LENGTHS:
-            trial = kind.with_values(line(length))
+            trial = kind._with_values(line(length))
             if (gain := (reached := score(trial)) - value) > -1e-14 * abs(reached):
                 break
         if not gain > 0:

@@ -78,24 +78,24 @@ class ParametricDurations(SemiMarkov):
         self.means = read_only(np.where(np.isclose(own, self.means, 1e-7, 0), self.means, own))
 
     @classmethod
-    def starting_from(cls, jumps: Array, means: Array, max_duration: int | None) -> Self:
+    def _starting_from(cls, jumps: Array, means: Array, max_duration: int | None) -> Self:
         """With every other parameter at 1, which makes a negative binomial geometric."""
         others = [np.ones(len(means))] * (len(cls.parameters) - 2)
         n_ages = min(max_duration or _USUAL_AGES, _USUAL_AGES)
         return cls(jumps, np.maximum(means, 1.1), *others, max_duration, n_ages)
 
     @classmethod
-    def from_count_means(cls, jumps: Any, values: list[Any], max_duration: int) -> Self:
+    def _from_count_means(cls, jumps: Any, values: list[Any], max_duration: int) -> Self:
         """`values` has the family's own parameters, whose first is the count mean."""
         log_table = cls._log_table(np.log(np.column_stack(values)), max_duration)
         means = 1 + np.exp(log_extra_steps(*log_hazards(log_table)).clip(max=np.log(_MOST)))
         return cls(jumps, means, *values[1:], max_duration)
 
-    def arguments(self) -> dict[str, Any]:
-        return Parametric.arguments(self) | {"max_duration": self._requested}
+    def _arguments(self) -> dict[str, Any]:
+        return Parametric._arguments(self) | {"max_duration": self._requested}
 
     @classmethod
-    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
+    def _from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
         return cls(**arguments)
 
     def _on_bounds(self) -> dict[str, Array]:
@@ -177,8 +177,8 @@ class ParametricDurations(SemiMarkov):
         is_unsure = self._has_large_tail(statistics)
         free = (name for name in self._names[1:] if name not in frozen)
         wide = {name: np.where(is_unsure, 1.0, getattr(self, name)) for name in free}
-        other = self.from_arguments(self.arguments() | wide | {"n_ages": n_ages})
-        return other.with_fixed(self.fixed_entries)
+        other = self._from_arguments(self._arguments() | wide | {"n_ages": n_ages})
+        return other._with_fixed(self._fixed_entries)
 
     def _with_final_ages(self) -> Self | None:
         return None  # The parameters' shapes do not depend on the ages, so these may grow later.
@@ -223,7 +223,14 @@ class ParametricDurations(SemiMarkov):
 
 
 class PoissonDurations(ParametricDurations):
-    """A dwell time is 1 + n steps, where n is Poisson. `means` are those of the dwell times."""
+    """A dwell time is 1 + n steps, where n is Poisson.
+
+    Attributes
+    ----------
+    jumps, durations : as in `fh.SemiMarkov`
+    means : (K,), each state's mean dwell time in steps
+    max_duration, n_ages : both are the number of steps after which the hazard is constant
+    """
 
     parameters = JUMPS | {"means": _MEANS}
 
@@ -236,7 +243,15 @@ class PoissonDurations(ParametricDurations):
 
 
 class NegativeBinomialDurations(ParametricDurations):
-    """A dwell time is 1 + n steps, where n has a mean m and the variance m + m^2 / size."""
+    """A dwell time is 1 + n steps, where n has a mean m and the variance m + m^2 / size.
+
+    Attributes
+    ----------
+    jumps, durations : as in `fh.SemiMarkov`
+    means : (K,), each state's mean dwell time in steps
+    sizes : (K,), each state's size
+    max_duration, n_ages : both are the number of steps after which the hazard is constant
+    """
 
     parameters = PoissonDurations.parameters | {"sizes": Parameter("K", "positive")}
     sizes: Array
@@ -262,7 +277,7 @@ class _TowardPoisson(NegativeBinomialDurations):
         if larger := super()._resized(statistics, frozen):
             return larger
         poisson = PoissonDurations(self.jumps, self.means, self._requested, self.n_ages)
-        return poisson.with_fixed({name: self.fixed_entries[name] for name in poisson.parameters})
+        return poisson._with_fixed({name: self._fixed_entries[name] for name in poisson.parameters})
 
 
 class TowardFree(NegativeBinomialDurations):
@@ -277,7 +292,7 @@ class TowardFree(NegativeBinomialDurations):
     def _resized(self, statistics: Tallies, frozen: Collection[str]) -> SemiMarkov:
         if larger := super()._resized(statistics, frozen):
             return larger
-        return SemiMarkov._learnable(self.jumps, self._table, self.fixed_entries["jumps"])
+        return SemiMarkov._learnable(self.jumps, self._table, self._fixed_entries["jumps"])
 
 
 SemiMarkov._parametric_forms.update(

@@ -10,12 +10,12 @@ def as_transitions(transitions: object, end: object) -> Transitions:
     """From the arguments of `HMM`."""
     if isinstance(transitions, Transitions):
         is_replaced = not type(transitions).matrices.__module__.startswith("fasthmm.")
-        if is_replaced and transitions.is_compiled:
+        if is_replaced and transitions._is_compiled:
             raise TypeError(
                 f"{type(transitions).__name__}.matrices would never be called, as the class that "
                 "it extends makes its moves in compiled code. Subclass fh.Transitions instead"
             )
-        return transitions if end is None else transitions.ending(end)
+        return transitions if end is None else transitions._ending(end)
     if hasattr(transitions, "tocsr"):
         return Sparse.of(transitions, end)
     return Matrix(transitions, end)

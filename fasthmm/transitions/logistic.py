@@ -15,6 +15,7 @@ from ..engine import Counts, Markov, StepTransitions, VaryingMarkov
 from ..engine.markov import logarithm
 from ..kernels.transitions import logistic
 from ..parameters import Parameter
+from ..parameters.declaration import objective_prior
 from ..parameters.preconditioner import Preconditioner
 from .base import Transitions
 from .separation import separation_warnings
@@ -114,27 +115,27 @@ class Logistic(Transitions):
         # A rare indicator may have been constant in the first data, such as a search's sample.
         return self.centres, np.where(self.scales > 0, self.scales, spread.scales)
 
-    def arguments(self) -> dict[str, Any]:
-        arguments = super().arguments()
+    def _arguments(self) -> dict[str, Any]:
+        arguments = super()._arguments()
         if not self.n_redundant:  # the usual case is left out of the repr and of files
             del arguments["n_redundant"]
         return arguments
 
-    def parameter_values(self) -> dict[str, Array]:
+    def _parameter_values(self) -> dict[str, Array]:
         return {"coefficients": self._forbidding(self._contrasts)}
 
     @cached_property
-    def fixed_entries(self) -> dict[str, Array]:
+    def _fixed_entries(self) -> dict[str, Array]:
         return {"coefficients": ~self._is_free[:, :, None].repeat(1 + self.n_covariates, 2)}
 
-    def count_free(self, frozen: Collection[str] = ()) -> int:
+    def _count_free(self, frozen: Collection[str] = ()) -> int:
         n_redundant = 0 if "coefficients" in frozen else self.n_redundant * self._is_free.sum()
-        return super().count_free(frozen) - int(n_redundant)
+        return super()._count_free(frozen) - int(n_redundant)
 
     def _whitening(self, statistics: SoftmaxStatistics) -> dict[str, Array]:
         return {"coefficients": statistics.spread.whitening()}
 
-    def parameter_units(self) -> dict[str, Array]:
+    def _parameter_units(self) -> dict[str, Array]:
         if self.scales is None:
             return {}
         slopes = 1 / np.where(self.scales > 0, self.scales, 1 + abs(self._centres))
@@ -145,7 +146,7 @@ class Logistic(Transitions):
         coefficients = self.coefficients[np.ix_(order, order)]
         return type(self)(coefficients, self.centres, self.scales, self.n_redundant)
 
-    def has_choices(self) -> Array:
+    def _has_choices(self) -> Array:
         return self._is_free.any(1)
 
     def matrices(self, covariates: ArrayLike) -> Array:
@@ -160,10 +161,10 @@ class Logistic(Transitions):
     # In the kernels
 
     @property
-    def is_compiled(self) -> bool:
+    def _is_compiled(self) -> bool:
         return True
 
-    def markov(self, start: Array, ends: bool) -> Markov:
+    def _markov(self, start: Array, ends: bool) -> Markov:
         k, width = self.n_states, self.n_covariates
         n_features, n_products = logistic.padded_sizes(width)
         steps = StepTransitions(
@@ -179,7 +180,7 @@ class Logistic(Transitions):
         )
         return VaryingMarkov(start, steps)
 
-    def from_counts(self, counts: Counts, batch: Batch) -> SoftmaxStatistics:
+    def _from_counts(self, counts: Counts, batch: Batch) -> SoftmaxStatistics:
         places = _places(self.n_states, self.n_covariates)
         sums = np.append(counts.transitions, 0.0)
         moves, gradient, couplings = (sums[own] for own in places)
@@ -190,10 +191,10 @@ class Logistic(Transitions):
         )
         return SoftmaxStatistics(moves, gradient, couplings, self._contrasts, self._centres, spread)
 
-    def can_use(self, statistics: object) -> bool:
+    def _can_use(self, statistics: object) -> bool:
         return isinstance(statistics, SoftmaxStatistics)
 
-    def arrivals(self, counts: Counts) -> Array:
+    def _arrivals(self, counts: Counts) -> Array:
         k = self.n_states
         return counts.transitions[: k * k].reshape(k, k).sum(0)
 
@@ -248,16 +249,16 @@ class Logistic(Transitions):
         point = self._contrasts, self._centres
         return SoftmaxStatistics(moves, gradient, couplings, *point, Spread.of(covariates))
 
-    def log_prior(self) -> float:
+    def _log_prior(self) -> float:
         logs = self._log_matrices(self._typical(self.centres, self.scales))
         return float(logs.mean(0)[self._is_allowed].sum())
 
     def _prior_gradient(self) -> dict[str, Array]:
-        if not (self._has_built_in_prior() and self.objective_prior()):
+        if not (self._has_built_in_prior() and objective_prior(self)):
             return super()._prior_gradient()
-        return self.gradient(self._pseudo_moves(self.centres, self.scales))
+        return self._gradient(self._pseudo_moves(self.centres, self.scales))
 
-    def gradient(self, statistics: SoftmaxStatistics) -> dict[str, Array]:
+    def _gradient(self, statistics: SoftmaxStatistics) -> dict[str, Array]:
         centred = statistics.about(self._contrasts, self._centres).gradient
         return {"coefficients": centred @ recentring(self._centres).T}
 

@@ -13,7 +13,8 @@ from ..kernels.transitions.matrix import update_end
 from ..parameters import Parameter
 from ..parameters.checks import distributions, parameter, row_sums
 from ..parameters.counts import log_sum, normalised, over
-from .base import Transitions
+from ..parameters.declaration import updated
+from .base import Transitions, gradient_with_ends
 from .stationary import likeliest_stationary, stationary_gradient
 
 MAX_STATES = 20_000
@@ -52,47 +53,47 @@ class Matrix(Transitions):
     def initial(cls, guess: Array, covariates: Array, rng: np.random.Generator) -> Self:
         return cls(guess)
 
-    def as_given(self) -> Array:
+    def _as_given(self) -> Array:
         return self.probs
 
-    def ending(self, end: Any) -> "Matrix":
+    def _ending(self, end: Any) -> "Matrix":
         return Matrix(self.probs * (1 - end[:, None]), end)
 
-    def has_choices(self) -> Array:
-        return (~self.fixed_entries["probs"]).sum(1) > 1
+    def _has_choices(self) -> Array:
+        return (~self._fixed_entries["probs"]).sum(1) > 1
 
     def matrices(self, covariates: Array) -> Array:
         return np.broadcast_to(self.probs, (len(covariates), *self.probs.shape))
 
     @property
-    def is_compiled(self) -> bool:
+    def _is_compiled(self) -> bool:
         return True
 
-    def markov(self, start: Array, ends: bool) -> Markov:
+    def _markov(self, start: Array, ends: bool) -> Markov:
         return Markov(start, self.probs, self.end if ends else None)
 
-    def from_counts(self, counts: Counts, batch: Batch) -> Array:
+    def _from_counts(self, counts: Counts, batch: Batch) -> Array:
         return counts.transitions
 
-    def can_use(self, statistics: object) -> bool:
+    def _can_use(self, statistics: object) -> bool:
         return isinstance(statistics, np.ndarray)
 
-    def arrivals(self, counts: Counts) -> Array:
+    def _arrivals(self, counts: Counts) -> Array:
         return np.add.reduce(counts.transitions)
 
     # With `end`, the parameters are not the arguments.
 
     @cached_property
-    def fixed_entries(self) -> dict[str, Array]:
+    def _fixed_entries(self) -> dict[str, Array]:
         fixed = {"probs": self.probs == 0}
         if self.end is not None:
             fixed["end"] = (self.end == 0) | (self.end == 1)
         return fixed
 
-    def parameter_values(self) -> dict[str, Array]:
+    def _parameter_values(self) -> dict[str, Array]:
         if self.end is None:
             return {"probs": self.probs}
-        is_free = ~self.fixed_entries["probs"]
+        is_free = ~self._fixed_entries["probs"]
         even = is_free / np.maximum(is_free.sum(1, keepdims=True), 1)  # for a state that only ends
         going_on = self.probs.sum(1, keepdims=True)
         return {
@@ -100,64 +101,64 @@ class Matrix(Transitions):
             "end": self.end,
         }
 
-    def with_values(self, values: Mapping[str, Array]) -> Self:
+    def _with_values(self, values: Mapping[str, Array]) -> Self:
         if self.end is None:
-            return super().with_values(values)
-        both = self.parameter_values() | dict(values)
-        return super().with_values(both | {"probs": both["probs"] * (1 - both["end"][:, None])})
+            return super()._with_values(values)
+        both = self._parameter_values() | dict(values)
+        return super()._with_values(both | {"probs": both["probs"] * (1 - both["end"][:, None])})
 
-    def with_estimates(self, values: Mapping[str, Array]) -> Self:
-        return super().with_estimates(values) if self.end is None else self.with_values(values)
+    def _with_estimates(self, values: Mapping[str, Array]) -> Self:
+        return super()._with_estimates(values) if self.end is None else self._with_values(values)
 
     def reordered(self, order: Array) -> Self:
         end = None if self.end is None else self.end[order]
-        fixed = {n: self.parameters[n].reordered(f, order) for n, f in self.fixed_entries.items()}
-        return type(self)(self.probs[np.ix_(order, order)], end).with_fixed(fixed)
+        fixed = {n: self.parameters[n].reordered(f, order) for n, f in self._fixed_entries.items()}
+        return type(self)(self.probs[np.ix_(order, order)], end)._with_fixed(fixed)
 
     # The M-step
 
-    def updated_with_ends(
+    def _updated_with_ends(
         self, statistics: Array, ends: Array, pseudocount: float, frozen: Collection[str]
     ) -> Self:
         if self.end is None:
-            return self.updated(statistics, pseudocount, frozen)
+            return updated(self, statistics, pseudocount, frozen)
         if "probs" in frozen:
             return self
         if "end" in frozen:
             return self.update(statistics, pseudocount)
-        end, fixed, counts = np.empty(self.n_states), self.fixed_entries, statistics.astype(float)
+        end, fixed, counts = np.empty(self.n_states), self._fixed_entries, statistics.astype(float)
         masks = fixed["probs"].ravel(), fixed["end"]
         update_end(counts.ravel(), ends.astype(float), self.end, *masks, float(pseudocount), end)
-        return self.with_values({"probs": self._rows(statistics, pseudocount), "end": end})
+        return self._with_values({"probs": self._rows(statistics, pseudocount), "end": end})
 
     def _rows(self, statistics: Array, pseudocount: float) -> Array:
         """The new transitions, given that the sequence goes on."""
-        before, fixed = self.parameter_values()["probs"], self.fixed_entries["probs"]
+        before, fixed = self._parameter_values()["probs"], self._fixed_entries["probs"]
         return normalised(statistics, before, pseudocount, fixed)
 
     def update(
         self, statistics: Array, pseudocount: float = 0.0, frozen: Collection[str] = ()
     ) -> Self:
-        return self.with_estimates({"probs": self._rows(statistics, pseudocount)})
+        return self._with_estimates({"probs": self._rows(statistics, pseudocount)})
 
-    def updated_as_stationary(
+    def _updated_as_stationary(
         self, statistics: Array, firsts: Array, pseudocount: float, frozen: Collection[str]
     ) -> Self:
         if frozen:
             return self
-        counts = np.where(self.fixed_entries["probs"], 0.0, statistics + pseudocount)
-        return self.with_values({"probs": likeliest_stationary(counts, firsts, self.probs)})
+        counts = np.where(self._fixed_entries["probs"], 0.0, statistics + pseudocount)
+        return self._with_values({"probs": likeliest_stationary(counts, firsts, self.probs)})
 
-    def log_prior(self) -> float:
+    def _log_prior(self) -> float:
         return log_sum(self.probs) + (0.0 if self.end is None else log_sum(self.end))
 
     def _prior_gradient(self) -> dict[str, Array]:
-        return self.gradient_with_ends(1.0 * (self.probs > 0), np.ones(self.n_states))
+        return gradient_with_ends(self, 1.0 * (self.probs > 0), np.ones(self.n_states))
 
-    def gradient(self, statistics: Array) -> dict[str, Array]:
-        return {"probs": over(statistics, self.parameter_values()["probs"])}
+    def _gradient(self, statistics: Array) -> dict[str, Array]:
+        return {"probs": over(statistics, self._parameter_values()["probs"])}
 
-    def gradient_as_stationary(self, statistics: Array, firsts: Array) -> dict[str, Array]:
+    def _gradient_as_stationary(self, statistics: Array, firsts: Array) -> dict[str, Array]:
         shares = self.stationary()
         through_start = stationary_gradient(self.probs, shares, over(firsts, shares))
         return {"probs": over(statistics, self.probs) + through_start}

@@ -159,23 +159,23 @@ class SemiMarkov(Structured):
         jumps = over(leaving, hazards)
         if durations != "free":
             means = 1 / np.maximum(hazards[:, 0], 1e-10)
-            return cls._parametric_forms[durations].starting_from(jumps, means, requested)
+            return cls._parametric_forms[durations]._starting_from(jumps, means, requested)
         n_ages = min(requested or _USUAL_FREE_AGES, _USUAL_FREE_AGES)
         table = from_hazards(np.minimum(hazards, 0.2).repeat(n_ages, 1))
-        return cls.from_arguments({"jumps": jumps, "durations": table, "max_duration": requested})
+        return cls._from_arguments({"jumps": jumps, "durations": table, "max_duration": requested})
 
-    def arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> dict[str, Any]:
         arguments: dict[str, Any] = {"jumps": self.jumps, "durations": self._table}
         if self._requested != self.max_duration:  # only while a fit is choosing the ages
             arguments["max_duration"] = self._requested
         return arguments
 
-    def parameter_values(self) -> dict[str, Array]:
-        arguments = self.arguments()
+    def _parameter_values(self) -> dict[str, Array]:
+        arguments = self._arguments()
         return {name: arguments[name] for name in self.parameters}
 
     @classmethod
-    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
+    def _from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
         kind = object.__new__(cls)
         table = distributions("durations", arguments["durations"], "K, N")
         kind._hold(checked_jumps(arguments["jumps"]), table)
@@ -187,7 +187,7 @@ class SemiMarkov(Structured):
         with np.printoptions(precision=4, threshold=200):
             return call_repr(self, [(f"{name}=", getattr(self, name)) for name in names])
 
-    def has_choices(self) -> Array:
+    def _has_choices(self) -> Array:
         return ~self._is_absorbing
 
     # Following the data
@@ -227,7 +227,7 @@ class SemiMarkov(Structured):
 
     def _with_ages(self, n_ages: int, statistics: Tallies, frozen: Collection[str]) -> "SemiMarkov":
         """With more ages, whose hazard is that of the tail, or the state's average if higher."""
-        fixed_jumps = self.fixed_entries["jumps"]
+        fixed_jumps = self._fixed_entries["jumps"]
         hazards, leaves = np.exp(self._log_leaving), statistics["leaves"].sum(1)
         averages = over(leaves, leaves + statistics["stays"].sum(1))
         if self._has_large_tail(statistics).any() and "durations" not in frozen:
@@ -235,7 +235,7 @@ class SemiMarkov(Structured):
             smooth: SemiMarkov = self._parametric_forms["free"](
                 self.jumps, means, sizes, self._requested, n_ages
             )
-            return smooth.with_fixed(smooth.fixed_entries | {"jumps": fixed_jumps})
+            return smooth._with_fixed(smooth._fixed_entries | {"jumps": fixed_jumps})
         added = np.maximum(hazards[:, -1], averages)[:, None].repeat(n_ages - self.max_duration, 1)
         other = self._learnable(self.jumps, from_hazards(np.hstack([hazards, added])), fixed_jumps)
         other._requested = self._requested
@@ -244,13 +244,13 @@ class SemiMarkov(Structured):
     @classmethod
     def _learnable(cls, jumps: Array, table: Array, fixed_jumps: Array) -> Self:
         """Free durations, in which a 0 that came from underflow is not held there."""
-        kind = cls.from_arguments({"jumps": jumps, "durations": table})
+        kind = cls._from_arguments({"jumps": jumps, "durations": table})
         is_fixed = kind._is_absorbing[:, None].repeat(table.shape[1], 1)
-        return kind.with_fixed({"jumps": fixed_jumps, "durations": is_fixed})
+        return kind._with_fixed({"jumps": fixed_jumps, "durations": is_fixed})
 
     def _with_final_ages(self) -> Self | None:
         """Fix the table's width, so that refits and bootstrap replicates share its shape."""
-        return self.from_arguments(self.parameter_values()).with_fixed(self.fixed_entries)
+        return self._from_arguments(self._parameter_values())._with_fixed(self._fixed_entries)
 
     def _concerns(self, statistics: Tallies) -> Iterator[str]:
         if self._has_large_tail(statistics).any():
@@ -267,22 +267,22 @@ class SemiMarkov(Structured):
     # The hidden chain
 
     @property
-    def n_hidden(self) -> int:
+    def _n_hidden(self) -> int:
         return self.n_states * self.max_duration
 
     @cached_property
     def _matrix(self) -> Any:
         from scipy.sparse import csr_array
 
-        chain = self.markov(np.zeros(self.n_hidden), False)
+        chain = self._markov(np.zeros(self._n_hidden), False)
         places = chain.pattern.origins, chain.pattern.targets
-        return csr_array((chain.transitions, places), (self.n_hidden, self.n_hidden))
+        return csr_array((chain.transitions, places), (self._n_hidden, self._n_hidden))
 
-    def constant_matrix(self, purpose: str) -> Any:
+    def _constant_matrix(self, purpose: str) -> Any:
         return self._matrix
 
-    def hidden_start(self, start: Array) -> Array:
-        return np.append(start, np.zeros(self.n_hidden - self.n_states))
+    def _hidden_start(self, start: Array) -> Array:
+        return np.append(start, np.zeros(self._n_hidden - self.n_states))
 
     @cached_property
     def _log_equilibrium(self) -> Array:
@@ -307,26 +307,26 @@ class SemiMarkov(Structured):
         """The long-run share of the jumps that lead into each state."""
         return stationary(self.jumps)
 
-    def hidden_stationary(self) -> Array:
+    def _hidden_stationary(self) -> Array:
         return np.exp(self._log_equilibrium).T.ravel()
 
     def stationary(self) -> Array:
         return np.exp(self._log_equilibrium).sum(1)
 
-    def markov(self, start: Array, ends: bool) -> AgeingMarkov:
+    def _markov(self, start: Array, ends: bool) -> AgeingMarkov:
         staying, leaving = self._log_staying.T.ravel(), self._log_leaving.T.ravel()
         return AgeingMarkov(start, staying, leaving, self.jumps)
 
-    def for_stationary_paths(self) -> Transitions:
+    def _for_stationary_paths(self) -> Transitions:
         """What is left of a dwell time is n steps in proportion to the chance of reaching n."""
         if self._is_absorbing.any():  # the start is then a single hidden state
             return self
         reached = np.cumsum(np.insert(self._log_staying, 0, 0.0, 1), 1)
         reached[:, -1] -= self._log_leaving[:, -1]
         leaving, staying = (logs.T.ravel() for logs in log_hazards(reached))
-        unused = np.zeros(self.n_hidden)
+        unused = np.zeros(self._n_hidden)
         first = AgeingMarkov(unused, staying, leaving, self.jumps)
-        return UnderWay(self.stationary(), first, self.markov(unused, False))
+        return UnderWay(self.stationary(), first, self._markov(unused, False))
 
     def _tallies(self, counts: Counts) -> Tallies:
         k, sums = self.n_states, counts.transitions
@@ -334,13 +334,13 @@ class SemiMarkov(Structured):
         firsts, jumps = counts.start.reshape(-1, k), sums[-k * k :].reshape(k, k)
         return {"jumps": jumps, "leaves": leaves.T, "stays": stays.T, "firsts": firsts.T}
 
-    def from_counts(self, counts: Counts, batch: Batch) -> Tallies:
+    def _from_counts(self, counts: Counts, batch: Batch) -> Tallies:
         return self._tallies(counts)
 
-    def can_use(self, statistics: object) -> bool:
+    def _can_use(self, statistics: object) -> bool:
         return isinstance(statistics, dict) and "leaves" in statistics
 
-    def arrivals(self, counts: Counts) -> Array:
+    def _arrivals(self, counts: Counts) -> Array:
         tallies = self._tallies(counts)
         return tallies["stays"].sum(1) + tallies["jumps"].sum(0)
 
@@ -351,7 +351,7 @@ class SemiMarkov(Structured):
     ) -> Self:
         return self._climbed(_begun_afresh(statistics), pseudocount, frozen)
 
-    def updated_as_stationary(
+    def _updated_as_stationary(
         self, statistics: Tallies, firsts: Array, pseudocount: float, frozen: Collection[str]
     ) -> Self:
         return self._climbed(statistics, pseudocount, frozen)
@@ -378,14 +378,14 @@ class SemiMarkov(Structured):
 
     def _prior(self) -> Tallies:
         """The tallies of one jump of each kind, and of one dwell time of each length."""
-        fixed = self.fixed_entries
+        fixed = self._fixed_entries
         prior = {"jumps": 1.0 - fixed["jumps"]}
         if "durations" in fixed:
             lengths = 1.0 - fixed["durations"]
             prior |= {"leaves": lengths[:, :-1], "stays": later(lengths)[:, :-1]}
         return prior
 
-    def log_prior(self) -> float:
+    def _log_prior(self) -> float:
         return log_sum(self.jumps) + (log_sum(self._table) if "durations" in self.parameters else 0)
 
     def _score(self, tallies: Tallies) -> float:
@@ -428,10 +428,10 @@ class SemiMarkov(Structured):
         after = np.where(after < 0, before / 10, np.minimum(after, 1.0))
         return lambda length: {"durations": from_hazards(between(before, after, length))}
 
-    def gradient(self, statistics: Tallies) -> dict[str, Array]:
-        return self.gradient_as_stationary(_begun_afresh(statistics), np.zeros(self.n_states))
+    def _gradient(self, statistics: Tallies) -> dict[str, Array]:
+        return self._gradient_as_stationary(_begun_afresh(statistics), np.zeros(self.n_states))
 
-    def gradient_as_stationary(self, statistics: Tallies, firsts: Array) -> dict[str, Array]:
+    def _gradient_as_stationary(self, statistics: Tallies, firsts: Array) -> dict[str, Array]:
         slopes, _, by_start = self._derivatives(statistics)
         by_jumps = over(statistics["jumps"], self.jumps) + by_start
         return {"jumps": by_jumps, **self._durations_gradient(slopes)}

@@ -17,7 +17,7 @@ from ..parameters import Parameter
 from ..parameters.checks import TYPED_ROUNDING, parameter
 from ..parameters.counts import log_sum, over
 from . import balance
-from .base import Structured
+from .base import Structured, gradient_with_ends
 from .climbing import Line, between, climbed, log_dot
 from .rows import Rows, shared_out, tilted
 
@@ -80,10 +80,10 @@ class Sparse(Structured):
         going_on = 1.0 if self.end is None else 1 - self.end[self._origins]
         return self._as_matrix(read_only(self.probs * going_on))
 
-    def as_given(self) -> Any:
+    def _as_given(self) -> Any:
         return self.matrix
 
-    def constant_matrix(self, purpose: str) -> Any:
+    def _constant_matrix(self, purpose: str) -> Any:
         return self.matrix
 
     def stationary(self) -> Array:
@@ -94,37 +94,37 @@ class Sparse(Structured):
     def _shares(self) -> Array:
         return balance.stationary(self.matrix)
 
-    def with_values(self, values: Mapping[str, Array]) -> Self:
+    def _with_values(self, values: Mapping[str, Array]) -> Self:
         """It shares the pattern, which took long to pack."""
         other = copy(self)
         for cached in "matrix", "_shares":
             vars(other).pop(cached, None)
         vars(other).update({name: read_only(np.array(own)) for name, own in values.items()})
-        return other.with_fixed(self.fixed_entries)
+        return other._with_fixed(self._fixed_entries)
 
     def reordered(self, order: Array) -> Self:
         numbered = self._as_matrix(np.arange(1, len(self.probs) + 1))[order][:, order]
         numbered.sort_indices()
         places, end = numbered.data - 1, None if self.end is None else self.end[order]
         turned = type(self)(self.probs[places], numbered.indices, numbered.indptr, end)
-        fixed = self.fixed_entries
-        return turned.with_fixed({n: fixed[n][places if n == "probs" else order] for n in fixed})
+        fixed = self._fixed_entries
+        return turned._with_fixed({n: fixed[n][places if n == "probs" else order] for n in fixed})
 
-    def has_choices(self) -> Array:
+    def _has_choices(self) -> Array:
         return np.diff(self.bounds) > 1
 
     # In the kernels
 
-    def markov(self, start: Array, ends: bool) -> Markov:
+    def _markov(self, start: Array, ends: bool) -> Markov:
         return SparseMarkov(start, self._pattern, self.matrix.data, self.end if ends else None)
 
-    def from_counts(self, counts: Counts, batch: Batch) -> Any:
+    def _from_counts(self, counts: Counts, batch: Batch) -> Any:
         return self._as_matrix(counts.transitions).copy()  # SciPy may edit indices in place
 
-    def can_use(self, statistics: object) -> bool:
+    def _can_use(self, statistics: object) -> bool:
         return hasattr(statistics, "tocsr")
 
-    def arrivals(self, counts: Counts) -> Array:
+    def _arrivals(self, counts: Counts) -> Array:
         return np.bincount(self.targets, counts.transitions, self.n_states)
 
     # The M-step
@@ -140,9 +140,9 @@ class Sparse(Structured):
         self, statistics: Any, pseudocount: float = 0.0, frozen: Collection[str] = ()
     ) -> Self:
         counts = self._entries(statistics) + pseudocount
-        return self.with_values({"probs": shared_out(counts, self._origins, self.probs)})
+        return self._with_values({"probs": shared_out(counts, self._origins, self.probs)})
 
-    def updated_with_ends(
+    def _updated_with_ends(
         self, statistics: Any, ends: Array, pseudocount: float, frozen: Collection[str]
     ) -> Self:
         if "probs" in frozen:
@@ -152,11 +152,11 @@ class Sparse(Structured):
             return other
         stops = ends + pseudocount
         totals = stops + statistics.sum(1) + pseudocount * np.diff(self.bounds)
-        is_learned = (totals > 0) & ~self.fixed_entries["end"]
+        is_learned = (totals > 0) & ~self._fixed_entries["end"]
         end = np.divide(stops, totals, out=self.end.copy(), where=is_learned)
-        return other.with_values({"end": end})
+        return other._with_values({"end": end})
 
-    def updated_as_stationary(
+    def _updated_as_stationary(
         self, statistics: Any, firsts: Array, pseudocount: float, frozen: Collection[str]
     ) -> Self:
         counts = self._entries(statistics) + pseudocount
@@ -179,17 +179,17 @@ class Sparse(Structured):
         potentials = balance.potentials(self.matrix, shares, over(firsts, shares))
         return shares[self._origins] * potentials[self.targets]
 
-    def log_prior(self) -> float:
+    def _log_prior(self) -> float:
         return log_sum(self.matrix.data) + (0.0 if self.end is None else log_sum(self.end))
 
     def _prior_gradient(self) -> dict[str, Array]:
-        return self.gradient_with_ends(1.0 * (self.matrix > 0), np.ones(self.n_states))
+        return gradient_with_ends(self, 1.0 * (self.matrix > 0), np.ones(self.n_states))
 
-    def gradient(self, statistics: Any) -> dict[str, Array]:
+    def _gradient(self, statistics: Any) -> dict[str, Array]:
         return {"probs": over(self._entries(statistics), self.probs)}
 
-    def gradient_as_stationary(self, statistics: Any, firsts: Array) -> dict[str, Array]:
-        return {"probs": self.gradient(statistics)["probs"] + self._start_slopes(firsts)}
+    def _gradient_as_stationary(self, statistics: Any, firsts: Array) -> dict[str, Array]:
+        return {"probs": self._gradient(statistics)["probs"] + self._start_slopes(firsts)}
 
 
 def _row_sums(matrix: Any, end: Array | None) -> Array:

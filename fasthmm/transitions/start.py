@@ -8,7 +8,7 @@ from ..parameters import Parameter, Parametric
 from ..parameters.checks import distributions
 from ..parameters.counts import log_sum, normalised, over
 from ..statistics import Statistics
-from .base import Transitions
+from .base import Transitions, gradient_with_ends
 
 
 class Start(Parametric):
@@ -24,17 +24,17 @@ class Start(Parametric):
         return self.probs
 
     def hidden_distribution(self, transitions: Transitions) -> Array:
-        return transitions.hidden_start(self.probs)
+        return transitions._hidden_start(self.probs)
 
     def update(
         self, statistics: Array, pseudocount: float = 0.0, frozen: Collection[str] = ()
     ) -> Self:
-        fixed = self.fixed_entries["probs"]
-        return self.with_estimates(
+        fixed = self._fixed_entries["probs"]
+        return self._with_estimates(
             {"probs": normalised(statistics, self.probs, pseudocount, fixed)}
         )
 
-    def log_prior(self) -> float:
+    def _log_prior(self) -> float:
         return log_sum(self.probs)
 
     def gradient(self, statistics: Array) -> dict[str, Array]:
@@ -44,7 +44,7 @@ class Start(Parametric):
         self, transitions: Transitions, statistics: Statistics
     ) -> dict[str, Array]:
         """Of the log-likelihood by the transitions' parameters, through the start and `end` too."""
-        return transitions.gradient_with_ends(statistics.transitions, statistics.end)
+        return gradient_with_ends(transitions, statistics.transitions, statistics.end)
 
     def update_transitions(
         self,
@@ -54,7 +54,7 @@ class Start(Parametric):
         frozen: Collection[str],
     ) -> Transitions:
         counts, ends = statistics.transitions, statistics.end
-        return transitions.updated_with_ends(counts, ends, pseudocount, frozen)
+        return transitions._updated_with_ends(counts, ends, pseudocount, frozen)
 
 
 class StationaryStart(Start):
@@ -69,12 +69,12 @@ class StationaryStart(Start):
         return transitions.stationary()
 
     def hidden_distribution(self, transitions: Transitions) -> Array:
-        return transitions.hidden_stationary()
+        return transitions._hidden_stationary()
 
     def update(self, statistics: Any, *_: object) -> Self:  # type: ignore[override]
         return self
 
-    def log_prior(self) -> float:
+    def _log_prior(self) -> float:
         return 0.0
 
     def gradient(self, statistics: Array) -> dict[str, Array]:
@@ -83,7 +83,7 @@ class StationaryStart(Start):
     def transitions_gradient(
         self, transitions: Transitions, statistics: Statistics
     ) -> dict[str, Array]:
-        return transitions.gradient_as_stationary(statistics.transitions, statistics.start)
+        return transitions._gradient_as_stationary(statistics.transitions, statistics.start)
 
     def update_transitions(
         self,
@@ -93,4 +93,4 @@ class StationaryStart(Start):
         frozen: Collection[str],
     ) -> Transitions:
         counts, firsts = statistics.transitions, statistics.start
-        return transitions.updated_as_stationary(counts, firsts, pseudocount, frozen)
+        return transitions._updated_as_stationary(counts, firsts, pseudocount, frozen)

@@ -77,7 +77,7 @@ class StayOrJump(Structured):
         self._rates = np.broadcast_to(self.rates, self.n_states)
 
     @classmethod
-    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
+    def _from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
         """A file of format 2 has no `typical_gaps`, and its stationary start took gaps of 1."""
         return cls(**{"typical_gaps": 1.0, **arguments})
 
@@ -96,12 +96,12 @@ class StayOrJump(Structured):
         events = self._rates[:, None] * gaps
         return np.exp(-events) * np.eye(k) - np.expm1(-events) * self.targets
 
-    def moved(self, distributions: Array, covariates: Array | None = None) -> Array:
+    def _moved(self, distributions: Array, covariates: Array | None = None) -> Array:
         events = self.rates * (1.0 if covariates is None else covariates)
         pool = (distributions * -np.expm1(-events)).sum(1, keepdims=True)
         return distributions * np.exp(-events) + pool * self.targets
 
-    def constant_matrix(self, purpose: str) -> Array:
+    def _constant_matrix(self, purpose: str) -> Array:
         return self.matrices([1.0])[0]
 
     def _typical_jumping(self) -> tuple[Array, Array]:
@@ -137,24 +137,24 @@ class StayOrJump(Structured):
 
     # In the kernels
 
-    def markov(self, start: Array, ends: bool) -> Markov:
+    def _markov(self, start: Array, ends: bool) -> Markov:
         return JumpingMarkov(start, self._rates, self.targets)
 
-    def mixes(self, sequences: PackedSequences) -> bool:
+    def _mixes(self, sequences: PackedSequences) -> bool:
         assert sequences.covariates is not None
         gaps = np.delete(sequences.covariates, sequences.begins[sequences.lengths > 0])
         least = self._rates.min() * (gaps.min() if len(gaps) else 0.0)
         return bool(-np.expm1(-least) * self.targets.min() >= MIXING)
 
-    def from_counts(self, counts: Counts, batch: Batch) -> Tallies:
+    def _from_counts(self, counts: Counts, batch: Batch) -> Tallies:
         sums = counts.transitions
         rows = {"arrivals": ARRIVALS, "stays": STAYS, "events": EVENTS, "time": TIME}
         return {name: sums[row] for name, row in rows.items()}
 
-    def can_use(self, statistics: object) -> bool:
+    def _can_use(self, statistics: object) -> bool:
         return isinstance(statistics, dict) and "events" in statistics
 
-    def arrivals(self, counts: Counts) -> Array:
+    def _arrivals(self, counts: Counts) -> Array:
         return counts.transitions[STAYS] + counts.transitions[ARRIVALS]
 
     # The M-step
@@ -166,21 +166,21 @@ class StayOrJump(Structured):
         self, statistics: Tallies, pseudocount: float = 0.0, frozen: Collection[str] = ()
     ) -> Self:
         events, time = self._by_rate(statistics["events"]), self._by_rate(statistics["time"])
-        fixed = self.fixed_entries["targets"]
+        fixed = self._fixed_entries["targets"]
         values = {
             "rates": np.divide(events, time, out=self.rates.copy(), where=time > 0),
             "targets": normalised(statistics["arrivals"], self.targets, pseudocount, fixed),
         }
-        return self.with_values({name: values[name] for name in values if name not in frozen})
+        return self._with_values({name: values[name] for name in values if name not in frozen})
 
-    def updated_as_stationary(
+    def _updated_as_stationary(
         self, statistics: Tallies, firsts: Array, pseudocount: float, frozen: Collection[str]
     ) -> Self:
         if not self.rates.ndim:  # the start is the targets
             arrivals = statistics["arrivals"] + firsts
             return self.update(statistics | {"arrivals": arrivals}, pseudocount, frozen)
         events, time = statistics["events"], statistics["time"]
-        arrivals = statistics["arrivals"] + pseudocount * ~self.fixed_entries["targets"]
+        arrivals = statistics["arrivals"] + pseudocount * ~self._fixed_entries["targets"]
 
         def score(kind: StayOrJump) -> float:
             total = log_dot(events, logarithm(kind.rates)) - time @ kind.rates
@@ -188,7 +188,7 @@ class StayOrJump(Structured):
             return total + log_dot(firsts, logarithm(kind.stationary()))
 
         def uphill(kind: StayOrJump) -> Line:
-            slopes, before = kind._start_gradient(firsts), kind.parameter_values()
+            slopes, before = kind._start_gradient(firsts), kind._parameter_values()
             gains, losses = np.maximum(slopes["rates"], 0), np.maximum(-slopes["rates"], 0)
             growth = over(over(events, kind.rates) + gains, time + losses)
             after = {
@@ -216,7 +216,7 @@ class StayOrJump(Structured):
         if (is_high := events > _MANY_EVENTS).any():
             for level in np.geomspace(0.1, min(events.max(), 1e4), 8, endpoint=False):
                 yield from self._with_rate(is_high & (events > level), level / mean_gap)
-        if (is_low := (self.rates * time < 1) & ~self.fixed_entries["rates"]).any():
+        if (is_low := (self.rates * time < 1) & ~self._fixed_entries["rates"]).any():
             for rate in np.geomspace(0.3 / mean_gap, 0.1 / time, 6):
                 yield from self._with_rate(is_low, rate)
 
@@ -226,12 +226,12 @@ class StayOrJump(Structured):
         if 1 < is_chosen.sum() <= _MOST_SINGLE_TRIALS:
             masks += [np.arange(self.n_states) == state for state in np.flatnonzero(is_chosen)]
         for mask in masks:
-            yield self.with_values({"rates": np.where(mask, rate, self.rates)})
+            yield self._with_values({"rates": np.where(mask, rate, self.rates)})
 
-    def log_prior(self) -> float:
+    def _log_prior(self) -> float:
         return log_sum(self.targets)
 
-    def gradient(self, statistics: Tallies) -> dict[str, Array]:
+    def _gradient(self, statistics: Tallies) -> dict[str, Array]:
         by_rates = over(statistics["events"], self._rates) - statistics["time"]
         by_targets = over(statistics["arrivals"], self.targets)
         return {"rates": self._by_rate(by_rates), "targets": by_targets}
@@ -243,9 +243,9 @@ class StayOrJump(Structured):
         by_rates = -over(surplus * derivatives, jumping)
         return {"rates": self._by_rate(by_rates), "targets": over(surplus, self.targets)}
 
-    def gradient_as_stationary(self, statistics: Tallies, firsts: Array) -> dict[str, Array]:
+    def _gradient_as_stationary(self, statistics: Tallies, firsts: Array) -> dict[str, Array]:
         start = self._start_gradient(firsts)
-        return {name: own + start[name] for name, own in self.gradient(statistics).items()}
+        return {name: own + start[name] for name, own in self._gradient(statistics).items()}
 
 
 def _typical(gaps: Array) -> Array:

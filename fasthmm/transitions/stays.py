@@ -13,11 +13,11 @@ from .durations import NegativeBinomialDurations, PoissonDurations
 
 class PoissonStays(Parametric):
     def __new__(cls, jumps: ArrayLike, means: ArrayLike, max_duration: int) -> Any:
-        return PoissonDurations.from_count_means(jumps, [means], max_duration)
+        return PoissonDurations._from_count_means(jumps, [means], max_duration)
 
 
 class NegativeBinomialStays(Parametric):
     def __new__(
         cls, jumps: ArrayLike, means: ArrayLike, sizes: ArrayLike, max_duration: int
     ) -> Any:
-        return NegativeBinomialDurations.from_count_means(jumps, [means, sizes], max_duration)
+        return NegativeBinomialDurations._from_count_means(jumps, [means, sizes], max_duration)

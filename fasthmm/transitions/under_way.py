@@ -20,18 +20,18 @@ class UnderWay(Structured):
         self.n_states, self._shares, self._first, self._later = len(shares), shares, first, later
 
     @property
-    def n_hidden(self) -> int:
+    def _n_hidden(self) -> int:
         return 2 * self._later.n_states
 
     def stationary(self) -> Array:
         return self._shares
 
-    def hidden_stationary(self) -> Array:
-        start = np.zeros(self.n_hidden)
+    def _hidden_stationary(self) -> Array:
+        start = np.zeros(self._n_hidden)
         start[self._later.n_states :][: self.n_states] = self._shares
         return start
 
-    def markov(self, start: Array, ends: bool) -> Markov:
+    def _markov(self, start: Array, ends: bool) -> Markov:
         n, moves = self._later.n_states, self._later.pattern
         is_stay = np.arange(len(moves)) < n
         origins = np.append(moves.origins, moves.origins + n)

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import fasthmm as fh
 from fasthmm.emissions import Tied
+from fasthmm.emissions.base import exact_gradient
 from tests.emissions import oracle, test_shapes
 from tests.emissions.test_regression import random_regression, simulated
 from tests.emissions.test_symbols import lagged
@@ -39,11 +40,11 @@ def test_the_gradient_is_that_of_the_log_likelihood(name):
     model = oracle.sticky_model(emission)
     x = model.sample(200, seed=0).observations.reshape(200, -1).astype(float)
     x[rng.random(200 if name == "multinomial" else x.shape) < 0.1] = np.nan
-    gradient = emission.exact_gradient(model.statistics(x).emission)
-    for own, values in emission.parameter_values().items():
+    gradient = exact_gradient(emission, model.statistics(x).emission)
+    for own, values in emission._parameter_values().items():
         change = 1e-5 * direction(emission.parameters[own], values, rng)
         above, below = (
-            oracle.sticky_model(emission.with_values({own: values + step})).log_likelihood(x)
+            oracle.sticky_model(emission._with_values({own: values + step})).log_likelihood(x)
             for step in (change, -change)
         )
         assert gradient[own].shape == values.shape
@@ -56,7 +57,7 @@ def test_a_subclass_with_another_density_has_no_gradient():
             return super().log_density(x) / 2
 
     both = fh.Independent(Tempered([3]), fh.Poisson([3]))
-    assert list(both.exact_gradient(both.statistics([[1, 2]], [[1]]))) == ["1.rates"]
+    assert list(exact_gradient(both, both.statistics([[1, 2]], [[1]]))) == ["1.rates"]
 
 
 @pytest.mark.parametrize("name", NUMBERS)

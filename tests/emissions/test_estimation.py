@@ -37,7 +37,7 @@ def sums_of(emission, x, density=None):
 def test_ordinary_data_gives_no_trouble_whatever_the_buffers_held(name, missing):
     emission = FAMILIES[name](0.3)
     rng = np.random.default_rng(1)
-    x = rng.normal(2, 2, (200, emission.n_inputs))
+    x = rng.normal(2, 2, (200, emission._n_inputs))
     x[:, :2][rng.random((200, 2)) < missing] = np.nan
     sums, posteriors = sums_of(emission, x)
     packing, packed = call(emission, "pack", np.nan)
@@ -46,7 +46,7 @@ def test_ordinary_data_gives_no_trouble_whatever_the_buffers_held(name, missing)
     assert packing == reading == updating == NO_TROUBLE
     assert_array_equal(packed["table"], call(emission, "pack")[1]["table"])
     assert np.isfinite(updated["spreads"]).all()
-    values = emission.update(emission.statistics(x, posteriors)).parameter_values()
+    values = emission.update(emission.statistics(x, posteriors))._parameter_values()
     assert_array_equal(updated["updated"], np.concatenate(list(values.values()), None))
 
 
@@ -59,7 +59,7 @@ def test_pack_refuses_what_the_constructor_refuses(name):
             parameters[cell] = value
             is_valid = call(emission, "pack", parameters=parameters)[0] == NO_TROUBLE
             try:
-                emission.with_values(emission._split(parameters))
+                emission._with_values(emission._split(parameters))
             except ValueError:
                 n_refused += 1
                 assert not is_valid, (cell, value)
@@ -69,7 +69,7 @@ def test_pack_refuses_what_the_constructor_refuses(name):
 def test_tied_means_that_lie_far_apart_get_a_layout_of_their_own():
     emission = fh.Gaussian([[0, 0], [1e6, 0]], np.eye(2), "tied")
     assert call(emission, "pack")[0] != NO_TROUBLE
-    (density,) = emission.densities(True)
+    (density,) = emission._densities(True)
     assert estimation.pack(density.estimator, emission._flat_parameters).is_valid
 
 
@@ -80,7 +80,7 @@ def test_one_fixed_mean_leaves_the_others_free():
         statistics := emission.statistics(x, np.ones((50, 1))), frozen=["means"]
     )
     fixed = {"means": np.array([[True, False]]), "covariances": np.zeros((1, 2), bool)}
-    updated = emission.with_fixed(fixed).update(statistics)
+    updated = emission._with_fixed(fixed).update(statistics)
     assert_allclose(updated.means, [[1, x[:, 1].mean()]])
     assert_allclose(updated.covariances, [((x - updated.means) ** 2).mean(0)])
 

@@ -59,8 +59,8 @@ def test_each_sequence_is_fitted_as_it_would_be_alone(model, data):
 
 def test_errors_and_residuals(model, data):
     fit = model.fit(data(), frozen="start")
-    errors, truth = fit.uncertainty(data()).standard_errors, model.emission.parameter_values()
-    for name, values in fit.model.emission.parameter_values().items():
+    errors, truth = fit.uncertainty(data()).standard_errors, model.emission._parameter_values()
+    for name, values in fit.model.emission._parameter_values().items():
         misses = abs(values - truth[name]) / errors[name]
         assert np.isfinite(misses).mean() >= 0.5 and np.nanmax(misses) < 4.5
     assert len(fit.bootstrap(data(), 2, seed=0)) == 2

@@ -131,7 +131,7 @@ def test_a_redundant_column_changes_nothing(covariance, fault):
     whole, statistics = climbed(start(f"gaussian {covariance}", x, states), x, 60)
     assert_allclose(whole.means[:, kept], fewer.means, atol=1e-4)
     assert_allclose(whole.covariances[..., kept, :][..., kept], fewer.covariances, atol=1e-4)
-    assert whole.flat_directions(statistics) == 1 and not whole.collapsed(statistics).any()
+    assert whole._flat_directions(statistics) == 1 and not whole._collapsed(statistics).any()
 
 
 @pytest.mark.parametrize("value", [0, 0.1, 1e9])
@@ -143,8 +143,8 @@ def test_a_state_on_repeated_values_is_held_and_named(covariance, value):
     variances = oracle.gaussians(emission)[2][:, 0].diagonal(0, 1, 2)
     assert_allclose(variances[1].mean(), x[states == 1].var(0).mean(), rtol=1e-6)
     assert_allclose(variances[0], 1e-6 * variances[1], rtol=1e-3)
-    assert_allclose(emission.collapsed(statistics), [x[states == 0].size, 0])
-    assert emission.flat_directions(statistics) == 0
+    assert_allclose(emission._collapsed(statistics), [x[states == 0].size, 0])
+    assert emission._flat_directions(statistics) == 0
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
@@ -188,7 +188,7 @@ def test_an_honest_narrow_state_is_left_alone(covariance, width):
     model = oracle.sticky_model(fh.Gaussian([[0] * 3, [6] * 3], before, covariance))
     emission, statistics = climbed(model, x)
     oracle.assert_parameters(emission, oracle.update(emission, x, np.eye(2)[states]), atol=0)
-    assert not emission.collapsed(statistics).any()
+    assert not emission._collapsed(statistics).any()
 
 
 @pytest.mark.parametrize("family", oracle.FAMILIES)
@@ -202,7 +202,7 @@ def test_a_state_or_a_feature_with_no_data_keeps_its_parameters(family):
     for nothing in x * np.nan, x[:0]:
         statistics = emission.statistics(nothing, gamma[: len(nothing)])
         oracle.assert_parameters(emission.update(statistics), before, 0, 0)
-        assert not emission.collapsed(statistics).any()
+        assert not emission._collapsed(statistics).any()
 
 
 @pytest.mark.parametrize("covariance", oracle.COVARIANCES)

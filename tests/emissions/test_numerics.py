@@ -172,7 +172,7 @@ def test_known_states_are_counted_as_the_kernels_would(family):
     emission, rng = oracle.random_emission(family, 3, 2), np.random.default_rng(0)
     x = oracle.observations(emission, 200, missing=0.1)
     path, weights = rng.integers(3, size=200), rng.random(200)
-    total, statistics = emission.along_path(x, path, weights)
+    total, statistics = emission._along_path(x, path, weights)
     gamma = one_hot(path) * weights[:, None]
     assert_logs(total, (gamma * oracle.log_density(emission, x)).sum())
     oracle.assert_parameters(emission.update(statistics), oracle.update(emission, x, gamma))

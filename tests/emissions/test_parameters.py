@@ -96,7 +96,7 @@ def test_a_matrix_that_is_symmetric_to_rounding_is_accepted():
 @pytest.mark.parametrize("family", oracle.FAMILIES)
 def test_an_emission_is_a_value(family):
     emission = oracle.random_emission(family, 3, 2)
-    emission.densities(True)
+    emission._densities(True)
     before = oracle.parameters(emission)
     oracle.assert_parameters(pickle.loads(pickle.dumps(emission)), before, 0, 0)
     assert not any(array.flags.writeable for array in before)
@@ -147,7 +147,7 @@ def test_pseudocounts():
     assert_allclose(bits.update(bits.statistics(x, gamma), 1).probs, [[4 / 5, 1 / 4]])
     assert_allclose(shares.update(shares.statistics(x[:2], gamma[:2]), 1).probs, [[3 / 4, 1 / 4]])
     both = fh.Independent(bits, fh.Poisson([1]), shares)
-    assert_allclose(both.log_prior(), np.log(0.5**4 * 0.25 * 0.75))
+    assert_allclose(both._log_prior(), np.log(0.5**4 * 0.25 * 0.75))
 
 
 @pytest.mark.parametrize("family", [fh.Categorical, fh.Poisson, fh.Bernoulli, fh.Multinomial])

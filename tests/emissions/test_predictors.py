@@ -113,5 +113,5 @@ def test_more_lags_than_the_usual_window_of_the_search(rng, family, options):
     rows = np.lib.stride_tricks.sliding_window_view(x, 261)[:, ::-1]
     design = np.c_[np.ones(len(rows)), rows[:, 1:]]
     expected = np.linalg.solve(design.T @ design, design.T @ rows[:, 0])
-    coefficients = next(iter(fit.model.emission.parameter_values().values()))
+    coefficients = next(iter(fit.model.emission._parameter_values().values()))
     assert_allclose(coefficients.ravel(), expected, atol=1e-9)

@@ -28,7 +28,7 @@ def simulated(emission, lengths, seed=0):
 
 def rows(emission, steps, missing):
     rng, d = np.random.default_rng(0), emission.n_features
-    x = rng.normal(1, 1, (steps, emission.n_inputs))
+    x = rng.normal(1, 1, (steps, emission._n_inputs))
     x[:, :d][rng.random((steps, d)) < missing] = np.nan
     x[rng.random(steps) < missing / 4, -1] = np.nan
     return x

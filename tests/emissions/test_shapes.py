@@ -53,7 +53,7 @@ def random_emission(name, k, d, seed=0):
 
 
 def log_density(emission, x, **changes):
-    terms = LOGS[type(emission)](x[:, None], **emission.parameter_values() | changes)
+    terms = LOGS[type(emission)](x[:, None], **emission._parameter_values() | changes)
     return terms.sum(2, where=~np.isnan(x[:, None]))
 
 
@@ -288,7 +288,7 @@ def test_elk():
 @each_truth
 def test_the_kernels_refuse_what_the_constructor_refuses(truth, value):
     for name in truth.parameters:
-        values = truth.parameter_values() | {name: np.full((2, 1), value)}
+        values = truth._parameter_values() | {name: np.full((2, 1), value)}
         flat = np.concatenate(list(values.values()), None)
         if estimation.pack(truth._estimator, flat).is_valid:
             type(truth)(**values)
@@ -302,7 +302,7 @@ def test_ordinary_data_needs_no_recount_or_floor(truth):
     x = oracle.observations(truth, 300, missing=0.1)
     posteriors = oracle.sticky_model(truth).posteriors(x)
     sums = truth._trellis.emission_sums(truth._read(x), posteriors)
-    statistics, is_precise = truth._read_sums(truth.densities(True)[0], sums)
+    statistics, is_precise = truth._read_sums(truth._densities(True)[0], sums)
     assert is_precise and not truth._estimate(statistics).needs_floor
 
 

@@ -74,4 +74,4 @@ def test_a_density_that_no_state_shares_has_no_free_parameters():
     plane = fh.Gaussian(np.eye(3, 2), np.eye(2), "tied")
     both = Tied(fh.Independent(fh.Categorical(np.full((3, 4), 0.25)), plane), [0, 2, 2])
     assert both.n_parameters == 2 * 3 + 2 * 2 + 3
-    assert both.count_free(["1.means"]) == 2 * 3 + 3
+    assert both._count_free(["1.means"]) == 2 * 3 + 3

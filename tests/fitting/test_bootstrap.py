@@ -174,5 +174,5 @@ def test_angles_do_not_wrap(is_alone):
     truth = fh.HMM(*CHAIN, turns if is_alone else fh.Independent(fh.Poisson([1, 4]), turns))
     x = truth.sample([100] * 10, seed=1).observations
     fit, name = truth.fit(x), "means" if is_alone else "1.means"
-    found = [model.emission.parameter_values()[name] for model in fit.bootstrap(x, 200, seed=0)]
+    found = [model.emission._parameter_values()[name] for model in fit.bootstrap(x, 200, seed=0)]
     assert_allclose(np.std(found, 0), fit.uncertainty(x).standard_errors[name], rtol=0.2)

@@ -131,7 +131,7 @@ def test_every_iterate_keeps_a_constraint_that_update_keeps(wrap):
     model, ratios = fh.HMM(HALF, EVEN, wrap(TwoOrThreeCopies([2, 3]))), []
 
     def note(fit):
-        (rates,) = fit.model.emission.parameter_values().values()
+        (rates,) = fit.model.emission._parameter_values().values()
         ratios.append(rates[1] / rates[0])
 
     fit, plain = model.fit(x, callback=note), model.fit(x, tol=None, max_iter=400)

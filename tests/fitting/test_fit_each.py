@@ -67,7 +67,7 @@ def ragged(model, lengths=(300, 97, 256, 129, 200), gaps=False):
 
 def values(fit):
     parts = core_of(fit.model).parts.values()
-    return np.concatenate([v for part in parts for v in part.parameter_values().values()], None)
+    return np.concatenate([v for part in parts for v in part._parameter_values().values()], None)
 
 
 def assert_as_alone(model, series, weights=None, labels=None, **options):

@@ -76,7 +76,7 @@ def test_parameters(rng, edge, k):
 
     def run(task, place):
         def describe(plain):
-            (density,) = model.emission.densities(plain)
+            (density,) = model.emission._densities(plain)
             return (replace(density, table=place(np.ascontiguousarray(density.table))),)
 
         markov = Markov(place(model.start), place(model.transitions), place(end))

@@ -167,7 +167,7 @@ def test_an_undeclared_argument_is_told_from_a_default_of_its_type(default, give
             super().__init__(centres, spreads)
             self.extra, self.closure = extra, lambda: centres
 
-    assert Extra([0], [1]).is_declared and not Extra([0], [1], given).is_declared
+    assert Extra([0], [1])._is_declared and not Extra([0], [1], given)._is_declared
 
 
 def test_a_setting_of_any_name_or_of_none_is_kept_or_refused(tmp_path):
@@ -305,11 +305,11 @@ def test_a_stationary_start_is_fitted_to_its_exact_maximum(lengths):
 def test_coordinates_give_the_parameters_back_and_keep_what_is_fixed(emission, rng):
     coordinates = Coordinates(emission)
     vector = coordinates.encode(emission)
-    same = coordinates.decode(vector, emission).parameter_values()
-    moved = coordinates.decode(vector + rng.normal(size=len(vector)), emission).parameter_values()
-    for name, values in emission.parameter_values().items():
+    same = coordinates.decode(vector, emission)._parameter_values()
+    moved = coordinates.decode(vector + rng.normal(size=len(vector)), emission)._parameter_values()
+    for name, values in emission._parameter_values().items():
         assert_allclose(same[name], values, atol=1e-14)
-        assert_array_equal(moved[name] == values, emission.fixed_entries[name])
+        assert_array_equal(moved[name] == values, emission._fixed_entries[name])
 
 
 def test_scaled_statistics_are_those_of_weighted_data():

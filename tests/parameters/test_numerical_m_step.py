@@ -18,7 +18,7 @@ def family(log_density, *ranges):
         parameters = {f"p{n}": fh.Parameter("K", own) for n, own in enumerate(ranges)}
 
         def log_density(self, x):
-            return log_density(x, *self.parameter_values().values())
+            return log_density(x, *self._parameter_values().values())
 
     return Own
 
@@ -26,7 +26,7 @@ def family(log_density, *ranges):
 def m_step(emission, x):
     """The values of a one-state family after one M-step."""
     found = emission.update(emission.statistics(x[:, None], np.ones((len(x), 1))))
-    return np.concatenate(list(found.parameter_values().values()))
+    return np.concatenate(list(found._parameter_values().values()))
 
 
 def beta_binomial(x, mean, concentration):
@@ -170,7 +170,7 @@ def test_a_support_may_move_past_the_data_of_another_state():
     fit = fh.HMM(HALF, STICKY, extreme([0, 0], [0, 5], [1, 1])).fit(x)
     expected = [stats.genextreme.fit(x[state == STATES]) for state in (0, 1)]
     assert_allclose(
-        list(fit.model.emission.parameter_values().values()), np.transpose(expected), atol=0.02
+        list(fit.model.emission._parameter_values().values()), np.transpose(expected), atol=0.02
     )
 
 

@@ -112,7 +112,7 @@ def test_hard_cases_with_geometric_stays(start, matrix, table):
     jumps = np.where(
         leaving > 0, others / np.where(leaving > 0, leaving, 1), np.roll(np.eye(k), 1, 1)
     )
-    kind = SemiMarkov.from_arguments({"jumps": jumps, "durations": np.hstack([leaving, staying])})
+    kind = SemiMarkov._from_arguments({"jumps": jumps, "durations": np.hstack([leaving, staying])})
     twins.assert_same_answers(fh.HMM(start, kind), [table], fh.HMM(start, matrix))
 
 
@@ -187,7 +187,7 @@ def test_means_are_those_of_the_model_itself(max_duration):
     poisson = PoissonDurations(JUMPS, means, max_duration)
     for kind in poisson, NegativeBinomialDurations(JUMPS, means, [0.5, 3, 20], max_duration):
         # The time to leave a state of the hidden chain solves a linear system.
-        matrix = kind.constant_matrix("a test").toarray()
+        matrix = kind._constant_matrix("a test").toarray()
         for state, mean in enumerate(means):
             within = matrix[state::3, state::3]
             steps = np.linalg.solve(np.eye(len(within)) - within, np.ones(len(within)))
@@ -253,7 +253,7 @@ def test_any_shape_agrees_with_its_list_of_moves(route, k, longest, rng):
     emission = fh.Gaussian(rng.normal(2, 2, k), np.ones(k))
     model = fh.HMM("stationary", kind, emission)
     tied = fh.Tied(emission, np.arange(k * longest) % k)
-    twin = fh.HMM("stationary", kind.constant_matrix("a test"), tied)
+    twin = fh.HMM("stationary", kind._constant_matrix("a test"), tied)
     assert_logs(model.log_likelihood(X), twin.log_likelihood(X))
     afresh = np.eye(k * longest)[0]
     best = fh.HMM(afresh, twin.transitions, tied).viterbi(X).log_prob
@@ -274,7 +274,7 @@ def test_lattices_and_predictions_agree_with_a_table_of_ages(route, k, longest, 
     emission = fh.Gaussian(rng.normal(2, 2, k), np.ones(k))
     model = fh.HMM(np.eye(k)[0], kind, emission)  # at first, the past rules out the other states
     tied = fh.Tied(emission, np.arange(k * longest) % k)
-    twin = fh.HMM(np.eye(k * longest)[0], kind.constant_matrix("a test"), tied)
+    twin = fh.HMM(np.eye(k * longest)[0], kind._constant_matrix("a test"), tied)
     x = [own.copy() for own in X]
     x[1][60] += outlier
     alpha = np.vstack(twin.log_alpha(x)).reshape(-1, longest, k)
@@ -299,4 +299,4 @@ def test_no_result_keeps_a_table_of_ages(method):
     getattr(model, method)(x)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < len(x) * kind.n_hidden * 8 / 4
+    assert peak < len(x) * kind._n_hidden * 8 / 4

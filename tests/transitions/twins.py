@@ -54,8 +54,8 @@ def assert_gradient(model, x):
     scores = [_score(core, own, x) for own in (above, below)]
     gradient = core.start.transitions_gradient(core.transitions, model.statistics(x))
     rise = 0.0
-    for name, fixed in core.transitions.fixed_entries.items():
-        high, low = above.parameter_values()[name][~fixed], below.parameter_values()[name][~fixed]
+    for name, fixed in core.transitions._fixed_entries.items():
+        high, low = above._parameter_values()[name][~fixed], below._parameter_values()[name][~fixed]
         rise += gradient[name][~fixed] @ (high - low)
     assert_allclose(rise, scores[0] - scores[1], rtol=1e-4)
 

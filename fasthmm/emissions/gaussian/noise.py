@@ -71,7 +71,7 @@ class GaussianNoise(Compiled):
             held = self._held(estimate.spreads, moments, prior[1])
             estimate = self._estimate(statistics, pseudocount, frozen, flat, held.values.ravel())
         # A prior may be negative, so the constructor checks the result.
-        return self.with_values(self._split(estimate.parameters))
+        return self._with_values(self._split(estimate.parameters))
 
     def _flat_prior(self, prior: Prior) -> Array:
         both = np.empty((2, *self.covariances.shape))
@@ -104,11 +104,11 @@ class GaussianNoise(Compiled):
         n_collinear = min(self._kind.n_collinear(moments), int(n_held[counts > NO_DATA].min()))
         return np.maximum(n_held - n_collinear, 0) * counts, n_constant + n_collinear
 
-    def collapsed(self, statistics: Any) -> Array:
+    def _collapsed(self, statistics: Any) -> Array:
         """States that share a covariance share its values."""
         held, _ = self._degeneracy(statistics)
         totals = held.reshape(min(len(held), self.n_states), -1).sum(1)
         return totals * np.full(self.n_states, len(totals) / self.n_states)
 
-    def flat_directions(self, statistics: Any) -> int:
+    def _flat_directions(self, statistics: Any) -> int:
         return self._degeneracy(statistics)[1]

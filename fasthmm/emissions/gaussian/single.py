@@ -62,9 +62,9 @@ class Gaussian(Normals):
     def _statistics_from(self, *arrays: Array) -> Moments:
         return Moments(self.covariance, *arrays)
 
-    def along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Moments]:
+    def _along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Moments]:
         if self._kind.is_matrix or np.fmax.reduce(abs(x), None, initial=0) > 1e100:
-            return super().along_path(x, path, weights)
+            return super()._along_path(x, path, weights)
         k, is_seen = self.n_states, x == x
         weights, x = weights[:, None] * is_seen, np.where(is_seen, x, 0.0)
         counts, means = state_totals(path, k, weights), np.zeros(self.means.shape)
@@ -79,7 +79,7 @@ class Gaussian(Normals):
     def _moments(self, statistics: Moments) -> Moments:
         return statistics
 
-    def state_means(self) -> Array:
+    def _state_means(self) -> Array:
         return self.means[:, 0]
 
     def marginals(self, x: Array) -> Marginals:

@@ -15,9 +15,9 @@ from ..mstep import MStep
 def _distances(models: list[Model], target: Model) -> Array:
     """[n, i, j]: how unlike the target's state i the state j of model n emits."""
     n, k, emission = len(models), target.n_states, target.emission
-    each, units = [m.emission.parameter_values() for m in models], emission.parameter_units()
+    each, units = [m.emission._parameter_values() for m in models], emission._parameter_units()
     squares = np.zeros((n, k, k))
-    for name, wanted in emission.parameter_values().items():
+    for name, wanted in emission._parameter_values().items():
         axes, own = emission.parameters[name].axes, emission.parameters[name].range
         if axes[:1] != ("K",) or "K" in axes[1:]:
             continue
@@ -36,10 +36,10 @@ def _keeps_what_is_given(target: Model, order: Array, m_step: MStep) -> bool:
     frozen = m_step.frozen_by_part(target)
     for part, before in target.parts.items():
         after = before.reordered(order)
-        old, new = before.parameter_values(), after.parameter_values()
-        for name, is_fixed in before.fixed_entries.items():
+        old, new = before._parameter_values(), after._parameter_values()
+        for name, is_fixed in before._fixed_entries.items():
             is_given = is_fixed | (name in frozen[part])
-            if (is_fixed != after.fixed_entries[name]).any():
+            if (is_fixed != after._fixed_entries[name]).any():
                 return False
             if not np.allclose(old[name][is_given], new[name][is_given], 1e-12, 0):
                 return False
@@ -48,7 +48,7 @@ def _keeps_what_is_given(target: Model, order: Array, m_step: MStep) -> bool:
 
 def switched(models: list[Model], target: Model, m_step: MStep) -> Iterator[tuple[int, Array]]:
     """Each model whose states are like the target's in another order, and that order."""
-    if not all(part.is_declared for part in target.parts.values()):
+    if not all(part._is_declared for part in target.parts.values()):
         return
     distances = _distances(models, target)
     is_nearest = distances.diagonal(0, 1, 2) <= distances.min(2)
@@ -61,17 +61,17 @@ def switched(models: list[Model], target: Model, m_step: MStep) -> Iterator[tupl
 
 
 def _with_nearest_angles(part: Parametric, target: Parametric) -> Parametric:
-    values, wanted = part.parameter_values(), target.parameter_values()
+    values, wanted = part._parameter_values(), target._parameter_values()
     nearest = {
         name: target.parameters[name].range.to_coordinates(values[name], wanted[name])
         for name in _angles(target)
     }
-    return part.with_values(nearest) if nearest else part
+    return part._with_values(nearest) if nearest else part
 
 
 def _angles(part: Parametric) -> list[str]:
     """The names of the parameters that are angles."""
-    names = part.parameter_values() if part.is_declared else ()
+    names = part._parameter_values() if part._is_declared else ()
     return [name for name in names if isinstance(part.parameters[name].range, Angle)]
 
 

@@ -47,7 +47,7 @@ class Refiner:
     ) -> Iterator[int]:
         """Every series starts from `model`."""
         model = with_headers(model, batch.sequences.headers)
-        sizes = batch.sequences.lengths.reshape(-1, per_series).sum(1) * model.emission.n_inputs
+        sizes = batch.sequences.lengths.reshape(-1, per_series).sum(1) * model.emission._n_inputs
         most = min(_MOST_MODELS, _MOST_PARAMETERS // (RowLayout(model, self.m_step).width + 1))
         for first, stop in groups(sizes, max(most // per_series, 1), MOST_VALUES):
             data = Series(batch.part(first * per_series, stop * per_series), per_series)

@@ -95,7 +95,7 @@ def simulated(model: Model, batch: Batch, n: int, rng: np.random.Generator) -> B
         states, lengths = _states_until_the_end(model, lengths.reshape(n, -1), rng)
         template = _resized(batch, which, lengths)
     layout, labels = template.sequences, template.labels
-    values = model.emission.sample_like(layout.with_values(states[:, None]), layout.values, rng)
+    values = model.emission._sample_like(layout.with_values(states[:, None]), layout.values, rng)
     if labels is not None:
         labels = np.where(labels >= 0, states, -1).astype(labels.dtype)
     return Batch(

@@ -47,7 +47,7 @@ def bootstrap(
 ) -> list[Any]:
     """`Fit.bootstrap`."""
     n, model, ledger = count("n", n, 1), fit._core, Ledger("replicate")
-    if model.emission.as_given() is None:
+    if model.emission._as_given() is None:
         raise ValueError("a model with no emission cannot simulate data to be refitted to")
     n_steps, n_labelled = source.total(_count_steps, model.schema)
     if not n_steps:

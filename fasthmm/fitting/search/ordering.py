@@ -29,7 +29,7 @@ def _first_column(model: Model, index: int, batch: Batch) -> Array:
 
 def _keys(emission: Emission, visits: Array) -> Array | None:
     """By the mean of the first column; for symbols, the most visited first."""
-    keys = emission.state_means()
+    keys = emission._state_means()
     if keys is None and getattr(emission, "emissions", [emission])[0].takes_symbols:
         return -visits
     return keys

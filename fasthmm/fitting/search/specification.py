@@ -147,7 +147,7 @@ class Specification:
         own = (vars(base).get("n_features") for base in self.family.__mro__ if base is not Emission)
         width = next((width for width in own if isinstance(width, int)), None)
         takes_symbols = self.family.takes_symbols is True
-        alphabets = self.family.given_alphabets(**self.options)
+        alphabets = self.family._given_alphabets(**self.options)
         return Schema(
             1 if takes_symbols else width, takes_symbols, self.n_states, alphabets=alphabets
         )
@@ -158,7 +158,7 @@ class Specification:
         return not issubclass(self.family, Multinomial)
 
     def symbol_columns(self, width: int) -> list[bool]:
-        return self.family.symbol_columns(width, **self.options)
+        return self.family._symbol_columns(width, **self.options)
 
     def settings(self) -> dict[str, Any]:
         """What a checkpoint must agree on."""
@@ -245,7 +245,7 @@ class Specification:
                 f"x has a sequence of {shortest} steps, too few to reach the last of {k} states: "
                 "leave out such sequences, or pass end=True"
             )
-        return transitions.ending(
+        return transitions._ending(
             np.eye(k)[-1] * min(k * leaving, 0.5) if is_last else np.full(k, leaving)
         )
 
@@ -253,7 +253,7 @@ class Specification:
         sequences = batch.sequences
         if batch.weights is not None:
             posteriors = posteriors * step_weights(batch)[:, None]
-        emission = self.family.initial_for(sequences, posteriors, rng, **self.options)
+        emission = self.family._initial_for(sequences, posteriors, rng, **self.options)
         if sequences.regressors is not None and not emission.n_regressors:
             raise ValueError(
                 f"x has regressors, but {self.family.__name__} takes none: fit fh.Regression, or "
@@ -292,7 +292,7 @@ class Specification:
         self, batch: Batch, plain: Model, schema: Schema, rng: np.random.Generator
     ) -> Model:
         """A start from a model that was fitted `with_a_matrix`."""
-        matrix = plain.transitions.as_given()
+        matrix = plain.transitions._as_given()
         matrix = matrix + _SLIGHT_BLUR * (self._blank_matrix(batch) - matrix)
         return self._assembled(batch, matrix, plain.emission, schema, rng)
 

@@ -61,7 +61,7 @@ def rearranged(
     """The spare state takes what the model explains worst, or half of a third state."""
     k, emission = model.n_states, model.emission
     path = draw_paths(model, sequences, 1, rng).ravel()
-    log_densities = emission.log_density(emission.inputs(sequences))
+    log_densities = emission.log_density(emission._inputs(sequences))
     rankings = _alike(solve(model, Task.POSTERIORS, sequences)[1], log_densities)
     sums = running_sums(_shortfalls(path, log_densities)[:, None])
     to_split = cycle(np.argsort(-np.sqrt(np.bincount(path, minlength=k)) * rng.random(k)))

@@ -39,7 +39,7 @@ def _count(
     batch, wanted, k = trials.batch, trials.wanted, trials.wanted.n_states
     if batch.labels is not None or model.layout.has_components:  # A guess knows of neither.
         return range(len(guesses))
-    inputs, n_steps = trials.pooled.emission.inputs(batch.sequences), len(guesses[0])
+    inputs, n_steps = trials.pooled.emission._inputs(batch.sequences), len(guesses[0])
     folded = side_by_side.fold(model.emitter, inputs, np.zeros(1, np.intp), np.array([n_steps]))
     if folded.is_refused[0]:
         return range(len(guesses))

@@ -28,7 +28,7 @@ def assess(model: Model, source: Source, m_step: MStep) -> Uncertainty:
     frozen = m_step.frozen
     for part, instance in model.parts.items():
         if part not in frozen:
-            instance.require_declared("have standard errors")
+            instance._require_declared("have standard errors")
     if (n := m_step.count_free(model)) > MAX_PARAMETERS:
         raise ValueError(
             f"the fit has {n:,} free parameters, and the limit for standard errors is "
@@ -99,9 +99,9 @@ def _reported(model: Model) -> dict[str, tuple[Array, Range]]:
     found = {"start": (model.start_probs, RANGES["distribution"])}
     for part in "transitions", "emission":
         instance = model.parts[part]
-        for name, values in instance.parameter_values().items():
+        for name, values in instance._parameter_values().items():
             found[model.public_name(part, name)] = values, instance.parameters[name].range
-    if isinstance(matrix := model.transitions.as_given(), np.ndarray):
+    if isinstance(matrix := model.transitions._as_given(), np.ndarray):
         found["transitions"] = matrix, RANGES["distribution"]  # not given that it goes on
     return found
 

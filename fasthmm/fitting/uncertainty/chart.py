@@ -11,6 +11,7 @@ import numpy as np
 
 from ...data.checks import Array
 from ...data.sources import Batch, Source
+from ...emissions.base import exact_gradient
 from ...inference import Model
 from ...parameters.ranges import RANGES, Covariance
 from ...statistics import Statistics
@@ -124,9 +125,9 @@ class Chart:
                 statistics.start + with_priors * m_step.start_pseudocount(model)
             ),
             "transitions": {},
-            "emission": model.emission.exact_gradient(statistics.emission),
+            "emission": exact_gradient(model.emission, statistics.emission),
         }
-        if transitions.is_compiled:
+        if transitions._is_compiled:
             gradients["transitions"] = start.transitions_gradient(transitions, statistics)
         if with_priors and m_step.pseudocount:
             for part in "transitions", "emission":
@@ -148,8 +149,8 @@ class Chart:
 
 def _is_compiled(model: Model, part: str) -> bool:
     if part == "emission":
-        return model.emission.is_compiled
-    return part == "start" or model.transitions.is_compiled
+        return model.emission._is_compiled
+    return part == "start" or model.transitions._is_compiled
 
 
 class _RelativeCovariance(Covariance):
