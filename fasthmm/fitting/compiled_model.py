@@ -6,6 +6,7 @@ import numpy as np
 
 from ..engine import densities
 from ..inference import Model
+from ..kernels.driver.job import NO_FLOATS
 from ..kernels.fitting.compiled_model import FAMILY
 from ..kernels.lanes.layout import offsets
 from ..kernels.transitions import stationary
@@ -51,6 +52,7 @@ class CompiledModel:
             layout.fixed,
             m_step.pseudocount,
             m_step.start_pseudocount(model),
+            NO_FLOATS if m_step.covariance_prior is None else m_step.covariance_prior.ravel(),
             self.blank,
             self.n_sums,
             self.n_pivots,

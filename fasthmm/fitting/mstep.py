@@ -1,12 +1,14 @@
 """The M-step, and the objective that it raises."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from ..data.checks import Array
+from ..emissions import Emission
 from ..inference import Model
 from ..parameters.declaration import objective_prior, updated
 from ..statistics import Statistics
@@ -43,13 +45,23 @@ class MStep:
     """What an update adds to the counts, and which parameters it leaves alone.
 
     With `smooths_start`, one more sequence is taken to have begun, spread evenly over the states.
+
+    `covariance_prior` is for an emission that is one family with Gaussian noise. It stacks a
+    scatter and a count, each in the covariances' shape, which are added to the data's. The
+    objective leaves it out, so it suits only EM with no acceleration.
     """
 
+    covariance_prior: Array | None = None  # An older pickle has none.
+
     def __init__(
-        self, pseudocount: float = 0.0, frozen: Collection[str] = (), smooths_start: bool = False
+        self,
+        pseudocount: float = 0.0,
+        frozen: Collection[str] = (),
+        smooths_start: bool = False,
+        covariance_prior: Array | None = None,
     ) -> None:
         self.pseudocount = non_negative("pseudocount", pseudocount)
-        self.smooths_start = smooths_start
+        self.smooths_start, self.covariance_prior = smooths_start, covariance_prior
         if hasattr(frozen, "items"):
             raise TypeError(
                 "frozen must be a list of parameter names, and each parameter is frozen as a "
@@ -102,7 +114,12 @@ class MStep:
         if "transitions" not in self.frozen:
             own = frozen["transitions"]
             transitions = start.update_transitions(transitions, statistics, pseudocount, own)
-        if "emission" not in self.frozen:
+        if self.covariance_prior is not None:
+            update: Callable[..., Emission] = emission.update
+            emission = update(
+                statistics.emission, pseudocount, frozen["emission"], self.covariance_prior
+            )
+        elif "emission" not in self.frozen:
             emission = updated(emission, statistics.emission, pseudocount, frozen["emission"])
         return Model(start, transitions, emission, model.names, model.headers)
 

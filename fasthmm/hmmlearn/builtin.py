@@ -1,16 +1,40 @@
 """What the five ready-made estimators share: attributes that stand for a native emission."""
 
-from typing import Any
+from itertools import islice
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 from ..data.checks import Array
-from .em import BaseHMM
-from .inputs import require_shape
+from ..data.sources import Batch
+from ..fitting.mstep import MStep
+from ..inference import Model
+from ..model import core_of
+from .em import BaseHMM, Stats
+from .inputs import is_one, require_shape
+from .iterations import Iterations
+from .monitor import ConvergenceMonitor
+
+_HOOKS_OF_AN_ITERATION = (
+    "_do_estep",
+    "_initialize_sufficient_statistics",
+    "_estep_begin",
+    "_compute_log_likelihood",
+    "_compute_likelihood",
+    "_accumulate_sufficient_statistics",
+    "_needs_sufficient_statistics_for_mean",
+    "_needs_sufficient_statistics_for_covars",
+    "_compute_lower_bound",
+    "_do_mstep",
+)
+_FEWEST_NATIVE_ITERATIONS = 3  # Fewer would not repay the setting up of the optimiser.
 
 
 class BuiltInHMM(BaseHMM):
+    _parameter_names: ClassVar[dict[str, str]]
+    """For each letter of `params`, what `frozen` calls that parameter in the native model."""
+
     def _to_emission(self) -> Any:
         raise NotImplementedError
 
@@ -29,6 +53,50 @@ class BuiltInHMM(BaseHMM):
         # A subclass's setter may have stored another value.
         if type(self).__module__.startswith("fasthmm."):
             self._emission_cache = self._contents(self._emission_attributes), emission
+
+    def _native_m_step(self, X: Array, stats: Stats) -> MStep | None:
+        """The native M-step that does what `_do_mstep` does, or None if the priors rule it out."""
+        if not (is_one(self.startprob_prior) and is_one(self.transmat_prior)):
+            return None
+        names = {"s": "start", "t": "transitions"} | self._parameter_names
+        return MStep(frozen=[name for letter, name in names.items() if letter not in self.params])
+
+    def _iterate_natively(self, X: Array, lengths: Array, stats: Stats, n_iter: int) -> int:
+        monitor = self.monitor_
+        if n_iter < _FEWEST_NATIVE_ITERATIONS or self._is_customised():
+            return 0
+        if (m_step := self._native_m_step(X, stats)) is None:
+            return 0
+        model = core_of(self._native(check=False))
+        iterations = Iterations(model, Batch.read(model.schema, X, lengths), m_step)
+        try:
+            for log_prob in islice(iterations, n_iter):
+                monitor.report(log_prob)
+                if monitor.converged:
+                    break
+        finally:  # After Ctrl-C too, the estimator has the parameters that the fit has reached.
+            if iterations.n_done:
+                self._set_parameters(iterations.model())
+        return iterations.n_done
+
+    def _set_parameters(self, model: Model) -> None:
+        """Set the attributes that `params` names."""
+        if "s" in self.params:
+            self.startprob_ = model.start_probs.copy()
+        if "t" in self.params:
+            self.transmat_ = model.public_part("transitions").copy()
+        if not set(self._parameter_names).isdisjoint(self.params):
+            self._set_emission(model.emission)
+
+    def _is_customised(self) -> bool:
+        """Whether a user's code could watch or change an iteration."""
+        hooks = [hook for hook in _HOOKS_OF_AN_ITERATION if hasattr(self, hook)]
+        return (
+            not type(self).__module__.startswith("fasthmm.")
+            or any(map(self._is_overridden, hooks))
+            or type(self.monitor_) is not ConvergenceMonitor
+            or self._is_overridden("report", self.monitor_)
+        )
 
     def _get_n_fit_scalars_per_param(self) -> dict[str, int]:
         if getattr(self, "n_features", None) is None:

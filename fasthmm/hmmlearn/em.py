@@ -125,20 +125,33 @@ class BaseHMM(Estimator):
             self._init(X, lengths)
             self._check()
             monitor._reset()
-            for _ in range(n_iter):
+            n_done = 0
+            while n_done < n_iter:
                 stats, log_prob = self._do_estep(X, lengths)
                 before.clear()
                 bound = self._compute_lower_bound(log_prob)
                 self._do_mstep(stats)
                 self.monitor_.report(bound)
+                n_done += 1
                 if self.monitor_.converged:
                     break
+                if n_done == 1:  # The first iteration has checked the data and sized the priors.
+                    n_done += self._iterate_natively(X, lengths, stats, n_iter - 1)
+                    if n_done > 1 and self.monitor_.converged:
+                        break
         except Exception:
             for owner, attributes in before:  # data that is refused must not cost a fitted model
                 owner.__dict__ = attributes
             raise
         log_if_cut_short(self.monitor_, n_iter)
         return self
+
+    def _iterate_natively(self, X: Array, lengths: Array, stats: Stats, n_iter: int) -> int:
+        """Make as many of the next `n_iter` iterations as need no hooks, and return their number.
+
+        `stats` are those of the iteration before.
+        """
+        return 0
 
     def aic(self, X: ArrayLike, lengths: Lengths = None) -> float:
         """Akaike's information criterion.

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from ..data.checks import Array, require
 from ..emissions import Gaussian
 from ..emissions.moments import Moments
+from ..fitting.mstep import MStep
 from .covariances import (
     COVARS_PRIOR,
     MIN_COVAR,
@@ -22,12 +23,11 @@ from .covariances import (
 )
 from .em import Stats
 from .inputs import RandomState, is_zero, prior, require_shape
+from .iterations import LEAST_COUNT
 from .kmeans import kmeans
 from .matrices import Compact, compacted, whole_matrices
 from .normal import NormalHMM, complete_rows
 from .sums import mean_of
-
-_LEAST_COUNT = 1e-5  # what the prior's scatter is divided by, at least
 
 
 class GaussianHMM(NormalHMM):
@@ -56,6 +56,7 @@ class GaussianHMM(NormalHMM):
 
     _covars_: Any = Compact()
     _emission_attributes = "covariance_type", "n_features", "means_", "_covars_"
+    _parameter_names = {"m": "means", "c": "covariances"}
     _units_cache: Array | None = None
 
     def __init__(
@@ -200,6 +201,21 @@ class GaussianHMM(NormalHMM):
             self._units_cache = kind.shared(kind.products(roots, roots), whole.counts)[0]
         return self.covars_prior * self._units_cache
 
+    def _prior_count(self) -> Array:
+        """What `covars_weight` adds to the count of each scatter."""
+        kind, (k, d) = self._kind, self.means_.shape
+        degrees = prior("covars_weight", self.covars_weight, (1 if kind is TIED else k, 1))
+        return np.asarray(np.maximum(degrees - (d if kind.is_matrix else 1), 0))
+
+    def _native_m_step(self, X: Array, stats: Stats) -> MStep | None:
+        m_step = super()._native_m_step(X, stats)
+        if m_step is None or "c" not in self.params:
+            return m_step
+        # With missing values, a feature's count may be under LEAST_COUNT when its state's is not.
+        if not is_zero(self._prior_count()) or np.isnan(X).any():
+            return None
+        return self._with_covariance_prior(m_step, self._prior_scatter(self._statistics(stats)), 0)
+
     def _do_mstep(self, stats: Stats) -> None:
         super()._do_mstep(stats)
         if "m" not in self.params and "c" not in self.params:
@@ -207,13 +223,12 @@ class GaussianHMM(NormalHMM):
         kind, (k, d) = self._kind, self.means_.shape
         moments, extra = self._statistics(stats), np.zeros(())
         scatter = self._prior_scatter(moments) if "c" in self.params else 0.0
-        degrees = prior("covars_weight", self.covars_weight, (1 if kind is TIED else k, 1))
-        degrees = np.maximum(degrees - (d if kind.is_matrix else 1), 0)
+        degrees = self._prior_count()
         weight = prior("means_weight", self.means_weight, (k, d))
         centre = prior("means_prior", self.means_prior, (k, d))
-        if not (is_zero(weight) and is_zero(degrees)) or moments.counts.min() < _LEAST_COUNT:
+        if not (is_zero(weight) and is_zero(degrees)) or moments.counts.min() < LEAST_COUNT:
             wanted = moments.counts + degrees / (k if kind is TIED else 1)
-            wanted = np.where(wanted > 0, np.maximum(wanted, _LEAST_COUNT), 0)
+            wanted = np.where(wanted > 0, np.maximum(wanted, LEAST_COUNT), 0)
             moments = self._with_mean_prior(moments, centre, weight)
             extra = pooled(kind, wanted - moments.counts)
         self._update(self._emission(), moments, scatter, extra)

@@ -48,12 +48,16 @@ class HookedEstimator(BaseEstimator):
         state = super().__getstate__()
         return {name: value for name, value in state.items() if not name.endswith("_cache")}
 
-    def _is_overridden(self, hook: str) -> bool:
-        """Whether a subclass, or an assignment, has put other code in the place of ours."""
-        method = getattr(self, hook)
+    def _is_overridden(self, hook: str, owner: object = None) -> bool:
+        """Whether a subclass, or an assignment, has put other code in the place of ours.
+
+        The hook is a method of `owner`, which by default is the estimator.
+        """
+        owner = self if owner is None else owner
+        method = getattr(owner, hook)
         try:  # __module__ would not do: decorators copy it
             file = method.__code__.co_filename
-            return method.__self__ is not self or not file.startswith(_OUR_FOLDER)
+            return method.__self__ is not owner or not file.startswith(_OUR_FOLDER)
         except AttributeError:
             return True
 

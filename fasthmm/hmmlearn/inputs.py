@@ -100,7 +100,12 @@ def prior(name: str, value: Any, shape: tuple[int, ...], axis: int = 0) -> Any:
 
 
 def is_zero(value: Any) -> bool:
-    return not (value.any() if isinstance(value, np.ndarray) else value)
+    return not (value if type(value) in (int, float) else np.any(value))
+
+
+def is_one(concentration: Any) -> bool:
+    """Whether a Dirichlet prior adds nothing to the counts."""
+    return bool(np.all(np.equal(concentration, 1)))
 
 
 def with_dirichlet(name: str, concentration: Any, counts: Array) -> Array:

@@ -12,6 +12,7 @@ from ..data.checks import Array, count, require
 from ..emissions import GaussianMixture
 from ..emissions.mixture import MixtureMoments
 from ..emissions.moments import Moments
+from ..fitting.mstep import MStep
 from ..parameters.counts import normalised
 from .covariances import (
     MIN_COVAR,
@@ -24,7 +25,7 @@ from .covariances import (
 )
 from .em import Stats
 from .estimator import chooser
-from .inputs import RandomState, is_zero, prior, require_shape, with_dirichlet
+from .inputs import RandomState, is_one, is_zero, prior, require_shape, with_dirichlet
 from .kmeans import kmeans
 from .normal import NormalHMM, complete_rows
 from .sums import mean_of
@@ -59,6 +60,7 @@ class GMMHMM(NormalHMM):
     covars_: Array
     weights_prior: Any
     _emission_attributes = "covariance_type", "n_mix", "n_features", "weights_", "means_", "covars_"
+    _parameter_names = {"w": "weights", "m": "means", "c": "covariances"}
 
     def __init__(
         self,
@@ -203,6 +205,12 @@ class GMMHMM(NormalHMM):
         else:
             scatter = stats["c_n"] - shift
         return MixtureMoments(stats["post_mix_sum"], Moments(kind.name, counts, means, scatter))
+
+    def _native_m_step(self, X: Array, stats: Stats) -> MStep | None:
+        m_step = super()._native_m_step(X, stats)
+        if m_step is None or not is_one(self.weights_prior):
+            return None
+        return self._with_covariance_prior(m_step, *self._covariance_prior())
 
     def _do_mstep(self, stats: Stats) -> None:
         super()._do_mstep(stats)

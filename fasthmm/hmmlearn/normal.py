@@ -11,10 +11,11 @@ import numpy as np
 from ..data.checks import Array, numbers, require
 from ..emissions.covariances import Covariance
 from ..emissions.moments import Moments
-from .covariances import floored, kind_of
+from ..fitting.mstep import MStep
+from .covariances import MIN_COVAR, floored, is_default, kind_of
+from .em import Stats
+from .inputs import is_zero
 from .sums import SummingHMM
-
-_PARAMETERS = {"m": "means", "c": "covariances", "w": "weights"}
 
 
 class NormalHMM(SummingHMM):
@@ -34,9 +35,19 @@ class NormalHMM(SummingHMM):
         counts, means = (np.broadcast_to(a, self.means_.shape) for a in (weight, centre))
         return moments + Moments(self.covariance_type, counts, means, 0.0)
 
+    def _native_m_step(self, X: Array, stats: Stats) -> MStep | None:
+        is_native = is_zero(self.means_weight) and is_default(self.min_covar, MIN_COVAR)
+        return super()._native_m_step(X, stats) if is_native else None
+
+    def _with_covariance_prior(self, m_step: MStep, scatter: Any, count: Any) -> MStep:
+        prior = np.empty((2, *self._covars_shape()))
+        prior[0], prior[1] = scatter, count
+        return MStep(frozen=m_step.frozen, covariance_prior=prior)
+
     def _update(self, emission: Any, statistics: Any, scatter: Any, count: Any) -> None:
         """The native M-step, with `scatter` and `count` added to those of the covariances."""
-        frozen = [name for letter, name in _PARAMETERS.items() if letter not in self.params]
+        names = self._parameter_names
+        frozen = [name for letter, name in names.items() if letter not in self.params]
         emission = emission.update(statistics, frozen=frozen, prior=(scatter, count))
         if "c" in self.params:
             covars = floored(self._kind, emission.covariances, self.min_covar)

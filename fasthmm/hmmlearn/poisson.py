@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from ..data.checks import Array, require
 from ..emissions import Poisson
 from ..emissions.counts import Totals
+from ..fitting.mstep import MStep
 from .em import Stats
 from .inputs import RandomState, is_zero, largest_whole, prior
 from .sums import SummingHMM, mean_of
@@ -34,6 +35,7 @@ class PoissonHMM(SummingHMM):
     lambdas_prior: Any
     lambdas_weight: Any
     _emission_attributes = "n_features", "lambdas_"
+    _parameter_names = {"l": "emission"}
 
     def __init__(
         self,
@@ -98,6 +100,10 @@ class PoissonHMM(SummingHMM):
 
     def _from_sums(self, stats: Stats) -> Totals:
         return Totals(stats["post"][:, None].repeat(self.n_features, 1), stats["obs"])
+
+    def _native_m_step(self, X: Array, stats: Stats) -> MStep | None:
+        has_no_prior = is_zero(self.lambdas_weight) and is_zero(self.lambdas_prior)
+        return super()._native_m_step(X, stats) if has_no_prior else None
 
     def _do_mstep(self, stats: Stats) -> None:
         super()._do_mstep(stats)

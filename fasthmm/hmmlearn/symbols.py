@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from ..data.checks import Array
+from ..fitting.mstep import MStep
 from ..parameters.counts import normalised
 from .builtin import BuiltInHMM
 from .em import Stats
-from .inputs import with_dirichlet
+from .inputs import is_one, with_dirichlet
 from .utils import normalize
 
 
@@ -16,6 +17,7 @@ class SymbolHMM(BuiltInHMM):
     emissionprob_: Array
     emissionprob_prior: Any = 1.0
     _emission_attributes = "n_features", "emissionprob_"
+    _parameter_names = {"e": "emission"}
 
     def _from_emission(self, emission: Any, params: str) -> None:
         self.emissionprob_, self.n_features = emission.probs.copy(), emission.probs.shape[1]
@@ -45,6 +47,9 @@ class SymbolHMM(BuiltInHMM):
     def _add_emission(self, stats: Stats, statistics: Array) -> None:
         if self._sums_wanted():
             stats["obs"] += statistics
+
+    def _native_m_step(self, X: Array, stats: Stats) -> MStep | None:
+        return super()._native_m_step(X, stats) if is_one(self.emissionprob_prior) else None
 
     def _do_mstep(self, stats: Stats) -> None:
         super()._do_mstep(stats)

@@ -45,6 +45,8 @@ class CompiledModel(Struct):
     fixed: Flags
     pseudocount: float
     start_pseudocount: float
+    prior: Floats
+    """The `Estimation.prior` of an emission that is one family. It is usually empty."""
     blank: Floats
     """A packed model, for the numbers that no kernel writes."""
     n_sums: int
@@ -70,7 +72,7 @@ def _describe(
     step.statistics = part_of(scratch, 0, family.n_statistics)
     step.spreads = part_of(scratch, family.n_statistics, family.n_spreads)
     step.scratch = rest(scratch, family.n_statistics + family.n_spreads)
-    step.pseudocount = model.pseudocount
+    step.pseudocount, step.prior = model.pseudocount, model.prior
 
 
 @kernel
