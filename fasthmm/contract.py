@@ -12,8 +12,8 @@ from .data.merging import merged
 from .data.reading import as_packed
 from .data.schema import Schema
 from .data.types import Data
-from .emissions import Emission, Tied
-from .emissions.base import blended, checked_log_density, exact_gradient, replaces
+from .emissions import Emission
+from .emissions.base import blended, checked_log_density, exact_gradient, replaces, unwrapped
 from .inference import Model
 from .parameters import Coordinates
 
@@ -66,9 +66,7 @@ def check_family(emission: Emission, x: Data) -> None:
     rows = np.asarray(emission._inputs(as_packed(x, None, model.schema)), np.float64)
     with np.errstate(all="ignore"):
         for factor, columns in emission._factors():
-            while type(factor) is Tied:
-                factor = factor.emission
-            _Checks(factor, rows[:, columns]).run()
+            _Checks(unwrapped(factor), rows[:, columns]).run()
 
 
 def _fail(emission: Emission, problem: str, cause: Exception | None = None) -> NoReturn:

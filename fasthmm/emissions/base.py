@@ -1,9 +1,10 @@
-"""What every emission offers, built in or a user's own."""
+"""The protocol of emissions. Its sections say what a user defines, what a compiled family
+defines, and what is optional."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Mapping
 from functools import cache, cached_property
 from inspect import getattr_static
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,13 +17,15 @@ from ..data.schema import Alphabet, Schema
 from ..engine import Density, Markov, Trellis
 from ..parameters import Parametric, WeightedRows, maximised
 from ..parameters.declaration import neutral
-from ..parameters.ranges import RANGES
 from .inputs import with_predictors
 from .marginals import Marginals
 from .stepping import draw_with_predictors
 
 Recount = Callable[[tuple[Density, ...]], Array]
 """Counts the same data again, with densities that score it as before but sum other things."""
+
+ChildFamily = tuple[type["Emission"], Mapping[str, Any], int | None]
+"""A family, its options, and its number of columns if that is known."""
 
 _MOST_CELLS = 1 << 18  # in a table of posteriors that are known
 
@@ -64,11 +67,7 @@ class Emission(Parametric):
     takes_symbols: bool = False
     alphabets: tuple[Alphabet | None, ...] = ()
 
-    def _check(self) -> dict[str, int]:
-        lengths = super()._check()
-        if "D" in lengths:
-            vars(self)["n_features"] = lengths["D"]
-        return lengths
+    # What a user defines. Only `log_density` is required.
 
     def log_density(self, x: Array) -> Array:
         """log P(observation | state).
@@ -238,7 +237,8 @@ class Emission(Parametric):
             "returns fh.Marginals(a frozen distribution of scipy.stats)"
         )
 
-    # A family that runs in the kernels defines the first two, and not `log_density`.
+    # What a compiled family defines in place of `log_density` and `statistics`: the first two.
+    # `Compiled` derives both from the family's kernels.
 
     def _densities(self, plain: bool) -> tuple[Density, ...]:
         """With `plain`, a lone density may give probabilities in place of their logarithms."""
@@ -253,15 +253,11 @@ class Emission(Parametric):
         """Whether the kernels do it all. A subclass that replaces a method must have it called."""
         return not replaces(type(self), Emission, "log_density", "statistics")
 
-    @cached_property
-    def _trellis(self) -> Trellis:
-        return Trellis(Markov(np.ones(self.n_states), np.eye(self.n_states)), self._densities)
-
-    # The rest has an answer for any family.
+    # Optional: the columns that it reads, and quicker ways to count and to sample
 
     @property
     def _n_inputs(self) -> int:
-        """The columns of `inputs`."""
+        """The columns of `_inputs`."""
         return self.n_features * (1 + self.n_lags) + self.n_regressors
 
     def _inputs(self, sequences: PackedSequences) -> Array:
@@ -272,29 +268,61 @@ class Emission(Parametric):
 
     @property
     def _inputs_key(self) -> Hashable:
-        """Emissions that agree in this have the same `inputs`."""
+        """Emissions that agree in this have the same `_inputs`."""
         return self.n_features, self.n_lags, self.n_regressors
 
-    def _factors(self) -> list[tuple["Emission", slice]]:
-        """Its independent parts, each with its columns of `inputs`."""
-        return [(self, slice(0, self._n_inputs))]
-
-    def _read(self, x: ArrayLike) -> PackedSequences:
-        """The argument of `log_density` or `statistics`, as `inputs`."""
-        if not is_table(x) or not self._headers.columns or self.n_lags:
-            return as_packed(x, None, Schema(self._n_inputs))
-        schema = Schema(self.n_features, alphabets=self.alphabets, **self._headers._asdict())
-        by_name = schema._replace(covariates=None, every=None)
-        return one_sequence(self._inputs(as_packed(x, None, by_name)))
-
     def _is_unscored(self, x: Array) -> Array:
-        """Which rows of `inputs` have nothing to score."""
+        """Which rows of `_inputs` have nothing to score."""
         return np.asarray(np.isnan(x[:, : self.n_features]).all(1))
 
+    def _factors(self) -> list[tuple["Emission", slice]]:
+        """Its independent parts, each with its columns of `_inputs`."""
+        return [(self, slice(0, self._n_inputs))]
+
+    def _along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Any]:
+        """For rows of `_inputs` whose states are known: the weighted log-density and statistics."""
+        total, found, size = 0.0, None, max(_MOST_CELLS // self.n_states, 1)
+        for at in range(0, len(x), size):
+            rows, own = x[at : at + size], weights[at : at + size]
+            cells = np.arange(len(rows)), path[at : at + size]
+            posteriors = np.zeros((len(rows), self.n_states))
+            posteriors[cells] = own
+            total += own[own > 0] @ self.log_density(rows)[cells][own > 0]
+            statistics = self.statistics(rows, posteriors)
+            found = statistics if found is None else merged(found, statistics)
+        return total, found
+
+    def _sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
+        """Observations along whole paths, whose one column is the state, with their regressors."""
+        if self.n_lags or self.n_regressors:
+            return draw_with_predictors(self, paths, rng)
+        return self.sample(paths.values[:, 0], rng)
+
+    def _sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
+        """Floats (T, D) in place of the real observations `x`, of which the model may keep some
+        facts, such as numbers of trials. Symbols are given as their numbers."""
+        return np.asarray(self._sample_along(paths, rng), np.float64).reshape(x.shape)
+
+    def _as_given(self) -> "Emission | None":
+        """What `model.emission` gives back."""
+        return self
+
+    # Optional: what `fh.fit` asks of the class. See requested.py.
+
+    _takes_angles: ClassVar[bool] = False
+    """Whether its columns are angles, which the starting values must cluster on the circle."""
+    _may_be_scalar: ClassVar[bool] = True
+    """Whether an observation could be one number."""
+
     @classmethod
-    def _symbol_columns(cls, width: int, **options: Any) -> list[bool]:
-        """Which columns may hold text, given the options of `fh.fit`."""
-        return [False] * width
+    def _takes_text(cls) -> bool:
+        """Whether its columns may hold text."""
+        return False
+
+    @classmethod
+    def _child_families(cls, options: Mapping[str, Any], width: int | None) -> list[ChildFamily]:
+        """Those that the options name, for a composite that reads `width` columns in all."""
+        return []
 
     @classmethod
     def _given_alphabets(cls, **options: Any) -> tuple[Alphabet | None, ...]:
@@ -312,68 +340,42 @@ class Emission(Parametric):
             posteriors = np.where(np.isnan(x).all(1, keepdims=True), 0.0, posteriors)
         return cls.initial(x, posteriors, rng, **options)
 
-    def _sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
-        """Observations along whole paths, whose one column is the state, with their regressors."""
-        if self.n_lags or self.n_regressors:
-            return draw_with_predictors(self, paths, rng)
-        return self.sample(paths.values[:, 0], rng)
-
-    def _sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
-        """Floats (T, D) in place of the real observations `x`, of which the model may keep some
-        facts, such as numbers of trials. Symbols are given as their numbers."""
-        return np.asarray(self._sample_along(paths, rng), np.float64).reshape(x.shape)
-
-    def _along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Any]:
-        """For rows of `inputs` whose states are known: the weighted log-density and statistics."""
-        total, found, size = 0.0, None, max(_MOST_CELLS // self.n_states, 1)
-        for at in range(0, len(x), size):
-            rows, own = x[at : at + size], weights[at : at + size]
-            cells = np.arange(len(rows)), path[at : at + size]
-            posteriors = np.zeros((len(rows), self.n_states))
-            posteriors[cells] = own
-            total += own[own > 0] @ self.log_density(rows)[cells][own > 0]
-            statistics = self.statistics(rows, posteriors)
-            found = statistics if found is None else merged(found, statistics)
-        return total, found
+    # Optional: what a fit asks about its result. `Parametric` has the hooks that all parts share.
 
     def _state_means(self) -> Array | None:
         """The mean of the first column in each state, if the parameters tell."""
         return None
 
     def _collapsed(self, statistics: Any) -> Array:
-        """How many of each state's values a floor on the spread scores, `flat_directions` apart.
+        """How many of each state's values a floor on the spread scores, `_flat_directions` apart.
 
         A user's family has no known floor, so `fitting.collapse` probes its density instead.
         """
         return np.zeros(self.n_states)
 
-    def _spread_names(self) -> Collection[str]:
-        """The parameters that the variance floor acts on. By default, the ranges tell."""
-        spreads = RANGES["positive"], RANGES["covariance"]
-        return [name for name, own in self.parameters.items() if own.range in spreads]
-
     def _flat_directions(self, statistics: Any) -> int:
         """How many real-valued columns are constant, or follow from others, in all the data."""
         return 0
 
-    def _whitening(self, statistics: Any) -> dict[str, Array]:
-        """For each array of coefficients on F features, an invertible matrix W of shape (F, F).
+    def _spread_names(self) -> Collection[str]:
+        """The parameters that the variance floor acts on. By default, the ranges tell."""
+        return [name for name, own in self.parameters.items() if own.range.is_scale]
 
-        `values @ W` are the coefficients on those features after centring and whitening them.
-        """
-        return {}
+    # Checks of arguments, for subclasses to call
 
-    def _concerns(self, statistics: Any) -> Iterator[str]:
-        """The text of each `FitWarning` about this part, given its statistics after a fit."""
-        return iter(())
+    def _check(self) -> dict[str, int]:
+        lengths = super()._check()
+        if "D" in lengths:
+            vars(self)["n_features"] = lengths["D"]
+        return lengths
 
-    def _as_given(self) -> "Emission | None":
-        """What `model.emission` gives back."""
-        return self
-
-    def _units_given(self, statistics: Any) -> dict[str, Array]:
-        """`parameter_units`, where they depend on the data too, as a regression's slopes do."""
-        return self._parameter_units()
+    def _read(self, x: ArrayLike) -> PackedSequences:
+        """The argument of `log_density` or `statistics`, as `_inputs`."""
+        if not is_table(x) or not self._headers.columns or self.n_lags:
+            return as_packed(x, None, Schema(self._n_inputs))
+        schema = Schema(self.n_features, alphabets=self.alphabets, **self._headers._asdict())
+        by_name = schema._replace(covariates=None, every=None)
+        return one_sequence(self._inputs(as_packed(x, None, by_name)))
 
     def _posteriors(self, posteriors: ArrayLike, n_steps: int) -> Array:
         table = numbers("posteriors", posteriors)
@@ -386,6 +388,10 @@ class Emission(Parametric):
         states = whole_numbers("states", states)
         require("states", states, states < self.n_states, f"a state in 0..{self.n_states - 1}")
         return states
+
+    @cached_property
+    def _trellis(self) -> Trellis:
+        return Trellis(Markov(np.ones(self.n_states), np.eye(self.n_states)), self._densities)
 
 
 def blended(posteriors: Array) -> Array:
@@ -419,7 +425,7 @@ def checked_log_density(emission: Emission, x: Array) -> Array:
 def exact_gradient(emission: Emission, statistics: Any) -> dict[str, Array]:
     """`gradient`, unless a subclass has changed the density that it was written for."""
     for kind in type(emission).__mro__:
-        if "gradient" in vars(kind):
+        if "gradient" in vars(kind) or kind is emission._built_in_class:
             break
         if "log_density" in vars(kind) or "statistics" in vars(kind):
             return {}
@@ -427,7 +433,14 @@ def exact_gradient(emission: Emission, statistics: Any) -> dict[str, Array]:
 
 
 def where_predicted(emission: Emission, x: Array, table: Array) -> Array:
-    """The table (T, K), with 0 at the rows of `inputs` that lack their lags or regressors."""
+    """The table (T, K), with 0 at the rows of `_inputs` that lack their lags or regressors."""
     if emission.n_lags or emission.n_regressors:
         return np.where(np.isnan(x).all(1, keepdims=True), 0.0, table)
     return table
+
+
+def unwrapped(factor: Emission) -> Emission:
+    """The emission inside any built-in composites of one child, such as `Tied`."""
+    while factor._is_ours and len(factor._children) == 1:
+        (factor,) = factor._children
+    return factor

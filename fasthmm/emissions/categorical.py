@@ -131,8 +131,8 @@ class Categorical(Proportions):
     # Starting values
 
     @classmethod
-    def _symbol_columns(cls, width: int, **options: Any) -> list[bool]:
-        return [not replaces(cls, Categorical, "initial")] * width
+    def _takes_text(cls) -> bool:
+        return not replaces(cls, Categorical, "initial")
 
     @classmethod
     def _given_alphabets(cls, **options: Any) -> tuple[Alphabet | None, ...]:

@@ -57,7 +57,7 @@ class Compiled(Emission):
         """The parameters that the kernels know, in their order. A subclass may declare others."""
         if self._is_ours:
             return self.parameters
-        built_in: Any = next(own for own in type(self).__mro__ if vars(own).get("_is_ours"))
+        built_in: Any = self._built_in_class
         return [field.name for field in fields(built_in) if field.name in self.parameters]
 
     @cached_property
@@ -83,7 +83,7 @@ class Compiled(Emission):
             arrays[name] = flat[start:stop].reshape(like.shape)
         return arrays
 
-    def _parameter_units(self) -> dict[str, Array]:
+    def _units(self, statistics: Any = None) -> dict[str, Array]:
         if not self._with_units:
             return {}
         units = self._split(estimation.pack(self._estimator, self._flat_parameters).units)

@@ -17,7 +17,6 @@ from ..kernels.families.layout import Sized
 from ..kernels.machine.jit import Callback
 from ..parameters import Parameter
 from ..parameters.counts import over
-from ..parameters.declaration import objective_prior
 from . import exact
 from .base import Recount
 from .builtin import are_whole_up_to, state_totals, typical_weight
@@ -225,8 +224,6 @@ class Bernoulli(Compiled):
         return self.probs[:, 0]
 
     def _prior_gradient(self) -> dict[str, Array]:
-        if not (self._has_built_in_prior() and objective_prior(self)):
-            return super()._prior_gradient()
         return {"probs": over(1 - 2 * self.probs, self.probs * (1 - self.probs))}
 
     def marginals(self, x: Array) -> Marginals:
@@ -254,6 +251,7 @@ class Multinomial(Proportions):
 
     probs: Array
     parameters = {"probs": Parameter("K, D", "distribution")}
+    _may_be_scalar = False  # Counts of several outcomes are never one column.
 
     def __init__(self, probs: ArrayLike) -> None:
         vars(self)["probs"] = probs

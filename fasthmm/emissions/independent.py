@@ -1,26 +1,23 @@
 """Several families side by side, independent given the state."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from operator import is_
-from typing import Any, Self, TypeVar
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
 from ..data.checks import Array
 from ..data.merging import merged, scaled
 from ..data.packed import PackedSequences, one_sequence
-from ..data.schema import Alphabet
 from ..data.symbols import may_be_text
 from ..engine import Density
-from ..parameters.declaration import call_repr, objective_prior, updated
-from .base import Emission, Recount, checked_log_density, exact_gradient, replaces, where_predicted
+from ..parameters.declaration import call_repr
+from .base import ChildFamily, Emission, Recount, checked_log_density, replaces, where_predicted
+from .composite import Composite
 from .inputs import remembered
 from .marginals import Marginals, SideBySide
-from .parts import alphabets_of, checked_parts, slices
-
-T = TypeVar("T")
+from .parts import checked_parts, slices
 
 
 class Parts(tuple[Any, ...]):
@@ -33,17 +30,8 @@ class Parts(tuple[Any, ...]):
         return Parts(scaled(factor, tuple(self)))
 
 
-def _numbered(each: Iterable[Mapping[str, T]]) -> dict[str, T]:
-    return {f"{n}.{name}": value for n, own in enumerate(each) for name, value in own.items()}
-
-
-def _of_part(n: int, numbered: Mapping[str, T]) -> dict[str, T]:
-    prefix = f"{n}."
-    return {name[len(prefix) :]: v for name, v in numbered.items() if name.startswith(prefix)}
-
-
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class Independent(Emission):
+class Independent(Composite):
     """Columns of different kinds, independent given the state.
 
     Parameters
@@ -74,7 +62,7 @@ class Independent(Emission):
                 raise ValueError(f"{found}, but part 0 has {emissions[0].n_states}")
         vars(self).update(
             emissions=emissions,
-            parameters=_numbered(part.parameters for part in emissions),
+            parameters=self._joined(part.parameters for part in emissions),
             n_states=emissions[0].n_states,
             n_features=sum(part.n_features for part in emissions),
             n_lags=max(part.n_lags for part in emissions),
@@ -111,49 +99,37 @@ class Independent(Emission):
         )
 
     @classmethod
-    def _symbol_columns(cls, width: int, **options: Any) -> list[bool]:
+    def _child_families(cls, options: Mapping[str, Any], width: int | None) -> list[ChildFamily]:
         if replaces(cls, Independent, "initial"):
-            return [False] * width
+            return []
         parts = checked_parts(options.get("parts", ()), width)
-        each = (family._symbol_columns(at.stop - at.start, **own) for family, at, own in parts)
-        return [flag for own in each for flag in own]
-
-    @classmethod
-    def _given_alphabets(cls, **options: Any) -> tuple[Alphabet | None, ...]:
-        return alphabets_of(options.get("parts"))
+        return [(family, own, at.stop - at.start) for family, at, own in parts]
 
     def __repr__(self) -> str:
         return call_repr(self, [("", part) for part in self.emissions])
 
-    # The declaration is the parts', numbered.
+    # The children are the parts, which are numbered in the names of their parameters.
 
-    def _parameter_values(self) -> dict[str, Array]:
-        return _numbered(part._parameter_values() for part in self.emissions)
+    @property
+    def _children(self) -> tuple[Emission, ...]:
+        return self.emissions
 
-    def _parameter_units(self) -> dict[str, Array]:
-        return _numbered(part._parameter_units() for part in self.emissions)
+    def _with_children(self, children: Iterable[Emission]) -> Self:
+        return type(self)(*children)
 
-    def _units_given(self, statistics: Parts) -> dict[str, Array]:
-        return _numbered(part._units_given(own) for part, own in zip(self.emissions, statistics))
+    def _prefix(self, n: int) -> str:
+        return f"{n}."
 
-    def _whitening(self, statistics: Parts) -> dict[str, Array]:
-        return _numbered(part._whitening(own) for part, own in zip(self.emissions, statistics))
+    def _split_statistics(self, statistics: Parts) -> Sequence[Any]:
+        return statistics
 
-    def _adapted_to(self, statistics: Parts) -> Self:
-        parts = tuple(part._adapted_to(own) for part, own in zip(self.emissions, statistics))
-        return self if all(map(is_, parts, self.emissions)) else type(self)(*parts)
+    def _joined_statistics(self, each: Iterable[Any]) -> Parts:
+        return Parts(each)
 
-    @cached_property
-    def _fixed_entries(self) -> dict[str, Array]:
-        return _numbered(part._fixed_entries for part in self.emissions)
-
-    @cached_property
-    def _is_declared(self) -> bool:
-        return all(part._is_declared for part in self.emissions)
-
-    def _require_declared(self, purpose: str) -> None:
-        for part in self.emissions:
-            part._require_declared(purpose)
+    def _columns(self, x: Any) -> list[tuple[Emission, Array]]:
+        values = self._read(x).as_floats()
+        columns = slices(part._n_inputs for part in self.emissions)
+        return [(part, values[:, own]) for part, own in zip(self.emissions, columns)]
 
     def _arguments(self) -> dict[str, Any]:
         return {"parts": self.emissions}
@@ -162,43 +138,10 @@ class Independent(Emission):
     def _from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
         return cls(*arguments["parts"])
 
-    def _with_values(self, values: Mapping[str, Array]) -> Self:
-        each = ((part, _of_part(n, values)) for n, part in enumerate(self.emissions))
-        return type(self)(*(part._with_values(own) if own else part for part, own in each))
-
-    def _with_estimates(self, values: Mapping[str, Array]) -> Self:
-        each = enumerate(self.emissions)
-        return type(self)(*(part._with_estimates(_of_part(n, values)) for n, part in each))
-
-    def _with_descendants(self) -> list[Any]:
-        return [self, *(own for part in self.emissions for own in part._with_descendants())]
-
-    def _with_fixed(self, fixed_entries: Mapping[str, Array]) -> Self:
-        each = enumerate(self.emissions)
-        return type(self)(*(part._with_fixed(_of_part(n, fixed_entries)) for n, part in each))
-
     def reordered(self, order: Array) -> Self:
         return type(self)(*(part.reordered(order) for part in self.emissions))
 
-    def _frozen_of(self, n: int, frozen: Collection[str]) -> set[str]:
-        """A name with no number applies to every part that has it."""
-        own = self.emissions[n].parameters
-        return {name for name in own if f"{n}.{name}" in frozen or name in frozen}
-
-    def _count_free(self, frozen: Collection[str] = ()) -> int:
-        each = ((part, self._frozen_of(n, frozen)) for n, part in enumerate(self.emissions))
-        return sum(part._count_free(own) if own else part.n_parameters for part, own in each)
-
     # Densities and statistics
-
-    @property
-    def _is_compiled(self) -> bool:
-        is_own = not replaces(type(self), Independent, "log_density", "statistics")
-        return is_own and all(part._is_compiled for part in self.emissions)
-
-    @property
-    def _n_inputs(self) -> int:
-        return sum(part._n_inputs for part in self.emissions)
 
     def _inputs(self, sequences: PackedSequences) -> Array:
         if not (self.n_lags or self.n_regressors):
@@ -209,10 +152,6 @@ class Independent(Emission):
         pairs = zip(self.emissions, slices(part.n_features for part in self.emissions))
         return np.hstack([part._inputs(_some_columns(sequences, at)) for part, at in pairs])
 
-    @property
-    def _inputs_key(self) -> Hashable:
-        return tuple(part._inputs_key for part in self.emissions)
-
     def _factors(self) -> list[tuple[Emission, slice]]:
         if replaces(type(self), Independent, "log_density"):
             return super()._factors()
@@ -222,16 +161,8 @@ class Independent(Emission):
             for factor, own in part._factors()
         ]
 
-    def _is_unscored(self, x: Array) -> Array:
-        return np.all([part._is_unscored(own) for part, own in self._columns(x)], axis=0)
-
     def _densities(self, plain: bool) -> tuple[Density, ...]:
         return tuple(density for part in self.emissions for density in part._densities(False))
-
-    def _columns(self, x: Any) -> list[tuple[Emission, Array]]:
-        values = self._read(x).as_floats()
-        columns = slices(part._n_inputs for part in self.emissions)
-        return [(part, values[:, own]) for part, own in zip(self.emissions, columns)]
 
     def log_density(self, x: Array) -> Array:
         if all(part._is_compiled for part in self.emissions):
@@ -250,10 +181,6 @@ class Independent(Emission):
             for part, own in self._columns(x)
         )
 
-    def _along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Parts]:
-        each = [part._along_path(own, path, weights) for part, own in self._columns(x)]
-        return sum(total for total, _ in each), Parts(statistics for _, statistics in each)
-
     def _from_sums(self, sums: Array, recount: Recount | None = None) -> Parts:
         each = [part._densities(False) for part in self.emissions]
         sizes = [sum(density.n_sums for density in own) for own in each]
@@ -268,40 +195,9 @@ class Independent(Emission):
             for n, (part, own) in enumerate(zip(self.emissions, slices(sizes)))
         )
 
-    def update(
-        self, statistics: Parts, pseudocount: float = 0.0, frozen: Collection[str] = ()
-    ) -> Self:
-        each = enumerate(zip(self.emissions, statistics, strict=True))
-        return type(self)(
-            *(
-                updated(part, own, pseudocount, self._frozen_of(n, frozen))
-                for n, (part, own) in each
-            )
-        )
-
-    def _log_prior(self) -> float:
-        return sum(objective_prior(part) for part in self.emissions)
-
-    def _prior_gradient(self) -> dict[str, Array]:
-        return _numbered(part._prior_gradient() for part in self.emissions)
-
-    def gradient(self, statistics: Parts) -> dict[str, Array]:
-        return _numbered(exact_gradient(part, own) for part, own in zip(self.emissions, statistics))
-
     def marginals(self, x: Array) -> Marginals:
         parts = [part.marginals(own) for part, own in self._columns(x)]
         return SideBySide(parts, slices(part.n_features for part in self.emissions))
-
-    def _state_means(self) -> Array | None:
-        first: Emission = self.emissions[0]
-        return first._state_means()
-
-    def _collapsed(self, statistics: Parts) -> Array:
-        found = (part._collapsed(own) for part, own in zip(self.emissions, statistics))
-        return sum(found, np.zeros(self.n_states))
-
-    def _flat_directions(self, statistics: Parts) -> int:
-        return sum(part._flat_directions(own) for part, own in zip(self.emissions, statistics))
 
     def sample(self, states: Array, rng: np.random.Generator) -> Array:
         return _side_by_side([part.sample(states, rng) for part in self.emissions])

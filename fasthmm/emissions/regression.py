@@ -267,7 +267,9 @@ class Regression(GaussianNoise):
             "covariances": kind.gradient(scatter, counts, self.covariances),
         }
 
-    def _units_given(self, statistics: Residuals) -> dict[str, Array]:
+    def _units(self, statistics: Residuals | None = None) -> dict[str, Array]:
+        if statistics is None:
+            return super()._units()
         return {"coefficients": self._split(self._estimate(statistics).units)["coefficients"]}
 
     def _whitening(self, statistics: Residuals) -> dict[str, Array]:

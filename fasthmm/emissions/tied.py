@@ -1,6 +1,6 @@
 """States that share an emission's states, and are trained together."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,13 +11,12 @@ from numpy.typing import ArrayLike
 
 from ..data.checks import Array, read_only, require, whole_numbers
 from ..data.packed import PackedSequences, one_sequence
-from ..data.schema import Alphabet
 from ..engine import Density
 from ..engine.densities import pooled
 from ..kernels.families import tied
 from ..parameters import Parameter
-from ..parameters.declaration import objective_prior, updated
-from .base import Emission, Recount, checked_log_density, exact_gradient, replaces
+from .base import ChildFamily, Emission, Recount, checked_log_density, replaces
+from .composite import Composite
 from .marginals import Marginals, Shared
 
 _COPIED = "n_features", "n_lags", "n_regressors", "takes_symbols", "alphabets"
@@ -48,7 +47,7 @@ def _family(options: Mapping[str, Any]) -> tuple[type[Emission], dict[str, Any]]
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class Tied(Emission):
+class Tied(Composite):
     """Many states that share a few densities, each of which is computed once.
 
     Parameters
@@ -102,61 +101,43 @@ class Tied(Emission):
         return cls(family._initial_for(sequences, shared, rng, **own), index)
 
     @classmethod
-    def _symbol_columns(cls, width: int, **options: Any) -> list[bool]:
-        family, own = _family(options)
-        return family._symbol_columns(width, **own)
+    def _child_families(cls, options: Mapping[str, Any], width: int | None) -> list[ChildFamily]:
+        return [(*_family(options), width)]
 
-    @classmethod
-    def _given_alphabets(cls, **options: Any) -> tuple[Alphabet | None, ...]:
-        family, own = _family(options)
-        return family._given_alphabets(**own)
+    # The one child is the shared emission, whose names and statistics are this one's.
 
-    # The declaration is the shared emission's.
+    @property
+    def _children(self) -> tuple[Emission, ...]:
+        return (self.emission,)
 
-    def _around(self, emission: Emission) -> Self:
-        return type(self)(emission, self.index)
+    def _with_children(self, children: Iterable[Emission]) -> Self:
+        (emission,) = children
+        is_alike = emission._is_ours and emission.parameters is self.emission.parameters
+        if not (self._is_ours and is_alike):
+            return type(self)(emission, self.index)
+        # Only the child's values differ, so an iteration need not check the index again.
+        other = object.__new__(type(self))
+        vars(other).update(self._state(), emission=emission)
+        return other
+
+    def _prefix(self, n: int) -> str:
+        return ""
+
+    def _split_statistics(self, statistics: Any) -> Sequence[Any]:
+        return (statistics,)
+
+    def _joined_statistics(self, each: Iterable[Any]) -> Any:
+        (statistics,) = each
+        return statistics
+
+    def _columns(self, x: Array) -> list[tuple[Emission, Array]]:
+        return [(self.emission, x)]
+
+    def _child_states(self, states: Array) -> Array:
+        return self.index[states]
 
     def _arguments(self) -> dict[str, Any]:
         return {"emission": self.emission, "index": self.index}
-
-    def _parameter_values(self) -> dict[str, Array]:
-        return self.emission._parameter_values()
-
-    def _parameter_units(self) -> dict[str, Array]:
-        return self.emission._parameter_units()
-
-    def _units_given(self, statistics: Any) -> dict[str, Array]:
-        return self.emission._units_given(statistics)
-
-    def _whitening(self, statistics: Any) -> dict[str, Array]:
-        return self.emission._whitening(statistics)
-
-    def _adapted_to(self, statistics: Any) -> Self:
-        shared = self.emission._adapted_to(statistics)
-        return self if shared is self.emission else self._around(shared)
-
-    @cached_property
-    def _fixed_entries(self) -> dict[str, Array]:
-        return self.emission._fixed_entries
-
-    @cached_property
-    def _is_declared(self) -> bool:
-        return self.emission._is_declared
-
-    def _require_declared(self, purpose: str) -> None:
-        self.emission._require_declared(purpose)
-
-    def _with_values(self, values: Mapping[str, Array]) -> Self:
-        return self._around(self.emission._with_values(values))
-
-    def _with_estimates(self, values: Mapping[str, Array]) -> Self:
-        return self._around(self.emission._with_estimates(values))
-
-    def _with_descendants(self) -> list[Any]:
-        return [self, *self.emission._with_descendants()]
-
-    def _with_fixed(self, fixed_entries: Mapping[str, Array]) -> Self:
-        return self._around(self.emission._with_fixed(fixed_entries))
 
     def reordered(self, order: Array) -> Self:
         return type(self)(self.emission, self.index[order])
@@ -165,7 +146,7 @@ class Tied(Emission):
         """A density that no state shares cannot be learnt."""
         emission, used = self.emission, np.unique(self.index)
         if len(used) == emission.n_states or not emission._is_declared:
-            return emission._count_free(frozen) if frozen else emission.n_parameters
+            return super()._count_free(frozen)
         total = 0
         for name, fixed in emission._fixed_entries.items():
             declared = emission.parameters[name]
@@ -175,24 +156,8 @@ class Tied(Emission):
 
     # Densities and statistics
 
-    @property
-    def _is_compiled(self) -> bool:
-        is_own = not replaces(type(self), Tied, "log_density", "statistics")
-        return is_own and self.emission._is_compiled
-
-    @property
-    def _n_inputs(self) -> int:
-        return self.emission._n_inputs
-
-    @property
-    def _inputs_key(self) -> Hashable:
-        return self.emission._inputs_key
-
     def _inputs(self, sequences: PackedSequences) -> Array:
         return self.emission._inputs(sequences)
-
-    def _is_unscored(self, x: Array) -> Array:
-        return self.emission._is_unscored(x)
 
     def _factors(self) -> list[tuple[Emission, slice]]:
         if replaces(type(self), Tied, "log_density"):
@@ -241,35 +206,6 @@ class Tied(Emission):
 
     def _read(self, x: ArrayLike) -> PackedSequences:
         return self.emission._read(x)
-
-    def _along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Any]:
-        return self.emission._along_path(x, self.index[path], weights)
-
-    def update(
-        self, statistics: Any, pseudocount: float = 0.0, frozen: Collection[str] = ()
-    ) -> Self:
-        return self._around(updated(self.emission, statistics, pseudocount, frozen))
-
-    def gradient(self, statistics: Any) -> dict[str, Array]:
-        return exact_gradient(self.emission, statistics)
-
-    def _log_prior(self) -> float:
-        return objective_prior(self.emission)
-
-    def _prior_gradient(self) -> dict[str, Array]:
-        return self.emission._prior_gradient()
-
-    def _state_means(self) -> Array | None:
-        means = self.emission._state_means()
-        return None if means is None else means[self.index]
-
-    def _collapsed(self, statistics: Any) -> Array:
-        return (
-            self.emission._collapsed(statistics)[self.index] / np.bincount(self.index)[self.index]
-        )
-
-    def _flat_directions(self, statistics: Any) -> int:
-        return self.emission._flat_directions(statistics)
 
     def marginals(self, x: Array) -> Marginals:
         return Shared(self.emission.marginals(x), self.emission.n_states, self.index)

@@ -55,6 +55,7 @@ class VonMises(Floored):
 
     means: Array
     concentrations: Array
+    _takes_angles = True
     parameters = {
         "means": Parameter("K, D", "angle"),
         "concentrations": Parameter("K, D", "non-negative"),

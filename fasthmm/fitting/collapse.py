@@ -10,8 +10,8 @@ import numpy as np
 
 from ..data.checks import Array
 from ..data.sources import Batch, Source
-from ..emissions import Emission, Tied
-from ..emissions.base import where_predicted
+from ..emissions import Emission
+from ..emissions.base import unwrapped, where_predicted
 from ..emissions.collapse import RowSample, collapsed_shares
 from ..inference import Model
 from ..inference.expectation import batch_statistics
@@ -27,9 +27,8 @@ def _has_free_spread(model: Model, m_step: MStep) -> bool:
     if not (frozen := m_step.frozen_by_part(model)["emission"]):
         return True
     for factor, _, own_frozen in _factors(model.emission, frozen):
-        while isinstance(factor, Tied):
-            factor = factor.emission
-        if factor._is_compiled and set(factor._spread_names()) - own_frozen:
+        leaf = unwrapped(factor)
+        if leaf._is_compiled and set(leaf._spread_names()) - own_frozen:
             return True
     return False
 

@@ -10,6 +10,7 @@ from ..kernels.driver.job import NO_FLOATS
 from ..kernels.fitting.compiled_model import FAMILY
 from ..kernels.lanes.layout import offsets
 from ..kernels.transitions import stationary
+from ..parameters.declaration import leaves
 from .mstep import MStep
 from .rows import RowLayout
 
@@ -62,9 +63,7 @@ class CompiledModel:
     def _families(self, m_step: MStep, parameters_at: int) -> tuple[np.ndarray, np.ndarray]:
         records, lengths, lengths_at = [], [], 0
         table_end = sums_at = offsets(self.model.n_states)[-1]
-        objects = self.model.emission._with_descendants()
-        leaves = [each for each in objects if len(each._with_descendants()) == 1]
-        for density, leaf in zip(self.densities, leaves, strict=True):
+        for density, leaf in zip(self.densities, leaves(self.model.emission), strict=True):
             own, size = density.estimator, sum([mask.size for mask in leaf._fixed_entries.values()])
             assert own is not None
             table_end += density.table.size

@@ -8,7 +8,6 @@ from ..data.sources import Batch, Source
 from ..inference import Model
 from ..inference.expectation import batch_statistics
 from ..statistics import Statistics
-from ..transitions import Matrix
 
 _MANY_STATES = 24  # with fewer, the recursions are as quick
 
@@ -20,7 +19,7 @@ def e_step(model: Model, source: Source) -> Statistics:
 
 
 def statistics_of(model: Model, index: int, batch: Batch) -> Statistics:
-    is_plain = model.is_compiled and type(model.transitions) is Matrix
+    is_plain = model.is_compiled and model.transitions._is_dense_matrix
     if model.n_states >= _MANY_STATES and is_plain and batch.is_labelled and batch.size.steps:
         counted = _counted(model, batch)
         if counted and counted.log_likelihood > -np.inf:

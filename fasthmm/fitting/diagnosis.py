@@ -118,8 +118,6 @@ def _concerns_of_parts(outcome: Outcome, statistics: Statistics, n_sequences: in
             "floor sets the log-likelihood. Drop columns that are constant or collinear"
         )
     if "transitions" not in m_step.frozen:
-        yield from model.transitions._concerns(statistics.transitions)
-        if not m_step.pseudocount:
-            yield from model.transitions._divergences(statistics.transitions)
+        yield from model.transitions._concerns(statistics.transitions, m_step.pseudocount)
     if "emission" not in m_step.frozen:
-        yield from model.emission._concerns(statistics.emission)
+        yield from model.emission._concerns(statistics.emission, m_step.pseudocount)

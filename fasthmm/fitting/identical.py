@@ -82,7 +82,7 @@ def separated(point: Point, marks: Array | None, of_components: bool) -> Model |
         return None  # A perturbation could go through the floor.
     if own._is_declared and marks is not None:
         axes = ("K", "C") if of_components else ("K",)
-        other = _perturbed(own, own._units_given(statistics.emission), frozen, marks, axes)
+        other = _perturbed(own, own._units(statistics.emission), frozen, marks, axes)
     else:
         other = None if frozen else next(source.each(partial(_refitted, own), model.schema))
     return None if other is None else model.with_parts([model.start, model.transitions, other])

@@ -10,7 +10,7 @@ import numpy as np
 from ..data.checks import Array
 from ..emissions import Emission
 from ..inference import Model
-from ..parameters.declaration import objective_prior, updated
+from ..parameters.updating import objective_prior, updated
 from ..statistics import Statistics
 
 _NONE: frozenset[str] = frozenset()

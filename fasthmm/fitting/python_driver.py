@@ -218,8 +218,8 @@ class PythonDriver:
         if layout.width:
             layout.write(updated, work.rows[n, UPDATED])
             units = {
-                "transitions": model.transitions._parameter_units(),
-                "emission": model.emission._units_given(statistics.emission),
+                "transitions": model.transitions._units(),
+                "emission": model.emission._units(statistics.emission),
             }
             layout.write_units(units, work.rows[n, UNITS])
         is_accelerated = state["may_accelerate"] and state["trial"] != LIFTED

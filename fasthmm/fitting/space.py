@@ -74,9 +74,9 @@ class Space:
             if not own.size:
                 continue
             if statistics and instance is model.emission:
-                known = model.emission._units_given(statistics.emission)
+                known = model.emission._units(statistics.emission)
             else:
-                known = instance._parameter_units()
+                known = instance._units()
             for name, units in known.items():
                 if not (span := own.spans.get(name)):
                     continue

@@ -17,6 +17,7 @@ from ..emissions.precomputed import Precomputed
 from ..engine import Density, Shortcut, Task, Trellis
 from ..engine.densities import log_likelihood_table
 from ..parameters import Parametric
+from ..parameters.declaration import descendants
 from ..transitions import Start, StationaryStart, Transitions, as_transitions
 
 _NO_HEADERS = Headers()
@@ -93,7 +94,7 @@ class Model:
         )
 
     def _objects(self) -> list[Parametric]:
-        return [self.transitions, *self.emission._with_descendants()]
+        return [self.transitions, *descendants(self.emission)]
 
     def has_parts_of(self, other: "Model") -> bool:
         return all(own is theirs for own, theirs in zip(self.parts.values(), other.parts.values()))

@@ -2,9 +2,9 @@
 
 import inspect
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from copy import copy
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, ClassVar, Self, SupportsIndex, TypeVar
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from ..data.checks import Array, numbers
 from ..data.schema import Headers
 from .counts import over
-from .ranges import RANGES, Bounded, OutOfBoundsError, RangeName, bounded
+from .ranges import RANGES, RangeName, bounded
 
 _classes: dict[tuple[str, str], type["Parametric"]] = {}
 
@@ -89,10 +89,14 @@ class Parametric:
     n_states: int
 
     _is_ours: ClassVar[bool] = False
+    _built_in_class: ClassVar[type]
+    """The nearest class of this library among it and its bases."""
     _cached_names: ClassVar[frozenset[str]] = frozenset()
 
     def __init_subclass__(cls) -> None:
         cls._is_ours = cls.__module__.startswith("fasthmm.")
+        if cls._is_ours:
+            cls._built_in_class = cls
         cls._cached_names = frozenset(
             name for name in dir(cls) if isinstance(getattr(cls, name, None), cached_property)
         )
@@ -134,6 +138,11 @@ class Parametric:
 
     # Taking one apart, and making another
 
+    @property
+    def _children(self) -> tuple[Any, ...]:
+        """The parts that it is composed of, whose parameters are its own."""
+        return ()
+
     def _parameter_values(self) -> dict[str, Array]:
         return {name: np.asarray(getattr(self, name), float) for name in self.parameters}
 
@@ -151,7 +160,7 @@ class Parametric:
         return other
 
     def _with_estimates(self, values: Mapping[str, Array]) -> Self:
-        """`with_values` for an M-step's fresh arrays, which are in range if they are finite.
+        """`_with_values` for an M-step's fresh arrays, which are in range if they are finite.
 
         A small fit makes a model at each update, and checks would be a third of its time.
         """
@@ -168,15 +177,7 @@ class Parametric:
             state.pop(name, None)
         state.update(values)
         state["_fixed_entries"] = self._fixed_entries
-        other._derive()
         return other
-
-    def _with_descendants(self) -> list["Parametric"]:
-        """It, and all the objects that it is composed of."""
-        return [self]
-
-    def _derive(self) -> None:
-        """Set what follows from checked parameters."""
 
     def _with_fixed(self, fixed_entries: Mapping[str, Array]) -> Self:
         other = copy(self)
@@ -252,42 +253,54 @@ class Parametric:
         """How many parameters are free."""
         return self._count_free()
 
-    def _parameter_units(self) -> dict[str, Array]:
-        """For parameters in the data's units, a typical change: for a mean, its spread."""
-        return {}
-
     # The M-step
 
     def update(self, statistics: Any) -> Self:
         """The M-step. It may also take the keywords `pseudocount` and `frozen`."""
         raise NotImplementedError
 
-    def _adapted_to(self, statistics: Any) -> Self:
-        """The same probabilities, with any settings that describe the data of these statistics."""
-        return self
-
     def _log_prior(self) -> float:
         """The sum of the log probabilities to which `update` adds a pseudocount."""
         return 0.0
 
     def _prior_gradient(self) -> dict[str, Array]:
-        """The gradient of `objective_prior` by each parameter's values, where it is known.
+        """The gradient of `_log_prior` by each parameter's values, where it is known.
 
         A built-in prior adds the pseudocount to each entry of a distribution, and leaves rates
         and scales alone. Standard errors take differences for a name that is left out.
         """
-        is_flat, gradient = not objective_prior(self), {}
+        gradient = {}
         for name, values in self._parameter_values().items():
-            own = self.parameters[name].range if self._has_built_in_prior() else None
-            if is_flat or own in (RANGES["positive"], RANGES["non-negative"]):
+            own = self.parameters[name].range
+            if own in (RANGES["positive"], RANGES["non-negative"]):
                 gradient[name] = np.zeros(values.shape)
             elif own is RANGES["distribution"]:
                 gradient[name] = over(np.ones(values.shape), values)
         return gradient
 
-    def _has_built_in_prior(self) -> bool:
-        methods = self._log_prior, getattr(self, "log_priors", self._log_prior)
-        return all(method.__module__.startswith("fasthmm.") for method in methods)
+    # Optional hooks of a fit. Each is given the part's statistics of the data.
+
+    def _units(self, statistics: Any = None) -> dict[str, Array]:
+        """For parameters in the data's units, a typical change: for a mean, its spread.
+
+        Without statistics, the result has only what the parameters themselves tell.
+        """
+        return {}
+
+    def _whitening(self, statistics: Any) -> dict[str, Array]:
+        """For each array of coefficients on F features, an invertible matrix W of shape (F, F).
+
+        `values @ W` are the coefficients on those features after centring and whitening them.
+        """
+        return {}
+
+    def _adapted_to(self, statistics: Any) -> Self:
+        """The same probabilities, with any settings that describe the data of these statistics."""
+        return self
+
+    def _concerns(self, statistics: Any, pseudocount: float) -> Iterator[str]:
+        """The text of each `FitWarning` about this part, after a fit with this pseudocount."""
+        return iter(())
 
     # Printing and pickling
 
@@ -337,13 +350,6 @@ def _is_same(a: object, b: object) -> bool:
     return type(a) is type(b)  # such as a frozen SciPy distribution, made from the arguments
 
 
-@cache
-def _keywords(update: Callable[..., Any]) -> tuple[str, ...]:
-    taken = inspect.signature(update).parameters
-    takes_any = any(own.kind is own.VAR_KEYWORD for own in taken.values())
-    return tuple(name for name in ("pseudocount", "frozen") if takes_any or name in taken)
-
-
 def call_repr(instance: object, arguments: list[tuple[str, Any]]) -> str:
     """A call of the constructor, with a line for each labelled argument."""
     lines = [
@@ -386,47 +392,11 @@ def has_learned_zeros(part: Parametric) -> bool:
     return any((bound & ~fixed[name]).any() for name, bound in part._on_bounds().items())
 
 
-def objective_prior(part: Parametric) -> float:
-    """`log_prior`, unless a subclass's `update` takes no pseudocount."""
-    return part._log_prior() if "pseudocount" in _keywords(type(part).update) else 0.0
+def descendants(part: Parametric) -> list[Any]:
+    """The part, and all that it is composed of."""
+    return [part, *(own for child in part._children for own in descendants(child))]
 
 
-def updated(part: P, statistics: Any, pseudocount: float, frozen: Collection[str]) -> P:
-    """`update`, with those of the options that it takes. `frozen` holds its own names."""
-    if part._is_ours and not (frozen or pseudocount):
-        return part.update(statistics)
-    if frozen and len(frozen) == len(part.parameters):
-        return part
-    keywords = _keywords(type(part).update)
-    if frozen and "frozen" not in keywords:
-        raise ValueError(
-            f"to freeze only {sorted(frozen)}, {type(part).__name__}.update must take the "
-            "keyword `frozen` and leave those alone. Or remove its `statistics` and `update`, "
-            "and it will be maximised numerically"
-        )
-    options: dict[str, Any] = {"frozen": frozen} if frozen else {}
-    if pseudocount and "pseudocount" in keywords:
-        options["pseudocount"] = pseudocount
-    if part._is_ours:
-        return part.update(statistics, **options)
-    other = _update_within_bounds(part, statistics, options)
-    if other is part or not part._is_declared:
-        return other
-    is_alike = other.parameters.keys() == part.parameters.keys()
-    return other._with_fixed(part._fixed_entries) if is_alike else other
-
-
-def _update_within_bounds(part: P, statistics: Any, options: Mapping[str, Any]) -> P:
-    """A user's `update`. Only it can know the maximum within bounds, so nothing is clipped."""
-    try:
-        other = part.update(statistics, **options)
-        for name, own in other.parameters.items():
-            if isinstance(own.range, Bounded):  # A user's constructor may check nothing.
-                own.checked(name, getattr(other, name))
-    except OutOfBoundsError as error:
-        raise ValueError(
-            f"{type(part).__name__}.update left the declared bounds: {error}. Define an "
-            "`update` that keeps them, as np.clip may. Or define neither `statistics` nor "
-            "`update` and inherit none from a built-in class: the numerical M-step keeps them"
-        ) from error
-    return other
+def leaves(part: Parametric) -> list[Any]:
+    """Those of its `descendants` that have no children, in the order of their parameters."""
+    return [leaf for child in part._children for leaf in leaves(child)] or [part]

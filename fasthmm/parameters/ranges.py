@@ -28,6 +28,8 @@ class Range:
     """For distributions of unequal lengths: where each begins, and where the last ends."""
     has_units = True
     """Whether the size of a coordinate depends on the units of the data, as a mean's does."""
+    is_scale = False
+    """Whether a value is like a variance, which a collapsing state takes to 0."""
     low, high = -np.inf, np.inf
     """The bounds that a declaration has added to the range's own."""
 
@@ -71,6 +73,14 @@ class Range:
         """A gradient by the values, as one by the coordinates."""
         return gradient
 
+    def about(self, origin: Array) -> "Range":
+        """The same range, in the coordinates that are best conditioned near these values."""
+        return self
+
+    def unwrapped(self, values: Array, near: Array) -> Array:
+        """Equivalent values whose differences from `near` are the true distances."""
+        return values
+
     def interval(self, values: Array, margins: Array) -> tuple[Array, Array]:
         """About values -+ margins, but even on a scale that keeps them within the range."""
         return values - margins, values + margins
@@ -95,10 +105,13 @@ def _flat(array: Array) -> Array:
 class Angle(Range):
     code, has_units = kernels.ANGLE, False
 
+    def unwrapped(self, values: Array, near: Array) -> Array:
+        return self.to_coordinates(values, near)
+
 
 class Positive(Range):
     spread = 1.4  # as for a variance
-    code, has_units = kernels.POSITIVE, False
+    code, has_units, is_scale = kernels.POSITIVE, False, True
 
     def checked(self, name: str, value: object, axes: str) -> Array:
         array = parameter(name, value, axes)
@@ -106,7 +119,7 @@ class Positive(Range):
         return array
 
     def pull_back(self, coordinates: Array, gradient: Array) -> Array:
-        return gradient * np.exp(coordinates)
+        return gradient * self.from_coordinates(coordinates)
 
     def interval(self, values: Array, margins: Array) -> tuple[Array, Array]:
         return _log_interval(values, margins)
@@ -200,7 +213,10 @@ def _rescaled(rows: Array) -> Array:
 class Covariance(Range):
     """Positive definite matrices."""
 
-    code, spread, has_units = kernels.COVARIANCE, 0.8, False
+    code, spread, has_units, is_scale = kernels.COVARIANCE, 0.8, False, True
+
+    def about(self, origin: Array) -> Range:
+        return _RelativeCovariance(origin)
 
     def checked(self, name: str, value: object, axes: str) -> Array:
         array = parameter(name, value, axes)
@@ -234,6 +250,28 @@ class Covariance(Range):
 def _factors(coordinates: Array) -> Array:
     scales = np.exp(coordinates.diagonal(0, -1, -2).clip(-350, 350))[..., None]
     return scales * (np.tril(coordinates, -1) + np.eye(coordinates.shape[-1]))
+
+
+class _RelativeCovariance(Covariance):
+    """Covariances of the columns after `origin` has whitened them.
+
+    The information in these coordinates is diagonal, however correlated the columns are.
+    """
+
+    def __init__(self, origin: Array) -> None:
+        self._factors = np.linalg.cholesky(origin)
+
+    def to_coordinates(self, values: Array, near: Array) -> Array:
+        half = np.linalg.solve(self._factors, values).swapaxes(-1, -2)
+        return super().to_coordinates(np.linalg.solve(self._factors, half), near)
+
+    def from_coordinates(self, coordinates: Array) -> Array:
+        whitened = super().from_coordinates(coordinates)
+        return self._factors @ whitened @ self._factors.swapaxes(-1, -2)
+
+    def pull_back(self, coordinates: Array, gradient: Array) -> Array:
+        whitened = self._factors.swapaxes(-1, -2) @ gradient @ self._factors
+        return super().pull_back(coordinates, whitened)
 
 
 class OutOfBoundsError(ValueError):

@@ -1,7 +1,6 @@
 """The transition matrix as a picture."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -12,8 +11,6 @@ from numpy.typing import ArrayLike
 from ..data.checks import Array
 from ..data.factors import input_rows
 from ..model import HMM, core_of
-from ..transitions import SemiMarkov, Transitions
-from ..transitions.base import checked_matrices
 from .style import MOST_NAMED, axes, labels_for
 
 _MOST_PRINTED = 10  # states
@@ -27,11 +24,10 @@ def _printed(p: float, digits: int) -> str:
 
 
 def _matrix(model: HMM, covariates: ArrayLike | Mapping[str, object] | None) -> Array:
-    kind: Any = model.transitions
-    n_covariates = getattr(kind, "n_covariates", 0)
-    headers = core_of(model).headers
+    kind, headers = core_of(model).transitions, core_of(model).headers
+    n_covariates = kind.n_covariates
     if covariates is None and not headers.has_covariates:
-        covariates = getattr(kind, "default_covariate", None)
+        covariates = kind.default_covariate
     row = np.empty(0)
     if covariates is not None:
         row = input_rows("covariates", covariates, headers.covariates, headers.covariate_levels)
@@ -41,11 +37,7 @@ def _matrix(model: HMM, covariates: ArrayLike | Mapping[str, object] | None) -> 
             f"this model's transitions follow {n_covariates} covariates, so pass covariates= with "
             f"that many values to draw them at, not {len(row)}"
         )
-    if isinstance(kind, SemiMarkov):
-        return kind.jumps
-    if isinstance(kind, Transitions):
-        return checked_matrices(kind, row[None].astype(np.float64))[0]
-    return kind.toarray() if hasattr(kind, "toarray") else kind
+    return kind._drawn_matrix(row.astype(np.float64))
 
 
 def transitions(

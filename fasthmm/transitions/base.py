@@ -1,4 +1,5 @@
-"""What every kind of transitions offers."""
+"""The protocol of transitions. Its sections say what a user defines, what a compiled kind
+defines, and what is optional."""
 
 import math
 from collections.abc import Collection, Iterator
@@ -14,11 +15,10 @@ from ..engine import Counts, Markov
 from ..engine.markov import logarithm
 from ..parameters import Parametric, WeightedRows, maximised
 from ..parameters.counts import over
-from ..parameters.declaration import updated
 from ..parameters.preconditioner import Preconditioner
+from ..parameters.updating import updated
+from .forecast import propagated
 from .stationary import stationary
-
-_ENOUGH_FOR_A_PRODUCT = 4096  # With this many numbers, NumPy's overhead no longer matters.
 
 
 class Transitions(Parametric):
@@ -63,7 +63,9 @@ class Transitions(Parametric):
     least_covariate: float = -math.inf
     end: Array | None = None
     _is_dense_matrix = False
-    """Whether it is the one kind that the compiled fit loop can pack and update."""
+    """Whether it is one dense matrix, which `_as_given` returns and the kernels can update."""
+
+    # What a user defines. Only `matrices` is required.
 
     def matrices(self, covariates: Array) -> Array:
         """The transition matrix at each row of covariates.
@@ -168,7 +170,7 @@ class Transitions(Parametric):
         self._require_endless()
         return stationary(self._constant_matrix("a stationary distribution"))
 
-    # A kind that runs in the kernels defines these.
+    # What a compiled kind defines, with `update`
 
     @property
     def _is_compiled(self) -> bool:
@@ -187,6 +189,10 @@ class Transitions(Parametric):
         """How many of the counted moves lead into each state."""
         raise NotImplementedError
 
+    def _can_use(self, statistics: object) -> bool:
+        """Whether these are statistics of its own kind."""
+        return True
+
     def _gradient(self, statistics: Any) -> dict[str, Array]:
         """Of the expected log-probability of the moves, by each parameter's values.
 
@@ -195,61 +201,7 @@ class Transitions(Parametric):
         """
         raise NotImplementedError
 
-    def _can_use(self, statistics: object) -> bool:
-        """Whether these are statistics of its own kind."""
-        return True
-
-    # The rest has an answer for any kind, if only a refusal.
-
-    def _mixes(self, sequences: PackedSequences) -> bool:
-        """A promise that no move in these has a probability under `MIXING`, which saves a pass."""
-        return False
-
-    def _as_given(self) -> Any:
-        """What `model.transitions` gives back."""
-        return self
-
-    def _ending(self, end: object) -> "Transitions":
-        """The same, but a sequence stops after state i with probability end[i]."""
-        raise ValueError(
-            "end cannot stand beside these transitions, whose moves already sum to 1. To make "
-            "sequences finish in a state, label their last steps"
-        )
-
-    def _has_choices(self) -> Array:
-        """Which states are known to have moves of their own to learn."""
-        return np.zeros(self.n_states, bool)
-
-    def _whitening(self, statistics: Any) -> dict[str, Array]:
-        """For each array of coefficients on F features, an invertible matrix W of shape (F, F).
-
-        `values @ W` are the coefficients on those features after centring and whitening them.
-        """
-        return {}
-
-    def _concerns(self, statistics: Any) -> Iterator[str]:
-        """The text of each `FitWarning` about this part, given its statistics after a fit."""
-        return iter(())
-
-    def _divergences(self, statistics: Any) -> Iterator[str]:
-        """Like `_concerns`, for infinite estimates. It is not called under a pseudocount."""
-        return iter(())
-
-    def _preconditioner(self, statistics: Any, pseudocount: float) -> Preconditioner | None:
-        """The exact gradient and information, if the M-step is a poor guide to them."""
-        return None
-
-    def _perturbations(self, statistics: Any) -> Iterator[Self]:
-        """Others to try as a fit begins and ends, in case this is a plateau or a local maximum."""
-        return iter(())
-
-    def _resized(self, statistics: Any, frozen: Collection[str]) -> "Transitions | None":
-        """Transitions of another size, if the data shows that these are too small.
-
-        A fit asks before its first iteration and once it has converged, and starts afresh from any
-        answer. The parameters may change their shapes.
-        """
-        return None
+    # Optional: for a kind that runs on more hidden states than the K visible ones
 
     @property
     def _n_hidden(self) -> int:
@@ -266,16 +218,7 @@ class Transitions(Parametric):
         """A twin that has one hidden path for each visible one, when the start is stationary."""
         return self
 
-    def _moved(self, distributions: Array, covariates: Array | None = None) -> Array:
-        """Distributions (n, n_hidden) after a move each, with its covariates if it has any."""
-        if covariates is None:
-            return distributions @ self._constant_matrix("a move with no covariates")
-        return (distributions[:, None] @ checked_matrices(self, covariates))[:, 0]
-
-    def _forecast(self, last: Array, start: Array, steps: int) -> Array:
-        """The states (n, steps, K) after hidden distributions; after NaN, from `start` on."""
-        matrix = self._constant_matrix("forecast")
-        return _forecast(np.where(np.isnan(last), start, last @ matrix), matrix, steps)
+    # Optional: for a kind that has a quicker way than `matrices`
 
     def _constant_matrix(self, purpose: str) -> Array | Any:
         """The hidden states' matrix of every move, dense or sparse, if covariates play no part."""
@@ -288,14 +231,29 @@ class Transitions(Parametric):
             )
         return checked_matrices(self, np.empty((1, 0)))[0]
 
-    def _require_stationary_start(self, sequences: PackedSequences) -> None:
-        """Refuse data on which `stationary` would not be the chain's long-run distribution."""
+    def _moved(self, distributions: Array, covariates: Array | None = None) -> Array:
+        """Distributions (n, n_hidden) after a move each, with its covariates if it has any."""
+        if covariates is None:
+            return distributions @ self._constant_matrix("a move with no covariates")
+        return (distributions[:, None] @ checked_matrices(self, covariates))[:, 0]
 
-    def _require_endless(self) -> None:
-        if self.end is not None and self.end.any():
-            raise ValueError(
-                "this chain has no stationary distribution, because its sequences end: it has `end`"
-            )
+    def _forecast(self, last: Array, start: Array, steps: int) -> Array:
+        """The states (n, steps, K) after hidden distributions; after NaN, from `start` on."""
+        matrix = self._constant_matrix("forecast")
+        return propagated(np.where(np.isnan(last), start, last @ matrix), matrix, steps)
+
+    def _mixes(self, sequences: PackedSequences) -> bool:
+        """A promise that no move in these has a probability under `MIXING`, which saves a pass."""
+        return False
+
+    # Optional: for `end` and start="stationary"
+
+    def _ending(self, end: object) -> "Transitions":
+        """The same, but a sequence stops after state i with probability end[i]."""
+        raise ValueError(
+            "end cannot stand beside these transitions, whose moves already sum to 1. To make "
+            "sequences finish in a state, label their last steps"
+        )
 
     def _updated_with_ends(
         self, statistics: Any, ends: Array, pseudocount: float, frozen: Collection[str]
@@ -321,6 +279,47 @@ class Transitions(Parametric):
     def _gradient_as_stationary(self, statistics: Any, firsts: Array) -> dict[str, Array]:
         raise NotImplementedError
 
+    def _require_stationary_start(self, sequences: PackedSequences) -> None:
+        """Refuse data on which `stationary` would not be the chain's long-run distribution."""
+
+    def _require_endless(self) -> None:
+        if self.end is not None and self.end.any():
+            raise ValueError(
+                "this chain has no stationary distribution, because its sequences end: it has `end`"
+            )
+
+    # Optional: what a fit asks. `Parametric` has the hooks that all parts share.
+
+    def _has_choices(self) -> Array:
+        """Which states are known to have moves of their own to learn."""
+        return np.zeros(self.n_states, bool)
+
+    def _preconditioner(self, statistics: Any, pseudocount: float) -> Preconditioner | None:
+        """The exact gradient and information, if the M-step is a poor guide to them."""
+        return None
+
+    def _perturbations(self, statistics: Any) -> Iterator[Self]:
+        """Others to try as a fit begins and ends, in case this is a plateau or a local maximum."""
+        return iter(())
+
+    def _resized(self, statistics: Any, frozen: Collection[str]) -> "Transitions | None":
+        """Transitions of another size, if the data shows that these are too small.
+
+        A fit asks before its first iteration and once it has converged, and starts afresh from any
+        answer. The parameters may change their shapes.
+        """
+        return None
+
+    # Optional: how it is shown
+
+    def _as_given(self) -> Any:
+        """What `model.transitions` gives back."""
+        return self
+
+    def _drawn_matrix(self, covariates: Array) -> Array:
+        """The matrix (K, K) that a plot shows for one row of covariates."""
+        return checked_matrices(self, covariates[None])[0]
+
 
 class Structured(Transitions):
     """A kind whose move takes far less than K x K operations, and which runs in the kernels."""
@@ -340,24 +339,6 @@ class Structured(Transitions):
             ahead[:, step] = hidden.reshape(n, self._n_hidden // k, k).sum(1)
             hidden = self._moved(hidden)
         return ahead
-
-
-def _forecast(first: Array, matrix: Array, steps: int) -> Array:
-    """The distributions `first` (N, K), and those that follow them: (N, steps, K).
-
-    While the products are small the matrix is squared, so that each gives twice as many steps.
-    """
-    n, k = first.shape
-    ahead = allocate("the forecast", (steps, n, k))
-    ahead[:1], rows = first, ahead.reshape(-1, k)
-    done, stride, power = 1, 1, matrix
-    while n and done < steps:
-        more, source = min(stride, steps - done), done - stride
-        np.matmul(rows[source * n :][: more * n], power, out=rows[done * n :][: more * n])
-        done += more
-        if done == 2 * stride and stride * first.size < _ENOUGH_FOR_A_PRODUCT and steps > k:
-            stride, power = done, power @ power
-    return ahead.swapaxes(0, 1)
 
 
 def _log_matrices(transitions: Transitions, covariates: Array) -> Array:

@@ -13,7 +13,7 @@ from ..data.checks import Array, numbers, read_only, require
 from ..engine.markov import logarithm
 from ..parameters import Parameter, Parametric
 from ..parameters.checks import parameter
-from ..parameters.ranges import Positive
+from ..parameters.ranges import Bounded, Positive
 from .climbing import Line
 from .hazards import log_extra_steps, log_hazards
 from .semi_markov import JUMPS, MAX_DURATION, SemiMarkov, Tallies, checked_jumps, checked_request
@@ -27,8 +27,11 @@ _NEGLIGIBLE_SHARE = 1e-5  # of a state's dwell times
 _NEGLIGIBLE_BIAS = 1e-4  # the relative change that the geometric tail makes to a mean
 
 
-class _MeanDwellTime(Positive):
-    """One step or more, and infinite for an absorbing state. The coordinate is log(mean - 1)."""
+class _MeanDwellTime(Bounded):
+    """A positive range with `low=1`, which also allows the infinite mean of an absorbing state."""
+
+    def __init__(self) -> None:
+        super().__init__(Positive(), 1.0, np.inf)
 
     def checked(self, name: str, value: object, axes: str) -> Array:
         array = numbers(name, value).astype(np.float64)
@@ -36,14 +39,11 @@ class _MeanDwellTime(Positive):
         require(name, array, array >= 1, "1 or more, since a dwell time counts its first step")
         return read_only(array)
 
-    def to_coordinates(self, values: Array, near: Array) -> Array:
-        return np.log((values - 1).clip(_LEAST, _MOST))
-
-    def from_coordinates(self, coordinates: Array) -> Array:
-        return 1 + super().from_coordinates(coordinates)
+    def room(self, values: Array) -> Array:
+        return super().room(np.minimum(values, _MOST))
 
     def interval(self, values: Array, margins: Array) -> tuple[Array, Array]:
-        low, high = super().interval(values - 1, margins)
+        low, high = self.whole.interval(values - 1, margins)
         return 1 + low, 1 + high
 
 
@@ -113,11 +113,13 @@ class ParametricDurations(SemiMarkov):
     def _names(self) -> list[str]:
         return list(self.parameters)[1:]
 
-    def _coordinates(self) -> Array:
-        """(K, P): log(means - 1), and the logarithms of the other parameters."""
-        values = {name: getattr(self, name) for name in self._names}
-        ranges = {name: self.parameters[name].range for name in values}
-        return np.column_stack([ranges[n].to_coordinates(own, own) for n, own in values.items()])
+    def _log_parameters(self) -> Array:
+        """(K, P): log(means - 1), and the logarithms of the other parameters.
+
+        The M-step and the table work in these. The optimiser uses the declared ranges instead.
+        """
+        others = (getattr(self, name) for name in self._names[1:])
+        return np.log(np.column_stack([(self.means - 1).clip(_LEAST, _MOST), *others]))
 
     @classmethod
     def _log_table(cls, log_values: Array, n_ages: int) -> Array:
@@ -136,7 +138,7 @@ class ParametricDurations(SemiMarkov):
         This is the secant method within a bracket, for all states at once. Where the tail is
         negligible, its first point is the root.
         """
-        log_values = self._coordinates()
+        log_values = self._log_parameters()
         targets, tolerance = log_values[:, 0].copy(), 1e-14 * (100 + n_ages)
         low, high = np.full(self.n_states, np.log(_LEAST)), np.full(self.n_states, np.log(_MOST))
         points, earlier = targets, None
@@ -161,7 +163,7 @@ class ParametricDurations(SemiMarkov):
 
     def _has_biased_tail(self) -> Array:
         """The states whose mean the geometric tail has moved away from the family's."""
-        biases = abs(self._log_values[:, 0] - self._coordinates()[:, 0])
+        biases = abs(self._log_values[:, 0] - self._log_parameters()[:, 0])
         return biases > _NEGLIGIBLE_BIAS
 
     def _needs_more_ages(self, statistics: Tallies) -> Array:
@@ -186,7 +188,7 @@ class ParametricDurations(SemiMarkov):
     # The M-step
 
     def _jacobian(self) -> Array:
-        """(K, P, D): of each hazard's log-odds by the coordinates."""
+        """(K, P, D): of each hazard's log-odds by `_log_parameters`."""
         shifts = _DIFFERENCE * np.eye(len(self._names))
         points = self._log_values[:, None] + np.stack([shifts, -shifts])[:, None]
         leaving, staying = log_hazards(self._log_table(points, self.n_ages))
@@ -208,18 +210,16 @@ class ParametricDurations(SemiMarkov):
         step = np.linalg.solve(information + ridge * np.eye(len(is_free)), gradient)[:, :, 0]
 
         def line(length: float) -> dict[str, Array]:
-            coordinates = (self._coordinates() + length * step).clip(np.log(_LEAST), np.log(_MOST))
-            return {
-                name: self.parameters[name].range.from_coordinates(own)
-                for name, own in zip(self._names, coordinates.T)
-                if name not in frozen
-            }
+            logs = (self._log_parameters() + length * step).clip(np.log(_LEAST), np.log(_MOST))
+            values = dict(zip(self._names, np.exp(logs).T))
+            values["means"] = 1 + values["means"]
+            return {name: own for name, own in values.items() if name not in frozen}
 
         return line
 
     def _durations_gradient(self, slopes: Array) -> dict[str, Array]:
-        by_coordinates = (self._jacobian() @ slopes[:, :, None])[:, :, 0]
-        return dict(zip(self._names, (by_coordinates / np.exp(self._coordinates())).T))
+        by_logs = (self._jacobian() @ slopes[:, :, None])[:, :, 0]
+        return dict(zip(self._names, (by_logs / np.exp(self._log_parameters())).T))
 
 
 class PoissonDurations(ParametricDurations):

@@ -15,7 +15,6 @@ from ..engine import Counts, Markov, StepTransitions, VaryingMarkov
 from ..engine.markov import logarithm
 from ..kernels.transitions import logistic
 from ..parameters import Parameter
-from ..parameters.declaration import objective_prior
 from ..parameters.preconditioner import Preconditioner
 from .base import Transitions
 from .separation import separation_warnings
@@ -135,7 +134,7 @@ class Logistic(Transitions):
     def _whitening(self, statistics: SoftmaxStatistics) -> dict[str, Array]:
         return {"coefficients": statistics.spread.whitening()}
 
-    def _parameter_units(self) -> dict[str, Array]:
+    def _units(self, statistics: SoftmaxStatistics | None = None) -> dict[str, Array]:
         if self.scales is None:
             return {}
         slopes = 1 / np.where(self.scales > 0, self.scales, 1 + abs(self._centres))
@@ -254,8 +253,6 @@ class Logistic(Transitions):
         return float(logs.mean(0)[self._is_allowed].sum())
 
     def _prior_gradient(self) -> dict[str, Array]:
-        if not (self._has_built_in_prior() and objective_prior(self)):
-            return super()._prior_gradient()
         return self._gradient(self._pseudo_moves(self.centres, self.scales))
 
     def _gradient(self, statistics: SoftmaxStatistics) -> dict[str, Array]:
@@ -278,8 +275,9 @@ class Logistic(Transitions):
                 contrasts[i, j, [0, 1 + c]] += -slope * medians[c], slope
                 yield self._with_contrasts(contrasts, spread)
 
-    def _divergences(self, statistics: SoftmaxStatistics) -> Iterator[str]:
-        return separation_warnings(statistics, self._is_allowed, self._is_free)
+    def _concerns(self, statistics: SoftmaxStatistics, pseudocount: float) -> Iterator[str]:
+        if not pseudocount:  # A prior keeps every estimate finite.
+            yield from separation_warnings(statistics, self._is_allowed, self._is_free)
 
 
 def _checked(coefficients: ArrayLike) -> Array:

@@ -13,7 +13,7 @@ from ..kernels.transitions.matrix import update_end
 from ..parameters import Parameter
 from ..parameters.checks import distributions, parameter, row_sums
 from ..parameters.counts import log_sum, normalised, over
-from ..parameters.declaration import updated
+from ..parameters.updating import updated
 from .base import Transitions, gradient_with_ends
 from .stationary import likeliest_stationary, stationary_gradient
 

@@ -190,6 +190,9 @@ class SemiMarkov(Structured):
     def _has_choices(self) -> Array:
         return ~self._is_absorbing
 
+    def _drawn_matrix(self, covariates: Array) -> Array:
+        return self.jumps
+
     # Following the data
 
     def _shares_outlasting(self, statistics: Tallies, steps: int) -> Array:
@@ -252,7 +255,7 @@ class SemiMarkov(Structured):
         """Fix the table's width, so that refits and bootstrap replicates share its shape."""
         return self._from_arguments(self._parameter_values())._with_fixed(self._fixed_entries)
 
-    def _concerns(self, statistics: Tallies) -> Iterator[str]:
+    def _concerns(self, statistics: Tallies, pseudocount: float) -> Iterator[str]:
         if self._has_large_tail(statistics).any():
             shares = self._shares_outlasting(statistics, self.max_duration)
             cure = "Give fh.fit a larger max_duration, or none: it then follows the data"

@@ -179,6 +179,9 @@ class Sparse(Structured):
         potentials = balance.potentials(self.matrix, shares, over(firsts, shares))
         return shares[self._origins] * potentials[self.targets]
 
+    def _drawn_matrix(self, covariates: Array) -> Array:
+        return self._as_given().toarray()
+
     def _log_prior(self) -> float:
         return log_sum(self.matrix.data) + (0.0 if self.end is None else log_sum(self.end))
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import fasthmm as fh
+from fasthmm.emissions.requested import Requested
 from fasthmm.transitions import NegativeBinomialDurations, PoissonDurations
 
 JUMPS = [[0, 1], [1, 0]]
@@ -66,3 +67,24 @@ def test_every_built_in_part_is_tested():
     kinds = {own for own in exported if inspect.isclass(own)} - {fh.Emission, fh.Transitions}
     kinds = {own for own in kinds if issubclass(own, fh.Emission | fh.Transitions)}
     assert kinds <= set(map(type, PARTS))
+
+
+def test_what_a_family_says_of_its_columns_holds_inside_any_composite():
+    shared = {"emission": fh.VonMises, "index": [0, 0]}
+    parts = [(fh.Tied, 2, shared), (fh.Categorical, 1, {"symbols": "ab", "lags": 3})]
+    requested = Requested(fh.Independent, {"parts": parts}, 3)
+    assert requested.angle_columns().tolist() == [True, True, False]
+    assert requested.text_columns() == [False, False, True]
+    assert requested.alphabets() == (None, None, ("a", "b"))
+    assert requested.most_lags() == 3
+
+
+class Doubtful(fh.Poisson):
+    def _concerns(self, statistics, pseudocount):
+        yield "a doubt"
+
+
+def test_a_composite_passes_on_the_warnings_of_its_children():
+    emission = fh.Independent(fh.Poisson([2]), fh.Tied(Doubtful([2]), [0]))
+    with pytest.warns(fh.FitWarning, match="a doubt"):
+        fh.HMM([1], [[1]], emission).fit([[1, 2], [3, 1], [0, 4]])

@@ -194,3 +194,10 @@ def test_one_state_is_absorbing():
 def test_bad_means_are_refused(means, message):
     with pytest.raises(ValueError, match=message):
         PoissonDurations(SWAP, means)
+
+
+def test_a_mean_dwell_time_has_the_coordinates_and_bound_that_the_optimiser_uses():
+    own, means = PoissonDurations.parameters["means"].range, np.array([1.0, 2.5, 40.0])
+    assert_allclose(own.to_coordinates(means, means), np.log(means))
+    assert_allclose(own.from_coordinates(np.log([0.5, 2.5, 40.0])), means)
+    assert own.low == 1

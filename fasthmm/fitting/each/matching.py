@@ -15,7 +15,7 @@ from ..mstep import MStep
 def _distances(models: list[Model], target: Model) -> Array:
     """[n, i, j]: how unlike the target's state i the state j of model n emits."""
     n, k, emission = len(models), target.n_states, target.emission
-    each, units = [m.emission._parameter_values() for m in models], emission._parameter_units()
+    each, units = [m.emission._parameter_values() for m in models], emission._units()
     squares = np.zeros((n, k, k))
     for name, wanted in emission._parameter_values().items():
         axes, own = emission.parameters[name].axes, emission.parameters[name].range

@@ -11,6 +11,7 @@ from ...engine import Task
 from ...inference import Model
 from ...inference.naming import can_reorder
 from ...inference.portions import Portion, each_portion
+from ...parameters.declaration import leaves
 from ..outcome import Outcome
 
 
@@ -30,7 +31,7 @@ def _first_column(model: Model, index: int, batch: Batch) -> Array:
 def _keys(emission: Emission, visits: Array) -> Array | None:
     """By the mean of the first column; for symbols, the most visited first."""
     keys = emission._state_means()
-    if keys is None and getattr(emission, "emissions", [emission])[0].takes_symbols:
+    if keys is None and leaves(emission)[0].takes_symbols:
         return -visits
     return keys
 

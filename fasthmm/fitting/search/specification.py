@@ -11,9 +11,9 @@ from ...data.checks import Array, count
 from ...data.packed import PackedSequences
 from ...data.schema import Schema
 from ...data.sources import Batch
-from ...emissions import Emission, Independent, Multinomial, VonMises
+from ...emissions import Emission, Independent
 from ...emissions.circle import from_mean_direction
-from ...emissions.parts import checked_parts
+from ...emissions.requested import Requested
 from ...inference import MAX_STATES, Model
 from ...parameters.counts import normalised
 from ...transitions import Matrix, Start, StationaryStart, Transitions
@@ -47,15 +47,6 @@ def _options_of(initial: Callable[..., Any]) -> tuple[list[str], bool]:
     taken = list(inspect.signature(initial).parameters.values())[3:]
     named = [own.name for own in taken if own.kind is not own.VAR_KEYWORD]
     return named, len(named) < len(taken)
-
-
-def _angle_columns(family: type[Emission], width: int, options: dict[str, Any]) -> Array:
-    if family is not Independent:
-        return np.full(width, issubclass(family, VonMises))
-    parts = checked_parts(options.get("parts", ()), width)
-    return np.concatenate(
-        [_angle_columns(part, at.stop - at.start, own) for part, at, own in parts]
-    )
 
 
 def _one_hot(states: Array, k: int) -> Array:
@@ -138,6 +129,10 @@ class Specification:
             return family, options
         return Independent, {"parts": [(each, 1, own) for each, own in zip(families, shares)]}
 
+    def requested(self, width: int | None = None) -> Requested:
+        """The family with its options, for data of this many columns."""
+        return Requested(self.family, self.options, width)
+
     def m_step(self, pseudocount: float, frozen: Collection[str]) -> MStep:
         return MStep(pseudocount, frozen, smooths_start=self.start == "smoothed")
 
@@ -147,18 +142,18 @@ class Specification:
         own = (vars(base).get("n_features") for base in self.family.__mro__ if base is not Emission)
         width = next((width for width in own if isinstance(width, int)), None)
         takes_symbols = self.family.takes_symbols is True
-        alphabets = self.family._given_alphabets(**self.options)
+        alphabets = self.requested().alphabets()
         return Schema(
             1 if takes_symbols else width, takes_symbols, self.n_states, alphabets=alphabets
         )
 
     @property
     def may_be_scalar(self) -> bool:
-        """Counts of several outcomes are never one column, so a wide array has one reading."""
-        return not issubclass(self.family, Multinomial)
+        """If an observation is never one number, a wide array has only one reading."""
+        return self.requested().may_be_scalar()
 
     def symbol_columns(self, width: int) -> list[bool]:
-        return self.family._symbol_columns(width, **self.options)
+        return self.requested(width).text_columns()
 
     def settings(self) -> dict[str, Any]:
         """What a checkpoint must agree on."""
@@ -171,7 +166,7 @@ class Specification:
         """Which values lie very far from the rest. Some families expect them."""
         if self.schema.takes_symbols or not self.family._is_ours:
             return np.zeros(values.shape, bool)
-        is_angle = _angle_columns(self.family, values.shape[1], self.options)
+        is_angle = self.requested(values.shape[1]).angle_columns()
         if is_angle.any():
             values = np.where(is_angle, from_mean_direction(values), values)
         is_far = guesses.outliers(values)
@@ -179,7 +174,7 @@ class Specification:
         return is_far
 
     def views(self, sequences: PackedSequences, rng: np.random.Generator) -> Iterator[Array]:
-        is_angle = _angle_columns(self.family, sequences.values.shape[1], self.options)
+        is_angle = self.requested(sequences.values.shape[1]).angle_columns()
         if is_angle.any():
             sequences = sequences.with_values(guesses.with_unit_vectors(sequences.values, is_angle))
         views = guesses.symbol_views if self.schema.takes_symbols else guesses.vector_views
@@ -282,7 +277,8 @@ class Specification:
     def with_a_matrix(self, batch: Batch) -> "Specification":
         """The same, but for its kind of transitions. It is this one if that is a matrix already."""
         covariates = batch.sequences.covariates
-        if (self.kind or default_kind(0 if covariates is None else covariates.shape[1])) is Matrix:
+        kind = self.kind or default_kind(0 if covariates is None else covariates.shape[1])
+        if kind._is_dense_matrix:
             return self
         plain = copy(self)
         plain.kind, plain.kind_options = Matrix, {}

@@ -35,7 +35,7 @@ from .ordering import ordered
 from .rounds import Round, Steps, run_together
 from .sample import Sampler, as_own_sample, surprise, thinned
 from .specification import BLUR, Specification
-from .survey import most_lags, require_enough
+from .survey import require_enough
 from .trials import Trials
 
 RESTARTS = 24
@@ -145,7 +145,7 @@ class _Finder:
     ) -> None:
         self.search, self.data, self.number, self.schema = search, data, number, schema
         self.wanted, self.rng, self.warn, self.watch = search.wanted, rng, warn, watch
-        self.source, self.n_lags = data[number], most_lags(self.wanted.family, self.wanted.options)
+        self.source, self.n_lags = data[number], self.wanted.requested().most_lags()
         self.whole: Batch | None = None
         """All the data, if that is its own sample."""
         self.n_steps = self.width = self.n_outliers = 0

@@ -1,9 +1,7 @@
 """One pass over a source: how it cuts into windows, and which of them hold something rare."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -11,25 +9,11 @@ from ...data.checks import Array
 from ...data.packed import Form
 from ...data.schema import Schema
 from ...data.sources import Batch, Source
-from ...emissions import Independent, Tied
-from ...emissions.parts import checked_part
 
 _WINDOW = 256  # steps
 _STEPS_PER_LAG = 8  # A window's first steps lack their lags, so it must be much longer than those.
 _MOST_EXTREMES, _EXAMPLES = 256, 4
 _STRETCH = 1 << 14  # steps that stay in cache
-
-
-def most_lags(family: type, options: Mapping[str, Any]) -> int:
-    """How far back the emission will look that `fh.fit` makes of a family and its options."""
-    lags = options.get("lags", getattr(family, "n_lags", 0))
-    found = [int(lags) if isinstance(lags, int | np.integer) else 0]  # a wrong one is refused later
-    if issubclass(family, Tied) and isinstance(shared := options.get("emission"), type):
-        found.append(most_lags(shared, {**options, "emission": None}))
-    if issubclass(family, Independent) and isinstance(options.get("parts"), list | tuple):
-        parts = (checked_part(*pair) for pair in enumerate(options["parts"]))
-        found += [most_lags(part, own) for part, _, own in parts]
-    return max(found)
 
 
 def window_length(n_lags: int) -> int:

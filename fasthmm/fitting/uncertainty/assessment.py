@@ -88,7 +88,7 @@ def _bound_entries(span: Span, is_on_bound: Array) -> Array:
     free = np.ones(span.origin.shape, bool) if span.free is None else span.free
     found = np.zeros(free.shape, bool)
     found[free] = is_on_bound
-    if span.range is RANGES["distribution"]:
+    if span.range.is_distribution and span.range.row_bounds is None:
         is_alone = (free & ~found).sum(-1, keepdims=True) == 1
         found |= free & is_alone & found.any(-1, keepdims=True)
     return found
@@ -101,8 +101,8 @@ def _reported(model: Model) -> dict[str, tuple[Array, Range]]:
         instance = model.parts[part]
         for name, values in instance._parameter_values().items():
             found[model.public_name(part, name)] = values, instance.parameters[name].range
-    if isinstance(matrix := model.transitions._as_given(), np.ndarray):
-        found["transitions"] = matrix, RANGES["distribution"]  # not given that it goes on
+    if model.transitions._is_dense_matrix:  # Its parameter is given that the sequence goes on.
+        found["transitions"] = model.transitions._as_given(), RANGES["distribution"]
     return found
 
 
@@ -113,9 +113,7 @@ def _changes(chart: Chart, steps: Array) -> dict[str, Array]:
     for n, step in enumerate(steps):
         above, below = (_reported_after(chart, own) or here for own in (step, -step))
         for name, (values, own) in here.items():
-            high, low = above[name][0], below[name][0]
-            if own is RANGES["angle"]:
-                high, low = own.to_coordinates(high, values), own.to_coordinates(low, values)
+            high, low = (own.unwrapped(side[name][0], values) for side in (above, below))
             change = np.subtract(high, low, out=np.zeros(high.shape), where=high != low)
             changes[name][:, n] = change.ravel() / 2
     return changes

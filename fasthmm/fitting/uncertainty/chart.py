@@ -13,7 +13,7 @@ from ...data.checks import Array
 from ...data.sources import Batch, Source
 from ...emissions.base import exact_gradient
 from ...inference import Model
-from ...parameters.ranges import RANGES, Covariance
+from ...parameters.updating import prior_gradient
 from ...statistics import Statistics
 from ..counting import statistics_of
 from ..mstep import MStep
@@ -131,7 +131,7 @@ class Chart:
             gradients["transitions"] = start.transitions_gradient(transitions, statistics)
         if with_priors and m_step.pseudocount:
             for part in "transitions", "emission":
-                of_data, of_prior = gradients[part], model.parts[part]._prior_gradient()
+                of_data, of_prior = gradients[part], prior_gradient(model.parts[part])
                 gradients[part] = {
                     name: of_data[name] + m_step.pseudocount * of_prior[name]
                     for name in of_data.keys() & of_prior.keys()
@@ -153,30 +153,8 @@ def _is_compiled(model: Model, part: str) -> bool:
     return part == "start" or model.transitions._is_compiled
 
 
-class _RelativeCovariance(Covariance):
-    """Covariances of the columns after `origin` has whitened them.
-
-    The information in these coordinates is diagonal, however correlated the columns are.
-    """
-
-    def __init__(self, origin: Array) -> None:
-        self._factors = np.linalg.cholesky(origin)
-
-    def to_coordinates(self, values: Array, near: Array) -> Array:
-        half = np.linalg.solve(self._factors, values).swapaxes(-1, -2)
-        return super().to_coordinates(np.linalg.solve(self._factors, half), near)
-
-    def from_coordinates(self, coordinates: Array) -> Array:
-        whitened = super().from_coordinates(coordinates)
-        return self._factors @ whitened @ self._factors.swapaxes(-1, -2)
-
-    def pull_back(self, coordinates: Array, gradient: Array) -> Array:
-        whitened = self._factors.swapaxes(-1, -2) @ gradient @ self._factors
-        return super().pull_back(coordinates, whitened)
-
-
 def _whiten_covariances(space: Space) -> None:
     for part, name, span, _ in list(space.spans()):
-        if span.range is RANGES["covariance"] and span.free is None:
-            relative = span._replace(range=_RelativeCovariance(span.origin))
+        if span.free is None:
+            relative = span._replace(range=span.range.about(span.origin))
             space.parts[part][0].spans[name] = relative

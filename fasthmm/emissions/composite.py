@@ -1,0 +1,183 @@
+"""The base class of the emissions that are composed of other emissions."""
+
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from operator import is_
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from ..data.checks import Array
+from ..parameters.updating import objective_prior, prior_gradient, updated
+from .base import Emission, exact_gradient, replaces
+
+T = TypeVar("T")
+
+
+class Composite(Emission):
+    """An emission whose parameters and statistics are those of its children.
+
+    A subclass says how its names, statistics, states and columns map to its children's, with the
+    methods of the first section. It also defines how their densities and samples combine.
+    """
+
+    # What a subclass defines
+
+    @property
+    def _children(self) -> tuple[Emission, ...]:
+        raise NotImplementedError
+
+    def _with_children(self, children: Iterable[Emission]) -> Self:
+        """The same composition of other children."""
+        raise NotImplementedError
+
+    def _prefix(self, n: int) -> str:
+        """What precedes the names of the parameters of child n."""
+        raise NotImplementedError
+
+    def _split_statistics(self, statistics: Any) -> Sequence[Any]:
+        """The statistics of each child."""
+        raise NotImplementedError
+
+    def _joined_statistics(self, each: Iterable[Any]) -> Any:
+        """The reverse of `_split_statistics`."""
+        raise NotImplementedError
+
+    def _columns(self, x: Array) -> list[tuple[Emission, Array]]:
+        """Each child, with its columns of these rows of `_inputs`."""
+        raise NotImplementedError
+
+    def _child_states(self, states: Array) -> Array:
+        """The state of the children that each of these states emits as."""
+        return states
+
+    # Between its own names and statistics, and the children's
+
+    def _joined(self, each: Iterable[Mapping[str, T]]) -> dict[str, T]:
+        """One dict by its own names, from a dict for each child."""
+        return {
+            self._prefix(n) + name: value
+            for n, own in enumerate(each)
+            for name, value in own.items()
+        }
+
+    def _split(self, named: Mapping[str, T]) -> Iterator[tuple[Emission, dict[str, T]]]:
+        """Each child, with its entries of a dict, by its own names."""
+        for n, child in enumerate(self._children):
+            prefix = self._prefix(n)
+            names = (name for name in named if name.startswith(prefix))
+            yield child, {name.removeprefix(prefix): named[name] for name in names}
+
+    def _paired(self, statistics: Any) -> Iterable[tuple[Emission, Any]]:
+        """Each child, with its statistics."""
+        return zip(self._children, self._split_statistics(statistics), strict=True)
+
+    def _frozen_of(self, n: int, frozen: Collection[str]) -> Collection[str]:
+        """The frozen names of child n. A name with no prefix applies to every child that has it."""
+        if not frozen:
+            return ()
+        names = self._children[n].parameters
+        return {name for name in names if self._prefix(n) + name in frozen or name in frozen}
+
+    # The declaration
+
+    def _parameter_values(self) -> dict[str, Array]:
+        return self._joined(child._parameter_values() for child in self._children)
+
+    @cached_property
+    def _fixed_entries(self) -> dict[str, Array]:
+        return self._joined(child._fixed_entries for child in self._children)
+
+    @cached_property
+    def _is_declared(self) -> bool:
+        return all(child._is_declared for child in self._children)
+
+    def _require_declared(self, purpose: str) -> None:
+        for child in self._children:
+            child._require_declared(purpose)
+
+    def _count_free(self, frozen: Collection[str] = ()) -> int:
+        each = ((child, self._frozen_of(n, frozen)) for n, child in enumerate(self._children))
+        return sum(child._count_free(own) if own else child.n_parameters for child, own in each)
+
+    def _with_values(self, values: Mapping[str, Array]) -> Self:
+        each = self._split(values)
+        return self._with_children(child._with_values(own) if own else child for child, own in each)
+
+    def _with_estimates(self, values: Mapping[str, Array]) -> Self:
+        return self._with_children(child._with_estimates(own) for child, own in self._split(values))
+
+    def _with_fixed(self, fixed_entries: Mapping[str, Array]) -> Self:
+        each = self._split(fixed_entries)
+        return self._with_children(child._with_fixed(own) for child, own in each)
+
+    # The data
+
+    @property
+    def _is_compiled(self) -> bool:
+        is_replaced = replaces(type(self), self._built_in_class, "log_density", "statistics")
+        return not is_replaced and all(child._is_compiled for child in self._children)
+
+    @property
+    def _n_inputs(self) -> int:
+        return sum(child._n_inputs for child in self._children)
+
+    @property
+    def _inputs_key(self) -> Hashable:
+        return tuple(child._inputs_key for child in self._children)
+
+    def _is_unscored(self, x: Array) -> Array:
+        return np.all([child._is_unscored(own) for child, own in self._columns(x)], axis=0)
+
+    def _along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Any]:
+        states = self._child_states(path)
+        each = [child._along_path(own, states, weights) for child, own in self._columns(x)]
+        return sum(total for total, _ in each), self._joined_statistics(own for _, own in each)
+
+    # Fitting
+
+    def update(
+        self, statistics: Any, pseudocount: float = 0.0, frozen: Collection[str] = ()
+    ) -> Self:
+        return self._with_children(
+            updated(child, own, pseudocount, self._frozen_of(n, frozen))
+            for n, (child, own) in enumerate(self._paired(statistics))
+        )
+
+    def gradient(self, statistics: Any) -> dict[str, Array]:
+        return self._joined(exact_gradient(child, own) for child, own in self._paired(statistics))
+
+    def _log_prior(self) -> float:
+        return sum(map(objective_prior, self._children))
+
+    def _prior_gradient(self) -> dict[str, Array]:
+        return self._joined(map(prior_gradient, self._children))
+
+    def _units(self, statistics: Any = None) -> dict[str, Array]:
+        if statistics is None:
+            return self._joined(child._units() for child in self._children)
+        return self._joined(child._units(own) for child, own in self._paired(statistics))
+
+    def _whitening(self, statistics: Any) -> dict[str, Array]:
+        return self._joined(child._whitening(own) for child, own in self._paired(statistics))
+
+    def _adapted_to(self, statistics: Any) -> Self:
+        adapted = [child._adapted_to(own) for child, own in self._paired(statistics)]
+        return self if all(map(is_, adapted, self._children)) else self._with_children(adapted)
+
+    def _concerns(self, statistics: Any, pseudocount: float) -> Iterator[str]:
+        for child, own in self._paired(statistics):
+            yield from child._concerns(own, pseudocount)
+
+    def _state_means(self) -> Array | None:
+        means = self._children[0]._state_means()
+        return None if means is None else means[self._child_states(np.arange(self.n_states))]
+
+    def _collapsed(self, statistics: Any) -> Array:
+        """States that share a child's state share its count equally."""
+        states = self._child_states(np.arange(self.n_states))
+        counts = np.sum([child._collapsed(own) for child, own in self._paired(statistics)], axis=0)
+        return counts[states] / np.bincount(states)[states]
+
+    def _flat_directions(self, statistics: Any) -> int:
+        return sum(child._flat_directions(own) for child, own in self._paired(statistics))

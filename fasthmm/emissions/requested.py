@@ -1,0 +1,54 @@
+"""What a family and the options of `fh.fit` tell of an emission, before there is one."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..data.checks import Array
+from ..data.schema import Alphabet
+from .base import Emission
+
+
+class Requested(NamedTuple):
+    """A family that is to be fitted."""
+
+    family: type[Emission]
+    options: Mapping[str, Any]
+    width: int | None = None
+    """The number of columns that it reads, if that is known yet."""
+
+    def leaves(self) -> Iterator["Requested"]:
+        """The families that it is composed of, in the order of their columns; or itself."""
+        children = self.family._child_families(self.options, self.width)
+        if not children:
+            yield self
+        for child in children:
+            yield from Requested(*child).leaves()
+
+    def text_columns(self) -> list[bool]:
+        """Which columns may hold text."""
+        return [own.family._takes_text() for own in self._leaf_of_each_column()]
+
+    def angle_columns(self) -> Array:
+        """Which columns hold angles."""
+        return np.array([own.family._takes_angles for own in self._leaf_of_each_column()], bool)
+
+    def _leaf_of_each_column(self) -> list["Requested"]:
+        return [leaf for leaf in self.leaves() for _ in range(leaf.width or 0)]
+
+    def alphabets(self) -> tuple[Alphabet | None, ...]:
+        """For each column, the symbols that the options name. It is empty if they name none."""
+        found: tuple[Alphabet | None, ...] = ()
+        for family, options, width in self.leaves():
+            found += family._given_alphabets(**options) or (None,) * (width or 0)
+        return found if any(found) else ()
+
+    def may_be_scalar(self) -> bool:
+        """Whether an observation could be one number."""
+        return all(leaf.family._may_be_scalar for leaf in self.leaves())
+
+    def most_lags(self) -> int:
+        """How far back the emission will look. A wrong `lags=` is left for `initial` to refuse."""
+        each = (leaf.options.get("lags", leaf.family.n_lags) for leaf in self.leaves())
+        return max(int(lags) if isinstance(lags, int | np.integer) else 0 for lags in each)

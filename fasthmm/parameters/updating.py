@@ -1,0 +1,72 @@
+"""Calling a part's M-step with the options that it takes, and the prior that it then uses."""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ..data.checks import Array
+from .declaration import P, Parametric
+from .ranges import Bounded, OutOfBoundsError
+
+
+def updated(part: P, statistics: Any, pseudocount: float, frozen: Collection[str]) -> P:
+    """`update`, with those of the options that it takes. `frozen` holds its own names."""
+    if part._is_ours and not (frozen or pseudocount):
+        return part.update(statistics)
+    if frozen and len(frozen) == len(part.parameters):
+        return part
+    keywords = _keywords(type(part).update)
+    if frozen and "frozen" not in keywords:
+        raise ValueError(
+            f"to freeze only {sorted(frozen)}, {type(part).__name__}.update must take the "
+            "keyword `frozen` and leave those alone. Or remove its `statistics` and `update`, "
+            "and it will be maximised numerically"
+        )
+    options: dict[str, Any] = {"frozen": frozen} if frozen else {}
+    if pseudocount and "pseudocount" in keywords:
+        options["pseudocount"] = pseudocount
+    if part._is_ours:
+        return part.update(statistics, **options)
+    other = _update_within_bounds(part, statistics, options)
+    if other is part or not part._is_declared:
+        return other
+    is_alike = other.parameters.keys() == part.parameters.keys()
+    return other._with_fixed(part._fixed_entries) if is_alike else other
+
+
+def _update_within_bounds(part: P, statistics: Any, options: Mapping[str, Any]) -> P:
+    """A user's `update`. Only it can know the maximum within bounds, so nothing is clipped."""
+    try:
+        other = part.update(statistics, **options)
+        for name, own in other.parameters.items():
+            if isinstance(own.range, Bounded):  # A user's constructor may check nothing.
+                own.checked(name, getattr(other, name))
+    except OutOfBoundsError as error:
+        raise ValueError(
+            f"{type(part).__name__}.update left the declared bounds: {error}. Define an "
+            "`update` that keeps them, as np.clip may. Or define neither `statistics` nor "
+            "`update` and inherit none from a built-in class: the numerical M-step keeps them"
+        ) from error
+    return other
+
+
+def objective_prior(part: Parametric) -> float:
+    """The part's `_log_prior`, or 0 if a subclass's `update` takes no pseudocount."""
+    return part._log_prior() if "pseudocount" in _keywords(type(part).update) else 0.0
+
+
+def prior_gradient(part: Parametric) -> dict[str, Array]:
+    """The gradient of `objective_prior` by each parameter's values, where it is known."""
+    if objective_prior(part):
+        return part._prior_gradient()
+    return {name: np.zeros(values.shape) for name, values in part._parameter_values().items()}
+
+
+@cache
+def _keywords(update: Callable[..., Any]) -> tuple[str, ...]:
+    taken = inspect.signature(update).parameters
+    takes_any = any(own.kind is own.VAR_KEYWORD for own in taken.values())
+    return tuple(name for name in ("pseudocount", "frozen") if takes_any or name in taken)
