@@ -1,5 +1,7 @@
 """`check_family`: tests of a user's emission family against what the library relies on."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn

@@ -1,5 +1,7 @@
 """Fitting and scoring where the data lives. Only models and statistics travel."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from operator import getitem

@@ -1,5 +1,7 @@
 """Fitting from nothing but the data."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Sequence
 from typing import Any, Literal, TypeVar, overload
 

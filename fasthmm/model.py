@@ -1,5 +1,7 @@
 """The hidden Markov model that users hold."""
 
+from __future__ import annotations
+
 import weakref
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -79,7 +81,7 @@ class HMM(Generic[E]):
 
     @overload
     def __init__(
-        self: "HMM[None]",
+        self: HMM[None],
         start: StartLike,
         transitions: TransitionsLike,
         emission: None = None,

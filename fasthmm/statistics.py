@@ -1,5 +1,7 @@
 """The result of an E-step."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass, is_dataclass
 from numbers import Real
@@ -54,16 +56,16 @@ class Statistics:
             found, wanted = (f"{k} states and emission counts {form}" for k, form in forms)
             raise ValueError(f"statistics are of another model: they have {found}, not {wanted}")
 
-    def __add__(self, other: "Statistics") -> "Statistics":
+    def __add__(self, other: Statistics) -> Statistics:
         if not isinstance(other, Statistics):
             return NotImplemented
         other.require_like(len(self.start), self.emission)
         return Statistics(**merged(vars(self), vars(other)))
 
-    def __radd__(self, other: int) -> "Statistics":
+    def __radd__(self, other: int) -> Statistics:
         return self if other == 0 else NotImplemented
 
-    def __mul__(self, factor: float) -> "Statistics":
+    def __mul__(self, factor: float) -> Statistics:
         if not isinstance(factor, Real):
             return NotImplemented
         if not 0 <= float(factor) < math.inf:

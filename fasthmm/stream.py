@@ -1,5 +1,7 @@
 """Filtering as the observations arrive, in constant memory."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 

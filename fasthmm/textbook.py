@@ -9,6 +9,8 @@ Each takes the transitions `A`, the emission probabilities `B`, the start distri
 The convention applies to A and B alone. Results are time by state in both.
 """
 
+from __future__ import annotations
+
 from typing import Any, Literal
 
 import numpy as np

@@ -1,5 +1,7 @@
 """The log-likelihood, the best paths and the posteriors as PyTorch functions, with gradients."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, TypeAlias

@@ -1,5 +1,7 @@
 """Sequences as one table of steps, and results back in the form of the input."""
 
+from __future__ import annotations
+
 from copy import copy
 from enum import Enum
 from itertools import pairwise
@@ -88,13 +90,13 @@ class PackedSequences:
         """Whether the user's rows come a sequence at a time, each in the order of time."""
         return self.order is None or bool((np.diff(self.order[self.order >= 0]) > 0).all())
 
-    def with_values(self, values: Array) -> "PackedSequences":
+    def with_values(self, values: Array) -> PackedSequences:
         """The same steps, with other columns."""
         other = copy(self)
         other.values = values
         return other
 
-    def part(self, first: int, stop: int) -> "PackedSequences":
+    def part(self, first: int, stop: int) -> PackedSequences:
         """A view of the sequences first..stop - 1, which must be one or more."""
         begins, lengths = self.begins[first:stop], self.lengths[first:stop]
         rows = slice(begins[0], begins[-1] + lengths[-1])
@@ -106,7 +108,7 @@ class PackedSequences:
         part.first = self.first + first
         return part
 
-    def extended(self, steps: int) -> "PackedSequences":
+    def extended(self, steps: int) -> PackedSequences:
         """With so many missing steps after each sequence. Its rows come a sequence at a time."""
         n, width = self.values.shape
         values = allocate("the predictions", (n + steps * len(self), width))

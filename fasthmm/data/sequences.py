@@ -1,5 +1,7 @@
 """Data that is checked once, with what drives its transitions and emissions."""
 
+from __future__ import annotations
+
 import datetime
 from collections.abc import Hashable, Sequence
 from copy import copy

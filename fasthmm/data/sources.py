@@ -1,5 +1,7 @@
 """Where a fit's data comes from: memory, or batch after batch."""
 
+from __future__ import annotations
+
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -53,14 +55,14 @@ class Source(ABC):
         return self.size is not None and self.size.labelled == self.size.steps
 
     @abstractmethod
-    def total(self, job: Callable[[int, "Batch"], T], schema: Schema) -> T:
+    def total(self, job: Callable[[int, Batch], T], schema: Schema) -> T:
         """The `merged` results of job(index, batch), in the order of the batches."""
 
     @abstractmethod
-    def each(self, job: Callable[[int, "Batch"], T], schema: Schema) -> Iterator[T]:
+    def each(self, job: Callable[[int, Batch], T], schema: Schema) -> Iterator[T]:
         """The results of job(index, batch), reading no more batches than are asked for."""
 
-    def sum(self, job: Callable[[int, "Batch"], T], schema: Schema) -> T:
+    def sum(self, job: Callable[[int, Batch], T], schema: Schema) -> T:
         """A `total` that is refused if the amount of data is not that of earlier passes."""
         result, counts, self.gaps = self.total(partial(_with_size, job), schema)
         size = Size(*counts)
@@ -81,15 +83,15 @@ class Source(ABC):
                 raise ValueError(f"{name} cannot stand beside Batches: {cure}")
         return self
 
-    def scores(self, job: Callable[[int, "Batch"], Array], schema: Schema) -> Any:
+    def scores(self, job: Callable[[int, Batch], Array], schema: Schema) -> Any:
         """A number for each sequence, from a job that gives those of a batch."""
         return np.concatenate(self.sum(partial(_listed, job), schema))
 
-    def items(self, job: Callable[[int, "Batch"], Sequence[T]], schema: Schema) -> Any:
+    def items(self, job: Callable[[int, Batch], Sequence[T]], schema: Schema) -> Any:
         """An object for each sequence, from a job that gives those of a batch."""
         return list(chain.from_iterable(self.sum(partial(_listed, job), schema)))
 
-    def paths(self, job: Callable[[int, "Batch"], tuple[Array, Array]], schema: Schema) -> Any:
+    def paths(self, job: Callable[[int, Batch], tuple[Array, Array]], schema: Schema) -> Any:
         """`(paths, scores)`, from a job that gives a batch's states, end to end, and its scores."""
         raise TypeError(_ONE_AT_A_TIME)
 
@@ -97,13 +99,11 @@ class Source(ABC):
         raise TypeError(_ONE_AT_A_TIME)
 
 
-def _with_size(
-    job: Callable[[int, "Batch"], T], index: int, batch: "Batch"
-) -> tuple[T, tuple, Gaps]:
+def _with_size(job: Callable[[int, Batch], T], index: int, batch: Batch) -> tuple[T, tuple, Gaps]:
     return job(index, batch), tuple(batch.size), batch.sequences.gaps
 
 
-def _listed(job: Callable[[int, "Batch"], T], index: int, batch: "Batch") -> list[T]:
+def _listed(job: Callable[[int, Batch], T], index: int, batch: Batch) -> list[T]:
     return [job(index, batch)]
 
 
@@ -122,7 +122,7 @@ class Batch(Source):
     @classmethod
     def read(
         cls, schema: Schema, x: Any, lengths: Any = None, weights: Any = None, labels: Any = None
-    ) -> "Batch":
+    ) -> Batch:
         sequences = as_packed(x, lengths, schema)
         batch = cls(sequences, None if weights is None else sequences.weights(weights), None)
         if labels is not None and schema.is_open:
@@ -132,7 +132,7 @@ class Batch(Source):
             batch.labels = sequences.labels(labels, schema).astype(dtype, copy=False)
         return batch
 
-    def part(self, first: int, stop: int) -> "Batch":
+    def part(self, first: int, stop: int) -> Batch:
         """A view of the sequences first..stop - 1."""
         if (first, stop) == (0, len(self.sequences)):
             return self
@@ -141,7 +141,7 @@ class Batch(Source):
         labels = None if self.labels is None else self.labels[begin:][: len(sequences.values)]
         return Batch(sequences, weights, labels)
 
-    def gathered(self, rows: Array | slice, lengths: Array, weights: Array | None) -> "Batch":
+    def gathered(self, rows: Array | slice, lengths: Array, weights: Array | None) -> Batch:
         """These steps, in floats, as sequences of these lengths and weights."""
         given = self.sequences
         values = given.values[rows].astype(np.float64, copy=False)
@@ -162,10 +162,10 @@ class Batch(Source):
         labelled = 0 if self.labels is None else int(np.count_nonzero(self.labels >= 0))
         return Size(len(self.sequences), len(self.sequences.values), labelled)
 
-    def total(self, job: Callable[[int, "Batch"], T], schema: Schema) -> T:
+    def total(self, job: Callable[[int, Batch], T], schema: Schema) -> T:
         return job(0, self)
 
-    def each(self, job: Callable[[int, "Batch"], T], schema: Schema) -> Iterator[T]:
+    def each(self, job: Callable[[int, Batch], T], schema: Schema) -> Iterator[T]:
         yield job(0, self)
 
 

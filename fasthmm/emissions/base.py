@@ -1,10 +1,12 @@
 """The protocol of emissions. Its sections say what a user defines, what a compiled family
 defines, and what is optional."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Hashable, Mapping
 from functools import cache, cached_property
 from inspect import getattr_static
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +19,7 @@ from ..data.schema import Alphabet, Schema
 from ..engine import Density, Markov, Trellis
 from ..parameters import Parametric, WeightedRows, maximised
 from ..parameters.declaration import neutral
+from ..parameters.signatures import open_signature
 from .inputs import with_predictors
 from .marginals import Marginals
 from .stepping import draw_with_predictors
@@ -66,6 +69,10 @@ class Emission(Parametric):
     n_regressors: int = 0
     takes_symbols: bool = False
     alphabets: tuple[Alphabet | None, ...] = ()
+
+    if TYPE_CHECKING:  # A type checker cannot see that declared parameters become attributes.
+
+        def __getattr__(self, name: str) -> Array: ...
 
     # What a user defines. Only `log_density` is required.
 
@@ -121,6 +128,7 @@ class Emission(Parametric):
 
         return self._from_sums(recount(self._densities(False)), recount)
 
+    @open_signature
     def update(self, statistics: Any, *, frozen: Collection[str] = ()) -> Self:
         """The M-step. By default it is numerical.
 
@@ -147,6 +155,7 @@ class Emission(Parametric):
         return maximised(self, checked_log_density, statistics, frozen)
 
     @classmethod
+    @open_signature
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator) -> Self:
         """Starting values for `fh.fit`. By default, an update from neutral values.
 
@@ -174,6 +183,7 @@ class Emission(Parametric):
             first = first.update(first.statistics(x, guess))
         return first
 
+    @open_signature
     def sample(self, states: Array, rng: np.random.Generator) -> Array:
         """Draw observations.
 
@@ -237,8 +247,8 @@ class Emission(Parametric):
             "returns fh.Marginals(a frozen distribution of scipy.stats)"
         )
 
-    # What a compiled family defines in place of `log_density` and `statistics`: the first two.
-    # `Compiled` derives both from the family's kernels.
+    # A compiled family has `_densities` and `_from_sums` in place of `log_density` and
+    # `statistics`. The base class `Compiled` derives both from the family's kernels.
 
     def _densities(self, plain: bool) -> tuple[Density, ...]:
         """With `plain`, a lone density may give probabilities in place of their logarithms."""
@@ -275,7 +285,7 @@ class Emission(Parametric):
         """Which rows of `_inputs` have nothing to score."""
         return np.asarray(np.isnan(x[:, : self.n_features]).all(1))
 
-    def _factors(self) -> list[tuple["Emission", slice]]:
+    def _factors(self) -> list[tuple[Emission, slice]]:
         """Its independent parts, each with its columns of `_inputs`."""
         return [(self, slice(0, self._n_inputs))]
 
@@ -303,7 +313,7 @@ class Emission(Parametric):
         facts, such as numbers of trials. Symbols are given as their numbers."""
         return np.asarray(self._sample_along(paths, rng), np.float64).reshape(x.shape)
 
-    def _as_given(self) -> "Emission | None":
+    def _as_given(self) -> Emission | None:
         """What `model.emission` gives back."""
         return self
 

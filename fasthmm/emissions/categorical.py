@@ -1,5 +1,7 @@
 """One of M symbols at each step, perhaps given the symbols before it."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -20,6 +20,9 @@ class Compiled(Emission):
     A subclass defines `_estimator`, `_density`, and the conversions of its statistics. If its
     kernels can report trouble, it also defines `_pivots` or `_floored`.
     """
+
+    if TYPE_CHECKING:  # The built-in families annotate their attributes, so any other is a mistake.
+        __getattr__: None  # type: ignore[assignment, misc]
 
     _with_units: ClassVar[tuple[str, ...]] = ()
     """The parameters whose units `pack` writes."""

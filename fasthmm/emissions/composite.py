@@ -1,9 +1,11 @@
 """The base class of the emissions that are composed of other emissions."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from operator import is_
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -20,6 +22,9 @@ class Composite(Emission):
     A subclass says how its names, statistics, states and columns map to its children's, with the
     methods of the first section. It also defines how their densities and samples combine.
     """
+
+    if TYPE_CHECKING:  # The built-in families annotate their attributes, so any other is a mistake.
+        __getattr__: None  # type: ignore[assignment, misc]
 
     # What a subclass defines
 

@@ -1,5 +1,7 @@
 """Vectors of counts: Poisson, Bernoulli and multinomial. See kernels/families/linear.py."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, Self
@@ -43,11 +45,11 @@ class Totals:
     misses: Array | float = 0.0
     """For bits, the weight of the zeros. It may be too small to show in `counts - totals`."""
 
-    def __add__(self, other: "Totals") -> "Totals":
+    def __add__(self, other: Totals) -> Totals:
         misses = self.misses + other.misses
         return Totals(self.counts + other.counts, self.totals + other.totals, misses)
 
-    def __rmul__(self, factor: float) -> "Totals":
+    def __rmul__(self, factor: float) -> Totals:
         return Totals(factor * self.counts, factor * self.totals, factor * self.misses)
 
 

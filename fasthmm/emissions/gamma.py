@@ -3,6 +3,8 @@
 The density and the M-step are in kernels/families/gamma.py.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from decimal import localcontext
 from functools import lru_cache, partial
@@ -49,13 +51,13 @@ class Deviances:
         """The deviances, with t taken relative to other means."""
         return self.deviances + self.counts * divergence(self.means, means)
 
-    def __add__(self, other: "Deviances") -> "Deviances":
+    def __add__(self, other: Deviances) -> Deviances:
         counts = self.counts + other.counts
         means = averages(self.counts * self.means + other.counts * other.means, counts, self.means)
         deviances = self.about(means) + other.about(means)
         return Deviances(counts, means, deviances, self.zeros + other.zeros)
 
-    def __rmul__(self, factor: float) -> "Deviances":
+    def __rmul__(self, factor: float) -> Deviances:
         counts, zeros = factor * self.counts, factor * self.zeros
         return Deviances(counts, self.means, factor * self.deviances, zeros)
 

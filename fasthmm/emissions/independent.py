@@ -1,5 +1,7 @@
 """Several families side by side, independent given the state."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -23,10 +25,10 @@ from .parts import checked_parts, slices
 class Parts(tuple[Any, ...]):
     """Each part's statistics. `+` and `*` act part by part."""
 
-    def __add__(self, other: tuple[Any, ...]) -> "Parts":  # type: ignore[override]
+    def __add__(self, other: tuple[Any, ...]) -> Parts:  # type: ignore[override]
         return Parts(merged(tuple(self), tuple(other)))
 
-    def __rmul__(self, factor: float) -> "Parts":  # type: ignore[override]
+    def __rmul__(self, factor: float) -> Parts:  # type: ignore[override]
         return Parts(scaled(factor, tuple(self)))
 
 

@@ -1,5 +1,7 @@
 """The distribution of each column in each state, for predictions and residuals."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -73,7 +75,7 @@ class Marginals:
         """P(X > values), which keeps its digits in the upper tail."""
         return np.asarray(self._distribution.sf(values))
 
-    def _for_mixing(self, weights: Array) -> "Marginals":
+    def _for_mixing(self, weights: Array) -> Marginals:
         """The form in which the states can be mixed as on a line, with these weights (T, K, 1).
 
         It differs only for angles, because all states must cut the circle at the same place.

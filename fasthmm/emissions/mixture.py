@@ -1,5 +1,7 @@
 """Real vectors, with a mixture of C Gaussians for each state."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 from typing import Self
@@ -33,10 +35,10 @@ class MixtureMoments:
     """The expected number of observations from each component, (K, C)."""
     moments: Moments
 
-    def __add__(self, other: "MixtureMoments") -> "MixtureMoments":
+    def __add__(self, other: MixtureMoments) -> MixtureMoments:
         return MixtureMoments(self.visits + other.visits, self.moments + other.moments)
 
-    def __rmul__(self, factor: float) -> "MixtureMoments":
+    def __rmul__(self, factor: float) -> MixtureMoments:
         return MixtureMoments(factor * self.visits, factor * self.moments)
 
 

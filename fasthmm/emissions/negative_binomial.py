@@ -4,6 +4,8 @@ The density and the M-step are in kernels/families/negative_binomial.py, which a
 lower bound B(s) - A(s) that the statistics describe.
 """
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass, replace
 from decimal import Decimal, localcontext
@@ -42,14 +44,14 @@ class Dispersions:
     drops: Array
     """-dA / d size"""
 
-    def about(self, means: Array) -> "Dispersions":
+    def about(self, means: Array) -> Dispersions:
         """The same, with B and its slope taken about other means."""
         own, other = self.means + self.sizes, means + self.sizes
         deviances = self.deviances + self.counts * own * divergence(other, own)
         slopes = self.slopes + self.counts * divergence(own, other)
         return replace(self, means=means, deviances=deviances, slopes=slopes)
 
-    def at(self, sizes: Array) -> "Dispersions":
+    def at(self, sizes: Array) -> Dispersions:
         """The same bound, described at other sizes."""
         if sizes is self.sizes or np.array_equal(sizes, self.sizes):
             return self
@@ -60,14 +62,14 @@ class Dispersions:
             self.counts, self.means, sizes, *bound, self.drops * (self.sizes / sizes) ** 2
         )
 
-    def __add__(self, other: "Dispersions") -> "Dispersions":
+    def __add__(self, other: Dispersions) -> Dispersions:
         counts = self.counts + other.counts
         means = averages(self.counts * self.means + other.counts * other.means, counts, self.means)
         a, b = self.at(other.sizes).about(means), other.about(means)
         bound = a.deviances + b.deviances, a.slopes + b.slopes, a.drops + b.drops
         return Dispersions(counts, means, other.sizes, *bound)
 
-    def __rmul__(self, factor: float) -> "Dispersions":
+    def __rmul__(self, factor: float) -> Dispersions:
         bound = factor * self.deviances, factor * self.slopes, factor * self.drops
         return Dispersions(factor * self.counts, self.means, self.sizes, *bound)
 

@@ -1,5 +1,7 @@
 """Real vectors that are Gaussian about a linear function of their lags and of regressors."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Collection
 from dataclasses import dataclass

@@ -1,5 +1,7 @@
 """Real numbers with heavy tails. The density and the M-step are in kernels/families/student.py."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from decimal import localcontext
 from functools import lru_cache, partial
@@ -46,11 +48,11 @@ class WeightedMoments:
     origin: Array
     """(2, K, D): the means and scales that gave z. They are NaN after a merge of different ones."""
 
-    def __add__(self, other: "WeightedMoments") -> "WeightedMoments":
+    def __add__(self, other: WeightedMoments) -> WeightedMoments:
         origin = np.where(self.origin == other.origin, self.origin, np.nan)
         return WeightedMoments(**merged(vars(self), vars(other)) | {"origin": origin})
 
-    def __rmul__(self, factor: float) -> "WeightedMoments":
+    def __rmul__(self, factor: float) -> WeightedMoments:
         return WeightedMoments(**scaled(factor, vars(self)) | {"origin": self.origin})
 
     def __setstate__(self, state: dict[str, Any]) -> None:

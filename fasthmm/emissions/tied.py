@@ -1,5 +1,7 @@
 """States that share an emission's states, and are trained together."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace

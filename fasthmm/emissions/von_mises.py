@@ -3,6 +3,8 @@
 The density and the M-step are in kernels/families/von_mises.py, which defines the dispersion.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Self

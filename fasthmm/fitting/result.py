@@ -1,5 +1,7 @@
 """What a fit returns."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -41,7 +43,7 @@ class Fit(Generic[E]):
     (array([[1.]]), True, 1)
     """
 
-    model: "HMM[E]"
+    model: HMM[E]
     log_likelihood: float
     history: Array
     converged: bool
@@ -115,7 +117,7 @@ class Fit(Generic[E]):
         weights: ArrayLike | None = None,
         labels: Labels = None,
         progress: bool | None = None,
-    ) -> "list[HMM[E]]":
+    ) -> list[HMM[E]]:
         """Refit the model to data simulated from it. The spread of the results is the estimates'.
 
         Parameters

@@ -1,5 +1,7 @@
 """`BaseHMM`: Baum-Welch in hmmlearn's steps, each of which a subclass may take over."""
 
+from __future__ import annotations
+
 import warnings
 from contextlib import suppress
 from string import ascii_letters

@@ -1,5 +1,7 @@
 """The questions that an estimator answers."""
 
+from __future__ import annotations
+
 from bisect import bisect
 from collections.abc import Callable
 from functools import partial

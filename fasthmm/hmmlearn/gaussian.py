@@ -1,5 +1,7 @@
 """A Gaussian in each state."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any

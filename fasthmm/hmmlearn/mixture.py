@@ -1,5 +1,7 @@
 """A mixture of Gaussians in each state."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any

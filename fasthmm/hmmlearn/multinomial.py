@@ -1,5 +1,7 @@
 """A count of each symbol at each step."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Independent counts at each step."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 

@@ -4,6 +4,8 @@ The E-step is the usual one, with exp(E[log p]) for each probability p. These we
 "subnormalised": they sum to less than 1. The M-step adds the expected counts to the priors.
 """
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

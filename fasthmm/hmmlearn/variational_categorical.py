@@ -1,5 +1,7 @@
 """One symbol at each step, learnt by variational Bayes."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

@@ -1,5 +1,7 @@
 """A Gaussian in each state, learnt by variational Bayes."""
 
+from __future__ import annotations
+
 from typing import Any, cast
 
 import numpy as np

@@ -1,5 +1,7 @@
 """A padded batch of scores, as a linear-chain CRF has them, and the derivatives of its results."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

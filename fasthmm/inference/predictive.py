@@ -1,5 +1,7 @@
 """Each observation's distribution given those before it, and the residuals that come of that."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import cached_property
 

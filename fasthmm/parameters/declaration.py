@@ -1,5 +1,7 @@
 """What a start, a `Transitions` and an `Emission` share: all that follows from a declaration."""
 
+from __future__ import annotations
+
 import inspect
 import math
 from collections.abc import Collection, Iterator, Mapping
@@ -14,7 +16,7 @@ from ..data.schema import Headers
 from .counts import over
 from .ranges import RANGES, RangeName, bounded
 
-_classes: dict[tuple[str, str], type["Parametric"]] = {}
+_classes: dict[tuple[str, str], type[Parametric]] = {}
 
 P = TypeVar("P", bound="Parametric")
 

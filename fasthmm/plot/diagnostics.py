@@ -1,5 +1,7 @@
 """Pictures that say whether to trust a fit: its progress, and its residuals."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,5 +1,7 @@
 """The transition matrix as a picture."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 
 import matplotlib as mpl

@@ -1,5 +1,7 @@
 """A series, shaded by its states."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,9 +1,11 @@
 """The protocol of transitions. Its sections say what a user defines, what a compiled kind
 defines, and what is optional."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Collection, Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from ..engine.markov import logarithm
 from ..parameters import Parametric, WeightedRows, maximised
 from ..parameters.counts import over
 from ..parameters.preconditioner import Preconditioner
+from ..parameters.signatures import open_signature
 from ..parameters.updating import updated
 from .forecast import propagated
 from .stationary import stationary
@@ -65,6 +68,10 @@ class Transitions(Parametric):
     _is_dense_matrix = False
     """Whether it is one dense matrix, which `_as_given` returns and the kernels can update."""
 
+    if TYPE_CHECKING:  # A type checker cannot see that declared parameters become attributes.
+
+        def __getattr__(self, name: str) -> Array: ...
+
     # What a user defines. Only `matrices` is required.
 
     def matrices(self, covariates: Array) -> Array:
@@ -112,6 +119,7 @@ class Transitions(Parametric):
         """
         return WeightedRows(((covariates, pairs),))
 
+    @open_signature
     def update(self, statistics: Any, *, frozen: Collection[str] = ()) -> Self:
         """The M-step. By default it is numerical.
 
@@ -134,6 +142,7 @@ class Transitions(Parametric):
         return maximised(self, _log_matrices, statistics, frozen)
 
     @classmethod
+    @open_signature
     def initial(cls, guess: Array, covariates: Array, rng: np.random.Generator) -> Self:
         """Starting values for `fh.fit`.
 
@@ -209,12 +218,14 @@ class Transitions(Parametric):
         return self.n_states
 
     def _hidden_start(self, start: Array) -> Array:
+        """The distribution of the first hidden state, given that of the first visible one."""
         return start
 
     def _hidden_stationary(self) -> Array:
+        """The stationary distribution of the hidden states."""
         return self.stationary()
 
-    def _for_stationary_paths(self) -> "Transitions":
+    def _for_stationary_paths(self) -> Transitions:
         """A twin that has one hidden path for each visible one, when the start is stationary."""
         return self
 
@@ -248,7 +259,7 @@ class Transitions(Parametric):
 
     # Optional: for `end` and start="stationary"
 
-    def _ending(self, end: object) -> "Transitions":
+    def _ending(self, end: object) -> Transitions:
         """The same, but a sequence stops after state i with probability end[i]."""
         raise ValueError(
             "end cannot stand beside these transitions, whose moves already sum to 1. To make "
@@ -277,6 +288,7 @@ class Transitions(Parametric):
         return maximised(self, log_terms, statistics + WeightedRows(((firsts, firsts),)), frozen)
 
     def _gradient_as_stationary(self, statistics: Any, firsts: Array) -> dict[str, Array]:
+        """`_gradient`, when the counts of first states, too, depend on the transitions."""
         raise NotImplementedError
 
     def _require_stationary_start(self, sequences: PackedSequences) -> None:
@@ -302,7 +314,7 @@ class Transitions(Parametric):
         """Others to try as a fit begins and ends, in case this is a plateau or a local maximum."""
         return iter(())
 
-    def _resized(self, statistics: Any, frozen: Collection[str]) -> "Transitions | None":
+    def _resized(self, statistics: Any, frozen: Collection[str]) -> Transitions | None:
         """Transitions of another size, if the data shows that these are too small.
 
         A fit asks before its first iteration and once it has converged, and starts afresh from any
@@ -323,6 +335,9 @@ class Transitions(Parametric):
 
 class Structured(Transitions):
     """A kind whose move takes far less than K x K operations, and which runs in the kernels."""
+
+    if TYPE_CHECKING:  # The built-in kinds annotate their attributes, so any other is a mistake.
+        __getattr__: None  # type: ignore[assignment, misc]
 
     @property
     def _is_compiled(self) -> bool:
@@ -347,6 +362,7 @@ def _log_matrices(transitions: Transitions, covariates: Array) -> Array:
 
 @np.errstate(all="ignore")  # A fit may try absurd values, and the result is checked later.
 def checked_matrices(transitions: Transitions, covariates: Array) -> Array:
+    """What a user's `matrices` returns, as an array of the right shape."""
     name = f"{type(transitions).__name__}.matrices(covariates)"
     matrices = numbers(name, transitions.matrices(covariates))
     if matrices.shape != (shape := (len(covariates), transitions.n_states, transitions.n_states)):
@@ -355,9 +371,9 @@ def checked_matrices(transitions: Transitions, covariates: Array) -> Array:
 
 
 def gradient_with_ends(transitions: Transitions, statistics: Any, ends: Array) -> dict[str, Array]:
+    """`_gradient`, and the gradient by `end` if the transitions have one."""
     gradient = transitions._gradient(statistics)
     if transitions.end is None:
         return gradient
-    return gradient | {
-        "end": over(ends, transitions.end) - over(statistics.sum(1), 1 - transitions.end)
-    }
+    by_end = over(ends, transitions.end) - over(statistics.sum(1), 1 - transitions.end)
+    return gradient | {"end": by_end}

@@ -1,8 +1,10 @@
 """Transitions whose log-odds are linear in covariates."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterator
 from functools import cache, cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -49,6 +51,9 @@ class Logistic(Transitions):
     >>> model.viterbi(fh.Sequences([1, 4, 4], covariates=[0, -5, 5])).path
     array([0, 0, 1])
     """
+
+    if TYPE_CHECKING:  # The built-in kinds annotate their attributes, so any other is a mistake.
+        __getattr__: None  # type: ignore[assignment, misc]
 
     parameters = {"coefficients": Parameter("K, K, F")}
     settings = ("centres", "scales", "n_redundant")

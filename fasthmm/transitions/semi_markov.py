@@ -4,6 +4,8 @@ The chain runs on hidden states, age * K + i: state i, entered `age` steps ago. 
 with the hazard of its age, and the oldest age repeats (Langrock and Zucchini, 2011).
 """
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -213,7 +215,7 @@ class SemiMarkov(Structured):
         """(K,). Each age is a parameter here, so a rare dwell time is left to the tail."""
         return self._shares_outlasting(statistics, self.max_duration) > _RARE_SHARE
 
-    def _resized(self, statistics: Tallies, frozen: Collection[str]) -> "SemiMarkov | None":
+    def _resized(self, statistics: Tallies, frozen: Collection[str]) -> SemiMarkov | None:
         n_ages = self.max_duration
         if self._requested == n_ages:
             return None
@@ -228,7 +230,7 @@ class SemiMarkov(Structured):
         wanted = int(n_ages + max(1.25 * mean_in_tail, n_ages / 3)) + 1
         return self._with_ages(min(wanted, MAX_DURATION), statistics, frozen)
 
-    def _with_ages(self, n_ages: int, statistics: Tallies, frozen: Collection[str]) -> "SemiMarkov":
+    def _with_ages(self, n_ages: int, statistics: Tallies, frozen: Collection[str]) -> SemiMarkov:
         """With more ages, whose hazard is that of the tail, or the state's average if higher."""
         fixed_jumps = self._fixed_entries["jumps"]
         hazards, leaves = np.exp(self._log_leaving), statistics["leaves"].sum(1)

@@ -1,5 +1,7 @@
 """Transitions of the copying models of genetics: stay, or jump to a state drawn afresh."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Self
 

@@ -3,6 +3,8 @@
 Their kernels are in kernels/families: diagonal.py, correlated.py, gaps.py and mixture.py.
 """
 
+from __future__ import annotations
+
 import math
 from functools import lru_cache, partial
 from typing import Any

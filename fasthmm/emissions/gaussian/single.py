@@ -1,5 +1,7 @@
 """Real vectors, with one Gaussian for each state."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Self
 

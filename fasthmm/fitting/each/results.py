@@ -1,5 +1,7 @@
 """What `fit_each` returns, warns of and raises."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property

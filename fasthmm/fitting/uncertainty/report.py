@@ -1,5 +1,7 @@
 """Standard errors as the user reads them."""
 
+from __future__ import annotations
+
 from functools import cached_property
 from itertools import islice
 from statistics import NormalDist
