@@ -27,7 +27,7 @@ from .fitting.mstep import MStep, require_own
 from .fitting.result import Fit
 from .fitting.session import MAX_ITER, TOL, Callback, Session, warn_of_unread_inputs, with_headers
 from .inference import Decoding, Model, Ranking, forecasting, naming, paths, sampling, tables
-from .inference.expectation import expect
+from .inference.expectation import e_step
 from .inference.predictive import Predictive, residuals
 from .parameters.declaration import call_repr
 from .statistics import Statistics
@@ -584,7 +584,7 @@ class HMM(Generic[E]):
         array([[1., 1.],
                [0., 0.]])
         """
-        statistics = expect(self._core, as_source(self._core.schema, x, lengths, weights, labels))
+        statistics = e_step(self._core, as_source(self._core.schema, x, lengths, weights, labels))
         vars(self)["_latest"] = weakref.ref(statistics)
         return statistics
 

@@ -15,7 +15,7 @@ import numba
 from tqdm import tqdm
 
 from .data.checks import READABLE
-from .engine import side_by_side, tasks
+from .engine import programs, side_by_side
 from .kernels.io.reading import reader
 from .kernels.machine.compiler import cache, sources
 from .kernels.machine.compiler.kernel import KERNELS, Compilable
@@ -37,7 +37,7 @@ def every_kernel() -> Iterator[tuple[Compilable, Any]]:
         importlib.import_module(module)
     yield from ((kernel, None) for kernel in KERNELS.values() if not _has_variants(kernel))
     yield from ((reader, dtype) for dtype in READABLE)
-    yield from tasks.every_stage()
+    yield from programs.every_stage()
     yield from side_by_side.every_stage()
 
 

@@ -16,7 +16,7 @@ from .data.reading import as_packed
 from .data.sequences import Sequences
 from .data.spacing import Clock, continued
 from .data.types import Data, Lengths, PerSequence, PerStep
-from .engine import Shortcut, Task
+from .engine import Continuation, Shortcut, Task
 from .engine.markov import logarithm
 from .inference import Model
 from .inference.lookback import Lookback
@@ -177,9 +177,9 @@ class Stream:
         if covariates is not None and not np.isfinite(covariates).all():
             self._require_first_covariates(sequences, covariates)
         portion = Portion(self._model, inputs, continues=True)
-        alpha_in = self._alpha.reshape(-1, self._k)
-        outcome = portion.run(Task.FILTER, ends=False, alpha_in=alpha_in)
-        portion.refuse_impossible(outcome.scores, ends=False, alpha_in=alpha_in)
+        continuation = Continuation(self._alpha.reshape(-1, self._k))
+        outcome = portion.run(Task.FILTER, ends=False, continuation=continuation)
+        portion.refuse_impossible(outcome.scores, ends=False, continuation=continuation)
         total = self._log_peak + (outcome.scores.item() if self._n is None else outcome.scores)
         self._alpha, self._log_peak, self._lookback = outcome.alpha_out, total, lookback
         self._clock = clock

@@ -2,6 +2,7 @@
 
 from .densities import Density
 from .markov import Markov
+from .options import Annotations, Continuation, GivenTransitions, Outputs
 from .shortcut import Shortcut
 from .sweeps import Counts
 from .tasks import Task
@@ -9,10 +10,14 @@ from .trellis import Outcome, Trellis
 from .varying import StepTransitions, VaryingMarkov
 
 __all__ = [
+    "Annotations",
+    "Continuation",
     "Counts",
     "Density",
+    "GivenTransitions",
     "Markov",
     "Outcome",
+    "Outputs",
     "Shortcut",
     "StepTransitions",
     "Task",

@@ -1,16 +1,14 @@
 """How long a task takes on each route, in rough nanoseconds. The constants are in tuning.py."""
 
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..kernels.machine.cpu import LANES, WIDTH
 from ..kernels.recursions.variants import LOG
 from . import tuning
-
-if TYPE_CHECKING:
-    from .tasks import Task
+from .tasks import Task
 
 
 class Cost(NamedTuple):
@@ -27,7 +25,7 @@ class Cost(NamedTuple):
 
 
 @lru_cache
-def cost(task: "Task", k: int, links: int, reading: float, semiring: int, varies: bool) -> Cost:
+def cost(task: Task, k: int, links: int, reading: float, semiring: int, varies: bool) -> Cost:
     """`reading` is the time to get an observation's densities, and any matrix of its own."""
     slowdown = tuning.LOG_SLOWDOWN if semiring == LOG else 1
     forward = tuning.STEP_IN_LANES + tuning.STATE_IN_LANES * k

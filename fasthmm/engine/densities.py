@@ -1,7 +1,7 @@
 """How an emission tells the kernels about itself, and the data that they refuse."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -126,6 +126,11 @@ def pack(densities: Sequence[Density], counting: bool) -> tuple[Emitter, int]:
     tables = np.concatenate([d.table for d in densities], None) if parts[1:] else first.table
     tables = np.ascontiguousarray(tables, np.float64).ravel()
     return Emitter(_records(*parts), tables, *scratch, width, first.is_plain), sums_at
+
+
+def key_of(emitter: Emitter) -> Hashable:
+    """Emitters that agree in this differ only in the numbers of their tables."""
+    return emitter.parts.tobytes(), len(emitter.tables), *emitter[2:]
 
 
 def _first_fault(density: Density, x: Array) -> tuple[int, int, str] | None:

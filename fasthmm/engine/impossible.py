@@ -1,33 +1,33 @@
 """Saying where, and why, a sequence is impossible."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from ..data.checks import Array
 from ..errors import ImpossibleSequenceError
 from ..kernels.driver.job import Pieces
 from ..kernels.recursions.variants import MAX
-from . import extreme
+from .extreme.refusals import overflow
 from .markov import logarithm
+from .solver import Solver
 from .sweeps import Request, new_results
-
-if TYPE_CHECKING:
-    from .trellis import Trellis
 
 _STRETCH = 1 << 14  # steps
 
 
+def all_possible(scores: Array) -> bool:
+    return not len(scores) or scores.item(scores.argmin()) > -np.inf
+
+
 def error(
-    trellis: "Trellis", request: Request, pieces: Pieces, scores: Array, is_plain: bool
+    solver: Solver, request: Request, pieces: Pieces, scores: Array, is_plain: bool
 ) -> ImpossibleSequenceError:
-    """For the first score of -inf. `is_plain` is as in `Trellis.solve`."""
+    """For the first score of -inf. `is_plain` is as in `Solver.solve`."""
     sequences, impossible = request.sequences, np.flatnonzero(scores == -np.inf).tolist()
     n, others = impossible[0], len(impossible) - 1
-    step = _dead_end(trellis, request, pieces, n, is_plain)
+    step = _dead_end(solver, request, pieces, n, is_plain)
     begin, length = sequences.begins[n], sequences.lengths[n]
     more = f" ({others} more are impossible too: see .sequences)" if others else ""
-    if cause := extreme.overflow(trellis, sequences, range(begin, begin + min(step + 1, length))):
+    if cause := overflow(solver, sequences, range(begin, begin + min(step + 1, length))):
         return ImpossibleSequenceError(cause + more, impossible)
     if step < length:
         cause = f"no state that it can be in at step {step} can produce that observation"
@@ -41,9 +41,9 @@ def error(
     )
 
 
-def _dead_end(trellis: "Trellis", request: Request, whole: Pieces, n: int, is_plain: bool) -> int:
+def _dead_end(solver: Solver, request: Request, whole: Pieces, n: int, is_plain: bool) -> int:
     """The length of sequence n's longest possible beginning, by bisection."""
-    k, own = trellis.markov.n_states, slice(n, n + 1)
+    k, own = solver.markov.n_states, slice(n, n + 1)
     opens, alpha = True, np.zeros(k)
     if whole.are_cut:
         opens, alpha = whole.opens[n], whole.alpha_in.reshape(-1, k)[n]
@@ -62,7 +62,7 @@ def _dead_end(trellis: "Trellis", request: Request, whole: Pieces, n: int, is_pl
             beta_in=np.zeros(k),
         )
         results = new_results(1, wants_alpha=True, alpha_out=np.empty(k))
-        trellis.sweep(request, stretch, results, MAX)
+        solver.sweep(request, stretch, results, MAX)
         if results.scores[0] > -np.inf:
             done, alpha = done + more, results.alpha_out
         else:

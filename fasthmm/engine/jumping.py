@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..data.checks import Array
-from ..kernels.driver.job import NO_FLOATS, Chain, Kind, Links, Pool
+from ..kernels.driver.job import NO_FLOATS, Chain, Links, MatrixMaker, Pool
 from ..kernels.machine.cpu import LANES
 from ..kernels.recursions.variants import MAX, SCALED, Variant
 from ..kernels.transitions import jumping
@@ -38,9 +38,9 @@ class JumpingMarkov(VaryingMarkov):
         pool = Pool(1 if is_shared else rows, rates, logarithm(targets) if in_logs else targets)
         into = Links(_NO_INDICES, _NO_INDICES, NO_FLOATS)
         links = into, into._replace(is_back=True)
-        kind = Kind(width=1, scratch_rows=variant.states * variant.lanes // LANES + 1)
+        maker = MatrixMaker(width=1, scratch_rows=variant.states * variant.lanes // LANES + 1)
         shape, n_sums = (k, rows, variant.lanes, in_logs), jumping.N_SUMS * rows
-        return Chain(*shape, start, end, *links, n_sums, varies=True, kind=kind, pool=pool)
+        return Chain(*shape, start, end, *links, n_sums, varies=True, maker=maker, pool=pool)
 
     def transition_counts(self, variant: Variant, sums: Array) -> Array:
         return sums.reshape(jumping.N_SUMS, -1)[:, : self.n_states]

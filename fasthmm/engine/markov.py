@@ -1,5 +1,6 @@
 """The Markov chain, packed for the kernels. Sparsity is found from the zeros."""
 
+from collections.abc import Hashable
 from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -87,7 +88,7 @@ class Markov:
     def _open(self, start: Array, end: Array | None) -> None:
         """What every kind has, as it is for a dense chain that may not mix."""
         self.n_states = self.n_visible = len(start)
-        self.start, self.end = start, np.ones(len(start)) if end is None else end
+        self.start, self.end = start, _filled(len(start), 1.0) if end is None else end
         self.n_links = self.n_states**2
         """How many transitions a step has to look at."""
         self.is_dense, self.is_mixing = True, False
@@ -134,7 +135,7 @@ class Markov:
         """The start, padded to whole panels, and the end, in the variant's semiring."""
         start, end = (self.start, self.end) if variant.semiring == SCALED else self.log_ends
         if padding := -self.n_states % variant.states:
-            return np.concatenate((start, _padding(padding, variant.zero))), end
+            return np.concatenate((start, _filled(padding, variant.zero))), end
         return np.ascontiguousarray(start), end
 
     def _structure(self, variant: Variant, whole: bool, states: int, is_into: bool) -> Structure:
@@ -183,6 +184,13 @@ class Markov:
         """Where the weights of `Chain.into`, and of `Chain.back`, are in the flat matrix."""
         return [self._structure(variant, False, variant.states, own).cells for own in (True, False)]
 
+    @property
+    def structure_key(self) -> Hashable | None:
+        """Chains that agree in this differ only in their weights. A subclass has no such key."""
+        if type(self) is not Markov:
+            return None
+        return self.n_states, self.is_mixing, self.is_dense, self._pattern
+
     def transition_counts(self, variant: Variant, sums: Array) -> Array:
         """(K, K), from the sums of the links `into`."""
         counts = np.zeros((self.n_states, self.n_states))
@@ -195,5 +203,6 @@ class Markov:
 
 
 @lru_cache
-def _padding(size: int, zero: float) -> Array:
-    return np.full(size, zero)
+def _filled(size: int, value: float) -> Array:
+    """It is shared, so nobody may write to it."""
+    return np.full(size, value)

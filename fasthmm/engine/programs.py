@@ -1,6 +1,9 @@
 """A task's stages as addresses, for a sweep and for the rounds that cut it."""
 
+from collections.abc import Iterator
 from functools import cache, lru_cache
+from itertools import chain, product
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +18,11 @@ from ..kernels.driver.job import (
     Program,
 )
 from ..kernels.driver.sweep import work
+from ..kernels.machine.jit import Callback
 from ..kernels.recursions import forward
+from ..kernels.recursions.variants import LOG, MAX, SCALED
 from . import stages, tuning
-from .plan import PieceRule
+from .plan import PieceRule, every_variant
 from .stages import Case, Stages
 from .tasks import Task
 
@@ -89,3 +94,17 @@ def cutting(task: Task, case: Case, n_states: int, guess: str, rule: PieceRule) 
         most_reruns=tuning.MOST_RERUNS,
         **rule._asdict(),
     )
+
+
+def every_stage() -> Iterator[tuple[Callback, Any]]:
+    """Each stage that a call can need, many times over."""
+    for task in (value for value in vars(Task).values() if isinstance(value, Task)):
+        semirings = [MAX] if task.maximises else [SCALED, LOG] + [MAX] * task.only_scores
+        dtypes = map(np.dtype, "bBhHiIqQ" if task.result == "path" else "df")
+        variants = chain.from_iterable(map(every_variant, semirings))
+        for variant, dtype, *flags in product(variants, dtypes, *[(False, True)] * 5):
+            case = Case(variant, dtype, *flags)
+            yield from chain.from_iterable(task.stage_lists(case))
+            if task.result == "pairs" and not (variant.varying or variant.pooled):
+                yield from chain.from_iterable(task.stage_lists(case._replace(is_listed=True)))
+    yield from stages.TRANSFERS

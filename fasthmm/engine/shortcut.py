@@ -5,7 +5,8 @@ It gives up on anything unusual, which the general way then solves or explains.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -33,7 +34,7 @@ from ..kernels.driver.sweep import work
 from ..kernels.io.reading import reader
 from ..kernels.machine.structs import size_of
 from ..kernels.recursions.variants import SCALED
-from . import memory
+from . import densities, memory
 from .markov import Markov
 from .plan import Planner, Route, current_planner
 from .programs import cutting
@@ -46,6 +47,9 @@ _RESULTS = Results(NO_FLOATS, NO_FLAGS, NO_FLOATS)
 _ONE_SEQUENCE = _NO_INPUT, True, NO_INTEGERS, NO_INTEGERS, NO_FLOATS, NO_FLOATS
 _WHOLE = True, NO_FLOATS, NO_FLOATS
 _MOST_REMEMBERED = 1024  # lengths
+_MOST_FORMS, _MOST_SHARED_STATES, _LARGEST_SHARED_TABLES = 256, 32, 4096
+"""These bound the memory of the forms. A larger model's calls dwarf the making of a template."""
+_ZERO = np.zeros(1)
 _FLOAT, _INTEGER = np.dtype(float), np.dtype(np.intp)
 
 
@@ -55,6 +59,32 @@ class Template(NamedTuple):
     setup: Setup
     job: Job
     """It keeps alive what the memory points to."""
+    weights: Array = NO_FLOATS
+    """If the job was made for another model of the same form, this model's numbers."""
+
+
+class _Form:
+    """A scaled template that serves every model of one form, such as the iterates of EM."""
+
+    def __init__(self, template: Template, markov: Markov) -> None:
+        self._template, self._markov = template, markov
+
+    @cached_property
+    def _places(self) -> Array:
+        """Where the chain's weights are in the flat matrix, a zero, the start and the end."""
+        setup, k = self._template.setup, self._markov.n_states
+        into, back = self._markov.link_cells(setup.case.variant)
+        start = np.append(k * k + 1 + np.arange(k), np.full(setup.chain.rows - k, k * k))
+        end = k * k + 1 + k + np.arange(k)
+        return np.concatenate([start, end, into, back if setup.program.goes_back else into])
+
+    def template_for(self, markov: Markov, emitter: Emitter) -> Template:
+        numbers = np.concatenate((markov.transitions, _ZERO, markov.start, markov.end), None)
+        weights = np.concatenate((numbers.take(self._places), emitter.tables))
+        return Template(*self._template[:-1], weights)
+
+
+_forms: dict[Hashable, _Form] = {}
 
 
 def blank_job(
@@ -84,6 +114,33 @@ def template(
     key = task, route.lanes, route.guess, continues, is_labelled, planner
     if (found := sweeper.templates.get(key)) is not None:
         return found  # type: ignore[no-any-return]
+    markov, form_key = sweeper.markov, None
+    if semiring == SCALED and markov.n_states <= _MOST_SHARED_STATES and markov.structure_key:
+        emitter, n_sums = densities.pack(sweeper.describe(True), task.counts)
+        if len(emitter.tables) <= _LARGEST_SHARED_TABLES:
+            form_key = key, markov.structure_key, densities.key_of(emitter), n_sums
+    if (form := _forms.get(form_key)) is not None:
+        found = form.template_for(markov, emitter)
+    else:
+        found = _new_template(sweeper, task, semiring, route, planner, continues, is_labelled)
+        if form_key is not None:
+            if len(_forms) >= _MOST_FORMS:
+                _forms.clear()
+            _forms[form_key] = _Form(found, markov)
+    # It is shared only once it is filled, since another thread runs it as soon as it finds it.
+    sweeper.templates[key] = found
+    return found
+
+
+def _new_template(
+    sweeper: Sweeper,
+    task: Task,
+    semiring: int,
+    route: Route,
+    planner: Planner,
+    continues: bool,
+    is_labelled: bool,
+) -> Template:
     dtype, k = _INTEGER if task.result == "path" else _FLOAT, sweeper.markov.n_states
     setup = sweeper.setup(task, semiring, route.lanes, dtype, is_labelled, planner)
     job = blank_job(*setup[:4], setup.counts_size)
@@ -94,16 +151,15 @@ def template(
     if route.guess:
         how = cutting(task, setup.case, k, route.guess, planner.one_tile)
         job = job._replace(is_cut=True, cutting=how)
-    # It is shared only once it is filled, since another thread runs it as soon as it finds it.
-    found = sweeper.templates[key] = Template(work.address(), laid_out(job), setup, job)
-    return found
+    return Template(work.address(), laid_out(job), setup, job)
 
 
 def _launch(template: Template, route: Route, data: tuple) -> tuple[int, float]:
     """See `launch.small`."""
     arena, small = memory.take_arena(), launch.small.compiled
+    work, job, _, _, weights = template
     while True:
-        trouble, score = small(template.work, template.memory, route.longest_warm_up, arena, *data)
+        trouble, score = small(work, job, weights, route.longest_warm_up, arena, *data)
         if trouble <= 0:
             memory.give_back(arena)
             return trouble, score
@@ -154,7 +210,7 @@ def batch(
 class Shortcut:
     """The same for one sequence that has not even been packed.
 
-    With `continues`, it goes on from an alpha and is left open: see `alpha_in` in `Trellis.run`.
+    With `continues`, it goes on from an alpha and is left open: see `Continuation`.
     """
 
     def __init__(self, sweeper: Sweeper, task: Task, continues: bool = False) -> None:
@@ -165,7 +221,7 @@ class Shortcut:
         self._first_tries: dict[tuple[Planner, int], tuple[Template, Route]] = {}
 
     def __call__(self, x: Any) -> tuple[float, Array] | None:
-        """The score and the table, if x is plainly one sequence."""
+        """The score and the table, if x is clearly one sequence."""
         if type(x) is not np.ndarray or x.dtype not in READABLE or not x.flags.c_contiguous:
             return None
         values = x[:, None] if x.ndim == 1 else x

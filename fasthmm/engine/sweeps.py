@@ -145,7 +145,7 @@ class Sweeper:
         rows, width = chain.rows, emitter.width
         kept = rows * (2 if program.keeps_likelihoods else 1) + (width if task.counts else 0)
         if markov.varies:
-            width += (2 * chain.pool.n_weights or rows * rows) + chain.kind.width
+            width += (2 * chain.pool.n_weights or rows * rows) + chain.maker.width
         spans = planner.spans(rows, width, kept, markov.n_links, lanes)
         counts_size = offsets(rows, chain.n_sums)[-1] + n_sums if task.counts else 0
         found = self._setups[key] = Setup(chain, emitter, program, spans, case, counts_size)
@@ -178,7 +178,7 @@ class Sweeper:
         setup, time = self._setup_for(request, results, semiring, group.lanes), group.time
         bounds = plan.shares(pieces.lengths, group, setup.counts_size)
         shares = _shares(group.order, bounds, group.longest, len(bounds) - 1, setup.counts_size)
-        if request.task is Task.BEST_PATHS:
+        if request.task.ranks:
             time += results.paths.states.size * setup.chain.n_states * tuning.RANKED_CHOICE
         job = Job(*setup[:4], request.inputs, pieces, results, shares)
         self._run(request, job, len(bounds) - 1, time)

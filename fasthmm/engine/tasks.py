@@ -1,39 +1,62 @@
-"""What can be asked of a trellis: a record for each task."""
+"""What can be asked of a trellis: a record for each task.
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import chain, product
-from typing import Any, ClassVar, Literal
+The record says all that the engine needs, so no other file asks which task it has.
+"""
 
-import numpy as np
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import ClassVar, Literal
 
-from ..kernels.machine.jit import Callback
 from ..kernels.recursions import forward, guard
 from ..kernels.recursions.variants import LOG, MAX, SCALED
 from . import stages
-from .plan import every_variant
+from .extreme import results
 from .stages import Case, Stages
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Task:
-    """What is wanted beside the scores. See `Program` for when each list of stages runs."""
+    """What is wanted beside the scores."""
 
     name: str
     result: Literal["states", "pairs", "path"] | None = None
-    """What the table has: K numbers for each step, K x K for each move, or a state a step."""
+    """What the table has: K numbers for each step, K x K for each transition, or a state for each
+    step."""
+    _: KW_ONLY
+
+    # The stages. See `Program` for when each list runs.
     advance: Callable[[Case], Stages] = stages.alpha
     record: Callable[[Case], Stages] = stages.nothing
     close: Callable[[Case], Stages] = stages.nothing
     retreat: Callable[[Case], Stages] = stages.nothing
+    from_wide: results.Writer | None = None
+    """It writes the result of a sequence whose logarithms outgrow a float. Only lattices and
+    stepwise tasks do without one."""
+
+    # What the engine must know to plan the stages and to guard their results.
     goes_back: bool = False
+    """Whether there is a backward pass, in which `retreat` runs."""
     counts: bool = False
+    """Whether it adds up expected counts."""
     maximises: bool = False
+    """Whether it takes the best path where others sum over the paths."""
+    ranks: bool = False
+    """Whether it finds the best few paths, so that even a hopeless state may be in the result."""
+    has_posteriors: bool = False
+    """Whether its stages find posteriors, which tell them how much rounding matters."""
     is_lattice: bool = False
-    """Whether every entry must be right, however small beside the others."""
+    """Whether its table is log alpha, or if it goes back, log beta. Every entry must then be right,
+    however small it is beside the others."""
     can_be_cut: bool = False
+    """Whether a piece's results follow from the alpha before it and the beta after it alone."""
     is_stepwise: bool = False
     """Whether steps are independent, so that there is no recursion to guard or to score."""
+
+    # What the callers in inference/ must know.
+    uses_end: bool = True
+    """Whether the sequences are over, so that the model's probabilities of ending apply."""
+    allows_impossible: bool = False
+    """Whether its result is defined for a sequence of probability 0."""
 
     SCORE: ClassVar["Task"]
     FILTER: ClassVar["Task"]
@@ -56,10 +79,15 @@ class Task:
     def __repr__(self) -> str:
         return f"Task({self.name!r})"
 
-    def __or__(self, other: "Task") -> "Task":
-        if {self, other} != {Task.POSTERIORS, Task.COUNTS}:
-            raise ValueError(f"only posteriors and counts can be joined, not {self} and {other}")
-        return Task.POSTERIORS_AND_COUNTS
+    def __post_init__(self) -> None:
+        if self.from_wide is None and not (self.is_lattice or self.is_stepwise):
+            raise TypeError(f"{self} needs from_wide, for sequences that outgrow a float")
+        if self.counts and self.from_wide not in (None, results.posteriors):
+            raise TypeError(f"{self} counts, so its table can only be the posteriors")
+
+    @property
+    def only_scores(self) -> bool:
+        return self.result is None and not (self.goes_back or self.counts)
 
     def first_semiring(self, is_mixing: bool, continues: bool) -> int:
         """The one to try first. Unless a chain mixes, only logarithms keep every state's value."""
@@ -80,63 +108,81 @@ class Task:
         return self.advance(case), record, close, self.retreat(case)
 
 
-Task.SCORE = Task("scores", can_be_cut=True)
-Task.FILTER = Task("filter", "states", record=stages.filtered, can_be_cut=True)
+Task.SCORE = Task("scores", from_wide=results.nothing, can_be_cut=True, allows_impossible=True)
+Task.FILTER = Task(
+    "filter",
+    "states",
+    record=stages.filtered,
+    from_wide=results.filtered,
+    can_be_cut=True,
+    uses_end=False,
+)
 Task.LOG_ALPHA = Task(
-    "log alpha", "states", record=stages.log_alpha, is_lattice=True, can_be_cut=True
+    "log alpha",
+    "states",
+    record=stages.log_alpha,
+    is_lattice=True,
+    can_be_cut=True,
+    allows_impossible=True,
 )
 Task.LOG_BETA = Task(
     "log beta",
     "states",
-    stages.before_log_beta,
+    advance=stages.before_log_beta,
     retreat=stages.log_beta,
     goes_back=True,
     is_lattice=True,
     can_be_cut=True,
+    allows_impossible=True,
 )
 Task.LOG_PREDICTED = Task(
-    "predicted states", "states", record=stages.log_predicted, is_lattice=True
+    "predicted states", "states", record=stages.log_predicted, is_lattice=True, uses_end=False
 )
 Task.POSTERIORS = Task(
-    "posteriors", "states", retreat=stages.posteriors, goes_back=True, can_be_cut=True
-)
-Task.PAIRS = Task("pair posteriors", "pairs", retreat=stages.pairs, goes_back=True, can_be_cut=True)
-Task.COUNTS = Task("counts", retreat=stages.counts, goes_back=True, counts=True, can_be_cut=True)
-Task.POSTERIORS_AND_COUNTS = Task(
     "posteriors",
     "states",
-    retreat=stages.posteriors_and_counts,
+    retreat=stages.posteriors,
+    from_wide=results.posteriors,
     goes_back=True,
-    counts=True,
+    has_posteriors=True,
     can_be_cut=True,
+)
+Task.PAIRS = replace(
+    Task.POSTERIORS,
+    name="pair posteriors",
+    result="pairs",
+    retreat=stages.pairs,
+    from_wide=results.pairs,
+)
+Task.COUNTS = replace(
+    Task.POSTERIORS, name="counts", result=None, retreat=stages.counts, counts=True
+)
+Task.POSTERIORS_AND_COUNTS = replace(
+    Task.POSTERIORS, retreat=stages.posteriors_and_counts, counts=True
 )
 Task.VITERBI = Task(
     "path",
     "path",
-    stages.delta,
+    advance=stages.delta,
     close=stages.last_state,
     retreat=stages.path,
+    from_wide=results.path,
     goes_back=True,
     maximises=True,
     can_be_cut=True,
 )
-Task.DRAWN_PATHS = Task("drawn paths", retreat=stages.draw, goes_back=True)
-Task.BEST_PATHS = Task("best paths", retreat=stages.rank, goes_back=True, maximises=True)
-Task.DENSITIES = Task("log-likelihoods", "states", stages.log_densities, is_stepwise=True)
+Task.DRAWN_PATHS = Task(
+    "drawn paths", retreat=stages.draw, from_wide=results.drawn_paths, goes_back=True
+)
+Task.BEST_PATHS = Task(
+    "best paths",
+    retreat=stages.rank,
+    from_wide=results.best_paths,
+    goes_back=True,
+    maximises=True,
+    ranks=True,
+)
+Task.DENSITIES = Task("log-likelihoods", "states", advance=stages.log_densities, is_stepwise=True)
 Task.EMISSION_COUNTS = Task(
     "emission counts", advance=stages.emission_counts, counts=True, is_stepwise=True
 )
-
-
-def every_stage() -> Iterator[tuple[Callback, Any]]:
-    """Each stage that a call can need, many times over."""
-    for task in (value for value in vars(Task).values() if isinstance(value, Task)):
-        semirings = [MAX] if task.maximises else [SCALED, LOG] + [MAX] * (task is Task.SCORE)
-        dtypes = map(np.dtype, "bBhHiIqQ" if task.result == "path" else "df")
-        variants = chain.from_iterable(map(every_variant, semirings))
-        for variant, dtype, *flags in product(variants, dtypes, *[(False, True)] * 5):
-            case = Case(variant, dtype, *flags)
-            yield from chain.from_iterable(task.stage_lists(case))
-            if task is Task.PAIRS and not (variant.varying or variant.pooled):
-                yield from chain.from_iterable(task.stage_lists(case._replace(is_listed=True)))
-    yield from stages.TRANSFERS

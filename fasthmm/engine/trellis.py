@@ -1,27 +1,26 @@
-"""A whole call: scaled first, then log space and the careful route where they are needed."""
+"""A whole call: its options, the solver, and the careful route where that is needed."""
 
-import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..data.checks import Array
 from ..data.packed import PackedSequences
-from ..kernels.driver.job import NO_FLOATS, Inputs, Paths, Pieces, Results
-from ..kernels.machine.cpu import LANES
+from ..kernels.driver.job import NO_FLOATS, Inputs, Pieces
 from ..kernels.recursions.guard import COARSE, MIXING
-from ..kernels.recursions.variants import LOG, SCALED
-from . import extreme, impossible, shortcut, tuning
-from .densities import Density
-from .markov import Markov, logarithm
+from . import impossible, shortcut
+from .extreme import evidence
+from .extreme.redo import redo
 from .memory import new_result
-from .plan import Group, Planner, current_planner
-from .sweeps import Counts, Request, Sweeper, add_counts, as_input, new_results
+from .options import Annotations, Continuation, GivenTransitions, Outputs
+from .plan import current_planner
+from .solver import Solver
+from .sweeps import Counts, Request, as_input, new_results
 from .tasks import Task
 from .varying import VaryingMarkov, given_probabilities, given_scores
 
-_WITHOUT_POSTERIORS = (Task.SCORE, Task.FILTER, Task.DRAWN_PATHS)
+_NO_ANNOTATIONS, _NO_TRANSITIONS = Annotations(), GivenTransitions()
+_NO_CONTINUATION, _NO_OUTPUTS = Continuation(), Outputs()
 
 
 class Outcome(NamedTuple):
@@ -33,7 +32,7 @@ class Outcome(NamedTuple):
     alpha_out: Array
 
 
-class Trellis(Sweeper):
+class Trellis(Solver):
     """A chain and an emission, ready for any task."""
 
     def run(
@@ -41,47 +40,28 @@ class Trellis(Sweeper):
         task: Task,
         sequences: PackedSequences,
         *,
-        weights: Array | None = None,
-        labels: Array | None = None,
-        step_transitions: Array | None = None,
-        step_scores: Array | None = None,
-        first_moves: Array | None = None,
-        alpha_in: Array | None = None,
-        alpha_out: Array | None = None,
-        outputs: tuple[Array, Array] | None = None,
-        out: Array | None = None,
-        planner: Planner | None = None,
+        annotations: Annotations = _NO_ANNOTATIONS,
+        transitions: GivenTransitions = _NO_TRANSITIONS,
+        continuation: Continuation = _NO_CONTINUATION,
+        outputs: Outputs = _NO_OUTPUTS,
     ) -> Outcome:
-        """Arguments must be checked already. `weights` scale the posteriors and the counts.
-
-        `step_transitions` (n, K, K) are the probabilities of each move, in place of the chain's.
-        `step_scores` are logarithms, 0 or less, that need not be normalised. Those of sequence n,
-        and its pair posteriors, are from the row `first_moves[n]` on; by default, end to end.
-
-        `alpha_in` (N, K) continues sequences from the `alpha_out` of a call that left them open;
-        rows of NaN start afresh. They are left open again, so a score is only the gain in the log
-        of alpha's peak. Both have a peak of one, and are logarithms unless the chain is mixing.
-        A move then leads into every step, the first too.
-        Without `alpha_in`, a flat `alpha_out` gets them as probabilities, as exact as a filter's.
-
-        `outputs` are the flat uniforms or losses, and the flat paths, of a task with several.
-        `out` is a C-ordered array for the table: of any integers for a path, float64 for pairs,
-        and float32 or float64 for posteriors and the filter.
-        """
+        """The arguments must be checked already. See options.py."""
+        (weights, labels), (alpha_in, alpha_out), (out, paths) = annotations, continuation, outputs
         has_no_inputs = weights is None and labels is None and alpha_in is None
-        has_no_outputs = alpha_out is None and outputs is None and out is None
-        if has_no_inputs and has_no_outputs and step_transitions is None and step_scores is None:
-            found = shortcut.batch(self, task, sequences, planner or current_planner())
+        has_no_outputs = alpha_out is None and paths is None and out is None
+        has_own_chain = transitions.probabilities is None and transitions.scores is None
+        if has_no_inputs and has_no_outputs and has_own_chain:
+            found = shortcut.batch(self, task, sequences, current_planner())
             if found is not None:
                 return Outcome(*found, NO_FLOATS)
 
-        trellis, given = self._varying(task, step_transitions, step_scores)
+        trellis, given = self._varying(task, transitions)
         is_plain, n = self.markov.is_mixing, len(sequences.lengths)
-        request = trellis._request(task, sequences, labels, given, planner)
+        request = trellis._request(task, sequences, labels, given)
 
         pieces = Pieces(sequences.begins, sequences.lengths)
         if given is not None or task.result == "pairs":
-            offsets = _move_offsets(sequences, first_moves, alpha_in is not None)
+            offsets = _move_offsets(sequences, transitions.first_rows, alpha_in is not None)
             pieces = pieces._replace(numbers_moves=True, move_offsets=offsets)
         if weights is not None:  # the guard's bounds are for weights up to 1
             unit = weights.max(initial=0) or 1.0
@@ -89,8 +69,8 @@ class Trellis(Sweeper):
 
         table = self._new_table(task, sequences, given) if out is None else out
         results = new_results(n, table.reshape(-1))
-        if outputs is not None:
-            results = results._replace(paths=_paths(task, sequences, *outputs))
+        if paths is not None:
+            results = results._replace(paths=paths)
         if alpha_in is not None:
             alpha_out = alpha_in.flatten()
             pieces = _continued(pieces, alpha_in, float(is_plain))
@@ -99,7 +79,7 @@ class Trellis(Sweeper):
 
         counts = trellis.solve(request, pieces, results, is_plain) if n else None
         if n and results.magnitudes.item(results.magnitudes.argmax()) > COARSE:
-            counts = extreme.redo(trellis, request, pieces, results, is_plain, counts)
+            counts = redo(trellis, request, pieces, results, is_plain, counts)
         if task.counts:
             counts = counts or trellis._no_counts()
         if weights is not None and unit != 1:
@@ -107,37 +87,24 @@ class Trellis(Sweeper):
             counts = counts and Counts(*(part * unit for part in counts))
         return Outcome(results.scores, table, counts, results.alpha_out)
 
-    def with_densities(self, densities: Sequence[Density], n_states: int) -> "Trellis":
-        """Another emission. If it has other states than the chain, it is only for single steps."""
-        markov = self.markov
-        if n_states != markov.n_visible:
-            markov = Markov(np.ones(n_states), np.eye(n_states))
-        return Trellis(markov, lambda plain: densities)
-
-    def _varying(
-        self, task: Task, step_transitions: Array | None, step_scores: Array | None
-    ) -> tuple["Trellis", Array | None]:
+    def _varying(self, task: Task, transitions: GivenTransitions) -> tuple["Trellis", Array | None]:
         """The trellis whose transitions are given, and those as its covariates."""
         markov, k = self.markov, self.markov.n_states
-        if step_scores is not None and len(step_scores):
-            steps, given, is_mixing = given_scores(k), step_scores, False
-        elif step_transitions is not None and len(step_transitions):
+        probabilities, scores, _ = transitions
+        if scores is not None and len(scores):
+            steps, given, is_mixing = given_scores(k), scores, False
+        elif probabilities is not None and len(probabilities):
             steps = given_probabilities(markov.stopping)
-            given = np.ascontiguousarray(step_transitions, np.float64)
+            given = np.ascontiguousarray(probabilities, np.float64)
             # Otherwise following the error costs less than reading them twice.
-            is_mixing = task.is_lattice and bool(step_transitions.min() >= MIXING)
+            is_mixing = task.is_lattice and bool(probabilities.min() >= MIXING)
         else:
             return self, None
         varying = VaryingMarkov(markov.start, steps, markov.end, is_mixing).in_place_of(markov)
         return Trellis(varying, self.describe), given.reshape(len(given), k * k)
 
     def _request(
-        self,
-        task: Task,
-        sequences: PackedSequences,
-        labels: Array | None = None,
-        given: Array | None = None,
-        planner: Planner | None = None,
+        self, task: Task, sequences: PackedSequences, labels: Array | None, given: Array | None
     ) -> Request:
         inputs = Inputs(as_input(sequences.values))
         if labels is not None:
@@ -147,7 +114,7 @@ class Trellis(Sweeper):
             if covariates is None or covariates.shape[1] != width:
                 raise ValueError(f"these transitions need covariates, {width} for each step")
             inputs = inputs._replace(covariates=as_input(covariates))
-        return Request(task, sequences, inputs, planner or current_planner(), labels is not None)
+        return Request(task, sequences, inputs, current_planner(), labels is not None)
 
     def _new_table(self, task: Task, sequences: PackedSequences, given: Array | None) -> Array:
         if task.result is None:
@@ -161,98 +128,30 @@ class Trellis(Sweeper):
             return new_result(name, (n_moves, k, k))
         return new_result(name, (steps, k))
 
-    def _no_counts(self) -> Counts:
-        k, n_sums = self.markov.n_states, sum(part.n_sums for part in self.describe(True))
-        return Counts(np.zeros(k), np.zeros(k), self.markov.no_counts(), np.zeros(n_sums))
-
-    def solve(
-        self, request: Request, pieces: Pieces, results: Results, is_plain: bool
-    ) -> Counts | None:
-        """`is_plain` says whether the vectors of pieces that are cut hold probabilities."""
-        is_mixing = is_plain if pieces.are_cut else self.markov.is_mixing
-        semiring, counts = request.task.first_semiring(is_mixing, pieces.are_cut), None
-        if semiring == SCALED and not request.planner.tries_scaling:
-            results.underflowed[:] = pieces.lengths > 0
-        else:
-            counts = self._attempt(request, pieces, results, semiring, None)
-        if not np.count_nonzero(results.underflowed):
-            return counts
-        again = np.flatnonzero(results.underflowed)
-        logs = pieces._replace(
-            alpha_in=logarithm(pieces.alpha_in), beta_in=logarithm(pieces.beta_in)
-        )
-        counts = add_counts(counts, self._attempt(request, logs, results, LOG, again))
-        results.underflowed[again] = True  # the careful route asks which were run in log space
-        if request.task in _WITHOUT_POSTERIORS:
-            results.magnitudes[again] += extreme.drift(pieces.lengths[again], results.scores[again])
-        if results.wants_alpha:
-            alphas = results.alpha_out.reshape(len(results.scores), -1)
-            alphas[again] = np.exp(alphas[again])
-        return counts
-
-    def _attempt(
-        self, request: Request, pieces: Pieces, results: Results, semiring: int, which: Array | None
-    ) -> Counts | None:
-        """Sweep the sequences `which`, cutting the long ones if the chain allows."""
-        steps, planner = len(request.sequences.values), request.planner
-        if steps < planner.never_cut or not request.task.can_be_cut:
-            return self.sweep(request, pieces, results, semiring, which)
-        lengths = pieces.lengths if which is None else pieces.lengths[which]
-        cost = self.cost(request.task, semiring)
-        threshold = planner.shortest_to_cut(steps if which is None else lengths.sum(), cost)
-        if lengths[lengths.argmax()] >= threshold:
-            is_long = lengths >= threshold
-            indices = np.arange(len(lengths)) if which is None else which
-            is_solved, counts = self.cut(request, pieces, results, semiring, indices[is_long])
-            if is_solved and np.count_nonzero(is_long) == len(indices):
-                return counts
-            if is_solved:
-                rest = self.sweep(request, pieces, results, semiring, indices[~is_long])
-                return add_counts(counts, rest)
-        return self.sweep(request, pieces, results, semiring, which)
-
-    def _stepwise(self, request: Request, table: Array) -> Counts | None:
-        """Steps are independent here, so any cut of them into tiles will do."""
-        steps = len(request.sequences.values)
-        if not steps:
-            return None
-        length = min(-(-steps // LANES), tuning.STEPWISE_PIECE)
-        begins = np.arange(0, steps, length)
-        pieces, n = Pieces(begins, np.minimum(steps - begins, length)), len(begins)
-        group = Group(LANES, np.arange(n), length, steps * self.cost(request.task, LOG).in_lanes)
-        return self.launch(request, pieces, new_results(n, table), LOG, group)
-
-    def log_densities(self, sequences: PackedSequences) -> Array:
-        """log P(observation | state), (T, K)."""
-        inputs = Inputs(as_input(sequences.values))
-        table = self._new_table(Task.DENSITIES, sequences, None)
-        self._stepwise(Request(Task.DENSITIES, sequences, inputs, current_planner()), table.ravel())
-        return table
-
     def emission_sums(self, sequences: PackedSequences, posteriors: Array) -> Array:
         """The densities' sums under posteriors (T, K) from any source."""
         densities = self.describe(False)
         has_mixture = any(density.mixture for density in densities)
         if has_mixture and self.log_densities(sequences).min(initial=0) < -COARSE:
-            return extreme.emission_sums(self, densities, sequences.as_floats(), posteriors)
-        inputs = Inputs(as_input(sequences.values), posteriors=as_input(posteriors))
-        request = Request(Task.EMISSION_COUNTS, sequences, inputs, current_planner())
-        return (self._stepwise(request, NO_FLOATS) or self._no_counts()).sums
+            return evidence.emission_sums(self, densities, sequences.as_floats(), posteriors)
+        return self.sums_in_floats(sequences, posteriors)
 
     def refuse_impossible(
         self,
         scores: Array,
         sequences: PackedSequences,
-        labels: Array | None = None,
-        step_transitions: Array | None = None,
-        alpha_in: Array | None = None,
+        *,
+        annotations: Annotations = _NO_ANNOTATIONS,
+        transitions: GivenTransitions = _NO_TRANSITIONS,
+        continuation: Continuation = _NO_CONTINUATION,
     ) -> None:
         """Raise `ImpossibleSequenceError` if a score is -inf. The rest is as given to `run`."""
-        if not len(scores) or scores.item(scores.argmin()) > -math.inf:
+        if impossible.all_possible(scores):
             return
-        trellis, given = self._varying(Task.SCORE, step_transitions, None)
-        request = trellis._request(Task.SCORE, sequences, labels, given)
-        offsets = _move_offsets(sequences, None, alpha_in is not None)
+        trellis, given = self._varying(Task.SCORE, transitions)
+        request = trellis._request(Task.SCORE, sequences, annotations.labels, given)
+        alpha_in = continuation.alpha_in
+        offsets = _move_offsets(sequences, transitions.first_rows, alpha_in is not None)
         pieces = Pieces(
             sequences.begins, sequences.lengths, numbers_moves=True, move_offsets=offsets
         )
@@ -261,12 +160,12 @@ class Trellis(Sweeper):
         raise impossible.error(trellis, request, pieces, scores, self.markov.is_mixing)
 
 
-def _move_offsets(sequences: PackedSequences, first_moves: Array | None, continues: bool) -> Array:
+def _move_offsets(sequences: PackedSequences, first_rows: Array | None, continues: bool) -> Array:
     """See `Pieces.move_offsets`. Only a sequence that continues has a move into its first step."""
-    if first_moves is None:
+    if first_rows is None:
         n_moves = sequences.lengths if continues else sequences.n_moves()
-        first_moves = np.cumsum(n_moves) - n_moves
-    return first_moves - sequences.begins - (0 if continues else 1)
+        first_rows = np.cumsum(n_moves) - n_moves
+    return first_rows - sequences.begins - (0 if continues else 1)
 
 
 def _continued(pieces: Pieces, alpha_in: Array, one: float) -> Pieces:
@@ -277,8 +176,3 @@ def _continued(pieces: Pieces, alpha_in: Array, one: float) -> Pieces:
         alpha_in=alpha_in.ravel(),
         beta_in=np.full(alpha_in.size, one),
     )
-
-
-def _paths(task: Task, sequences: PackedSequences, floats: Array, states: Any) -> Paths:
-    n = len(states) // max(len(sequences.values), 1)
-    return Paths(n, states, losses=floats) if task.maximises else Paths(n, states, uniforms=floats)

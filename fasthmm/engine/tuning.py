@@ -20,7 +20,7 @@ EXPONENTIAL = 0.25
 VECTOR_SLOWDOWN = 8 / WIDTH
 """How much longer work in lanes takes than with the 8-wide vectors that it was timed on."""
 LOG_SLOWDOWN = 12
-"""A link in log space over a scaled one: bench/test_shapes.py's fallback against a plain batch."""
+"""A link in log space over a scaled one: bench/test_shapes.py's fallback against a usual batch."""
 PANEL_SLOWDOWN = {2: 1.08, 4: 1.0, 6: 0.98}
 """A link's time by the states in a panel: force each on a batch with K=12."""
 DENSE = 0.5

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..data.checks import Array
-from ..kernels.driver.job import NO_FLOATS, Chain, Kind, Links
+from ..kernels.driver.job import NO_FLOATS, Chain, Links, MatrixMaker
 from ..kernels.machine.jit import Callback
 from ..kernels.recursions.variants import SCALED, Variant
 from ..kernels.transitions import given
@@ -81,7 +81,7 @@ class VaryingMarkov(Markov):
         bounds = np.arange(n_panels + 1, dtype=np.uint32) * np.uint32(n_sources)
         sources = np.arange(n_panels * n_sources, dtype=np.uint32) % np.uint32(n_sources)
         links = Links(bounds, sources, NO_FLOATS)
-        kind = Kind(
+        maker = MatrixMaker(
             fill=steps.fill.address(),
             count=steps.count.address() if counts else 0,
             table=np.ascontiguousarray(steps.table, np.float64).ravel(),
@@ -90,7 +90,7 @@ class VaryingMarkov(Markov):
             by_move=steps.by_move,
         )
         shape = k, len(start), variant.lanes, in_logs
-        return Chain(*shape, start, end, links, links, steps.n_sums, varies=True, kind=kind)
+        return Chain(*shape, start, end, links, links, steps.n_sums, varies=True, maker=maker)
 
     def transition_counts(self, variant: Variant, sums: Array) -> Array:
         return sums

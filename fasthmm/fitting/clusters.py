@@ -5,19 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.checks import Array
+from ..kernels.driver.job import NO_FLOATS
 from ..kernels.fitting import kmeans as kernel
 from ..kernels.machine.cpu import LANES
-
-_TOLERANCE = 1e-4  # of the mean variance: centres whose squared moves add up to less have settled
-_ROUNDING = 1e-13  # of the largest squared distance from the middle
 
 
 class Clusters(NamedTuple):
     centres: Array
     labels: Array
-    """Each row's cluster, as a float."""
-    groups: list[list[float]]
-    """Equal for two runs that group the points alike, under whatever labels."""
+    """Each point's cluster, as a float."""
+    sums: Array
+    """(k, D + 1, LANES): parts of each cluster's total, and of its number of points."""
     inertia: float
     """The sum of the squared distances to the nearest centre."""
     is_clear: bool
@@ -25,43 +23,40 @@ class Clusters(NamedTuple):
 
 
 class Points:
-    """Finite rows, (n, D), laid out once for many runs, which may be on several threads."""
+    """Finite float64 rows, (n, D), laid out once for many runs, which may be on several threads.
 
-    def __init__(self, x: Array) -> None:
+    Each coordinate is raised by up to `jitter`, in a fixed pattern that begins at `phase`.
+    """
+
+    def __init__(self, x: Array, jitter: float = 0.0, phase: float = 0.0) -> None:
         self._n, self._d = n, d = x.shape
-        rows = np.zeros((d + 1, n + -n % LANES))
-        features = rows[:d, :n]
-        features[:], rows[d, :n] = x.T, 1
-        self._middle = features.mean(1)
-        features -= self._middle[:, None]
-        rows[:d, n:] = rows[:d, :1]
-        squares = np.einsum("jt,jt->t", features, features)
-        self._tolerance, self._margin = _TOLERANCE * squares.mean() / d, _ROUNDING * squares.max()
-        self._tiles = rows.reshape(d + 1, -1, LANES).swapaxes(0, 1).ravel()
+        self._tiles = np.empty((n + -n % LANES) * (d + 1))
+        kernel.fold.compiled(x.ravel(), d, jitter, phase, self._tiles)
 
-    def kmeans(self, first: int, uniforms: Array, max_steps: int) -> Clusters:
-        """Row `first` is the first centre. Each row of `uniforms`, (k - 1, n_candidates), draws
-        the candidates for one more. At most `max_steps` of Lloyd's follow."""
-        n, d, k, tiles = self._n, self._d, len(uniforms) + 1, self._tiles
-        centres, inertia = np.empty(k * d), np.empty(1)
-        nearest, labels = np.empty((2, n + -n % LANES))
-        sums = np.zeros((k, d + 1, LANES))
-        n_doubts = kernel.seed(tiles, d, first, uniforms.ravel(), centres, nearest)
-        n_doubts += kernel.settle(
-            tiles,
-            d,
-            max_steps,
-            self._tolerance,
-            self._margin,
-            centres,
-            sums.ravel(),
-            labels,
-            inertia,
-        )
-        return Clusters(
-            centres.reshape(k, d) + self._middle,
-            labels[:n],
-            sorted(sums.sum(2).tolist()),
-            inertia.item(),
-            is_clear=n_doubts == 0,
-        )
+    def kmeans(
+        self,
+        first: int,
+        uniforms: Array,
+        max_steps: int,
+        tolerance: float = 0.0,
+        margin: float = 0.0,
+    ) -> Clusters:
+        """Cluster the points, with row `first` as the first centre.
+
+        Each row of `uniforms`, (k - 1, n_candidates), draws the candidates for one more centre.
+        Lloyd's iteration then runs for `max_steps`, or until the squared moves of the centres add
+        up to `tolerance`. Squared distances within `margin` of each other are too close to call.
+        """
+        centres = np.empty((len(uniforms) + 1, self._d))
+        return self._run(centres, first, uniforms.ravel(), max_steps, tolerance, margin)
+
+    def nearest(self, centres: Array) -> Clusters:
+        """Give each point to the nearest of these C-ordered centres."""
+        return self._run(centres, kernel.GIVEN_CENTRES, NO_FLOATS, 0, 0.0, 0.0)
+
+    def _run(self, centres: Array, *options: object) -> Clusters:
+        d, tiles = self._d, self._tiles
+        sums, labels = np.empty((len(centres), d + 1, LANES)), np.empty(len(tiles) // (d + 1))
+        results = centres.ravel(), sums.ravel(), labels
+        inertia, n_doubts = kernel.cluster.compiled(tiles, d, *options, *results)
+        return Clusters(centres, labels[: self._n], sums, inertia, not n_doubts)

@@ -14,7 +14,7 @@ from ..emissions import Emission
 from ..emissions.base import unwrapped, where_predicted
 from ..emissions.collapse import RowSample, collapsed_shares
 from ..inference import Model
-from ..inference.expectation import batch_statistics
+from ..inference.expectation import e_step
 from ..statistics import Statistics
 from .mstep import MStep
 
@@ -63,7 +63,7 @@ def is_on_a_floor(model: Model, statistics: Statistics, source: Source, m_step: 
 
 
 def _sample(model: Model, index: int, batch: Batch) -> RowSample:
-    return cast(RowSample, batch_statistics(model, index, batch, RowSample.of).emission)
+    return cast(RowSample, e_step(model, batch, RowSample.of).emission)
 
 
 def _shares_of_own_factors(model: Model, sample: RowSample, frozen: Collection[str]) -> Array:

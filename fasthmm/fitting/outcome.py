@@ -5,8 +5,8 @@ from typing import NamedTuple
 from ..data.checks import Array
 from ..data.sources import Source
 from ..inference import Model
+from ..inference.expectation import e_step
 from ..statistics import Statistics
-from .counting import e_step
 from .mstep import MStep
 
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 from ..data.sources import Source
 from ..errors import ImpossibleSequenceError
 from ..inference import Model
+from ..inference.expectation import e_step
 from ..kernels.fitting.optimiser import slack
 from ..statistics import Statistics
-from .counting import e_step
 from .mstep import MStep
 
 

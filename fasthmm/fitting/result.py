@@ -13,7 +13,7 @@ from ..data.sources import Source, as_source
 from ..data.types import Data, Labels, Lengths, Seed
 from ..emissions import Emission
 from ..inference import Model
-from .counting import e_step
+from ..inference.expectation import e_step
 from .criteria import Criteria
 from .mstep import MStep
 from .uncertainty import Uncertainty, assess

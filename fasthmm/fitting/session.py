@@ -11,11 +11,11 @@ from ..data.checks import count, flag, read_only
 from ..data.schema import Headers
 from ..data.sources import Batch, Source
 from ..inference import Model
+from ..inference.expectation import e_step
 from ..kernels.fitting.workspace import CONVERGED
 from ..statistics import Statistics
 from ..storage import PathLike
 from .checkpoint import Checkpoint, fingerprints
-from .counting import statistics_of
 from .criteria import count_scored
 from .diagnosis import concerns, warn
 from .mstep import MStep, non_negative
@@ -37,7 +37,7 @@ Order = Callable[[Outcome], Outcome]
 
 
 def _first_pass(model: Model, index: int, batch: Batch) -> tuple[Statistics, float, list[Headers]]:
-    return statistics_of(model, index, batch), count_scored(model, batch), [batch.sequences.headers]
+    return e_step(model, batch), count_scored(model, batch), [batch.sequences.headers]
 
 
 def with_headers(model: Model, found: Headers) -> Model:

@@ -1,6 +1,7 @@
 """hmmlearn's private recursions over one sequence, which published packages call.
 
-Each takes plain start and transition weights, which need not sum to 1, and a (T, K) table.
+Each takes start and transition weights, which are not logarithms and
+need not sum to 1, and a (T, K) table.
 """
 
 from functools import lru_cache
@@ -36,7 +37,7 @@ def _run(
         numbers("log_frameprob", log_frameprob),
     )
     require_shape("log_frameprob", logs, "T, K", (*logs.shape[:1], start.size))
-    run = chain.run_possible if task is Task.VITERBI else chain.run
+    run = chain.run if task.allows_impossible else chain.run_possible
     outcome = run(task, packed(logs))
     return outcome.scores.item(), outcome.table
 

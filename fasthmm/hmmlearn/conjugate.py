@@ -50,7 +50,7 @@ class NormalWishart:
     def log_density_gaps(self) -> Array:
         """E[log Normal(x | mean, inverse(P))] - log Normal(x | means, covariances), (K,).
 
-        It does not depend on x, so the E-step is that of plain Gaussians.
+        It does not depend on x, so the E-step is that of ordinary Gaussians.
         """
         d = self.means.shape[1]
         return 0.5 * (digamma(self._halves()).sum(-1) - d * np.log(self.dof / 2) - d / self.beta)

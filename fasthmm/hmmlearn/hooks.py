@@ -165,8 +165,8 @@ class HookedEstimator(BaseEstimator):
 
     def _compute_log_likelihood(self, X: Array) -> Array:
         """Hook: log P(X[t] | state) for one sequence, (n_samples, n_components)."""
-        is_plain = self._is_overridden("_compute_likelihood")
-        if is_plain and not self._is_overridden("_compute_log_likelihood"):
+        gives_probabilities = self._is_overridden("_compute_likelihood")
+        if gives_probabilities and not self._is_overridden("_compute_log_likelihood"):
             return logarithm(self._compute_likelihood(X))
         return self._built_in_log_likelihood(X)
 

@@ -18,6 +18,8 @@ from ..kernels.fitting.kmeans import CLOSE
 from .inputs import RandomState
 
 _RUNS, _MAX_STEPS = 10, 300
+_TOLERANCE = 1e-4  # of the mean variance: centres whose squared moves add up to less have settled
+_ROUNDING = 1e-13  # of the largest squared distance from the middle
 _WORTH_THREADS = 50_000  # points times features times clusters
 
 
@@ -42,11 +44,23 @@ def _quickly(X: Array, k: int, rng: np.random.RandomState) -> Clusters | None:
     shares = np.full(n, 1 / n).cumsum()
     firsts = (shares / shares[-1]).searchsorted(uniforms[:, 0], "right").tolist()
     others = uniforms[:, 1:].reshape(_RUNS, k - 1, n_candidates)
-    run = partial(Points(X).kmeans, max_steps=_MAX_STEPS)
+    features = np.array(X.T, np.float64, order="C")
+    middle = features.mean(1)
+    features -= middle[:, None]
+    squares = np.einsum("jt,jt->t", features, features)
+    limits = {"tolerance": _TOLERANCE * squares.mean() / d, "margin": _ROUNDING * squares.max()}
+    run = partial(Points(features.T).kmeans, max_steps=_MAX_STEPS, **limits)
     if n * d * k < _WORTH_THREADS:
-        return _clear_best(map(run, firsts, others))
-    with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:  # type: ignore[attr-defined]
-        return _clear_best(pool.map(run, firsts, others))
+        best = _clear_best(map(run, firsts, others))
+    else:
+        with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:  # type: ignore[attr-defined]
+            best = _clear_best(pool.map(run, firsts, others))
+    return best and best._replace(centres=best.centres + middle)
+
+
+def _groups(run: Clusters) -> list[list[float]]:
+    """They are equal for two runs that group the points alike, under whatever labels."""
+    return sorted(run.sums.sum(2).tolist())
 
 
 def _clear_best(runs: Iterable[Clusters]) -> Clusters | None:
@@ -57,7 +71,7 @@ def _clear_best(runs: Iterable[Clusters]) -> Clusters | None:
             return None
         if best is None:
             best = run
-        elif run.groups != best.groups:
+        elif _groups(run) != _groups(best):
             if abs(run.inertia - best.inertia) <= CLOSE * best.inertia:
                 return None
             best = min(best, run, key=lambda run: run.inertia)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.checks import Array, require
 from ..data.packed import Form, PackedSequences
-from ..engine import Outcome, Task
+from ..engine import Annotations, GivenTransitions, Outcome, Outputs, Task
 from .unnormalised import UnnormalisedChain
 
 Gradients = tuple[Array, Array, Array]
@@ -120,7 +120,7 @@ class Scores:
     def _expectations(self, weights: Array) -> Gradients:
         """For weights that are 0 or more."""
         lengths = np.where(weights > 0, self._lengths, 0)
-        outcome = self._run(Task.POSTERIORS_AND_COUNTS, lengths, weights=weights)
+        outcome = self._run(Task.POSTERIORS_AND_COUNTS, lengths, annotations=Annotations(weights))
         counts = outcome.counts
         assert counts is not None
         return counts.start, counts.transitions, self._padded(outcome.table, lengths)
@@ -129,8 +129,8 @@ class Scores:
         """(N, T - 1, K, K), with 0 in the padding."""
         n, steps, k = self._emissions.shape
         pairs = np.zeros((n, max(steps - 1, 0), k, k))
-        rows, first_moves = pairs.reshape(-1, k, k), self._first_moves()
-        self._run(Task.PAIRS, self._lengths, first_moves=first_moves, out=rows)
+        rows, given = pairs.reshape(-1, k, k), GivenTransitions(first_rows=self._first_moves())
+        self._run(Task.PAIRS, self._lengths, transitions=given, outputs=Outputs(rows))
         return pairs
 
 
@@ -160,7 +160,9 @@ class MoveScores(Scores):
         return by_move
 
     def _run(self, task: Task, lengths: Array, **options: Any) -> Outcome:
-        options |= {"step_scores": self._moves, "first_moves": self._first_moves()}
+        options["transitions"] = GivenTransitions(
+            scores=self._moves, first_rows=self._first_moves()
+        )
         outcome = super()._run(task, lengths, **options)
         outcome.scores[:] += self._taken_out
         return outcome

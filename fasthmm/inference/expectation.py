@@ -11,8 +11,9 @@ from ..data.checks import Array
 from ..data.merging import merged
 from ..data.sources import Batch, Source
 from ..emissions.base import where_predicted
-from ..engine import Density, Task, Trellis
+from ..engine import Annotations, Density, GivenTransitions, Task, Trellis
 from ..statistics import Statistics
+from .counting import counted, is_worth_counting
 from .model import Model
 from .portions import Portion, each_portion, model_inputs
 
@@ -20,16 +21,16 @@ Summarise = Callable[[Array, Array], Any]
 """A function of rows and posteriors, to be called in place of a user's `Emission.statistics`."""
 
 
-def expect(model: Model, source: Source) -> Statistics:
+def e_step(model: Model, source: Source, summarise: Summarise | None = None) -> Statistics:
     """The expected counts of all the data."""
-    if isinstance(source, Batch):  # in memory, a fit's steps are too short for a detour
-        return batch_statistics(model, 0, source)
-    return source.sum(partial(batch_statistics, model), model.schema)
+    if isinstance(source, Batch):  # This saves a small fit the overhead of `Source.sum`.
+        return _of_batch(model, 0, source, summarise)
+    return source.sum(partial(_of_batch, model, summarise=summarise), model.schema)
 
 
-def batch_statistics(
-    model: Model, index: int, batch: Batch, summarise: Summarise | None = None
-) -> Statistics:
+def _of_batch(model: Model, index: int, batch: Batch, summarise: Summarise | None) -> Statistics:
+    if is_worth_counting(model, batch) and (statistics := counted(model, batch)):
+        return statistics
     if model.is_compiled:
         return _statistics(batch, Portion(model, model_inputs(model, batch.sequences)))
     return reduce(
@@ -41,19 +42,20 @@ def _statistics(batch: Batch, portion: Portion, summarise: Summarise | None = No
     emission, transitions = portion.model.emission, portion.model.transitions
     weights = None if batch.weights is None else batch.weights[portion.which]
     labels = None if batch.labels is None else batch.labels[portion.rows]
-    task = Task.COUNTS if emission._is_compiled else Task.COUNTS | Task.POSTERIORS
-    outcome = portion.run(task, weights=weights, labels=labels)
+    task = Task.COUNTS if emission._is_compiled else Task.POSTERIORS_AND_COUNTS
+    annotations = Annotations(weights, labels)
+    outcome = portion.run(task, annotations=annotations)
     scores, counts = outcome.scores, outcome.counts
     if weights is not None:
         scores = np.where(weights > 0, scores, 0.0) * weights
-    portion.refuse_impossible(scores, labels=labels)
+    portion.refuse_impossible(scores, annotations=annotations)
     assert counts is not None
 
     def recount(densities: tuple[Density, ...]) -> Any:
         trellis = Trellis(portion.model.trellis().markov, lambda plain: densities)
-        matrices = portion.step_transitions
+        given = GivenTransitions(portion.step_transitions)
         again = trellis.run(
-            task, portion.evidence, weights=weights, labels=labels, step_transitions=matrices
+            task, portion.evidence, annotations=annotations, transitions=given
         ).counts
         return again and again.sums
 
@@ -78,7 +80,7 @@ def _statistics(batch: Batch, portion: Portion, summarise: Summarise | None = No
 
 
 def _pairs(portion: Portion, weights: Array | None, labels: Array | None) -> Array:
-    pairs = portion.run(Task.PAIRS, labels=labels).table
+    pairs = portion.run(Task.PAIRS, annotations=Annotations(labels=labels)).table
     if weights is None:
         return pairs
     factors = weights.repeat(portion.inputs.n_moves())[:, None, None]

@@ -186,9 +186,9 @@ class Model:
 
     def shortcut(self, task: Task) -> Shortcut | None:
         if task not in self._shortcuts:
-            trellis = self.trellis(ends=task is not Task.FILTER)
-            is_plain = self.reads_only_numbers and self.transitions._n_hidden == self.n_states
-            self._shortcuts[task] = Shortcut(trellis, task) if is_plain else None
+            trellis = self.trellis(task.uses_end)
+            is_direct = self.reads_only_numbers and self.transitions._n_hidden == self.n_states
+            self._shortcuts[task] = Shortcut(trellis, task) if is_direct else None
         return self._shortcuts[task]
 
 

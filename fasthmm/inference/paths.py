@@ -9,7 +9,8 @@ from ..data.limits import allocate
 from ..data.packed import PackedSequences
 from ..data.sources import Batch
 from ..data.types import PerSequence, PerStep, Seed
-from ..engine import Task
+from ..engine import Outputs, Task
+from ..kernels.driver.job import Paths
 from .model import Model
 from .portions import Portion, each_portion
 from .tables import joined, read_step_transitions, solve
@@ -66,7 +67,8 @@ def draw_paths(
 
     def job(portion: Portion) -> None:
         own = paths[portion.rows].ravel()
-        scores = portion.run(Task.DRAWN_PATHS, outputs=(rng.random(len(own)), own)).scores
+        outputs = Outputs(paths=Paths(paths.shape[1], own, uniforms=rng.random(len(own))))
+        scores = portion.run(Task.DRAWN_PATHS, outputs=outputs).scores
         portion.refuse_impossible(scores)
 
     matrices = read_step_transitions(model, sequences, transitions)
@@ -81,7 +83,8 @@ def rank_paths(model: Model, sequences: PackedSequences, n: int, transitions: ob
     losses[:, 0, 0], losses[:, 0, 1:] = 0.0, np.inf  # an empty sequence has one path
 
     def job(portion: Portion) -> Array:
-        outputs = losses[portion.which].ravel(), paths[portion.rows].ravel()
+        states, own = paths[portion.rows].ravel(), losses[portion.which].ravel()
+        outputs = Outputs(paths=Paths(paths.shape[1], states, losses=own))
         scores = portion.run(Task.BEST_PATHS, outputs=outputs).scores
         portion.refuse_impossible(scores)
         return scores

@@ -13,7 +13,8 @@ from ..data.checks import Array
 from ..data.packed import PackedSequences
 from ..data.symbols import listed
 from ..emissions.base import Emission, checked_log_density, where_predicted
-from ..engine import Outcome, Task
+from ..engine import GivenTransitions, Outcome, Task
+from ..engine.impossible import all_possible
 from ..errors import ImpossibleSequenceError
 from ..parameters.checks import row_sums
 from ..transitions.base import checked_matrices
@@ -125,19 +126,22 @@ class Portion:
             return trellis.run(task, self.evidence, **options)
         self.step_transitions = matrices = np.ascontiguousarray(matrices, np.float64)
         with suppress(ValueError):
-            return trellis.run(task, self.evidence, step_transitions=matrices, **options)
+            return trellis.run(
+                task, self.evidence, transitions=GivenTransitions(matrices), **options
+            )
         end = 0.0 if self.model.transitions.end is None else self.model.transitions.end
         row_sums("transitions", matrices, end)
         sums = matrices.sum(-1)
         factors = np.divide(1 - end, sums, out=np.ones_like(sums), where=sums > 0)
         self.step_transitions = matrices = matrices * factors[..., None]
-        return trellis.run(task, self.evidence, step_transitions=matrices, **options)
+        return trellis.run(task, self.evidence, transitions=GivenTransitions(matrices), **options)
 
     def refuse_impossible(self, scores: Array, ends: bool = True, **options: Any) -> None:
+        if all_possible(scores):
+            return
         trellis = self.model.trellis(ends)
-        trellis.refuse_impossible(
-            scores, self.evidence, step_transitions=self.step_transitions, **options
-        )
+        given = GivenTransitions(self.step_transitions)
+        trellis.refuse_impossible(scores, self.evidence, transitions=given, **options)
 
 
 def require_covariates(model: Model, sequences: PackedSequences) -> None:

@@ -8,11 +8,9 @@ from ..data.checks import Array
 from ..data.packed import Form, PackedSequences
 from ..data.reading import as_packed
 from ..data.sources import Batch
-from ..engine import Outcome, Task
+from ..engine import Continuation, Outcome, Outputs, Task
 from .model import Model
 from .portions import Portion, each_portion, model_inputs
-
-_ALLOW_IMPOSSIBLE = (Task.SCORE, Task.LOG_ALPHA, Task.LOG_BETA)
 
 
 def joined(arrays: Any) -> Array:
@@ -33,9 +31,9 @@ def read_step_transitions(model: Model, sequences: PackedSequences, given: objec
     return sequences.align("transitions", given, sequences.n_moves(), (k, k))
 
 
-def _visible_path(portion: Portion, out: Array | None) -> Outcome:
+def _visible_path(portion: Portion, task: Task, out: Array | None) -> Outcome:
     """The best path over the K states, for a chain that runs on more hidden ones."""
-    outcome = portion.run(Task.VITERBI)
+    outcome = portion.run(task)
     path = outcome.table if out is None else out
     np.remainder(outcome.table, portion.model.n_states, out=path, casting="unsafe")
     return outcome._replace(table=path)
@@ -49,20 +47,20 @@ def solve(
     out: Array | None = None,
 ) -> tuple[Array, Array]:
     """The scores, and the task's table. That may be `out`, which has a row for each step."""
-    ends, is_hidden = task is not Task.FILTER, model.transitions._n_hidden != model.n_states
+    ends, is_hidden = task.uses_end, model.transitions._n_hidden != model.n_states
 
     def job(portion: Portion) -> tuple[Array, Array]:
         own = None if out is None else out[portion.rows]
-        if is_hidden and task is Task.VITERBI:
-            outcome = _visible_path(portion, own)
+        if is_hidden and task.result == "path":
+            outcome = _visible_path(portion, task, own)
         else:
-            outcome = portion.run(task, ends, out=own)
-        if task not in _ALLOW_IMPOSSIBLE:
+            outcome = portion.run(task, ends, outputs=Outputs(own))
+        if not task.allows_impossible:
             portion.refuse_impossible(outcome.scores, ends)
         return outcome.scores, outcome.table
 
     matrices = read_step_transitions(model, sequences, transitions)
-    if is_hidden and task is Task.VITERBI:
+    if is_hidden and task.maximises:
         model = model.for_best_paths or model
     if model.is_compiled:
         return job(Portion(model, model_inputs(model, sequences), matrices))
@@ -74,7 +72,7 @@ def _rows_of(out: Any, task: Task, sequences: PackedSequences, k: int) -> Array:
     """The argument `out`, checked, as a view with a row for each step."""
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out must be an array or a memory map, not {type(out).__name__}")
-    is_path, n_steps = task is Task.VITERBI, int(sequences.given_lengths.sum())
+    is_path, n_steps = task.result == "path", int(sequences.given_lengths.sum())
     if is_path and not (out.dtype.kind in "iu" and np.iinfo(out.dtype).max >= k - 1):
         raise TypeError(f"out must have integers that can hold state {k - 1}, not {out.dtype}")
     if not is_path and out.dtype.char not in "fd":
@@ -123,7 +121,7 @@ def answer(
             return found
     sequences = as_packed(x, lengths, model.schema)
     scores, table = solve(model, task, sequences, transitions)
-    return sequences.per_sequence(scores), None if task is Task.SCORE else sequences.per_step(table)
+    return sequences.per_sequence(scores), sequences.per_step(table) if task.result else None
 
 
 def batch_scores(model: Model, index: int, batch: Batch) -> Array:
@@ -135,7 +133,8 @@ def last_filtered(model: Model, sequences: PackedSequences) -> Array:
 
     def job(portion: Portion) -> Array:
         alpha = np.full((len(portion.inputs), model.transitions._n_hidden), np.nan)
-        scores = portion.run(Task.SCORE, ends=False, alpha_out=alpha.ravel()).scores
+        last = Continuation(alpha_out=alpha.ravel())
+        scores = portion.run(Task.SCORE, ends=False, continuation=last).scores
         portion.refuse_impossible(scores, ends=False)
         return alpha / alpha.sum(1, keepdims=True)
 

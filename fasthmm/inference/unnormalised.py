@@ -42,9 +42,9 @@ class UnnormalisedChain:
             return outcome
         scores, table, lengths = outcome.scores, outcome.table, sequences.lengths
         scores += np.where(lengths > 0, self._start_peak + (lengths - 1) * self._move_peak, 0.0)
-        if task in (Task.LOG_ALPHA, Task.LOG_BETA):
+        if task.is_lattice:
             before = np.arange(len(table)) - sequences.begins.repeat(lengths)
-            if task is Task.LOG_ALPHA:
+            if not task.goes_back:
                 table += self._start_peak + self._move_peak * before[:, None]
             else:
                 table += self._move_peak * (lengths.repeat(lengths) - 1 - before)[:, None]

@@ -79,14 +79,14 @@ def lay_out(tile: Tile, workers: int) -> None:
     tile.pools_leaving, tile.pools_ahead = tile.error, spare
     tile.folded_shifts = reserve(tile, block * lanes, float64)
     scratch = block * lanes * emitter.scratch_rows + LANES * emitter.workspace_rows
-    tile.scratch = reserve(tile, max(scratch, LANES * chain.kind.scratch_rows), float64)
+    tile.scratch = reserve(tile, max(scratch, LANES * chain.maker.scratch_rows), float64)
 
     if chain.varies:
         tile.matrix_rows = 2 * chain.pool.n_weights or chain.into.bounds[1] * chain.rows
         size = block * lanes * tile.matrix_rows
         tile.covariate_places = reserve(tile, LANES, float64)
         tile.is_move = reserve(tile, block * lanes, float64)
-        tile.covariates = reserve(tile, block * lanes * chain.kind.width, float64)
+        tile.covariates = reserve(tile, block * lanes * chain.maker.width, float64)
         tile.matrices = reserve(tile, size, float64)
         tile.folded_matrices = reserve(tile, size, float64) if lanes == 1 else tile.matrices
         tile.xi = reserve(tile, size if program.counts else 0, float64)

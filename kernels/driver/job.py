@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..families.protocol import Parts
+from ..families.protocol import PartRecords
 from ..machine.structs import AnyArray, AnyTable, Flags, Floats, Indices, Ints
 
 NO_FLOATS, NO_INTEGERS, NO_FLAGS = np.empty(0), np.empty(0, np.intp), np.empty(0, bool)
@@ -55,7 +55,7 @@ class Ages(NamedTuple):
     jumps: Floats = NO_FLOATS
 
 
-class Kind(NamedTuple):
+class MatrixMaker(NamedTuple):
     """Transitions that differ from move to move. See transitions/protocol.py."""
 
     fill: int = 0
@@ -88,7 +88,7 @@ class Chain(NamedTuple):
     small: Floats = NO_FLOATS
     """For Viterbi, if `is_small`: each row of the matrix, as a table for `look_up`."""
     varies: bool = False
-    kind: Kind = Kind()
+    maker: MatrixMaker = MatrixMaker()
     """If the chain `varies`, this makes the weights, and the links only say where they are."""
     pool: Pool = Pool()
     n_ages: int = 1
@@ -99,7 +99,7 @@ class Chain(NamedTuple):
 class Emitter(NamedTuple):
     """The emission: one family after another, over consecutive columns."""
 
-    parts: Parts
+    parts: PartRecords
     tables: Floats
     scratch_rows: int
     workspace_rows: int

@@ -1,10 +1,12 @@
 """Where Python enters the kernels: `work` on the calling thread, or on Numba's threads."""
 
+from typing import Any
+
 import numpy as np
 from numba import prange
 
 from ..machine.cpu import LANES
-from ..machine.jit import Entry, parallel_entry
+from ..machine.jit import Entry, inline, parallel_entry
 from ..machine.structs import (
     AnyArray,
     Floats,
@@ -13,6 +15,8 @@ from ..machine.structs import (
     allocator,
     array_at,
     call,
+    part_of,
+    rest,
     viewer,
     zeroed,
 )
@@ -49,10 +53,23 @@ def keep(job: Job, template: Floats) -> None:
     _launch_at(template.ctypes.data).job = job
 
 
+@inline
+def _use_weights(job: Any, weights: Floats) -> None:
+    """Point the job at another model's start, end, links into and out of each state, and tables."""
+    chain = job.chain
+    chain.start, weights = part_of(weights, 0, chain.rows), rest(weights, chain.rows)
+    chain.end, weights = part_of(weights, 0, chain.n_states), rest(weights, chain.n_states)
+    n_into, n_back = len(chain.into.weights), len(chain.back.weights)
+    chain.into.weights = part_of(weights, 0, n_into)
+    chain.back.weights = part_of(weights, n_into, n_back)
+    job.emitter.tables = rest(weights, n_into + n_back)
+
+
 @Entry
 def small(
     work: int,
     template: Floats,
+    weights: Floats,
     longest_warm_up: int,
     arena: Floats,
     values: Input,
@@ -69,12 +86,15 @@ def small(
 ) -> tuple[int, float]:
     """Run a template on this data, in one share. Returns any trouble, and the first score.
 
-    If the values are just one sequence, `begins`, `lengths` and `scores` are not needed.
+    If the values are just one sequence, `begins`, `lengths` and `scores` are not needed. Unless
+    `weights` is empty, it replaces the numbers of the model that the template was made for.
     """
     launch = _new_launch()
     launch.job = _launch_at(template.ctypes.data).job
     launch.arena, launch.workers, launch.signals = arena, 1, zeroed(N_SIGNALS, np.intp)
     job = launch.job
+    if len(weights):
+        _use_weights(job, weights)
     pieces, results, shares = job.pieces, job.results, job.shares
     if is_one:
         begins, lengths, scores = zeroed(1, np.intp), zeroed(1, np.intp), zeroed(1, np.float64)

@@ -13,6 +13,26 @@ from .job import REFUSED, STOPPED, TROUBLE, Job
 
 
 class Tile:
+    """The fields come in groups. `arena.py` gives each its memory, and few files read most groups.
+
+    | Group                   | Read by                                                       |
+    |-------------------------|---------------------------------------------------------------|
+    | The job                 | every stage                                                   |
+    | The share's counts      | `counts.py`, and the stages that count                        |
+    | The pieces              | `sweep.py`, `boundaries.py`, and the stages that score, guard |
+    |                         | or write                                                      |
+    | A vector for each lane  | `boundaries.py`, and the recursions where they turn back      |
+    | The current block       | every recursion. A new task's stage needs little else         |
+    | The families' block     | `io/`, and the stages that fold a lone piece                  |
+    | The block's transitions | `transitions/`, and `product.py` and `xi.py` on their behalf  |
+    | The products            | `recursions/pool.py`, `ages.py` and `transitions/jumping.py`  |
+    | The transfers           | `cutting/transfers.py`                                        |
+    | The segment             | `sweep.py` and `boundaries.py`                                |
+
+    They are fields of one struct, as a nested one would put another load into every stage.
+    """
+
+    # The job.
     variant: ClassVar[Variant]
     """What the stage was compiled for."""
     dtype: ClassVar[Any]
@@ -135,14 +155,14 @@ class Tile:
     folded_ahead: Floats
     xi: Floats
 
-    # For the products of recursions/pool.py and ages.py.
+    # The products of recursions/pool.py and ages.py.
     pool: Floats
     edges: Floats
     pools_leaving: Floats
     """One for each step of the block, as is the next."""
     pools_ahead: Floats
 
-    # For cutting/transfers.py.
+    # The transfers of cutting/transfers.py.
     origin: int
     transfers: Floats
     """[origin][state][lane]"""
@@ -151,7 +171,7 @@ class Tile:
     """The block's likelihoods before `forward`."""
     were_scaled: bool
 
-    # What is kept of a segment for the way back, and of every segment's start.
+    # The segment: what is kept of it for the way back, and of every segment's start.
     long_segment: int
     short_segment: int
     kept_alpha: Floats

@@ -47,4 +47,4 @@ PART = np.dtype(
     + [(name, np.intp) for name in ("whole", "indivisible")]
 )
 """One family of an emission: see `Density` in the engine."""
-Parts = Annotated[NDArray[np.void], numba.from_dtype(PART)[::1]]
+PartRecords = Annotated[NDArray[np.void], numba.from_dtype(PART)[::1]]

@@ -2,12 +2,8 @@
 
 import numpy as np
 
-from ..machine.cpu import LANES
 from ..machine.jit import Entry
 from ..machine.structs import Floats, Ints
-
-_JITTER = 0.03
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 @Entry
@@ -22,22 +18,3 @@ def average(sums: Floats, d: int, lengths: Ints, reach: int, averages: Floats) -
                 total = sums[np.uintp(stop * d + j)] - sums[np.uintp(first * d + j)]
                 averages[np.uintp(t * d + j)] = total * share
         begin += length
-
-
-@Entry
-def fold_points(points: Floats, d: int, phase: float, tiles: Floats) -> None:
-    """As `kmeans` takes them, into zeros, and each moved a little.
-
-    Ties, common in rounded data, would be settled by rounding errors, and so by the units.
-    """
-    n = len(points) // d
-    for j in range(d):
-        turn = _GOLDEN * np.sqrt(j + 1.0)
-        for first in range(0, n, LANES):
-            for lane in range(min(LANES, n - first)):
-                angle = phase + turn * (first + lane)
-                moved = points[np.uintp((first + lane) * d + j)] + _JITTER * (
-                    angle - np.floor(angle)
-                )
-                tiles[np.uintp(first * (d + 1) + j * LANES + lane)] = moved
-                tiles[np.uintp(first * (d + 1) + d * LANES + lane)] = 1.0

@@ -1,7 +1,7 @@
 """k-means with a point in each lane (Arthur and Vassilvitskii, 2007; Lloyd, 1982).
 
-`points` is tiles of d + 1 rows: the features, then a weight that is 0 for padding. Both entries
-return a number of doubts: choices that rounding may have made, and clusters that were empty.
+`points` is tiles of d + 1 rows: the features, then a weight that is 0 for padding. A *doubt* is a
+choice that rounding may have made, or a cluster that was empty.
 """
 
 from typing import Any
@@ -9,12 +9,32 @@ from typing import Any
 import numpy as np
 
 from ..machine.cpu import LANES
-from ..machine.jit import Entry, inline
+from ..machine.jit import Entry, inline, kernel
 from ..machine.simd import any_lane, fma, lane_sum, load, maximum, minimum, splat, store, where
 from ..machine.structs import Floats
 
 CLOSE = 1e-10
 """Totals that differ by less than this share are a tie."""
+GIVEN_CENTRES = -1
+"""In place of the first centre's row, it says that the centres are there already."""
+
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+@Entry
+def fold(rows: Floats, d: int, jitter: float, phase: float, points: Floats) -> None:
+    """Lay out C-ordered rows as `points`. The padding repeats the first row."""
+    n = len(rows) // d
+    for j in range(d):
+        turn = _GOLDEN * np.sqrt(j + 1.0)
+        for first in range(0, n, LANES):
+            for lane in range(LANES):
+                is_real = first + lane < n
+                row = first + lane if is_real else 0
+                angle = phase + turn * row
+                moved = rows[np.uintp(row * d + j)] + jitter * (angle - np.floor(angle))
+                points[np.uintp(first * (d + 1) + j * LANES + lane)] = moved
+                points[np.uintp(first * (d + 1) + d * LANES + lane)] = 1.0 if is_real else 0.0
 
 
 @inline
@@ -59,8 +79,8 @@ def _reach(nearest: Floats, target: float) -> int:
     return point
 
 
-@Entry
-def seed(
+@kernel
+def _seed(
     points: Floats, d: int, first: int, uniforms: Floats, centres: Floats, nearest: Floats
 ) -> int:
     """Greedy k-means++: each further centre is the best of a few points drawn by distance."""
@@ -115,25 +135,28 @@ def _assign(
 
 
 @Entry
-def settle(
+def cluster(
     points: Floats,
     d: int,
+    first: int,
+    uniforms: Floats,
     max_steps: int,
     tolerance: float,
     margin: float,
     centres: Floats,
     sums: Floats,
     labels: Floats,
-    inertia: Floats,
-) -> int:
-    """Lloyd's iteration, until the centres' squared moves add up to `tolerance` or less."""
+) -> tuple[float, int]:
+    """See `Points.kmeans`. Returns the inertia and the number of doubts."""
     moved, steps, n_doubts = np.inf, 0, 0
+    if first != GIVEN_CENTRES:
+        n_doubts = _seed(points, d, first, uniforms, centres, labels)
     while True:
-        inertia[0], is_close = _assign(points, d, margin, centres, sums, labels)
+        inertia, is_close = _assign(points, d, margin, centres, sums, labels)
         if is_close:
             n_doubts += 1
         if moved <= tolerance or steps == max_steps:
-            return n_doubts
+            return inertia, n_doubts
         moved, steps = 0.0, steps + 1
         for k in range(len(centres) // d):
             size = lane_sum(load(sums, k * (d + 1) + d))

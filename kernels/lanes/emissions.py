@@ -10,7 +10,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from ..driver.tile import Tile, fill
-from ..families.protocol import Observed, Parts, new_observed
+from ..families.protocol import Observed, PartRecords, new_observed
 from ..io.observations import nearest_valid
 from ..machine.cpu import LANES
 from ..machine.jit import Callback, Entry, inline, kernel
@@ -26,7 +26,7 @@ def fold(
     width: int,
     begins: Ints,
     lengths: Ints,
-    parts: Parts,
+    parts: PartRecords,
     features: Floats,
     has_gaps: Flags,
     is_refused: Flags,

@@ -15,7 +15,7 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from ..driver.job import Kind
+from ..driver.job import MatrixMaker
 from ..machine.cpu import LANES
 from ..machine.jit import Entry, inline, kernel
 from ..machine.structs import Floats, Ints, call
@@ -161,7 +161,7 @@ def rank(graph: Graph, delta: Cube, losses: Matrix, endings: Endings, paths: Pat
             column = endings[t, column, 1]
 
 
-class KindBuffers(NamedTuple):
+class MakerBuffers(NamedTuple):
     """The arrays of `Moves`. Each matrix is transposed, and is in logarithms."""
 
     is_move: Floats
@@ -173,10 +173,10 @@ class KindBuffers(NamedTuple):
 
 
 @Entry
-def call_kind(address: int, kind: Kind, n_states: int, buffers: KindBuffers) -> None:
+def call_maker(address: int, maker: MatrixMaker, n_states: int, buffers: MakerBuffers) -> None:
     """Run the `fill` or the `count` of varying transitions outside a sweep."""
     moves = new_moves()
-    moves.n_states, moves.width, moves.table = n_states, kind.width, kind.table
+    moves.n_states, moves.width, moves.table = n_states, maker.width, maker.table
     moves.steps, moves.in_logs = len(buffers.is_move) // LANES, True
     moves.stride, moves.from_stride, moves.to_stride = n_states**2, 1, n_states
     moves.is_move, moves.covariates = buffers.is_move, buffers.covariates

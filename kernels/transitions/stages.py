@@ -17,13 +17,13 @@ from .protocol import Moves, new_moves
 
 @inline
 def read_covariates(tile: Tile) -> None:
-    kind, lanes, remaining = tile.job.chain.kind, tile.job.chain.lanes, load(tile.remaining, 0)
+    maker, lanes, remaining = tile.job.chain.maker, tile.job.chain.lanes, load(tile.remaining, 0)
     for lane in range(LANES):
-        offset = tile.move_offsets[min(lane, lanes - 1)] if kind.by_move else 0
+        offset = tile.move_offsets[min(lane, lanes - 1)] if maker.by_move else 0
         is_idle = tile.remaining[lane] <= 0
         tile.covariate_places[lane] = 0 if is_idle else tile.places[lane] + offset
-    if kind.width:
-        read(tile, tile.job.inputs.covariates, tile.covariate_places, tile.covariates, kind.width)
+    if maker.width:
+        read(tile, tile.job.inputs.covariates, tile.covariate_places, tile.covariates, maker.width)
     for s in range(tile.depth):
         store(tile.is_move, s, where(remaining > s, splat(1.0), 0.0))
     if tile.t0 == 0:
@@ -31,14 +31,14 @@ def read_covariates(tile: Tile) -> None:
             if tile.opens[lane]:
                 tile.is_move[lane] = 0.0
         is_move = load(tile.is_move, 0) > 0.0
-        for c in range(kind.width):
+        for c in range(maker.width):
             store(tile.covariates, c, where(is_move, load(tile.covariates, c), 0.0))
 
 
 @inline
 def _describe(moves: Moves, tile: Tile, is_back: bool) -> None:
     chain = tile.job.chain
-    moves.n_states, moves.width, moves.table = chain.n_states, chain.kind.width, chain.kind.table
+    moves.n_states, moves.width, moves.table = chain.n_states, chain.maker.width, chain.maker.table
     moves.steps, moves.is_move, moves.covariates = tile.depth, tile.is_move, tile.covariates
     moves.in_logs, moves.matrices, moves.scratch = chain.in_logs, tile.folded_matrices, tile.scratch
     moves.stride = tile.matrix_rows
@@ -61,7 +61,7 @@ def _make(tile: Tile, is_back: bool) -> None:
     read_covariates(tile)
     moves = new_moves()
     _describe(moves, tile, is_back)
-    call(tile.job.chain.kind.fill, moves)
+    call(tile.job.chain.maker.fill, moves)
     if moves.is_refused:
         refuse(tile)
     _pad(tile)
@@ -85,4 +85,4 @@ def count_moves(tile: Tile) -> None:
     moves = new_moves()
     _describe(moves, tile, True)
     moves.xi, moves.sums = tile.xi, tile.transition_sums
-    call(tile.job.chain.kind.count, moves)
+    call(tile.job.chain.maker.count, moves)

@@ -39,7 +39,7 @@ def _make_matrix(tile: Tile, s: int, target: Floats) -> None:
             x = where(room > panel * LANES, load(rest(matrix, i * k), panel), 0.0)
             store(row, panel, x)
             total, least = total + x, minimum(x, least)
-        whole = lane_sum(total) + chain.kind.table[i]
+        whole = lane_sum(total) + chain.maker.table[i]
         if is_invalid(splat(whole), least):
             refuse(tile)
         if abs(whole - 1.0) < _EXACT and not chain.in_logs:

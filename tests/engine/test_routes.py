@@ -6,7 +6,7 @@ import pytest
 
 import fasthmm as fh
 from fasthmm.data.packed import Form, PackedSequences
-from fasthmm.engine import Shortcut, Task, shortcut
+from fasthmm.engine import Outputs, Shortcut, Task, shortcut
 from fasthmm.engine.plan import Planner, Route, planning
 from fasthmm.kernels.machine.cpu import LANES
 from fasthmm.model import core_of
@@ -138,7 +138,8 @@ def test_shortcuts_are_taken_and_agree_with_the_general_way(rng, task, k, length
     trellis = core_of(sticky(k, 0.5, 1)).trellis()
     x = rng.integers(4, size=(sum(lengths), 1))
     sequences = PackedSequences(x, np.array(lengths), Form.CONCATENATED)
-    expected = trellis.run(task, sequences, planner=Whole())
+    with planning(Whole()):
+        expected = trellis.run(task, sequences)
     scores, table, _ = shortcut.batch(trellis, task, sequences, Planner())
     assert_logs(scores, expected.scores)
     if task is not Task.VITERBI:  # paths may tie
@@ -157,9 +158,11 @@ def test_shortcuts_are_taken_and_agree_with_the_general_way(rng, task, k, length
 def test_results_are_written_in_the_callers_array(rng, route, task, dtype):
     trellis, lengths = core_of(sticky(5, 0.5, 1)).trellis(), rng.integers(0, 99, 40)
     sequences = PackedSequences(rng.integers(4, size=(lengths.sum(), 1)), lengths, Form.LIST)
-    expected = trellis.run(task, sequences, planner=PLANNERS[route]).table
+    with planning(PLANNERS[route]):
+        expected = trellis.run(task, sequences).table
     room = np.full((len(expected) + 2, *expected.shape[1:]), 99, dtype)
-    trellis.run(task, sequences, out=room[1:-1], planner=PLANNERS[route])
+    with planning(PLANNERS[route]):
+        trellis.run(task, sequences, outputs=Outputs(room[1:-1]))
     assert np.array_equal(room[1:-1], expected.astype(dtype)) and (room[[0, -1]] == 99).all()
 
 

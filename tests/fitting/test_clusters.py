@@ -21,3 +21,9 @@ def test_each_step_is_lloyds(rng, steps):
 def test_too_few_distinct_points_still_give_centres(rng):
     found = Points(np.tile([[0.0], [1.0]], (20, 1))).kmeans(0, rng.random((3, 2)), 5)
     assert (set(found.centres.ravel()), found.inertia, found.is_clear) == ({0, 1}, 0, False)
+
+
+def test_other_points_go_to_their_nearest_centres(rng):
+    x, centres = rng.normal(size=(77, 2)), rng.normal(size=(4, 2))
+    expected = ((x[:, None] - centres) ** 2).sum(2).argmin(1)
+    assert (Points(x).nearest(centres).labels == expected).all()

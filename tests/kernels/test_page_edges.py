@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import fasthmm as fh
 from fasthmm.data.packed import Form, PackedSequences
-from fasthmm.engine import Markov, Task, Trellis
+from fasthmm.engine import Markov, Outputs, Task, Trellis
 from fasthmm.model import core_of
 from tests.support import assert_logs, assert_matches_oracle, random_model
 
@@ -82,7 +82,7 @@ def test_parameters(rng, edge, k):
         markov = Markov(place(model.start), place(model.transitions), place(end))
         return Trellis(markov, describe).run(task, sequences)
 
-    for task in (Task.VITERBI, Task.POSTERIORS | Task.COUNTS):
+    for task in (Task.VITERBI, Task.POSTERIORS_AND_COUNTS):
         near, far = run(task, partial(fenced, edge=edge)), run(task, np.copy)
         assert np.array_equal(near.scores, far.scores) and np.array_equal(near.table, far.table)
 
@@ -106,4 +106,6 @@ def test_results(rng, edge, task, dtype):
         sequences = PackedSequences(x, np.full(n, length), Form.LIST)
         expected = trellis.run(task, sequences).table.astype(dtype)
         out = fenced(np.zeros_like(expected), edge)
-        assert_allclose(trellis.run(task, sequences, out=out).table, expected, atol=1e-7)
+        assert_allclose(
+            trellis.run(task, sequences, outputs=Outputs(out)).table, expected, atol=1e-7
+        )

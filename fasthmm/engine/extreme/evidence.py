@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from decimal import Context, Decimal, localcontext
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,10 +10,8 @@ from ...data.checks import Array
 from ...data.packed import one_sequence
 from ...kernels.recursions.guard import COARSE, ORDINARY
 from ..densities import Density, Mixture, pooled
+from ..solver import Solver
 from . import wide
-
-if TYPE_CHECKING:
-    from ..trellis import Trellis
 
 decimals: Callable[[Array], Array] = np.frompyfunc(Decimal, 1, 1)
 """Floats as Decimals, exactly."""
@@ -28,9 +25,9 @@ HOPELESS = 50.0
 """A state that is so many nats behind changes no result."""
 
 
-def log_densities(trellis: "Trellis", densities: Sequence[Density], k: int, x: Array) -> Array:
+def log_densities(solver: Solver, densities: Sequence[Density], k: int, x: Array) -> Array:
     """As the kernels compute them, (T, K). NumPy reduces short rows far faster in this order."""
-    return np.asfortranarray(trellis.with_densities(densities, k).log_densities(one_sequence(x)))
+    return np.asfortranarray(solver.with_densities(densities, k).log_densities(one_sequence(x)))
 
 
 def columns_of(densities: Sequence[Density], x: Array) -> list[Array]:
@@ -58,9 +55,9 @@ def unsettled_rows(table: Array, candidates: Array) -> Array:
 class Evidence:
     """`table` (T, K) in floats, and the steps that `refine` has worked out exactly."""
 
-    def __init__(self, trellis: "Trellis", densities: Sequence[Density], k: int, x: Array) -> None:
-        self._trellis, self._densities, self._k, self._x = trellis, densities, k, x
-        self.table = log_densities(trellis, densities, k, x)
+    def __init__(self, solver: Solver, densities: Sequence[Density], k: int, x: Array) -> None:
+        self._solver, self._densities, self._k, self._x = solver, densities, k, x
+        self.table = log_densities(solver, densities, k, x)
         self._refined: list[tuple[Array, list[Array]]] = []
 
     @property
@@ -74,7 +71,7 @@ class Evidence:
             some = rows[first : first + _ROWS_AT_A_TIME]
             table, x = self.table[some], self._x[some]
             with localcontext(precision_for(wide.size_of(table))):
-                exact = exact_log_densities(self._trellis, self._densities, self._k, x)
+                exact = exact_log_densities(self._solver, self._densities, self._k, x)
                 exact[table == -np.inf] = Decimal("-inf")  # ruled out, perhaps by a label
                 self._refined.append((some, _as_floats(exact - exact.max(1, keepdims=True))))
 
@@ -113,9 +110,7 @@ def _as_floats(exact: Array) -> list[Array]:
     return terms
 
 
-def exact_log_densities(
-    trellis: "Trellis", densities: Sequence[Density], k: int, x: Array
-) -> Array:
+def exact_log_densities(solver: Solver, densities: Sequence[Density], k: int, x: Array) -> Array:
     """Decimals (T, K), less some number for each step."""
     total = decimals(np.zeros((len(x), k)))
     for density, own in zip(densities, columns_of(densities, x)):
@@ -124,7 +119,7 @@ def exact_log_densities(
         elif density.exact:
             total += density.exact(own)
         else:
-            total += decimals(log_densities(trellis, [density], k, own))
+            total += decimals(log_densities(solver, [density], k, own))
     return total
 
 
@@ -142,7 +137,7 @@ def _exact_components(mixture: Mixture, x: Array) -> Array:
 
 
 def emission_sums(
-    trellis: "Trellis", densities: Sequence[Density], x: Array, posteriors: Array
+    solver: Solver, densities: Sequence[Density], x: Array, posteriors: Array
 ) -> Array:
     """A mixture's own kernel would share a step out by its floats, so count its components."""
     sums = []
@@ -150,17 +145,17 @@ def emission_sums(
         weights = posteriors
         if mixture := density.mixture:
             visits = pooled(posteriors, mixture.of_states, len(mixture.log_weights))
-            shares = _responsibilities(trellis, mixture, own)
+            shares = _responsibilities(solver, mixture, own)
             density, weights = mixture.components, (visits[..., None] * shares).reshape(len(x), -1)
-        counter = trellis.with_densities([density], weights.shape[1])
-        sums.append(counter.emission_sums(one_sequence(own), weights))
+        counter = solver.with_densities([density], weights.shape[1])
+        sums.append(counter.sums_in_floats(one_sequence(own), weights))
     return np.concatenate(sums)
 
 
-def _responsibilities(trellis: "Trellis", mixture: Mixture, x: Array) -> Array:
+def _responsibilities(solver: Solver, mixture: Mixture, x: Array) -> Array:
     """P(component | mixture, observation), (T, M, C); zeros where the mixture is impossible."""
     m, c = mixture.log_weights.shape
-    table = log_densities(trellis, [mixture.components], m * c, x)
+    table = log_densities(solver, [mixture.components], m * c, x)
     table = table.reshape(-1, m, c) + mixture.log_weights
     sizes = -table.max(2)
     is_contested = np.count_nonzero(within(HOPELESS, table), axis=2) > 1

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...data.checks import Array
-from ...kernels.driver.job import NO_FLOATS, Pieces, Results
+from ...kernels.driver.job import NO_FLOATS, Paths, Pieces, Results
 from ..markov import Markov
 from ..sweeps import Request, new_results
 from . import wide
@@ -80,6 +80,13 @@ class Excerpt:
     def steps_of(self, n: int) -> slice:
         begin = self.pieces.begins[n]
         return slice(begin, begin + self.pieces.lengths[n])
+
+    def paths_of(self, n: int) -> Paths:
+        """Views of sequence n's part of each array."""
+        paths, steps = self.results.paths, self.steps_of(n)
+        cells = slice(steps.start * paths.n, steps.stop * paths.n)
+        losses = paths.losses[2 * n * paths.n : 2 * (n + 1) * paths.n]
+        return Paths(paths.n, paths.states[cells], paths.uniforms[cells], losses)
 
     def put_back(self) -> None:
         whole, own, which, n = self._whole, self.results, self._which, self._whole.paths.n

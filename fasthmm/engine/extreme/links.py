@@ -1,4 +1,4 @@
-"""Any kind of chain as a plain list of links, with state K for where paths begin and end."""
+"""Any kind of chain as one list of links, with state K for where paths begin and end."""
 
 from collections.abc import Iterable
 
@@ -40,14 +40,14 @@ class LinkList:
         else:
             own[:] = into.weights
 
-    def _filled(self, moves: slice) -> extreme.KindBuffers:
+    def _filled(self, moves: slice) -> extreme.MakerBuffers:
         chain, is_move = self._chain, self._is_move[moves, None]
         covariates = _in_lanes(np.where(is_move, self._covariates[moves], 0.0))
         flags = _in_lanes(is_move)
         matrices, xi = wide.room((2, len(flags) * self.n_own))
-        sums, scratch = np.zeros(chain.n_sums), np.empty(chain.kind.scratch_rows * LANES)
-        buffers = extreme.KindBuffers(flags, covariates, matrices, xi, sums, scratch)
-        extreme.call_kind(chain.kind.fill, chain.kind, chain.n_states, buffers)
+        sums, scratch = np.zeros(chain.n_sums), np.empty(chain.maker.scratch_rows * LANES)
+        buffers = extreme.MakerBuffers(flags, covariates, matrices, xi, sums, scratch)
+        extreme.call_maker(chain.maker.fill, chain.maker, chain.n_states, buffers)
         return buffers
 
     def counts(self, posteriors: Iterable[tuple[slice, Array]]) -> Array:
@@ -58,7 +58,7 @@ class LinkList:
             xi = shares[:, : self.n_own]
             if chain.varies:
                 buffers = self._filled(moves)._replace(xi=_in_lanes(xi), sums=sums)
-                extreme.call_kind(chain.kind.count, chain.kind, chain.n_states, buffers)
+                extreme.call_maker(chain.maker.count, chain.maker, chain.n_states, buffers)
             else:
                 sums += xi.sum(0)
         return self._markov.transition_counts(_ONE_BY_ONE, sums)

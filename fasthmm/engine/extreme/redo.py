@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 from itertools import product
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from ...kernels.driver.job import NO_FLOATS, Inputs, Pieces, Results
 from ...kernels.recursions.guard import COARSE, MIXING
 from ..densities import log_likelihood_table
 from ..markov import logarithm
+from ..solver import Solver
 from ..sweeps import Counts, Request, add_counts, as_input, new_results
 from ..tasks import Task
 from . import wide
@@ -21,9 +21,7 @@ from .excerpt import Excerpt
 from .lattice import Lattice
 from .links import LinkList
 from .refusals import lost_digits
-
-if TYPE_CHECKING:
-    from ..trellis import Trellis
+from .results import WideSequence
 
 _MOST_NUMBERS = 1 << 20  # in an excerpt's table, unless one sequence needs more
 _MIXING_REACH = HOPELESS - 2 * math.log(MIXING)
@@ -35,64 +33,56 @@ _ROUGHLY_RIGHT = 1e13
 
 
 def redo(
-    trellis: "Trellis",
+    solver: Solver,
     request: Request,
     pieces: Pieces,
     results: Results,
     is_plain: bool,
     counts: Counts | None,
 ) -> Counts | None:
-    """Mend `results` in place, after `Trellis.solve` with these arguments. Returns the counts."""
+    """Mend `results` in place, after `Solver.solve` with these arguments. Returns the counts."""
     is_coarse = _are_coarse(request.task, results)
-    sizes = pieces.lengths * trellis.markov.n_states
+    sizes = pieces.lengths * solver.markov.n_states
     with np.errstate(over="ignore", under="ignore"):  # either is a probability of zero
         for n in np.flatnonzero(is_coarse & (sizes > _MOST_NUMBERS)).tolist():
-            is_coarse[n] = not _is_decisive(trellis, request, pieces, results, n)
+            is_coarse[n] = not _is_decisive(solver, request, pieces, results, n)
         if not is_coarse.any():
             return counts
-        counts = _counts_without(is_coarse, trellis, request, pieces)
+        counts = _counts_without(is_coarse, solver, request, pieces)
         for which in _groups(np.flatnonzero(is_coarse), sizes):
-            excerpt = Excerpt(trellis.markov, request, pieces, results, which)
-            counts = add_counts(counts, _Redo(trellis, request, excerpt, is_plain).run())
+            excerpt = Excerpt(solver.markov, request, pieces, results, which)
+            counts = add_counts(counts, _Redo(solver, request, excerpt, is_plain).run())
             excerpt.put_back()
     return counts
-
-
-def drift(lengths: Array, scores: Array) -> Array:
-    """The magnitude of a run in log space that has no posteriors to say which states matter.
-
-    One that does is never further behind than the whole score, and is much nearer on average.
-    """
-    return lengths * np.minimum(abs(scores), COARSE**2) / 32
 
 
 def _are_coarse(task: Task, results: Results) -> Array:
     """Scores and lattices are only promised to a relative error."""
     if task.is_lattice:
         return np.zeros(len(results.scores), bool)
-    is_relative = task is Task.SCORE and not results.wants_alpha
+    is_relative = task.only_scores and not results.wants_alpha
     unit = np.maximum(abs(results.scores), 1.0) if is_relative else 1.0
     return (results.magnitudes / COARSE > unit) & (results.scores > -np.inf)
 
 
 def _is_decisive(
-    trellis: "Trellis", request: Request, pieces: Pieces, results: Results, n: int
+    solver: Solver, request: Request, pieces: Pieces, results: Results, n: int
 ) -> bool:
     """Whether a long sequence is right as it is, since each of its outliers has a clear winner.
 
     It takes little memory, unlike a second run. It needs a first in which no state came back
     from beyond underflow.
     """
-    task, densities, k = request.task, trellis.describe(False), trellis.markov.n_visible
+    task, densities, k = request.task, solver.describe(False), solver.markov.n_visible
     is_guarded = not (task.maximises or pieces.are_cut)
-    is_sound = (is_guarded or trellis.markov.is_mixing) and not results.underflowed[n]
+    is_sound = (is_guarded or solver.markov.is_mixing) and not results.underflowed[n]
     has_components = task.counts and any(density.mixture for density in densities)
-    if not is_sound or has_components or request.is_labelled or task is Task.BEST_PATHS:
+    if not is_sound or has_components or request.is_labelled or task.ranks:
         return False
     x = request.inputs.values.table[pieces.begins[n] :][: pieces.lengths[n]]
     step = _MOST_NUMBERS // k + 1
     for first in range(0, len(x), step):
-        table = log_densities(trellis, densities, k, x[first : first + step])
+        table = log_densities(solver, densities, k, x[first : first + step])
         candidates = within(_UNDERFLOW_REACH, table)
         ends = [t - first for t in (0, len(x) - 1) if first <= t < first + step]
         candidates[ends] = table[ends] > -np.inf  # the start or the end may rule out the best
@@ -102,13 +92,13 @@ def _is_decisive(
 
 
 def _counts_without(
-    is_dropped: Array, trellis: "Trellis", request: Request, pieces: Pieces
+    is_dropped: Array, solver: Solver, request: Request, pieces: Pieces
 ) -> Counts | None:
     if not request.task.counts or is_dropped.all():
         return None
     kept = pieces._replace(lengths=np.where(is_dropped, 0, pieces.lengths))
     counting = replace(request, task=Task.COUNTS)
-    return trellis.solve(counting, kept, new_results(len(is_dropped)), False)
+    return solver.solve(counting, kept, new_results(len(is_dropped)), False)
 
 
 def _groups(which: Array, sizes: Array) -> list[Array]:
@@ -119,15 +109,13 @@ def _groups(which: Array, sizes: Array) -> list[Array]:
 class _Redo:
     """First the usual recursions on exact gaps; then wide ones, wherever those are still coarse."""
 
-    def __init__(
-        self, trellis: "Trellis", request: Request, excerpt: Excerpt, is_plain: bool
-    ) -> None:
-        self._trellis, self._request, self._excerpt = trellis, request, excerpt
-        self._markov, self._is_plain = trellis.markov, is_plain
+    def __init__(self, solver: Solver, request: Request, excerpt: Excerpt, is_plain: bool) -> None:
+        self._solver, self._request, self._excerpt = solver, request, excerpt
+        self._markov, self._is_plain = solver.markov, is_plain
         self._task = Task.POSTERIORS_AND_COUNTS if request.task.counts else request.task
-        self._densities, k = trellis.describe(False), trellis.markov.n_visible
-        self._on_gaps = trellis.with_densities([log_likelihood_table(k)], k)
-        self._evidence = Evidence(trellis, self._densities, k, excerpt.x)
+        self._densities, k = solver.describe(False), solver.markov.n_visible
+        self._on_gaps = solver.with_densities([log_likelihood_table(k)], k)
+        self._evidence = Evidence(solver, self._densities, k, excerpt.x)
         if (labels := excerpt.labels) is not None:
             self._evidence.table[(labels >= 0) & (labels != np.arange(k))] = -np.inf
 
@@ -152,7 +140,7 @@ class _Redo:
                 counts = add_counts(counts, self._run_wide(n, own))
         if counts is None:
             return None
-        sums = emission_sums(self._trellis, self._densities, excerpt.x, excerpt.table)
+        sums = emission_sums(self._solver, self._densities, excerpt.x, excerpt.table)
         return counts._replace(sums=sums)
 
     def _gaps_request(self, task: Task) -> Request:
@@ -191,34 +179,14 @@ class _Redo:
         if results.wants_alpha:
             final, in_logs = lattice.log_final(), pieces.are_cut and not self._is_plain
             results.alpha_out.reshape(-1, k)[n] = final if in_logs else np.exp(final)
-        self._write(n, lattice, links)
+        assert task.from_wide is not None
+        destination = excerpt.table[steps], excerpt.paths_of(n)
+        task.from_wide(WideSequence(lattice, links, self._markov, pieces.weights[n], *destination))
         if not task.counts:
             return None
         first, last = pieces.weights[n] * lattice.posteriors()[[0, -1]]
         moves = pieces.weights[n] * links.counts(lattice.link_posteriors())
         return Counts(first, last, moves, NO_FLOATS)
-
-    def _write(self, n: int, lattice: Lattice, links: LinkList) -> None:
-        task, excerpt, steps = self._task, self._excerpt, self._excerpt.steps_of(n)
-        paths, table = excerpt.results.paths, excerpt.table[steps]
-        weight = excerpt.pieces.weights[n]
-        if task is Task.FILTER:
-            table[:] = self._markov.visible(lattice.filtered())
-        elif task is Task.VITERBI:
-            lattice.rank(table[:, None])
-        elif task is Task.BEST_PATHS:
-            losses = lattice.rank(paths.states.reshape(-1, paths.n)[steps])
-            paths.losses.reshape(-1, 2, paths.n)[n, 0] = losses
-        elif task is Task.DRAWN_PATHS:
-            lattice.draw(*(a.reshape(-1, paths.n)[steps] for a in (paths.uniforms, paths.states)))
-        elif task is Task.PAIRS:
-            own, k = slice(links.n_own), self._markov.n_visible
-            pairs: Any = slice(None), links.sources[own] % k, links.targets[own] % k
-            table[:] = 0.0
-            for moves, xi in lattice.link_posteriors():
-                np.add.at(table[moves], pairs, weight * xi[:, own])
-        elif task is not Task.SCORE:
-            table[:] = weight * self._markov.visible(lattice.posteriors())
 
     def _continued(self, n: int, links: LinkList, terms: list[Array]) -> Lattice:
         """A stream's alpha was rounded to floats. Refuse if their last bits decide the filter."""

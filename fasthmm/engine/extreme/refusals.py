@@ -2,17 +2,14 @@
 
 from collections.abc import Sequence
 from decimal import Decimal, localcontext
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...data.checks import Array
 from ...data.packed import PackedSequences
 from ..densities import Density
+from ..solver import Solver
 from .evidence import exact_log_densities, log_densities, precision_for
-
-if TYPE_CHECKING:
-    from ..trellis import Trellis
 
 _ROWS_AT_A_TIME = 1 << 12
 _CURE = "If it is a fill value, replace it with NaN, which means missing"
@@ -27,43 +24,43 @@ def lost_digits(sequences: PackedSequences, row: int) -> ValueError:
     )
 
 
-def overflow(trellis: "Trellis", sequences: PackedSequences, rows: range) -> str | None:
+def overflow(solver: Solver, sequences: PackedSequences, rows: range) -> str | None:
     """Why no path gets through these rows, if that is because a logarithm passed -1.8e308."""
-    densities, k = trellis.describe(False), trellis.markov.n_visible
+    densities, k = solver.describe(False), solver.markov.n_visible
     x = sequences.values[rows.start : rows.stop]
     # The step that no path passes; or an outlier that left only a dead end in the running.
     suspects = [len(x) - 1, np.fmax.reduce(abs(x), axis=1, initial=0).argmax()]
     with localcontext(precision_for(0)):
-        exact = exact_log_densities(trellis, densities, k, x[suspects].astype(np.float64))
-    floats = log_densities(trellis, densities, k, x[suspects])
+        exact = exact_log_densities(solver, densities, k, x[suspects].astype(np.float64))
+    floats = log_densities(solver, densities, k, x[suspects])
     has_overflowed = ((exact > Decimal("-inf")) & (floats == -np.inf)).any(1)
     if has_overflowed.any():
         row, what = rows[suspects[has_overflowed.argmax()]], "its log-density"
     else:
-        lows = _lowest_log_densities(trellis, x)
+        lows = _lowest_log_densities(solver, x)
         if sum(lows.tolist()) > -np.inf:
             return None
         row, what = rows[lows.argmin()], "the sequence's log-likelihood"
-    column = _worst_column(trellis, densities, sequences.values[row].astype(np.float64))
+    column = _worst_column(solver, densities, sequences.values[row].astype(np.float64))
     return (
         f"{_naming(sequences, row, column)}, which is so far from the model's states that {what} "
         f"is too low for a float. {_CURE}; if not, rescale x and the model"
     )
 
 
-def _lowest_log_densities(trellis: "Trellis", x: Array) -> Array:
-    densities, k = trellis.describe(False), trellis.markov.n_visible
+def _lowest_log_densities(solver: Solver, x: Array) -> Array:
+    densities, k = solver.describe(False), solver.markov.n_visible
     parts = np.split(x, range(_ROWS_AT_A_TIME, len(x), _ROWS_AT_A_TIME))
-    tables = (log_densities(trellis, densities, k, part) for part in parts)
+    tables = (log_densities(solver, densities, k, part) for part in parts)
     return np.concatenate([table.min(1, initial=0.0, where=table > -np.inf) for table in tables])
 
 
-def _worst_column(trellis: "Trellis", densities: Sequence[Density], x: Array) -> int:
+def _worst_column(solver: Solver, densities: Sequence[Density], x: Array) -> int:
     """The one that is least likely when it is seen alone; among equals, the largest."""
     lows = np.zeros(len(x))
     if not any(density.indivisible for density in densities):
         alone = np.where(np.eye(len(x), dtype=bool), x, np.nan)
-        lows = log_densities(trellis, densities, trellis.markov.n_visible, alone).min(1)
+        lows = log_densities(solver, densities, solver.markov.n_visible, alone).min(1)
     return int(np.lexsort((-np.nan_to_num(abs(x), posinf=0.0), lows))[0])
 
 

@@ -1,18 +1,20 @@
 """First guesses of the state at each step. None depends on the units of the data."""
 
 from collections.abc import Iterator
+from math import hypot
 
 import numpy as np
 
 from ...data.checks import Array
 from ...data.packed import PackedSequences
 from ...emissions.circle import from_mean_direction
-from ...kernels.fitting import kmeans
-from ...kernels.fitting.guesses import average, fold_points
-from ...kernels.machine.cpu import LANES
+from ...kernels.fitting.guesses import average
+from ..clusters import Points
 
 _CLUSTERED = 2000  # steps that place the centres
 _LLOYD_STEPS = 10
+_JITTER = 0.03
+"""Rounded data has many ties, which rounding errors, and so the units, would otherwise settle."""
 _BINS = 256  # parts of a sequence's time
 _EMBEDDING = 12  # dimensions that stand for a symbol
 _FAR, _ENOUGH = 30, 30  # ranges of the bulk from it to an outlier; values that make a bulk
@@ -46,32 +48,23 @@ def _standardised(values: Array) -> Array:
     return columns.T
 
 
-def _tiles(points: Array, phase: float) -> Array:
-    n, d = points.shape
-    tiles = np.zeros((n + -n % LANES) * (d + 1))
-    fold_points.compiled(points.ravel(), d, phase, tiles)
-    return tiles
-
-
 def clusters(points: Array, k: int, is_careful: bool, rng: np.random.Generator) -> Array:
-    """k-means++. With care, the best of several draws for each centre, and Lloyd's steps."""
-    (n, d), n_draws = points.shape, 4 if is_careful else 1
+    """Each point's cluster, by k-means++.
+
+    With `is_careful`, each centre is the best of several draws, and Lloyd's iteration follows.
+    """
+    n_draws = 4 if is_careful else 1
     uniforms = rng.random(1 + k * n_draws)
-    some = tiles = _tiles(points, uniforms.item(-1))
-    if n > _CLUSTERED:
-        points = points[rng.integers(n, size=_CLUSTERED)]
-        some = _tiles(points, uniforms.item(-1))
-    drawn = (uniforms[:n_draws] * len(points)).astype(np.intp)
-    norms = np.square(points.take(drawn, 0)).sum(1).tolist()
-    first = drawn.item(min(range(n_draws), key=lambda i: round(norms[i], 6)))  # the most central
-    centres, sums, inertia = np.empty(k * d), np.empty(k * (d + 1) * LANES), np.empty(1)
-    labels, n_steps = np.empty(len(some) // (d + 1)), _LLOYD_STEPS * is_careful
-    kmeans.seed.compiled(some, d, first, uniforms[n_draws:-1], centres, labels)
-    kmeans.settle.compiled(some, d, n_steps, 0.0, 0.0, centres, sums, labels, inertia)
-    if some is not tiles:
-        labels = np.empty(len(tiles) // (d + 1))
-        kmeans.settle.compiled(tiles, d, 0, 0.0, 0.0, centres, sums, labels, inertia)
-    return labels[:n].astype(np.intp)
+    sample = every = Points(points, _JITTER, uniforms.item(-1))
+    if len(points) > _CLUSTERED:
+        points = points[rng.integers(len(points), size=_CLUSTERED)]
+        sample = Points(points, _JITTER, uniforms.item(-1))
+    drawn = [int(uniform * len(points)) for uniform in uniforms[:n_draws].tolist()]
+    # The most central of them comes first. The rounding keeps the units from deciding a tie.
+    norms = [int(1e6 * hypot(*points[row].tolist()) ** 2 + 0.5) for row in drawn]
+    first, others = drawn[norms.index(min(norms))], uniforms[n_draws:-1].reshape(-1, n_draws)
+    found = sample.kmeans(first, others, _LLOYD_STEPS * is_careful)
+    return (found if sample is every else every.nearest(found.centres)).labels.astype(np.intp)
 
 
 def moving_averages(sums: Array, sequences: PackedSequences, rng: np.random.Generator) -> Array:

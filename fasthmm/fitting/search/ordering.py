@@ -7,7 +7,7 @@ import numpy as np
 from ...data.checks import Array
 from ...data.sources import Batch
 from ...emissions import Emission
-from ...engine import Task
+from ...engine import Annotations, Task
 from ...inference import Model
 from ...inference.naming import can_reorder
 from ...inference.portions import Portion, each_portion
@@ -20,7 +20,7 @@ def _first_column(model: Model, index: int, batch: Batch) -> Array:
 
     def job(portion: Portion) -> Array:
         weights = None if batch.weights is None else batch.weights[portion.which]
-        posteriors = portion.run(Task.POSTERIORS, weights=weights).table
+        posteriors = portion.run(Task.POSTERIORS, annotations=Annotations(weights)).table
         values = batch.sequences.values[portion.rows, 0]
         is_seen = ~np.isnan(values)
         return np.stack([is_seen, np.where(is_seen, values, 0)]) @ np.nan_to_num(posteriors)

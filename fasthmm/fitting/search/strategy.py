@@ -17,7 +17,7 @@ from ...data.schema import Schema
 from ...data.sources import Batch, Source, as_source
 from ...data.types import Seed
 from ...inference import Model
-from ...inference.expectation import expect
+from ...inference.expectation import e_step
 from ...storage import PathLike
 from ..checkpoint import Checkpoint
 from ..diagnosis import warn
@@ -222,9 +222,9 @@ class _Finder:
         states = np.arange(sample.size.steps) % self.wanted.n_states
         model = self.wanted.model(sample, states, self.schema, self.rng)
         try:
-            expect(model, sample)
+            e_step(model, sample)
         except ValueError:
-            expect(model, self.source)
+            e_step(model, self.source)
             raise
 
     # Competition

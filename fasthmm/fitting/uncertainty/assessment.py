@@ -5,10 +5,10 @@ import numpy as np
 from ...data.checks import Array
 from ...data.sources import Source
 from ...inference import Model
+from ...inference.expectation import e_step
 from ...parameters.coordinates import Span
 from ...parameters.ranges import RANGES, Range
 from ...statistics import Statistics
-from ..counting import e_step
 from ..diagnosis import warn
 from ..mstep import MStep
 from ..optimiser import optimised

@@ -13,9 +13,9 @@ from ...data.checks import Array
 from ...data.sources import Batch, Source
 from ...emissions.base import exact_gradient
 from ...inference import Model
+from ...inference.expectation import e_step
 from ...parameters.updating import prior_gradient
 from ...statistics import Statistics
-from ..counting import statistics_of
 from ..mstep import MStep
 from ..space import Space
 
@@ -107,7 +107,7 @@ class Chart:
     def _e_step(self, step: Array, index: int, batch: Batch) -> tuple[Model, Statistics] | None:
         try:
             model = self.at(step)
-            return model, statistics_of(model, index, batch)
+            return model, e_step(model, batch)
         except (ValueError, ArithmeticError):
             return None
 

@@ -1,34 +1,24 @@
-"""The E-step of a fit. Where every state is known it is counting, which takes no recursion."""
-
-from functools import partial
+"""The E-step where every state is known. It is counting, which takes no recursion."""
 
 import numpy as np
 
-from ..data.sources import Batch, Source
-from ..inference import Model
-from ..inference.expectation import batch_statistics
+from ..data.sources import Batch
 from ..statistics import Statistics
+from ..transitions import Matrix
+from .model import Model
 
-_MANY_STATES = 24  # with fewer, the recursions are as quick
-
-
-def e_step(model: Model, source: Source) -> Statistics:
-    if isinstance(source, Batch):  # in memory, a fit's steps are too short for a detour
-        return statistics_of(model, 0, source)
-    return source.sum(partial(statistics_of, model), model.schema)
+_MANY_STATES = 24  # With fewer, the recursions are as quick.
 
 
-def statistics_of(model: Model, index: int, batch: Batch) -> Statistics:
-    is_plain = model.is_compiled and model.transitions._is_dense_matrix
-    if model.n_states >= _MANY_STATES and is_plain and batch.is_labelled and batch.size.steps:
-        counted = _counted(model, batch)
-        if counted and counted.log_likelihood > -np.inf:
-            return counted
-    return batch_statistics(model, index, batch)  # which also explains what is impossible
+def is_worth_counting(model: Model, batch: Batch) -> bool:
+    if model.n_states < _MANY_STATES or not model.is_compiled:
+        return False
+    return type(model.transitions) is Matrix and batch.is_labelled and batch.size.steps > 0
 
 
 @np.errstate(divide="ignore")
-def _counted(model: Model, batch: Batch) -> Statistics | None:
+def counted(model: Model, batch: Batch) -> Statistics | None:
+    """It is None for invalid or impossible data, since the recursions can say where that is."""
     assert batch.labels is not None
     k, sequences, path = model.n_states, batch.sequences, batch.labels.astype(np.intp)
     weights = np.ones(len(sequences)) if batch.weights is None else batch.weights
@@ -44,7 +34,7 @@ def _counted(model: Model, batch: Batch) -> Statistics | None:
         total, emitted = model.emission._along_path(
             model.emission._inputs(sequences), path, step_weights
         )
-    except ValueError:  # the recursions can say in which sequence
+    except ValueError:
         return None
     pairs = [(start, model.start_probs), (moves, model.transitions._as_given())]
     if model.transitions.end is not None:
@@ -52,4 +42,6 @@ def _counted(model: Model, batch: Batch) -> Statistics | None:
     for counts, probs in pairs:
         cells = np.flatnonzero(counts)
         total += float(counts.ravel()[cells] @ np.log(probs.ravel()[cells]))
+    if not total > -np.inf:
+        return None
     return Statistics(float(total), start, moves, end, emitted, np.bincount(path, step_weights, k))
