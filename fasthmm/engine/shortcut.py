@@ -44,7 +44,7 @@ from .tasks import Task
 _NO_INPUT = Input()
 _INPUTS, _PIECES = Inputs(_NO_INPUT), Pieces(NO_INTEGERS, NO_INTEGERS)
 _RESULTS = Results(NO_FLOATS, NO_FLAGS, NO_FLOATS)
-_ONE_SEQUENCE = _NO_INPUT, True, NO_INTEGERS, NO_INTEGERS, NO_FLOATS, NO_FLOATS
+_ONE_SEQUENCE = _NO_INPUT, True, NO_INTEGERS, NO_INTEGERS, NO_FLOATS
 _WHOLE = True, NO_FLOATS, NO_FLOATS
 _MOST_REMEMBERED = 1024  # lengths
 _MOST_FORMS, _MOST_SHARED_STATES, _LARGEST_SHARED_TABLES = 256, 32, 4096
@@ -216,7 +216,7 @@ class Shortcut:
     def __init__(self, sweeper: Sweeper, task: Task, continues: bool = False) -> None:
         self._sweeper, self._task, self._continues = sweeper, task, continues
         self._semiring = task.first_semiring(sweeper.markov.is_mixing, continues)
-        self._width = sum(density.width for density in sweeper.describe(self._semiring == SCALED))
+        self._width = sum([part.width for part in sweeper.describe(self._semiring == SCALED)])
         self._cost = sweeper.cost(task, self._semiring)
         self._first_tries: dict[tuple[Planner, int], tuple[Template, Route]] = {}
 
@@ -228,13 +228,20 @@ class Shortcut:
         if values.shape[1:] != (self._width,) or not (first := self._first_try(len(x))):
             return None
         table, flat = _new_table(self._task, len(x), self._sweeper.markov)
-        score = self._solve(first, values, flat, _WHOLE)
+        score, _ = self._solve(first, values, flat, _WHOLE)
         return (score, table) if score > -math.inf else None
+
+    def count(self, values: Array) -> tuple[float, Counts | None]:
+        """The score and the counts of values (T, D). A score of -inf leaves the rest undefined."""
+        is_readable = values.flags.c_contiguous and values.shape[1] == self._width
+        if is_readable and (first := self._first_try(len(values))):
+            return self._solve(first, values, NO_FLOATS, _WHOLE)
+        return -math.inf, None
 
     def run(self, values: Array, flat: Array, entry: Array, final: Array) -> float:
         """Continue through values (T, D) into `flat` and `final`, or return -inf and leave junk."""
         if first := self._first_try(len(values)):
-            return self._solve(first, values, flat, (math.isnan(entry.item(0)), entry, final))
+            return self._solve(first, values, flat, (math.isnan(entry.item(0)), entry, final))[0]
         return -math.inf
 
     def _tries(self, steps: int) -> Iterator[tuple[Template, Route]]:
@@ -252,12 +259,16 @@ class Shortcut:
 
     def _solve(
         self, first: tuple[Template, Route], values: Array, flat: Array, ends: tuple
-    ) -> float:
+    ) -> tuple[float, Counts | None]:
+        """The score, which is -inf after any trouble, and the counts if the task has them."""
         data = ((reader.address(values.dtype), values), flat) + ends + _ONE_SEQUENCE
-        trouble, score = _launch(*first, data)
-        if trouble == launch.UNCUT:
-            for other in islice(self._tries(len(values)), 1, None):
-                trouble, score = _launch(*other, data)
-                if trouble != launch.UNCUT:
-                    break
-        return -math.inf if trouble else score
+        (own, route), n_tried = first, 1
+        while True:
+            counts = np.empty(own.setup.counts_size) if self._task.counts else NO_FLOATS
+            trouble, score = _launch(own, route, data + (counts,))
+            if not trouble:
+                return score, self._sweeper.unpack(own.setup, counts) if len(counts) else None
+            others = islice(self._tries(len(values)), n_tried, None)
+            if trouble != launch.UNCUT or not (following := next(others, None)):
+                return -math.inf, None
+            (own, route), n_tried = following, n_tried + 1

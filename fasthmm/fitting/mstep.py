@@ -17,7 +17,7 @@ _NONE: frozenset[str] = frozenset()
 
 
 def non_negative(name: str, value: Any) -> float:
-    if not isinstance(value, float | Real):
+    if not isinstance(value, (float, Real)):
         raise TypeError(f"{name} must be a number, not {value!r}")
     if not 0 <= float(value) < math.inf:
         raise ValueError(f"{name} must be finite, and 0 or more, not {value}")

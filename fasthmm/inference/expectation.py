@@ -1,5 +1,6 @@
 """The E-step."""
 
+import math
 from collections.abc import Callable
 from functools import partial, reduce
 from operator import add
@@ -11,7 +12,7 @@ from ..data.checks import Array
 from ..data.merging import merged
 from ..data.sources import Batch, Source
 from ..emissions.base import where_predicted
-from ..engine import Annotations, Density, GivenTransitions, Task, Trellis
+from ..engine import Annotations, Counts, Density, GivenTransitions, Task, Trellis
 from ..statistics import Statistics
 from .counting import counted, is_worth_counting
 from .model import Model
@@ -31,19 +32,26 @@ def e_step(model: Model, source: Source, summarise: Summarise | None = None) -> 
 def _of_batch(model: Model, index: int, batch: Batch, summarise: Summarise | None) -> Statistics:
     if is_worth_counting(model, batch) and (statistics := counted(model, batch)):
         return statistics
-    if model.is_compiled:
-        return _statistics(batch, Portion(model, model_inputs(model, batch.sequences)))
-    return reduce(
-        add, each_portion(model, batch.sequences, partial(_statistics, batch, summarise=summarise))
-    )
+    if not model.is_compiled:
+        job = partial(_of_portion, batch, summarise=summarise)
+        return reduce(add, each_portion(model, batch.sequences, job))
+    if _is_one_bare_sequence(batch) and (shortcut := model.shortcut(Task.COUNTS)):
+        score, counts = shortcut.count(batch.sequences.values)
+        if counts and score > -math.inf:
+            emitted = model.emission._from_sums(counts.sums, partial(_recount, batch, model))
+            return _assembled(model, score, counts, *_transitions(model, counts, batch), emitted)
+    return _of_portion(batch, Portion(model, model_inputs(model, batch.sequences)))
 
 
-def _statistics(batch: Batch, portion: Portion, summarise: Summarise | None = None) -> Statistics:
-    emission, transitions = portion.model.emission, portion.model.transitions
-    weights = None if batch.weights is None else batch.weights[portion.which]
-    labels = None if batch.labels is None else batch.labels[portion.rows]
+def _is_one_bare_sequence(batch: Batch) -> bool:
+    lengths, is_bare = batch.sequences.lengths, batch.weights is None and batch.labels is None
+    return is_bare and len(lengths) == 1 and lengths.item() == len(batch.sequences.values)
+
+
+def _of_portion(batch: Batch, portion: Portion, summarise: Summarise | None = None) -> Statistics:
+    model, emission = portion.model, portion.model.emission
+    weights, labels = annotations = _annotations(batch, portion)
     task = Task.COUNTS if emission._is_compiled else Task.POSTERIORS_AND_COUNTS
-    annotations = Annotations(weights, labels)
     outcome = portion.run(task, annotations=annotations)
     scores, counts = outcome.scores, outcome.counts
     if weights is not None:
@@ -51,31 +59,55 @@ def _statistics(batch: Batch, portion: Portion, summarise: Summarise | None = No
     portion.refuse_impossible(scores, annotations=annotations)
     assert counts is not None
 
-    def recount(densities: tuple[Density, ...]) -> Any:
-        trellis = Trellis(portion.model.trellis().markov, lambda plain: densities)
-        given = GivenTransitions(portion.step_transitions)
-        again = trellis.run(
-            task, portion.evidence, annotations=annotations, transitions=given
-        ).counts
-        return again and again.sums
-
     if emission._is_compiled:
-        emitted = emission._from_sums(counts.sums, recount)
+        emitted = emission._from_sums(counts.sums, partial(_recount, batch, model, portion=portion))
     else:
         x = portion.inputs.as_floats()
         posteriors = where_predicted(emission, x, outcome.table)
         summarise = summarise or emission.statistics
         emitted = reduce(merged, (summarise(x[at], posteriors[at]) for at in portion.calls))
 
-    if transitions._is_compiled:
-        moved = transitions._from_counts(counts, batch)
-        arrivals = transitions._arrivals(counts)
+    if model.transitions._is_compiled:
+        moved, arrivals = _transitions(model, counts, batch)
     else:
         pairs = _pairs(portion, weights, labels)
-        moved, arrivals = transitions.statistics(portion.move_covariates, pairs), pairs.sum((0, 1))
-    total, start, end = float(np.add.reduce(scores)), counts.start, counts.end
-    if len(start) != transitions.n_states:
-        start, end = map(portion.model.trellis().markov.visible, (start, end))
+        moved = model.transitions.statistics(portion.move_covariates, pairs)
+        arrivals = pairs.sum((0, 1))
+    return _assembled(model, float(np.add.reduce(scores)), counts, moved, arrivals, emitted)
+
+
+def _annotations(batch: Batch, portion: Portion) -> Annotations:
+    weights = None if batch.weights is None else batch.weights[portion.which]
+    return Annotations(weights, None if batch.labels is None else batch.labels[portion.rows])
+
+
+def _recount(
+    batch: Batch, model: Model, densities: tuple[Density, ...], portion: Portion | None = None
+) -> Array:
+    """The sums of the same E-step, taken with these densities in place of the emission's."""
+    portion = portion or Portion(model, batch.sequences)
+    trellis = Trellis(model.trellis().markov, lambda plain: densities)
+    counts = trellis.run(
+        Task.COUNTS,
+        portion.evidence,
+        annotations=_annotations(batch, portion),
+        transitions=GivenTransitions(portion.step_transitions),
+    ).counts
+    assert counts is not None
+    return counts.sums
+
+
+def _transitions(model: Model, counts: Counts, batch: Batch) -> tuple[Any, Array]:
+    """The statistics of compiled transitions, and how many of them lead into each state."""
+    return model.transitions._from_counts(counts, batch), model.transitions._arrivals(counts)
+
+
+def _assembled(
+    model: Model, total: float, counts: Counts, moved: Any, arrivals: Array, emitted: Any
+) -> Statistics:
+    start, end = counts.start, counts.end
+    if len(start) != model.n_states:
+        start, end = map(model.trellis().markov.visible, (start, end))
     return Statistics(total, start, moved, end, emitted, start + arrivals)
 
 

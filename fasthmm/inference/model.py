@@ -115,7 +115,7 @@ class Model:
     def public_part(self, part: str) -> Any:
         """`model.transitions` or `model.emission`, which reads a table as the model does."""
         given = getattr(self, part)._as_given()
-        if self.headers != _NO_HEADERS and isinstance(given, Parametric):
+        if isinstance(given, Parametric) and self.headers != _NO_HEADERS:
             given = copy(given)
             vars(given)["_headers"] = self.headers
         return given
@@ -186,9 +186,10 @@ class Model:
 
     def shortcut(self, task: Task) -> Shortcut | None:
         if task not in self._shortcuts:
-            trellis = self.trellis(task.uses_end)
             is_direct = self.reads_only_numbers and self.transitions._n_hidden == self.n_states
-            self._shortcuts[task] = Shortcut(trellis, task) if is_direct else None
+            self._shortcuts[task] = (
+                Shortcut(self.trellis(task.uses_end), task) if is_direct else None
+            )
         return self._shortcuts[task]
 
 

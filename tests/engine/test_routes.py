@@ -3,6 +3,7 @@
 import numba
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import fasthmm as fh
 from fasthmm.data.packed import Form, PackedSequences
@@ -200,3 +201,16 @@ def test_a_results_memory_is_used_again_only_once_every_view_of_it_is_gone(rng):
     again = model.posteriors(x)
     assert again.ctypes.data == address != other.ctypes.data
     assert np.array_equal(again, expected) and again.flags.writeable
+
+
+@pytest.mark.parametrize("stay", [0.6, 1 - 1e-9])
+@pytest.mark.parametrize("steps", [1, 700, 3000, 6000])
+def test_one_sequence_is_counted_as_the_general_way_counts_it(rng, steps, stay):
+    """With a sticky chain and like states, the warm-ups fail and a later route takes over."""
+    matrix = stay * np.eye(4) + (1 - stay) / 4
+    model = fh.HMM(np.full(4, 0.25), matrix, fh.Gaussian([0, 0.01, 0.02, 0.03], np.ones(4)))
+    x = rng.normal(size=steps)
+    found, expected = model.statistics(x), model.statistics([x], weights=[1.0])
+    for name in "log_likelihood", "start", "transitions", "end", "visits":
+        assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-8, atol=1e-12)
+    assert_allclose(found.emission.means, expected.emission.means, rtol=1e-8, atol=1e-12)
