@@ -179,6 +179,10 @@ class VariationalBaseHMM(BaseHMM):
             self._add_posteriors(stats, X, outcome.table)
         return float(outcome.scores.sum())
 
+    def _iterate_natively(self, X: Array, lengths: Array, stats: Stats, n_iter: int) -> int:
+        """The native optimiser makes no variational updates."""
+        return 0
+
     def _do_mstep(self, stats: Stats) -> None:
         """Hook: update the posteriors that `params` names."""
         if "s" in self.params:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fasthmm.hmmlearn import base, hmm, iterations
+from fasthmm.hmmlearn import base, hmm, iterations, vhmm
 
 KINDS = "diag", "spherical", "full", "tied"
 CASES = [
@@ -63,6 +63,12 @@ def test_they_agree_with_the_hooks(kind, options, tol, native_iterations):
 )
 def test_other_priors_take_the_hooks(options, native_iterations):
     hmm.GaussianHMM(3, random_state=1, **options).fit(data_for(hmm.GaussianHMM))
+    assert not native_iterations
+
+
+def test_variational_fits_take_the_hooks(native_iterations):
+    vhmm.VariationalGaussianHMM(3, n_iter=9, random_state=1).fit(data_for(hmm.GaussianHMM))
+    vhmm.VariationalCategoricalHMM(3, n_iter=9, random_state=1).fit(data_for(hmm.CategoricalHMM))
     assert not native_iterations
 
 
