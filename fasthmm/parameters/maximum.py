@@ -22,6 +22,8 @@ from .coordinates import Coordinates, P
 
 _MOST_STEPS = 200
 _CHANGE = 1e-3  # in a typical term, over one difference
+_LEAST_RELATIVE_CHANGE = 1e-7  # of a typical term; below it, rounding hides the second difference
+_HUGE_TERM = 1e8
 _LONGEST_STEP = 2.0  # in a coordinate with no units, such as a logarithm
 _MOST_EXTRAPOLATION = 1000.0  # times the M-step's own change
 _NOISE_MARGIN = 100.0
@@ -71,6 +73,8 @@ class _Derivatives(NamedTuple):
     squared_curvatures: Array
     weights: Array
     """The weight of the terms that the coordinate changes."""
+    sizes: Array
+    """The absolute values of those terms."""
     noise: Array
     """The rounding error in those terms."""
     edges: Array
@@ -90,6 +94,12 @@ class _Derivatives(NamedTuple):
     def is_level(self) -> Array:
         """Where the slopes change long before the terms do: the likelihood is near a limit."""
         return ~(self.straight >= self.one_nat / 4)
+
+    @property
+    def is_far(self) -> Array:
+        """Where the slopes do not cancel, and the terms are too large to show their curvature."""
+        is_sloping = self.gradient**2 > 1e-3 * self.weights * self.products.diagonal()
+        return np.asarray(is_sloping & (self.sizes > _HUGE_TERM * self.weights))
 
 
 class _Objective(Generic[P]):
@@ -136,7 +146,7 @@ class _Objective(Generic[P]):
         middle, weights = self._terms(vector, piece), piece.weights
         errors = self._rounding_errors(piece, vector, differences, middle)
         slopes = np.zeros((len(vector), len(weights)))
-        curvatures, squares, felt_weights, noise = np.zeros((4, len(vector)))
+        curvatures, squares, felt_weights, sizes, noise = np.zeros((5, len(vector)))
         edges = np.zeros((2, len(vector)), bool)
         for n, shift in enumerate(np.diag(differences)):
             changes = []  # At a bound, or at the edge of the support, one side has to do.
@@ -150,10 +160,12 @@ class _Objective(Generic[P]):
                 slopes[n], second = (changes[0] + changes[-1]) / 2, changes[-1] - changes[0]
                 curvatures[n], squares[n] = second @ weights, second**2 @ weights
                 felt = np.where(slopes[n] != 0, weights, 0.0)
-                felt_weights[n], noise[n] = felt.sum(), errors @ felt
+                felt_weights[n], sizes[n], noise[n] = felt.sum(), abs(middle) @ felt, errors @ felt
         products = (slopes * weights) @ slopes.T
         gradient = slopes @ weights
-        return _Derivatives(gradient, products, curvatures, squares, felt_weights, noise, edges)
+        return _Derivatives(
+            gradient, products, curvatures, squares, felt_weights, sizes, noise, edges
+        )
 
     def _rounding_errors(
         self, piece: _Piece, vector: Array, differences: Array, middle: Array
@@ -259,7 +271,9 @@ def _better_differences(
 ) -> Array:
     """Differences that change a typical term by `_CHANGE`, as far as that is safe."""
     information = np.maximum(found.products.diagonal(), abs(found.curvatures))
-    growth = np.fmin(_CHANGE * np.sqrt(found.weights / information), 1e3)
+    change = np.fmax(_CHANGE, _LEAST_RELATIVE_CHANGE * found.sizes / found.weights)
+    growth = np.fmin(change * np.sqrt(found.weights / information), 1e3)
+    growth[found.edges.all(0)] = 0.0  # Both sides have overflowed, or left the support.
     sizes = np.maximum(abs(vector), _LONGEST_STEP)
     sizes[objective.has_units & (vector == 0)] = 1e30  # A neutral 0 says nothing of the units.
     widest = 1e-2 * np.minimum(sizes, objective.high - objective.low)
@@ -286,6 +300,8 @@ def _maximum(objective: _Objective[P], vector: Array, value: float) -> tuple[Arr
         if n_steps >= 2 + len(pairs) / len(vector):
             hessian = objective.negative_hessian(vector, differences, found, pairs)
             curvature = hessian if np.isfinite(hessian).all() else curvature
+        # With no curvature, a coordinate takes its longest step uphill.
+        curvature = curvature * np.outer(~found.is_far, ~found.is_far)
 
         step = np.where(is_clear & ~is_free, np.sign(gradient) * room, 0.0)  # Onto the bound.
         step[is_free] = _damped_solution(
@@ -303,7 +319,9 @@ def _maximum(objective: _Objective[P], vector: Array, value: float) -> tuple[Arr
         better = np.minimum(_better_differences(objective, vector, differences, found), widest)
         if value == before and not (can_approach | (~is_clear & (better > 10 * differences))).any():
             vector, value = _back_from_limits(objective, vector, value, found)
-            if value == before:
+            # The first difference is far too wide for the coefficient of a large regressor, and a
+            # slope over it may be wrong even in its sign.
+            if value == before and (better > differences / 100).all():
                 break
         differences = better
     return vector, value

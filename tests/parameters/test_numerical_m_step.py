@@ -106,6 +106,34 @@ def test_one_m_step_reaches_the_maximum(name):
     assert_allclose(found, best.x * truth, rtol=1e-2)
 
 
+@pytest.mark.parametrize(("origin", "unit"), [(1e6, 1), (1e9, 1), (1e9, 1e6), (1.7e12, 1e9)])
+def test_a_fit_from_neutral_values_reaches_data_that_lies_far_away(origin, unit):
+    x = origin + unit * np.random.default_rng(0).normal(3 * STATES)
+    fit = fh.fit(x, 2, family(stats.norm.logpdf, REAL, POSITIVE), restarts=1, seed=0)
+    assert_allclose(fit.log_likelihood, fh.fit(x, 2, fh.Gaussian, seed=0).log_likelihood, atol=1e-2)
+
+
+@pytest.mark.parametrize(("origin", "unit"), [(5e6, 1e3), (1.7e9, 1e7), (0, 1e9), (0, 1e12)])
+def test_a_slope_is_found_in_any_units_of_its_regressor(origin, unit):
+    class Counts(fh.Emission):
+        parameters = {"intercepts": fh.Parameter("K"), "slopes": fh.Parameter("K")}
+        n_regressors = 1
+
+        def log_density(self, x):
+            return stats.poisson.logpmf(x[:, :1], np.exp(self.intercepts + self.slopes * x[:, 1:]))
+
+    rng = np.random.default_rng(0)
+    dose = rng.normal(size=300)
+    counts = rng.poisson(np.exp(1 + 0.3 * dose))
+    best = optimize.minimize(
+        lambda b: -stats.poisson.logpmf(counts, np.exp(b[0] + b[1] * dose)).sum(), [1, 0]
+    )
+    data = fh.Sequences(counts, regressors=origin + unit * dose)
+    fit = fh.HMM([1], [[1]], Counts([0], [0])).fit(data)
+    assert_allclose(fit.log_likelihood, -best.fun, rtol=0, atol=1e-4)
+    assert_allclose(fit.model.emission.slopes * unit, best.x[1], rtol=1e-2)
+
+
 BINOMIAL = family(lambda x, p: stats.binom.logpmf(x, 30, p), PROBABILITY)([0.5, 0.3])
 POISSON = fh.Poisson([15, 9])
 # Each has a log-density, ranges, starting values, and the family that is its limit.
