@@ -4,6 +4,7 @@ import sys
 from types import ModuleType
 from typing import NamedTuple
 
+from .emissions.covariances import Diag, Full, Spherical, TiedCovariance
 from .fitting.result import Fit
 from .inference.paths import Ranking
 from .inference.sampling import Sample
@@ -11,6 +12,10 @@ from .inference.sampling import Sample
 
 class _Stacker:
     """The layout of the rows in `Fits` of version 0.2. Only its `template` is read."""
+
+
+class _Rows:
+    """What a user's subclass of a Gaussian family held in version 0.2. Nothing reads it."""
 
 
 class _Slot(NamedTuple):
@@ -22,6 +27,9 @@ class _Slot(NamedTuple):
 _MODULES: dict[str, dict[str, type]] = {
     "fasthmm.paths": {"Ranking": Ranking},
     "fasthmm.sampling": {"Sample": Sample},
+    "fasthmm.emissions.gaussian.matrices": {"Full": Full, "Common": TiedCovariance},
+    "fasthmm.emissions.gaussian.rows": {"Diagonal": _Rows, "Correlated": _Rows},
+    "fasthmm.emissions.gaussian.variances": {"Diag": Diag, "Spherical": Spherical},
     "fasthmm.fitting.em": {"Fit": Fit},
     "fasthmm.fitting.lanes": {},
     "fasthmm.fitting.lanes.stack": {"Stacker": _Stacker, "Slot": _Slot},

@@ -235,6 +235,43 @@ def test_files_of_format_2_open(name):
     assert loaded.log_likelihood(data) == model.log_likelihood(data) > -np.inf
 
 
+# Version 0.2 pickled all the attributes of such a class, as it does not declare its `unit`.
+class Measured:
+    def __init__(self, unit, *arguments):
+        super().__init__(*arguments)
+        self.unit = unit
+
+
+class MeasuredGaussian(Measured, fh.Gaussian):
+    pass
+
+
+class MeasuredMixture(Measured, fh.GaussianMixture):
+    pass
+
+
+class MeasuredRegression(Measured, fh.Regression):
+    pass
+
+
+def undeclared_subclasses():
+    means, matrices = [[0, 1], [3, 2]], [[[1, 0.5], [0.5, 2]], [[2, 0], [0, 1]]]
+    return [
+        MeasuredGaussian("m", means, [[1, 2], [2, 1]], "diag"),
+        MeasuredGaussian("m", means, matrices, "full"),
+        MeasuredMixture("m", [[0.3, 0.7]] * 2, [means, means[::-1]], matrices, "tied"),
+        MeasuredRegression("m", np.full((2, 2, 3), 0.1), [1, 2], "spherical", 1),
+    ]
+
+
+def test_old_pickles_of_undeclared_subclasses_open():
+    old = pickle.loads((ROOT / "tests" / "format2" / "subclasses.pickle").read_bytes())
+    x, transitions = np.random.default_rng(0).normal(size=(30, 2)), [[0.9, 0.1], [0.2, 0.8]]
+    for loaded, emission in zip(old, undeclared_subclasses(), strict=True):
+        found, expected = (fh.HMM(START, transitions, own) for own in (loaded, emission))
+        assert loaded.unit == "m" and found.log_likelihood(x) == expected.log_likelihood(x)
+
+
 def test_a_checkpoint_of_format_2_resumes(tmp_path):
     path = shutil.copy(ROOT / "tests" / "format2" / "checkpoint.npz", tmp_path)
     with np.load(path) as file:
