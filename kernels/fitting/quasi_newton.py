@@ -148,7 +148,8 @@ def propose(
     each observation is under `onset`. The memory holds `depth` pairs.
     """
     _arrive(memory, size, depth, point, updated, information)
-    before, gain = memory[GAIN], abs(objective - memory[OBJECTIVE])
+    change = objective - memory[OBJECTIVE]
+    before, gain = memory[GAIN], abs(change)
     memory[OBJECTIVE], memory[GAIN] = objective, gain
     memory[N_POINTS] += 1
     rounding = _ROUNDING * abs(objective)
@@ -163,7 +164,8 @@ def propose(
             _choose_step(memory, size, information)
             is_near = memory[SLOPE] <= 2 * slack and (is_near or not memory[IS_CONVEX])
             kind = EM if is_near or not memory[SLOPE] > 0 else QUASI_NEWTON
-        is_still = max(gain, before) <= rounding
+        # An EM step can lose only by rounding, which is far larger if the data lies far from 0.
+        is_still = max(gain, before) <= rounding or change < -rounding
         if memory[KIND] == EM and max(gain, before) <= slack and (is_near or is_still):
             kind = NO_GAIN
 

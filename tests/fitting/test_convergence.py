@@ -154,3 +154,16 @@ def test_a_resumed_fit_takes_the_same_steps_when_an_angle_crosses_pi(tmp_path):
     whole, resumed = model.fit(x), model.fit(x, checkpoint=path)
     assert len(whole.history) > 8 and whole.model.emission.means[0, 0] < 0
     assert resumed.history.tolist() == whole.history.tolist()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("covariance", ["diag", "full"])
+@pytest.mark.parametrize(("origin", "unit"), [(1e6, 0.01), (1e9, 1)])
+def test_a_fit_converges_where_rounding_disturbs_each_m_step(origin, unit, covariance):
+    x = np.random.default_rng(0).normal(size=(2000, 2))
+    for t in range(1, len(x)):
+        x[t] += [[0.6, 0.1], [0.1, 0.6]] @ x[t - 1]
+    fit = fh.fit(origin + unit * x, 1, fh.Regression, lags=1, covariance=covariance)
+    slopes = np.linalg.lstsq(np.c_[np.ones(1999), x[:-1]], x[1:], rcond=None)[0][1:].T
+    assert fit.converged and len(fit.history) < 20
+    assert np.allclose(fit.model.emission.coefficients[0, :, 1:], slopes, atol=1e-5)
