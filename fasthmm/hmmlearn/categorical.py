@@ -29,7 +29,8 @@ class CategoricalHMM(SymbolHMM):
 
     Examples
     --------
-    >>> CategoricalHMM(1).fit([[0], [1], [1], [1]]).emissionprob_.tolist()
+    >>> model = CategoricalHMM(1, random_state=0).fit([[0], [1], [1], [1]])
+    >>> model.emissionprob_.round(6).tolist()
     [[0.25, 0.75]]
     """
 
