@@ -20,7 +20,7 @@ from ..engine.extreme.evidence import decimals
 from ..kernels.driver.job import NO_FLOATS
 from ..kernels.families import least_squares, regression
 from ..parameters import Parameter
-from ..parameters.whitening import cholesky_in_order, whitening_matrix
+from ..parameters.whitening import cholesky_in_order, design_factor
 from . import estimation, exact
 from .base import blended, replaces
 from .builtin import typical_weight
@@ -275,7 +275,7 @@ class Regression(GaussianNoise):
         return {"coefficients": self._split(self._estimate(statistics).units)["coefficients"]}
 
     def _whitening(self, statistics: Residuals) -> dict[str, Array]:
-        return {"coefficients": whitening_matrix(*statistics.pooled_predictors())}
+        return {"coefficients": design_factor(*statistics.pooled_predictors())}
 
     def _state_means(self) -> Array | None:
         return self.coefficients[:, 0, 0] if self.coefficients.shape[2] == 1 else None

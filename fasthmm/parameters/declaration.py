@@ -290,9 +290,10 @@ class Parametric:
         return {}
 
     def _whitening(self, statistics: Any) -> dict[str, Array]:
-        """For each array of coefficients on F features, an invertible matrix W of shape (F, F).
+        """For each array of coefficients on F features, a lower triangular matrix W (F, F).
 
         `values @ W` are the coefficients on those features after centring and whitening them.
+        A redundant feature has 0 on the diagonal.
         """
         return {}
 

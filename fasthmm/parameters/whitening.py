@@ -24,18 +24,25 @@ def cholesky_in_order(means: Array, covariance: Array) -> Array:
     return factor
 
 
-def whitening_matrix(means: Array, covariance: Array) -> Array:
+def design_factor(means: Array, covariance: Array) -> Array:
     """The W of `_whitening`, for an intercept and then columns that have these moments.
 
-    A redundant column is only rescaled, so that W is always invertible.
+    A redundant column has 0 on the diagonal.
     """
-    factor = cholesky_in_order(means, covariance)
-    sizes = np.hypot(means, np.sqrt(abs(covariance.diagonal())))
-    redundant = np.flatnonzero(factor.diagonal() == 0)
-    factor[redundant, redundant] = np.where(sizes > 0, sizes, 1.0)[redundant]
     matrix = np.eye(1 + len(means))
-    matrix[1:, 0], matrix[1:, 1:] = means, factor
+    matrix[1:, 0], matrix[1:, 1:] = means, cholesky_in_order(means, covariance)
     return matrix
+
+
+def _invertible(factor: Array) -> Array:
+    """The factor, in which each redundant column is only rescaled by its root mean square."""
+    sizes = np.hypot.reduce(factor, 1)
+    return factor + np.diag(np.where(sizes > 0, sizes, 1.0) * (factor.diagonal() == 0))
+
+
+def whitening_matrix(means: Array, covariance: Array) -> Array:
+    """The `design_factor`, made invertible."""
+    return _invertible(design_factor(means, covariance))
 
 
 class _Rows(NamedTuple):
@@ -54,8 +61,13 @@ class Whitening:
     work on the last axis.
     """
 
+    is_redundant: Array
+    """For each coordinate, whether its feature follows from earlier ones that are all free."""
+
     def __init__(self, matrix: Array, free: Array) -> None:
         free = free.reshape(-1, len(matrix))
+        self.is_redundant = (np.logical_and.accumulate(free, 1) & (matrix.diagonal() == 0))[free]
+        matrix = _invertible(matrix)
         places = free.cumsum().reshape(free.shape) - 1
         self._groups = []
         for pattern in np.unique(free[free.any(1)], axis=0):

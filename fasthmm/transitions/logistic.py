@@ -18,6 +18,7 @@ from ..engine.markov import logarithm
 from ..kernels.transitions import logistic
 from ..parameters import Parameter
 from ..parameters.preconditioner import Preconditioner
+from ..parameters.whitening import design_factor
 from .base import Transitions
 from .separation import separation_warnings
 from .softmax import SoftmaxStatistics, Spread, recentring, spread_of
@@ -137,7 +138,8 @@ class Logistic(Transitions):
         return super()._count_free(frozen) - int(n_redundant)
 
     def _whitening(self, statistics: SoftmaxStatistics) -> dict[str, Array]:
-        return {"coefficients": statistics.spread.whitening()}
+        spread = statistics.spread
+        return {"coefficients": design_factor(spread.means, spread.covariance)}
 
     def _units(self, statistics: SoftmaxStatistics | None = None) -> dict[str, Array]:
         if self.scales is None:

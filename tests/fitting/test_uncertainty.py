@@ -237,6 +237,25 @@ def test_collinear_regressors_lose_only_their_own_errors(rng):
     assert np.isnan(errors[2:]).all()
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("role", ["covariates", "regressors"])
+def test_a_column_that_is_redundant_but_for_rounding_has_no_error(rng, role):
+    other, celsius = rng.normal([[0], [10]], [[1], [5]], (2, 1500))
+    columns = np.c_[other, celsius, 1.8 * celsius + 32].astype(np.float32)
+    truth = fh.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fh.Gaussian([0, 3], [1, 1]))
+    x = truth.sample(1500, seed=0).observations
+    family, name = fh.Gaussian, "transitions"
+    if role == "regressors":
+        family, name = fh.Regression, "coefficients"
+    errors, expected = (
+        fh.fit(data, 2, family, seed=0).uncertainty(data).standard_errors
+        for data in (fh.Sequences(x, **{role: own}) for own in (columns, columns[:, :2]))
+    )
+    assert np.isnan(errors[name][0, -1, [0, 2, 3]]).all()
+    assert_errors(errors[name][..., 1], expected[name][..., 1])
+    assert_errors(errors["covariances"], expected["covariances"])
+
+
 @pytest.mark.parametrize(("scale", "offset"), [(1e9, 0), (1e-9, 0), (1, 500), (1, 1e7)])
 def test_a_regressors_units_and_offset(rng, scale, offset):
     a = rng.normal(size=300)

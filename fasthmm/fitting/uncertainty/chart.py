@@ -35,6 +35,8 @@ class Chart:
     is_compiled: Array
     """Whether it belongs to a built-in part, whose log-likelihood is known to be smooth."""
     has_units: Array
+    is_redundant: Array
+    """Whether it belongs to a covariate or regressor that follows from the others."""
     spreads: Array
     counts: Array
 
@@ -57,11 +59,14 @@ class Chart:
         self.counts = space.counts(statistics)[moved]
 
         gradients = self._gradients(model, statistics, with_priors=True)
-        flags = np.empty((space.size, 3), bool)
+        flags, is_redundant = np.empty((space.size, 3), bool), np.zeros(space.size, bool)
         for part, name, span, place in space.spans():
             is_compiled = _is_compiled(model, part)
             flags[place] = name in gradients[part], is_compiled, span.range.has_units
+            if span.whitening:
+                is_redundant[place] = span.whitening.is_redundant
         self.has_gradient, self.is_compiled, self.has_units = flags[moved].T
+        self.is_redundant = is_redundant[moved]
 
     def at(self, step: Array) -> Model:
         return self._space.decode(self._vector(step), self.model)

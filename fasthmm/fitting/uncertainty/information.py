@@ -75,6 +75,8 @@ def observed_information(chart: Chart) -> Information:
     n = len(chart.origin)
     steps = np.diag(_aims(chart, np.eye(n)) * chart.spreads / np.sqrt(np.maximum(chart.counts, 1)))
     trial, is_determined, has_kinks = _examine(chart, steps, _first_limits(chart), may_trust=True)
+    # A redundant column may differ from the others by rounding, which tells nothing.
+    is_determined &= ~chart.is_redundant
     # The search may have shortened an undetermined step until it moves nothing.
     trial.steps[~is_determined] = np.maximum(trial.steps, steps)[~is_determined]
     sizes = trial.steps.diagonal()
