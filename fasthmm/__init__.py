@@ -31,7 +31,7 @@ from .parameters import Parameter
 from .statistics import Statistics
 from .transitions import Logistic, SemiMarkov, StayOrJump, Transitions
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "HMM",
