@@ -7,6 +7,7 @@ import shutil
 from dataclasses import fields, is_dataclass
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
@@ -233,6 +234,36 @@ def test_files_of_format_2_open(name):
     x = np.arange(30) % 4.0 if name == "own" else model.sample(30, seed=0, **inputs).observations
     data = fh.Sequences(x, **inputs)
     assert loaded.log_likelihood(data) == model.log_likelihood(data) > -np.inf
+
+
+def format_3_table():
+    days = np.delete(np.arange(120), [7, 30, 31, 90])
+    kinds = np.array(["a", "b", "c"])[days % 3]
+    counts = (days * 7) % 3 + 6 * (days // 10 % 2)
+    return pd.DataFrame({"day": days, "count": counts, "kind": kinds, "gap": 1.0 + days % 4})
+
+
+FORMAT_3_COLUMNS = {
+    "every_and_durations": {"time": "day"},
+    "factor": {"regressors": "kind"},
+    "typical_gaps": {"covariates": "gap"},
+}
+
+
+# tests/format3 holds fits to that table, as format 3 first wrote them. Never write them again.
+@pytest.mark.parametrize(
+    ("name", "log_likelihood", "n_parameters"),
+    [
+        ("every_and_durations", -205.23696191, 5),
+        ("factor", -291.98323986, 4),
+        ("typical_gaps", -219.97724017, 5),
+    ],
+)
+def test_files_of_format_3_open(name, log_likelihood, n_parameters):
+    loaded = fh.load(ROOT / "tests" / "format3" / f"{name}.npz")
+    data = fh.Sequences.from_table(format_3_table(), "count", **FORMAT_3_COLUMNS[name])
+    assert loaded.log_likelihood(data) == pytest.approx(log_likelihood, abs=1e-7)
+    assert loaded.n_parameters == n_parameters
 
 
 # Version 0.2 pickled all the attributes of such a class, as it does not declare its `unit`.
