@@ -1,6 +1,6 @@
 """Many small fits: restarts, a model for each series, and the bootstrap.
 
-hmmlearn runs in scaling mode, for just the updates that bring it within 0.01 nats of our result
+hmmlearn runs in scaling mode, for just the iterations that bring it within 0.01 nats of our result
 (or of its own end, if that is lower). It is timed on a sample of the series.
 """
 
@@ -16,14 +16,15 @@ from bench.problems import REAL
 pytestmark = pytest.mark.filterwarnings("ignore::fasthmm.FitWarning")
 
 ONE = Table("model.fit on one series of 500 steps: speed over hmmlearn", mean=8)
+FAMILIES = Table("The same for each family that hmmlearn has", least=2)
 SEARCH = Table("A default fh.fit on it, over hmmlearn's one start", mean=1)
-EACH = Table("model.fit_each on 2,000 such series, over a loop of hmmlearn fits", mean=50)
+EACH = Table("model.fit_each on 2,000 such series, over a loop of hmmlearn fits", mean=60)
 VMAP = Table("The same, over EM on dynamax's smoother under vmap", mean=5)
 SEARCH_EACH = Table("fh.fit_each on them, over hmmlearn's one start each", mean=5)
-BOOTSTRAP = Table("500 bootstrap refits of the earthquakes, over a loop of hmmlearn fits", mean=50)
+BOOTSTRAP = Table("500 bootstrap refits of the earthquakes, over a loop of hmmlearn fits", mean=60)
 
-N, STEPS, SAMPLE = 2000, 500, 24
-NEAR, MOST_UPDATES = 0.01, 200
+N, STEPS, SAMPLE, TRIALS = 2000, 500, 24, 20
+NEAR, MOST_ITERATIONS = 0.01, 200
 
 
 @pytest.fixture(scope="module", params=[2, 3], ids="K={}".format)
@@ -47,7 +48,7 @@ def goal_of(history, fit):
 
 
 def loop(new_peer, series, fits, share):
-    histories = [run(new_peer(), x, MOST_UPDATES) for x in series]
+    histories = [run(new_peer(), x, MOST_ITERATIONS) for x in series]
     goals = np.array(list(map(goal_of, histories, fits)))
     needed = [int(np.argmax(history >= goal)) + 1 for history, goal in zip(histories, goals)]
     gains = [fit.log_likelihood - history[-1] for fit, history in zip(fits, histories)]
@@ -65,7 +66,9 @@ def loop(new_peer, series, fits, share):
 def from_model(model):
     def new_peer():
         peer = estimator(model, "scaling")[0]
-        return peer.set_params(covars_prior=0.0) if hasattr(peer, "covars_prior") else peer
+        if isinstance(peer, hmm.MultinomialHMM):
+            peer.n_trials = TRIALS
+        return peer.set_params(covars_prior=0.0) if isinstance(peer, hmm.GaussianHMM) else peer
 
     return new_peer
 
@@ -75,34 +78,34 @@ def from_nothing(k):
 
 
 def under_vmap(model, series, fits, share):
-    """All series take as many updates as the slowest."""
+    """All series take as many iterations as the slowest."""
     import jax
     import jax.numpy as jnp
     from dynamax.hidden_markov_model import hmm_smoother
 
     jax.config.update("jax_enable_x64", True)
-    histories = [model.fit(x, tol=None, max_iter=MOST_UPDATES).history for x in series]
+    histories = [model.fit(x, tol=None, max_iter=MOST_ITERATIONS).history for x in series]
     goals = np.array(list(map(goal_of, histories, fits)))
     n_iter = max(int(np.argmax(history >= goal)) + 1 for history, goal in zip(histories, goals))
 
-    def climb(x):
+    def baum_welch(x):
         def update(parameters, _):
-            start, moves, means, variances = parameters
+            start, transitions, means, variances = parameters
             logs = -0.5 * ((x - means) ** 2 / variances + jnp.log(2 * jnp.pi * variances))
-            post = hmm_smoother(start, moves, logs)
+            post = hmm_smoother(start, transitions, logs)
             gamma = post.smoothed_probs
-            counts = moves * (post.filtered_probs[:-1].T @ (gamma / post.predicted_probs)[1:])
+            counts = transitions * (post.filtered_probs[:-1].T @ (gamma / post.predicted_probs)[1:])
             means = (gamma * x).sum(0) / gamma.sum(0)
             variances = (gamma * (x - means) ** 2).sum(0) / gamma.sum(0)
-            moves = counts / counts.sum(1, keepdims=True)
-            return (gamma[0], moves, means, variances), post.marginal_loglik
+            transitions = counts / counts.sum(1, keepdims=True)
+            return (gamma[0], transitions, means, variances), post.marginal_loglik
 
         own = model.emission
         first = model.start, model.transitions, own.means[:, 0], own.covariances[:, 0]
         return jax.lax.scan(update, first, length=n_iter)[1][-1]
 
     data = jnp.asarray(series)
-    compiled = jax.jit(jax.vmap(climb)).lower(data).compile()
+    compiled = jax.jit(jax.vmap(baum_welch)).lower(data).compile()
 
     def check(reached):
         assert (np.asarray(reached) >= goals - 1e-6).all()
@@ -118,6 +121,42 @@ def test_one_from_a_model(race, problem):
 
     peer = loop(from_model(model), series, refine(), 1)
     race("Gaussian", f"K={model.n_states}", refine, {ONE: peer})
+
+
+def emissions(apart):
+    """Two states of each family, which lie further apart as `apart` grows to 1."""
+    means = apart * np.array([[-1.0, -1.0], [1.0, 1.0]])
+    probs = 0.25 + apart * np.array([[0.2, 0.1, -0.1, -0.2], [-0.2, -0.1, 0.1, 0.2]])
+    components = 3 * means[:, None] + apart * np.array([[-1.5, 1.5], [1.5, -1.5]])
+    return {
+        "Categorical": fh.Categorical(probs),
+        "Multinomial": fh.Multinomial(probs),
+        "Poisson": fh.Poisson(5 + 2 * means),
+        "Gaussian, diag": fh.Gaussian(means, np.ones((2, 2))),
+        "Gaussian, spherical": fh.Gaussian(means, np.ones(2), "spherical"),
+        "Gaussian, full": fh.Gaussian(means, [np.eye(2)] * 2, "full"),
+        "Gaussian, tied": fh.Gaussian(means, np.eye(2), "tied"),
+        "GaussianMixture": fh.GaussianMixture(np.full((2, 2), 0.5), components, np.ones((2, 2, 2))),
+    }
+
+
+def simulated(emission, seed):
+    chain = [0.5, 0.5], [[0.93, 0.07], [0.07, 0.93]]
+    if isinstance(emission, fh.Multinomial):  # The number of trials is no part of the model.
+        _, states = fh.HMM(*chain, fh.Categorical(emission.probs)).sample(STEPS, seed=seed)
+        return np.random.default_rng(seed).multinomial(TRIALS, emission.probs[states])
+    return fh.HMM(*chain, emission).sample(STEPS, seed=seed).observations.reshape(STEPS, -1)
+
+
+@pytest.mark.parametrize("family", emissions(1))
+def test_one_of_each_family(race, family):
+    series = [simulated(emissions(1)[family], seed) for seed in range(4)]
+    model = fh.HMM([0.5, 0.5], [[0.8, 0.2], [0.2, 0.8]], emissions(0.6)[family])
+
+    def refine():
+        return [model.fit(x) for x in series]
+
+    race(family, "K=2", refine, {FAMILIES: loop(from_model(model), series, refine(), 1)})
 
 
 def test_one_from_nothing(race, problem):
