@@ -629,23 +629,23 @@ class HMM(Generic[E]):
         callback: Callback | None = None,
         checkpoint: storage.PathLike | None = None,
     ) -> Fit[E]:
-        """Climb from this model to a maximum of the likelihood.
+        """Maximise the likelihood, starting from this model.
 
         Parameters
         ----------
         x : one sequence, a batch, a list of sequences or `Batches`
         lengths : where `x` holds sequences end to end, the length of each
-        max_iter : the most updates
-        tol : stop at a maximum, where updates gain less than this for each observation. None
-            makes exactly `max_iter` plain Baum-Welch updates
+        max_iter : the most iterations
+        tol : stop at a maximum, where iterations gain less than this for each observation. None
+            makes exactly `max_iter` iterations of Baum-Welch, without acceleration
         weights : a number for each sequence: 2 counts it twice, and 0 leaves it out
         labels : for each step, a state or its name; -1 or None where it is unknown
         pseudocount : added to each start, transition, end and symbol count, but for fixed zeros
         frozen : what to leave alone: "start", "transitions", "end", "emission", or one of the
             family's parameters, such as "means" or "1.rates"
         progress : whether to show a bar; None shows it for a long fit, if someone is watching
-        callback : gets the `Fit` so far after each update, and stops it by returning True
-        checkpoint : a file that is saved after each update, and resumed from if it exists
+        callback : gets the `Fit` so far after each iteration, and stops it by returning True
+        checkpoint : a file that is saved after each iteration, and resumed from if it exists
 
         Returns
         -------

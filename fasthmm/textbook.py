@@ -72,7 +72,7 @@ def baum_welch(
     *,
     n_iter: int = 100,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """A, B and pi after exactly `n_iter` updates, and log P(obs) before each and after the last."""
+    """A, B and pi after `n_iter` iterations, and log P(obs) before each and after the last."""
     if not isinstance(n_iter, int | np.integer) or n_iter < 0:
         raise ValueError(f"n_iter must be a whole number, 0 or more, not {n_iter!r}")
     fit = _model(A, B, pi, stochastic).fit(obs, max_iter=n_iter, tol=None)

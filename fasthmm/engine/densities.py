@@ -153,8 +153,8 @@ def refusal(densities: Sequence[Density], sequences: PackedSequences) -> ValueEr
     if sequences.lengths.sum() == len(sequences.values):  # no padding between the sequences
         spans = [(0, len(sequences.values))]
     for begin, length in spans:
-        for top in range(begin, begin + length, _ROWS_AT_A_TIME):
-            rows = sequences.values[top : min(top + _ROWS_AT_A_TIME, begin + length)]
+        for first in range(begin, begin + length, _ROWS_AT_A_TIME):
+            rows = sequences.values[first : min(first + _ROWS_AT_A_TIME, begin + length)]
             faults, left = [], 0
             for density in densities:
                 columns = rows[:, left : left + density.width].astype(np.float64)
@@ -163,6 +163,6 @@ def refusal(densities: Sequence[Density], sequences: PackedSequences) -> ValueEr
                 left += density.width
             if faults:
                 row, column, reason = min(faults)
-                place = sequences.locate(top + row) + (f", column {column}" if left > 1 else "")
+                place = sequences.locate(first + row) + (f", column {column}" if left > 1 else "")
                 return ValueError(f"x has {rows[row, column]} at {place}, but {reason}")
     return ValueError("x changed while it was being read")

@@ -41,7 +41,7 @@ class BaseHMM(Estimator):
     startprob_prior, transmat_prior : Dirichlet concentrations; 1 is no prior
     algorithm : "viterbi" or "map", for `decode` and `predict`
     random_state : a seed or a generator, for starting values and for `sample`
-    n_iter, tol : `fit` stops after `n_iter` updates, or when one gains less than `tol`
+    n_iter, tol : `fit` stops after `n_iter` iterations, or when one gains less than `tol`
     verbose : whether to print each update to stderr
     params, init_params : what `fit` updates, and what it starts afresh: "s" for `startprob_`,
         "t" for `transmat_`, and a subclass's own letters

@@ -149,8 +149,10 @@ class Model:
     def for_best_paths(self) -> "Model | None":
         """The model to find them with, if that is not this one."""
         own = self.transitions
-        twin = own if self.start.parameters else own._for_stationary_paths()
-        return None if twin is own else self.with_parts([self.start, twin, self.emission])
+        equivalent = own if self.start.parameters else own._for_stationary_paths()
+        return (
+            None if equivalent is own else self.with_parts([self.start, equivalent, self.emission])
+        )
 
     @cached_property
     def schema(self) -> Schema:

@@ -20,8 +20,8 @@ def _bracket(excess: Excess, low: Array, high: Array) -> tuple[Array, Array, Arr
         is_too_high, is_too_low = under >= 0, over < 0
         if not (is_too_high | is_too_low).any():
             return low, high, under, over
-        leap = 4 * (high - low)
-        low, high = low - leap * is_too_high, high + leap * is_too_low
+        widening = 4 * (high - low)
+        low, high = low - widening * is_too_high, high + widening * is_too_low
 
 
 @np.errstate(all="ignore")  # an excess may be infinite

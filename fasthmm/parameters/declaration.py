@@ -217,10 +217,10 @@ class Parametric:
         if self._is_ours or not self.parameters:
             return self._is_ours
         try:
-            twin = vars(self._from_arguments(self._arguments()))
+            rebuilt = vars(self._from_arguments(self._arguments()))
         except (AttributeError, TypeError):
             return False
-        return all(_is_same(value, twin.get(name)) for name, value in self._state().items())
+        return all(_is_same(value, rebuilt.get(name)) for name, value in self._state().items())
 
     def _require_declared(self, purpose: str) -> None:
         if not self._is_declared:

@@ -226,7 +226,7 @@ class Transitions(Parametric):
         return self.stationary()
 
     def _for_stationary_paths(self) -> Transitions:
-        """A twin that has one hidden path for each visible one, when the start is stationary."""
+        """An equivalent with one hidden path for each visible one, under a stationary start."""
         return self
 
     # Optional: for a kind that has a quicker way than `matrices`

@@ -14,8 +14,8 @@ from ..engine.markov import logarithm
 from ..parameters import Parameter, Parametric
 from ..parameters.checks import parameter
 from ..parameters.ranges import Bounded, Positive
-from .climbing import Line
 from .hazards import log_extra_steps, log_hazards
+from .line_search import Line
 from .semi_markov import JUMPS, MAX_DURATION, SemiMarkov, Tallies, checked_jumps, checked_request
 
 _USUAL_AGES = 100

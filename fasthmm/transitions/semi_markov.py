@@ -23,8 +23,8 @@ from ..parameters.checks import distributions, parameter
 from ..parameters.counts import log_sum, over
 from ..parameters.declaration import call_repr
 from .base import Structured, Transitions
-from .climbing import Line, between, climbed, log_dot
 from .hazards import from_hazards, later, log_extra_steps, log_hazards, with_tails
+from .line_search import Line, between, log_dot, maximised
 from .rows import tilted
 from .stationary import stationary, stationary_gradient
 from .under_way import UnderWay
@@ -354,14 +354,14 @@ class SemiMarkov(Structured):
     def update(
         self, statistics: Tallies, pseudocount: float = 0.0, frozen: Collection[str] = ()
     ) -> Self:
-        return self._climbed(_begun_afresh(statistics), pseudocount, frozen)
+        return self._maximised(_begun_afresh(statistics), pseudocount, frozen)
 
     def _updated_as_stationary(
         self, statistics: Tallies, firsts: Array, pseudocount: float, frozen: Collection[str]
     ) -> Self:
-        return self._climbed(statistics, pseudocount, frozen)
+        return self._maximised(statistics, pseudocount, frozen)
 
-    def _climbed(self, statistics: Tallies, pseudocount: float, frozen: Collection[str]) -> Self:
+    def _maximised(self, statistics: Tallies, pseudocount: float, frozen: Collection[str]) -> Self:
         if statistics["stays"].shape != self.durations.shape:
             shapes = f"{statistics['stays'].shape}, not {self.durations.shape}"
             raise ValueError(f"statistics are of another model: its durations are {shapes}")
@@ -369,7 +369,7 @@ class SemiMarkov(Structured):
             name: statistics[name] + pseudocount * more for name, more in self._prior().items()
         }
 
-        def uphill(kind: SemiMarkov) -> Line:
+        def search_line(kind: SemiMarkov) -> Line:
             slopes, exposures, by_start = kind._derivatives(tallies)
             durations = kind._better_durations(slopes, exposures, frozen)
             if "jumps" in frozen:
@@ -379,7 +379,7 @@ class SemiMarkov(Structured):
             jumps = flat.reshape(by_start.shape)
             return lambda length: {"jumps": between(kind.jumps, jumps, length), **durations(length)}
 
-        return climbed(self, lambda kind: kind._score(tallies), uphill)
+        return maximised(self, lambda kind: kind._score(tallies), search_line)
 
     def _prior(self) -> Tallies:
         """The tallies of one jump of each kind, and of one dwell time of each length."""

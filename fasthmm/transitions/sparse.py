@@ -18,7 +18,7 @@ from ..parameters.checks import TYPED_ROUNDING, parameter
 from ..parameters.counts import log_sum, over
 from . import balance
 from .base import Structured, gradient_with_ends
-from .climbing import Line, between, climbed, log_dot
+from .line_search import Line, between, log_dot, maximised
 from .rows import Rows, shared_out, tilted
 
 
@@ -168,11 +168,11 @@ class Sparse(Structured):
                 return -np.inf
             return start + log_dot(counts, logarithm(kind.probs))
 
-        def uphill(kind: Sparse) -> Line:
+        def search_line(kind: Sparse) -> Line:
             target = tilted(counts, kind._start_slopes(firsts), self._origins, kind.probs)
             return lambda length: {"probs": between(kind.probs, target, length)}
 
-        return self if frozen else climbed(self, score, uphill)
+        return self if frozen else maximised(self, score, search_line)
 
     def _start_slopes(self, firsts: Array) -> Array:
         shares = self.stationary()

@@ -22,7 +22,7 @@ from ..parameters import Parameter
 from ..parameters.checks import parameter
 from ..parameters.counts import log_sum, normalised, over
 from .base import Structured
-from .climbing import Line, between, climbed, log_dot
+from .line_search import Line, between, log_dot, maximised
 from .rows import tilted
 
 _TARGETS = {"targets": Parameter("K", "distribution")}
@@ -189,7 +189,7 @@ class StayOrJump(Structured):
             total += log_dot(arrivals, logarithm(kind.targets))
             return total + log_dot(firsts, logarithm(kind.stationary()))
 
-        def uphill(kind: StayOrJump) -> Line:
+        def search_line(kind: StayOrJump) -> Line:
             slopes, before = kind._start_gradient(firsts), kind._parameter_values()
             gains, losses = np.maximum(slopes["rates"], 0), np.maximum(-slopes["rates"], 0)
             growth = over(over(events, kind.rates) + gains, time + losses)
@@ -202,7 +202,7 @@ class StayOrJump(Structured):
             names = after.keys() - frozen
             return lambda length: {n: between(before[n], after[n], length) for n in names}
 
-        return climbed(self, score, uphill)
+        return maximised(self, score, search_line)
 
     def _perturbations(self, statistics: Tallies) -> Iterator[Self]:
         """Moderate rates in place of extreme ones, where the likelihood is too flat for EM.

@@ -36,8 +36,8 @@ def columns_of(densities: Sequence[Density], x: Array) -> list[Array]:
 
 def within(reach: float, table: Array) -> Array:
     """Which entries may be this near to the largest of their row."""
-    tops = table.max(-1, keepdims=True)
-    return table > tops - _SLACK * abs(tops) - reach
+    maxima = table.max(-1, keepdims=True)
+    return table > maxima - _SLACK * abs(maxima) - reach
 
 
 def unsettled_rows(table: Array, candidates: Array) -> Array:
@@ -125,9 +125,9 @@ def exact_log_densities(solver: Solver, densities: Sequence[Density], k: int, x:
 
 def _exact_mixture(mixture: Mixture, x: Array) -> Array:
     terms = _exact_components(mixture, x)
-    tops = terms.max(2)
-    shares = np.exp((terms - tops[..., None]).astype(np.float64))
-    return (tops + decimals(np.log(shares.sum(2))))[:, mixture.of_states]
+    maxima = terms.max(2)
+    shares = np.exp((terms - maxima[..., None]).astype(np.float64))
+    return (maxima + decimals(np.log(shares.sum(2))))[:, mixture.of_states]
 
 
 def _exact_components(mixture: Mixture, x: Array) -> Array:
@@ -165,6 +165,6 @@ def _responsibilities(solver: Solver, mixture: Mixture, x: Array) -> Array:
         with localcontext(precision_for(wide.size_of(table[some]))):
             exact = _exact_components(mixture, x[some])
             table[some] = exact - exact.max(2, keepdims=True)
-    tops = table.max(2, keepdims=True)
-    shares = np.exp(table - np.where(tops > -np.inf, tops, 0.0))
+    maxima = table.max(2, keepdims=True)
+    shares = np.exp(table - np.where(maxima > -np.inf, maxima, 0.0))
     return shares / np.maximum(shares.sum(2, keepdims=True), 1.0)

@@ -126,10 +126,12 @@ class _Redo:
             evidence.refine(unsettled_rows(evidence.table, self._candidates()))
         request = self._gaps_request(self._task)
         counts = self._on_gaps.solve(request, pieces, results, self._is_plain)
-        tops = evidence.table.max(1)
-        results.scores[:] += np.add.reduceat(tops, pieces.begins)
+        maxima = evidence.table.max(1)
+        results.scores[:] += np.add.reduceat(maxima, pieces.begins)
         # Huge terms of both signs may have cancelled in that sum.
-        results.magnitudes[:] += np.add.reduceat(np.where(tops > COARSE, tops, 0.0), pieces.begins)
+        results.magnitudes[:] += np.add.reduceat(
+            np.where(maxima > COARSE, maxima, 0.0), pieces.begins
+        )
 
         is_coarse = _are_coarse(self._task, results)
         if is_coarse.any():
@@ -196,11 +198,13 @@ class _Redo:
         lattice = Lattice(links, terms, False, entry)
         if wide.size_of(entry) < COARSE:
             return lattice
-        # Any two states differ in some bit of their numbers, so one nudge moves them apart.
+        # Any two states differ in some bit of their numbers, so one perturbation moves them apart.
         filtered, numbers = lattice.filtered(), np.arange(1, k + 1)
-        for bit, nudge in product(range(k.bit_length()), (-(2.0**-52), 2.0**-52)):
-            nudged = Lattice(links, terms, False, entry * (1 + nudge * (numbers >> bit & 1)))
-            is_unsettled = (abs(nudged.filtered() - filtered) > 1e-8).any(1)
+        for bit, perturbation in product(range(k.bit_length()), (-(2.0**-52), 2.0**-52)):
+            perturbed = Lattice(
+                links, terms, False, entry * (1 + perturbation * (numbers >> bit & 1))
+            )
+            is_unsettled = (abs(perturbed.filtered() - filtered) > 1e-8).any(1)
             if is_unsettled.any():
                 rows = excerpt.rows[excerpt.steps_of(n)]
                 raise lost_digits(self._request.sequences, rows[is_unsettled.argmax()])

@@ -10,16 +10,20 @@ T = TypeVar("T", bound=Transitions)
 Line = Callable[[float], Mapping[str, Array]]
 """Parameter values, from the present ones at 0 to the proposed ones at 1."""
 
-_MOST_STEPS = 4  # EM needs only a gain, and a top on a bound is never reached
+_MOST_STEPS = 4
+"""EM needs only a gain, and a maximum that lies on a bound would never be reached."""
+
 _LENGTHS = (1.0, 0.4, 0.1, 1e-2, 1e-3, 1e-4)
-_ENOUGH = 1e-3  # of the gain so far: the next E-step moves the top by more
+
+_ENOUGH = 1e-3
+"""The search stops at this share of its gain so far, as the next E-step changes more than that."""
 
 
-def climbed(kind: T, score: Callable[[T], float], uphill: Callable[[T], Line]) -> T:
-    """Go along each line for as far as raises the score, until that gains next to nothing."""
+def maximised(kind: T, score: Callable[[T], float], search_line: Callable[[T], Line]) -> T:
+    """Raise the score by backtracking line searches, until one gains almost nothing."""
     value, gained = score(kind), 0.0
     for _ in range(_MOST_STEPS):
-        line = uphill(kind)
+        line = search_line(kind)
         for length in _LENGTHS:
             trial = kind._with_values(line(length))
             if (gain := (reached := score(trial)) - value) > -1e-14 * abs(reached):
