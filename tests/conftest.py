@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import pytest
 
@@ -17,3 +19,9 @@ def python_passes(monkeypatch):
     made, expect = [], point.e_step
     monkeypatch.setattr(point, "e_step", lambda *given: made.append(1) or expect(*given))
     return made
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_raises():
+    """A process that a shell starts in the background ignores SIGINT, which some tests send."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

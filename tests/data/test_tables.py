@@ -33,20 +33,6 @@ LETTERS = Schema(1, True, 2, names=("low", "high"), alphabets=(("a", "c", "g"),)
 NAN = np.nan
 
 
-@pytest.fixture(params=["pandas", "polars", "pyarrow"])
-def convert(request):
-    """From a pandas table to one of each library."""
-    library = pytest.importorskip(request.param)
-    if request.param == "pandas":
-        return lambda table: table
-    pyarrow = pytest.importorskip("pyarrow")
-
-    def as_arrow(table):
-        return pyarrow.Table.from_pandas(table, preserve_index=False)
-
-    return as_arrow if library is pyarrow else lambda table: library.from_arrow(as_arrow(table))
-
-
 def assert_is_the_clean_table(data, rows):
     assert_allclose(MODEL.log_likelihood(data), MODEL.log_likelihood(X, LENGTHS), rtol=1e-12)
     assert_allclose(MODEL.posteriors(data), MODEL.posteriors(X, LENGTHS)[rows], atol=1e-12)

@@ -1,24 +1,11 @@
 """The example scripts, on what they simulate, on real data, and on files as people save them."""
 
 import re
-import runpy
-import sys
 
 import numpy as np
 import pytest
 
-from tests.support import ROOT, shared_data, shared_json
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    def run(script, *arguments):
-        monkeypatch.setenv("MPLBACKEND", "agg")
-        monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
-        runpy.run_path(str(ROOT / "examples" / f"{script}.py"), run_name="__main__")
-        return capsys.readouterr().out
-
-    return run
+from tests.support import shared_data, shared_json
 
 
 def figures(pattern, output):
