@@ -1,4 +1,6 @@
+import runpy
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -25,3 +27,17 @@ def python_passes(monkeypatch):
 def ctrl_c_raises():
     """A process that a shell starts in the background ignores SIGINT, which some tests send."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Run an example script, and return what it prints."""
+    from tests.support import ROOT
+
+    def run(script, *arguments):
+        monkeypatch.setenv("MPLBACKEND", "agg")
+        monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
+        runpy.run_path(str(ROOT / "examples" / f"{script}.py"), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run

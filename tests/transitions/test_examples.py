@@ -1,9 +1,7 @@
 import pytest
 
-from tests.project.test_examples import figures, run
+from tests.project.test_examples import figures
 from tests.support import shared_data, shared_json
-
-__all__ = ["run"]
 
 pytest.importorskip("pandas")
 
