@@ -45,7 +45,7 @@ def open_counts(tile: Tile, share: int) -> None:
 
 @inline
 def merge_counts(tile: Tile, share: int) -> None:
-    """Climb from a finished share. Of two branches, whoever finishes later adds them up."""
+    """Add a finished share into the tree. The later of two branches to finish adds them up."""
     shares = tile.job.shares
     n_shares, width = len(shares.bounds) - 1, 1
     while width < n_shares:

@@ -54,11 +54,11 @@ def exponent(x: Any) -> Any:
 @lanewise
 def log(x: Any) -> Any:
     """For finite x. It is -inf for zero and denormals."""
-    nudged = on_bits("add", x, _ONE_BITS - _ROOT_HALF_BITS)
-    mantissa = on_bits("add", on_bits("and_", nudged, 2**52 - 1), _ROOT_HALF_BITS)
+    rebased = on_bits("add", x, _ONE_BITS - _ROOT_HALF_BITS)
+    mantissa = on_bits("add", on_bits("and_", rebased, 2**52 - 1), _ROOT_HALF_BITS)
     s = (mantissa - 1.0) / (mantissa + 1.0)
     series = _polynomial(s * s, [2 / (2 * i + 1) for i in range(10)])
-    return where(x >= 2.0**-1022, fma(s, series, exponent(nudged) * math.log(2)), -math.inf)
+    return where(x >= 2.0**-1022, fma(s, series, exponent(rebased) * math.log(2)), -math.inf)
 
 
 @lanewise
