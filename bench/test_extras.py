@@ -28,7 +28,7 @@ BEST_PATHS = Table("best_paths: time over viterbi's")
 STREAM = Table("One step of a stream: time over a 50-step log_likelihood's", most=1)
 STREAM_STEP = Table("One step of a stream", unit="ns")
 AUTOGRAD = Table("Forward and backward: speed over autograd through a logsumexp loop", least=10)
-BY_MOVE = Table("The same with a matrix for each move: speed over autograd")
+PER_TRANSITION = Table("The same with a matrix for each move: speed over autograd")
 
 STATES = pytest.mark.parametrize("k", [2, 8, 32], ids="K{:02}".format)
 N, T = 1024, 256
@@ -210,4 +210,4 @@ def test_gradients_by_move(race, k):
 
     ours = functools.partial(gradients, log_likelihood)
     theirs = Contender(functools.partial(gradients, logsumexp_loop), check)
-    race("float64, equal", f"K={k}", ours, {BY_MOVE: theirs})
+    race("float64, equal", f"K={k}", ours, {PER_TRANSITION: theirs})

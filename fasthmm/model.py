@@ -26,7 +26,7 @@ from .fitting.each.resampling import bootstrap
 from .fitting.mstep import MStep, require_own
 from .fitting.result import Fit
 from .fitting.session import MAX_ITER, TOL, Callback, Session, warn_of_unread_inputs, with_headers
-from .inference import Decoding, Model, Ranking, forecasting, naming, paths, sampling, tables
+from .inference import Decoding, Model, Ranking, answers, forecasting, naming, paths, sampling
 from .inference.expectation import e_step
 from .inference.predictive import Predictive, residuals
 from .parameters.declaration import call_repr
@@ -107,7 +107,7 @@ class HMM(Generic[E]):
         self._hold(Model.checked(start, transitions, emission, end))
 
     def _hold(self, core: Model) -> None:
-        core.face = weakref.ref(self)
+        core.public = weakref.ref(self)
         vars(self).update(
             _core=core,
             start=core.start_probs,
@@ -119,7 +119,7 @@ class HMM(Generic[E]):
     @classmethod
     def _holding(cls, core: Model) -> Self:
         """The public face of a model that needs no checks."""
-        model: Self | None = None if core.face is None else core.face()
+        model: Self | None = None if core.public is None else core.public()
         if model is None:
             model = object.__new__(cls)
             model._hold(core)
@@ -200,8 +200,8 @@ class HMM(Generic[E]):
         """
         if type(x) is not np.ndarray and isinstance(x, Source):
             source = x.alone(lengths=lengths, transitions=transitions)
-            return source.scores(partial(tables.batch_scores, self._core), self._core.schema)
-        return tables.answer(self._core, Task.SCORE, x, lengths, transitions)[0]
+            return source.scores(partial(answers.batch_scores, self._core), self._core.schema)
+        return answers.answer(self._core, Task.SCORE, x, lengths, transitions)[0]
 
     def viterbi(
         self,
@@ -233,7 +233,7 @@ class HMM(Generic[E]):
             return Decoding(
                 *source.paths(partial(paths.batch_paths, self._core), self._core.schema)
             )
-        log_prob, path = tables.answer(self._core, Task.VITERBI, x, lengths, transitions, out)
+        log_prob, path = answers.answer(self._core, Task.VITERBI, x, lengths, transitions, out)
         return Decoding(path, log_prob)
 
     def segments(
@@ -283,7 +283,7 @@ class HMM(Generic[E]):
         >>> model.posteriors([0, 4, 8]).round(1)[:, 1]
         array([0. , 0.7, 1. ])
         """
-        return tables.answer(self._core, Task.POSTERIORS, x, lengths, transitions, out)[1]
+        return answers.answer(self._core, Task.POSTERIORS, x, lengths, transitions, out)[1]
 
     def pair_posteriors(
         self, x: Data, lengths: Lengths = None, *, transitions: StepTransitions = None
@@ -306,8 +306,8 @@ class HMM(Generic[E]):
                 [0., 0.]]])
         """
         sequences = as_packed(x, lengths, self._core.schema)
-        table = tables.solve(self._core, Task.PAIRS, sequences, transitions)[1]
-        return sequences.per_step(table, sequences.n_moves())
+        table = answers.solve(self._core, Task.PAIRS, sequences, transitions)[1]
+        return sequences.per_step(table, sequences.n_transitions())
 
     def filter(
         self, x: Data, lengths: Lengths = None, *, transitions: StepTransitions = None
@@ -328,7 +328,7 @@ class HMM(Generic[E]):
         >>> model.filter([0, 4, 8]).round(1)[:, 1]
         array([0. , 0.2, 1. ])
         """
-        return tables.answer(self._core, Task.FILTER, x, lengths, transitions)[1]
+        return answers.answer(self._core, Task.FILTER, x, lengths, transitions)[1]
 
     def log_alpha(
         self, x: Data, lengths: Lengths = None, *, transitions: StepTransitions = None
@@ -349,7 +349,7 @@ class HMM(Generic[E]):
         >>> np.exp(coin.log_alpha([0, 1])).ravel()
         array([0.5 , 0.25])
         """
-        return tables.answer(self._core, Task.LOG_ALPHA, x, lengths, transitions)[1]
+        return answers.answer(self._core, Task.LOG_ALPHA, x, lengths, transitions)[1]
 
     def log_beta(
         self, x: Data, lengths: Lengths = None, *, transitions: StepTransitions = None
@@ -370,7 +370,7 @@ class HMM(Generic[E]):
         >>> np.exp(coin.log_beta([0, 1])).ravel()
         array([0.5, 1. ])
         """
-        return tables.answer(self._core, Task.LOG_BETA, x, lengths, transitions)[1]
+        return answers.answer(self._core, Task.LOG_BETA, x, lengths, transitions)[1]
 
     # Prediction
 

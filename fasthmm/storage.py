@@ -49,14 +49,14 @@ def _describe(instance: Parametric, prefix: str, arrays: dict[str, Array]) -> di
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
             arrays[prefix + name] = value
         else:
-            entry[name] = _plain(value, f"{entry['family']}.{name}")
+            entry[name] = _as_json(value, f"{entry['family']}.{name}")
     return entry
 
 
-def _plain(value: object, name: str) -> Any:
+def _as_json(value: object, name: str) -> Any:
     """As JSON will give it back."""
     if isinstance(value, list | tuple):
-        return [_plain(item, name) for item in value]
+        return [_as_json(item, name) for item in value]
     value = value.item() if isinstance(value, np.generic) else value
     if not (value is None or isinstance(value, str | int | float)):
         raise TypeError(

@@ -81,7 +81,7 @@ class Stream:
         total = self._log_peak + np.log(np.fmax(mass, 1.0))
         return total[0].item() if self._n is None else total
 
-    def _is_plainly_a_step(self, x: Any) -> bool:
+    def _is_surely_one_step(self, x: Any) -> bool:
         if type(x) is np.ndarray:
             return x.shape == self._step_shape and x.dtype in READABLE
         return type(x) in _NUMBERS and not self._step_shape
@@ -157,8 +157,8 @@ class Stream:
         >>> model.stream(3).update([0, 7, 12]).argmax(axis=1)
         array([0, 1, 1])
         """
-        is_plain = lengths is None and self._clock is None
-        if self._shortcut and is_plain and self._is_plainly_a_step(observations):
+        is_one_stream = lengths is None and self._clock is None
+        if self._shortcut and is_one_stream and self._is_surely_one_step(observations):
             step: Any = observations
             self._step[0], filtered = step, np.empty(self._model.n_states)
             gain = self._shortcut.run(self._step, filtered, self._alpha, self._next_alpha)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .data.checks import Array, require, whole_numbers
-from .inference.crf import Gradients, MoveScores, Scores
+from .inference.crf import Gradients, Scores, TransitionScores
 
 __all__ = ["log_likelihood", "posteriors", "viterbi"]
 
@@ -139,7 +139,7 @@ def _scores(inputs: tuple[Tensor, Tensor, Tensor], lengths: Lengths) -> Scores:
     start, lengths = start.astype(np.float64), _checked_lengths(lengths, *emissions.shape[:2])
     if transitions.ndim == 2:
         return Scores(start, transitions.astype(np.float64), emissions, lengths)
-    return MoveScores(start, transitions, emissions, lengths)
+    return TransitionScores(start, transitions, emissions, lengths)
 
 
 def _require_shapes(start: tuple, transitions: tuple, emissions: tuple) -> None:
@@ -149,10 +149,10 @@ def _require_shapes(start: tuple, transitions: tuple, emissions: tuple) -> None:
             f"1, not {start} and {emissions}"
         )
     n, steps, k = emissions
-    if transitions not in ((k, k), by_move := (n, max(steps - 1, 0), k, k)):
+    if transitions not in ((k, k), per_transition := (n, max(steps - 1, 0), k, k)):
         raise ValueError(
             f"log_transitions must have the shape (K, K), here {(k, k)}, or for a matrix at each "
-            f"move (N, T - 1, K, K), here {by_move}; not {transitions}"
+            f"move (N, T - 1, K, K), here {per_transition}; not {transitions}"
         )
 
 

@@ -15,9 +15,9 @@ from fasthmm.torch import log_likelihood, posteriors, viterbi  # noqa: E402
 LENGTHS = [7, 0, 3, 1, 7, 5]
 
 
-def scores(n=6, steps=7, k=3, dtype=torch.float64, scale=1.0, offset=0.0, by_move=False):
+def scores(n=6, steps=7, k=3, dtype=torch.float64, scale=1.0, offset=0.0, per_transition=False):
     generator = torch.Generator().manual_seed(0)
-    moves = (n, max(steps - 1, 0), k, k) if by_move else (k, k)
+    moves = (n, max(steps - 1, 0), k, k) if per_transition else (k, k)
     draws = (torch.randn(s, generator=generator) for s in [(k,), moves, (n, steps, k)])
     return [(draw.to(dtype) * scale + offset).requires_grad_() for draw in draws]
 
@@ -62,21 +62,23 @@ def by_enumeration(start, transitions, emissions):
 
 
 FUNCTIONS = pytest.mark.parametrize("function", [log_likelihood, posteriors, best_scores])
-BY_MOVE = pytest.mark.parametrize("by_move", [False, True], ids=["shared", "by move"])
+PER_TRANSITION = pytest.mark.parametrize("per_transition", [False, True], ids=["shared", "by move"])
 
 
 @FUNCTIONS
 @pytest.mark.parametrize("lengths", [None, LENGTHS])
 @pytest.mark.parametrize("k", [1, 3])
-@BY_MOVE
-def test_gradcheck(by_move, function, k, lengths):
-    assert torch.autograd.gradcheck(lambda *s: function(*s, lengths), scores(k=k, by_move=by_move))
+@PER_TRANSITION
+def test_gradcheck(per_transition, function, k, lengths):
+    assert torch.autograd.gradcheck(
+        lambda *s: function(*s, lengths), scores(k=k, per_transition=per_transition)
+    )
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1, 5000), (60, 0), (2000, 0)])
-@BY_MOVE
-def test_paths_and_posteriors_against_every_path(by_move, scale, offset):
-    inputs = scores(scale=scale, offset=offset, by_move=by_move)
+@PER_TRANSITION
+def test_paths_and_posteriors_against_every_path(per_transition, scale, offset):
+    inputs = scores(scale=scale, offset=offset, per_transition=per_transition)
     (paths, best), gamma = viterbi(*inputs, LENGTHS), posteriors(*inputs, LENGTHS)
     with torch.no_grad():
         assert_same(viterbi(*inputs, LENGTHS), (paths, best), 1e-12)
@@ -85,7 +87,7 @@ def test_paths_and_posteriors_against_every_path(by_move, scale, offset):
     for n, length in enumerate(LENGTHS):
         assert (paths[n, length:] == -1).all()
         if length:
-            moves = transitions[n, : length - 1] if by_move else transitions
+            moves = transitions[n, : length - 1] if per_transition else transitions
             every, totals = by_enumeration(start, moves, emissions[n, :length])
             assert_same([paths[n, :length], best[n]], [every[totals.argmax()], totals.max()])
             states = torch.eye(3).double()[every]
@@ -113,9 +115,9 @@ def test_the_logarithms_of_posteriors_have_gradients():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("drop", [80, 95, 120, 730, 800])
-@BY_MOVE
-def test_a_posterior_that_underflows_spoils_no_gradient(by_move, drop, dtype):
-    inputs = start, transitions, emissions = scores(1, 3, 2, dtype, by_move=by_move)
+@PER_TRANSITION
+def test_a_posterior_that_underflows_spoils_no_gradient(per_transition, drop, dtype):
+    inputs = start, transitions, emissions = scores(1, 3, 2, dtype, per_transition=per_transition)
     with torch.no_grad():
         emissions[0, 1, 1] -= drop
     logs = posteriors(*inputs)[0].log()
@@ -128,10 +130,12 @@ def test_a_posterior_that_underflows_spoils_no_gradient(by_move, drop, dtype):
 
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1, 5000), (1, -5000), (60, 0), (2000, 0)])
 @pytest.mark.parametrize("signs", ["positive", "negative", "both", "zero"])
-@BY_MOVE
-def test_scores_of_any_size_and_upstream_gradients_of_any_sign(by_move, rng, scale, offset, signs):
+@PER_TRANSITION
+def test_scores_of_any_size_and_upstream_gradients_of_any_sign(
+    per_transition, rng, scale, offset, signs
+):
     inputs, lengths = (
-        scores(40, 12, 5, scale=scale, offset=offset, by_move=by_move),
+        scores(40, 12, 5, scale=scale, offset=offset, per_transition=per_transition),
         rng.integers(0, 13, 40).tolist(),
     )
     draws = rng.normal(size=40) * 7
@@ -141,9 +145,9 @@ def test_scores_of_any_size_and_upstream_gradients_of_any_sign(by_move, rng, sca
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
-@BY_MOVE
-def test_gradients_have_their_inputs_types(by_move, dtype):
-    inputs = scores(dtype=dtype, by_move=by_move)
+@PER_TRANSITION
+def test_gradients_have_their_inputs_types(per_transition, dtype):
+    inputs = scores(dtype=dtype, per_transition=per_transition)
     ours = results(log_likelihood, inputs, torch.tensor(LENGTHS, dtype=torch.int32))
     assert ours[0].dtype == torch.promote_types(dtype, torch.float32)
     assert [gradient.dtype for gradient in ours[1:]] == [dtype] * 3
@@ -152,13 +156,13 @@ def test_gradients_have_their_inputs_types(by_move, dtype):
 
 @FUNCTIONS
 @pytest.mark.parametrize("filler", [torch.nan, torch.inf, -torch.inf, 1e300])
-@BY_MOVE
-def test_padding_may_hold_anything(by_move, rng, function, filler):
-    inputs, lengths = scores(70, 40, by_move=by_move), rng.integers(0, 41, 70)
+@PER_TRANSITION
+def test_padding_may_hold_anything(per_transition, rng, function, filler):
+    inputs, lengths = scores(70, 40, per_transition=per_transition), rng.integers(0, 41, 70)
     padding = torch.arange(40) >= torch.tensor(lengths)[:, None]
     dirty = inputs[2].detach().masked_fill(padding[:, :, None], filler).requires_grad_()
     moves = inputs[1]
-    if by_move:
+    if per_transition:
         moves = moves.detach().masked_fill(padding[:, 1:, None, None], filler).requires_grad_()
     ours = results(function, [inputs[0], moves, dirty], lengths)
     assert_same(ours, results(function, inputs, lengths), 0)
@@ -176,9 +180,9 @@ def test_forbidden_states_and_moves(mask):
     assert ours[2][0, 2] == 0
 
 
-@BY_MOVE
-def test_an_impossible_sequence_adds_nothing_to_the_gradients(by_move):
-    inputs = scores(by_move=by_move)
+@PER_TRANSITION
+def test_an_impossible_sequence_adds_nothing_to_the_gradients(per_transition):
+    inputs = scores(per_transition=per_transition)
     expected = results(by_autograd, inputs, upstream=[1.0, 1, 0, 1, 1, 1])
     with torch.no_grad():
         inputs[2][2, 4] = expected[0][2] = -torch.inf
@@ -186,9 +190,9 @@ def test_an_impossible_sequence_adds_nothing_to_the_gradients(by_move):
     assert_same(results(log_likelihood, inputs, upstream=[1, 1, torch.nan, 1, 1, 1]), expected)
 
 
-@BY_MOVE
-def test_an_impossible_sequence_has_no_path_and_no_posteriors(by_move):
-    inputs, without = scores(by_move=by_move), [7, 7, 0, 7, 7, 7]
+@PER_TRANSITION
+def test_an_impossible_sequence_has_no_path_and_no_posteriors(per_transition):
+    inputs, without = scores(per_transition=per_transition), [7, 7, 0, 7, 7, 7]
     with torch.no_grad():
         inputs[2][2, 4] = -torch.inf
     paths, best = viterbi(*inputs)
@@ -197,27 +201,27 @@ def test_an_impossible_sequence_has_no_path_and_no_posteriors(by_move):
     assert_same(results(posteriors, inputs), results(posteriors, inputs, without))
 
 
-@BY_MOVE
-def test_with_no_moves_allowed_only_single_steps_are_possible(by_move):
-    start, transitions, emissions = scores(by_move=by_move)
+@PER_TRANSITION
+def test_with_no_moves_allowed_only_single_steps_are_possible(per_transition):
+    start, transitions, emissions = scores(per_transition=per_transition)
     total = log_likelihood(start, transitions - torch.inf, emissions, LENGTHS)
     assert total.isfinite().tolist() == [length < 2 for length in LENGTHS]
 
 
 @pytest.mark.parametrize("name", POSSIBLE)
-@BY_MOVE
-def test_hard_cases(by_move, name):
+@PER_TRANSITION
+def test_hard_cases(per_transition, name):
     model, x = problem(name)
     frames = frames_of(model, x)
     arrays = oracle.log(model.start), oracle.log(model.transitions), frames[None]
     inputs = [torch.tensor(array.astype(float), requires_grad=True) for array in arrays]
-    if by_move:
+    if per_transition:
         inputs[1] = inputs[1].expand(1, len(frames) - 1, -1, -1)
     total, start, transitions, emissions = results(log_likelihood, inputs)
     answer = oracle.solve(model.start, model.transitions, frames)
     assert_logs(total.item(), answer.log_likelihood)
     assert_probabilities(start, answer.gamma[0])
-    assert_probabilities(transitions, answer.xi[None] if by_move else answer.xi.sum(axis=0))
+    assert_probabilities(transitions, answer.xi[None] if per_transition else answer.xi.sum(axis=0))
     assert_probabilities(emissions[0], answer.gamma)
 
 
@@ -234,7 +238,7 @@ def test_one_matrix_for_every_move_is_the_shared_one(function, n, steps, k):
 
 
 def test_a_move_that_is_no_number_is_named():
-    start, moves, emissions = (tensor.detach() for tensor in scores(by_move=True))
+    start, moves, emissions = (tensor.detach() for tensor in scores(per_transition=True))
     moves[2, 1, 0, 2] = torch.nan
     with pytest.raises(ValueError, match=r"log_transitions\[2, 1, 0, 2\] is nan"):
         log_likelihood(start, moves, emissions, LENGTHS)
@@ -259,9 +263,11 @@ def test_views_and_inputs_that_need_no_gradient():
 
 @FUNCTIONS
 @pytest.mark.parametrize("shape", [(0, 4), (3, 0)])
-@BY_MOVE
-def test_empty_batches(by_move, function, shape):
-    total, start, transitions, emissions = results(function, scores(*shape, by_move=by_move))
+@PER_TRANSITION
+def test_empty_batches(per_transition, function, shape):
+    total, start, transitions, emissions = results(
+        function, scores(*shape, per_transition=per_transition)
+    )
     assert len(total) == shape[0] and not total.any() and emissions.shape == (*shape, 3)
     assert not start.any() and not transitions.any()
 

@@ -38,7 +38,7 @@ def is_table(value: Any) -> bool:
     return hasattr(type(value), "columns") and hasattr(value, "__array__")
 
 
-def is_plain_table(table: Any) -> bool:
+def has_one_dtype(table: Any) -> bool:
     """Whether all its columns have one NumPy dtype, so that it may be read where it lies."""
     dtypes = set(getattr(table, "dtypes", ()))
     return len(dtypes) == 1 and dtypes <= READABLE
@@ -142,7 +142,7 @@ def numbers(name: str, value: Any) -> Array:
     """An array that the kernels can read, copied only if need be. Missing values become NaN."""
     if type(value) is np.ndarray and value.dtype in READABLE:
         return value
-    if is_table(value) and not is_plain_table(value) and (columns := columns_of(value)):
+    if is_table(value) and not has_one_dtype(value) and (columns := columns_of(value)):
         return np.stack([numbers(f"column {key!r} of {name}", c) for key, c in columns]).T
     array = as_array(name, value)
     kind = array.dtype.kind

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .categories import categories
-from .checks import Array, columns_of, is_date, is_plain_table, is_table
+from .checks import Array, columns_of, has_one_dtype, is_date, is_table
 from .nesting import Column, unboxed
 from .schema import Alphabet, Names
 from .symbols import coded, entries, joined_codes, listed, may_be_text
@@ -159,7 +159,7 @@ def _wanted_columns(name: str, table: Any, wanted: Names) -> tuple[list[tuple[An
 
 
 def from_table(name: str, table: Any, wanted: Names) -> Columns:
-    if is_plain_table(table) and (names := text_names(table.columns.tolist())) == (wanted or names):
+    if has_one_dtype(table) and (names := text_names(table.columns.tolist())) == (wanted or names):
         return Columns(np.asarray(table), names)
     return column_by_column(name, table, wanted)
 

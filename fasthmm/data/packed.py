@@ -164,7 +164,7 @@ class PackedSequences:
         """The steps as a user's family gets them."""
         return read_only(self.values.astype(np.float64, copy=False).view())
 
-    def n_moves(self) -> Array:
+    def n_transitions(self) -> Array:
         return np.maximum(self.lengths - 1, 0)
 
     def align(self, name: str, value: Any, lengths: Array, shape: tuple[int, ...] = ()) -> Array:

@@ -211,14 +211,14 @@ def _end_to_end(values: Array, lengths: Any) -> PackedSequences:
 
 
 def _from_list(x: Any, schema: Schema) -> PackedSequences:
-    columns = _plain_arrays(x, schema.width) or _tables(x, schema) or _each_in_turn(x, schema)
+    columns = _numeric_arrays(x, schema.width) or _tables(x, schema) or _each_in_turn(x, schema)
     lengths = np.fromiter(map(len, x), np.intp, len(x))
     if schema.width is None and schema.is_open and not isinstance(x, Column):
         ambiguity.refuse_short_sequences(x, lengths)
     return described(PackedSequences(columns.values, lengths, Form.LIST), columns)
 
 
-def _plain_arrays(x: Any, width: int | None) -> Columns | None:
+def _numeric_arrays(x: Any, width: int | None) -> Columns | None:
     """A million sequences cannot afford a look at each."""
     kinds = set(map(type, x))
     if kinds == {np.ndarray} or (kinds <= {np.ndarray, list} and not has_masks(x)):

@@ -35,22 +35,24 @@ def _is_missing(item: Any) -> bool:
     return is_gap(type(item)) or item != item
 
 
-def _plain(symbol: Any) -> Any:
+def _as_builtin(symbol: Any) -> Any:
     return symbol.item() if isinstance(symbol, np.generic) else symbol
 
 
 def distinct(symbols: Iterable[Hashable]) -> Alphabet:
     """Each symbol once, in the given order, without those that stand for a missing value."""
-    return tuple(dict.fromkeys(_plain(symbol) for symbol in symbols if not _is_missing(symbol)))
+    return tuple(
+        dict.fromkeys(_as_builtin(symbol) for symbol in symbols if not _is_missing(symbol))
+    )
 
 
 def in_order(symbols: Iterable[Hashable]) -> Alphabet:
     """Numbers are sorted by value, and all else as text, since several types have no order."""
-    plain: list[Any] = [_plain(symbol) for symbol in symbols if not _is_missing(symbol)]
-    kinds = set(map(type, plain))
+    builtins: list[Any] = [_as_builtin(symbol) for symbol in symbols if not _is_missing(symbol)]
+    kinds = set(map(type, builtins))
     if kinds == {str} or all(map(is_number, kinds)):
-        return tuple(sorted(plain))
-    return tuple(sorted(plain, key=lambda symbol: (str(symbol), type(symbol).__name__)))
+        return tuple(sorted(builtins))
+    return tuple(sorted(builtins, key=lambda symbol: (str(symbol), type(symbol).__name__)))
 
 
 def united(alphabets: Sequence[Alphabet]) -> Alphabet:

@@ -18,7 +18,7 @@ from ..data.limits import allocate
 from ..data.packed import PackedSequences
 from ..data.reading import as_packed
 from ..data.schema import Alphabet, Schema
-from ..engine.densities import Density, Estimator
+from ..engine.densities import Density, ScalarKernels
 from ..engine.markov import logarithm
 from ..kernels.families import categorical, proportions
 from ..kernels.families.drawing import draw, draw_after
@@ -70,10 +70,10 @@ def _declaration(n_lags: int) -> dict[str, Parameter]:
 
 
 @lru_cache
-def _estimator(shape: tuple[int, ...]) -> Estimator:
+def _estimator(shape: tuple[int, ...]) -> ScalarKernels:
     k, m, contexts = shape[0], shape[-1], Contexts(shape[-1], len(shape) - 2)
     first, missing = (contexts.first, contexts.unscored) if contexts.n_lags else (0, m)
-    return Estimator(
+    return ScalarKernels(
         categorical.pack,
         categorical.read,
         categorical.update_with_lags if contexts.n_lags else proportions.update,
@@ -230,7 +230,7 @@ class Categorical(Proportions):
         return super()._is_unscored(x)
 
     @property
-    def _estimator(self) -> Estimator:
+    def _estimator(self) -> ScalarKernels:
         return _estimator(self.probs.shape)
 
     def _density_of(self, plain: bool) -> Density:

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from ..data.checks import Array
-from ..engine.densities import Density, Estimator
+from ..engine.densities import Density, ScalarKernels
 from ..kernels.driver.job import NO_FLOATS
 from . import estimation
 from .base import Emission, Recount
 
 
 class Compiled(Emission):
-    """A family of one `Density`, whose table, statistics and M-step come from its `Estimator`.
+    """A family of one `Density`, whose table, statistics and M-step come from its `ScalarKernels`.
 
     A subclass defines `_estimator`, `_density`, and the conversions of its statistics. If its
     kernels can report trouble, it also defines `_pivots` or `_floored`.
@@ -29,7 +29,7 @@ class Compiled(Emission):
     _most_recounts: ClassVar[int] = 1
 
     @property
-    def _estimator(self) -> Estimator:
+    def _estimator(self) -> ScalarKernels:
         """It depends only on the shapes, so a subclass caches it by those."""
         raise NotImplementedError
 

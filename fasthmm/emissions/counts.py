@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from ..data.checks import Array, require, whole_numbers
 from ..data.packed import PackedSequences
-from ..engine.densities import Density, Estimator
+from ..engine.densities import Density, ScalarKernels
 from ..kernels.driver.job import NO_FLOATS
 from ..kernels.families import counts as kernels
 from ..kernels.families import linear, proportions
@@ -54,26 +54,26 @@ class Totals:
 
 
 @lru_cache
-def _poisson_estimator(k: int, d: int) -> Estimator:
+def _poisson_estimator(k: int, d: int) -> ScalarKernels:
     callbacks = kernels.pack_poisson, kernels.read_poisson, kernels.update_poisson
     table, statistics = linear.TABLE.sized(K=k, D=d), kernels.TOTALS.sized(K=k, D=d)
-    return Estimator(*callbacks, np.array([k, d]), table.size, statistics)
+    return ScalarKernels(*callbacks, np.array([k, d]), table.size, statistics)
 
 
 @lru_cache
-def _bernoulli_estimator(k: int, d: int) -> Estimator:
+def _bernoulli_estimator(k: int, d: int) -> ScalarKernels:
     callbacks = kernels.pack_bernoulli, kernels.read_bernoulli, kernels.update_bernoulli
     table, statistics = linear.BITS_TABLE.sized(K=k, D=d), kernels.BIT_TOTALS.sized(K=k, D=d)
     prior = kernels.log_prior_of_bernoulli
-    return Estimator(*callbacks, np.array([k, d]), table.size, statistics, log_prior=prior)
+    return ScalarKernels(*callbacks, np.array([k, d]), table.size, statistics, log_prior=prior)
 
 
 @lru_cache
-def _multinomial_estimator(k: int, d: int) -> Estimator:
+def _multinomial_estimator(k: int, d: int) -> ScalarKernels:
     callbacks = kernels.pack_multinomial, kernels.read_multinomial, proportions.update
     table, statistics = linear.TABLE.sized(K=k, D=d), Sized({"counts": (k, d)})
     prior = proportions.log_prior
-    return Estimator(*callbacks, np.array([k, d]), table.size, statistics, log_prior=prior)
+    return ScalarKernels(*callbacks, np.array([k, d]), table.size, statistics, log_prior=prior)
 
 
 def _linear_density(emission: Compiled, fill: Callback, factorials: float, **rules: Any) -> Density:
@@ -132,7 +132,7 @@ class Poisson(Compiled):
         return cls(guessed_means(x, posteriors, LARGEST_COUNT))
 
     @property
-    def _estimator(self) -> Estimator:
+    def _estimator(self) -> ScalarKernels:
         return _poisson_estimator(*self.rates.shape)
 
     def _density(self, pivots: Array = NO_FLOATS) -> Density:
@@ -192,7 +192,7 @@ class Bernoulli(Compiled):
         return cls(guessed_means(x, posteriors, 1).clip(1e-6, 1 - 1e-6))
 
     @property
-    def _estimator(self) -> Estimator:
+    def _estimator(self) -> ScalarKernels:
         return _bernoulli_estimator(*self.probs.shape)
 
     def _density(self, pivots: Array = NO_FLOATS) -> Density:
@@ -265,7 +265,7 @@ class Multinomial(Proportions):
         return cls(cls._smoothed(counts, typical_weight(posteriors)))
 
     @property
-    def _estimator(self) -> Estimator:
+    def _estimator(self) -> ScalarKernels:
         return _multinomial_estimator(*self.probs.shape)
 
     def _density(self, pivots: Array = NO_FLOATS) -> Density:

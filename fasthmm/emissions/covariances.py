@@ -16,7 +16,7 @@ from ..kernels.families.estimation import NO_DATA
 from ..kernels.families.moments import COLLINEAR
 from ..parameters import Parameter
 from . import floor
-from .floor import Estimate, Held
+from .floor import Held, SpreadEstimate
 
 Shape = tuple[Any, ...]
 
@@ -147,7 +147,7 @@ class _Variances(Covariance):
         n = moments.means[..., 0].size
         flat = new.reshape(n, -1), before.reshape(n, -1), counts.reshape(n, -1)
         imputed = None if imputed is None else imputed.reshape(n, -1)
-        held = floor.hold_variances(Estimate(*flat, *_members_of(moments, n)), imputed)
+        held = floor.hold_variances(SpreadEstimate(*flat, *_members_of(moments, n)), imputed)
         return held._replace(values=held.values.reshape(before.shape))
 
     def noise(
@@ -230,7 +230,9 @@ class _Matrices(Covariance):
         floor.require_finite(new)
         new = new.reshape(-1, *new.shape[-2:])
         counts = counts.reshape(len(new), -1)[:, :1]
-        estimate = Estimate(new, before.reshape(new.shape), counts, *_members_of(moments, len(new)))
+        estimate = SpreadEstimate(
+            new, before.reshape(new.shape), counts, *_members_of(moments, len(new))
+        )
         imputed = moments.guessed / np.maximum(counts[..., None], NO_DATA)
         held = floor.hold_matrices(estimate, imputed)
         return held._replace(values=held.values.reshape(before.shape))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.checks import Array
-from ..engine.densities import Estimator
+from ..engine.densities import ScalarKernels
 from ..kernels.driver.job import NO_FLAGS, NO_FLOATS
 from ..kernels.families import estimation
 
@@ -30,7 +30,7 @@ class Updated(NamedTuple):
 
 
 def _run(
-    kernel: int, estimator: Estimator, parameters: Array, *fields: object
+    kernel: int, estimator: ScalarKernels, parameters: Array, *fields: object
 ) -> tuple[int, float]:
     scratch = np.empty(estimator.n_scratch) if estimator.n_scratch else NO_FLOATS
     arguments = estimator.lengths, parameters, scratch, *fields, *_OUTCOME
@@ -39,7 +39,7 @@ def _run(
 
 
 def pack(
-    estimator: Estimator, parameters: Array, pivots: Array = NO_FLOATS, is_plain: bool = False
+    estimator: ScalarKernels, parameters: Array, pivots: Array = NO_FLOATS, is_plain: bool = False
 ) -> Packed:
     table, units = np.empty(estimator.table_size), np.empty(len(parameters))
     fields = is_plain, pivots, table, units, *_NO_STATISTICS, *_NO_UPDATE
@@ -47,7 +47,9 @@ def pack(
     return Packed(table, units, not trouble)
 
 
-def read(estimator: Estimator, parameters: Array, table: Array, sums: Array) -> tuple[Array, bool]:
+def read(
+    estimator: ScalarKernels, parameters: Array, table: Array, sums: Array
+) -> tuple[Array, bool]:
     """The flat statistics, and whether they are precise."""
     statistics = np.empty(estimator.statistics.size)
     fields = False, NO_FLOATS, table, NO_FLOATS, sums, statistics, *_NO_UPDATE
@@ -56,7 +58,7 @@ def read(estimator: Estimator, parameters: Array, table: Array, sums: Array) -> 
 
 
 def update(
-    estimator: Estimator,
+    estimator: ScalarKernels,
     parameters: Array,
     statistics: Array,
     fixed: Array,
@@ -72,7 +74,7 @@ def update(
     return Updated(updated, spreads, units, trouble == estimation.NEEDS_FLOOR)
 
 
-def log_prior(estimator: Estimator, parameters: Array) -> float:
+def log_prior(estimator: ScalarKernels, parameters: Array) -> float:
     if estimator.log_prior is None:
         return 0.0
     fields = *_NO_TABLE, *_NO_STATISTICS, *_NO_UPDATE

@@ -23,7 +23,7 @@ FLOOR = 1e-6
 _EPSILON = 2.0**-52
 
 
-class Estimate(NamedTuple):
+class SpreadEstimate(NamedTuple):
     """N sets of D variances or covariances, each shared by the Gaussians at means[n] (M, D)."""
 
     new: Array
@@ -43,7 +43,7 @@ class Held(NamedTuple):
     n_constant: int = 0
 
 
-def _noise(estimate: Estimate) -> Array:
+def _noise(estimate: SpreadEstimate) -> Array:
     """The variance that the rounding of the means alone could give."""
     means = estimate.means
     return (
@@ -51,14 +51,14 @@ def _noise(estimate: Estimate) -> Array:
     ) ** 2 + LEAST_VARIANCE
 
 
-def _range(estimate: Estimate) -> Array:
+def _range(estimate: SpreadEstimate) -> Array:
     """How far apart the means lie, feature by feature."""
     means, is_used = estimate.means, estimate.member_counts > NO_DATA
     highest = means.max((0, 1), where=is_used, initial=-np.inf)
     return np.maximum(highest - means.min((0, 1), where=is_used, initial=np.inf), 0.0)
 
 
-def _levels(estimate: Estimate, seen: Array, before: Array) -> tuple[Array, Array, Array]:
+def _levels(estimate: SpreadEstimate, seen: Array, before: Array) -> tuple[Array, Array, Array]:
     """Which variances collapse, the floors, and which columns are constant.
 
     `seen` is the part of the new variances that observed values account for.
@@ -92,7 +92,7 @@ def _observed(variances: Array, seen: Array) -> Array:
     return np.where(seen > LEAST_OBSERVED * variances, seen, 0.0)
 
 
-def hold_variances(estimate: Estimate, imputed: Array | None = None) -> Held:
+def hold_variances(estimate: SpreadEstimate, imputed: Array | None = None) -> Held:
     """`imputed` is the part of `estimate.new` that comes from missing values."""
     new, before = estimate.new, estimate.before
     seen = new if imputed is None else _observed(new, new - imputed)
@@ -103,7 +103,7 @@ def hold_variances(estimate: Estimate, imputed: Array | None = None) -> Held:
     return Held(held, (collapses & ~is_constant).sum(1), int(is_constant.sum()))
 
 
-def hold_matrices(estimate: Estimate, imputed: Array) -> Held:
+def hold_matrices(estimate: SpreadEstimate, imputed: Array) -> Held:
     """`imputed` is the part of `estimate.new` that comes from missing values."""
     new, before = estimate.new, estimate.before.diagonal(0, 1, 2)
     seen, variances = new - imputed, new.diagonal(0, 1, 2)
@@ -137,7 +137,7 @@ def floored_variances(new: Array, before: Array, counts: Array, means: Array) ->
     if not may_act(new, before, means).any():
         return Held(new)
     require_finite(new)
-    return hold_variances(Estimate(new, before, counts, means[:, None], counts[:, None]))
+    return hold_variances(SpreadEstimate(new, before, counts, means[:, None], counts[:, None]))
 
 
 # Singular matrices

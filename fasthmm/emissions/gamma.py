@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data.checks import Array, require
-from ..engine.densities import Density, Estimator
+from ..engine.densities import Density, ScalarKernels
 from ..engine.extreme.evidence import decimals
 from ..kernels.driver.job import NO_FLOATS
 from ..kernels.families import gamma as kernels
@@ -63,10 +63,10 @@ class Deviances:
 
 
 @lru_cache
-def _estimator_for(k: int, d: int, has_zeros: bool) -> Estimator:
+def _estimator_for(k: int, d: int, has_zeros: bool) -> ScalarKernels:
     callbacks, lengths = (kernels.pack, kernels.read, kernels.update), np.array([k, d, has_zeros])
     table, statistics = kernels.TABLE.sized(K=k, D=d), kernels.STATISTICS.sized(K=k, D=d)
-    return Estimator(*callbacks, lengths, table.size, statistics, n_spreads=k * d)
+    return ScalarKernels(*callbacks, lengths, table.size, statistics, n_spreads=k * d)
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -119,7 +119,7 @@ class Gamma(Floored):
         return ["sds"]
 
     @property
-    def _estimator(self) -> Estimator:
+    def _estimator(self) -> ScalarKernels:
         return _estimator_for(*self.means.shape, self.zeros is not None)
 
     def _density(self, pivots: Array = NO_FLOATS) -> Density:

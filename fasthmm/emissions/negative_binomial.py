@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data.checks import Array, require
-from ..engine.densities import Density, Estimator
+from ..engine.densities import Density, ScalarKernels
 from ..kernels.driver.job import NO_FLOATS
 from ..kernels.families import negative_binomial as kernels
 from ..kernels.families.termwise import SCRATCH_ROWS
@@ -75,10 +75,10 @@ class Dispersions:
 
 
 @lru_cache
-def _estimator_for(k: int, d: int) -> Estimator:
+def _estimator_for(k: int, d: int) -> ScalarKernels:
     callbacks = kernels.pack, kernels.read, kernels.update
     table, statistics = kernels.TABLE.sized(K=k, D=d), kernels.STATISTICS.sized(K=k, D=d)
-    return Estimator(*callbacks, np.array([k, d]), table.size, statistics)
+    return ScalarKernels(*callbacks, np.array([k, d]), table.size, statistics)
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -126,7 +126,7 @@ class NegativeBinomial(Compiled):
         return []
 
     @property
-    def _estimator(self) -> Estimator:
+    def _estimator(self) -> ScalarKernels:
         return _estimator_for(*self.means.shape)
 
     def _density(self, pivots: Array = NO_FLOATS) -> Density:

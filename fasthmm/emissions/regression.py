@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from ..data.checks import Array, count, numbers
 from ..data.limits import require_room
 from ..data.packed import PackedSequences, one_sequence
-from ..engine.densities import Density, Estimator
+from ..engine.densities import Density, ScalarKernels
 from ..engine.extreme.evidence import decimals
 from ..kernels.driver.job import NO_FLOATS
 from ..kernels.families import least_squares, regression
@@ -38,10 +38,10 @@ from .stepping import add_lags, complete_regressors
 @lru_cache
 def _estimator(
     kind: Covariance, k: int, d: int, n_predictors: int, lags: int, n_redundant: int
-) -> Estimator:
+) -> ScalarKernels:
     q = d + n_predictors
     lengths = {"K": k, "D": d, "C": 1 + n_predictors, "Q": q}
-    return Estimator(
+    return ScalarKernels(
         regression.pack_correlated if kind.is_matrix else regression.pack_diagonal,
         regression.read,
         least_squares.update_correlated if kind.is_matrix else least_squares.update_diagonal,
@@ -185,7 +185,7 @@ class Regression(GaussianNoise):
     # Densities and statistics
 
     @property
-    def _estimator(self) -> Estimator:
+    def _estimator(self) -> ScalarKernels:
         k, d, n_columns = self.coefficients.shape
         return _estimator(self._kind, k, d, n_columns - 1, self.lags, self.n_redundant)
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from ..data.checks import Array
 from ..data.merging import merged, scaled
-from ..engine.densities import Density, Estimator
+from ..engine.densities import Density, ScalarKernels
 from ..kernels.driver.job import NO_FLOATS
 from ..kernels.families import student as kernels
 from ..kernels.families.termwise import SCRATCH_ROWS
@@ -62,10 +62,10 @@ class WeightedMoments:
 
 
 @lru_cache
-def _estimator_for(k: int, d: int) -> Estimator:
+def _estimator_for(k: int, d: int) -> ScalarKernels:
     callbacks = kernels.pack, kernels.read, kernels.update
     table, statistics = kernels.TABLE.sized(K=k, D=d), kernels.STATISTICS.sized(K=k, D=d)
-    return Estimator(*callbacks, np.array([k, d]), table.size, statistics, n_spreads=k * d)
+    return ScalarKernels(*callbacks, np.array([k, d]), table.size, statistics, n_spreads=k * d)
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -114,7 +114,7 @@ class StudentT(Floored):
         return ["scales"]
 
     @property
-    def _estimator(self) -> Estimator:
+    def _estimator(self) -> ScalarKernels:
         return _estimator_for(*self.means.shape)
 
     def _density(self, pivots: Array = NO_FLOATS) -> Density:

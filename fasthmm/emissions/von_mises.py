@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data.checks import Array
-from ..engine.densities import Density, Estimator
+from ..engine.densities import Density, ScalarKernels
 from ..engine.extreme.evidence import decimals
 from ..kernels.driver.job import NO_FLOATS
 from ..kernels.families import diagonal
@@ -32,10 +32,10 @@ _WIDEST = 6.3  # This is over 2 pi, however that was rounded.
 
 
 @lru_cache
-def _estimator_for(k: int, d: int) -> Estimator:
+def _estimator_for(k: int, d: int) -> ScalarKernels:
     callbacks = kernels.pack, kernels.read, kernels.update
     table, statistics = diagonal.TABLE.sized(K=k, D=2 * d), diagonal.MOMENTS.sized(K=k, D=2 * d)
-    return Estimator(*callbacks, np.array([k, d]), table.size, statistics, n_spreads=k * d)
+    return ScalarKernels(*callbacks, np.array([k, d]), table.size, statistics, n_spreads=k * d)
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -80,7 +80,7 @@ class VonMises(Floored):
         return ["concentrations"]
 
     @property
-    def _estimator(self) -> Estimator:
+    def _estimator(self) -> ScalarKernels:
         return _estimator_for(*self.means.shape)
 
     def _density(self, pivots: Array = NO_FLOATS) -> Density:

@@ -6,7 +6,7 @@ from .options import Annotations, Continuation, GivenTransitions, Outputs
 from .shortcut import Shortcut
 from .sweeps import Counts
 from .tasks import Task
-from .trellis import Outcome, Trellis
+from .trellis import Solution, Trellis
 from .varying import StepTransitions, VaryingMarkov
 
 __all__ = [
@@ -16,9 +16,9 @@ __all__ = [
     "Density",
     "GivenTransitions",
     "Markov",
-    "Outcome",
     "Outputs",
     "Shortcut",
+    "Solution",
     "StepTransitions",
     "Task",
     "Trellis",

@@ -32,7 +32,7 @@ class Mixture(NamedTuple):
     """The mixture that each state emits from."""
 
 
-class Estimator(NamedTuple):
+class ScalarKernels(NamedTuple):
     """A family's scalar kernels, for one shape. See kernels/families/estimation.py."""
 
     pack: Callback
@@ -65,7 +65,7 @@ class Density:
     workspace_rows: int = 0
     is_plain: bool = False
     """Whether `fill` gives probabilities, not their logarithms."""
-    estimator: Estimator | None = None
+    estimator: ScalarKernels | None = None
     """Its table is the last `table_size` numbers of `table`. No fit changes those before it."""
 
     # What an observation may be, beside NaN.

@@ -53,8 +53,8 @@ def _dead_end(solver: Solver, request: Request, whole: Pieces, n: int, is_plain:
         stretch = Pieces(
             whole.begins[own] + done,
             np.array([more]),
-            numbers_moves=whole.numbers_moves,
-            move_offsets=whole.move_offsets[own],
+            numbers_transitions=whole.numbers_transitions,
+            transition_offsets=whole.transition_offsets[own],
             are_cut=True,
             opens=np.array([opens and not done]),
             closes=np.array([False]),

@@ -72,7 +72,7 @@ class Markov:
     """Whether the transitions differ from move to move."""
     cost = 0.0
     """The nanoseconds that making them takes at each step."""
-    n_covariates, by_move = 0, False
+    n_covariates, per_transition = 0, False
     """What they are made from: see `StepTransitions`."""
     is_given = False
     """Whether those covariates are the very probabilities."""

@@ -185,7 +185,7 @@ def batch(
         return None
     if markov.varies:
         given = sequences.covariates
-        if markov.by_move or given is None or given.shape[1] != markov.n_covariates:
+        if markov.per_transition or given is None or given.shape[1] != markov.n_covariates:
             return None
         covariates = as_input(given)
     longest = lengths.item(lengths.argmax())

@@ -41,7 +41,7 @@ def _stages(is_plain: bool, is_labelled: bool, is_mixing: bool) -> list[Stages]:
         (emissions.fill_own_likelihoods, None),
         *[(observations.apply_labels, None)] * is_labelled,
         *[(observations.shift_likelihoods, None)] * (not is_plain),
-        (chains.face_forward, None),
+        (chains.use_forward_matrices, None),
         (forward.forward, VARIANT),
     ]
     record: Stages = [
@@ -50,13 +50,13 @@ def _stages(is_plain: bool, is_labelled: bool, is_mixing: bool) -> list[Stages]:
         (forward.tally, VARIANT),
     ]
     close: Stages = [
-        (chains.turn_round, None),
-        (guard.judge_scales if is_mixing else guard.judge_error, VARIANT),
+        (chains.begin_backward, None),
+        (guard.check_scales if is_mixing else guard.check_error, VARIANT),
         (forward.close, VARIANT),
         (chains.put_scales_back, VARIANT),
     ]
     retreat: Stages = [
-        (chains.face_back, None),
+        (chains.use_backward_matrices, None),
         (backward.backward, VARIANT),
         (chains.count_chains, None),
         (emissions.count_own_emissions, None),

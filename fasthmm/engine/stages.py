@@ -106,7 +106,7 @@ def _gather(case: Case) -> Stages:
 
 
 def filtered(case: Case) -> Stages:
-    stages = [(guard.judge_each_step, case.variant)] if case.follows_error else []
+    stages = [(guard.check_each_step, case.variant)] if case.follows_error else []
     return [*stages, (lattices.take_filtered, case.variant), *_gather(case), *_write(case)]
 
 
@@ -167,7 +167,7 @@ def counts(case: Case, write: Callable[[Case], Stages] = nothing) -> Stages:
         if variant.lanes == 1:
             stages.append((folding.fold_alpha_and_ahead, None))
         stages.append((xi.take_xi, Variant(variant.semiring, 2, LANES, varying=True)))
-        stages.append((transitions.count_moves, None))
+        stages.append((transitions.count_transitions, None))
     else:
         stages.append((xi.sum_xi, variant))
     if variant.lanes == 1:

@@ -98,13 +98,13 @@ class Task:
     def stage_lists(self, case: Case) -> tuple[Stages, Stages, Stages, Stages]:
         if self.is_stepwise:
             return self.advance(case), [], [], []
-        variant, follow, judge = case.variant, [], []
+        variant, follow, check = case.variant, [], []
         if case.follows_error:
-            follow, judge = [(guard.follow_error, variant)], [(guard.judge_error, variant)]
+            follow, check = [(guard.follow_error, variant)], [(guard.check_error, variant)]
         elif variant.semiring == SCALED:
-            judge = [(guard.judge_scales, variant)]
+            check = [(guard.check_scales, variant)]
         record = [*follow, *self.record(case), (forward.tally, variant)]
-        close = [*judge, (forward.close, variant), *self.close(case)]
+        close = [*check, (forward.close, variant), *self.close(case)]
         return self.advance(case), record, close, self.retreat(case)
 
 

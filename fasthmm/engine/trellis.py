@@ -23,7 +23,7 @@ _NO_ANNOTATIONS, _NO_TRANSITIONS = Annotations(), GivenTransitions()
 _NO_CONTINUATION, _NO_OUTPUTS = Continuation(), Outputs()
 
 
-class Outcome(NamedTuple):
+class Solution(NamedTuple):
     scores: Array
     """Log-likelihoods, or Viterbi's log-probabilities. Where one is -inf, only lattices hold."""
     table: Array
@@ -44,7 +44,7 @@ class Trellis(Solver):
         transitions: GivenTransitions = _NO_TRANSITIONS,
         continuation: Continuation = _NO_CONTINUATION,
         outputs: Outputs = _NO_OUTPUTS,
-    ) -> Outcome:
+    ) -> Solution:
         """The arguments must be checked already. See options.py."""
         (weights, labels), (alpha_in, alpha_out), (out, paths) = annotations, continuation, outputs
         has_no_inputs = weights is None and labels is None and alpha_in is None
@@ -53,7 +53,7 @@ class Trellis(Solver):
         if has_no_inputs and has_no_outputs and has_own_chain:
             found = shortcut.batch(self, task, sequences, current_planner())
             if found is not None:
-                return Outcome(*found, NO_FLOATS)
+                return Solution(*found, NO_FLOATS)
 
         trellis, given = self._varying(task, transitions)
         is_plain, n = self.markov.is_mixing, len(sequences.lengths)
@@ -61,8 +61,8 @@ class Trellis(Solver):
 
         pieces = Pieces(sequences.begins, sequences.lengths)
         if given is not None or task.result == "pairs":
-            offsets = _move_offsets(sequences, transitions.first_rows, alpha_in is not None)
-            pieces = pieces._replace(numbers_moves=True, move_offsets=offsets)
+            offsets = _transition_offsets(sequences, transitions.first_rows, alpha_in is not None)
+            pieces = pieces._replace(numbers_transitions=True, transition_offsets=offsets)
         if weights is not None:  # the guard's bounds are for weights up to 1
             unit = weights.max(initial=0) or 1.0
             pieces = pieces._replace(is_weighted=True, weights=weights / unit)
@@ -85,7 +85,7 @@ class Trellis(Solver):
         if weights is not None and unit != 1:
             table *= unit
             counts = counts and Counts(*(part * unit for part in counts))
-        return Outcome(results.scores, table, counts, results.alpha_out)
+        return Solution(results.scores, table, counts, results.alpha_out)
 
     def _varying(self, task: Task, transitions: GivenTransitions) -> tuple["Trellis", Array | None]:
         """The trellis whose transitions are given, and those as its covariates."""
@@ -124,8 +124,8 @@ class Trellis(Solver):
         if task.result == "path":
             return new_result(name, (steps,), np.intp)
         if task.result == "pairs":
-            n_moves = int(sequences.n_moves().sum()) if given is None else len(given)
-            return new_result(name, (n_moves, k, k))
+            n_transitions = int(sequences.n_transitions().sum()) if given is None else len(given)
+            return new_result(name, (n_transitions, k, k))
         return new_result(name, (steps, k))
 
     def emission_sums(self, sequences: PackedSequences, posteriors: Array) -> Array:
@@ -151,20 +151,26 @@ class Trellis(Solver):
         trellis, given = self._varying(Task.SCORE, transitions)
         request = trellis._request(Task.SCORE, sequences, annotations.labels, given)
         alpha_in = continuation.alpha_in
-        offsets = _move_offsets(sequences, transitions.first_rows, alpha_in is not None)
+        offsets = _transition_offsets(sequences, transitions.first_rows, alpha_in is not None)
         pieces = Pieces(
-            sequences.begins, sequences.lengths, numbers_moves=True, move_offsets=offsets
+            sequences.begins,
+            sequences.lengths,
+            numbers_transitions=True,
+            transition_offsets=offsets,
         )
         if alpha_in is not None:
             pieces = _continued(pieces, alpha_in, 0.0)
         raise impossible.error(trellis, request, pieces, scores, self.markov.is_mixing)
 
 
-def _move_offsets(sequences: PackedSequences, first_rows: Array | None, continues: bool) -> Array:
-    """See `Pieces.move_offsets`. Only a sequence that continues has a move into its first step."""
+def _transition_offsets(
+    sequences: PackedSequences, first_rows: Array | None, continues: bool
+) -> Array:
+    """See `Pieces.transition_offsets`. Only a sequence that continues has a move into its first
+    step."""
     if first_rows is None:
-        n_moves = sequences.lengths if continues else sequences.n_moves()
-        first_rows = np.cumsum(n_moves) - n_moves
+        n_transitions = sequences.lengths if continues else sequences.n_transitions()
+        first_rows = np.cumsum(n_transitions) - n_transitions
     return first_rows - sequences.begins - (0 if continues else 1)
 
 

@@ -26,7 +26,7 @@ class StepTransitions:
     cost: float
     """Roughly, the nanoseconds that `fill` takes for a move."""
     scratch_rows: int = 0
-    by_move: bool = False
+    per_transition: bool = False
     """Whether the covariates have a row for each move, not for each step."""
 
 
@@ -42,7 +42,7 @@ def given_scores(n_states: int) -> StepTransitions:
 
 def _given(fill: Callback, table: Array, k: int) -> StepTransitions:
     cost = tuning.GIVEN_WEIGHT * k * k
-    return StepTransitions(fill, given.count, table, k * k, k * k, cost, 1, by_move=True)
+    return StepTransitions(fill, given.count, table, k * k, k * k, cost, 1, per_transition=True)
 
 
 class VaryingMarkov(Markov):
@@ -62,7 +62,7 @@ class VaryingMarkov(Markov):
     ) -> None:
         self._open(start, end)
         self.steps, self.cost, self.is_mixing = steps, steps.cost, is_mixing
-        self.n_covariates, self.by_move = steps.width, steps.by_move
+        self.n_covariates, self.per_transition = steps.width, steps.per_transition
         self.is_given = steps.fill is given.fill_probabilities
 
     @property
@@ -87,7 +87,7 @@ class VaryingMarkov(Markov):
             table=np.ascontiguousarray(steps.table, np.float64).ravel(),
             width=steps.width,
             scratch_rows=steps.scratch_rows,
-            by_move=steps.by_move,
+            per_transition=steps.per_transition,
         )
         shape = k, len(start), variant.lanes, in_logs
         return Chain(*shape, start, end, links, links, steps.n_sums, varies=True, maker=maker)

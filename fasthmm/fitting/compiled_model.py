@@ -19,8 +19,8 @@ _WIDEST = 1 << 17  # With more parameters, Python's overhead is nothing beside a
 
 def can_compile(model: Model, layout: RowLayout) -> bool:
     """Whether the kernels can pack and update all of it."""
-    is_plain = model.is_built_in and model.transitions._is_dense_matrix
-    if not (is_plain and layout.width <= _WIDEST and model.emission._densities(True)):
+    is_supported = model.is_built_in and model.transitions._is_dense_matrix
+    if not (is_supported and layout.width <= _WIDEST and model.emission._densities(True)):
         return False
     return all(density.estimator for density in model.emission._densities(True))
 

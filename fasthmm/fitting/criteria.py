@@ -9,7 +9,7 @@ import numpy as np
 from ..data.checks import Array
 from ..data.sources import Batch, Source
 from ..inference import Model
-from ..inference.tables import batch_scores
+from ..inference.answers import batch_scores
 from .mstep import MStep
 
 

@@ -150,7 +150,7 @@ class InTurn(Passes):
         self._jobs.prepare_in_turn(job_number)
 
 
-class SideBySide(Passes):
+class ModelsInLanes(Passes):
     """A model in each lane, on the `wanted` series whose values are all valid."""
 
     def __init__(
@@ -191,7 +191,7 @@ def plan_passes(
     if is_one_of_many and side_by_side.suits(model.model.n_states, data.per_series):
         is_short = wanted & (lengths.max(1) <= tuning.LONGEST_SIDE_BY_SIDE)
         if is_short.any():
-            plans.append(SideBySide(model, data, inputs, jobs, is_short))
+            plans.append(ModelsInLanes(model, data, inputs, jobs, is_short))
             wanted &= ~is_short
     if np.count_nonzero(wanted):
         plans.append(InTurn(model, data, inputs, jobs, planner, wanted, most_time))

@@ -32,7 +32,7 @@ class Fit(Generic[E]):
     ----------
     model : the fitted `HMM`
     log_likelihood : of that model: summed over the sequences, weighted, and jointly with any labels
-    history : the objective before each update and after the last, which never falls. It is the
+    history : the objective before each iteration and after the last, which never falls. It is the
         log-likelihood, plus that of any pseudocounts and of a smoothed start's extra sequence
     converged : whether the fit stopped at a maximum, and not for another reason
 
@@ -151,5 +151,5 @@ class Fit(Generic[E]):
         family = "no" if emission is None else type(emission).__name__
         return (
             f"<Fit: log-likelihood {self.log_likelihood:,.4f}, {state} after {n:,} "
-            f"update{'s' * (n != 1)}, of {k} state{'s' * (k != 1)} with {family} emissions>"
+            f"iteration{'s' * (n != 1)}, of {k} state{'s' * (k != 1)} with {family} emissions>"
         )

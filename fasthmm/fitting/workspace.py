@@ -120,10 +120,10 @@ class Workspace:
 
     def are_due(self, which: Array, max_iter: int) -> Array:
         """Those of the models that have work left."""
-        is_plain = self.settings.tol is None
+        has_no_tol = self.settings.tol is None
         if len(which) == 1:  # Scalars take a fraction of the time of arrays.
-            return which[: int(optimiser.is_due(self.states[which[0]], max_iter, is_plain))]
-        return np.asarray(which[optimiser.is_due(self.states[which], max_iter, is_plain)])
+            return which[: int(optimiser.is_due(self.states[which[0]], max_iter, has_no_tol))]
+        return np.asarray(which[optimiser.is_due(self.states[which], max_iter, has_no_tol)])
 
 
 def _widened(array: Array, width: int) -> Array:

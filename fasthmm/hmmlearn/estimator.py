@@ -15,7 +15,7 @@ from ..data.checks import Array, count
 from ..data.types import Lengths
 from ..engine import Task
 from ..engine.markov import logarithm
-from ..inference.tables import answer
+from ..inference.answers import answer
 from ..model import HMM, core_of
 from ..parameters.checks import distributions
 from ..transitions.stationary import closed_classes, stationary

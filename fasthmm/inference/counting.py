@@ -25,9 +25,9 @@ def counted(model: Model, batch: Batch) -> Statistics | None:
     step_weights, is_used = weights.repeat(sequences.lengths), sequences.lengths > 0
     firsts = sequences.begins[is_used]
     lasts = firsts + sequences.lengths[is_used] - 1
-    move_weights = step_weights.copy()
-    move_weights[lasts] = 0
-    moves = np.bincount(path[:-1] * k + path[1:], move_weights[:-1], k * k).reshape(k, k)
+    transition_weights = step_weights.copy()
+    transition_weights[lasts] = 0
+    moves = np.bincount(path[:-1] * k + path[1:], transition_weights[:-1], k * k).reshape(k, k)
     start, end = (np.bincount(path[rows], weights[is_used], k) for rows in (firsts, lasts))
 
     try:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.checks import Array, require
 from ..data.packed import Form, PackedSequences
-from ..engine import Annotations, GivenTransitions, Outcome, Outputs, Task
+from ..engine import Annotations, GivenTransitions, Outputs, Solution, Task
 from .unnormalised import UnnormalisedChain
 
 Gradients = tuple[Array, Array, Array]
@@ -76,11 +76,11 @@ class Scores:
         xi *= past[:, :-1, :, None] + (rewards + future)[:, 1:, None, :]
         return by_state[:, :1].sum((0, 1)), self._per_matrix(xi), by_state
 
-    def _per_matrix(self, by_move: Array) -> Array:
+    def _per_matrix(self, per_transition: Array) -> Array:
         """From (N, T - 1, K, K) to the shape of the transitions."""
-        return by_move.sum((0, 1))
+        return per_transition.sum((0, 1))
 
-    def _first_moves(self) -> Array:
+    def _first_transitions(self) -> Array:
         """Where each sequence begins among the N (T - 1) moves."""
         n, steps, _ = self._emissions.shape
         return np.arange(n) * max(steps - 1, 0)
@@ -93,14 +93,14 @@ class Scores:
         table[self._padding(lengths)] = 0.0
         return table
 
-    def _run(self, task: Task, lengths: Array, **options: Any) -> Outcome:
+    def _run(self, task: Task, lengths: Array, **options: Any) -> Solution:
         n, steps, k = self._emissions.shape
         rows, begins = self._emissions.reshape(-1, k), np.arange(n) * steps
         sequences = PackedSequences(rows, lengths, Form.CONCATENATED, begins)
         with np.errstate(all="ignore"):  # the table's padding is never written
             return self._chain.run(task, sequences, **options)
 
-    def _first_run(self, task: Task) -> Outcome:
+    def _first_run(self, task: Task) -> Solution:
         """Name any emission that is no score, and take impossible sequences out of later runs."""
         # The engine would take a step of NaN to be missing, and so hide a network that diverged.
         if (np.isnan(self._emissions[:, :, 0]) & ~self._padding(self._lengths)).any():
@@ -129,12 +129,15 @@ class Scores:
         """(N, T - 1, K, K), with 0 in the padding."""
         n, steps, k = self._emissions.shape
         pairs = np.zeros((n, max(steps - 1, 0), k, k))
-        rows, given = pairs.reshape(-1, k, k), GivenTransitions(first_rows=self._first_moves())
+        rows, given = (
+            pairs.reshape(-1, k, k),
+            GivenTransitions(first_rows=self._first_transitions()),
+        )
         self._run(Task.PAIRS, self._lengths, transitions=given, outputs=Outputs(rows))
         return pairs
 
 
-class MoveScores(Scores):
+class TransitionScores(Scores):
     """The same with a matrix for each move, (N, T - 1, K, K)."""
 
     def __init__(self, start: Array, transitions: Array, emissions: Array, lengths: Array) -> None:
@@ -156,12 +159,12 @@ class MoveScores(Scores):
         xi *= weights[:, None, None, None]
         return gamma[:, :1].sum((0, 1)), xi, gamma
 
-    def _per_matrix(self, by_move: Array) -> Array:
-        return by_move
+    def _per_matrix(self, per_transition: Array) -> Array:
+        return per_transition
 
-    def _run(self, task: Task, lengths: Array, **options: Any) -> Outcome:
+    def _run(self, task: Task, lengths: Array, **options: Any) -> Solution:
         options["transitions"] = GivenTransitions(
-            scores=self._moves, first_rows=self._first_moves()
+            scores=self._moves, first_rows=self._first_transitions()
         )
         outcome = super()._run(task, lengths, **options)
         outcome.scores[:] += self._taken_out

@@ -71,7 +71,7 @@ def _of_portion(batch: Batch, portion: Portion, summarise: Summarise | None = No
         moved, arrivals = _transitions(model, counts, batch)
     else:
         pairs = _pairs(portion, weights, labels)
-        moved = model.transitions.statistics(portion.move_covariates, pairs)
+        moved = model.transitions.statistics(portion.transition_covariates, pairs)
         arrivals = pairs.sum((0, 1))
     return _assembled(model, float(np.add.reduce(scores)), counts, moved, arrivals, emitted)
 
@@ -115,5 +115,5 @@ def _pairs(portion: Portion, weights: Array | None, labels: Array | None) -> Arr
     pairs = portion.run(Task.PAIRS, annotations=Annotations(labels=labels)).table
     if weights is None:
         return pairs
-    factors = weights.repeat(portion.inputs.n_moves())[:, None, None]
+    factors = weights.repeat(portion.inputs.n_transitions())[:, None, None]
     return np.where(factors > 0, pairs, 0.0) * factors  # one of weight 0 may be impossible

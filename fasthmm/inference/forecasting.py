@@ -5,9 +5,9 @@ import numpy as np
 from ..data.checks import Array, count
 from ..data.packed import PackedSequences
 from ..engine import Task
+from .answers import joined, last_filtered
 from .model import Model
 from .portions import Portion, each_portion
-from .tables import joined, last_filtered
 
 _MOST_NUMBERS = 1 << 19  # in the matrices of the moves that are made at once
 
@@ -34,14 +34,14 @@ def _table(portion: Portion, task: Task) -> Array:
 
 def _predicted_from_filter(portion: Portion) -> Array:
     model, inputs, filtered = portion.model, portion.inputs, _table(portion, Task.FILTER)
-    is_move = np.ones(len(filtered), bool)
-    is_move[inputs.begins[inputs.lengths > 0]] = False
+    is_transition = np.ones(len(filtered), bool)
+    is_transition[inputs.begins[inputs.lengths > 0]] = False
     predicted = np.tile(model.start_probs, (len(filtered), 1))
-    moves, size = np.flatnonzero(is_move), _MOST_NUMBERS // model.n_states**2 + 1
+    moves, size = np.flatnonzero(is_transition), _MOST_NUMBERS // model.n_states**2 + 1
     covariates = inputs.covariates if model.transitions.n_covariates else None
     for rows in np.split(moves, range(size, len(moves), size)):
         own = None if covariates is None else covariates[rows]
-        predicted[rows] = model.transitions._moved(filtered[rows - 1], own)
+        predicted[rows] = model.transitions._propagated(filtered[rows - 1], own)
     return predicted
 
 

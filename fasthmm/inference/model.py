@@ -26,7 +26,7 @@ _NO_HEADERS = Headers()
 class Model:
     """What an `HMM` holds, and what inference and fitting work on. It is never changed."""
 
-    face: "weakref.ref[Any] | None" = None
+    public: "weakref.ref[Any] | None" = None
     """The `HMM` that holds it, for as long as the user does."""
 
     def __init__(

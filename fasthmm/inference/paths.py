@@ -11,9 +11,9 @@ from ..data.sources import Batch
 from ..data.types import PerSequence, PerStep, Seed
 from ..engine import Outputs, Task
 from ..kernels.driver.job import Paths
+from .answers import joined, read_step_transitions, solve
 from .model import Model
 from .portions import Portion, each_portion
-from .tables import joined, read_step_transitions, solve
 
 SEGMENT = np.dtype([(name, np.intp) for name in ("sequence", "state", "begin", "end")])
 

@@ -13,7 +13,7 @@ from ..data.checks import Array
 from ..data.packed import PackedSequences
 from ..data.symbols import listed
 from ..emissions.base import Emission, checked_log_density, where_predicted
-from ..engine import GivenTransitions, Outcome, Task
+from ..engine import GivenTransitions, Solution, Task
 from ..engine.impossible import all_possible
 from ..errors import ImpossibleSequenceError
 from ..parameters.checks import row_sums
@@ -46,7 +46,7 @@ class Portion:
         self.model, self.inputs, self.which, self.rows = model, inputs, which, rows
         self.step_transitions, self.continues = step_transitions, continues
         if step_transitions is None and not model.transitions._is_compiled:
-            self.step_transitions = checked_matrices(model.transitions, self.move_covariates)
+            self.step_transitions = checked_matrices(model.transitions, self.transition_covariates)
         if model.transitions.least_covariate > -math.inf:
             self._require_least(model.transitions.least_covariate)
         self.calls: list[slice] = []
@@ -55,7 +55,7 @@ class Portion:
         """What the trellis reads."""
 
     @cached_property
-    def move_covariates(self) -> Array:
+    def transition_covariates(self) -> Array:
         """Those of each step that a move leads into."""
         inputs = self.inputs
         wanted = self.model.transitions.n_covariates
@@ -118,7 +118,7 @@ class Portion:
         shuffled = checked_log_density(emission, x[rows])
         return not np.allclose(shuffled, table[rows], 1e-12, 1e-12, equal_nan=True)
 
-    def run(self, task: Task, ends: bool = True, **options: Any) -> Outcome:
+    def run(self, task: Task, ends: bool = True, **options: Any) -> Solution:
         """`Trellis.run`. The kernels check matrices as they go, and refuse any in doubt."""
         model, matrices = self.model, self.step_transitions
         trellis = model.trellis(ends, not self.continues and model.transitions._mixes(self.inputs))
@@ -204,12 +204,12 @@ def each_portion(
     if model.is_compiled or not len(inputs):
         yield job(Portion(model, inputs, step_transitions))
         return
-    moves_before = np.append(0, np.cumsum(inputs.n_moves()))
+    transitions_before = np.append(0, np.cumsum(inputs.n_transitions()))
     refusal, impossible = None, []
     for first, stop in _bounds(model, inputs):
         part, own = inputs.part(first, stop), None
         if step_transitions is not None:
-            own = step_transitions[moves_before[first] : moves_before[stop]]
+            own = step_transitions[transitions_before[first] : transitions_before[stop]]
         rows = slice(inputs.begins[first], inputs.begins[first] + len(part.values))
         try:
             yield job(Portion(model, part, own, slice(first, stop), rows))

@@ -8,7 +8,7 @@ import numpy as np
 from ..data.checks import Array
 from ..data.packed import PackedSequences
 from ..emissions import Emission
-from ..engine import Density, Markov, Outcome, Task, Trellis
+from ..engine import Density, Markov, Solution, Task, Trellis
 from ..engine.densities import log_likelihood_table
 from ..statistics import Statistics
 
@@ -28,29 +28,34 @@ class UnnormalisedChain:
         self, log_start: Array, log_transitions: Array, densities: Densities | None = None
     ) -> None:
         self.n_states = len(log_start)
-        self._start_peak, self._move_peak = _peak(log_start), _peak(log_transitions)
-        log_start, log_transitions = log_start - self._start_peak, log_transitions - self._move_peak
+        self._start_peak, self._transition_peak = _peak(log_start), _peak(log_transitions)
+        log_start, log_transitions = (
+            log_start - self._start_peak,
+            log_transitions - self._transition_peak,
+        )
         with np.errstate(under="ignore"):
             markov = Markov.from_logs(log_start, log_transitions)
         table = (log_likelihood_table(self.n_states),)
         self.trellis = Trellis(markov, densities or (lambda plain: table))
 
-    def run(self, task: Task, sequences: PackedSequences, **options: Any) -> Outcome:
+    def run(self, task: Task, sequences: PackedSequences, **options: Any) -> Solution:
         """As `Trellis.run`. For log alpha and log beta, the sequences must lie end to end."""
         outcome = self.trellis.run(task, sequences, **options)
-        if self._start_peak == self._move_peak == 0:
+        if self._start_peak == self._transition_peak == 0:
             return outcome
         scores, table, lengths = outcome.scores, outcome.table, sequences.lengths
-        scores += np.where(lengths > 0, self._start_peak + (lengths - 1) * self._move_peak, 0.0)
+        scores += np.where(
+            lengths > 0, self._start_peak + (lengths - 1) * self._transition_peak, 0.0
+        )
         if task.is_lattice:
             before = np.arange(len(table)) - sequences.begins.repeat(lengths)
             if not task.goes_back:
-                table += self._start_peak + self._move_peak * before[:, None]
+                table += self._start_peak + self._transition_peak * before[:, None]
             else:
-                table += self._move_peak * (lengths.repeat(lengths) - 1 - before)[:, None]
+                table += self._transition_peak * (lengths.repeat(lengths) - 1 - before)[:, None]
         return outcome
 
-    def run_possible(self, task: Task, sequences: PackedSequences) -> Outcome:
+    def run_possible(self, task: Task, sequences: PackedSequences) -> Solution:
         """The same, but a sequence with no path is an error."""
         outcome = self.run(task, sequences)
         self.trellis.refuse_impossible(outcome.scores, sequences)
@@ -62,7 +67,7 @@ def expected_counts(
 ) -> Statistics:
     """The E-step under such a chain, for an emission that runs in the kernels."""
 
-    def count(densities: Densities) -> Outcome:
+    def count(densities: Densities) -> Solution:
         chain = UnnormalisedChain(log_start, log_transitions, densities)
         return chain.run_possible(Task.COUNTS, sequences)
 

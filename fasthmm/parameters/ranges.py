@@ -210,13 +210,13 @@ def _rescaled(rows: Array) -> Array:
     return np.divide(rows, np.maximum(rows.sum(-1, keepdims=True), 1e-300), out=rows)
 
 
-class Covariance(Range):
+class PositiveDefinite(Range):
     """Positive definite matrices."""
 
     code, spread, has_units, is_scale = kernels.COVARIANCE, 0.8, False, True
 
     def about(self, origin: Array) -> Range:
-        return _RelativeCovariance(origin)
+        return _RelativePositiveDefinite(origin)
 
     def checked(self, name: str, value: object, axes: str) -> Array:
         array = parameter(name, value, axes)
@@ -252,7 +252,7 @@ def _factors(coordinates: Array) -> Array:
     return scales * (np.tril(coordinates, -1) + np.eye(coordinates.shape[-1]))
 
 
-class _RelativeCovariance(Covariance):
+class _RelativePositiveDefinite(PositiveDefinite):
     """Covariances of the columns after `origin` has whitened them.
 
     The information in these coordinates is diagonal, however correlated the columns are.
@@ -380,5 +380,5 @@ RANGES: dict[str, Range] = {
     "non-negative": NonNegative(),
     "probability": Probability(),
     "distribution": Distribution(),
-    "covariance": Covariance(),
+    "covariance": PositiveDefinite(),
 }

@@ -30,7 +30,7 @@ _MOST_POINTS = 2000  # in a QQ plot
 
 
 def history(fit: Fit, *, label: str | None = None, ax: Axes | None = None) -> Axes:
-    """A fit's log-likelihood after each update. Calls on the same axes add a line each.
+    """A fit's log-likelihood after each iteration. Calls on the same axes add a line each.
 
     Parameters
     ----------
@@ -55,7 +55,7 @@ def history(fit: Fit, *, label: str | None = None, ax: Axes | None = None) -> Ax
         line.set_label(literal(label))
         named = [line for line in ax.lines if not str(line.get_label()).startswith("_child")]
         legend(ax, named, [str(line.get_label()) for line in named])
-    ax.set(xlabel="updates", ylabel="log-likelihood")
+    ax.set(xlabel="iterations", ylabel="log-likelihood")
     whole_ticks(ax.xaxis)
     ax.ticklabel_format(axis="y", useOffset=False, style="plain")
     return ax

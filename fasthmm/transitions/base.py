@@ -242,7 +242,7 @@ class Transitions(Parametric):
             )
         return checked_matrices(self, np.empty((1, 0)))[0]
 
-    def _moved(self, distributions: Array, covariates: Array | None = None) -> Array:
+    def _propagated(self, distributions: Array, covariates: Array | None = None) -> Array:
         """Distributions (n, n_hidden) after a move each, with its covariates if it has any."""
         if covariates is None:
             return distributions @ self._constant_matrix("a move with no covariates")
@@ -349,10 +349,10 @@ class Structured(Transitions):
     def _forecast(self, last: Array, start: Array, steps: int) -> Array:
         n, k = len(last), self.n_states
         ahead = allocate("the forecast", (n, steps, k))
-        hidden = np.where(np.isnan(last), start, self._moved(last))
+        hidden = np.where(np.isnan(last), start, self._propagated(last))
         for step in range(steps):
             ahead[:, step] = hidden.reshape(n, self._n_hidden // k, k).sum(1)
-            hidden = self._moved(hidden)
+            hidden = self._propagated(hidden)
         return ahead
 
 

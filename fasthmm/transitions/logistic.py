@@ -227,7 +227,7 @@ class Logistic(Transitions):
     def _with_prior(self, statistics: SoftmaxStatistics, pseudocount: float) -> SoftmaxStatistics:
         total = statistics.about(self._contrasts, self._centres)
         if pseudocount:
-            total += pseudocount * self._pseudo_moves(*self._standard(statistics.spread))
+            total += pseudocount * self._pseudo_transitions(*self._standard(statistics.spread))
         return total
 
     def _adapted_to(self, statistics: SoftmaxStatistics) -> Self:
@@ -243,7 +243,7 @@ class Logistic(Transitions):
             return centres[None]
         return centres + np.concatenate([np.diag(scales), -np.diag(scales)])
 
-    def _pseudo_moves(self, centres: Array | None, scales: Array | None) -> SoftmaxStatistics:
+    def _pseudo_transitions(self, centres: Array | None, scales: Array | None) -> SoftmaxStatistics:
         """Each allowed move, made once."""
         covariates, moves = self._typical(centres, scales), self._is_allowed.astype(np.float64)
         features = np.insert(covariates - self._centres, 0, 1.0, 1)
@@ -260,7 +260,7 @@ class Logistic(Transitions):
         return float(logs.mean(0)[self._is_allowed].sum())
 
     def _prior_gradient(self) -> dict[str, Array]:
-        return self._gradient(self._pseudo_moves(self.centres, self.scales))
+        return self._gradient(self._pseudo_transitions(self.centres, self.scales))
 
     def _gradient(self, statistics: SoftmaxStatistics) -> dict[str, Array]:
         centred = statistics.about(self._contrasts, self._centres).gradient

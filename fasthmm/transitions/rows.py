@@ -6,7 +6,7 @@ from ..data.checks import Array
 from ..parameters.ranges import Distribution
 
 
-class Rows(Distribution):
+class RaggedDistribution(Distribution):
     """Their range, as a parameter."""
 
     def __init__(self, rows: Array, bounds: Array) -> None:

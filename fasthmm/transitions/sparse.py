@@ -19,7 +19,7 @@ from ..parameters.counts import log_sum, over
 from . import balance
 from .base import Structured, gradient_with_ends
 from .line_search import Line, between, log_dot, maximised
-from .rows import Rows, shared_out, tilted
+from .rows import RaggedDistribution, shared_out, tilted
 
 
 class Sparse(Structured):
@@ -43,7 +43,7 @@ class Sparse(Structured):
         self._origins = np.arange(k, dtype=self.targets.dtype).repeat(np.diff(self.bounds))
         self._pattern = Pattern(k, self._origins, self.targets)
         self.parameters = {"probs": Parameter("M", "non-negative")}
-        self.parameters["probs"].range = Rows(self._origins, self.bounds)
+        self.parameters["probs"].range = RaggedDistribution(self._origins, self.bounds)
         self.probs = read_only(np.asarray(probs, np.float64))
         if end is not None:
             self.parameters["end"] = Parameter("K", "probability")

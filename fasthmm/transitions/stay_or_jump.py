@@ -98,7 +98,7 @@ class StayOrJump(Structured):
         events = self._rates[:, None] * gaps
         return np.exp(-events) * np.eye(k) - np.expm1(-events) * self.targets
 
-    def _moved(self, distributions: Array, covariates: Array | None = None) -> Array:
+    def _propagated(self, distributions: Array, covariates: Array | None = None) -> Array:
         events = self.rates * (1.0 if covariates is None else covariates)
         pool = (distributions * -np.expm1(-events)).sum(1, keepdims=True)
         return distributions * np.exp(-events) + pool * self.targets

@@ -45,11 +45,11 @@ new_cut = allocator(Cut)
 def lay_out(cut: Cut, pieces: Pieces, results: Results, n: int) -> None:
     """Room for n pieces. No memory is touched, so there may yet prove too little."""
     pieces.begins, pieces.lengths = reserve(cut, n, intp), reserve(cut, n, intp)
-    pieces.weights, pieces.move_offsets = reserve(cut, n, float64), reserve(cut, n, intp)
+    pieces.weights, pieces.transition_offsets = reserve(cut, n, float64), reserve(cut, n, intp)
     pieces.opens, pieces.closes = reserve(cut, n, bool_), reserve(cut, n, bool_)
     pieces.alpha_in = reserve(cut, n * cut.k, float64)
     pieces.beta_in = reserve(cut, n * cut.k, float64)
-    pieces.are_cut = pieces.numbers_moves = results.wants_alpha = True
+    pieces.are_cut = pieces.numbers_transitions = results.wants_alpha = True
     results.scores, results.magnitudes = reserve(cut, n, float64), reserve(cut, n, float64)
     results.underflowed, results.beta_gains = reserve(cut, n, bool_), reserve(cut, n, float64)
     results.alpha_out = reserve(cut, n * cut.k, float64)
@@ -57,9 +57,9 @@ def lay_out(cut: Cut, pieces: Pieces, results: Results, n: int) -> None:
 
 
 @inline
-def move_offset(cut: Cut, sequence: int) -> int:
+def transition_offset(cut: Cut, sequence: int) -> int:
     whole = cut.whole.pieces
-    return whole.move_offsets[sequence] if whole.numbers_moves else 0
+    return whole.transition_offsets[sequence] if whole.numbers_transitions else 0
 
 
 @inline
@@ -102,7 +102,7 @@ def cut_into_pieces(cut: Cut, warm_up: int) -> None:
             pieces.begins[p + i] = begin + i * size + min(i, n_longer)
             pieces.lengths[p + i] = size + 1 if i < n_longer else size
             pieces.weights[p + i] = whole.weights[sequence] if whole.is_weighted else 1.0
-            pieces.move_offsets[p + i] = move_offset(cut, sequence)
+            pieces.transition_offsets[p + i] = transition_offset(cut, sequence)
             pieces.opens[p + i], pieces.closes[p + i] = i == 0, i == n - 1
         first, last = p, p + n - 1
         if whole.are_cut:

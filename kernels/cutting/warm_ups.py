@@ -11,7 +11,7 @@ from ..machine.jit import Callback, inline
 from ..machine.structs import rest
 from .rounds import order_all, run_round
 from .seams import states_agree
-from .state import Cut, cut_into_pieces, is_first, move_offset
+from .state import Cut, cut_into_pieces, is_first, transition_offset
 
 _HANDICAP = -7.0  # nats, between the states that a pair of probes start by favouring and the rest
 
@@ -19,7 +19,11 @@ _HANDICAP = -7.0  # nats, between the states that a pair of probes start by favo
 @inline
 def _place(cut: Cut, n: int, begin: int, length: int, offset: int) -> None:
     stretches = cut.stretches
-    stretches.begins[n], stretches.lengths[n], stretches.move_offsets[n] = begin, length, offset
+    stretches.begins[n], stretches.lengths[n], stretches.transition_offsets[n] = (
+        begin,
+        length,
+        offset,
+    )
     stretches.opens[n] = stretches.closes[n] = False
     fill(rest(stretches.beta_in, n * cut.k), cut.k, cut.one)
 
@@ -47,7 +51,7 @@ def _forgetting_time(cut: Cut) -> int:
     while more > 0:
         for n in range(LANES):
             begin = whole.begins[longest] + 1 + n // 2 * gap + done
-            _place(cut, n, begin, more, move_offset(cut, longest))
+            _place(cut, n, begin, more, transition_offset(cut, longest))
         n_probes = order_all(cut, LANES)
         if not run_round(cut, cut.work, cutting.guess_alpha, cut.stretches, cut.guesses, n_probes):
             return 0
@@ -75,7 +79,7 @@ def warm_up(cut: Cut) -> None:
     n = 0
     for p in range(cut.n_pieces):
         if not is_first(cut, p):
-            _place(cut, p, pieces.begins[p] - steps, steps, pieces.move_offsets[p])
+            _place(cut, p, pieces.begins[p] - steps, steps, pieces.transition_offsets[p])
             fill(rest(stretches.alpha_in, p * k), k, cut.one)
             cut.order[n], n = p, n + 1
     if not run_round(cut, cut.work, cutting.guess_alpha, stretches, cut.guesses, n_seams):

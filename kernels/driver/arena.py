@@ -42,7 +42,7 @@ def lay_out(tile: Tile, workers: int) -> None:
 
     tile.begins = reserve(tile, LANES, intp)
     tile.lengths = reserve(tile, LANES, intp)
-    tile.move_offsets = reserve(tile, LANES, intp)
+    tile.transition_offsets = reserve(tile, LANES, intp)
     tile.starts = reserve(tile, LANES, intp)
     tile.first_row = reserve(tile, LANES, float64)
     tile.last_step = reserve(tile, LANES, float64)
@@ -85,7 +85,7 @@ def lay_out(tile: Tile, workers: int) -> None:
         tile.matrix_rows = 2 * chain.pool.n_weights or chain.into.bounds[1] * chain.rows
         size = block * lanes * tile.matrix_rows
         tile.covariate_places = reserve(tile, LANES, float64)
-        tile.is_move = reserve(tile, block * lanes, float64)
+        tile.is_transition = reserve(tile, block * lanes, float64)
         tile.covariates = reserve(tile, block * lanes * chain.maker.width, float64)
         tile.matrices = reserve(tile, size, float64)
         tile.folded_matrices = reserve(tile, size, float64) if lanes == 1 else tile.matrices

@@ -24,7 +24,9 @@ def seat(tile: Tile) -> None:
         length = lengths[piece] if lane < live else 0
         tile.begins[lane], tile.lengths[lane] = begins[piece], length
         tile.first_row[lane], tile.last_step[lane] = begins[piece], length - 1
-        tile.move_offsets[lane] = pieces.move_offsets[piece] if pieces.numbers_moves else 0
+        tile.transition_offsets[lane] = (
+            pieces.transition_offsets[piece] if pieces.numbers_transitions else 0
+        )
         tile.weights[lane] = pieces.weights[piece] if pieces.is_weighted else 1.0
         tile.shortest = length
 

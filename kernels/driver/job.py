@@ -64,7 +64,7 @@ class MatrixMaker(NamedTuple):
     width: int = 0
     """The covariates of a move."""
     scratch_rows: int = 0
-    by_move: bool = False
+    per_transition: bool = False
     """Whether the covariates have a row for each move, not for each step."""
 
 
@@ -164,8 +164,8 @@ class Pieces(NamedTuple):
     lengths: Ints
     is_weighted: bool = False
     weights: Floats = NO_FLOATS
-    numbers_moves: bool = False
-    move_offsets: Ints = NO_INTEGERS
+    numbers_transitions: bool = False
+    transition_offsets: Ints = NO_INTEGERS
     """In a table with a row for each move, the move into row r of the values is r + this."""
     are_cut: bool = False
     """If not, each is a whole sequence, and the rest is not read."""

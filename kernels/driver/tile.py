@@ -58,7 +58,7 @@ class Tile:
     """How many of them the forward pass has yet to finish."""
     begins: Ints
     lengths: Ints
-    move_offsets: Ints
+    transition_offsets: Ints
     shortest: int
     first_row: Floats
     """`begins` again."""
@@ -150,7 +150,7 @@ class Tile:
     folded_matrices: Floats
     covariates: Floats
     covariate_places: Floats
-    is_move: Floats
+    is_transition: Floats
     folded_alpha: Floats
     folded_ahead: Floats
     xi: Floats

@@ -48,14 +48,14 @@ _ROOMS = np.array([escapes.TINY, 1e-2, 1e-3, 1e-5, 1e-7])
 
 
 @register_jitable(_nrt=False)
-def is_due(state: Any, max_iter: int, is_plain: bool) -> Any:
+def is_due(state: Any, max_iter: int, has_no_tol: bool) -> Any:
     """Whether a model has work left within `max_iter` iterations. It also takes arrays of states.
 
     At the limit, the tests of convergence still run, so that the result says whether it converged.
     """
     status, has_room = state["status"], state["n_iterations"] < max_iter
     needs_e_step = (status == NEEDS_E_STEP) & (has_room | (state["trial"] > RESTART))
-    needs_m_step = (status == NEEDS_M_STEP) & (has_room | (not is_plain))
+    needs_m_step = (status == NEEDS_M_STEP) & (has_room | (not has_no_tol))
     return needs_e_step | needs_m_step | (status == MAY_BE_SADDLE)
 
 

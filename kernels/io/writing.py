@@ -62,7 +62,7 @@ def write_pairs(tile: Tile) -> None:
     for i in range(k):
         take_pairs_from(variant, tile, i)
         for lane in range(variant.lanes):
-            move = tile.begins[lane] + tile.move_offsets[lane] + tile.t0
+            move = tile.begins[lane] + tile.transition_offsets[lane] + tile.t0
             tile.starts[lane] = ((move + first) * k + i) * k
             if first and not tile.opens[lane]:
                 for j in range(k):

@@ -16,7 +16,7 @@ _STEPS_IN_CACHE = 8
 
 
 @Callback
-def face_forward(tile: Tile) -> None:
+def use_forward_matrices(tile: Tile) -> None:
     """It comes before `forward`, whose start is all ones: the first likelihoods carry each own."""
     k, into, back = tile.rows, square(tile, INTO), square(tile, BACK)
     tile.matrices = into
@@ -43,7 +43,7 @@ def set_scales_aside(tile: Tile) -> None:
 
 
 @Callback
-def turn_round(tile: Tile) -> None:
+def begin_backward(tile: Tile) -> None:
     """It comes before the guard's verdict."""
     k, ends = tile.rows, offsets(tile.rows)[0]
     for lane in range(LANES):
@@ -63,7 +63,7 @@ def put_scales_back(tile: Tile) -> None:
 
 
 @Callback
-def face_back(tile: Tile) -> None:
+def use_backward_matrices(tile: Tile) -> None:
     tile.matrices = square(tile, BACK)
 
 

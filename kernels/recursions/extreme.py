@@ -19,7 +19,7 @@ from ..driver.job import MatrixMaker
 from ..machine.cpu import LANES
 from ..machine.jit import Entry, inline, kernel
 from ..machine.structs import Floats, Ints, call
-from ..transitions.protocol import new_moves
+from ..transitions.protocol import new_transition_block
 
 RADIX = 2.0**48
 
@@ -162,9 +162,9 @@ def rank(graph: Graph, delta: Cube, losses: Matrix, endings: Endings, paths: Pat
 
 
 class MakerBuffers(NamedTuple):
-    """The arrays of `Moves`. Each matrix is transposed, and is in logarithms."""
+    """The arrays of `TransitionBlock`. Each matrix is transposed, and is in logarithms."""
 
-    is_move: Floats
+    is_transition: Floats
     covariates: Floats
     matrices: Floats
     xi: Floats
@@ -175,11 +175,11 @@ class MakerBuffers(NamedTuple):
 @Entry
 def call_maker(address: int, maker: MatrixMaker, n_states: int, buffers: MakerBuffers) -> None:
     """Run the `fill` or the `count` of varying transitions outside a sweep."""
-    moves = new_moves()
+    moves = new_transition_block()
     moves.n_states, moves.width, moves.table = n_states, maker.width, maker.table
-    moves.steps, moves.in_logs = len(buffers.is_move) // LANES, True
+    moves.steps, moves.in_logs = len(buffers.is_transition) // LANES, True
     moves.stride, moves.from_stride, moves.to_stride = n_states**2, 1, n_states
-    moves.is_move, moves.covariates = buffers.is_move, buffers.covariates
+    moves.is_transition, moves.covariates = buffers.is_transition, buffers.covariates
     moves.matrices, moves.xi = buffers.matrices, buffers.xi
     moves.sums, moves.scratch = buffers.sums, buffers.scratch
     call(address, moves)

@@ -73,7 +73,7 @@ def _dot(variant: Variant, a: Floats, b: Floats, rows: int) -> Any:
 
 
 @Callback
-def judge_scales(tile: Tile) -> None:
+def check_scales(tile: Tile) -> None:
     """The verdict on a chain that mixes."""
     variant = tile.variant
     total = _dot(variant, tile.last_alpha, tile.last_beta, tile.rows)
@@ -108,7 +108,7 @@ def follow_error(tile: Tile) -> None:
 
 
 @Callback
-def judge_each_step(tile: Tile) -> None:
+def check_each_step(tile: Tile) -> None:
     """For filtering, where every step is a result."""
     variant, rows = tile.variant, tile.rows
     for s in range(tile.steps):
@@ -121,7 +121,7 @@ def judge_each_step(tile: Tile) -> None:
 
 
 @Callback
-def judge_error(tile: Tile) -> None:
+def check_error(tile: Tile) -> None:
     """The verdict on any other chain. Alpha that is handed on must be right state by state."""
     variant, rows, alpha, error = tile.variant, tile.rows, tile.last_alpha, tile.last_error
     lost = _dot(variant, error, tile.last_beta, rows)

@@ -14,7 +14,7 @@ from .guard import trust_only
 from .semirings import to_log
 from .variants import SCALED, Variant, load_panel, load_row, row_of, store_panel, store_row
 
-# While the scales pass `judge_scales`, underflow cannot have touched an entry in these ranges.
+# While the scales pass `check_scales`, underflow cannot have touched an entry in these ranges.
 _SOUND_ALPHA = (1e-180, np.inf)
 _SOUND_BETA = (1e-80, 1e80)
 

@@ -48,7 +48,7 @@ def hand_back(tile: Tile) -> None:
 
 
 @inline
-def _move_into(tile: Tile, i: int, state: Any) -> Any:
+def _weight_into(tile: Tile, i: int, state: Any) -> Any:
     """transitions[i, state]"""
     chain = tile.job.chain
     if not chain.is_small:
@@ -70,7 +70,7 @@ def backtrack_dense(tile: Tile) -> None:
             rows_to_lanes(chain.back.weights, tile.starts, k, tile.column)
         best, argbest, i = splat(LEAST), splat(0.0), splat(0.0)
         for row in range(k):
-            x = load(delta, s * rows + row) + _move_into(tile, row, state)
+            x = load(delta, s * rows + row) + _weight_into(tile, row, state)
             best, argbest, i = maximum(x, best), where(x >= best, i, argbest), i + 1.0
         state = where(last_step >= tile.t0 + s, argbest, state)
     store(tile.state, 0, state)

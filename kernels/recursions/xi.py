@@ -53,14 +53,14 @@ def take_xi(tile: Tile) -> None:
     """All of the block's, for a chain that varies: folded, and [j][i] as its matrices are now."""
     variant, rows, k = tile.variant, tile.rows, tile.job.chain.n_states
     for s in range(tile.depth):
-        is_move = load(tile.is_move, s) > 0.0
+        is_transition = load(tile.is_transition, s) > 0.0
         for j in range(k):
             ahead = load(tile.folded_ahead, s * rows + j)
             for i in range(k):
                 at = s * tile.matrix_rows + j * rows + i
                 alpha = load(tile.folded_alpha, s * rows + i)
                 xi = _xi(variant, alpha, load(tile.folded_matrices, at), ahead)
-                store(tile.xi, at, where(is_move, xi, 0.0))
+                store(tile.xi, at, where(is_transition, xi, 0.0))
 
 
 @lanewise

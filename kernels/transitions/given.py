@@ -11,7 +11,7 @@ from ..machine.elementary import exp, log
 from ..machine.jit import Callback, inline
 from ..machine.simd import any_lane, lane_sum, load, minimum, on_bits, splat, store, where
 from ..machine.tracing import lanewise
-from .protocol import Moves, cell
+from .protocol import TransitionBlock, cell
 
 _SLACK = 1e-6
 """A row whose sum is further than this from 1 ends the job, for Python to look into."""
@@ -38,45 +38,45 @@ def log_share(x: Any, total: Any) -> Any:
 
 
 @Callback
-def fill_probabilities(moves: Moves) -> None:
+def fill_probabilities(block: TransitionBlock) -> None:
     """Rows that add up to 1 but for rounding, which is divided out."""
-    k, given = moves.n_states, moves.covariates
-    for s in range(moves.steps):
-        is_move = load(moves.is_move, s) > 0.0
+    k, given = block.n_states, block.covariates
+    for s in range(block.steps):
+        is_transition = load(block.is_transition, s) > 0.0
         for i in range(k):
             row = (s * k + i) * k
-            total, least = splat(moves.table[i]), splat(0.0)
+            total, least = splat(block.table[i]), splat(0.0)
             for j in range(k):
                 total, least = total + load(given, row + j), minimum(load(given, row + j), least)
-            total = where(is_move, total, 1.0)
+            total = where(is_transition, total, 1.0)
             if is_invalid(total, least):
-                moves.is_refused = True
+                block.is_refused = True
             factor = 1.0 / total
             for j in range(k):
                 x = load(given, row + j)
-                weight = log_share(x, total) if moves.in_logs else x * factor
-                store(moves.matrices, cell(moves, s, i, j), weight)
+                weight = log_share(x, total) if block.in_logs else x * factor
+                store(block.matrices, cell(block, s, i, j), weight)
 
 
 @Callback
-def fill_scores(moves: Moves) -> None:
+def fill_scores(block: TransitionBlock) -> None:
     """Logarithms that are 0 or less, and need not be normalised."""
-    k = moves.n_states
-    for s in range(moves.steps):
+    k = block.n_states
+    for s in range(block.steps):
         for i in range(k):
             for j in range(k):
-                x = load(moves.covariates, (s * k + i) * k + j)
+                x = load(block.covariates, (s * k + i) * k + j)
                 if any_lane((x != x) | (x > 0.0)):
-                    moves.is_refused = True
-                store(moves.matrices, cell(moves, s, i, j), x if moves.in_logs else exp(x))
+                    block.is_refused = True
+                store(block.matrices, cell(block, s, i, j), x if block.in_logs else exp(x))
 
 
 @Callback
-def count(moves: Moves) -> None:
-    k = moves.n_states
+def count(block: TransitionBlock) -> None:
+    k = block.n_states
     for i in range(k):
         for j in range(k):
             total = splat(0.0)
-            for s in range(moves.steps):
-                total = total + load(moves.xi, cell(moves, s, i, j))
-            moves.sums[i * k + j] += lane_sum(total)
+            for s in range(block.steps):
+                total = total + load(block.xi, cell(block, s, i, j))
+            block.sums[i * k + j] += lane_sum(total)

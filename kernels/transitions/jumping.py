@@ -35,7 +35,7 @@ from ..recursions.variants import (
     store_row,
 )
 from ..recursions.viterbi import LEAST, hand_back
-from .protocol import Moves, cell
+from .protocol import TransitionBlock, cell
 from .stages import read_covariates
 
 STAYS, ARRIVALS, EVENTS, TIME, N_SUMS = range(5)
@@ -58,34 +58,34 @@ def _log_sum(a: Any, b: Any) -> Any:
 
 
 @Callback
-def fill(moves: Moves) -> None:
-    k = moves.n_states
-    rates, targets, log_targets = moves.table, rest(moves.table, k), rest(moves.table, 2 * k)
-    for s in range(moves.steps):
+def fill(block: TransitionBlock) -> None:
+    k = block.n_states
+    rates, targets, log_targets = block.table, rest(block.table, k), rest(block.table, 2 * k)
+    for s in range(block.steps):
         for i in range(k):
-            x = minimum(load(moves.covariates, s) * rates[i], _MOST_EVENTS)
-            jump = log(_chance_of_jumping(x)) if moves.in_logs else _chance_of_jumping(x)
+            x = minimum(load(block.covariates, s) * rates[i], _MOST_EVENTS)
+            jump = log(_chance_of_jumping(x)) if block.in_logs else _chance_of_jumping(x)
             for j in range(k):
-                weight = jump + log_targets[j] if moves.in_logs else jump * targets[j]
+                weight = jump + log_targets[j] if block.in_logs else jump * targets[j]
                 if i == j:
-                    weight = _log_sum(weight, 0.0 - x) if moves.in_logs else weight + exp(0.0 - x)
-                store(moves.matrices, cell(moves, s, i, j), weight)
+                    weight = _log_sum(weight, 0.0 - x) if block.in_logs else weight + exp(0.0 - x)
+                store(block.matrices, cell(block, s, i, j), weight)
 
 
 @Callback
-def count(moves: Moves) -> None:
-    k, sums, arrivals = moves.n_states, moves.sums, moves.scratch
-    rates, targets = moves.table, rest(moves.table, k)
+def count(block: TransitionBlock) -> None:
+    k, sums, arrivals = block.n_states, block.sums, block.scratch
+    rates, targets = block.table, rest(block.table, k)
     for j in range(k):
         store(arrivals, j, splat(0.0))
     for i in range(k):
         stays = events = time = splat(0.0)
-        for s in range(moves.steps):
-            gap = load(moves.covariates, s)
+        for s in range(block.steps):
+            gap = load(block.covariates, s)
             x = minimum(gap * rates[i], _MOST_EVENTS)
             jump, jumped, stayed = _chance_of_jumping(x), splat(0.0), splat(0.0)
             for j in range(k):
-                xi = load(moves.xi, cell(moves, s, i, j))
+                xi = load(block.xi, cell(block, s, i, j))
                 if i == j:
                     back = jump * targets[j]
                     share = where(back > 0.0, back / (back + exp(0.0 - x)), 0.0)

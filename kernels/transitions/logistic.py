@@ -22,7 +22,7 @@ from ..machine.elementary import exp, log
 from ..machine.jit import Callback, inline, kernel
 from ..machine.simd import any_lane, fma, lane_sum, load, maximum, minimum, splat, store
 from ..machine.structs import Floats, rest
-from .protocol import Moves, cell
+from .protocol import TransitionBlock, cell
 
 _CHUNK = 16  # steps whose products stay in the first-level cache
 _GROUP = 3  # products that share a load of their weight
@@ -42,26 +42,26 @@ def scratch_rows(width: int) -> int:
 
 
 @inline
-def _write_logits(moves: Moves, i: int) -> Any:
+def _write_logits(block: TransitionBlock, i: int) -> Any:
     """Of the moves out of state i. Returns the largest."""
-    k, width, covariates, top = moves.n_states, moves.width, moves.covariates, splat(0.0)
+    k, width, covariates, top = block.n_states, block.width, block.covariates, splat(0.0)
     for j in range(k):
-        own, first = rest(moves.table, (i * k + j) * (width + 1)), cell(moves, 0, i, j)
-        for s in range(moves.steps):
+        own, first = rest(block.table, (i * k + j) * (width + 1)), cell(block, 0, i, j)
+        for s in range(block.steps):
             logit = splat(own[0])
             for c in range(width):
                 logit = fma(load(covariates, s * width + c), own[np.uintp(c + 1)], logit)
             logit = minimum(logit, _LARGEST_LOGIT)
-            store(moves.matrices, first + s * moves.stride, logit)
+            store(block.matrices, first + s * block.stride, logit)
             top = maximum(logit, top)
     return top
 
 
 @inline
-def _normalise_in_logs(moves: Moves, i: int) -> None:
-    k, matrices, pitch = moves.n_states, moves.matrices, moves.to_stride
-    for s in range(moves.steps):
-        first, top, total = cell(moves, s, i, 0), splat(0.0), splat(0.0)
+def _normalise_in_logs(block: TransitionBlock, i: int) -> None:
+    k, matrices, pitch = block.n_states, block.matrices, block.to_stride
+    for s in range(block.steps):
+        first, top, total = cell(block, s, i, 0), splat(0.0), splat(0.0)
         for j in range(k):
             top = maximum(load(matrices, first + j * pitch), top)
         for j in range(k):
@@ -69,21 +69,21 @@ def _normalise_in_logs(moves: Moves, i: int) -> None:
         log_total = log(total)
         for j in range(k):
             x = load(matrices, first + j * pitch) - top - log_total
-            store(matrices, first + j * pitch, x if moves.in_logs else exp(x))
+            store(matrices, first + j * pitch, x if block.in_logs else exp(x))
 
 
 @inline
-def _normalise_odds(moves: Moves, i: int) -> None:
+def _normalise_odds(block: TransitionBlock, i: int) -> None:
     """For logits that cannot overflow. The baseline's odds are 1, with no exponential."""
-    k, matrices, pitch = moves.n_states, moves.matrices, moves.to_stride
-    baseline = int(moves.table[k * k * (moves.width + 1) + moves.width + i])
+    k, matrices, pitch = block.n_states, block.matrices, block.to_stride
+    baseline = int(block.table[k * k * (block.width + 1) + block.width + i])
     for j in range(k):
-        first = cell(moves, 0, i, j)
-        for s in range(moves.steps):
-            at = first + s * moves.stride
+        first = cell(block, 0, i, j)
+        for s in range(block.steps):
+            at = first + s * block.stride
             store(matrices, at, splat(1.0) if j == baseline else exp(load(matrices, at)))
-    for s in range(moves.steps):
-        first, total = cell(moves, s, i, 0), splat(0.0)
+    for s in range(block.steps):
+        first, total = cell(block, s, i, 0), splat(0.0)
         for j in range(k):
             total = total + load(matrices, first + j * pitch)
         factor = 1.0 / total
@@ -92,24 +92,24 @@ def _normalise_odds(moves: Moves, i: int) -> None:
 
 
 @Callback
-def fill(moves: Moves) -> None:
-    for i in range(moves.n_states):
-        is_steep = any_lane(_write_logits(moves, i) > _SAFE_LOGIT)
-        if is_steep or moves.in_logs:
-            _normalise_in_logs(moves, i)
+def fill(block: TransitionBlock) -> None:
+    for i in range(block.n_states):
+        is_steep = any_lane(_write_logits(block, i) > _SAFE_LOGIT)
+        if is_steep or block.in_logs:
+            _normalise_in_logs(block, i)
         else:
-            _normalise_odds(moves, i)
+            _normalise_odds(block, i)
 
 
 @inline
-def _multiply_features(moves: Moves, first: int, n: int, products: Floats) -> None:
+def _multiply_features(block: TransitionBlock, first: int, n: int, products: Floats) -> None:
     """products[p * _CHUNK + s] = z[c] z[d] at step first + s. Those with c = 0 are z itself."""
-    width = moves.width
-    centres = rest(moves.table, moves.n_states**2 * (width + 1))
+    width = block.width
+    centres = rest(block.table, block.n_states**2 * (width + 1))
     for s in range(n):
         store(products, s, splat(1.0))
         for c in range(width):
-            z = load(moves.covariates, (first + s) * width + c) - centres[c]
+            z = load(block.covariates, (first + s) * width + c) - centres[c]
             store(products, (c + 1) * _CHUNK + s, z)
         p = width + 1
         for c in range(1, width + 1):
@@ -136,39 +136,39 @@ def _add_weighted(weights: Floats, products: Floats, n: int, sums: Floats, size:
 
 
 @inline
-def _probability(moves: Moves, s: int, i: int, j: int) -> Any:
-    weight = load(moves.matrices, cell(moves, s, i, j))
-    return exp(weight) if moves.in_logs else weight
+def _probability(block: TransitionBlock, s: int, i: int, j: int) -> Any:
+    weight = load(block.matrices, cell(block, s, i, j))
+    return exp(weight) if block.in_logs else weight
 
 
 @Callback
-def count(moves: Moves) -> None:
-    k, (n_features, n_products) = moves.n_states, padded_sizes(moves.width)
+def count(block: TransitionBlock) -> None:
+    k, (n_features, n_products) = block.n_states, padded_sizes(block.width)
     room = LANES * _CHUNK
-    leaving, weights = moves.scratch, rest(moves.scratch, room)
-    products = rest(moves.scratch, 2 * room)
-    for first in range(0, moves.steps, _CHUNK):
-        n = min(_CHUNK, moves.steps - first)
-        _multiply_features(moves, first, n, products)
+    leaving, weights = block.scratch, rest(block.scratch, room)
+    products = rest(block.scratch, 2 * room)
+    for first in range(0, block.steps, _CHUNK):
+        n = min(_CHUNK, block.steps - first)
+        _multiply_features(block, first, n, products)
         residuals, couplings = k * k, k * k * (1 + n_features)
         for i in range(k):
             for s in range(n):
                 total = splat(0.0)
                 for j in range(k):
-                    total = total + load(moves.xi, cell(moves, first + s, i, j))
+                    total = total + load(block.xi, cell(block, first + s, i, j))
                 store(leaving, s, total)
             for j in range(k):
                 total = splat(0.0)
                 for s in range(n):
-                    xi = load(moves.xi, cell(moves, first + s, i, j))
-                    store(weights, s, xi - load(leaving, s) * _probability(moves, first + s, i, j))
+                    xi = load(block.xi, cell(block, first + s, i, j))
+                    store(weights, s, xi - load(leaving, s) * _probability(block, first + s, i, j))
                     total = total + xi
-                moves.sums[i * k + j] += lane_sum(total)
-                _add_weighted(weights, products, n, rest(moves.sums, residuals), n_features)
+                block.sums[i * k + j] += lane_sum(total)
+                _add_weighted(weights, products, n, rest(block.sums, residuals), n_features)
                 residuals += n_features
                 for other in range(j + 1, k):
                     for s in range(n):
-                        expected = load(leaving, s) * _probability(moves, first + s, i, j)
-                        store(weights, s, expected * _probability(moves, first + s, i, other))
-                    _add_weighted(weights, products, n, rest(moves.sums, couplings), n_products)
+                        expected = load(leaving, s) * _probability(block, first + s, i, j)
+                        store(weights, s, expected * _probability(block, first + s, i, other))
+                    _add_weighted(weights, products, n, rest(block.sums, couplings), n_products)
                     couplings += n_products

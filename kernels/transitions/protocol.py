@@ -1,6 +1,6 @@
 """What the kernels of a kind of transitions are given. They know nothing about recursions.
 
-Each is a `Callback` that takes `Moves`: some steps of LANES moves each.
+Each is a `Callback` that takes `TransitionBlock`: some steps of LANES moves each.
 `fill` makes every move's matrix from its covariates. It runs again on the way back.
 `count` finds each move's posteriors in `xi`, beside its matrix, and adds to `sums`.
 """
@@ -9,14 +9,14 @@ from ..machine.jit import inline
 from ..machine.structs import Floats, allocator
 
 
-class Moves:
+class TransitionBlock:
     n_states: int
     width: int
     """The covariates of one move."""
     table: Floats
     """The parameters, as the kind laid them out."""
     steps: int
-    is_move: Floats
+    is_transition: Floats
     """Row s: 1.0, or 0.0 in an idle lane and at a sequence's first step. There, the covariates
     and xi are 0, and the matrix may hold any weights."""
     covariates: Floats
@@ -37,9 +37,9 @@ class Moves:
     """For `fill` to set if a covariate is invalid, which ends the job."""
 
 
-new_moves = allocator(Moves)
+new_transition_block = allocator(TransitionBlock)
 
 
 @inline
-def cell(moves: Moves, s: int, i: int, j: int) -> int:
-    return s * moves.stride + i * moves.from_stride + j * moves.to_stride
+def cell(block: TransitionBlock, s: int, i: int, j: int) -> int:
+    return s * block.stride + i * block.from_stride + j * block.to_stride

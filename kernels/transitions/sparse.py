@@ -57,7 +57,7 @@ def write_pairs(tile: Tile) -> None:
     for lane in range(lanes):
         first = 1 if tile.t0 == 0 and tile.opens[lane] else 0
         for s in range(first, min(tile.steps, tile.lengths[lane] - tile.t0)):
-            move = tile.begins[lane] + tile.move_offsets[lane] + tile.t0 + s
+            move = tile.begins[lane] + tile.transition_offsets[lane] + tile.t0 + s
             pairs, at = rest(table, move * k * k), s * tile.rows * lanes + lane
             fill(pairs, k * k, 0.0)
             for j in range(tile.job.chain.n_states):

@@ -12,37 +12,41 @@ from ..machine.cpu import LANES
 from ..machine.jit import Callback, inline, kernel
 from ..machine.simd import load, splat, store, where
 from ..machine.structs import call
-from .protocol import Moves, new_moves
+from .protocol import TransitionBlock, new_transition_block
 
 
 @inline
 def read_covariates(tile: Tile) -> None:
     maker, lanes, remaining = tile.job.chain.maker, tile.job.chain.lanes, load(tile.remaining, 0)
     for lane in range(LANES):
-        offset = tile.move_offsets[min(lane, lanes - 1)] if maker.by_move else 0
+        offset = tile.transition_offsets[min(lane, lanes - 1)] if maker.per_transition else 0
         is_idle = tile.remaining[lane] <= 0
         tile.covariate_places[lane] = 0 if is_idle else tile.places[lane] + offset
     if maker.width:
         read(tile, tile.job.inputs.covariates, tile.covariate_places, tile.covariates, maker.width)
     for s in range(tile.depth):
-        store(tile.is_move, s, where(remaining > s, splat(1.0), 0.0))
+        store(tile.is_transition, s, where(remaining > s, splat(1.0), 0.0))
     if tile.t0 == 0:
         for lane in range(lanes):
             if tile.opens[lane]:
-                tile.is_move[lane] = 0.0
-        is_move = load(tile.is_move, 0) > 0.0
+                tile.is_transition[lane] = 0.0
+        is_transition = load(tile.is_transition, 0) > 0.0
         for c in range(maker.width):
-            store(tile.covariates, c, where(is_move, load(tile.covariates, c), 0.0))
+            store(tile.covariates, c, where(is_transition, load(tile.covariates, c), 0.0))
 
 
 @inline
-def _describe(moves: Moves, tile: Tile, is_back: bool) -> None:
+def _describe(block: TransitionBlock, tile: Tile, is_back: bool) -> None:
     chain = tile.job.chain
-    moves.n_states, moves.width, moves.table = chain.n_states, chain.maker.width, chain.maker.table
-    moves.steps, moves.is_move, moves.covariates = tile.depth, tile.is_move, tile.covariates
-    moves.in_logs, moves.matrices, moves.scratch = chain.in_logs, tile.folded_matrices, tile.scratch
-    moves.stride = tile.matrix_rows
-    moves.from_stride, moves.to_stride = (1, tile.rows) if is_back else (tile.rows, 1)
+    block.n_states, block.width, block.table = chain.n_states, chain.maker.width, chain.maker.table
+    block.steps, block.is_transition, block.covariates = (
+        tile.depth,
+        tile.is_transition,
+        tile.covariates,
+    )
+    block.in_logs, block.matrices, block.scratch = chain.in_logs, tile.folded_matrices, tile.scratch
+    block.stride = tile.matrix_rows
+    block.from_stride, block.to_stride = (1, tile.rows) if is_back else (tile.rows, 1)
 
 
 @inline
@@ -59,10 +63,10 @@ def _pad(tile: Tile) -> None:
 @kernel
 def _make(tile: Tile, is_back: bool) -> None:
     read_covariates(tile)
-    moves = new_moves()
-    _describe(moves, tile, is_back)
-    call(tile.job.chain.maker.fill, moves)
-    if moves.is_refused:
+    block = new_transition_block()
+    _describe(block, tile, is_back)
+    call(tile.job.chain.maker.fill, block)
+    if block.is_refused:
         refuse(tile)
     _pad(tile)
     if tile.job.chain.lanes == 1:
@@ -80,9 +84,9 @@ def make_transposed(tile: Tile) -> None:
 
 
 @Callback
-def count_moves(tile: Tile) -> None:
+def count_transitions(tile: Tile) -> None:
     """It follows `make_transposed` and `take_xi`."""
-    moves = new_moves()
-    _describe(moves, tile, True)
-    moves.xi, moves.sums = tile.xi, tile.transition_sums
-    call(tile.job.chain.maker.count, moves)
+    block = new_transition_block()
+    _describe(block, tile, True)
+    block.xi, block.sums = tile.xi, tile.transition_sums
+    call(tile.job.chain.maker.count, block)

@@ -23,7 +23,7 @@ def _make_matrix(tile: Tile, s: int, target: Floats) -> None:
     """The move into step s. If there is none, any will do."""
     chain, table = tile.job.chain, tile.job.inputs.covariates.table
     k, n_panels = chain.n_states, tile.rows // LANES
-    move = max(tile.begins[0] + tile.move_offsets[0] + tile.t0 + s, 0)
+    move = max(tile.begins[0] + tile.transition_offsets[0] + tile.t0 + s, 0)
     matrix = rest(array_at(table.ctypes.data, len(table) * k * k, np.float64), move * k * k)
     if len(matrix) < k * k + LANES:  # whole vectors are loaded, which must not pass the end
         copy(matrix, tile.covariates, k * k)

@@ -57,7 +57,7 @@ def start(family, x, states, k=2):
     return oracle.sticky_model(kind.initial(x, np.eye(k)[states], rng, covariance=covariance))
 
 
-def climbed(model, x, updates=25, slack=1e-8, **options):
+def after_iterations(model, x, updates=25, slack=1e-8, **options):
     """The emission after some updates, none of which lowers the log-likelihood."""
     history = []
     for _ in range(updates):
@@ -74,7 +74,7 @@ def climbed(model, x, updates=25, slack=1e-8, **options):
 def test_the_objective_never_falls(family, fault, missing):
     x, states = spoiled(fault)
     x[np.random.default_rng(1).random(x.shape) < missing] = np.nan
-    emission, _ = climbed(start(family, x, states), x)
+    emission, _ = after_iterations(start(family, x, states), x)
     assert np.isfinite(emission.log_density(x).max(1)).all()
 
 
@@ -83,8 +83,8 @@ def test_the_objective_never_falls(family, fault, missing):
 def test_nor_from_a_model_that_knows_nothing_of_the_data(family, fault):
     x, _ = spoiled(fault)
     model = oracle.sticky_model(oracle.random_emission(family, 3, 3))
-    climbed(model, x)
-    held, _ = climbed(model, x, 8, frozen=["means"])
+    after_iterations(model, x)
+    held, _ = after_iterations(model, x, 8, frozen=["means"])
     assert_array_equal(held.means, model.emission.means)
 
 
@@ -101,7 +101,7 @@ def test_missing_zeros_do_not_drive_a_variance_to_underflow(fault, family, seed,
     x, _ = spoiled(fault)
     x[np.random.default_rng(seed).random(x.shape) < 0.1] = np.nan
     model = oracle.sticky_model(oracle.random_emission(family, 2, 3, seed))
-    emission, _ = climbed(model, x, 250)
+    emission, _ = after_iterations(model, x, 250)
     assert emission.covariances.diagonal(0, -2, -1).min() > least
 
 
@@ -117,7 +117,7 @@ def test_a_scatter_that_is_all_rounding_gives_a_symmetric_matrix():
 def test_nor_with_far_too_little_data(family, seed):
     x, _ = spoiled(["collinear", "rank one", "rounded"][seed % 3], seed)
     x = np.where(np.random.default_rng(seed).random((12, 3)) < 0.2, np.nan, x[14:26])
-    climbed(oracle.sticky_model(oracle.random_emission(family, 4, 3, seed)), x, slack=1e-5)
+    after_iterations(oracle.sticky_model(oracle.random_emission(family, 4, 3, seed)), x, slack=1e-5)
 
 
 @pytest.mark.parametrize("fault", ["constant", "zero", "collinear"])
@@ -127,8 +127,8 @@ def test_a_redundant_column_changes_nothing(covariance, fault):
     x[:, 0] -= 4.5 * states
     x[:, 2] = 3 * x[:, 0] - x[:, 1] / 7 if fault == "collinear" else x[:, 2] - 4.5 * states
     kept = [0, 1] if fault == "collinear" else [0, 2]
-    fewer, _ = climbed(start(f"gaussian {covariance}", x[:, kept], states), x[:, kept], 60)
-    whole, statistics = climbed(start(f"gaussian {covariance}", x, states), x, 60)
+    fewer, _ = after_iterations(start(f"gaussian {covariance}", x[:, kept], states), x[:, kept], 60)
+    whole, statistics = after_iterations(start(f"gaussian {covariance}", x, states), x, 60)
     assert_allclose(whole.means[:, kept], fewer.means, atol=1e-4)
     assert_allclose(whole.covariances[..., kept, :][..., kept], fewer.covariances, atol=1e-4)
     assert whole._flat_directions(statistics) == 1 and not whole._collapsed(statistics).any()
@@ -139,7 +139,7 @@ def test_a_redundant_column_changes_nothing(covariance, fault):
 def test_a_state_on_repeated_values_is_held_and_named(covariance, value):
     x, states = two_clusters()
     x = np.where(states[:, None], x, 0) + value
-    emission, statistics = climbed(start(f"gaussian {covariance}", x, states), x)
+    emission, statistics = after_iterations(start(f"gaussian {covariance}", x, states), x)
     variances = oracle.gaussians(emission)[2][:, 0].diagonal(0, 1, 2)
     assert_allclose(variances[1].mean(), x[states == 1].var(0).mean(), rtol=1e-6)
     assert_allclose(variances[0], 1e-6 * variances[1], rtol=1e-3)
@@ -153,7 +153,7 @@ def test_a_state_on_repeated_values_is_held_and_named(covariance, value):
 def test_the_floor_follows_each_features_units(covariance, fault, scale):
     (x, states), units = spoiled(fault), np.array([1, scale, 1 / scale])
     plain, other = (
-        climbed(start(f"gaussian {covariance}", y, states), y)[0] for y in (x, x * units)
+        after_iterations(start(f"gaussian {covariance}", y, states), y)[0] for y in (x, x * units)
     )
     expected, found = (oracle.gaussians(emission)[2] for emission in (plain, other))
     assert_allclose(found / np.outer(units, units), expected, rtol=1e-6, atol=1e-13)
@@ -186,7 +186,7 @@ def test_an_honest_narrow_state_is_left_alone(covariance, width):
     x[states == 0] *= width
     before = np.ones((2, 3)) if covariance == "diag" else [np.eye(3)] * 2
     model = oracle.sticky_model(fh.Gaussian([[0] * 3, [6] * 3], before, covariance))
-    emission, statistics = climbed(model, x)
+    emission, statistics = after_iterations(model, x)
     oracle.assert_parameters(emission, oracle.update(emission, x, np.eye(2)[states]), atol=0)
     assert not emission._collapsed(statistics).any()
 
@@ -211,7 +211,7 @@ def test_a_component_with_no_weight_stays_as_it_is(covariance):
     emission = replace(emission, weights=[[0.5, 0.5, 0], [0, 0, 1]])
     x = oracle.observations(emission, 300, missing=0.1)
     assert_allclose(emission.log_density(x), oracle.log_density(emission, x), atol=1e-12)
-    fitted, _ = climbed(oracle.sticky_model(emission), x, 3)
+    fitted, _ = after_iterations(oracle.sticky_model(emission), x, 3)
     is_unused = emission.weights == 0
     assert_array_equal(fitted.weights == 0, is_unused)
     assert_array_equal(fitted.means[is_unused], emission.means[is_unused])

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 import fasthmm as fh
 from fasthmm.engine import Task, stages
 from fasthmm.engine.extreme import results
-from fasthmm.inference.tables import answer
+from fasthmm.inference.answers import answer
 from fasthmm.model import core_of
 from tests import oracle
 from tests.support import ROOT

@@ -263,7 +263,7 @@ def test_bic_leaves_out_the_steps_that_lack_their_lags():
 
 def test_models_and_fits_print_and_pickle():
     fit = pickle.loads(pickle.dumps(TRUTH.fit(X, max_iter=2, tol=None)))
-    assert "not converged after 2 updates, of 3 states with Categorical" in repr(fit)
+    assert "not converged after 2 iterations, of 3 states with Categorical" in repr(fit)
     assert_same(eval(repr(TRUTH), {**vars(fh), "array": np.array}), TRUTH)
     assert len(repr(random_model(300, 1000))) < 2000
 

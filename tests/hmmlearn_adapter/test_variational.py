@@ -68,7 +68,7 @@ def assert_same_fit(ours, theirs, tolerance=1e-8):
             assert_close(getattr(ours, name), value, tolerance, name)
 
 
-def assert_climbs(model):
+def assert_objective_rises(model):
     history = np.array(model.monitor_.history)
     assert np.isfinite(history).all()
     assert (np.diff(history) >= -1e-9 * abs(history[1:])).all()
@@ -159,7 +159,7 @@ def test_a_large_alphabet(seed, implementation):
     zipf = 1 / np.arange(1, 1501)
     words = rng.choice(1500, len(states), p=zipf / zipf.sum()) + 1500 * states
     model = Symbols(2, n_features=5000, random_state=seed, implementation=implementation)
-    assert_climbs(model.fit(words, [100] * 300))
+    assert_objective_rises(model.fit(words, [100] * 300))
     assert abs((model.predict(words, [100] * 300) == states).mean() - 0.5) > 0.49
 
 
@@ -183,7 +183,7 @@ def test_many_states(family):
     x = np.random.default_rng(0).integers(30, size=(2000, 1))
     x = x if family == "Categorical" else data("GaussianHMM", 3)  # some clusters have one point
     model = make(family, n_components=150).fit(x)
-    assert_climbs(model)
+    assert_objective_rises(model)
     assert_close((model.transmat_posterior_ - model.transmat_prior_).sum(), len(x) - 1)
 
 
@@ -209,7 +209,7 @@ def test_degenerate_data(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_bound_rises_with_frozen_parameters(kind):
     model = make("Gaussian", covariance_type=kind, params="c").fit(data("GaussianHMM"))
-    assert_climbs(model)
+    assert_objective_rises(model)
     assert np.isfinite(model.score(data("GaussianHMM")))
 
 
@@ -222,7 +222,7 @@ def test_nan_is_missing(family, options):
     x = data(f"{family}HMM").astype(float)
     x[::7], x[::5, 0] = np.nan, np.nan
     model = from_an_even_chain(make(family, n_iter=25, **options)).fit(x, LENGTHS)
-    assert_climbs(model)
+    assert_objective_rises(model)
     by_sequence = from_an_even_chain(make(family, vhmm, unchanged, n_iter=25, **options))
     by_sequence.fit(x, LENGTHS)
     assert_close(model.monitor_.history, by_sequence.monitor_.history)

@@ -14,7 +14,7 @@ from fasthmm.transitions import (
     PoissonDurations,
     PoissonStays,
 )
-from tests.transitions import twins
+from tests.transitions import equivalence
 
 SWAP, LEVELS = [[0, 1], [1, 0]], fh.Gaussian([0, 5], [1, 1])
 KINDS = ["negative_binomial", "poisson", "free"]
@@ -162,7 +162,7 @@ def test_a_left_right_chain_is_fitted(durations, tmp_path):
     assert_array_equal(kind.jumps, ONWARD)
     per_state = {"poisson": 1, "negative_binomial": 2, "free": kind.max_duration}[durations]
     assert fit.n_parameters == 6 + 2 * per_state
-    twins.assert_survives(fit.model, x, tmp_path)
+    equivalence.assert_survives(fit.model, x, tmp_path)
     if durations == "poisson":
         uncertainty = fit.uncertainty(x)
         errors = uncertainty.standard_errors["transitions.means"]
@@ -177,7 +177,7 @@ def test_an_absorbing_state_is_that_of_a_matrix(route, last_row, start):
     model = fh.HMM(start, kind, THREE_LEVELS)
     twin = fh.HMM(start, [[0.8, 0.2, 0], [0, 0.9, 0.1], [0, 0, 1]], THREE_LEVELS)
     x = twin.sample([40, 3, 25], seed=0).observations
-    twins.assert_same_answers(model, x, twin)
+    equivalence.assert_same_answers(model, x, twin)
     assert_allclose(kind.means, [5, 10, np.inf])
     assert_allclose(model.forecast(x[1], 4), twin.forecast(x[1], 4), atol=1e-12)
     assert (np.diff(model.sample(300, seed=0).states) >= 0).all()

@@ -9,7 +9,7 @@ from scipy import optimize, special
 import fasthmm as fh
 from fasthmm.transitions import Logistic
 from tests.support import assert_probabilities, shared_data
-from tests.transitions import twins
+from tests.transitions import equivalence
 
 THIRDS, EMISSION = np.full(3, 1 / 3), fh.Gaussian([0, 2, 5], [1, 1, 1])
 
@@ -19,7 +19,7 @@ def softmax(coefficients, covariates):
     return special.softmax(logits, 2)
 
 
-def problem(lengths=twins.LENGTHS, width=2, steepness=1.0):
+def problem(lengths=equivalence.LENGTHS, width=2, steepness=1.0):
     rng = np.random.default_rng(0)
     coefficients = steepness * rng.normal(size=(3, 3, 1 + width))
     coefficients[0, 2, 0] = coefficients[1, 1, 0] = -np.inf
@@ -37,9 +37,9 @@ def test_every_method_agrees_with_a_matrix_for_each_move(route):
     x[1][5:8] = covariates[1][0] = np.nan
     data, twin = fh.Sequences(x, covariates=covariates), fh.HMM(THIRDS, np.eye(3), EMISSION)
     moves = [softmax(model.transitions.coefficients, own[1:]) for own in covariates]
-    twins.assert_same_answers(model, data, twin, x, transitions=moves)
-    twins.assert_same_paths(model, data, twin, x, transitions=moves)
-    twins.assert_gradient(model, data)
+    equivalence.assert_same_answers(model, data, twin, x, transitions=moves)
+    equivalence.assert_same_paths(model, data, twin, x, transitions=moves)
+    equivalence.assert_gradient(model, data)
     visits = model.statistics(data).visits
     assert_probabilities(visits, np.vstack(model.posteriors(data)).sum(0))
 
@@ -76,7 +76,7 @@ def test_no_update_falls_even_from_far_away(pseudocount):
     far = problem(steepness=-30)[0]
     data = fh.Sequences(x, covariates=covariates)
     start = far.update(far.statistics(data))
-    fit = twins.assert_climbs(start, data, 40, pseudocount=pseudocount)
+    fit = equivalence.assert_objective_rises(start, data, 40, pseudocount=pseudocount)
     assert_array_equal(fit.model.transitions.coefficients[[0, 1], [2, 1], 0], -np.inf)
     assert not fit.model.transitions.coefficients[[0, 2], [0, 2]].any()
 
@@ -105,7 +105,7 @@ def test_a_move_that_is_predicted_perfectly_gives_a_finite_model(rng):
     data = fh.Sequences(states, covariates=covariates)
     model = fh.HMM([0.5, 0.5], Logistic(np.zeros((2, 2, 2))), fh.Categorical(np.eye(2)))
     with pytest.warns(fh.FitWarning, match="separation"):
-        fit = twins.assert_climbs(model, data, 300)
+        fit = equivalence.assert_objective_rises(model, data, 300)
     assert np.isfinite(fit.model.transitions.coefficients).all() and fit.log_likelihood > -1
 
 
@@ -145,7 +145,7 @@ def test_online_updates_recover_the_coefficients():
 
 def test_a_stream_follows_covariates():
     model, (x,), (covariates,) = problem([40])
-    twins.assert_streams(model, x, covariates)
+    equivalence.assert_streams(model, x, covariates)
     stream = model.stream()
     stream.update(fh.Sequences(x, covariates=covariates))
     with pytest.raises(ValueError, match="covariates has .* step 0"):
@@ -155,8 +155,8 @@ def test_a_stream_follows_covariates():
 def test_it_is_saved_pickled_and_reordered(tmp_path):
     model, x, covariates = problem()
     data = fh.Sequences(x, covariates=covariates)
-    twins.assert_survives(model, data, tmp_path)
-    twins.assert_survives(model.update(model.statistics(data)), data, tmp_path)
+    equivalence.assert_survives(model, data, tmp_path)
+    equivalence.assert_survives(model.update(model.statistics(data)), data, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -360,7 +360,7 @@ def test_redundant_covariates_add_no_parameters(columns, pseudocount, rng, tmp_p
     assert_allclose(
         [fit.aic, fit.bic, fit.model.bic(padded)], [lean.aic, *[lean.bic] * 2], atol=0.01
     )
-    twins.assert_survives(fit.model, padded, tmp_path)
+    equivalence.assert_survives(fit.model, padded, tmp_path)
 
 
 def test_too_many_redundant_covariates_are_refused():

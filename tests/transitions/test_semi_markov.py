@@ -15,13 +15,13 @@ from fasthmm.transitions import (
     SemiMarkov,
 )
 from tests.support import assert_logs, assert_probabilities, shared_data, shared_json
-from tests.transitions import twins
+from tests.transitions import equivalence
 
 START, JUMPS = [0.5, 0.3, 0.2], np.array([[0, 0.4, 0.6], [1, 0, 0], [0.3, 0.7, 0]])
 DURATIONS = np.array([[0.1, 0.2, 0.3, 0.2], [0, 0.5, 0.1, 0.4], [0.3, 0.1, 0.1, 0.05]])
 EMISSION = fh.Gaussian([0, 2, 5], [1, 1, 2])
 MODEL = fh.HMM(START, SemiMarkov(JUMPS, DURATIONS), EMISSION)
-X = MODEL.sample(twins.LENGTHS, seed=0).observations
+X = MODEL.sample(equivalence.LENGTHS, seed=0).observations
 KINDS = {
     "free": MODEL.transitions,
     "poisson": PoissonStays(JUMPS, [1, 2, 4], 7),
@@ -102,7 +102,7 @@ def test_every_method_agrees_with_the_dense_twin(route, start):
     assert_allclose(model.update(statistics).emission.means, means)
 
 
-@pytest.mark.parametrize(("start", "matrix", "table"), twins.hard_cases())
+@pytest.mark.parametrize(("start", "matrix", "table"), equivalence.hard_cases())
 def test_hard_cases_with_geometric_stays(start, matrix, table):
     k, staying = len(start), matrix.diagonal()[:, None]
     if k == 1:
@@ -113,7 +113,7 @@ def test_hard_cases_with_geometric_stays(start, matrix, table):
         leaving > 0, others / np.where(leaving > 0, leaving, 1), np.roll(np.eye(k), 1, 1)
     )
     kind = SemiMarkov._from_arguments({"jumps": jumps, "durations": np.hstack([leaving, staying])})
-    twins.assert_same_answers(fh.HMM(start, kind), [table], fh.HMM(start, matrix))
+    equivalence.assert_same_answers(fh.HMM(start, kind), [table], fh.HMM(start, matrix))
 
 
 def test_best_paths_from_a_stationary_start_sum_over_the_first_age(route):
@@ -153,9 +153,9 @@ def test_streams_labels_and_a_users_family():
         def log_density(self, x):
             return EMISSION.log_density(x)
 
-    twins.assert_streams(MODEL, X[1])
+    equivalence.assert_streams(MODEL, X[1])
     own = fh.HMM(START, MODEL.transitions, Own())
-    twins.assert_same_answers(own, X, MODEL)
+    equivalence.assert_same_answers(own, X, MODEL)
     tallies = MODEL.statistics(np.zeros(6), labels=[0, 0, 1, 1, 1, 0]).transitions
     assert_allclose(tallies["leaves"], [[0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 0]])
     with pytest.raises(ValueError, match="cannot stand in for SemiMarkov"):
@@ -168,9 +168,9 @@ def test_streams_labels_and_a_users_family():
 def test_each_family_is_fitted_to_its_maximum(name, start, tmp_path):
     model = fh.HMM(start, KINDS[name], EMISSION)
     x = model.sample([12] * 100, seed=0).observations
-    twins.assert_gradient(model, x)
-    twins.assert_climbs(model, x, 5, pseudocount=1)
-    twins.assert_survives(twins.assert_is_a_maximum(model, x).model, x, tmp_path)
+    equivalence.assert_gradient(model, x)
+    equivalence.assert_objective_rises(model, x, 5, pseudocount=1)
+    equivalence.assert_survives(equivalence.assert_is_a_maximum(model, x).model, x, tmp_path)
 
 
 def test_the_families_are_scipys():
@@ -198,7 +198,9 @@ def test_means_are_those_of_the_model_itself(max_duration):
 @pytest.mark.filterwarnings("ignore:max_duration")  # these models have long tails by design
 def test_parameters_are_frozen_by_name():
     model = fh.HMM(START, KINDS["negative_binomial"], EMISSION)
-    fit = twins.assert_climbs(model, X, 3, frozen=["transitions.sizes", "transitions.jumps"])
+    fit = equivalence.assert_objective_rises(
+        model, X, 3, frozen=["transitions.sizes", "transitions.jumps"]
+    )
     assert_array_equal(fit.model.transitions.sizes, model.transitions.sizes)
     assert_array_equal(fit.model.transitions.jumps, JUMPS)
     assert (model.n_parameters, fit.n_parameters) == (16, 11)

@@ -8,7 +8,7 @@ from scipy import sparse
 import fasthmm as fh
 from fasthmm.errors import TooLargeError
 from tests.support import assert_probabilities
-from tests.transitions import twins
+from tests.transitions import equivalence
 
 
 def moves(k, offsets=None, seed=0):
@@ -29,21 +29,21 @@ def pair(k=19, start=None, has_end=False):
     return fh.HMM(start, matrix, emission, end), fh.HMM(start, matrix.toarray(), emission, end)
 
 
-X = pair()[1].sample(twins.LENGTHS, seed=0).observations
+X = pair()[1].sample(equivalence.LENGTHS, seed=0).observations
 
 
 @pytest.mark.parametrize(("k", "has_end"), [(19, False), (19, True), (3, False)])
 def test_every_method_agrees_with_the_dense_twin(route, k, has_end):
     model, twin = pair(k, has_end=has_end)
-    twins.assert_same_answers(model, X, twin)
-    twins.assert_same_paths(model, X, twin)
-    twins.assert_same_fit(model, twin, X, sparse.csr_array.toarray, pseudocount=0.1)
+    equivalence.assert_same_answers(model, X, twin)
+    equivalence.assert_same_paths(model, X, twin)
+    equivalence.assert_same_fit(model, twin, X, sparse.csr_array.toarray, pseudocount=0.1)
 
 
-@pytest.mark.parametrize(("start", "matrix", "table"), twins.hard_cases())
+@pytest.mark.parametrize(("start", "matrix", "table"), equivalence.hard_cases())
 def test_hard_cases(start, matrix, table):
     model = fh.HMM(start, sparse.csr_matrix(matrix))
-    twins.assert_same_answers(model, [table], fh.HMM(start, matrix))
+    equivalence.assert_same_answers(model, [table], fh.HMM(start, matrix))
 
 
 @pytest.mark.filterwarnings("ignore::fasthmm.FitWarning")
@@ -51,8 +51,8 @@ def test_labels_weights_and_batches():
     model, twin = pair()
     labels = [np.where(np.arange(len(p)) % 3, -1, p) for p in twin.viterbi(X).path]
     options = {"labels": labels, "weights": np.arange(1, 7)}
-    twins.assert_same_fit(model, twin, X, sparse.csr_array.toarray, **options)
-    twins.assert_same_fit(
+    equivalence.assert_same_fit(model, twin, X, sparse.csr_array.toarray, **options)
+    equivalence.assert_same_fit(
         model, twin, fh.Batches([X[:1], X[:1], X[3:4]]), sparse.csr_array.toarray, pseudocount=1
     )
 
@@ -60,8 +60,8 @@ def test_labels_weights_and_batches():
 @pytest.mark.parametrize("options", [{}, {"has_end": True}, {"start": "stationary"}])
 def test_gradients_and_storage(options, tmp_path):
     for model in pair(**options):
-        twins.assert_gradient(model, X)
-        twins.assert_survives(model, X, tmp_path)
+        equivalence.assert_gradient(model, X)
+        equivalence.assert_survives(model, X, tmp_path)
 
 
 def test_a_stationary_start_is_fitted_as_the_dense_one():
@@ -72,7 +72,7 @@ def test_a_stationary_start_is_fitted_as_the_dense_one():
 
 def test_streams_forecasts_and_samples():
     model, twin = pair()
-    twins.assert_streams(model, X[1])
+    equivalence.assert_streams(model, X[1])
     assert_probabilities(model.forecast(X, 4), twin.forecast(X, 4))
     for has_end, lengths in (False, [50, 9]), (True, [50, 9]), (True, [None] * 5):
         ours, theirs = (own.sample(lengths, seed=0).states for own in pair(has_end=has_end))

@@ -5,12 +5,12 @@ from numpy.testing import assert_allclose
 import fasthmm as fh
 from fasthmm.transitions import StayOrJump
 from tests.support import assert_logs, assert_probabilities
-from tests.transitions import twins
+from tests.transitions import equivalence
 
 MANY = 37  # states, which take no matrix in the kernels
 
 
-def problem(k, is_shared, lengths=twins.LENGTHS, start=None, typical_gaps=None):
+def problem(k, is_shared, lengths=equivalence.LENGTHS, start=None, typical_gaps=None):
     rng = np.random.default_rng(0)
     targets = np.full(k, 1 / k) if is_shared == "evenly" else rng.dirichlet(np.full(k, 3))
     kind = StayOrJump(0.3 if is_shared else rng.uniform(0.1, 1, k), targets, typical_gaps)
@@ -32,14 +32,14 @@ def test_every_method_agrees_with_a_matrix_for_each_move(route, k, is_shared):
     model, x, gaps = problem(k, is_shared)
     data, twin = fh.Sequences(x, covariates=gaps), fh.HMM(model.start, np.eye(k), model.emission)
     moves = [dense(model.transitions, own[1:]) for own in gaps]
-    twins.assert_same_answers(model, data, twin, x, transitions=moves)
-    twins.assert_same_paths(model, data, twin, x, transitions=moves)
-    twins.assert_gradient(model, data)
+    equivalence.assert_same_answers(model, data, twin, x, transitions=moves)
+    equivalence.assert_same_paths(model, data, twin, x, transitions=moves)
+    equivalence.assert_gradient(model, data)
     assert_probabilities(model.statistics(data).visits, np.vstack(model.posteriors(data)).sum(0))
 
 
 @pytest.mark.parametrize("rate", [0, 1e-200, 1e-3])
-@pytest.mark.parametrize(("start", "matrix", "table"), twins.hard_cases())
+@pytest.mark.parametrize(("start", "matrix", "table"), equivalence.hard_cases())
 def test_hard_cases_among_many_states(start, matrix, table, rate):
     start, table = np.resize(start, MANY), table[:300, np.arange(MANY) % len(start)]
     kind = StayOrJump(rate, np.full(MANY, 1 / MANY))
@@ -47,7 +47,7 @@ def test_hard_cases_among_many_states(start, matrix, table, rate):
     if twin.log_likelihood(table) == -np.inf:
         assert model.log_likelihood(table) == -np.inf
     else:
-        twins.assert_same_answers(model, [table], twin)
+        equivalence.assert_same_answers(model, [table], twin)
 
 
 def test_a_fill_value_swallows_nothing():
@@ -65,8 +65,8 @@ def test_with_no_covariates_every_gap_is_one(k):
     assert_logs(model.log_likelihood(x), twin.log_likelihood(x))
     assert_probabilities(model.forecast(x, 3), twin.forecast(x, 3))
     assert_probabilities(model.stationary(), twin.stationary())
-    twins.assert_streams(model, x[1])
-    twins.assert_streams(model, x[1], gaps[1])
+    equivalence.assert_streams(model, x[1])
+    equivalence.assert_streams(model, x[1], gaps[1])
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
@@ -74,9 +74,9 @@ def test_with_no_covariates_every_gap_is_one(k):
 def test_a_fit_reaches_the_maximum(is_shared, start, tmp_path):
     model, x, gaps = problem(3, is_shared, [10] * 200, start, typical_gaps=[0.02, 0.5, 3])
     data = fh.Sequences(x, covariates=gaps)
-    twins.assert_gradient(model, data)
-    twins.assert_climbs(model, data, 5, pseudocount=1)
-    twins.assert_survives(twins.assert_is_a_maximum(model, data).model, data, tmp_path)
+    equivalence.assert_gradient(model, data)
+    equivalence.assert_objective_rises(model, data, 5, pseudocount=1)
+    equivalence.assert_survives(equivalence.assert_is_a_maximum(model, data).model, data, tmp_path)
 
 
 def test_rates_are_recovered_from_scratch(rng):
@@ -94,7 +94,7 @@ def test_rates_are_recovered_from_scratch(rng):
 
 def test_a_stream_with_lags_takes_gaps_of_one_too(rng):
     emission = fh.Categorical(rng.dirichlet([1, 1], (2, 2)))
-    twins.assert_streams(
+    equivalence.assert_streams(
         fh.HMM([1, 0], StayOrJump(0.3, [0.4, 0.6]), emission), rng.integers(2, size=30)
     )
 

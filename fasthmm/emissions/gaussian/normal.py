@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...data.checks import Array
-from ...engine.densities import Density, Estimator
+from ...engine.densities import Density, ScalarKernels
 from ...kernels.driver.job import NO_FLOATS
 from ...kernels.families import correlated, diagonal, mixture
 from ...kernels.families.layout import Sized
@@ -39,7 +39,7 @@ def _matrix_layouts(n: int, d: int, n_groups: int) -> tuple[Sized, Sized]:
 
 
 @lru_cache
-def _estimator(kind: Covariance, shape: Shape, shares_centres: bool = True) -> Estimator:
+def _estimator(kind: Covariance, shape: Shape, shares_centres: bool = True) -> ScalarKernels:
     """For means of this shape. Gaussians that share a matrix may also share a centre."""
     n, d, is_mixture = math.prod(shape[:-1]), shape[-1], len(shape) == 3
     n_spreads = math.prod(kind.shape(shape))
@@ -53,7 +53,7 @@ def _estimator(kind: Covariance, shape: Shape, shares_centres: bool = True) -> E
     else:
         n_matrices = n_groups = 0
         table, n_scratch = diagonal.TABLE.sized(K=n, D=d), n * d
-    return Estimator(
+    return ScalarKernels(
         *_ESTIMATION_KERNELS[kind.is_matrix, is_mixture],
         lengths=np.array([n, d, n_matrices, n_groups, shape[1] if is_mixture else 1]),
         table_size=table.size + (n if is_mixture else 0),
@@ -85,10 +85,10 @@ class Normals(GaussianNoise):
     _with_units = ("means",)
 
     @property
-    def _estimator(self) -> Estimator:
+    def _estimator(self) -> ScalarKernels:
         return _estimator(self._kind, self._mean_shape)
 
-    def _packed(self, pivots: Array) -> tuple[Estimator, Array]:
+    def _packed(self, pivots: Array) -> tuple[ScalarKernels, Array]:
         """The table, with the estimator of its layout."""
         estimator = self._estimator
         if self.covariance == "tied":
@@ -103,7 +103,7 @@ class Normals(GaussianNoise):
     def _density(self, pivots: Array = NO_FLOATS) -> Density:
         return self._gaussians(*self._packed(pivots))
 
-    def _gaussians(self, estimator: Estimator, table: Array) -> Density:
+    def _gaussians(self, estimator: ScalarKernels, table: Array) -> Density:
         """The density that has a state for each mean."""
         n, d, _, n_groups, _ = estimator.lengths.tolist()
         in_decimals = partial(_in_decimals, self._kind, self.means, self.covariances)

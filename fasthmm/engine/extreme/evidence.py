@@ -45,10 +45,10 @@ def unsettled_rows(table: Array, candidates: Array) -> Array:
 
     A step with one candidate parts the past from the future, so errors add up only between two.
     """
-    is_contested = np.count_nonzero(candidates, axis=1) > 1
+    has_several = np.count_nonzero(candidates, axis=1) > 1
     sizes = np.where(candidates, abs(table), 0.0).max(1)
-    (rows,) = (is_contested & (sizes > ORDINARY)).nonzero()
-    runs = np.flatnonzero(~is_contested).searchsorted(rows)
+    (rows,) = (has_several & (sizes > ORDINARY)).nonzero()
+    runs = np.flatnonzero(~has_several).searchsorted(rows)
     return rows[np.bincount(runs, sizes[rows])[runs] > COARSE]
 
 
@@ -158,8 +158,8 @@ def _responsibilities(solver: Solver, mixture: Mixture, x: Array) -> Array:
     table = log_densities(solver, [mixture.components], m * c, x)
     table = table.reshape(-1, m, c) + mixture.log_weights
     sizes = -table.max(2)
-    is_contested = np.count_nonzero(within(HOPELESS, table), axis=2) > 1
-    (rows,) = (is_contested & (sizes > COARSE)).any(1).nonzero()
+    has_several = np.count_nonzero(within(HOPELESS, table), axis=2) > 1
+    (rows,) = (has_several & (sizes > COARSE)).any(1).nonzero()
     for first in range(0, len(rows), _ROWS_AT_A_TIME):
         some = rows[first : first + _ROWS_AT_A_TIME]
         with localcontext(precision_for(wide.size_of(table[some]))):

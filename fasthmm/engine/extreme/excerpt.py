@@ -24,20 +24,20 @@ class Excerpt:
         begins = np.cumsum(lengths) - lengths
         self.rows = np.arange(lengths.sum()) + (pieces.begins[which] - begins).repeat(lengths)
         """Where each step is in the call's data."""
-        self._move_rows = self.rows
-        if pieces.numbers_moves:
-            self._move_rows = self.rows + pieces.move_offsets[which].repeat(lengths)
+        self._transition_rows = self.rows
+        if pieces.numbers_transitions:
+            self._transition_rows = self.rows + pieces.transition_offsets[which].repeat(lengths)
         self.pieces = self._own_pieces(pieces, begins, lengths)
-        self.is_move = np.ones(len(self.rows), bool)
-        self.is_move[begins[self.pieces.opens]] = False
+        self.is_transition = np.ones(len(self.rows), bool)
+        self.is_transition[begins[self.pieces.opens]] = False
 
         inputs = request.inputs
         self.x = inputs.values.table[self.rows].astype(np.float64, copy=False)
         self.labels = inputs.labels.table[self.rows] if request.is_labelled else None
         self.covariates = np.zeros((len(self.rows), 0))
         if markov.n_covariates:
-            places = self._move_rows if markov.by_move else self.rows
-            self.covariates = inputs.covariates.table[np.where(self.is_move, places, 0)]
+            places = self._transition_rows if markov.per_transition else self.rows
+            self.covariates = inputs.covariates.table[np.where(self.is_transition, places, 0)]
 
         self.table = self._own_table()
         self.results = self._own_results()
@@ -94,7 +94,11 @@ class Excerpt:
         if whole.wants_alpha:
             _put(own.alpha_out, whole.alpha_out, which)
         if self._task.result == "pairs":
-            _put(self.table[self.is_move], whole.table, self._move_rows[self.is_move])
+            _put(
+                self.table[self.is_transition],
+                whole.table,
+                self._transition_rows[self.is_transition],
+            )
         elif self._task.result:
             _put(self.table, whole.table, self.rows)
         if n:

@@ -53,10 +53,13 @@ class Lattice:
         room = np.empty((n_states, n_limbs)), np.empty(n_states)
         return extreme.Graph(bounds, sources[order], weights, *room)
 
-    def _stretches(self, n_moves: int) -> Iterator[slice]:
+    def _stretches(self, n_transitions: int) -> Iterator[slice]:
         """A few moves at a time: that bounds memory, and lets Ctrl-C through."""
         step = _AT_A_TIME // self._weights[0].size + 1
-        return (slice(first, min(first + step, n_moves)) for first in range(0, n_moves, step))
+        return (
+            slice(first, min(first + step, n_transitions))
+            for first in range(0, n_transitions, step)
+        )
 
     def _recurse(self, graph: extreme.Graph, table: Array) -> tuple[Array, Array]:
         """Each row's weights before its likelihoods are taken in, and after."""

@@ -17,33 +17,39 @@ _ONE_BY_ONE = Variant(LOG, states=1, lanes=1)
 class LinkList:
     """The chain's own links come first, then the K of the start, then the K of the end.
 
-    `covariates` has a row for each step of one sequence, and `is_move` says which a move leads to.
+    `covariates` has a row for each step of one sequence, and `is_transition` says which a move
+    leads to.
     """
 
-    def __init__(self, markov: Markov, counts: bool, covariates: Array, is_move: Array) -> None:
-        self._markov, self._covariates, self._is_move = markov, covariates, is_move
+    def __init__(
+        self, markov: Markov, counts: bool, covariates: Array, is_transition: Array
+    ) -> None:
+        self._markov, self._covariates, self._is_transition = markov, covariates, is_transition
         self._chain = chain = markov.pack(_ONE_BY_ONE, False, False, counts)
         k, into = chain.n_states, chain.into
         states, outside = np.arange(k), np.full(k, k)
         self.n_own = len(into.sources)
         self.sources = np.concatenate([into.sources, outside, states])
         self.targets = np.concatenate([states.repeat(np.diff(into.bounds)), states, outside])
-        self.weights = wide.room((len(is_move) + 1 if chain.varies else 1, len(self.sources)))
+        self.weights = wide.room((len(is_transition) + 1 if chain.varies else 1, len(self.sources)))
         """Logarithms: one row, or if they vary one for each of the T + 1 moves."""
         self.weights[:, self.n_own :] = np.concatenate([chain.start, chain.end])
         own = self.weights[:, : self.n_own]
         if chain.varies:
             in_lanes = self._filled(slice(None)).matrices.reshape(-1, self.n_own, LANES)
-            matrices, (moves,) = in_lanes.swapaxes(1, 2).reshape(-1, self.n_own), is_move.nonzero()
+            matrices, (moves,) = (
+                in_lanes.swapaxes(1, 2).reshape(-1, self.n_own),
+                is_transition.nonzero(),
+            )
             own[:] = -np.inf
             own[moves] = matrices[moves]
         else:
             own[:] = into.weights
 
     def _filled(self, moves: slice) -> extreme.MakerBuffers:
-        chain, is_move = self._chain, self._is_move[moves, None]
-        covariates = _in_lanes(np.where(is_move, self._covariates[moves], 0.0))
-        flags = _in_lanes(is_move)
+        chain, is_transition = self._chain, self._is_transition[moves, None]
+        covariates = _in_lanes(np.where(is_transition, self._covariates[moves], 0.0))
+        flags = _in_lanes(is_transition)
         matrices, xi = wide.room((2, len(flags) * self.n_own))
         sums, scratch = np.zeros(chain.n_sums), np.empty(chain.maker.scratch_rows * LANES)
         buffers = extreme.MakerBuffers(flags, covariates, matrices, xi, sums, scratch)

@@ -171,8 +171,8 @@ class _Redo:
     def _run_wide(self, n: int, terms: list[Array]) -> Counts | None:
         task, excerpt, k = self._task, self._excerpt, self._markov.n_states
         pieces, results, steps = excerpt.pieces, excerpt.results, excerpt.steps_of(n)
-        covariates, is_move = excerpt.covariates[steps], excerpt.is_move[steps]
-        links = LinkList(self._markov, task.counts, covariates, is_move)
+        covariates, is_transition = excerpt.covariates[steps], excerpt.is_transition[steps]
+        links = LinkList(self._markov, task.counts, covariates, is_transition)
         if pieces.opens[n]:
             lattice = Lattice(links, terms, task.maximises)
         else:

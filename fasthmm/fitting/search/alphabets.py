@@ -8,7 +8,7 @@ import numpy as np
 from ...data.sources import Batch
 from ...engine import Task
 from ...inference import Model
-from ...inference.tables import solve
+from ...inference.answers import solve
 from .specification import Specification
 
 _WASTE = 2000  # symbols that the sample lacks, beyond which they are left out

@@ -17,7 +17,7 @@ from ...data.schema import Schema
 from ...data.sources import Batch, Source
 from ...engine import Task
 from ...inference import Model
-from ...inference.tables import solve
+from ...inference.answers import solve
 from .survey import Survey, extreme_rows, survey, window_length, windows_of
 
 _FEWEST_WINDOWS = 16
@@ -199,12 +199,12 @@ def surprise(model: Model, typical: Batch) -> Importance:
     scores, lengths = _scores(model, typical), typical.sequences.lengths
     usual = float(np.median(scores / lengths))
     spread = float(np.median(abs(scores - usual * lengths)))
-    return partial(_surprise, model, usual, 2 * spread + 2)
+    return partial(_outlier_scores, model, usual, 2 * spread + 2)
 
 
 def _scores(model: Model, windows: Batch) -> Array:
     return np.maximum(solve(model, Task.SCORE, windows.sequences)[0], -1e100)
 
 
-def _surprise(model: Model, usual: float, unit: float, windows: Batch) -> Array:
+def _outlier_scores(model: Model, usual: float, unit: float, windows: Batch) -> Array:
     return np.maximum((usual * windows.sequences.lengths - _scores(model, windows)) / unit, 1.0)

@@ -9,8 +9,8 @@ from ...data.checks import Array
 from ...data.packed import PackedSequences
 from ...engine import Task
 from ...inference import Model
+from ...inference.answers import solve
 from ...inference.paths import draw_paths
-from ...inference.tables import solve
 from .guesses import clusters, moving_averages, running_sums
 
 MOST_TURNS = 20
@@ -20,7 +20,7 @@ BLUR = 0.15
 _WORST_EVERY = 3  # guesses
 
 
-def n_moves(k: int, restarts: int) -> int:
+def n_transitions(k: int, restarts: int) -> int:
     """How many to try in one turn."""
     return max(restarts * min(max(k, 6 if k > 2 else 2), 24) // 24, 1)
 

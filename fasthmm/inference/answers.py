@@ -8,7 +8,7 @@ from ..data.checks import Array
 from ..data.packed import Form, PackedSequences
 from ..data.reading import as_packed
 from ..data.sources import Batch
-from ..engine import Continuation, Outcome, Outputs, Task
+from ..engine import Continuation, Outputs, Solution, Task
 from .model import Model
 from .portions import Portion, each_portion, model_inputs
 
@@ -28,10 +28,10 @@ def read_step_transitions(model: Model, sequences: PackedSequences, given: objec
             f"transitions= cannot stand in for {type(model.transitions).__name__}, whose moves "
             "depend on how long a state has lasted. Use a model with a matrix"
         )
-    return sequences.align("transitions", given, sequences.n_moves(), (k, k))
+    return sequences.align("transitions", given, sequences.n_transitions(), (k, k))
 
 
-def _visible_path(portion: Portion, task: Task, out: Array | None) -> Outcome:
+def _visible_path(portion: Portion, task: Task, out: Array | None) -> Solution:
     """The best path over the K states, for a chain that runs on more hidden ones."""
     outcome = portion.run(task)
     path = outcome.table if out is None else out

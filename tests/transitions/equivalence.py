@@ -60,7 +60,7 @@ def assert_gradient(model, x):
     assert_allclose(rise, scores[0] - scores[1], rtol=1e-4)
 
 
-def assert_climbs(model, x, n_updates=15, **options):
+def assert_objective_rises(model, x, n_updates=15, **options):
     fit = model.fit(x, max_iter=n_updates, tol=None, **options)
     assert np.diff(fit.history).min() > -1e-9 * abs(fit.history[0])
     assert fit.history[-1] > fit.history[0]
