@@ -26,7 +26,11 @@ def parameter(name: str, value: Any, axes: str) -> Array:
 
 
 def row_sums(name: str, array: Array, elsewhere: Array | float = 0.0) -> Array:
-    """Check that each row, with the probability that lies `elsewhere`, sums to about 1."""
+    """Check that rows are distributions, and return the divisors that normalise them.
+
+    Each row, with the probability that lies `elsewhere` (such as in `end`), must sum to about 1.
+    The divisor is exactly 1 for a row that is off only by floating-point rounding.
+    """
     require(name, array, array >= 0, "a probability, 0 or more")
     sums: Array = array.sum(-1) + elsewhere
     errors = abs(sums - 1)

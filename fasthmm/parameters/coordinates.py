@@ -25,39 +25,43 @@ class Span(NamedTuple):
     whitening: Whitening | None = None
 
     def gather(self, array: Array) -> Array:
-        """The free entries. `array` may have leading axes, for several models."""
+        """The free entries of `array`, flattened. It may have leading axes, for several models."""
         if self.free is not None:
             return array[..., self.free]
         return array.reshape(*array.shape[: array.ndim - self.origin.ndim], -1)
 
     def encode(self, values: Array) -> Array:
-        own = self.gather(self.range.to_coordinates(values, self.origin))
-        return self.whitening.whiten(own) if self.whitening else own
+        """This parameter's part of the vector, from its values."""
+        entries = self.gather(self.range.to_coordinates(values, self.origin))
+        return self.whitening.whiten(entries) if self.whitening else entries
 
     def scatter(self, vector: Array) -> Array:
-        """The range's coordinates of all the entries, in the parameter's shape."""
-        own, shape = vector[..., self.place], (*vector.shape[:-1], *self.origin.shape)
+        """The unwhitened coordinates of all entries, fixed ones too, in the parameter's shape."""
+        entries, shape = vector[..., self.place], (*vector.shape[:-1], *self.origin.shape)
         if self.whitening:
-            own = self.whitening.unwhiten(own)
+            entries = self.whitening.unwhiten(entries)
         if self.free is None:
-            return own.reshape(shape)
+            return entries.reshape(shape)
         coordinates = np.empty(shape)
         coordinates[...] = self.range.to_coordinates(self.origin, self.origin)
-        coordinates[..., self.free] = own
+        coordinates[..., self.free] = entries
         return coordinates
 
     def decode(self, vector: Array) -> Array:
+        """This parameter's values, from the whole vector."""
         values = self.range.from_coordinates(self.scatter(vector))
         return values if self.free is None else np.where(self.free, values, self.origin)
 
     def pull_back(self, vector: Array, gradient: Array) -> Array:
-        """A gradient by the parameter's values, as one by its coordinates at `vector`."""
-        own = self.gather(self.range.pull_back(self.scatter(vector), gradient))
-        return self.whitening.pull_back(own) if self.whitening else own
+        """Convert a gradient for the values into one for the coordinates at `vector`."""
+        entries = self.gather(self.range.pull_back(self.scatter(vector), gradient))
+        return self.whitening.pull_back(entries) if self.whitening else entries
 
 
 class Coordinates(Generic[P]):
-    """A layout for the parameters of `origin`, and of any other with its fixed entries.
+    """The map between a part's free parameters and a vector of unconstrained numbers.
+
+    It is laid out for `origin`, and serves any other part with the same shapes and fixed entries.
 
     There may be more coordinates than degrees of freedom: a distribution has one for each entry.
     Fixed entries and frozen parameters have none, and nor has an undeclared class.

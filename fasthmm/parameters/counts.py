@@ -24,10 +24,13 @@ def normalised(
 
 
 def over(counts: Array, probabilities: Array) -> Array:
-    """The gradient of counts * log(probabilities). What is impossible was never counted."""
+    """counts / probabilities, which is the gradient of counts * log(probabilities).
+
+    The result is 0 where a probability is 0, since an impossible event has no counts.
+    """
     return np.divide(counts, probabilities, out=np.zeros(counts.shape), where=probabilities > 0)
 
 
 def log_sum(probabilities: Array) -> float:
-    """The sum of the logarithms of those that are not 0: what a pseudocount multiplies."""
+    """The sum of the logs of the nonzero probabilities: the log prior for a pseudocount of 1."""
     return float(distributions.log_sum.compiled(probabilities.ravel()))

@@ -1,4 +1,8 @@
-"""What a start, a `Transitions` and an `Emission` share: all that follows from a declaration."""
+"""`Parameter`, which declares an array, and `Parametric`, the base class of a model's parts.
+
+The parts are the start, the `Transitions` and the `Emission`. Their checks, parameter counts,
+copying, printing and pickling all follow from their declarations.
+"""
 
 from __future__ import annotations
 
@@ -60,7 +64,7 @@ class Parameter:
         self._spelling = ", ".join(self.axes)
 
     def checked(self, name: str, value: object) -> Array:
-        """A read-only copy. As with the data, one feature needs no axis of its own."""
+        """A checked, read-only copy of `value`. With the axes "K, D", (K,) means one feature."""
         array = numbers(name, value)
         if self.axes == ("K", "D") and array.ndim == 1:
             array = array[:, None]
@@ -71,6 +75,7 @@ class Parameter:
         return self.range.checked(name, array.reshape(1), "1").reshape(())
 
     def reordered(self, array: Array, order: Array) -> Array:
+        """The array with each of its K axes put in this order of the states."""
         for axis, name in enumerate(self.axes):
             if name == "K":
                 array = array.take(order, axis)
@@ -92,7 +97,7 @@ class Parametric:
 
     _is_ours: ClassVar[bool] = False
     _built_in_class: ClassVar[type]
-    """The nearest class of this library among it and its bases."""
+    """The first built-in class among this class and its bases."""
     _cached_names: ClassVar[frozenset[str]] = frozenset()
 
     def __init_subclass__(cls) -> None:
@@ -102,7 +107,8 @@ class Parametric:
         cls._cached_names = frozenset(
             name for name in dir(cls) if isinstance(getattr(cls, name, None), cached_property)
         )
-        _classes.pop((cls.__module__, cls.__name__), None)  # so that the latest comes last
+        # `find_class` relies on the latest definition coming last.
+        _classes.pop((cls.__module__, cls.__name__), None)
         _classes[cls.__module__, cls.__name__] = cls
 
     def __init__(self, *values: object, **named: object) -> None:
@@ -132,13 +138,13 @@ class Parametric:
 
     @cached_property
     def _headers(self) -> Headers:
-        """Those of the fitted model that gave this part to the user, by which it reads a table.
+        """The headers by which this part reads a table: those of the fitted model it came from.
 
-        As a cached property, they are no part of its state.
+        They are a cached property so that `_state` leaves them out.
         """
         return Headers()
 
-    # Taking one apart, and making another
+    # Reading a part's values, and making changed copies
 
     @property
     def _children(self) -> tuple[Any, ...]:
@@ -156,15 +162,16 @@ class Parametric:
         return cls(**arguments)
 
     def _with_values(self, values: Mapping[str, Array]) -> Self:
-        """Another with these parameters changed. What was free stays free."""
+        """A copy with these parameter values. Free entries stay free, even on a bound."""
         other = self._from_arguments({**self._arguments(), **values})
         vars(other)["_fixed_entries"] = self._fixed_entries
         return other
 
     def _with_estimates(self, values: Mapping[str, Array]) -> Self:
-        """`_with_values` for an M-step's fresh arrays, which are in range if they are finite.
+        """A faster `_with_values` for an M-step's new arrays, which are in range if finite.
 
-        A small fit makes a model at each update, and checks would be a third of its time.
+        A built-in class skips its constructor. A small fit makes a model in each iteration, and the
+        constructor's checks would take a third of its time.
         """
         known = vars(self)
         for name, array in values.items():
@@ -182,6 +189,7 @@ class Parametric:
         return other
 
     def _with_fixed(self, fixed_entries: Mapping[str, Array]) -> Self:
+        """A copy with these masks as its `_fixed_entries`."""
         other = copy(self)
         vars(other)["_fixed_entries"] = dict(fixed_entries)
         return other
@@ -213,7 +221,7 @@ class Parametric:
 
     @cached_property
     def _is_declared(self) -> bool:
-        """Whether its arguments say all there is to say, so that a copy can be made of them."""
+        """Whether the declared parameters and settings are enough to rebuild this object."""
         if self._is_ours or not self.parameters:
             return self._is_ours
         try:
@@ -238,10 +246,12 @@ class Parametric:
         return self._on_bounds()
 
     def _on_bounds(self) -> dict[str, Array]:
+        """For each parameter, a mask of the entries that lie on a bound that EM cannot leave."""
         values = self._parameter_values()
         return {name: own.range.is_absorbed(values[name]) for name, own in self.parameters.items()}
 
     def _count_free(self, frozen: Collection[str] = ()) -> int:
+        """The number of free parameters, apart from those named in `frozen`."""
         if not self._is_ours and not self.parameters:
             raise NotImplementedError(
                 f"for AIC and BIC, {type(self).__name__} must declare its `parameters`, or set "
@@ -266,24 +276,24 @@ class Parametric:
         return 0.0
 
     def _prior_gradient(self) -> dict[str, Array]:
-        """The gradient of `_log_prior` by each parameter's values, where it is known.
+        """The gradient of `_log_prior` with respect to each parameter, where it is known.
 
         A built-in prior adds the pseudocount to each entry of a distribution, and leaves rates
-        and scales alone. Standard errors take differences for a name that is left out.
+        and scales alone. Standard errors use finite differences for a name that is left out.
         """
         gradient = {}
         for name, values in self._parameter_values().items():
-            own = self.parameters[name].range
-            if own in (RANGES["positive"], RANGES["non-negative"]):
+            value_range = self.parameters[name].range
+            if value_range in (RANGES["positive"], RANGES["non-negative"]):
                 gradient[name] = np.zeros(values.shape)
-            elif own is RANGES["distribution"]:
+            elif value_range is RANGES["distribution"]:
                 gradient[name] = over(np.ones(values.shape), values)
         return gradient
 
     # Optional hooks of a fit. Each is given the part's statistics of the data.
 
     def _units(self, statistics: Any = None) -> dict[str, Array]:
-        """For parameters in the data's units, a typical change: for a mean, its spread.
+        """For each parameter in the data's units, a typical change, such as the sd for a mean.
 
         Without statistics, the result has only what the parameters themselves tell.
         """
@@ -298,7 +308,10 @@ class Parametric:
         return {}
 
     def _adapted_to(self, statistics: Any) -> Self:
-        """The same probabilities, with any settings that describe the data of these statistics."""
+        """An equivalent part, in which settings that describe the data match these statistics.
+
+        `Regression.n_redundant` is such a setting.
+        """
         return self
 
     def _concerns(self, statistics: Any, pseudocount: float) -> Iterator[str]:
@@ -315,9 +328,9 @@ class Parametric:
             return call_repr(self, [(f"{name}=", value) for name, value in given.items()])
 
     def _state(self) -> dict[str, Any]:
-        """Its attributes, less what is only cached."""
+        """The object's attributes, without the cached properties."""
         cached = self._cached_names
-        if not self.parameters:  # then the class has set its count itself
+        if not self.parameters:  # Such a class sets `n_parameters` itself, so it is no cache.
             cached -= {"n_parameters"}
         return {name: value for name, value in vars(self).items() if name not in cached}
 
@@ -344,6 +357,7 @@ def _restore(
 
 
 def _is_same(a: object, b: object) -> bool:
+    """Whether an attribute `a` matches `b`, its counterpart in a rebuilt object."""
     if isinstance(a, np.ndarray | np.generic | list | tuple | set | float | int | str | None):
         return np.array_equal(np.asarray(a, object), np.asarray(b, object))
     if isinstance(a, dict) and isinstance(b, dict):
@@ -363,9 +377,11 @@ def call_repr(instance: object, arguments: list[tuple[str, Any]]) -> str:
 
 
 def find_class(name: str, module: str | None) -> type[Parametric] | None:
-    """One of ours, or with a module, a user's class that is defined by now. It imports nothing.
+    """The class of this name: a built-in one if `module` is None, and otherwise a user's.
 
-    A script's module is `__main__` only while it runs, so the latest class of that name will do.
+    Nothing is imported, so a user's class must already be defined. If `module` has no such class,
+    the latest one of that name is taken, because a script's module is called `__main__` only while
+    the script runs.
     """
     is_ours = module is None
     named = [
@@ -375,7 +391,7 @@ def find_class(name: str, module: str | None) -> type[Parametric] | None:
 
 
 def neutral(kind: type[P], lengths: Mapping[str, int]) -> P:
-    """One whose values say nothing, with these lengths of the named axes."""
+    """An instance of `kind` with uninformative values, and these lengths of the named axes."""
     axes = {axis for own in kind.parameters.values() for axis in own.axes if not axis.isdigit()}
     if not kind.parameters or axes - lengths.keys():
         raise NotImplementedError(
@@ -390,7 +406,10 @@ def neutral(kind: type[P], lengths: Mapping[str, int]) -> P:
 
 
 def has_learned_zeros(part: Parametric) -> bool:
-    """Whether training has taken a free entry to a bound, which the values cannot show."""
+    """Whether a fit has taken a free entry to a bound.
+
+    The constructor would treat such an entry as fixed, so the masks must be saved with the values.
+    """
     fixed = part._fixed_entries
     return any((bound & ~fixed[name]).any() for name, bound in part._on_bounds().items())
 
@@ -401,5 +420,5 @@ def descendants(part: Parametric) -> list[Any]:
 
 
 def leaves(part: Parametric) -> list[Any]:
-    """Those of its `descendants` that have no children, in the order of their parameters."""
+    """The part's `descendants` that have no children, in the order of their parameters."""
     return [leaf for child in part._children for leaf in leaves(child)] or [part]

@@ -1,13 +1,17 @@
-"""The M-step of a class that has none of its own: a numerical maximum.
+"""The numerical M-step, for a class that defines no `update`.
 
-It takes damped Newton steps, with derivatives by differences, and a line search that is projected
-onto the declared bounds. The first steps use the curvature of Berndt, Hall, Hall and Hausman
-(1974), which follows from the gradients alone. If that is slow, the Hessian takes its place.
+It takes damped Newton steps, with derivatives by finite differences, and a line search that is
+projected onto the declared bounds. The first steps use the curvature of Berndt, Hall, Hall and
+Hausman (1974), which follows from the gradients alone. If that is slow, the Hessian takes its
+place.
 
-A likelihood often rises towards a limit, as a beta-binomial's does when its concentration grows.
-Far along, the formula loses its digits to cancellation, and its errors look like gains. Two rules
-keep the search out of that region: each step has a bounded length, and a coordinate moves only
-while what it can gain is well above the rounding noise, which is measured.
+The objective is a weighted sum of *terms*, such as the log-density of one row in one state. A
+coordinate's *difference* is the step size of its finite differences.
+
+A likelihood often rises towards an asymptote, as a beta-binomial's does when its concentration
+grows. Close to that limit the formula loses its digits to cancellation, and rounding errors look
+like gains. Two rules keep the search out of that region: each step has a bounded length, and a
+coordinate moves only while what it can gain is well above the rounding noise, which is measured.
 """
 
 from collections.abc import Callable, Collection
@@ -21,14 +25,16 @@ from ..data.checks import Array
 from .coordinates import Coordinates, P
 
 _MOST_STEPS = 200
-_CHANGE = 1e-3  # in a typical term, over one difference
-_LEAST_RELATIVE_CHANGE = 1e-7  # of a typical term; below it, rounding hides the second difference
+_CHANGE = 1e-3  # how much one difference should change a typical term
+# That change is at least this share of the term, or rounding would hide the second difference.
+_LEAST_RELATIVE_CHANGE = 1e-7
 _HUGE_TERM = 1e8
 _LONGEST_STEP = 2.0  # in a coordinate with no units, such as a logarithm
-_MOST_EXTRAPOLATION = 1000.0  # times the M-step's own change
+_MOST_EXTRAPOLATION = 1000.0  # as a multiple of the M-step's own change
 _NOISE_MARGIN = 100.0
-_NEGLIGIBLE = 1e-14  # of the largest weight in a row
-_STEEPEST = 1e140  # change in a term whose square can be summed; LAPACK may hang on an infinity
+_NEGLIGIBLE = 1e-14  # as a share of the largest weight in a row
+# The largest change in a term whose square can be summed. LAPACK may hang on an infinity.
+_STEEPEST = 1e140
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +51,7 @@ class WeightedRows:
 
 
 class _Piece(NamedTuple):
-    """Some rows, which of their terms count, and the weights of those."""
+    """Some rows of data, a mask of the terms that enter the objective, and those terms' weights."""
 
     rows: Array
     is_used: Array
@@ -53,16 +59,19 @@ class _Piece(NamedTuple):
 
     @classmethod
     def of(cls, rows: Array, weights: Array) -> "_Piece":
-        """Negligible terms are dropped, or each would forbid a support to move past its value."""
+        """A piece without the terms of negligible weight.
+
+        Each such term would otherwise stop the edge of a support from moving past its observation.
+        """
         largest = weights.max(tuple(range(1, weights.ndim)), keepdims=True)
         is_used = weights > _NEGLIGIBLE * largest
         return cls(rows, is_used, weights[is_used])
 
 
 class _Derivatives(NamedTuple):
-    """Weighted sums over the terms, for each coordinate.
+    """The objective's derivatives along each coordinate, as weighted sums over the terms.
 
-    Their unit is the coordinate's difference, so that a tiny scale does not overflow them.
+    Distances are in units of the coordinate's difference, so that a tiny scale causes no overflow.
     """
 
     gradient: Array
@@ -74,9 +83,9 @@ class _Derivatives(NamedTuple):
     weights: Array
     """The weight of the terms that the coordinate changes."""
     sizes: Array
-    """The absolute values of those terms."""
+    """The weighted sum of the absolute values of the terms that the coordinate changes."""
     noise: Array
-    """The rounding error in those terms."""
+    """The weighted sum of the rounding errors of the terms that the coordinate changes."""
     edges: Array
     """(2, n): whether one difference up, and one down, crosses the edge of the support."""
 
@@ -92,12 +101,16 @@ class _Derivatives(NamedTuple):
 
     @property
     def is_level(self) -> Array:
-        """Where the slopes change long before the terms do: the likelihood is near a limit."""
+        """Which coordinates are near an asymptote: their slopes change long before the terms do."""
         return ~(self.straight >= self.one_nat / 4)
 
     @property
     def is_far(self) -> Array:
-        """Where the slopes do not cancel, and the terms are too large to show their curvature."""
+        """Which coordinates are far from the maximum, so that their curvature is unusable.
+
+        The terms' slopes do not cancel there, and the terms are so large that rounding hides their
+        second differences.
+        """
         is_sloping = self.gradient**2 > 1e-3 * self.weights * self.products.diagonal()
         return np.asarray(is_sloping & (self.sizes > _HUGE_TERM * self.weights))
 
@@ -146,10 +159,10 @@ class _Objective(Generic[P]):
         middle, weights = self._terms(vector, piece), piece.weights
         errors = self._rounding_errors(piece, vector, differences, middle)
         slopes = np.zeros((len(vector), len(weights)))
-        curvatures, squares, felt_weights, sizes, noise = np.zeros((5, len(vector)))
+        curvatures, squares, affected_weights, sizes, noise = np.zeros((5, len(vector)))
         edges = np.zeros((2, len(vector)), bool)
         for n, shift in enumerate(np.diag(differences)):
-            changes = []  # At a bound, or at the edge of the support, one side has to do.
+            changes = []  # At a bound, or at the edge of the support, the difference is one-sided.
             for side, sign in enumerate([1, -1]):
                 if self.low[n] <= vector[n] + sign * shift[n] <= self.high[n]:
                     change = sign * (self._terms(vector + sign * shift, piece) - middle)
@@ -159,29 +172,33 @@ class _Objective(Generic[P]):
             if changes:
                 slopes[n], second = (changes[0] + changes[-1]) / 2, changes[-1] - changes[0]
                 curvatures[n], squares[n] = second @ weights, second**2 @ weights
-                felt = np.where(slopes[n] != 0, weights, 0.0)
-                felt_weights[n], sizes[n], noise[n] = felt.sum(), abs(middle) @ felt, errors @ felt
+                affected = np.where(slopes[n] != 0, weights, 0.0)
+                affected_weights[n], sizes[n], noise[n] = (
+                    affected.sum(),
+                    abs(middle) @ affected,
+                    errors @ affected,
+                )
         products = (slopes * weights) @ slopes.T
         gradient = slopes @ weights
         return _Derivatives(
-            gradient, products, curvatures, squares, felt_weights, sizes, noise, edges
+            gradient, products, curvatures, squares, affected_weights, sizes, noise, edges
         )
 
     def _rounding_errors(
         self, piece: _Piece, vector: Array, differences: Array, middle: Array
     ) -> Array:
-        """For each term, a second difference over so short a distance that only noise is in it."""
+        """Each term's rounding error, from a second difference too short to show curvature."""
         shift = 1e-5 * differences
         shift[(vector - shift < self.low) | (vector + shift > self.high)] = 0.0
         shift = (vector + shift) - vector  # Both neighbours are then exactly as far away.
-        above, below = (self._terms(vector + own, piece) for own in (shift, -shift))
+        above, below = (self._terms(vector + offset, piece) for offset in (shift, -shift))
         errors = abs(above + below - 2 * middle)
         return np.where(np.isfinite(errors), errors, 0.0) + 1e-16 * abs(middle)
 
     def negative_hessian(
         self, vector: Array, differences: Array, found: _Derivatives, pairs: Array
     ) -> Array:
-        """In units of the differences. Off the diagonal, it is 0 except at the given pairs."""
+        """The negative Hessian in units of the differences, with cross terms only at `pairs`."""
         matrix, middle, shifts = np.diag(found.curvatures), self(vector), np.diag(differences)
         for i, j in pairs:
             shift = shifts[i] + shifts[j]
@@ -196,13 +213,14 @@ def _longest_steps(
     """How far each coordinate may move in one step, in units of its difference."""
     own_scale = np.fmax(abs(vector) / differences / 2, found.one_nat)
     longest = np.maximum(np.where(objective.has_units, own_scale, 0.0), _LONGEST_STEP / differences)
-    # Near a limit, a square root must not step to 0. A logarithm may always change by 1.
+    # Near an asymptote, a coordinate that is a square root must not step to 0. One that is a
+    # logarithm may always change by 1.
     cautious = np.fmax(0.75 * found.straight, np.where(objective.is_root, 0.0, 1 / differences))
     return np.where(found.is_level, np.minimum(cautious, longest), longest)
 
 
 def _damped_solution(curvature: Array, gradient: Array, longest: Array) -> Array:
-    """Newton's step, turned uphill, and damped so that each entry is about `longest` at most."""
+    """Newton's step with the curvature made definite, damped to about `longest` in each entry."""
     damping = abs(gradient) / longest
     scales = np.sqrt(abs(curvature.diagonal()) + damping)
     values, vectors = np.linalg.eigh(curvature / scales / scales[:, None])
@@ -230,7 +248,8 @@ def _line_search(
         reached = objective(point(length))
     if reached <= value:
         return vector, value
-    for _ in range(50):  # The parabola's maximum is far away if the curvature was wrong.
+    # Interpolate by parabolas. If the curvature was wrong, the best length is far from the first.
+    for _ in range(50):
         shortfall = slope * length - (reached - value)
         factor = slope * length / (2 * shortfall) if shortfall > 0 else np.inf
         factor = min(factor, 4.0, longest / length)
@@ -246,9 +265,10 @@ def _line_search(
 def _back_from_limits(
     objective: _Objective[P], vector: Array, value: float, found: _Derivatives
 ) -> tuple[Array, float]:
-    """A better point on the way from a limit to neutral values, if there is one, and its value.
+    """The best point found between an asymptote and the neutral values, and its value.
 
-    An earlier M-step may have taken a coordinate so near a limit that its slope no longer shows.
+    An earlier M-step may have taken a coordinate so near an asymptote that rounding hides its
+    slope. If no trial is better, the point is `vector` itself.
     """
     best, best_value = vector, value
     for n in np.flatnonzero(found.is_level):
@@ -281,7 +301,7 @@ def _better_differences(
 
 
 def _maximum(objective: _Objective[P], vector: Array, value: float) -> tuple[Array, float]:
-    """The best point that can be reached from `vector`, whose value is given, and its value."""
+    """Maximise the objective from `vector`, where it equals `value`. Returns a point and value."""
     first_value = value
     differences = _first_differences(objective, vector)
     widest = np.full(len(vector), np.inf)
@@ -300,10 +320,11 @@ def _maximum(objective: _Objective[P], vector: Array, value: float) -> tuple[Arr
         if n_steps >= 2 + len(pairs) / len(vector):
             hessian = objective.negative_hessian(vector, differences, found, pairs)
             curvature = hessian if np.isfinite(hessian).all() else curvature
-        # With no curvature, a coordinate takes its longest step uphill.
+        # Where the curvature is set to 0, a coordinate takes its longest step uphill.
         curvature = curvature * np.outer(~found.is_far, ~found.is_far)
 
-        step = np.where(is_clear & ~is_free, np.sign(gradient) * room, 0.0)  # Onto the bound.
+        # A coordinate within one difference of its bound steps onto the bound.
+        step = np.where(is_clear & ~is_free, np.sign(gradient) * room, 0.0)
         step[is_free] = _damped_solution(
             curvature[np.ix_(is_free, is_free)], gradient[is_free], longest[is_free]
         )
@@ -359,7 +380,7 @@ def retreated(
     statistics: WeightedRows,
     frozen: Collection[str] = (),
 ) -> P:
-    """The instance, moved slightly downhill in each coordinate along which there is no maximum.
+    """The instance, moved slightly to a lower objective along each coordinate with no maximum.
 
     At a maximum, the slopes of the terms cancel. Along these coordinates, every term has the same
     slope, which is not levelling off, and no edge of the support lies ahead.
@@ -383,10 +404,11 @@ def retreated(
 
 
 def restrained(trial: P, before: P, updated: P) -> P:
-    """An extrapolation of the M-step from `before` to `updated`, with a limit on each coordinate.
+    """`trial`, an extrapolation of the M-step from `before` to `updated`, clipped for safety.
 
-    Only the M-step knows where a user's formula has digits. So the trial stays within one step of
-    its result, and a coordinate that the M-step has left alone stays as it is.
+    A user's formula may lose its precision at extreme values, and only the M-step measures that. So
+    each coordinate of the trial stays within one longest step of `updated`, and a coordinate that
+    the M-step left unchanged keeps its value.
     """
     coordinates = Coordinates(before)
     wanted, first, last = map(coordinates.encode, (trial, before, updated))

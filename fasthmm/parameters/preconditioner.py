@@ -8,20 +8,21 @@ from ..data.checks import Array
 
 
 class Preconditioner(NamedTuple):
-    """The part has one "real" parameter, whose rows of M entries are independent of each other.
+    """The factored information and the Newton step of a part that has one "real" parameter.
 
+    The parameter's rows, of M entries each, are independent of each other.
     A row times its factor is in *local coordinates*, where the complete-data information is the
     identity matrix. See kernels/fitting/preconditioning.py.
     """
 
     is_free: Array
-    """(rows, M)"""
+    """(rows, M): which entries a fit may change."""
     factors: Array
     """(rows, M, M). A row's information is `factor @ factor.T`."""
     inverses: Array
-    """Of the factors. Neither matrix mixes a free entry with a fixed one."""
+    """The inverses of `factors`. Neither matrix mixes a free entry with a fixed one."""
     newton_step: Array
-    """For each free entry, in the local coordinates, where it equals the gradient."""
+    """The Newton step of each free entry in local coordinates, where it equals the gradient."""
 
     def change(self) -> Array:
         """The Newton step as a change in the parameter's rows."""

@@ -17,10 +17,10 @@ RangeName = Literal[
 
 
 class Range:
-    """Any finite number."""
+    """The range "real", of any finite number, and the base class of the other ranges."""
 
     code = kernels.REAL
-    """Which coordinates it has: see kernels/fitting/coordinates.py."""
+    """Selects the transformation to coordinates in kernels/fitting/coordinates.py."""
     spread = 1.0
     """Roughly, the standard error of a coordinate from one observation."""
     is_distribution = False
@@ -51,7 +51,11 @@ class Range:
         return fixed.size - int(np.count_nonzero(fixed))
 
     def to_coordinates(self, values: Array, near: Array) -> Array:
-        """Numbers of the same shape. Of several that would do, those of values `near` these."""
+        """The unconstrained coordinates of `values`, in the same shape.
+
+        Where several coordinates give one value, as for an angle, those closest to `near` are
+        chosen.
+        """
         columns, coordinates = values.shape[-1] if values.ndim else 1, np.empty(values.shape)
         flat = _flat(values), _flat(np.broadcast_to(near, values.shape))
         fixed = np.zeros(values.size, bool)
@@ -70,7 +74,7 @@ class Range:
         return values
 
     def pull_back(self, coordinates: Array, gradient: Array) -> Array:
-        """A gradient by the values, as one by the coordinates."""
+        """Convert a gradient with respect to the values into one for the coordinates."""
         return gradient
 
     def about(self, origin: Array) -> "Range":
@@ -82,15 +86,18 @@ class Range:
         return values
 
     def interval(self, values: Array, margins: Array) -> tuple[Array, Array]:
-        """About values -+ margins, but even on a scale that keeps them within the range."""
+        """The ends of a confidence interval that is about `values` -+ `margins`.
+
+        The interval is symmetric on a scale, such as the logarithm, that keeps it within the range.
+        """
         return values - margins, values + margins
 
     def spare(self, values: Array) -> Array:
-        """The entries whose coordinates could be held, with no loss of freedom."""
+        """A mask of the redundant coordinates: holding them does not constrain the values."""
         return np.zeros(values.shape, bool)
 
     def room(self, values: Array) -> Array:
-        """The distance from a bound that a value may reach, and from which EM cannot move it."""
+        """Each value's distance from a bound that it may reach, and that EM cannot leave."""
         return np.full(values.shape, np.inf)
 
     def is_absorbed(self, values: Array) -> Array:
@@ -248,12 +255,13 @@ class PositiveDefinite(Range):
 
 
 def _factors(coordinates: Array) -> Array:
+    """The Cholesky factors of the covariance matrices that have these coordinates."""
     scales = np.exp(coordinates.diagonal(0, -1, -2).clip(-350, 350))[..., None]
     return scales * (np.tril(coordinates, -1) + np.eye(coordinates.shape[-1]))
 
 
 class _RelativePositiveDefinite(PositiveDefinite):
-    """Covariances of the columns after `origin` has whitened them.
+    """Covariance matrices, in the coordinates that they have after whitening by `origin`.
 
     The information in these coordinates is diagonal, however correlated the columns are.
     """
@@ -322,7 +330,11 @@ class Bounded(Range):
         return np.maximum(low, self.low), np.minimum(high, self.high)
 
     def room(self, values: Array) -> Array:
-        """0 on a declared bound. Nearness to one does not count, as it does not slow EM."""
+        """As for the whole range, but 0 on a declared bound.
+
+        The distance to a declared bound is otherwise ignored, since being near one does not slow
+        EM.
+        """
         gaps = np.minimum(values - self.low, self.high - values)
         # A round trip through the coordinates may move a value off its bound by rounding.
         return np.where(gaps <= 1e-12 * abs(values), 0.0, self.whole.room(values))
@@ -337,7 +349,7 @@ _EXTENTS = {
     NonNegative: (0.0, np.inf),
     Probability: (0.0, 1.0),
 }
-"""The ranges that take bounds, each with its own ends."""
+"""The lower and upper ends of each range that accepts `low` and `high`."""
 
 
 def bounded(whole: Range, low: float | None, high: float | None) -> Range:

@@ -1,4 +1,4 @@
-"""What tells a type checker how users may override a method. It does nothing at run time."""
+"""A decorator that lets users' overrides pass a type checker. It does nothing at run time."""
 
 from __future__ import annotations
 

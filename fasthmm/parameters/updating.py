@@ -13,7 +13,10 @@ from .ranges import Bounded, OutOfBoundsError
 
 
 def updated(part: P, statistics: Any, pseudocount: float, frozen: Collection[str]) -> P:
-    """`update`, with those of the options that it takes. `frozen` holds its own names."""
+    """The result of `part.update`, called with those of the options that it accepts.
+
+    `frozen` holds names of the part's own parameters, with no prefix.
+    """
     if part._is_ours and not (frozen or pseudocount):
         return part.update(statistics)
     if frozen and len(frozen) == len(part.parameters):
@@ -38,7 +41,10 @@ def updated(part: P, statistics: Any, pseudocount: float, frozen: Collection[str
 
 
 def _update_within_bounds(part: P, statistics: Any, options: Mapping[str, Any]) -> P:
-    """A user's `update`. Only it can know the maximum within bounds, so nothing is clipped."""
+    """Call a user's `update`, and raise an error if its result is outside the declared bounds.
+
+    The result is not clipped, because clipping need not give the maximum within the bounds.
+    """
     try:
         other = part.update(statistics, **options)
         for name, own in other.parameters.items():
@@ -59,7 +65,7 @@ def objective_prior(part: Parametric) -> float:
 
 
 def prior_gradient(part: Parametric) -> dict[str, Array]:
-    """The gradient of `objective_prior` by each parameter's values, where it is known."""
+    """The gradient of `objective_prior` with respect to each parameter, where it is known."""
     if objective_prior(part):
         return part._prior_gradient()
     return {name: np.zeros(values.shape) for name, values in part._parameter_values().items()}
@@ -67,6 +73,7 @@ def prior_gradient(part: Parametric) -> dict[str, Array]:
 
 @cache
 def _keywords(update: Callable[..., Any]) -> tuple[str, ...]:
+    """Which of the keywords `pseudocount` and `frozen` this method accepts."""
     taken = inspect.signature(update).parameters
     takes_any = any(own.kind is own.VAR_KEYWORD for own in taken.values())
     return tuple(name for name in ("pseudocount", "frozen") if takes_any or name in taken)

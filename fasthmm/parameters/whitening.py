@@ -6,7 +6,8 @@ import numpy as np
 
 from ..data.checks import Array
 
-_CANCELLED = 1e-13  # the share of a variance under which what is left of it is only rounding
+# A residual variance under this share of the column's variance is only rounding error.
+_CANCELLED = 1e-13
 _ROUNDING = 1e-15  # the relative error of a stored value
 
 
@@ -25,7 +26,7 @@ def cholesky_in_order(means: Array, covariance: Array) -> Array:
 
 
 def design_factor(means: Array, covariance: Array) -> Array:
-    """The W of `_whitening`, for an intercept and then columns that have these moments.
+    """The matrix W of `Parametric._whitening`, for an intercept and columns with these moments.
 
     A redundant column has 0 on the diagonal.
     """
@@ -49,7 +50,7 @@ class _Rows(NamedTuple):
     """The rows of a parameter that have the same free entries."""
 
     places: Array
-    """(rows, entries): where those entries are among all the free ones."""
+    """(rows, entries): the indices of these rows' free entries among all the parameter's."""
     factor: Array
     inverse: Array
 
@@ -84,7 +85,7 @@ class Whitening:
         return self._times(coordinates, [rows.inverse for rows in self._groups])
 
     def pull_back(self, gradient: Array) -> Array:
-        """A gradient by the free entries, as one by the whitened coefficients."""
+        """Convert a gradient with respect to the free entries into one for the whitened values."""
         return self._times(gradient, [rows.inverse.T for rows in self._groups])
 
     def _times(self, vector: Array, matrices: list[Array]) -> Array:
