@@ -1,4 +1,4 @@
-"""Starting values from nothing but the data."""
+"""The search for starting values, given only the data."""
 
 from .strategy import RESTARTS, Search
 

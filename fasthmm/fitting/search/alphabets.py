@@ -1,4 +1,4 @@
-"""A search knows only the symbols that its sample has, so a large alphabet costs it nothing."""
+"""Searching over only the symbols in the sample, so that a large alphabet costs no extra time."""
 
 from copy import copy
 from typing import Any
@@ -11,7 +11,7 @@ from ...inference import Model
 from ...inference.answers import solve
 from .specification import Specification
 
-_WASTE = 2000  # symbols that the sample lacks, beyond which they are left out
+_WASTE = 2000  # The alphabet is compacted once the sample lacks this many of its symbols.
 _SIZES = ("n_symbols", "symbols")
 
 
@@ -23,7 +23,10 @@ def _without_sizes(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def compacted(wanted: Specification, sample: Batch) -> tuple[Specification, Batch] | None:
-    """The same problem with its symbols numbered afresh, if that saves much."""
+    """The specification and the sample with the symbols renumbered 0, 1, ..., without gaps.
+
+    Returns None if that would save little, or if a symbol is invalid.
+    """
     values, waste = sample.sequences.values.copy(), 0.0
     alphabets = sample.sequences.alphabets or (None,) * values.shape[1]
     for column, is_symbol, alphabet in zip(
@@ -33,7 +36,7 @@ def compacted(wanted: Specification, sample: Batch) -> tuple[Specification, Batc
         if is_symbol and is_known.any():
             symbols, column[is_known] = np.unique(column[is_known], return_inverse=True)
             if symbols[0] < 0 or (symbols % 1).any():
-                return None  # the first E-step says where
+                return None  # The first E-step will report where the invalid symbol is.
             size = max(symbols[-1] + 1, len(alphabet or ()), wanted.options.get("n_symbols") or 0)
             waste += size - len(symbols)
     if waste < _WASTE:

@@ -1,4 +1,7 @@
-"""First guesses of the state at each step. None depends on the units of the data."""
+"""First guesses of the state at each step. None depends on the units of the data.
+
+Most guesses cluster a *view* of the data: an array with one feature vector for each step.
+"""
 
 from collections.abc import Iterator
 from math import hypot
@@ -11,13 +14,19 @@ from ...emissions.circle import from_mean_direction
 from ...kernels.fitting.guesses import average
 from ..clusters import Points
 
-_CLUSTERED = 2000  # steps that place the centres
+_CLUSTERED = 2000  # the most steps on which k-means places its centres
 _LLOYD_STEPS = 10
 _JITTER = 0.03
-"""Rounded data has many ties, which rounding errors, and so the units, would otherwise settle."""
-_BINS = 256  # parts of a sequence's time
-_EMBEDDING = 12  # dimensions that stand for a symbol
-_FAR, _ENOUGH = 30, 30  # ranges of the bulk from it to an outlier; values that make a bulk
+"""Noise that breaks ties in k-means.
+
+Rounded data has many ties. Rounding errors would otherwise break them, and those depend on the
+units.
+"""
+_BINS = 256  # the bins of a sequence's relative time, for finding change points
+_EMBEDDING = 12  # the dimension of a symbol's random embedding
+# An outlier lies more than _FAR times the width of the `_bulk` outside it. A column with fewer than
+# _ENOUGH values has no outliers.
+_FAR, _ENOUGH = 30, 30
 
 
 def _bulk(known: Array) -> Array:
@@ -37,7 +46,7 @@ def outliers(values: Array) -> Array:
 
 
 def _standardised(values: Array) -> Array:
-    """Columns of mean 0 and variance 1, with outliers pulled in and missing values at 0."""
+    """Columns of mean 0 and variance 1, with outliers clipped and missing values at 0."""
     columns = np.zeros(values.shape[::-1])
     for column, raw in zip(columns, values.T):
         is_known = ~np.isnan(raw)
@@ -68,7 +77,7 @@ def clusters(points: Array, k: int, is_careful: bool, rng: np.random.Generator) 
 
 
 def moving_averages(sums: Array, sequences: PackedSequences, rng: np.random.Generator) -> Array:
-    """Moving averages from running `sums`: they show states that last."""
+    """Moving averages from running `sums`, with a random width. They reveal persistent states."""
     (n, d), longest = sums.shape, min(max(len(sums) / 20, 1), 50)
     averages, reach = np.empty((n - 1, d)), round(longest ** rng.random())
     average.compiled(sums.ravel(), d, sequences.lengths, reach, averages.ravel())
@@ -82,7 +91,7 @@ def running_sums(points: Array) -> Array:
 
 
 def _ranks(values: Array) -> Array:
-    """They give small counts as much room as large ones."""
+    """The mid-ranks within each column, which separate small counts as well as large ones."""
     ranks = np.empty(values.shape)
     for own, column in zip(ranks.T, values.T):
         _, places, counts = np.unique(column, return_inverse=True, return_counts=True)
@@ -91,13 +100,16 @@ def _ranks(values: Array) -> Array:
 
 
 def with_unit_vectors(values: Array, is_angle: Array) -> Array:
-    """Each column of angles replaced by a cosine and a sine, which no rotation of it changes."""
+    """Each column of angles replaced by a cosine and a sine, about its mean direction.
+
+    Rotating all the angles of a column therefore does not change the result.
+    """
     angles = from_mean_direction(values[:, is_angle])
     return np.hstack([values[:, ~is_angle], np.cos(angles), np.sin(angles)])
 
 
 def vector_views(sequences: PackedSequences, rng: np.random.Generator) -> Iterator[Array]:
-    """The values, their ranks, and the local level and spread of those."""
+    """Endless views of numbers: the values, their ranks, and their local levels and spreads."""
     points, ranks = _standardised(sequences.values), _standardised(_ranks(sequences.values))
     spreads = running_sums(np.hstack([points, _standardised(abs(points))]))
     ranked = running_sums(np.hstack([ranks, _standardised(abs(ranks))]))
@@ -111,14 +123,18 @@ def vector_views(sequences: PackedSequences, rng: np.random.Generator) -> Iterat
 
 
 def symbol_views(sequences: PackedSequences, rng: np.random.Generator) -> Iterator[Array]:
-    """With a random code for each symbol: its usual company, the local mix, and the code itself."""
+    """Endless views of symbols, from a random embedding of each symbol.
+
+    They take turns: the mean embedding of each symbol's neighbours, a moving average of the
+    embeddings, and the embedding itself.
+    """
     _, symbols, counts = np.unique(sequences.values[:, 0], return_inverse=True, return_counts=True)
     while True:
         points = rng.standard_normal((len(counts), _EMBEDDING)).take(symbols, 0)
         points -= points.mean(0)
         neighbours = [*np.roll(points, 1, 0).T[::2], *np.roll(points, -1, 0).T[1::2]]
-        company = np.stack([np.bincount(symbols, n) / (counts + 5) for n in neighbours], 1)
-        yield (company / (company.std() or 1)).take(symbols, 0)
+        contexts = np.stack([np.bincount(symbols, n) / (counts + 5) for n in neighbours], 1)
+        yield (contexts / (contexts.std() or 1)).take(symbols, 0)
         yield moving_averages(running_sums(points), sequences, rng)
         yield points[:, :3]
 
@@ -126,8 +142,12 @@ def symbol_views(sequences: PackedSequences, rng: np.random.Generator) -> Iterat
 def clustered(
     views: Iterator[Array], k: int, is_far: Array | None, rng: np.random.Generator
 ) -> Iterator[Array]:
-    """Careful clusters tend to be the same each time, so every fourth is careless. The views hide
-    outliers, so every other guess gives the steps that `is_far` marks a state of their own."""
+    """Endless guesses of the states, each a clustering of the next view.
+
+    Converged k-means tends to give the same clusters each time, so every fourth guess uses only the
+    random seeding. The views hide outliers, so every second guess gives the steps that `is_far`
+    marks a state of their own.
+    """
     for turn, points in enumerate(views):
         if turn % 2 == 0 and is_far is not None:
             yield np.where(is_far, k - 1, clusters(points, k - 1, True, rng))
@@ -136,7 +156,7 @@ def clustered(
 
 
 def _change_points(points: Array, elapsed: Array, k: int) -> Array:
-    """The k - 1 shares of a sequence's time at which the mean changes most, by binary splitting."""
+    """The k - 1 fractions of a sequence at which the mean changes most, by binary segmentation."""
     bins = (elapsed * (n_bins := max(_BINS, 2 * k))).astype(np.intp)
     columns = [np.ones(len(bins)), *points.T]
     sums = running_sums(np.column_stack([np.bincount(bins, own, n_bins) for own in columns]))
@@ -157,7 +177,10 @@ def _change_points(points: Array, elapsed: Array, k: int) -> Array:
 def in_order(
     sequences: PackedSequences, k: int, views: Iterator[Array], rng: np.random.Generator
 ) -> Iterator[Array]:
-    """Each sequence cut into k stretches: equal ones, where it changes, and then at random."""
+    """Endless guesses for a left-to-right model, which cut each sequence into k stretches.
+
+    The first guess has equal stretches, the second cuts at change points, and the rest at random.
+    """
     steps = np.arange(len(sequences.values)) - np.repeat(sequences.begins, sequences.lengths)
     elapsed = steps / np.repeat(sequences.lengths, sequences.lengths)
     yield (np.arange(1, k) / k).searchsorted(elapsed, "right")

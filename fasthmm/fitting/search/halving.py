@@ -18,12 +18,14 @@ ROUNDS = (6, 12, 24, 48, 96, 200)
 """The iterations after which the candidates are halved."""
 
 SETTINGS = Settings(tol=3e-7, onset=0.1, is_thorough=False, is_one_of_many=True)
-"""Quasi-Newton steps begin early, since one start's maximum is as good as another's."""
+"""Quasi-Newton steps begin early, since it does not matter which maximum a start leads to."""
 
 TIE = 2e-6
 """Objectives that differ by less than this for each observation are the same."""
 
-_CHARGE = 20  # The nats for each collapsed value, which is more than the floor can give it.
+# The penalty in nats for each value onto which a state has collapsed. It exceeds what the value can
+# gain at the variance floor.
+_CHARGE = 20
 
 Watch = Callable[[Optimiser], None]
 
@@ -35,14 +37,17 @@ class Candidate(NamedTuple):
     n: int
     has_collapsed: bool
     score: float
-    """Its objective, less a charge for collapsed values."""
+    """Its objective, less a penalty for collapsed values."""
 
     @property
     def outcome(self) -> Outcome:
         return self.optimiser.outcome(self.n)
 
     def is_better(self, other: "Candidate", margin: float = TIE) -> bool:
-        """Whether it wins by more than `margin` for each observation. A collapse comes last."""
+        """Whether this candidate beats `other` by more than `margin` for each observation.
+
+        A collapsed candidate loses to any that has not collapsed.
+        """
         n_observations = self.optimiser.states[self.n]["n_observations"]
         own = self.score - slack(self.score, n_observations, margin)
         return (not self.has_collapsed, own) > (not other.has_collapsed, other.score)
@@ -52,13 +57,16 @@ class Standing(NamedTuple):
     """The result for one series."""
 
     best: list[Candidate]
-    """In order. No two have the same score."""
+    """The best candidates, best first. No two have the same score."""
     scores: Array
-    """Of all the candidates, as far as each got, and -inf for those that collapsed."""
+    """Every candidate's latest score, or -inf if it has collapsed."""
 
 
 class _Halving:
-    """The optimiser's models are S runs of R candidates, each run on a series of its own."""
+    """Successive halving for S series at once, with R candidates for each.
+
+    The optimiser's models are ordered by series. `chosen` is always a mask (S, R) of candidates.
+    """
 
     def __init__(self, optimiser: Optimiser, n_series: int, allowance: float, watch: Watch) -> None:
         self.optimiser, self.allowance, self.watch = optimiser, allowance, watch
@@ -83,9 +91,10 @@ class _Halving:
         return scores.reshape(self.numbers.shape), n_collapsed[self.numbers] > self.allowance
 
     def best(self, chosen: Array, size: int) -> tuple[Array, Array]:
-        """The places (S, size) of the best of the chosen, and which of those are chosen at all.
+        """The indices (S, size) of the best chosen candidates, and a mask of the valid indices.
 
-        Of candidates that tie the earliest stays, so that rounding picks no winner.
+        An index is invalid where a series has fewer than `size` distinct candidates left. Of tied
+        candidates only the earliest counts, so that rounding errors do not pick the winner.
         """
         scores, has_collapsed = self.scores()
         own = np.where(chosen & (scores > -np.inf), scores, np.nan)
@@ -96,7 +105,7 @@ class _Halving:
         return order, ~is_out[np.arange(len(order))[:, None], order]
 
     def halve(self, chosen: Array, rounds: Sequence[int], keep: int) -> Array:
-        """Returns which of the chosen candidates are left."""
+        """Run the rounds, halving down to `keep`. Returns the mask of the remaining candidates."""
         size, rows = chosen.shape[1], np.arange(len(chosen))[:, None]
         self.advance(chosen, rounds[0])
         for n_iterations in rounds[1:]:
@@ -122,17 +131,19 @@ def halve(
     allowance: float,
     watch: Watch,
 ) -> list[Standing]:
-    """The best `keep` candidates for each series. Each series has an equal run of the models.
+    """The best `keep` candidates for each series. The models are in equal blocks, by series.
 
     A candidate has collapsed if the variance floor scores more than `allowance` of its values.
     """
     halving = _Halving(optimiser, n_series, allowance, watch)
     optimiser.python.most_collapsed = allowance
     chosen = halving.halve(np.ones(halving.numbers.shape, bool), rounds, keep)
-    if (again := halving.lack_a_sound_one(chosen)).any():  # The dropped ones get their turn.
+    # Where every survivor has collapsed, the dropped candidates are run to the end too.
+    if (again := halving.lack_a_sound_one(chosen)).any():
         halving.advance(again, rounds[-1])
         chosen = chosen | again
-        if (again := halving.lack_a_sound_one(chosen)).any():  # A collapse must win after all.
+        # Where every candidate has collapsed, the best of the collapsed ones has to win.
+        if (again := halving.lack_a_sound_one(chosen)).any():
             optimiser.python.most_collapsed, optimiser.python.set_aside = np.inf, set()
             chosen = chosen & ~again | halving.halve(again, rounds, keep)
 

@@ -16,7 +16,7 @@ from ..outcome import Outcome
 
 
 def _first_column(model: Model, index: int, batch: Batch) -> Array:
-    """Each state's count and total of it."""
+    """(2, K): each state's expected count of observed values in column 0, and their sum."""
 
     def job(portion: Portion) -> Array:
         weights = None if batch.weights is None else batch.weights[portion.which]
@@ -29,7 +29,10 @@ def _first_column(model: Model, index: int, batch: Batch) -> Array:
 
 
 def _keys(emission: Emission, visits: Array) -> Array | None:
-    """By the mean of the first column; for symbols, the most visited first."""
+    """Sort keys for the states: the mean of the first column, or for symbols, -visits.
+
+    Returns None if the family does not know its means.
+    """
     keys = emission._state_means()
     if keys is None and leaves(emission)[0].takes_symbols:
         return -visits
@@ -37,9 +40,10 @@ def _keys(emission: Emission, visits: Array) -> Array | None:
 
 
 def ordered(outcome: Outcome) -> Outcome:
+    """The outcome with its states sorted, or unchanged if the model cannot be reordered."""
     model = outcome.model
     if not model.is_declared:
-        return outcome  # There is no telling how to reorder its parameters.
+        return outcome  # Undeclared parameters cannot be reordered.
     if (keys := _keys(model.emission, outcome.counts[2])) is None:
         counts, totals = outcome.source.sum(partial(_first_column, model), model.schema)
         keys = totals / np.maximum(counts, 1e-300)

@@ -1,7 +1,7 @@
 """Running any number of searches together.
 
 A search is a generator. It yields each `Round` of guesses that it wants tried, and is sent the
-result. Rounds of different searches that are alike run in one optimiser, which fills the lanes
+result. Compatible rounds of different searches run in one optimiser, which fills the lanes
 and the cores. No result depends on what else was in that optimiser.
 """
 
@@ -22,7 +22,7 @@ _ERRORS = ValueError, ArithmeticError
 
 
 class Round(NamedTuple):
-    """Start a candidate from each guess of the states, and halve them down to `keep`."""
+    """A request to start a candidate from each guess of the states, and halve down to `keep`."""
 
     trials: Trials
     guesses: list[Array]
@@ -60,6 +60,7 @@ def run_together(searches: Sequence[Steps]) -> list[Model | Exception]:
 
 
 def _run(rounds: list[Round]) -> Sequence[Standing | Exception]:
+    """Run compatible rounds in one optimiser. If that raises, each round is run again alone."""
     trials, guesses, blur, limits, keep = rounds[0]
     try:
         if trials.form:

@@ -1,7 +1,8 @@
 """Bounded samples of windows from across a source. They do not depend on how it is batched.
 
 This is priority sampling (Duffield, Lund and Thorup, 2007). Each window's priority is its
-importance over a uniform number. The highest are kept, and weighted to stand for the rest.
+importance divided by a uniform number. The windows of highest priority are kept, and weighted to
+represent the rest.
 """
 
 from collections.abc import Callable
@@ -22,7 +23,7 @@ from .survey import Survey, extreme_rows, survey, window_length, windows_of
 
 _FEWEST_WINDOWS = 16
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread more evenly than random numbers do
-_ALWAYS = 1e200
+_ALWAYS = 1e200  # the importance of a window that every sample must include
 
 Importance = Callable[[Batch], Array]
 
@@ -54,7 +55,11 @@ def _joined(batches: list[Batch]) -> Batch:
 
 
 def thinned(batch: Batch, longest: int, n_lags: int) -> Batch:
-    """Whole sequences with evenly fewer steps, and the extremes. Most steps keep `n_lags` lags."""
+    """The batch with each sequence subsampled at a regular stride, to about `longest` steps.
+
+    Each column's extreme values are kept. Sequences stay long enough for most of their steps to
+    have `n_lags` earlier ones.
+    """
     sequences = batch.sequences
     longest = max(longest, window_length(n_lags)) if n_lags else longest
     if sequences.lengths.max(initial=0) <= longest:
@@ -76,7 +81,7 @@ class _Windows(NamedTuple):
 
 @dataclass
 class Reservoir:
-    """The windows of the highest priority, about `budget` steps. Those of batches merge."""
+    """The windows of highest priority, about `budget` steps in all. Reservoirs merge with `+`."""
 
     pieces: list[_Windows]
     budget: int
@@ -94,7 +99,7 @@ class Reservoir:
         return _highest(self.pieces, budget, self.threshold)
 
     def batch(self, schema: Schema, budget: int) -> Batch:
-        """So many steps of it, weighted to stand for all the data."""
+        """A sample of about `budget` steps, weighted to represent all the data."""
         sample = self.within(budget)
         ((batch, _, importances),) = sample.pieces
         assert batch.weights is not None
@@ -109,6 +114,10 @@ class Reservoir:
 
 
 def _highest(pieces: list[_Windows], budget: int, threshold: float) -> Reservoir:
+    """A reservoir of the windows of highest priority above `threshold` that fit in `budget`.
+
+    Forced windows are not charged to the budget, and `_FEWEST_WINDOWS` others may exceed it.
+    """
     priorities = np.concatenate([piece.priorities for piece in pieces])
     importances = np.concatenate([piece.importances for piece in pieces])
     lengths = np.concatenate([piece.batch.sequences.lengths for piece in pieces])
@@ -164,16 +173,17 @@ def as_own_sample(source: Source, schema: Schema, budget: int) -> Batch | None:
     if not sequences.lengths.all() or not (weights is None or weights.all()):
         return None
     sample = source.gathered(slice(None), sequences.lengths, weights)
-    if np.isinf(sample.sequences.values).any():  # The survey explains that these cannot be fitted.
+    if np.isinf(sample.sequences.values).any():  # `survey` raises the error for infinite values.
         return None
     sample.sequences.alphabets = schema.alphabets
     return sample if source.size.labelled else Batch(sample.sequences, weights, None)
 
 
 class Sampler:
-    """Windows of steps or, with `whole`, sequences from beginning to end. Making it takes a pass.
+    """Draws samples of windows or, with `whole`, of entire sequences.
 
-    Every sample has what chance might miss: each column's extremes, and examples of each label.
+    The constructor takes one pass over the data. Every sample includes what a random one might
+    miss: each column's extremes, and examples of each label.
     """
 
     def __init__(
@@ -185,7 +195,7 @@ class Sampler:
         self.n_steps, self.width = self._found.n_steps, self._found.extremes.shape[1]
 
     def draw(self, budget: int, importance: Importance | None = None) -> Reservoir:
-        """It takes a pass. Data that fits in the budget is taken as it is."""
+        """Sample about `budget` steps, in one pass. Data that fits in the budget is kept whole."""
         if self.n_steps <= budget:
             job = _Draw(self._found, True, self.n_lags, self._offset, budget, None)
         else:
@@ -195,7 +205,10 @@ class Sampler:
 
 
 def surprise(model: Model, typical: Batch) -> Importance:
-    """Makes a window as important as the model explains it badly, beside `typical` ones."""
+    """An importance function that favours the windows that the model explains badly.
+
+    A window's log-likelihood is compared with the median and the spread of the `typical` windows.
+    """
     scores, lengths = _scores(model, typical), typical.sequences.lengths
     usual = float(np.median(scores / lengths))
     spread = float(np.median(abs(scores - usual * lengths)))

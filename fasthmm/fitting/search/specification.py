@@ -43,7 +43,10 @@ def _is_subclass(value: object, base: type) -> bool:
 
 
 def _options_of(initial: Callable[..., Any]) -> tuple[list[str], bool]:
-    """The names after the three that every `initial` takes, and whether it takes any other."""
+    """The option names of an `initial` method, and whether it takes `**kwargs`.
+
+    The options are the parameters after the three that every `initial` has.
+    """
     taken = list(inspect.signature(initial).parameters.values())[3:]
     named = [own.name for own in taken if own.kind is not own.VAR_KEYWORD]
     return named, len(named) < len(taken)
@@ -56,7 +59,7 @@ def _one_hot(states: Array, k: int) -> Array:
 
 
 def step_weights(batch: Batch) -> Array:
-    """With a mean of 1."""
+    """The weight of each step, scaled to a mean of 1."""
     if batch.weights is None:
         return np.ones(batch.size.steps)
     weights = batch.weights.repeat(batch.sequences.lengths)
@@ -64,6 +67,8 @@ def step_weights(batch: Batch) -> Array:
 
 
 class Specification:
+    """The checked arguments of `fh.fit` that describe the model. It builds starting models."""
+
     def __init__(
         self,
         n_states: int,
@@ -108,6 +113,7 @@ class Specification:
 
     @staticmethod
     def _read_family(family: Any, options: dict[str, Any]) -> tuple[type[Emission], dict[str, Any]]:
+        """The family and its checked options. A list of families becomes an `Independent`."""
         families = list(family) if isinstance(family, list | tuple) and family else [family]
         if not all(_is_subclass(each, Emission) for each in families):
             raise TypeError(
@@ -138,7 +144,7 @@ class Specification:
 
     @property
     def schema(self) -> Schema:
-        """What is known before the data is seen."""
+        """What is known of the data's schema before the data is seen."""
         own = (vars(base).get("n_features") for base in self.family.__mro__ if base is not Emission)
         width = next((width for width in own if isinstance(width, int)), None)
         takes_symbols = self.family.takes_symbols is True
@@ -149,21 +155,24 @@ class Specification:
 
     @property
     def may_be_scalar(self) -> bool:
-        """If an observation is never one number, a wide array has only one reading."""
+        """Whether an observation can be one number. If not, a wide array is unambiguous."""
         return self.requested().may_be_scalar()
 
     def symbol_columns(self, width: int) -> list[bool]:
         return self.requested(width).text_columns()
 
     def settings(self) -> dict[str, Any]:
-        """What a checkpoint must agree on."""
+        """The settings that must match for a checkpoint to be resumed."""
         names = "n_states", "start", "left_right", "end"
         own = {name: vars(self)[name] for name in names} | self.options | self.kind_options
         own |= {"transitions": self.kind.__name__} if self.kind else {}
         return {"family": self.family.__name__, **own}
 
     def outliers(self, values: Array) -> Array:
-        """Which values lie very far from the rest. Some families expect them."""
+        """Which values lie very far from the rest of their column.
+
+        Symbols are never outliers, nor are the values of a user's family, which may expect them.
+        """
         if self.schema.takes_symbols or not self.family._is_ours:
             return np.zeros(values.shape, bool)
         is_angle = self.requested(values.shape[1]).angle_columns()
@@ -187,7 +196,7 @@ class Specification:
         rng: np.random.Generator,
         is_far: Array | None = None,
     ) -> Iterator[Array]:
-        """The state at each step, again and again."""
+        """Endless guesses of the state at each step. `is_far` marks the steps with outliers."""
         if self.left_right:
             return guesses.in_order(batch.sequences, self.n_states, views, rng)
         return guesses.clustered(views, self.n_states, is_far, rng)
@@ -195,15 +204,17 @@ class Specification:
     def _posteriors(self, batch: Batch, states: Array, blur: float) -> Array:
         k, labels = self.n_states, batch.labels
         posteriors = _one_hot(states, k)
-        if self.schema.takes_symbols:  # or a state would be deaf to the others' symbols
+        # Unblurred, a state would give the other states' symbols probability 0.
+        if self.schema.takes_symbols:
             posteriors = (1 - blur) * posteriors + blur / k
-        if labels is not None:  # a state with labels starts from those alone
+        if labels is not None:  # A state with labels starts from its labelled steps alone.
             is_known = labels >= 0
             posteriors[:, np.unique(labels[is_known])] = 0
             posteriors[is_known] = _one_hot(labels[is_known], k)
         return posteriors
 
     def _blank_matrix(self, batch: Batch) -> Array:
+        """The transition matrix to start from when nothing is known of the states."""
         k = self.n_states
         if not self.left_right:
             return np.full((k, k), 1 / k)
@@ -213,6 +224,7 @@ class Specification:
         return matrix
 
     def _matrix(self, batch: Batch, states: Array, blur: float) -> Array:
+        """The transition frequencies of a guess, mixed with the blank matrix by `blur`."""
         k, blank = self.n_states, self._blank_matrix(batch)
         if self.left_right:
             return blank
@@ -264,30 +276,33 @@ class Specification:
         rng: np.random.Generator,
         blur: float = BLUR,
     ) -> Model:
-        """`blur` is the share of each guess that is spread evenly, since it may be wrong."""
+        """A starting model from a guess of the state at each step.
+
+        `blur` is the share of the guess that is spread evenly over the states, as it may be wrong.
+        """
         emission = self.emission(batch, self._posteriors(batch, states, blur), rng)
         return self._assembled(batch, self._matrix(batch, states, blur), emission, schema, rng)
 
     def pooled(self, batch: Batch, schema: Schema, rng: np.random.Generator) -> Model:
-        """A model whose every state stands for all the data."""
+        """A model in which every state is fitted to all the data."""
         k, n = self.n_states, len(batch.sequences.values)
         emission = self.emission(batch, np.full((n, k), 1 / k), rng)
         return self._assembled(batch, self._blank_matrix(batch), emission, schema, rng)
 
     def with_a_matrix(self, batch: Batch) -> "Specification":
-        """The same, but for its kind of transitions. It is this one if that is a matrix already."""
+        """This specification with a dense transition matrix, or `self` if it has one already."""
         covariates = batch.sequences.covariates
         kind = self.kind or default_kind(0 if covariates is None else covariates.shape[1])
         if kind._is_dense_matrix:
             return self
-        plain = copy(self)
-        plain.kind, plain.kind_options = Matrix, {}
-        return plain
+        dense = copy(self)
+        dense.kind, dense.kind_options = Matrix, {}
+        return dense
 
     def converted(
         self, batch: Batch, plain: Model, schema: Schema, rng: np.random.Generator
     ) -> Model:
-        """A start from a model that was fitted `with_a_matrix`."""
+        """A starting model with the wanted transitions, from one fitted `with_a_matrix`."""
         matrix = plain.transitions._as_given()
         matrix = matrix + _SLIGHT_BLUR * (self._blank_matrix(batch) - matrix)
         return self._assembled(batch, matrix, plain.emission, schema, rng)

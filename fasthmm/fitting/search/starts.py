@@ -16,9 +16,10 @@ from .trials import Trials
 
 
 def starting_rows(each: Sequence[Trials], guesses: Sequence[list[Array]], blur: float) -> Array:
-    """A row for each of the R guesses of each of some trials of one form.
+    """A row of starting values for each guess. `guesses[i]` lists the guesses for `each[i]`.
 
-    A start is one M-step of the pooled model, with the guess in place of the posteriors.
+    A start is one M-step of the pooled model, with the guess in place of the posteriors. All
+    the trials must have the same `form` and the same number of guesses.
     """
     # A frozen parameter keeps its first guess, so this M-step freezes nothing.
     layout = RowLayout(each[0].pooled, m_step := MStep())
@@ -35,9 +36,13 @@ def starting_rows(each: Sequence[Trials], guesses: Sequence[list[Array]], blur: 
 def _count(
     model: CompiledModel, trials: Trials, guesses: list[Array], blur: float, rows: Array
 ) -> Sequence[int]:
-    """Update these rows of the pooled model. Returns the guesses that the kernels cannot take."""
+    """Apply one M-step for each guess to its row, which holds the pooled model on entry.
+
+    Returns the indices of the guesses that the kernels cannot handle.
+    """
     batch, wanted, k = trials.batch, trials.wanted, trials.wanted.n_states
-    if batch.labels is not None or model.layout.has_components:  # A guess knows of neither.
+    # The kernel handles neither labels nor mixture components.
+    if batch.labels is not None or model.layout.has_components:
         return range(len(guesses))
     inputs, n_steps = trials.pooled.emission._inputs(batch.sequences), len(guesses[0])
     folded = side_by_side.fold(model.emitter, inputs, np.zeros(1, np.intp), np.array([n_steps]))
@@ -49,8 +54,9 @@ def _count(
     size = (
         len(model.blank) + model.n_sums + 2 * model.layout.width + model.n_pivots + model.n_scratch
     )
-    # Symbols are blurred, or a state would rule out the others' symbols. Any other state gets the
-    # weight of one observation of all the data, so that it cannot start collapsed.
+    # Guesses for symbols are blurred, or a state would rule out the other states' symbols. With
+    # other data, each state gets about one observation's weight spread over all the steps, so that
+    # it cannot start collapsed.
     emission_blur = blur if wanted.schema.takes_symbols else k / (n_steps + k)
     starts.from_guesses.compiled(
         model.for_kernels,

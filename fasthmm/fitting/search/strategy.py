@@ -1,7 +1,8 @@
-"""A model from nothing.
+"""The search for a starting model, given only the data.
 
-Many starts compete on a small sample. The best go on to a larger one, which favours what the best
-of all explains worst. There that model's states are rearranged for as long as that helps.
+Many starts are compared on a small sample, by successive halving. The best go on to a larger
+sample, which favours the windows that the leading candidate explains worst. Split-merge guesses
+then rearrange the leader's states for as long as that improves it.
 """
 
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -40,19 +41,24 @@ from .trials import Trials
 
 RESTARTS = 24
 
-_SMALL, _SMALL_PER_STATE = 16_000, 2000  # steps
-_LARGE = 8  # times the small sample; or a quarter of the data, if that is more
-_MOST_VALUES = 6_000_000  # which bounds a sample of very wide steps, or for very many states
-_LABELLED_CELLS = 100_000
+# The small sample has _SMALL steps, or _SMALL_PER_STATE for each state if that is more.
+_SMALL, _SMALL_PER_STATE = 16_000, 2000
+# The large sample is this many times the small one, or a quarter of the data if that is more.
+_LARGE = 8
+_MOST_VALUES = 6_000_000  # the limit on a sample's steps * max(columns, states)
+_LABELLED_CELLS = 100_000  # the limit on a sample's steps * states, if all steps have labels
 _TRIAL_ROUNDS, _CONFIRMING_ROUNDS = (5, 10, 20), (5, 12, 40)
 _FINALISTS = 3
-_SHORT = 2500  # On so few steps, starts that agree have found all that there is.
-_AGREEING, _NEAR = 0.4, 0.5  # a share of the starts, and nats from the best
+_SHORT = 2500  # With at most this many steps, split-merge is skipped if the starts agree.
+# The starts agree if a share _AGREEING of them ends within _NEAR nats of the best.
+_AGREEING, _NEAR = 0.4, 0.5
 
 _Best = Generator[Round, Standing, list[Candidate]]
 
 
 class Search:
+    """The settings of one call of `fh.fit` or `fh.fit_each`, and the entry to its searches."""
+
     def __init__(
         self, wanted: Specification, restarts: int, seed: Seed, m_step: MStep, session: Session
     ) -> None:
@@ -71,7 +77,7 @@ class Search:
     def fit(
         self, x: Any, lengths: Any, weights: Any, labels: Any, path: PathLike | None
     ) -> Fit[Any]:
-        """`fh.fit`."""
+        """Find starting values and fit from them, for `fh.fit`. `path` is the checkpoint."""
         source, schema = self.read(x, lengths, weights, labels)
         checkpoint = None
         if path is not None:
@@ -108,13 +114,14 @@ class Search:
         return _Finder(self, data, number, schema, rng, warn, lambda optimiser: None).steps()
 
     def in_order(self, outcome: Outcome) -> Outcome:
+        """The outcome with its states sorted, unless labels or `left_right` fix their order."""
         size = outcome.source.size
         is_fixed = self.wanted.left_right or (size is not None and size.labelled > 0)
         return outcome if is_fixed else ordered(outcome)
 
 
 class _Watcher(Progress):
-    """It shows the best candidate of the latest round, and can give that on Ctrl-C."""
+    """A progress bar for the best candidate of the latest round, which Ctrl-C can recover."""
 
     _latest: Optimiser | None = None
     _n_seen = 0
@@ -147,7 +154,7 @@ class _Finder:
         self.wanted, self.rng, self.warn, self.watch = search.wanted, rng, warn, watch
         self.source, self.n_lags = data[number], self.wanted.requested().most_lags()
         self.whole: Batch | None = None
-        """All the data, if that is its own sample."""
+        """All the data, if it is small enough to serve as the sample."""
         self.n_steps = self.width = self.n_outliers = 0
         self.leader: Candidate | None = None
         self.do_starts_agree = False
@@ -163,7 +170,8 @@ class _Finder:
             require_enough(self.n_steps - np.isnan(sample.sequences.values).all(1).sum(), k)
         if k == 1 or self.source.is_labelled:
             self._outliers(sample)
-            if sample.size.steps > 2 * small:  # With many states, even the fewest windows are dear.
+            # With many states, even the smallest number of windows is expensive.
+            if sample.size.steps > 2 * small:
                 sample = thinned(sample, max(small // len(sample.sequences), 8), self.n_lags)
             states = np.arange(sample.size.steps) % k
             return self.wanted.model(sample, states, self.schema, self.rng)
@@ -191,13 +199,16 @@ class _Finder:
         return self.sampler.draw(small).batch(self.schema, small), small
 
     def _affordable(self, steps: int) -> int:
+        """`steps`, reduced if a sample of that size would hold too many values."""
         k = self.wanted.n_states
         return min(steps, max(_MOST_VALUES // max(self.width, k), 100 * k))
 
     def _trials(self, sample: Batch) -> Trials:
         m_step = self.search.m_step
         unit = 1.0 if sample.weights is None else np.median(sample.weights)
-        if sample.size.steps < self.n_steps:  # What the sample lacks must stay possible.
+        # A pseudocount keeps symbols and transitions that the sample lacks from becoming
+        # impossible.
+        if sample.size.steps < self.n_steps:
             m_step = MStep(m_step.pseudocount + 0.01 * unit, m_step.frozen, m_step.smooths_start)
         data, number = (self.data, self.number) if sample is self.whole else (Series(sample), 0)
         allowance = 1.5 * self.n_outliers * self.width * unit
@@ -205,7 +216,7 @@ class _Finder:
         return Trials(data, number, sample, *rest)
 
     def _outliers(self, sample: Batch) -> Array | None:
-        """Which steps have one, if any does."""
+        """Warn of outliers and count them. Returns a mask of their steps, or None if none."""
         values = sample.sequences.values
         if not (is_far := self.wanted.outliers(values)).any():
             return None
@@ -218,7 +229,7 @@ class _Finder:
         return np.asarray(is_far.any(1))
 
     def _require_valid(self, sample: Batch) -> None:
-        """An error must name its place in the data, and not in the sample."""
+        """Raise if the sample has invalid values, naming their place in the full data."""
         states = np.arange(sample.size.steps) % self.wanted.n_states
         model = self.wanted.model(sample, states, self.schema, self.rng)
         try:
@@ -243,7 +254,8 @@ class _Finder:
     ) -> _Best:
         """The best candidates from these guesses of the states.
 
-        With `may_simplify`, other transitions first compete as a matrix, which is quicker.
+        With `may_simplify`, other kinds of transitions are first fitted as a dense matrix, which
+        is quicker, and only the finalists are converted.
         """
         limits, first = self._limits(rounds), trials
         if may_simplify and not trials.m_step.frozen and trials.with_a_matrix.form:
@@ -261,53 +273,62 @@ class _Finder:
         self.do_starts_agree = n_steps <= _SHORT and n_near >= _AGREEING * len(scores)
         if first is trials:
             return best
-        plain = [own.outcome.model for own in best]
-        models = [self.wanted.converted(trials.batch, own, self.schema, self.rng) for own in plain]
+        dense = [each.outcome.model for each in best]
+        models = [
+            self.wanted.converted(trials.batch, each, self.schema, self.rng) for each in dense
+        ]
         return trials.best(models, limits, keep)
 
     def _compete(self, sample: Batch, small: int, may_grow: bool) -> Steps:
+        """Compare the starts on `sample`, and improve the best by split-merge.
+
+        `small` is the sample's budget of steps. With `may_grow`, the finalists are compared on a
+        larger sample if there is more data.
+        """
         is_far, views = self._outliers(sample), self.wanted.views(sample.sequences, self.rng)
         if sample is not self.whole:
             self._require_valid(sample)
-        judge = trials = self._trials(sample)
+        deciding = trials = self._trials(sample)
         grows = may_grow and self.n_steps > small and not self.sampler.whole
         guesses = islice(self.wanted.guesses(sample, views, self.rng, is_far), self.search.restarts)
         rounds, keep = (ROUNDS[:-2], _FINALISTS) if grows else (ROUNDS, 1)
-        # States that emit much alike may differ only in their responses to covariates.
+        # States with similar emissions may differ only in their response to covariates, which a
+        # matrix cannot show.
         may_simplify = self.wanted.n_states <= 2 or sample.sequences.covariates is None
         best = yield from self._best(trials, guesses, BLUR, rounds, keep, may_simplify)
         if grows:
             large = self._affordable(max(_LARGE * small, self.n_steps // 4))
             drawn = self.sampler.draw(large, surprise(best[0].outcome.model, sample))
-            judge = self._trials(drawn.batch(self.schema, large))
+            deciding = self._trials(drawn.batch(self.schema, large))
             if self.n_steps > large:
                 trials = self._trials(drawn.batch(self.schema, small))
                 views = self.wanted.views(trials.batch.sequences, self.rng)
-            best = self._confirmed(best, judge)
+            best = self._confirmed(best, deciding)
         self.leader = best[0]
         is_free = not self.wanted.left_right and sample.labels is None
         if is_free and self.search.restarts >= 3 and not self.do_starts_agree:
-            yield from self._rearrange(trials, judge, views)
+            yield from self._rearrange(trials, deciding, views)
         return self.search.in_order(self.leader.outcome).model
 
-    def _confirmed(self, candidates: list[Candidate], judge: Trials) -> list[Candidate]:
+    def _confirmed(self, candidates: list[Candidate], deciding: Trials) -> list[Candidate]:
+        """The best of the candidates after they are refitted on `deciding`, as a list of one."""
         models = [candidate.outcome.model for candidate in candidates]
-        return judge.best(models, self._limits(_CONFIRMING_ROUNDS))
+        return deciding.best(models, self._limits(_CONFIRMING_ROUNDS))
 
     def _rearrange(
-        self, trials: Trials, judge: Trials, views: Iterator[Array]
+        self, trials: Trials, deciding: Trials, views: Iterator[Array]
     ) -> Generator[Round, Standing, None]:
-        """Try split-merge guesses on `trials`. The best must then beat the leader on `judge`."""
+        """Try split-merge guesses on `trials`. The best must beat the leader on `deciding`."""
         k, sample, leader = self.wanted.n_states, trials.batch, self.leader
         assert leader is not None
         size, patience = split_merge.n_transitions(k, self.search.restarts), split_merge.patience(k)
         for _ in range(split_merge.MOST_TURNS):
             model = lifted(leader.outcome.model, trials.m_step)
             guesses = islice(split_merge.rearranged(model, sample.sequences, views, self.rng), size)
-            rounds, keep = (ROUNDS, 1) if trials is judge else (_TRIAL_ROUNDS, 1 + (k > 4))
+            rounds, keep = (ROUNDS, 1) if trials is deciding else (_TRIAL_ROUNDS, 1 + (k > 4))
             best = yield from self._best(trials, guesses, split_merge.BLUR, rounds, keep)
-            (rival,) = best if trials is judge else self._confirmed(best, judge)
-            patience -= not rival.is_better(leader, split_merge.WORTH_IT)
-            self.leader = leader = rival if rival.is_better(leader) else leader
+            (candidate,) = best if trials is deciding else self._confirmed(best, deciding)
+            patience -= not candidate.is_better(leader, split_merge.WORTH_IT)
+            self.leader = leader = candidate if candidate.is_better(leader) else leader
             if not patience:
                 return

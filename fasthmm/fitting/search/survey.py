@@ -1,4 +1,4 @@
-"""One pass over a source: how it cuts into windows, and which of them hold something rare."""
+"""One pass over a source, which counts its windows and finds those with extremes or labels."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,8 +11,9 @@ from ...data.schema import Schema
 from ...data.sources import Batch, Source
 
 _WINDOW = 256  # steps
-_STEPS_PER_LAG = 8  # A window's first steps lack their lags, so it must be much longer than those.
-_MOST_EXTREMES, _EXAMPLES = 256, 4
+# A window's first steps have no lagged values, so a window must be much longer than the lags.
+_STEPS_PER_LAG = 8
+_MOST_EXTREMES, _EXAMPLES = 256, 4  # windows kept for extreme values; windows kept for each label
 _STRETCH = 1 << 14  # steps that stay in cache
 
 
@@ -64,13 +65,18 @@ def _first_examples(pairs: Array) -> Array:
 
 @dataclass
 class Survey:
-    """It merges with `+`. What has weight 0 is left out, and windows are numbered without it."""
+    """What sampling needs to know of a source. Surveys of consecutive batches merge with `+`.
+
+    Sequences of weight 0 are left out, and their windows are not numbered.
+    """
 
     n_windows: list[int]
-    """In each batch."""
+    """The number of windows in each batch."""
     n_steps: int
     extremes: Array
+    """The steps that hold each column's least and greatest value."""
     extreme_windows: Array
+    """The window of each of those steps."""
     examples: Array
     """Rows of a label and a window that has it."""
 

@@ -1,4 +1,4 @@
-"""Some data on which the candidates of one search compete, and how they start there."""
+"""The data on which the candidates of one search are compared, and their starting models."""
 
 from collections.abc import Hashable, Sequence
 from functools import cached_property
@@ -18,7 +18,10 @@ from .specification import Specification
 
 
 class Trials:
-    """The series `number` of `data`. Other searches may use its other series."""
+    """The series `number` of `data`, with all that is needed to fit candidates to it.
+
+    Other searches may use the other series of `data`.
+    """
 
     def __init__(
         self,
@@ -35,9 +38,9 @@ class Trials:
         self.data, self.number, self.wanted, self.schema = data, number, wanted, schema
         self.m_step, self.rng, self.watch = m_step, rng, watch
         self.batch = batch
-        """That series, as floats."""
+        """The series itself, as floats."""
         self.allowance = allowance
-        """How many values may collapse, since they are outliers."""
+        """The number of values onto which a candidate may collapse, since they are outliers."""
 
     def start(self, states: Array, blur: float) -> Model:
         """A starting model from a guess of the state at each step."""
@@ -45,12 +48,15 @@ class Trials:
 
     @cached_property
     def pooled(self) -> Model:
-        """A model whose every state stands for all the data."""
+        """A model in which every state is fitted to all the data."""
         return self.wanted.pooled(self.batch, self.schema, self.rng)
 
     @cached_property
     def form(self) -> Hashable | None:
-        """A key on which trials agree if their candidates can be rows of one optimiser."""
+        """A key that is equal for trials whose candidates can be rows of one optimiser.
+
+        It is None if the candidates must be `Model` objects.
+        """
         if not self.wanted.family._is_ours or self.allowance:
             return None
         form = form_of(self.pooled, self.m_step)
@@ -58,7 +64,7 @@ class Trials:
 
     @cached_property
     def with_a_matrix(self) -> "Trials":
-        """The same but for the kind of transitions. It is this one if that is a matrix already."""
+        """These trials with a dense transition matrix, or `self` if they have one already."""
         if (wanted := self.wanted.with_a_matrix(self.batch)) is self.wanted:
             return self
         sequences = self.batch.sequences.with_values(self.batch.sequences.values)
