@@ -13,7 +13,10 @@ from ..mstep import MStep
 
 
 def _distances(models: list[Model], target: Model) -> Array:
-    """[n, i, j]: how unlike the target's state i the state j of model n emits."""
+    """[n, i, j]: the squared distance between the emissions of two states.
+
+    They are state i of the target and state j of model n.
+    """
     n, k, emission = len(models), target.n_states, target.emission
     each, units = [m.emission._parameter_values() for m in models], emission._units()
     squares = np.zeros((n, k, k))
@@ -30,7 +33,10 @@ def _distances(models: list[Model], target: Model) -> Array:
 
 
 def _keeps_what_is_given(target: Model, order: Array, m_step: MStep) -> bool:
-    """Zeros and frozen values may tell states apart, and then no other order is the same model."""
+    """Whether reordering the target leaves its fixed zeros and frozen values in place.
+
+    If not, those values identify the states, and the reordered model is a different one.
+    """
     if not can_reorder(target, order):
         return False
     frozen = m_step.frozen_by_part(target)
@@ -47,7 +53,7 @@ def _keeps_what_is_given(target: Model, order: Array, m_step: MStep) -> bool:
 
 
 def switched(models: list[Model], target: Model, m_step: MStep) -> Iterator[tuple[int, Array]]:
-    """Each model whose states are like the target's in another order, and that order."""
+    """The index of each model with switched labels, and the order that matches the target's."""
     if not all(part._is_declared for part in target.parts.values()):
         return
     distances = _distances(models, target)
@@ -76,7 +82,10 @@ def _angles(part: Parametric) -> list[str]:
 
 
 def unwrapped(models: list[Model], target: Model) -> list[Model]:
-    """The same models with each angle within pi of the target's, so that spreads make sense."""
+    """The models with each angle moved to within pi of the target's, by whole turns.
+
+    The spread of an angle over the models is then meaningful.
+    """
     targets = target.parts.values()
     if not any(map(_angles, targets)):
         return models

@@ -30,14 +30,17 @@ _MOST_PARAMETERS = 1 << 19  # The optimiser keeps about 35 numbers for each para
 
 
 def refine_each(model: Model, source: Source, m_step: MStep, session: Session) -> Any:
-    """`HMM.fit_each`."""
+    """Fit each sequence from `model`, for `HMM.fit_each`."""
     m_step.frozen_by_part(model)  # A wrong name is refused before any work.
     work = partial(Refiner(session, m_step).each, model)
     return fit_each(work, source, model.schema, session.progress)
 
 
 class Refiner:
-    """Its methods enter each fit in a ledger, and often yield how many are done."""
+    """Fits series from given starting values, and records each result in a `Ledger`.
+
+    Its methods are generators, which yield regularly so that the caller can show progress.
+    """
 
     def __init__(self, session: Session, m_step: MStep) -> None:
         self.session, self.m_step = session, m_step
@@ -45,7 +48,7 @@ class Refiner:
     def each(
         self, model: Model, batch: Batch, ledger: Ledger, per_series: int = 1
     ) -> Iterator[int]:
-        """Every series starts from `model`."""
+        """Fit each series of `per_series` sequences from `model`. Yields how many are done."""
         model = with_headers(model, batch.sequences.headers)
         sizes = batch.sequences.lengths.reshape(-1, per_series).sum(1) * model.emission._n_inputs
         most = min(_MOST_MODELS, _MOST_PARAMETERS // (RowLayout(model, self.m_step).width + 1))
@@ -63,7 +66,11 @@ class Refiner:
         ledger: Ledger,
         order: Order | None = None,
     ) -> Iterator[int]:
-        """Fit `models`, or their only one, to these series. Series 0 is the ledger's `first`."""
+        """Fit these series in one optimiser. Yields how many are done.
+
+        `models` has a start for each series, or one for all. Series n is number `first + n` in the
+        ledger. `order` sorts the states of each result.
+        """
         assert data.batch is not None
         settings = Settings(self.session.tol, is_one_of_many=True, max_iter=self.session.max_iter)
         optimiser = Optimiser(models, data, self.m_step, settings, series)
@@ -87,7 +94,7 @@ class Refiner:
         yield len(series)
 
     def alone(self, model: Model, source: Source, number: int, ledger: Ledger) -> Iterator[None]:
-        """The fit to data that is not in memory."""
+        """Fit one series that is not in memory, and record it as `number`."""
         try:
             optimiser = self.session.begin(model, source, self.m_step)
             yield from optimiser.run(self.session.max_iter)
@@ -105,7 +112,10 @@ class Refiner:
         order: Order | None,
         which: Array,
     ) -> None:
-        """A fit that needs neither ordering nor a warning is kept as a row of numbers."""
+        """Record the optimiser's models `which` in the ledger.
+
+        A fit that needs neither ordering nor a warning is stored as a row of numbers.
+        """
         states, work = optimiser.states, optimiser.work
         converged = states["status"] == CONVERGED
         is_special = self.session.is_capped(converged) | (order is not None)

@@ -21,6 +21,7 @@ from .results import Ledger
 def _refit(
     refiner: Refiner, model: Model, source: Source, n: int, seed: Seed, ledger: Ledger
 ) -> Iterator[int]:
+    """Simulate n replicates of `source` and fit each from `model`. Yields how many are done."""
     rng = np.random.default_rng(seed)
     if not isinstance(source, Batch):
         ledger.open(n)
@@ -45,7 +46,7 @@ def _count_steps(index: int, batch: Batch) -> tuple[int, int]:
 def bootstrap(
     fit: Fit[Any], source: Source, n: int, seed: Seed, progress: bool | None
 ) -> list[Any]:
-    """`Fit.bootstrap`."""
+    """The models refitted to n simulated replicates, for `Fit.bootstrap`."""
     n, model, ledger = count("n", n, 1), fit._core, Ledger("replicate")
     if model.emission._as_given() is None:
         raise ValueError("a model with no emission cannot simulate data to be refitted to")
@@ -60,7 +61,7 @@ def bootstrap(
         for done in _refit(refiner, model, source, n, seed, ledger):
             bar.show(done)
     models = [each._core for each in ledger.fits()]
-    if not n_labelled:  # Labels would say which state is which.
+    if not n_labelled:  # Labels identify the states, so they cannot switch.
         for at, order in list(switched(models, model, fit._m_step)):
             models[at] = models[at].reordered(order, model.names)
     return [session.as_hmm(each) for each in unwrapped(models, model)]

@@ -26,16 +26,20 @@ _MOST_NAMED = 10
 
 @dataclass(eq=False)
 class Finished:
-    """Fits of one form, as arrays. A `Fit` takes longer to put together than to find."""
+    """Finished fits of one form, as arrays. Indexing builds a `Fit`.
+
+    Each is built only on demand, because building it can take longer than the fitting did.
+    """
 
     as_hmm: Callable[[Model], Any]
     like: Model
-    """A model that has all but their values."""
+    """A model with the same structure, into which a row's values are put."""
     m_step: MStep
     rows: Array
     log_likelihoods: Array
     histories: Array
     bounds: Array
+    """Where each fit's history begins in `histories`, and where the last one ends."""
     converged: Array
     n_scored: Array
 
@@ -47,7 +51,7 @@ class Finished:
         return {name: value for name, value in vars(self).items() if name != "_layout"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "stacker" in state:  # Version 0.2 pickled it so.
+        if "stacker" in state:  # pickled by version 0.2
             state["like"] = state.pop("stacker").template
         vars(self).update(state)
 
@@ -111,8 +115,8 @@ class FitEachError(ValueError):
 
     Attributes
     ----------
-    fits : a `Fit` for each sequence, and None for those
-    errors : for each of those, by its number, what went wrong
+    fits : a `Fit` for each sequence, or None where it failed
+    errors : the exception of each failed sequence, by its number
 
     Examples
     --------
@@ -132,7 +136,10 @@ class FitEachError(ValueError):
 
 
 class Ledger:
-    """What has become of each sequence so far. Numbers count from the first of the latest batch."""
+    """Collects each sequence's fit, warnings or error.
+
+    The `number` that its methods take counts from the first sequence of the latest batch.
+    """
 
     def __init__(self, noun: str = "sequence") -> None:
         self.noun = noun
@@ -144,22 +151,25 @@ class Ledger:
         self.first = 0
 
     def open(self, n: int, ids: Array | None = None) -> None:
+        """Begin a batch of n sequences."""
         self.first += len(self._places[-1]) if self._places else 0
         self._places.append(np.full((n, 2), -1))
         self._latest_ids = ids
 
     def keep(self, numbers: Array | int, store: Any, places: Array | int = 0) -> None:
-        """The fit of numbers[i] is store[places[i]]."""
+        """Record that the fit of sequence numbers[i] is store[places[i]]."""
         self._stores.append(store)
         self._places[-1][numbers, 1] = places
         self._places[-1][numbers, 0] = len(self._stores) - 1
 
     def _known_as(self, number: int) -> int:
+        """The sequence's number over all batches. Its id is remembered for messages."""
         if (ids := self._latest_ids) is not None:
             self._ids[self.first + number] = f" (id {shown(ids[number])})"
         return self.first + int(number)
 
     def note(self, number: int, concern: str) -> None:
+        """Record a warning. Warnings with the same first three words are reported together."""
         kind = " ".join(concern.split()[:3])
         self._concerns.setdefault(kind, {})[self._known_as(number)] = concern
 
@@ -170,7 +180,7 @@ class Ledger:
         return Fits(self._stores, np.concatenate([np.empty((0, 2), int), *self._places]))
 
     def _told(self, texts: Mapping[int, object]) -> str:
-        """All the sequences by name, and the first one's text."""
+        """One message that lists the sequences in `texts`, and gives the first one's text."""
         numbers = sorted(texts)
         names = [f"{n}{self._ids.get(n, '')}" for n in numbers[:_MOST_NAMED]]
         if len(numbers) == 1:
@@ -188,7 +198,7 @@ class Ledger:
         pass
 
     def __exit__(self, kind: object, cause: BaseException | None, traceback: object) -> None:
-        """Warn and raise once, at the end. Whatever ends the work early carries what is done."""
+        """Warn and raise once, at the end. An exception that ends the work early gets `.fits`."""
         if cause is not None:
             vars(cause)["fits"] = self.fits()
             cause.add_note("The finished fits are this exception's .fits, with None for the others")

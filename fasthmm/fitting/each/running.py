@@ -15,11 +15,14 @@ from ..progress import Progress
 from .results import Ledger
 
 Work = Callable[[Batch, Ledger], Iterator[int]]
-"""Fits each sequence of a batch, and often yields how many are done."""
+"""Fits each sequence of a batch, and regularly yields how many are done."""
 
 
 def groups(sizes: Array, most: int, most_values: int) -> Iterator[tuple[int, int]]:
-    """The bounds of runs of at most `most` sequences, which have these numbers of values."""
+    """(first, stop) of consecutive groups of at most `most` sequences and `most_values` values.
+
+    `sizes` has each sequence's number of values. A sequence over the limit is a group by itself.
+    """
     first, ends = 0, np.append(0, sizes.cumsum())
     while first < len(sizes):
         stop = int(ends.searchsorted(ends[first] + most_values, "right")) - 1
@@ -29,7 +32,10 @@ def groups(sizes: Array, most: int, most_values: int) -> Iterator[tuple[int, int
 
 
 def _partition(work: Work, index: int, batch: Batch) -> list[Any]:
-    """A lazy collection has no end at which to raise, so an error takes its fit's place."""
+    """The fits of one partition of a lazy collection.
+
+    There is no final point at which to raise, so a failed sequence's error replaces its fit.
+    """
     ledger = Ledger()
     ledger.open(len(batch.sequences), batch.sequences.ids)
     for _ in work(batch, ledger):
@@ -41,6 +47,7 @@ def _partition(work: Work, index: int, batch: Batch) -> list[Any]:
 
 
 def fit_each(work: Work, source: Source, schema: Schema, wants_progress: bool | None) -> Any:
+    """Run `work` on every batch. Returns `Fits`, or a lazy collection for a source on Dask."""
     if not isinstance(source, Batch | Batches):
         return source.items(partial(_partition, work), schema)
     ledger, total = Ledger(), source.size and source.size.sequences

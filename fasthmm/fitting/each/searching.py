@@ -1,4 +1,4 @@
-"""A search from nothing for each sequence."""
+"""A separate search for starting values, and a fit, for each sequence."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
@@ -19,11 +19,14 @@ from .results import Ledger
 from .running import fit_each, groups
 
 _MOST_STARTS = 6144
-_MOST_SEARCHED = 1 << 18  # values: each has a guess for every start
+_MOST_SEARCHED = 1 << 18  # the most values in a group; each needs a guess for every start
 
 
 def search_each(search: Search, x: Any, lengths: Any, weights: Any, labels: Any) -> Any:
-    """`fh.fit_each`. Every sequence gets the same seed, so none depends on its neighbours."""
+    """Fit each sequence from scratch, for `fh.fit_each`.
+
+    Every sequence gets the same seed, so that its result does not depend on the others.
+    """
     source, schema = search.read(x, lengths, weights, labels)
     seed = int(search.rng.integers(2**63)) if search.seed is None else search.seed
     work = partial(_each, search, schema, seed)
