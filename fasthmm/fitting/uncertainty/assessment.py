@@ -1,4 +1,4 @@
-"""From the information to standard errors, with what cannot have one set aside."""
+"""Standard errors from the observed information, and which parameters cannot have one."""
 
 import numpy as np
 
@@ -20,11 +20,12 @@ from .report import Estimate, Uncertainty
 
 MAX_PARAMETERS = 3000
 
-_POLISHING = 60  # iterations
-_NEARLY_NONE = 1e-4  # an expected count
+_POLISHING = 60  # the most iterations spent on reaching the exact maximum
+_NEARLY_NONE = 1e-4  # An expected count under this puts a parameter on its boundary.
 
 
 def assess(model: Model, source: Source, m_step: MStep) -> Uncertainty:
+    """The standard errors of a fitted model, with a warning if it is not at a maximum."""
     frozen = m_step.frozen
     for part, instance in model.parts.items():
         if part not in frozen:
@@ -39,7 +40,8 @@ def assess(model: Model, source: Source, m_step: MStep) -> Uncertainty:
     counts, is_held, at_bounds = space.counts(statistics), np.zeros(space.size, bool), {}
     for part, name, span, place in space.spans():
         is_on_bound = span.gather(span.range.room(span.origin)) * counts[place] < _NEARLY_NONE
-        is_on_bound &= counts[place] > 100 * _NEARLY_NONE  # or the state has no data at all
+        # A state with no data at all is not on a boundary.
+        is_on_bound &= counts[place] > 100 * _NEARLY_NONE
         is_held[place] = is_on_bound | span.gather(span.range.spare(span.origin))
         at_bounds[model.public_name(part, name)] = _bound_entries(span, is_on_bound)
     chart = Chart(maximum, statistics, source, m_step, space, np.flatnonzero(~is_held))
@@ -59,9 +61,13 @@ def assess(model: Model, source: Source, m_step: MStep) -> Uncertainty:
         root = determined[name] @ information.root
         errors = np.hypot.reduce(root, 1, initial=0.0, keepdims=True)
         rounding = 8 * np.spacing(abs(values).reshape(-1, 1))
-        is_lost = (abs(undetermined[name]) > 3 * information.lengths * errors + rounding).any(1)
+        is_unidentified = (
+            abs(undetermined[name]) > 3 * information.lengths * errors + rounding
+        ).any(1)
         is_on_bound = at_bounds.get(name, np.zeros(values.shape, bool))
-        estimates[name] = Estimate(values, own, root, is_on_bound, is_lost.reshape(values.shape))
+        estimates[name] = Estimate(
+            values, own, root, is_on_bound, is_unidentified.reshape(values.shape)
+        )
     return Uncertainty(estimates)
 
 
@@ -70,10 +76,11 @@ def _negligible_gain(n_observations: float) -> float:
 
 
 def _polished(model: Model, source: Source, m_step: MStep) -> tuple[Model, Statistics, float]:
-    """The exact maximum, as only there are bounds reached and flat directions truly flat.
+    """The exact maximum near the model, its statistics, and a gain of 0.
 
-    If the model is far from it, the result is the model itself. The last item is then what
-    further iterations would gain at least, and otherwise 0.
+    Only at the exact maximum are bounds reached and flat directions truly flat. If the model is far
+    from a maximum, the result is the model itself, its statistics, and a lower bound on what
+    further iterations would gain.
     """
     given = Point.of(model, source, m_step)
     goal = given.objective + _negligible_gain(given.statistics.n_observations)
@@ -84,7 +91,10 @@ def _polished(model: Model, source: Source, m_step: MStep) -> tuple[Model, Stati
 
 
 def _bound_entries(span: Span, is_on_bound: Array) -> Array:
-    """In the parameter's shape. Where the rest of a distribution is 0, its 1 is on a bound too."""
+    """The mask `is_on_bound` of the free coordinates, in the shape of the parameter.
+
+    If all the other entries of a distribution are 0, the entry that is 1 is on a bound too.
+    """
     free = np.ones(span.origin.shape, bool) if span.free is None else span.free
     found = np.zeros(free.shape, bool)
     found[free] = is_on_bound
@@ -101,7 +111,8 @@ def _reported(model: Model) -> dict[str, tuple[Array, Range]]:
         instance = model.parts[part]
         for name, values in instance._parameter_values().items():
             found[model.public_name(part, name)] = values, instance.parameters[name].range
-    if model.transitions._is_dense_matrix:  # Its parameter is given that the sequence goes on.
+    # The stored matrix is conditional on the sequence not ending, unlike the one that users see.
+    if model.transitions._is_dense_matrix:
         found["transitions"] = model.transitions._as_given(), RANGES["distribution"]
     return found
 

@@ -2,7 +2,8 @@
 
 By Fisher's identity, each E-step gives the exact gradient: it is that of the expected
 log-probability of the states and the data. Some parameters, such as those of a class that is
-written in NumPy, have no formula for it. Their curvature comes from the objective's values.
+written in NumPy, have no formula for the gradient. Their curvature comes from differences of the
+objective.
 """
 
 from functools import partial
@@ -26,19 +27,22 @@ _CORNERS = np.array([[1.0, 1], [1, -1], [-1, 1], [-1, -1]])
 
 
 class Chart:
-    """Coordinates about one model. A step is a change in those that are `moved`.
+    """Local coordinates around one model, in which the objective can be evaluated.
 
-    Each of the arrays below has an entry for each moved coordinate.
+    A step is a change in the coordinates that `moved` lists; the others are held fixed. Each of the
+    arrays below has an entry for each moved coordinate.
     """
 
     has_gradient: Array
     is_compiled: Array
-    """Whether it belongs to a built-in part, whose log-likelihood is known to be smooth."""
+    """Whether the coordinate is of a built-in part, whose log-likelihood is known to be smooth."""
     has_units: Array
     is_redundant: Array
-    """Whether it belongs to a covariate or regressor that follows from the others."""
+    """Whether the coordinate is of a covariate or regressor that is collinear with the others."""
     spreads: Array
+    """Roughly the standard error that one observation would give."""
     counts: Array
+    """The expected number of observations that inform the coordinate."""
 
     def __init__(
         self,
@@ -74,7 +78,7 @@ class Chart:
     def evaluate(self, steps: Array) -> tuple[Array, Array]:
         """The objective and its gradient after each step, in one pass over the data.
 
-        The gradient is 0 by a coordinate that has no formula for it. Both are NaN after a step to
+        The gradient is 0 in a coordinate with no gradient formula. Both are NaN after a step to
         a model that is invalid, or that rules out some of the data.
         """
         return self._source.sum(partial(self._evaluate_batch, steps), self.model.schema)
@@ -144,6 +148,7 @@ class Chart:
         return gradients
 
     def _pulled_back(self, step: Array, by_values: Gradients) -> Array:
+        """The gradient in the moved coordinates, from that by the parameters (the chain rule)."""
         vector, gradient = self._vector(step), np.zeros(self._space.size)
         for part, name, span, place in self._space.spans():
             if name in by_values[part]:
@@ -159,6 +164,7 @@ def _is_compiled(model: Model, part: str) -> bool:
 
 
 def _whiten_covariances(space: Space) -> None:
+    """Make the coordinates of each covariance matrix relative to its estimate, in place."""
     for part, name, span, _ in list(space.spans()):
         if span.free is None:
             relative = span._replace(range=span.range.about(span.origin))

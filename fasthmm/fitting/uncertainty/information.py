@@ -1,9 +1,9 @@
 """The observed information, measured along directions that suit the problem.
 
 Differences along the coordinates lose the information when those are strongly correlated or have
-unknown units. So the step along each direction is scaled until it is a known share of a standard
-error, and a direction that almost follows from others is replaced by the part of it that does not.
-The result then does not depend on the origins, units or correlation of the inputs.
+unknown units. So the step along each direction is scaled until it is a known fraction of a
+standard error, and a direction that is nearly collinear with others is replaced by its residual on
+them. The result then does not depend on the origins, units or correlation of the inputs.
 
 The *curvature* of a step s is s' I s, where I is the information. It is the square of the step's
 length in standard errors. A direction is *undetermined* if no step along it has a positive
@@ -72,6 +72,7 @@ class _Trial(NamedTuple):
 
 
 def observed_information(chart: Chart) -> Information:
+    """Measure the information at the chart's origin, and find the undetermined directions."""
     n = len(chart.origin)
     steps = np.diag(_aims(chart, np.eye(n)) * chart.spreads / np.sqrt(np.maximum(chart.counts, 1)))
     trial, is_determined, has_kinks = _examine(chart, steps, _first_limits(chart), may_trust=True)
@@ -100,10 +101,12 @@ def observed_information(chart: Chart) -> Information:
     gain = 0.0 if has_kinks.any() else float(((trial.slopes[kept] @ root) ** 2).sum() / 2)
     # A step across kinks is shortened, so that the parameters are linear along it.
     factors = np.where(has_kinks, _WITH_GRADIENT, 1.0)[kept, None]
-    lost = trial.take(~is_determined)
-    measured = np.sqrt(abs(np.nan_to_num(lost.curvatures, posinf=0.0)))
-    lengths = np.maximum(measured, _aims(chart, lost.steps))
-    return Information(factors * trial.steps[kept], root / factors, lost.steps, lengths, gain)
+    undetermined = trial.take(~is_determined)
+    measured = np.sqrt(abs(np.nan_to_num(undetermined.curvatures, posinf=0.0)))
+    lengths = np.maximum(measured, _aims(chart, undetermined.steps))
+    return Information(
+        factors * trial.steps[kept], root / factors, undetermined.steps, lengths, gain
+    )
 
 
 def _is_within(steps: Array, chosen: Array) -> Array:
@@ -138,15 +141,15 @@ def _examine(
     """
     aims = _aims(chart, steps) ** 2
     trial = _calibrate(chart, steps, aims, _TOLERANCE, limits)
-    is_felt = abs(trial.curvatures) >= aims / _TOLERANCE
-    is_determined = is_felt & (trial.curvatures > 0) & (trial.curvatures < np.inf)
+    has_curvature = abs(trial.curvatures) >= aims / _TOLERANCE
+    is_determined = has_curvature & (trial.curvatures > 0) & (trial.curvatures < np.inf)
     is_compiled = _is_within(steps, chart.is_compiled)
     growth = abs(trial.steps).sum(1) / abs(steps).sum(1)
     is_trusted = may_trust & is_compiled & (trial.curvatures >= growth**2 * aims / _TOLERANCE)
 
     doubtful = np.flatnonzero(is_determined & ~is_trusted)
     is_determined[doubtful] = _is_quadratic(chart, trial.take(doubtful))
-    rough = np.flatnonzero(is_felt & ~is_determined & ~is_compiled)
+    rough = np.flatnonzero(has_curvature & ~is_determined & ~is_compiled)
     smooth = np.flatnonzero(is_determined & ~is_trusted)
     is_determined[smooth] = ~_keeps_rising(chart, trial.take(smooth))
 
@@ -165,6 +168,7 @@ def _examine(
 
 @np.errstate(all="ignore")
 def _measure(chart: Chart, steps: Array) -> _Trial:
+    """The curvature and slope of each step, by central differences."""
     if not (n := len(steps)):
         return _Trial.like(steps)
     objectives, gradients = chart.evaluate(np.vstack([steps, -steps]))
@@ -180,13 +184,16 @@ def _measure(chart: Chart, steps: Array) -> _Trial:
 
 
 @np.errstate(all="ignore")
-def _parabola_ratio(chart: Chart, trial: _Trial, share: float) -> Array:
-    """The curvature of this share of each step, over what it would be on a parabola."""
-    return _measure(chart, share * trial.steps).curvatures / (share**2 * trial.curvatures)
+def _parabola_ratio(chart: Chart, trial: _Trial, fraction: float) -> Array:
+    """The curvature of this fraction of each step, divided by its value on a parabola."""
+    return _measure(chart, fraction * trial.steps).curvatures / (fraction**2 * trial.curvatures)
 
 
 def _is_quadratic(chart: Chart, trial: _Trial) -> Array:
-    """Two shares are tried, as a kink inside the step may give the right ratio at one."""
+    """Whether the objective is a parabola along each step.
+
+    Two fractions of the step are tried, as a kink inside it may give the right ratio at one.
+    """
     ratios = np.array([_parabola_ratio(chart, trial, share) for share in (1 / 2, 1 / 4)])
     return np.asarray((abs(ratios - 1) < 0.02).all(0))
 
@@ -241,8 +248,9 @@ def _fill(matrix: Array, chart: Chart, trial: _Trial, is_used: Array, is_new: Ar
     """Enter a' I b in the matrix, for each new step a and each step b that is in use."""
     used, new = np.flatnonzero(is_used), np.flatnonzero(is_new)
     has_gradient = _is_within(trial.steps, chart.has_gradient)
-    # One step's product times the other step is an estimate, if that other has a gradient. Where
-    # there are two, the longer step's counts for more, as rounding disturbs it less.
+    # (I a)' b estimates a' I b if every coordinate of b has a gradient, and so does (I b)' a if
+    # those of a have. Where both exist, the longer step's product gets more weight, as rounding
+    # disturbs it less.
     of_new = trial.curvatures[new, None] * has_gradient[used]
     of_used = trial.curvatures[used] * has_gradient[new, None]
     totals = of_new * (trial.products[new] @ trial.steps[used].T)
@@ -270,7 +278,7 @@ def _couplings(chart: Chart, trial: _Trial, first: Array, second: Array) -> Arra
 
 
 def _split(matrix: Array, used: Array, has_kinks: Array) -> tuple[Array, Array]:
-    """The steps that are far enough from dependent, and the others, by pivoted Cholesky."""
+    """The steps that are sufficiently independent, and the others, by pivoted Cholesky."""
     from scipy.linalg.lapack import dpstrf
 
     if not len(used):

@@ -17,12 +17,12 @@ _MOST_ROWS = 200
 
 
 class Estimate(NamedTuple):
-    """One parameter."""
+    """One parameter's estimate, with what its standard errors are computed from."""
 
     values: Array
     range: Range
     root: Array
-    """A row for each entry: the product of two rows is their covariance."""
+    """A row for each entry. The dot product of two rows is the covariance of their entries."""
     is_on_bound: Array
     is_unidentified: Array
 
@@ -36,16 +36,16 @@ def _label(name: str, index: tuple[int, ...]) -> str:
 
 
 class Uncertainty:
-    """How sure a fit's parameters are. It prints as a table.
+    """The standard errors and intervals of a fit's parameters. It prints as a table.
 
     Names are "start", "transitions", "end" and the family's, such as "rates"; part 1 of an
-    `Independent` has "1.rates". What was frozen or fixed has an error of 0.
+    `Independent` has "1.rates". What was frozen or fixed has a standard error of 0.
 
     Attributes
     ----------
     estimates, standard_errors : by name, each shaped like the parameter
-    undetermined : for each entry whose error is NaN, the reason: "on a boundary" or "not
-        identified". The other errors are those with it held where it is
+    undetermined : for each entry whose standard error is NaN, the reason: "on a boundary" or "not
+        identified". Every other standard error is computed with these held at their estimates
 
     Examples
     --------
@@ -73,7 +73,7 @@ class Uncertainty:
 
         Parameters
         ----------
-        level : how often each should cover the truth
+        level : the confidence level
 
         Returns
         -------
@@ -95,11 +95,14 @@ class Uncertainty:
 
     @cached_property
     def covariance(self) -> Array:
-        """Of all the entries, flattened in the order of `standard_errors`; NaN where those are."""
+        """The covariance matrix of all entries, flattened in the order of `standard_errors`.
+
+        An entry whose standard error is NaN has NaN in its row and column.
+        """
         root = np.vstack([own.root for own in self._estimates.values()])
         require_room(f"the covariance of {len(root):,} entries", 8 * len(root) ** 2)
-        is_lost = np.isnan(np.concatenate(list(self.standard_errors.values()), None))
-        return np.where(is_lost | is_lost[:, None], np.nan, root @ root.T)
+        is_undetermined = np.isnan(np.concatenate(list(self.standard_errors.values()), None))
+        return np.where(is_undetermined | is_undetermined[:, None], np.nan, root @ root.T)
 
     def __repr__(self) -> str:
         intervals, rows = self.intervals(), [("", "estimate", "std. error", "95% interval")]
