@@ -22,8 +22,10 @@ from .parameters import Coordinates
 _MOST_ROWS = 1000
 _DRAWS = 2000  # for each state, up to ten states
 _MOST_UPDATES = 100
-_MOST_PROBES = 20  # of the columns, or of one parameter's entries
-_SLACK = 0.2  # nats below the maximum, as a floor that follows the weights may cost
+_MOST_PROBES = 20  # the most columns, or entries of one parameter, that a check tries
+# `update` may miss the maximum by this many nats, because a variance floor that depends on the
+# weights can cost that much.
+_SLACK = 0.2
 _MISSING_CURE = "Return np.where(np.isnan(x), 0.0, terms), before any sum over the columns"
 
 
@@ -43,7 +45,7 @@ def check_family(emission: Emission, x: Data) -> None:
 
     Returns
     -------
-    None. The first fault raises a ValueError that names it and its cure.
+    None. The first fault raises a ValueError that names it and says how to fix it.
 
     Examples
     --------
@@ -95,7 +97,10 @@ def _without(emission: Emission, x: Array, columns: Array) -> Array | None:
 
 
 class _Checks:
-    """The tests of one family that has no parts. Each relies on those before it."""
+    """The tests of one family that is not made of other families.
+
+    Each test assumes that the tests before it have passed.
+    """
 
     def __init__(self, emission: Emission, rows: Array) -> None:
         self.emission, self.rng = emission, np.random.default_rng(0)
@@ -117,7 +122,8 @@ class _Checks:
         self.check_initial(weights)
         self.check_gradient(weights)
         self.check_marginals(weights)
-        # A `Categorical` with lags codes them with the symbol in one column, which no draw fits.
+        # A `Categorical` with lags encodes the lags and the symbol together in one column, so a
+        # drawn symbol cannot be written into its rows.
         is_coded = self.emission.n_lags and self.x.shape[1] == self.emission.n_features
         if self.defines("sample") and not is_coded:
             self.check_sample()
@@ -128,6 +134,7 @@ class _Checks:
         _fail(self.emission, problem, cause)
 
     def defines(self, *methods: str) -> bool:
+        """Whether the family overrides any of these methods of `Emission`."""
         return replaces(type(self.emission), Emission, *methods)
 
     def attempt(self, what: str, call: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
@@ -138,6 +145,7 @@ class _Checks:
             self.fail(f".{what} raised {type(error).__name__}: {error}", error)
 
     def table(self, emission: Emission, x: Array, given: str = "") -> Array:
+        """The log-densities, (T, K). `given` describes `x` in the message, if the call fails."""
         view = read_only(x.view())
         return np.array(self.attempt(f"log_density{given}", checked_log_density, emission, view))
 
@@ -154,7 +162,10 @@ class _Checks:
         return self.updated(emission, self.attempt("statistics", emission.statistics, x, weights))
 
     def posteriors(self) -> Array:
-        """Uneven weights that follow the densities. Each state has a little of all the data."""
+        """Test weights, (T, K), which roughly follow the densities and do not sum to 1.
+
+        Every state gets a little weight on every row that it can produce.
+        """
         table = self.table(self.emission, self.x)
         shares = np.exp(table - table.max(1, keepdims=True))
         shares = blended(shares / shares.sum(1, keepdims=True)) * (table > -np.inf)
@@ -252,7 +263,10 @@ class _Checks:
     # The M-step
 
     def check_statistics(self, weights: Array) -> None:
-        """Statistics may have any form, so they are compared by the updates that they give."""
+        """Check that statistics add up, scale with the weights and ignore missing values.
+
+        Statistics may have any form, so they are compared through the M-steps that they give.
+        """
         emission, x, cut = self.emission, self.x, len(self.x) // 3 + 1
         before, whole = self.table(emission, x), self.statistics(x, weights)
         self.updated(emission, whole)
@@ -294,7 +308,8 @@ class _Checks:
     def check_update(self, weights: Array) -> None:
         emission, x = self.emission, self.x
         value, tolerance = _expected(self.table(emission, x), weights), 1e-8 * weights.sum()
-        for _ in range(_MOST_UPDATES):  # An update may only raise the objective, and take several.
+        # An M-step may raise the objective without maximising it, so it is repeated to convergence.
+        for _ in range(_MOST_UPDATES):
             emission, before = self.refitted(emission, x, weights), value
             value = _expected(self.table(emission, x), weights)
             if not value >= before - tolerance - 1e-12 * abs(before):
@@ -307,7 +322,8 @@ class _Checks:
                 break
         else:
             return
-        # What `update` returns for other weights keeps its constraints, so it must not be better.
+        # The result of `update` for any other weights satisfies the family's constraints too, so it
+        # must not score better under the original weights.
         for tilted in self.tilts(weights):
             rival = _expected(self.table(self.refitted(emission, x, tilted), x), weights)
             if rival > value + _SLACK:
@@ -335,7 +351,7 @@ class _Checks:
                 self.fail(f".update changes {name} although `frozen` names it. Leave it as it is")
 
     def check_initial(self, weights: Array) -> None:
-        """Only a user's own `initial` is called, and only if it needs no options."""
+        """Check a user's own `initial`, unless it has required options."""
         kind, k = type(self.emission), self.emission.n_states
         if kind.initial.__module__.startswith("fasthmm."):
             return
@@ -378,7 +394,10 @@ class _Checks:
     def differences(
         self, coordinates: Coordinates[Emission], place: int, name: str, weights: Array
     ) -> tuple[Array, Array]:
-        """Over a short step in one coordinate: the change in a parameter, and in each term."""
+        """Central differences over a short step in the free coordinate `place`.
+
+        Returns the change in the parameter `name`, and in each weighted log-density.
+        """
         vector, is_used = coordinates.encode(self.emission), weights > 0
         shift = np.where(np.arange(len(vector)) == place, 1e-5 * (abs(vector[place]) or 1.0), 0.0)
         for _ in range(8):
@@ -391,7 +410,11 @@ class _Checks:
         return moved, changes * weights[is_used]
 
     def check_marginals(self, weights: Array) -> None:
-        """A density may lack a term with no parameter in it, so the two are compared as ratios."""
+        """Check `marginals` against the density of each column.
+
+        A density may omit a term with no parameter in it, so the ratio of the two need only be
+        equal for all states and parameter values.
+        """
         if not self.defines("marginals") or self.emission.takes_symbols:
             return
         emissions = [self.emission]
@@ -431,7 +454,10 @@ class _Checks:
         return np.where(masses > 1e-10, np.log(masses), np.nan)
 
     def check_sample(self) -> None:
-        """No other parameters may explain the draws much better than those that made them."""
+        """Check `sample` against the density, by a likelihood-ratio test.
+
+        Refitted parameters must not explain the draws much better than the ones that drew them.
+        """
         from scipy.stats import chi2
 
         emission, k = self.emission, self.emission.n_states

@@ -1,4 +1,4 @@
-"""Fitting and scoring where the data lives. Only models and statistics travel."""
+"""Fitting and scoring on Dask. Only models and statistics are sent between workers."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ _FAN_IN = 8
 
 
 class _WhereTheDataIs:
-    """A result whose batches are kept on a cluster, which no other scheduler can reach."""
+    """A mixin for lazy results, which computes them on the client that holds their batches.
+
+    No other scheduler can reach those batches.
+    """
 
     client: Any = None
 
@@ -51,12 +54,15 @@ class _Array(_WhereTheDataIs, da.Array):
 
 
 class _Bag(_WhereTheDataIs, db.Bag):
-    """It runs on threads. A plain bag starts processes, which need a script's main guard."""
+    """A bag that runs on threads by default.
+
+    An ordinary bag starts processes, which fail in a script without a `__main__` guard.
+    """
 
     __dask_scheduler__ = staticmethod(dask.threaded.get)
 
     def reduction(self, *arguments: Any, **options: Any) -> Any:
-        """`sum`, `mean` and their like come through here, and give no bag of this class."""
+        """Make reductions such as `sum` run on threads too. Their results are not `_Bag`s."""
         result = super().reduction(*arguments, **options)
         result.__dask_scheduler__ = dask.threaded.get
         return result
@@ -113,7 +119,7 @@ class Batches(Source):
         return [read(index, part) for index, part in enumerate(self._parts)]
 
     def _batches(self, schema: Schema) -> list[Delayed] | list[Future]:
-        """Read and checked once, if there are workers to keep them."""
+        """The checked batches: read once and kept under a `Client`, and otherwise lazy."""
         client = _client()
         if client is None:
             return self._read_lazily(schema)
@@ -125,7 +131,7 @@ class Batches(Source):
         return futures
 
     def _map(self, job: Callable[[int, Batch], Any], schema: Schema) -> list[Delayed]:
-        shared = delayed(job)  # as a task of its own, it goes to each worker once
+        shared = delayed(job)  # As a separate task, the job is sent to each worker only once.
         return [delayed(_work)(shared, *pair) for pair in enumerate(self._batches(schema))]
 
     def total(self, job: Callable[[int, Batch], T], schema: Schema) -> T:
@@ -135,13 +141,14 @@ class Batches(Source):
         return dask.compute(level[0], optimize_graph=False)[0]
 
     def each(self, job: Callable[[int, Batch], T], schema: Schema) -> Iterator[T]:
-        # What is read under an open schema is of no later use, so it is not kept.
+        # Batches read under an open (not yet complete) schema cannot be reused, so they are not
+        # kept.
         batches = self._read_lazily(schema) if schema.is_open else self._batches(schema)
         for index, batch in enumerate(batches):
             yield dask.compute(delayed(_work)(job, index, batch))[0]
 
     def _collection(self, results: list[Delayed], ndim: int, dtype: type) -> Any:
-        """Arrays for an array, and otherwise a bag with an item for each sequence."""
+        """A Dask array if the data is one, and otherwise a bag with an item for each sequence."""
         if self._array is None:
             return _bag(results)
         shapes = [(n, self._array.shape[1])[:ndim] for n in self._array.chunks[0]]
@@ -161,7 +168,7 @@ class Batches(Source):
 
 
 def _client() -> Any:
-    """The `Client` in charge, if any. It schedules by a method of its own."""
+    """The active `Client`, or None. Under a client, Dask's scheduler is a bound method of it."""
     return getattr(get_scheduler(), "__self__", None)
 
 
@@ -192,7 +199,10 @@ def _checked(read: Callable[[Schema, Any], Batch], schema: Schema, index: int, p
 
 
 def _work(job: Callable[[int, Batch], T], index: int, batch: Batch) -> T:
-    """Dask counts a task as one core, so it takes one. Numba keeps the number per thread."""
+    """Run the job on one thread, because Dask counts a task as one core.
+
+    Numba's thread count is thread-local, so other tasks are not affected.
+    """
     before = numba.get_num_threads()
     numba.set_num_threads(1)
     try:

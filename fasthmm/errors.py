@@ -1,11 +1,11 @@
-"""The exceptions of our own."""
+"""The library's exceptions."""
 
 from collections.abc import Sequence
 from typing import Any
 
 
 class ImpossibleSequenceError(ValueError):
-    """The model gives a sequence probability zero. `sequences` lists every such one.
+    """The model gives a sequence probability zero. `sequences` lists all such sequences.
 
     Examples
     --------

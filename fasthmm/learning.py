@@ -1,4 +1,4 @@
-"""Fitting from nothing but the data."""
+"""`fit` and `fit_each`, which fit models without given starting values."""
 
 from __future__ import annotations
 
@@ -63,21 +63,22 @@ def fit(  # type: ignore[misc]
     family : a class of emissions, such as `fh.Gaussian`; or a list, with one for each column
     seed : the same seed gives the same model
     restarts : how many starts to try
-    start : "smoothed" estimates the start as if one more sequence had begun, spread evenly over
-        the states. "free" is plain maximum likelihood. "stationary" is the chain's own
+    start : "smoothed" adds a pseudocount of 1/K to the start distribution (a weak Dirichlet
+        prior). "free" is maximum likelihood. "stationary" is the chain's stationary distribution
     transitions : a kind, such as `fh.SemiMarkov`. By default a matrix, or `fh.Logistic` if the
         data has covariates
-    left_right : begin in state 0, and only stay or move one state up
-    end : also learn where sequences stop. With "last", only the last state may
+    left_right : begin in state 0, and allow transitions only to the same state or the next
+    end : also learn where sequences stop. With "last", they stop only in the last state
     lengths, max_iter, tol, weights, labels, pseudocount, frozen, progress, callback, checkpoint :
-        as for `HMM.fit`. A frozen parameter keeps its first guess
-    **options : the family's or the kind's, such as `covariance="full"`, `n_symbols=` or `lags=`
+        as for `HMM.fit`. A frozen parameter keeps its starting value
+    **options : for the family or the transitions, such as `covariance="full"`, `n_symbols=`
+        or `lags=`
 
     Returns
     -------
     A `Fit`. Unless labels, `left_right` or a class of your own fix their order, its model's states
-    rise by the mean of the first column, or if that is an angle, by its concentration; for symbols,
-    the most visited comes first.
+    are sorted by the mean of the first column, or if that is an angle, by its concentration. For
+    symbols, the most visited state comes first.
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""The hidden Markov model that users hold."""
+"""`HMM`, the public class of a hidden Markov model."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ StartLike = ArrayLike | Literal["stationary"]
 
 
 class SparseMatrix(Protocol):
-    """One of SciPy's."""
+    """A SciPy sparse matrix or array."""
 
     def tocsr(self) -> object: ...
 
@@ -58,7 +58,8 @@ class HMM(Generic[E]):
 
     Parameters
     ----------
-    start : (K,), the distribution of the first state; or "stationary" for the chain's own
+    start : (K,), the distribution of the first state; or "stationary" to use the chain's
+        stationary distribution
     transitions : (K, K), with P(j | i) at [i, j]; a SciPy sparse matrix; or a `Transitions`
     emission : what each state produces. With none, `x` holds log-likelihoods, (T, K)
     end : (K,), the probability that a sequence stops after each state. Row i of `transitions`
@@ -118,7 +119,7 @@ class HMM(Generic[E]):
 
     @classmethod
     def _holding(cls, core: Model) -> Self:
-        """The public face of a model that needs no checks."""
+        """The `HMM` that wraps `core`, which is not checked. An existing wrapper is reused."""
         model: Self | None = None if core.public is None else core.public()
         if model is None:
             model = object.__new__(cls)
@@ -136,12 +137,15 @@ class HMM(Generic[E]):
 
     @property
     def n_states(self) -> int:
-        """K."""
+        """The number of states, K."""
         return self._core.n_states
 
     @property
     def n_parameters(self) -> int:
-        """How many are free. A zero that you wrote is not; one that training reached is."""
+        """The number of free parameters.
+
+        A zero that you wrote is fixed and does not count. A zero that training reached counts.
+        """
         return MStep().count_free(self._core)
 
     @property
@@ -151,7 +155,10 @@ class HMM(Generic[E]):
 
     @property
     def columns(self) -> tuple[str, ...] | None:
-        """The columns of the table that it was fitted on, by which it reads others, or None."""
+        """The column names of the table that the model was fitted on, or None.
+
+        The model reads other tables by these names.
+        """
         return self._core.headers.columns
 
     def reordered(self, order: ArrayLike, names: Sequence[str] | None = None) -> Self:
@@ -186,7 +193,7 @@ class HMM(Generic[E]):
         ----------
         x : one sequence, a batch, a list of sequences or `Batches`
         lengths : where `x` holds sequences end to end, the length of each
-        transitions : (T - 1, K, K), a matrix for each move in place of the model's
+        transitions : (T - 1, K, K), a matrix for each transition in place of the model's
 
         Returns
         -------
@@ -239,7 +246,7 @@ class HMM(Generic[E]):
     def segments(
         self, x: Data, lengths: Lengths = None, *, transitions: StepTransitions = None
     ) -> Array:
-        """The runs of the most likely path.
+        """The runs of equal states in the most likely path.
 
         Parameters
         ----------
@@ -288,7 +295,7 @@ class HMM(Generic[E]):
     def pair_posteriors(
         self, x: Data, lengths: Lengths = None, *, transitions: StepTransitions = None
     ) -> PerStep:
-        """The probability of each move, given the whole sequence.
+        """The probability of each transition, given the whole sequence.
 
         Parameters
         ----------
@@ -489,7 +496,7 @@ class HMM(Generic[E]):
 
         Returns
         -------
-        (steps, K). With `end`, what a row lacks of 1 is the probability that it is over by then.
+        (steps, K). With `end`, 1 - a row's sum is the probability that the sequence has ended.
 
         Examples
         --------
@@ -527,7 +534,7 @@ class HMM(Generic[E]):
         Parameters
         ----------
         x, lengths : as for `log_likelihood`
-        seed : for counts, whose residuals are drawn from within their step of the distribution
+        seed : for counts, whose residuals are drawn at random within the jump of the CDF
 
         Returns
         -------
@@ -544,7 +551,7 @@ class HMM(Generic[E]):
         return residuals(self._core, sequences, seed)
 
     def stationary(self) -> Array:
-        """The distribution of states that a move leaves as it is.
+        """The stationary distribution of the chain.
 
         Returns
         -------
@@ -595,7 +602,7 @@ class HMM(Generic[E]):
 
         Parameters
         ----------
-        statistics : from `statistics`, or a sum of such
+        statistics : a result of `statistics`, or a sum of several
         pseudocount, frozen : as for `fit`
 
         Returns
@@ -610,7 +617,8 @@ class HMM(Generic[E]):
         """
         latest = vars(self).get("_latest")
         own = None if latest is None else latest()
-        if own is None or own is not statistics:  # the check takes longer than a small update
+        # The check takes longer than a small M-step, so this model's latest statistics skip it.
+        if own is None or own is not statistics:
             require_own(self._core, statistics)
         return self._holding(MStep(pseudocount, frozen).update(self._core, statistics))
 
@@ -635,15 +643,15 @@ class HMM(Generic[E]):
         ----------
         x : one sequence, a batch, a list of sequences or `Batches`
         lengths : where `x` holds sequences end to end, the length of each
-        max_iter : the most iterations
+        max_iter : the maximum number of iterations
         tol : stop at a maximum, where iterations gain less than this for each observation. None
             makes exactly `max_iter` iterations of Baum-Welch, without acceleration
         weights : a number for each sequence: 2 counts it twice, and 0 leaves it out
         labels : for each step, a state or its name; -1 or None where it is unknown
         pseudocount : added to each start, transition, end and symbol count, but for fixed zeros
-        frozen : what to leave alone: "start", "transitions", "end", "emission", or one of the
+        frozen : what to hold fixed: "start", "transitions", "end", "emission", or one of the
             family's parameters, such as "means" or "1.rates"
-        progress : whether to show a bar; None shows it for a long fit, if someone is watching
+        progress : whether to show a bar; None shows it for a long fit, in interactive use
         callback : gets the `Fit` so far after each iteration, and stops it by returning True
         checkpoint : a file that is saved after each iteration, and resumed from if it exists
 
@@ -675,7 +683,7 @@ class HMM(Generic[E]):
         frozen: Collection[str] = (),
         progress: bool | None = None,
     ) -> Fits[E]:
-        """Fit a model of its own to each sequence, starting from this one.
+        """Fit a separate model to each sequence, starting from this one.
 
         Parameters
         ----------
@@ -706,7 +714,7 @@ class HMM(Generic[E]):
         return refine_each(core, source, MStep(pseudocount, frozen), session)
 
     _bootstrap = staticmethod(bootstrap)
-    """`Fit.bootstrap` finds it here, since the code that refits cannot be imported by `Fit`."""
+    """`Fit.bootstrap` calls this, because `Fit` cannot import the code that refits."""
 
     def aic(self, x: Data, lengths: Lengths = None) -> float:
         """Akaike's information criterion.
@@ -759,12 +767,12 @@ class HMM(Generic[E]):
 
 
 def as_hmm(core: Model) -> HMM[Any]:
-    """What users hold."""
+    """The public `HMM` that wraps an internal `Model`."""
     return HMM._holding(core)
 
 
 def core_of(model: HMM[Any]) -> Model:
-    """What inference and fitting work on."""
+    """The internal `Model` of an `HMM`, which inference and fitting work on."""
     return model._core
 
 

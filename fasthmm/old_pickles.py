@@ -37,5 +37,6 @@ _MODULES: dict[str, dict[str, type]] = {
 
 
 def register() -> None:
+    """Put the old module names in `sys.modules`, so that `pickle` finds the classes in them."""
     for name, classes in _MODULES.items():
         vars(sys.modules.setdefault(name, ModuleType(name))).update(classes)

@@ -25,6 +25,7 @@ _MOST_PROCESSES = 16  # each takes some hundreds of megabytes
 
 
 def _has_variants(kernel: Compilable) -> bool:
+    """Whether the kernel is compiled once for each variant: its struct then has a `ClassVar`."""
     if not isinstance(kernel, Callback):
         return False
     struct = next(iter(get_type_hints(kernel.function).values()))
@@ -32,7 +33,7 @@ def _has_variants(kernel: Compilable) -> bool:
 
 
 def every_kernel() -> Iterator[tuple[Compilable, Any]]:
-    """Each kernel that a call can need, with what it is compiled for. Some come many times."""
+    """Each kernel that a call can need, with its variant. A pair may be repeated."""
     for module in sources.FILES:
         importlib.import_module(module)
     yield from ((kernel, None) for kernel in KERNELS.values() if not _has_variants(kernel))
@@ -66,7 +67,7 @@ def _compile(name: tuple[str, str], variant: Any, key: str | None) -> None:
 
 
 def fill_cache(kernels: Iterable[tuple[Compilable, Any]]) -> None:
-    """Compile, on every core, those that are not in the cache."""
+    """Compile, on every core, the kernels that are not in the cache."""
     keys = {(kernel, variant): kernel.key(variant) for kernel, variant in dict.fromkeys(kernels)}
     missing = {pair: key for pair, key in keys.items() if not (key and cache.load(key))}
     if missing and not cache.is_writable():

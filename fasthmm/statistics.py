@@ -17,14 +17,15 @@ from .data.merging import merged, scaled
 class Statistics:
     """Expected counts, from `model.statistics`, for `model.update`.
 
-    `a + b` and `sum()` merge those of several batches, and `0.9 * a` lets old ones fade.
+    `a + b` and `sum()` merge those of several batches, and `0.9 * a` down-weights old ones.
 
     Attributes
     ----------
-    log_likelihood : of the data, under the model that gave these
+    log_likelihood : of the data, under the model of the E-step
     start, end : (K,), how many sequences begin and end in each state
-    transitions : for a matrix, (K, K): how often each move is made. Other kinds have their own
-    emission : the family's own
+    transitions : for a matrix, (K, K): the expected count of each transition. Other kinds of
+        transitions have their own form
+    emission : the family's sufficient statistics, in its own form
     visits : (K,), how many steps are spent in each state
 
     Examples
@@ -42,7 +43,7 @@ class Statistics:
     emission: Array | Any
     visits: Array
 
-    __array_ufunc__ = None  # so that a NumPy number leaves `*` to us
+    __array_ufunc__ = None  # so that `np.float64(2) * statistics` calls `__rmul__`
 
     @property
     def n_observations(self) -> float:
@@ -50,7 +51,10 @@ class Statistics:
         return float(self.visits.sum())
 
     def require_like(self, n_states: int, emission: object) -> None:
-        """NumPy would broadcast some statistics of different models without a word."""
+        """Raise unless these statistics have `n_states` states and the shapes of `emission`.
+
+        Without the check, NumPy would silently broadcast some statistics of different models.
+        """
         forms = (len(self.start), _form(self.emission)), (n_states, _form(emission))
         if forms[0] != forms[1]:
             found, wanted = (f"{k} states and emission counts {form}" for k, form in forms)

@@ -23,7 +23,7 @@ FORMAT = 3
 
 PathLike = str | os.PathLike[str]
 
-_PATIENCE = (0.01, 0.05, 0.2, 0.5, 1.0)  # seconds
+_PATIENCE = (0.01, 0.05, 0.2, 0.5, 1.0)  # the seconds to wait before each retry of a rename
 
 
 def _is_list_of(kind: type, value: object) -> bool:
@@ -31,7 +31,7 @@ def _is_list_of(kind: type, value: object) -> bool:
 
 
 def _describe(instance: Parametric, prefix: str, arrays: dict[str, Array]) -> dict[str, Any]:
-    """Its entry in the header. The arguments that are arrays go to `arrays`."""
+    """The header entry of `instance`. Its array arguments are added to `arrays`."""
     instance._require_declared("be saved or checkpointed")
     entry: dict[str, Any] = {"family": type(instance).__name__}
     if find_class(entry["family"], None) is not type(instance):
@@ -54,7 +54,7 @@ def _describe(instance: Parametric, prefix: str, arrays: dict[str, Array]) -> di
 
 
 def _as_json(value: object, name: str) -> Any:
-    """As JSON will give it back."""
+    """The value as it will be read back from JSON: tuples as lists, NumPy scalars as Python's."""
     if isinstance(value, list | tuple):
         return [_as_json(item, name) for item in value]
     value = value.item() if isinstance(value, np.generic) else value
@@ -71,6 +71,7 @@ class _UnknownClass(Exception):
 
 
 def _build(entry: dict[str, Any], prefix: str, arrays: Mapping[str, Array]) -> Any:
+    """The instance that a header entry describes. This is the inverse of `_describe`."""
     arguments = dict(entry)
     name, module = arguments.pop("family"), arguments.pop("module", None)
     if (kind := find_class(name, module)) is None:
@@ -89,6 +90,7 @@ def _under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
 
 
 def pack(model: Model) -> dict[str, Array]:
+    """The arrays of a model file. The one named "fasthmm" holds the JSON header."""
     arrays = {"start": model.start_probs}
     header: dict[str, Any] = {"format": FORMAT}
     if not model.start.parameters:
@@ -113,7 +115,7 @@ def pack(model: Model) -> dict[str, Array]:
 
 
 def _model(header: dict[str, Any], arrays: Mapping[str, Array]) -> Model:
-    """Each format is the one before it, with further optional entries."""
+    """The model in a file of any known format. Each format only adds optional entries."""
     if "transitions" in header:
         transitions = _build(header["transitions"], "transitions.", arrays)
     else:
@@ -149,6 +151,7 @@ def _headers(header: dict[str, Any]) -> Headers:
 
 
 def unpack(arrays: Mapping[str, Array], path: PathLike) -> Model:
+    """The model in the arrays of a file. `path` is used only in error messages."""
     if "fasthmm" not in arrays:
         raise ValueError(f"{path} is damaged, or is no fasthmm model: it holds {list(arrays)}")
     try:
@@ -170,7 +173,10 @@ def unpack(arrays: Mapping[str, Array], path: PathLike) -> Model:
 
 
 def _replace(draft: Path, target: Path) -> None:
-    """Windows refuses for as long as a reader or a virus scanner has the target open."""
+    """Rename `draft` to `target`, with retries.
+
+    Windows refuses for as long as a reader or a virus scanner has the target open.
+    """
     for pause in _PATIENCE:
         with suppress(PermissionError):
             return os.replace(draft, target)
@@ -179,7 +185,7 @@ def _replace(draft: Path, target: Path) -> None:
 
 
 def write(path: PathLike, arrays: Mapping[str, Any]) -> None:
-    """Whatever happens, `path` holds either what it held before or the whole new file."""
+    """Write atomically: `path` ends up with either its old contents or the whole new file."""
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
@@ -191,7 +197,8 @@ def write(path: PathLike, arrays: Mapping[str, Any]) -> None:
             shutil.copymode(target, draft)
         _replace(draft, target)
     except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None  # not the draft
+        # The error must name the user's path, not the temporary file.
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
         draft.unlink(missing_ok=True)
 
@@ -203,5 +210,5 @@ def read(path: PathLike) -> dict[str, Array]:
                 raise ValueError(f"{member} fails its checksum")
             file.seek(0)
             return dict(np.load(file, allow_pickle=False))
-        except Exception as error:  # zipfile and NumPy have a dozen ways to say so
+        except Exception as error:  # zipfile and NumPy raise many types for a damaged file
             raise ValueError(f"{path} is damaged, or is no fasthmm model: {error}") from error

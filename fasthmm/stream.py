@@ -47,7 +47,8 @@ class Stream:
         self._k = model.transitions._n_hidden
         trellis, width = model.trellis(ends=False), model.schema.width or 1
         self._is_plain = trellis.markov.is_mixing
-        # Alpha with a peak of one, flat, as the trellis hands it on; NaN before the first step.
+        # Each stream's alpha, scaled to a maximum of 1, in one flat array. It is in logarithms
+        # unless `_is_plain`, and NaN before the first step. `_log_peak` is the log of the scale.
         self._alpha = allocate("the streams", (1 if n is None else n, self._k)).ravel()
         self._alpha.fill(np.nan)
         self._log_peak: Any = 0.0 if n is None else np.zeros(n)
@@ -87,6 +88,7 @@ class Stream:
         return type(x) in _NUMBERS and not self._step_shape
 
     def _steps_of_one(self, observations: Any, lengths: Any) -> tuple[PackedSequences, bool]:
+        """The packed input of a single stream, and whether it was given as one observation."""
         schema = self._model.schema
         is_sequence = isinstance(observations, Sequences) or hasattr(observations, "columns")
         shape = (0,) if is_sequence or lengths is not None else np.shape(observations)
@@ -109,7 +111,9 @@ class Stream:
         return sequences, is_one_step
 
     def _steps_of_several(self, observations: Any, lengths: Any) -> PackedSequences:
-        if lengths is None and is_table(observations):  # a step of each stream, whatever its time
+        """The packed input of several streams, with one sequence for each stream."""
+        # Each row of a table is one step of one stream, whatever its time.
+        if lengths is None and is_table(observations):
             lengths = np.ones(len(observations), np.intp)
         sequences = as_packed(observations, lengths, self._model.schema)
         if sequences.form is Form.ONE:  # a step of each stream
@@ -131,7 +135,10 @@ class Stream:
         return sequences
 
     def _require_first_covariates(self, sequences: PackedSequences, covariates: Array) -> None:
-        """A stream that is under way moves into the first step of an update too."""
+        """Require finite covariates at the first new step of each stream that has begun.
+
+        Such a stream makes a transition into that step, which a new sequence does not.
+        """
         is_under_way = ~np.isnan(self._alpha[:: self._k]) & (sequences.lengths > 0)
         for row in sequences.begins[is_under_way]:
             if not np.isfinite(covariates[row]).all():
@@ -139,7 +146,7 @@ class Stream:
                 raise ValueError(f"covariates has {covariates[row]} at {place}: it must be finite")
 
     def update(self, observations: Data, lengths: Lengths = None) -> PerStep:
-        """Take the next steps. After an error, every stream is as it was.
+        """Take the next steps. If this raises, every stream is left unchanged.
 
         Parameters
         ----------

@@ -1,4 +1,4 @@
-"""The textbook algorithms as plain functions, in place of a hand-written loop.
+"""The textbook algorithms as simple functions, in place of a hand-written loop.
 
 Each takes the transitions `A`, the emission probabilities `B`, the start distribution `pi` and
 `obs`, one sequence of symbols or a batch of them. Texts write the matrices in one of two ways:

@@ -20,7 +20,7 @@ Lengths: TypeAlias = Tensor | Array | Sequence[int] | None
 _NAMES = "log_start", "log_transitions", "log_emissions"
 
 
-@torch.compiler.disable  # it would try to trace NumPy and Numba
+@torch.compiler.disable  # torch.compile would try to trace NumPy and Numba
 def log_likelihood(
     log_start: Tensor, log_transitions: Tensor, log_emissions: Tensor, lengths: Lengths = None
 ) -> Tensor:
@@ -31,8 +31,8 @@ def log_likelihood(
     Parameters
     ----------
     log_start : (K,), the score of each first state
-    log_transitions : (K, K), the score of a move from row to column; or (N, T - 1, K, K), where
-        [n, t] is for the move from step t to step t + 1
+    log_transitions : (K, K), the score of a transition from row to column; or (N, T - 1, K, K),
+        where [n, t] is for the transition from step t to step t + 1
     log_emissions : (N, T, K), the score of each state at each step
     lengths : (N,), optional. Sequence n has `lengths[n]` steps; what follows them has no effect
 
@@ -117,16 +117,17 @@ def _along(paths: Tensor, start: Tensor, transitions: Tensor, emissions: Tensor)
     states, is_step = paths.clamp(min=0), paths >= 0
     firsts = start.double()[states[:, :1]].where(is_step[:, :1], 0)
     if transitions.ndim == 2:
-        moves = transitions.double()[states[:, :-1], states[:, 1:]]
+        transition_scores = transitions.double()[states[:, :-1], states[:, 1:]]
     else:
         cells = states[:, :-1] * len(start) + states[:, 1:]
-        moves = transitions.flatten(2).gather(2, cells[:, :, None])[:, :, 0].double()
-    moves = moves.where(is_step[:, 1:], 0)
+        transition_scores = transitions.flatten(2).gather(2, cells[:, :, None])[:, :, 0].double()
+    transition_scores = transition_scores.where(is_step[:, 1:], 0)
     steps = emissions.gather(2, states[:, :, None])[:, :, 0].double().where(is_step, 0)
-    return firsts.sum(1) + moves.sum(1) + steps.sum(1)
+    return firsts.sum(1) + transition_scores.sum(1) + steps.sum(1)
 
 
 def _scores(inputs: tuple[Tensor, Tensor, Tensor], lengths: Lengths) -> Scores:
+    """The checked inputs, as NumPy arrays in the object that runs inference on them."""
     for name, tensor in zip(_NAMES, inputs):
         if not isinstance(tensor, Tensor) or not tensor.is_floating_point():
             found = tensor.dtype if isinstance(tensor, Tensor) else type(tensor).__name__
@@ -190,6 +191,7 @@ def _forward(ctx: Any, scores: Scores, inputs: Sequence[Tensor], result: Array) 
 def _backward(
     ctx: Any, gradients: Callable[[Array], Gradients], upstream: Tensor, is_used: Array
 ) -> tuple[Tensor | None, ...]:
+    """The gradient for each argument of `forward`. `upstream` counts only where `is_used`."""
     if torch.is_grad_enabled():
         raise RuntimeError(
             "fasthmm.torch has first derivatives only, so it cannot be differentiated with "
@@ -197,9 +199,11 @@ def _backward(
         )
     inputs = ctx.saved_tensors
     weights = np.where(is_used, upstream.double().numpy(force=True), 0.0)
-    if not np.isfinite(weights).all():  # a loss scaler looks for this
+    # A loss scaler (mixed precision) detects overflow by gradients that are not finite.
+    if not np.isfinite(weights).all():
         return None, *(torch.full_like(tensor, torch.nan) for tensor in inputs)
-    is_negated = weights.max(initial=0) <= 0  # as for most losses; this saves them a pass
+    # Most losses have only negative weights, and negating them saves a pass over the data.
+    is_negated = weights.max(initial=0) <= 0
     parts = gradients(-weights if is_negated else weights)
     results = [torch.from_numpy(part).to(tensor.dtype) for part, tensor in zip(parts, inputs)]
     return None, *(result.neg_() if is_negated else result for result in results)
