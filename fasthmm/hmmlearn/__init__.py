@@ -14,7 +14,7 @@ __version__ = "0.3.3"
 def alias() -> None:
     """Make every later `import hmmlearn` in this process give this package.
 
-    Call it before whatever imports hmmlearn, or it raises a RuntimeError.
+    It raises a RuntimeError if hmmlearn has already been imported.
 
     Examples
     --------

@@ -17,7 +17,7 @@ from ..parameters.checks import parameter
 from .inputs import packed, require_shape
 
 
-@lru_cache(maxsize=8)  # callers loop over sequences
+@lru_cache(maxsize=8)  # Callers pass the same chain for each of many sequences.
 def _chain(start_bytes: bytes, transition_bytes: bytes) -> UnnormalisedChain:
     start = parameter("startprob", np.frombuffer(start_bytes), "K")
     k = len(start)

@@ -1,4 +1,4 @@
-"""What a subclass with a density of its own starts from."""
+"""The base classes for an estimator with a density of its own, as in `hmmlearn.base`."""
 
 from .em import BaseHMM
 from .estimator import DECODER_ALGORITHMS

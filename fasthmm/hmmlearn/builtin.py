@@ -1,4 +1,4 @@
-"""What the five ready-made estimators share: attributes that stand for a native emission."""
+"""The base of the five built-in estimators, whose attributes describe a native emission."""
 
 from itertools import islice
 from typing import Any, ClassVar
@@ -28,10 +28,12 @@ _HOOKS_OF_AN_ITERATION = (
     "_compute_lower_bound",
     "_do_mstep",
 )
-_FEWEST_NATIVE_ITERATIONS = 3  # Fewer would not repay the setting up of the optimiser.
+_FEWEST_NATIVE_ITERATIONS = 3  # Fewer would not repay the time to set up the optimiser.
 
 
 class BuiltInHMM(BaseHMM):
+    """An estimator that converts its attributes to and from one of the native families."""
+
     _parameter_names: ClassVar[dict[str, str]]
     """For each letter of `params`, what `frozen` calls that parameter in the native model."""
 
@@ -50,7 +52,8 @@ class BuiltInHMM(BaseHMM):
 
     def _set_emission(self, emission: Any) -> None:
         self._from_emission(emission, self.params)
-        # A subclass's setter may have stored another value.
+        # The emission is cached only for our own classes, since a subclass's setter may have stored
+        # other values.
         if type(self).__module__.startswith("fasthmm."):
             self._emission_cache = self._contents(self._emission_attributes), emission
 
@@ -115,7 +118,10 @@ class BuiltInHMM(BaseHMM):
         return array
 
     def _lasting_generator(self) -> np.random.RandomState:
-        """As in hmmlearn, a seed becomes a generator, from which later calls go on drawing."""
+        """The random generator. As in hmmlearn, it replaces a seed in `random_state`.
+
+        Later calls therefore continue the same stream of numbers.
+        """
         rng = check_random_state(self.random_state)
         if self.random_state is not None:
             self.random_state = rng

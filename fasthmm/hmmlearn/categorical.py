@@ -1,4 +1,4 @@
-"""One symbol at each step."""
+"""`CategoricalHMM`: one symbol at each step."""
 
 from __future__ import annotations
 

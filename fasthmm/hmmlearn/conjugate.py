@@ -31,7 +31,9 @@ def _log_beta(concentrations: Array) -> float:
 
 @dataclass(frozen=True)
 class NormalWishart:
-    """Each state's precision P is Wishart(dof, inverse(scale)), and its mean is
+    """A Normal-Wishart distribution over the means and precisions of all the states.
+
+    Each state's precision P is Wishart(dof, inverse(scale)), and its mean is
     Normal(means, inverse(beta P)). Tied states share one P.
 
     `scale` has the shape of the covariances of this `kind`: variances stand for a diagonal matrix.
@@ -69,7 +71,7 @@ class NormalWishart:
         return float(0.5 * (normal.sum() + wishart.sum()))
 
     def _halves(self) -> Array:
-        """The terms of the multivariate gamma function of dof / 2."""
+        """The arguments (dof - i) / 2 of the factors of the multivariate gamma function."""
         return np.subtract.outer(self.dof, np.arange(self.means.shape[1])) / 2
 
     def _against(self, prior: "NormalWishart") -> tuple[Array, Array, Array]:
@@ -86,5 +88,5 @@ class NormalWishart:
 
 
 def along_states(values: Array, covariances: Array) -> Array:
-    """A number for each covariance, in a shape that broadcasts to them."""
+    """`values`, which has a number for each covariance, reshaped to broadcast to them."""
     return np.reshape(values, np.shape(values) + (1,) * (covariances.ndim - np.ndim(values)))

@@ -1,4 +1,4 @@
-"""Between an estimator and a native model."""
+"""Conversion between an hmmlearn-style estimator and a native `fh.HMM`."""
 
 from numbers import Integral
 from types import ModuleType
@@ -32,7 +32,7 @@ def to_native(estimator: object) -> HMM:
 
     Parameters
     ----------
-    estimator : one of ours, or of hmmlearn's
+    estimator : an estimator of `fasthmm.hmmlearn`, or of hmmlearn itself
 
     Returns
     -------
@@ -84,7 +84,7 @@ def _require_convertible(model: HMM) -> None:
 
 
 def _with_numbers_as_columns(emission: Categorical) -> Categorical:
-    """hmmlearn reads the number n as column n, so a symbol that is a number must stand there."""
+    """The emission with the integer symbol n in column n, which is where hmmlearn reads it."""
     symbols: Any = emission.symbols
     if symbols is None or all(isinstance(symbol, str | bytes) for symbol in symbols):
         return emission
@@ -103,7 +103,7 @@ def _with_numbers_as_columns(emission: Categorical) -> Categorical:
 
 
 def from_native(model: HMM, module: ModuleType | None = None, **options: object) -> BaseHMM:
-    """An estimator with a model's parameters, from which its `fit` goes on.
+    """An estimator with a model's parameters, which its `fit` takes as starting values.
 
     Parameters
     ----------
@@ -131,7 +131,8 @@ def from_native(model: HMM, module: ModuleType | None = None, **options: object)
     estimator = kind(model.n_states, **{"init_params": "", **options})
     for name in ("startprob_", "transmat_", *ours._emission_attributes):
         setattr(estimator, name, getattr(ours, name))
-    if type(emission) is Gaussian:  # hmmlearn draws from spherical ones rightly only in this shape
+    # hmmlearn samples correctly from spherical covariances only if they have the shape (K,).
+    if type(emission) is Gaussian:
         estimator.covars_ = emission.covariances
     if kind is not type(ours) and type(emission) is Multinomial and estimator.n_trials is None:
         raise ValueError("hmmlearn's MultinomialHMM cannot be used without n_trials: pass it")

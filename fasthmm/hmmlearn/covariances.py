@@ -10,14 +10,17 @@ from ..emissions.floor import are_definite
 
 COVARIANCE_TYPES = frozenset(KINDS)
 DIAG, SPHERICAL, FULL, TIED = (KINDS[name] for name in ("diag", "spherical", "full", "tied"))
-"""For where hmmlearn's shapes or priors single one out."""
+"""The kinds by name, for the cases in which hmmlearn's shapes or priors differ by kind."""
 
 MIN_COVAR, COVARS_PRIOR = 1e-3, 1e-2
-"""hmmlearn's defaults. Whoever passes them, they follow the units of small data."""
+"""hmmlearn's defaults.
 
-Default = float  # the type of those two in older pickles
+They are scaled down for data of small variance, even if the user passes these values explicitly.
+"""
 
-_SMALL = 1e-2  # a variance under this is not "of unit scale"
+Default = float  # older pickles name this as the type of the two defaults
+
+_SMALL = 1e-2  # the defaults are scaled down for a feature whose variance is under this
 _RIDGE = 1e-10  # keeps the matrix of collinear columns positive definite
 _SINGULAR_RIDGE = 1e-7  # what hmmlearn adds to a singular matrix before it scores with it
 
@@ -33,7 +36,7 @@ def kind_of(name: object) -> Covariance:
 
 
 def require_positive(kind: Covariance, covars: Array, name: str = "covars_") -> None:
-    """The native checks of the values, which do not need the means' shape."""
+    """Raise unless the covariances are positive definite. This needs no shape of the means."""
     if not kind.is_matrix:
         DIAG.checked(covars, covars.shape, name)
     elif covars.ndim < 2 or covars.shape[-1] != covars.shape[-2]:
@@ -43,7 +46,7 @@ def require_positive(kind: Covariance, covars: Array, name: str = "covars_") -> 
 
 
 def nonsingular(kind: Covariance, covars: Any) -> Array:
-    """Covariances that a density can have. hmmlearn's fits may leave a variance of 0."""
+    """A copy with singular covariances made just positive. hmmlearn's fits can produce them."""
     covars = np.array(covars, np.float64)
     if not kind.is_matrix:
         return np.where(covars == 0, np.finfo(float).tiny, covars)
@@ -55,7 +58,7 @@ def nonsingular(kind: Covariance, covars: Any) -> Array:
 
 
 def pooled(kind: Covariance, values: Array) -> Array:
-    """Add up a value for each mean's each feature over those that share a covariance."""
+    """Sum `values`, which is shaped like the means, over the entries that share a covariance."""
     return kind.shared(values, values)[1]
 
 

@@ -1,4 +1,4 @@
-"""`BaseHMM`: Baum-Welch in hmmlearn's steps, each of which a subclass may take over."""
+"""`BaseHMM`: Baum-Welch in hmmlearn's steps, each of which a subclass may override."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from .monitor import ConvergenceMonitor, MonitorSetting, log, log_if_cut_short
 
 Stats = dict[str, Any]
 
-# The insides of hmmlearn's recursions, which the kernels replace.
+# Private methods of hmmlearn's recursions. The kernels replace them, so overriding has no effect.
 _NEVER_CALLED = frozenset(
     f"{stem}_{mode}"
     for stem in ("_fit", "_score", "_compute_posteriors", "_accumulate_sufficient_statistics")
@@ -42,8 +42,8 @@ class BaseHMM(Estimator):
     algorithm : "viterbi" or "map", for `decode` and `predict`
     random_state : a seed or a generator, for starting values and for `sample`
     n_iter, tol : `fit` stops after `n_iter` iterations, or when one gains less than `tol`
-    verbose : whether to print each update to stderr
-    params, init_params : what `fit` updates, and what it starts afresh: "s" for `startprob_`,
+    verbose : whether to print each iteration to stderr
+    params, init_params : what `fit` updates, and what it initialises: "s" for `startprob_`,
         "t" for `transmat_`, and a subclass's own letters
     implementation : "log" or "scaling": the form of the lattices that a subclass is handed
 
@@ -91,7 +91,7 @@ class BaseHMM(Estimator):
         self.monitor_ = ConvergenceMonitor(tol, n_iter, verbose)
 
     def _keep(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's `locals()`: scikit-learn wants each under its own name."""
+        """Store a constructor's arguments, given as `locals()`, as scikit-learn requires."""
         BaseHMM.__init__(self)
         for name in arguments.keys() - {"self", "__class__"}:
             setattr(self, name, arguments[name])
@@ -142,16 +142,18 @@ class BaseHMM(Estimator):
                     if n_done > 1 and self.monitor_.converged:
                         break
         except Exception:
-            for owner, attributes in before:  # data that is refused must not cost a fitted model
+            # If the data is refused before the first E-step ends, an earlier fit is restored.
+            for owner, attributes in before:
                 owner.__dict__ = attributes
             raise
         log_if_cut_short(self.monitor_, n_iter)
         return self
 
     def _iterate_natively(self, X: Array, lengths: Array, stats: Stats, n_iter: int) -> int:
-        """Make as many of the next `n_iter` iterations as need no hooks, and return their number.
+        """Run up to `n_iter` iterations in the native optimiser, and return how many were run.
 
-        `stats` are those of the iteration before.
+        Iterations that need the hooks are left to the caller. `stats` are the statistics of the
+        previous iteration.
         """
         return 0
 
@@ -201,6 +203,7 @@ class BaseHMM(Estimator):
         raise NotImplementedError(f"{type(self).__name__} must define _get_n_fit_scalars_per_param")
 
     def _needs_init(self, code: str, name: str) -> bool:
+        """Whether to initialise the attribute `name`, whose letter in `init_params` is `code`."""
         is_set = hasattr(self, name)
         if is_set and code in self.init_params:
             message = "%s is set, but it will be overwritten: init_params has %r"
@@ -234,7 +237,7 @@ class BaseHMM(Estimator):
                 log.warning(message, n_free, X.size)
 
     def _initialize_sufficient_statistics(self) -> Stats:
-        """Hook: the statistics of no data."""
+        """Hook: the empty statistics, to which the E-step adds."""
         k = self.n_components
         return {"nobs": 0, "start": np.zeros(k), "trans": np.zeros((k, k))}
 
@@ -307,7 +310,10 @@ class BaseHMM(Estimator):
             stats["trans"] += transitions
 
     def _sums_wanted(self) -> list[str]:
-        """The emission's keys in `stats` that `params` calls for. The rest are a subclass's."""
+        """The emission's keys in `stats` that the E-step must fill, given `params`.
+
+        Any other keys are left to a subclass.
+        """
         return []
 
     def _add_posteriors(self, stats: Stats, X: Array, posteriors: Array) -> None:

@@ -1,4 +1,4 @@
-"""The questions that an estimator answers."""
+"""An estimator's methods for scoring, decoding and sampling."""
 
 from __future__ import annotations
 
@@ -33,6 +33,7 @@ class Estimator(HookedEstimator):
     """The half of `BaseHMM` that does not learn."""
 
     def _question(self, X: Any, lengths: Any) -> tuple[HMM, Array, Array | None]:
+        """The native model, the input that it reads for X, and the checked lengths."""
         model = self._native()
         X, lengths = self._data(X, lengths)
         return model, self._evidence(model, X, lengths), lengths
@@ -42,7 +43,7 @@ class Estimator(HookedEstimator):
         return self._sampler(check_random_state(random_state))(state)
 
     def _sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
-        """Draws an observation for a state. It uses the generator as hmmlearn does."""
+        """A function that draws a state's observation, using the generator as hmmlearn does."""
         return lambda state: ()
 
     def score(self, X: ArrayLike, lengths: Lengths = None) -> float:
@@ -228,7 +229,7 @@ class Estimator(HookedEstimator):
 
 
 def chooser(probabilities: Array, rng: np.random.RandomState) -> Callable[[int], int]:
-    """Draws a column from a given row, for one uniform number."""
+    """A function that draws a column from a given row of probabilities, with one uniform number."""
     sums = np.cumsum(probabilities, axis=1)
     bounds = sums / sums[:, -1:]
     return lambda row: bisect(bounds[row].data, rng.random_sample())
@@ -241,6 +242,8 @@ def _total(scores: Any) -> float:
 def _path_log_prob(model: HMM, x: Array, lengths: Array | None, path: Array) -> float:
     logs = x if model.emission is None else model.emission.log_density(x)
     firsts = 0 if lengths is None else np.cumsum(lengths) - lengths
-    moves = logarithm(model.transitions)[np.roll(path, 1), path]
-    moves[firsts] = logarithm(model.start)[path[firsts]]
-    return float(moves.sum() + np.take_along_axis(logs, path[:, None], 1).sum(dtype=np.float64))
+    transition_logs = logarithm(model.transitions)[np.roll(path, 1), path]
+    transition_logs[firsts] = logarithm(model.start)[path[firsts]]
+    return float(
+        transition_logs.sum() + np.take_along_axis(logs, path[:, None], 1).sum(dtype=np.float64)
+    )

@@ -35,8 +35,8 @@ from .sums import mean_of
 class GaussianHMM(NormalHMM):
     """A Gaussian in each state.
 
-    `means_` ("m") is (K, D). `covars_` ("c") is read as (K, D, D), and set either so or as (K,) for
-    "spherical", (K, D) for "diag" and (D, D) for "tied".
+    `means_` ("m") is (K, D). `covars_` ("c") is read as (K, D, D). It is set in that shape, or as
+    (K,) for "spherical", (K, D) for "diag" and (D, D) for "tied".
 
     Parameters
     ----------
@@ -44,7 +44,7 @@ class GaussianHMM(NormalHMM):
     min_covar : added to the starting variances. Any value but the default is also their floor
     means_prior, means_weight : each mean has `means_weight` more observations at `means_prior`
     covars_prior : added to each scatter. The default shrinks with data of small variance
-    covars_weight : what it has over 1 (over D for matrices) is added to each scatter's count
+    covars_weight : its excess over 1 (over D for matrices) is added to each scatter's count
     n_components, startprob_prior, transmat_prior, algorithm, random_state, n_iter, tol, verbose,
     params, init_params, implementation : as for `BaseHMM`
 
@@ -93,7 +93,7 @@ class GaussianHMM(NormalHMM):
         self._covars_ = compacted(self._kind, covars)
 
     def __getstate__(self) -> dict[str, Any]:
-        getattr(self, "_covars_", None)  # takes in what was written to covars_
+        getattr(self, "_covars_", None)  # reading it applies any in-place edits of covars_
         return super().__getstate__()
 
     def _to_emission(self) -> Gaussian:
@@ -191,6 +191,7 @@ class GaussianHMM(NormalHMM):
         return replace(moments, scatter=scatter)
 
     def _prior_scatter(self, moments: Moments) -> Array:
+        """What `covars_prior` adds to each scatter. The default is scaled to the data."""
         kind, shape = self._kind, self._kind.scatter_shape(self.means_.shape)
         if not is_default(self.covars_prior, COVARS_PRIOR):
             scatter = np.broadcast_to(prior("covars_prior", self.covars_prior, shape), shape)

@@ -28,7 +28,10 @@ T = TypeVar("T")
 
 
 class HookedEstimator(BaseEstimator):
-    """Any attribute may be changed, and any hook replaced, between two calls."""
+    """Builds and caches the native model that the attributes and hooks describe.
+
+    Any attribute may be changed, and any hook replaced, between two calls.
+    """
 
     n_components: int
     n_features: Any
@@ -39,9 +42,9 @@ class HookedEstimator(BaseEstimator):
     transmat_: Array
 
     _emission_attributes: ClassVar[tuple[str, ...]] = ()
-    """Those that `_emission` depends on."""
+    """The attributes that `_emission` depends on."""
     _hooks_of_data: ClassVar[tuple[str, ...]] = "_compute_log_likelihood", "_compute_likelihood"
-    """Those that are handed X."""
+    """The hooks that receive X."""
     _cache: tuple[Any, Any] = None, None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -49,13 +52,13 @@ class HookedEstimator(BaseEstimator):
         return {name: value for name, value in state.items() if not name.endswith("_cache")}
 
     def _is_overridden(self, hook: str, owner: object = None) -> bool:
-        """Whether a subclass, or an assignment, has put other code in the place of ours.
+        """Whether a subclass, or an assignment, has replaced this package's `hook`.
 
         The hook is a method of `owner`, which by default is the estimator.
         """
         owner = self if owner is None else owner
         method = getattr(owner, hook)
-        try:  # __module__ would not do: decorators copy it
+        try:  # The file is tested and not __module__, which decorators copy.
             file = method.__code__.co_filename
             return method.__self__ is not owner or not file.startswith(_OUR_FOLDER)
         except AttributeError:
@@ -76,7 +79,7 @@ class HookedEstimator(BaseEstimator):
         distributions(name, array, ", ".join("K" * array.ndim))
 
     def _check_settings(self) -> int:
-        """Returns the number of states."""
+        """Check `implementation` and `n_components`, and return the number of states."""
         if self.implementation not in ("log", "scaling"):
             expected = "implementation must be 'log' or 'scaling'"
             raise ValueError(f"{expected}, not {self.implementation!r}")
@@ -111,7 +114,7 @@ class HookedEstimator(BaseEstimator):
         return cast(T, value)
 
     def _chain(self) -> HMM:
-        """The native model that reads log-likelihoods."""
+        """The native model without an emission, which takes log-likelihoods as its data."""
         return self._cached("_chain_cache", CHAIN, lambda: HMM(self.startprob_, self.transmat_))
 
     def _native(self, check: bool = True) -> HMM:
@@ -129,6 +132,7 @@ class HookedEstimator(BaseEstimator):
         return model
 
     def _table(self, X: Any) -> Array:
+        """X as a 2-D array. An overridden hook receives it in the user's own dtype."""
         array = table(X)
         if array is not X and any(map(self._is_overridden, self._hooks_of_data)):
             return in_own_dtype(array, X)
@@ -148,7 +152,10 @@ class HookedEstimator(BaseEstimator):
         return self._compute_log_likelihood(X)
 
     def _by_sequence(self, hook: str, X: Array, lengths: Array | None) -> Array:
-        """A subclass's density sees one sequence at a time: it may look at earlier steps."""
+        """The checked results of `hook` on each sequence, end to end.
+
+        A subclass's density gets one sequence at a time, because it may look at earlier steps.
+        """
         name, density, tables = f"{type(self).__name__}.{hook}(X)", getattr(self, hook), []
         for rows in spans(lengths):
             tables.append(numbers(name, density(X[rows])))
@@ -171,7 +178,7 @@ class HookedEstimator(BaseEstimator):
         return self._built_in_log_likelihood(X)
 
     def _compute_likelihood(self, X: Array) -> Array:
-        """Hook: the same as plain probabilities. A subclass defines either one."""
+        """Hook: P(X[t] | state). A subclass defines this or `_compute_log_likelihood`."""
         is_via_super = self._is_overridden("_compute_likelihood")
         logs = self._built_in_log_likelihood(X) if is_via_super else self._compute_log_likelihood(X)
         with np.errstate(under="ignore"):

@@ -32,7 +32,7 @@ def table(X: Any) -> Array:
 
 
 def _is_list_of_sequences(X: Any) -> bool:
-    """Whether the cure in `_JOIN` would give numbers."""
+    """Whether concatenating the items, as `_JOIN` advises, would give a table of numbers."""
     try:
         return len(X) > 0 and numbers("X", np.concatenate(list(X))).ndim in (1, 2)
     except (TypeError, ValueError):
@@ -58,7 +58,7 @@ def checked_lengths(lengths: Any, n_samples: int) -> Array | None:
 
 
 def largest_whole(X: Array, what: str) -> int:
-    """The largest entry, each of which must be `what`, a whole number, or else missing."""
+    """The largest entry of X. Each must be a whole number or NaN; `what` names one in errors."""
     X = numbers("X", X)
     if X.dtype.kind == "f" or X.min() < 0:
         is_valid = (X >= 0) & (X < 2.0**53) & (np.floor(X) == X) | np.isnan(X)
@@ -86,7 +86,7 @@ def require_shape(name: str, array: Array, axes: str, shape: tuple[int, ...]) ->
 
 
 def prior(name: str, value: Any, shape: tuple[int, ...], axis: int = 0) -> Any:
-    """A prior that broadcasts to `shape`. A vector that does not lies along `axis`."""
+    """A checked prior that broadcasts to `shape`. A vector that does not is laid along `axis`."""
     if type(value) in (int, float) and abs(value) < np.inf:
         return value
     array = numbers(name, value).astype(np.float64)
@@ -115,7 +115,7 @@ def with_dirichlet(name: str, concentration: Any, counts: Array) -> Array:
 
 
 def contents(values: list[Any]) -> list[Any]:
-    """Something that compares equal for as long as these values stay the same."""
+    """A snapshot of these values, which equals a later one unless a value has changed."""
     return [
         value
         if value is None or type(value) in (int, str)

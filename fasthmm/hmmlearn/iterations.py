@@ -1,4 +1,4 @@
-"""Baum-Welch by the native optimiser, for a built-in estimator whose hooks are all its own."""
+"""Baum-Welch by the native optimiser, for a built-in estimator with no overridden hooks."""
 
 from collections.abc import Iterator
 
@@ -17,15 +17,16 @@ LEAST_COUNT = 1e-5
 class Iterations:
     """Iterations of EM from this model, for as long as the compiled driver can make them.
 
-    They end before any that meets a rare case, such as a state with almost no data or a variance
-    floor, so that the estimator's own hooks can make that one.
+    They stop before an iteration that meets a rare case, such as a state with almost no data or a
+    variance floor, so that the estimator's own hooks can run that iteration.
     """
 
     def __init__(self, model: Model, batch: Batch, m_step: MStep) -> None:
         self._first, self.n_done = model, 0
         self._optimiser = Optimiser([model], Series(batch), m_step, Settings(tol=None))
         self._layout, self._rows = self._optimiser.work.layout(0), self._optimiser.work.rows[0]
-        # The optimiser has raised the zeros that training reached, but hmmlearn keeps them.
+        # The optimiser lifts zeros that training reached, but hmmlearn keeps them, so the original
+        # values are written back.
         self._layout.write(model, self._rows[TRIAL])
 
     def __iter__(self) -> Iterator[float]:
@@ -43,6 +44,7 @@ class Iterations:
 
     def model(self) -> Model:
         """The result of the last iteration that was yielded."""
-        # One that was given up after its E-step has made that result the current point.
+        # If the next iteration was abandoned after its E-step, that E-step has moved the result
+        # from the trial row to the current row.
         was_given_up = self._optimiser.states[0]["n_iterations"] == self.n_done
         return self._layout.model(self._rows[CURRENT if was_given_up else TRIAL], self._first)

@@ -1,7 +1,7 @@
 """The clusters that scikit-learn's `KMeans(n_init=10)` finds, in a fraction of its time.
 
-It would take longer than all of Baum-Welch, so our kernels make the same draws and the same
-steps. Where only its own rounding could tell what it finds, it is asked after all.
+`KMeans` would take longer than all of Baum-Welch, so our kernels repeat its random draws and its
+iterations. Where its result would depend on its rounding errors, `KMeans` itself is called.
 """
 
 from collections.abc import Iterable
@@ -18,8 +18,10 @@ from ..kernels.fitting.kmeans import CLOSE
 from .inputs import RandomState
 
 _RUNS, _MAX_STEPS = 10, 300
-_TOLERANCE = 1e-4  # of the mean variance: centres whose squared moves add up to less have settled
-_ROUNDING = 1e-13  # of the largest squared distance from the middle
+# A run has converged when the centres' squared shifts add up to less than this times the mean
+# variance.
+_TOLERANCE = 1e-4
+_ROUNDING = 1e-13  # relative to the largest squared distance from the mean
 _WORTH_THREADS = 50_000  # points times features times clusters
 
 
@@ -39,6 +41,7 @@ def kmeans(X: Array, k: int, random_state: RandomState) -> tuple[Array, Array]:
 
 
 def _quickly(X: Array, k: int, rng: np.random.RandomState) -> Clusters | None:
+    """The best of the runs by our kernels, or None if scikit-learn's rounding might differ."""
     (n, d), n_candidates = X.shape, 2 + int(np.log(k))
     uniforms = rng.random_sample((_RUNS, 1 + (k - 1) * n_candidates))
     shares = np.full(n, 1 / n).cumsum()
@@ -59,12 +62,12 @@ def _quickly(X: Array, k: int, rng: np.random.RandomState) -> Clusters | None:
 
 
 def _groups(run: Clusters) -> list[list[float]]:
-    """They are equal for two runs that group the points alike, under whatever labels."""
+    """A key that is equal for runs that group the points alike, whatever their labels."""
     return sorted(run.sums.sum(2).tolist())
 
 
 def _clear_best(runs: Iterable[Clusters]) -> Clusters | None:
-    """The first with the least inertia, or None if rounding could make it another."""
+    """The first run with the least inertia, or None if rounding could change the winner."""
     best = None
     for run in runs:
         if not (run.is_clear and np.isfinite(run.inertia)):

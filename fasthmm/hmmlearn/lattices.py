@@ -33,7 +33,7 @@ class Lattices:
 
     @np.errstate(under="ignore", over="ignore")
     def scaled(self, rows: slice) -> tuple[Array, ...]:
-        """The same as plain numbers, scaled so that each row of alpha sums to 1."""
+        """The four tables as probabilities, scaled so that each row of alpha sums to 1."""
         logs, gamma, alpha, beta = self.in_logs(rows)
         likelihoods = np.exp(logs).view(_Likelihoods)
         likelihoods.logs = logs
@@ -43,7 +43,7 @@ class Lattices:
 
 
 def transition_counts(chain: UnnormalisedChain, likelihoods: Any, is_scaled: bool) -> Array:
-    """The expected count of each move, from the first of a sequence's four tables."""
+    """The expected count of each transition, from one sequence's table of likelihoods."""
     if hasattr(likelihoods, "logs"):
         logs = likelihoods.logs
     else:

@@ -11,7 +11,7 @@ from .utils import fill_covars
 
 
 def whole_matrices(model: Any) -> Array:
-    """`covars_`. The array that is handed out is remembered, so that writing to it has effect."""
+    """The value of `covars_`. The array is remembered, so that in-place edits take effect."""
     covars, kind = model._covars_, model._kind
     if kind is FULL:
         return covars
@@ -27,7 +27,7 @@ def whole_matrices(model: Any) -> Array:
 
 
 class Compact:
-    """`_covars_`, which takes in whatever was written to `covars_` before it answers."""
+    """The descriptor of `_covars_`. Reading it first applies any in-place edits of `covars_`."""
 
     def __get__(self, model: Any, owner: type) -> Any:
         if model is None:
@@ -46,7 +46,7 @@ class Compact:
 
 
 def compacted(kind: Covariance, value: Any) -> Array:
-    """A checked copy of covariances, given either in their type's shape or as they are read."""
+    """A checked copy in the compact shape, of covariances given in it or as whole matrices."""
     covars = np.array(numbers("covars_", value), np.float64)
     if kind is TIED and covars.ndim == 3 and len(covars):
         if (covars != covars[0]).any():

@@ -119,7 +119,10 @@ class GMMHMM(NormalHMM):
             self.covars_ = starting_covars(complete_rows(X), self._kind, shape, self.min_covar)
 
     def _starting_means(self, X: Array) -> Array:
-        """Clusters of clusters. One that is too small to split gets draws around the middle."""
+        """The means (K, C, D): k-means into states, then k-means within each state.
+
+        A state with fewer than C points gets random means around the mean of the centres.
+        """
         centres, labels = kmeans(X, self.n_components, self.random_state)
         rng, means = check_random_state(self.random_state), []
         for state in range(self.n_components):
@@ -154,7 +157,7 @@ class GMMHMM(NormalHMM):
         return centre, weight[:, :, None] if isinstance(weight, np.ndarray) else weight
 
     def _covariance_prior(self) -> tuple[Any, Any]:
-        """What it adds to the scatter, and to the count."""
+        """What the covariance prior adds to each scatter, and to its count."""
         kind, (_, c, d), shape = self._kind, self.means_.shape, self._covars_shape()
         axis = int(kind is not TIED)
         first, second = self.covars_prior, self.covars_weight
@@ -226,7 +229,8 @@ class GMMHMM(NormalHMM):
             moments = self._with_mean_prior(moments, centre, weight)
             extra = extra - pooled(self._kind, np.broadcast_to(weight, self.means_.shape))
         emission = self._emission()
-        if "w" in self.params and not self.weights_.all():  # a prior may lift a zero
+        # a prior may make a zero weight positive
+        if "w" in self.params and not self.weights_.all():
             lifted = normalised(visits, np.where(visits > 0, visits, emission.weights))
             emission = replace(emission, weights=lifted)
         self._update(emission, MixtureMoments(visits, moments), scatter, extra)

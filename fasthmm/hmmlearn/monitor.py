@@ -11,8 +11,8 @@ log = logging.getLogger("fasthmm.hmmlearn")
 class ConvergenceMonitor:
     """Keeps a fit's log-likelihoods, and decides when it stops.
 
-    `history` has the log-likelihood before each update, and `iter` counts the updates. For another
-    stopping rule, override `converged` and assign an instance to the estimator's `monitor_`.
+    `history` has the log-likelihood before each M-step, and `iter` counts the iterations. For
+    another stopping rule, override `converged` and set the estimator's `monitor_` to an instance.
 
     Parameters
     ----------
@@ -62,15 +62,17 @@ class ConvergenceMonitor:
 
 
 def last_gain(monitor: ConvergenceMonitor) -> float:
-    """NaN until there are two values."""
+    """The change in log-likelihood over the last iteration, or NaN until there are two values."""
     return monitor.history[-1] - monitor.history[-2] if len(monitor.history) > 1 else math.nan
 
 
 def rounding(log_prob: float) -> float:
+    """The largest change in this log-likelihood that may be only rounding error."""
     return max(1e-8, 1e-12 * abs(log_prob))
 
 
 def log_if_cut_short(monitor: ConvergenceMonitor, n_iter: int) -> None:
+    """Log a warning if the fit stopped at `n_iter` while it was still improving."""
     if not isinstance(monitor, ConvergenceMonitor) or monitor.iter not in (n_iter, monitor.n_iter):
         return
     if (gain := last_gain(monitor)) > 0 and gain >= max(monitor.tol, rounding(monitor.history[-1])):

@@ -76,7 +76,7 @@ class MultinomialHMM(SymbolHMM):
             raise ValueError(f"row {row} of X adds up to {totals[row]}, which is not n_trials")
 
     def _init(self, X: Array, lengths: Any = None) -> None:
-        if self.n_trials is self._read_trials:  # from the data of an earlier fit
+        if self.n_trials is self._read_trials:  # it was read from the data of an earlier fit
             self.n_trials = None
         super()._init(X, lengths)
 

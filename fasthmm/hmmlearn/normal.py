@@ -1,4 +1,4 @@
-"""What GaussianHMM and GMMHMM share: their priors' effect and their draws."""
+"""What `GaussianHMM` and `GMMHMM` share: priors in the M-step, and sampling."""
 
 import math
 from collections.abc import Callable
@@ -32,6 +32,7 @@ class NormalHMM(SummingHMM):
         return kind_of(self.covariance_type)
 
     def _with_mean_prior(self, moments: Moments, centre: Any, weight: Any) -> Moments:
+        """The moments with `weight` pseudo-observations at `centre` added."""
         counts, means = (np.broadcast_to(a, self.means_.shape) for a in (weight, centre))
         return moments + Moments(self.covariance_type, counts, means, 0.0)
 
@@ -63,7 +64,10 @@ class NormalHMM(SummingHMM):
         return size * (d + 1) // (2 * d) if self._kind.is_matrix else size
 
     def _normal_sampler(self, rng: np.random.RandomState) -> Callable[..., Array]:
-        """What `rng.multivariate_normal` would draw, without its decomposition at every step."""
+        """A function that draws as `rng.multivariate_normal` does, but decomposes only once.
+
+        It takes the state, and for a mixture the component too.
+        """
         kind, emission = self._kind, self._emission()
         d, matrices = emission.n_features, kind.matrices(emission.covariances, emission.means.shape)
 
@@ -76,7 +80,10 @@ class NormalHMM(SummingHMM):
 
 
 def complete_rows(X: Array) -> Array:
-    """Rows to take starting values from: those with nothing missing, unless they are few."""
+    """The rows to take starting values from: those with nothing missing.
+
+    If there are too few, it is every row with some data, with gaps filled by the column's mean.
+    """
     X = numbers("X", X)
     if X.dtype.kind != "f" or np.isfinite(X).all():
         return X

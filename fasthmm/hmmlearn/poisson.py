@@ -69,7 +69,8 @@ class PoissonHMM(SummingHMM):
     def _init(self, X: Array, lengths: Any = None) -> None:
         super()._init(X, lengths)
         rng = self._lasting_generator()
-        if self._needs_init("l", "lambdas_"):  # from a gamma with the data's mean and variance
+        # The rates are drawn from a gamma distribution with the data's mean and variance.
+        if self._needs_init("l", "lambdas_"):
             shape = self.n_components, self.n_features
             if not largest_whole(X, "a count"):
                 self.lambdas_ = np.zeros(shape)
@@ -117,6 +118,6 @@ class PoissonHMM(SummingHMM):
         if not (is_zero(steps) and is_zero(totals)):
             shares = mean_of(found.counts, found.counts.sum(0))
             found += Totals(shares * steps, shares * totals)
-        # In hmmlearn a rate of 0 is not fixed, so a prior lifts it.
+        # In hmmlearn a rate of 0 is not fixed, so a prior can make it positive.
         emission = self._emission()._with_fixed({"rates": np.zeros(found.counts.shape, bool)})
         self._set_emission(emission.update(found))

@@ -1,7 +1,8 @@
 """hmmlearn's raw sums in `stats`, and the native statistics that they stand for.
 
-Subclasses read and change the sums. But sums lose digits far from 0, and cannot say which values
-were missing, so as long as nobody has changed them the M-step uses the native statistics.
+Subclasses may read and change the sums. But raw sums lose digits for data far from 0, and cannot
+say which values were missing. So the M-step uses the native statistics unless the sums have been
+changed.
 """
 
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from .inputs import contents
 
 
 class _Record(NamedTuple):
-    """The sums as we last left them."""
+    """A snapshot of the sums as this package last wrote them, with the native statistics."""
 
     names: list[str]
     contents: list[Any] | None
@@ -29,10 +30,12 @@ _CHANGED = _Record([], None, None)
 
 
 class SummingHMM(BuiltInHMM):
+    """An estimator that keeps native statistics alongside hmmlearn's sums."""
+
     _sums_cache = _CHANGED
 
     def _no_sums(self) -> Stats:
-        """The sums of no data."""
+        """The emission's entries of `stats` before any data is added."""
         raise NotImplementedError
 
     def _to_sums(self, statistics: Any) -> Stats:
@@ -62,7 +65,7 @@ class SummingHMM(BuiltInHMM):
             self._remember(stats, record.names, record.statistics + statistics)
 
     def _statistics(self, stats: Stats) -> Any:
-        """What the M-step works from."""
+        """The native statistics for the M-step, rebuilt from the sums if those were changed."""
         record = self._sums_cache
         if record.statistics is not None and record.matches(stats):
             return record.statistics

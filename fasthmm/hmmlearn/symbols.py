@@ -55,5 +55,6 @@ class SymbolHMM(BuiltInHMM):
         super()._do_mstep(stats)
         if "e" in self.params:
             counts = with_dirichlet("emissionprob_prior", self.emissionprob_prior, stats["obs"])
-            allowed = np.where(counts > 0, counts, self.emissionprob_)  # a prior may lift a zero
+            # A prior may make a zero probability positive.
+            allowed = np.where(counts > 0, counts, self.emissionprob_)
             self.emissionprob_ = normalised(counts, allowed)

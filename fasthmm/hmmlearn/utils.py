@@ -47,9 +47,10 @@ def log_normalize(a: Array, axis: int | None = None) -> None:
     a -= np.where(peaks > -np.inf, peaks, 0)
     with np.errstate(under="ignore"):
         totals = np.exp(a).sum(axis, keepdims=True)
-    a -= np.log(np.maximum(totals, 1))  # a peak adds exactly 1, so only a total of 0 is raised
+    # The largest entry adds exactly 1, so `maximum` changes only a total of 0.
+    a -= np.log(np.maximum(totals, 1))
     if axis is not None and peaks.shape == a.shape:
-        a[...] = 0  # an only choice is certain, whatever its weight
+        a[...] = 0  # a single entry has probability 1, whatever its weight
 
 
 def fill_covars(

@@ -21,7 +21,7 @@ from .em import BaseHMM, Stats
 from .inputs import RandomState, packed, prior, require_shape
 
 LEAST_DRAW = 1e-100
-"""A sparse Dirichlet's draws underflow to 0, which is no concentration."""
+"""The floor on random concentrations. Draws from a sparse Dirichlet can underflow to 0."""
 
 _CHAIN_WEIGHTS = (
     "startprob_posterior_",
@@ -80,7 +80,7 @@ class VariationalBaseHMM(BaseHMM):
     # A Dirichlet parameter, such as "transmat", has a prior, a posterior and a mean.
 
     def _needs_new(self, code: str, *names: str) -> bool:
-        """Whether the priors and the posteriors of these parameters are to be started afresh."""
+        """Whether the priors and the posteriors of these parameters must be initialised."""
         attributes = (f"{name}_{part}_" for name in names for part in ("posterior", "prior"))
         return any(self._needs_init(code, attribute) for attribute in attributes)
 
@@ -94,7 +94,7 @@ class VariationalBaseHMM(BaseHMM):
         setattr(self, f"{name}_", dirichlet_means(posterior))
 
     def _check_pair(self, name: str, axes: str, shape: tuple[int, ...], least: float = 0) -> None:
-        """The prior and the posterior have this shape, and values over `least`."""
+        """Check that the prior and the posterior have this shape, and values over `least`."""
         for attribute in (f"{name}_prior_", f"{name}_posterior_"):
             array = np.asarray(self._attribute(attribute), np.float64)
             require_shape(attribute, array, axes, shape)
@@ -108,7 +108,7 @@ class VariationalBaseHMM(BaseHMM):
             self._set_dirichlet(name, getattr(self, f"{name}_posterior_"))
 
     def _init(self, X: Array, lengths: Any = None) -> None:
-        """Hook: set the priors, and draw posteriors that weigh as much as the data."""
+        """Hook: set the priors, and draw posteriors whose total counts match the data's."""
         self._check_and_set_n_features(X)
         k, rng = self._check_settings(), check_random_state(self.random_state)
         sparse, n_sequences = np.full(k, 1 / k), 1 if lengths is None else len(lengths)
@@ -152,7 +152,7 @@ class VariationalBaseHMM(BaseHMM):
         return self._expected_log_likelihood(X)
 
     def _compute_subnorm_likelihood(self, X: Array) -> Array:
-        """Hook: the exponential of that. A subclass defines either one."""
+        """Hook: exp of `_compute_subnorm_log_likelihood`. A subclass defines either one."""
         if self._is_overridden("_compute_subnorm_likelihood"):  # so this is a call through super
             return _exp(self._expected_log_likelihood(X))
         return _exp(self._compute_subnorm_log_likelihood(X))
@@ -170,7 +170,10 @@ class VariationalBaseHMM(BaseHMM):
         return self._expected_log_likelihood(X)
 
     def _add_all(self, stats: Stats, X: Array, lengths: Any) -> float:
-        """Through a table of log-likelihoods. The ready-made estimators mostly need none."""
+        """Add every sequence to `stats`, through a table of expected log-likelihoods.
+
+        The built-in estimators override this, and mostly avoid the table.
+        """
         table = packed(self._estep_log_likelihoods(X, lengths), lengths)
         outcome = self._estep_chain().run_possible(Task.POSTERIORS_AND_COUNTS, table)
         assert outcome.counts is not None
@@ -180,7 +183,7 @@ class VariationalBaseHMM(BaseHMM):
         return float(outcome.scores.sum())
 
     def _iterate_natively(self, X: Array, lengths: Array, stats: Stats, n_iter: int) -> int:
-        """The native optimiser makes no variational updates."""
+        """Run no iterations, since the native optimiser has no variational M-step."""
         return 0
 
     def _do_mstep(self, stats: Stats) -> None:
@@ -193,8 +196,8 @@ class VariationalBaseHMM(BaseHMM):
     def _compute_lower_bound(self, curr_logprob: float) -> float:
         """Hook: the E-step's log-likelihood, less each posterior's divergence from its prior."""
         start = dirichlet_divergence(self.startprob_posterior_, self.startprob_prior_)
-        moves = dirichlet_divergence(self.transmat_posterior_, self.transmat_prior_)
-        return curr_logprob - start - moves
+        transitions = dirichlet_divergence(self.transmat_posterior_, self.transmat_prior_)
+        return curr_logprob - start - transitions
 
 
 @np.errstate(under="ignore")
@@ -203,6 +206,9 @@ def _exp(logs: Array) -> Array:
 
 
 def _logs_of(weights: Array, posterior: Array) -> Array:
-    """Exact even where a weight underflowed, unless a subclass has changed that weight."""
+    """The logarithms of subnormalised weights, exact even where a weight has underflowed.
+
+    They are recomputed from `posterior`, except for a weight that a subclass has changed.
+    """
     logs = dirichlet_logs(posterior)
     return np.where(weights == _exp(logs), logs, logarithm(weights))

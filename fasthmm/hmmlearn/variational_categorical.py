@@ -23,14 +23,21 @@ _CHAIN = "startprob", "transmat"
 _RESTARTS, _UPDATES = 4, 10
 
 _LEAST_USABLE = 1e-8
-"""E[log p] is about -1 / concentration, so under this it swamps the digits of all else."""
+"""The least usable concentration.
+
+E[log p] is about -1 / concentration, so under this it leaves no digits for the other terms.
+"""
 
 _UNDERFLOW, _MILD = -650.0, 280.0
-"""A log weight that exp may lose; and a range of log weights, twice which is well short of it."""
+"""A log weight under _UNDERFLOW may be lost by exp.
+
+That loss is harmless if the chain's log weights span less than _MILD, since twice that range is
+still far from _UNDERFLOW.
+"""
 
 
 class VariationalCategoricalHMM(VariationalBaseHMM, CategoricalHMM):
-    """A `CategoricalHMM` that learns by variational Bayes, and so empties needless states.
+    """A `CategoricalHMM` that learns by variational Bayes, and so empties unneeded states.
 
     `emissionprob_posterior_` ("e") is (K, M) concentrations, and `emissionprob_` their mean.
 
@@ -83,11 +90,13 @@ class VariationalCategoricalHMM(VariationalBaseHMM, CategoricalHMM):
         if (draws.max(0) >= _LEAST_USABLE)[symbols].all() and np.isfinite(draws).all():
             self._set_dirichlet("emissionprob", np.maximum(draws, LEAST_DRAW))
             return
-        # Over a large alphabet, a draw rules most symbols out of every state, and for good.
+        # Over a large alphabet, a random draw gives most symbols almost no weight in any state, and
+        # the fit never recovers. So the start comes from a short maximum-likelihood fit.
         found = self._likeliest_counts(X, lengths, seed=rng.randint(2**31 - 1))
         self._set_dirichlet("emissionprob", prior + found.emission)
         for name, counts in zip(_CHAIN, (found.start, found.transitions)):
-            if getattr(self, f"{name}_posterior_") is not before[name]:  # not the user's
+            # A posterior that the user set is kept.
+            if getattr(self, f"{name}_posterior_") is not before[name]:
                 self._set_dirichlet(name, getattr(self, f"{name}_prior_") + counts)
 
     def _likeliest_counts(self, X: Array, lengths: Any, seed: int) -> Statistics:
@@ -125,7 +134,8 @@ class VariationalCategoricalHMM(VariationalBaseHMM, CategoricalHMM):
     def _add_all(self, stats: Stats, X: Array, lengths: Any) -> float:
         peaks, chain = self.emissionprob_log_subnorm_.max(0), self._chain_logs()
         logs = self.emissionprob_log_subnorm_ - peaks
-        # A weight that underflows can only matter if the chain all but forbids the way round it.
+        # An emission weight that underflows matters only if the chain makes every path that avoids
+        # it extremely unlikely.
         may_lose_paths = not logs.min() > _UNDERFLOW and not max(map(np.ptp, chain)) < _MILD
         if may_lose_paths or self._has_own_expectation():
             return super()._add_all(stats, X, lengths)
@@ -149,7 +159,10 @@ class VariationalCategoricalHMM(VariationalBaseHMM, CategoricalHMM):
 
 @np.errstate(under="ignore")
 def _as_probabilities(logs: Array) -> tuple[Categorical, float]:
-    """The weights over a common unit, and its log. One more symbol, never seen, fills each row."""
+    """The weights as a `Categorical`, all divided by one factor, and the log of that factor.
+
+    An extra symbol, which never occurs, brings each row's sum to 1.
+    """
     weights = np.exp(logs)
     totals = weights.sum(1, keepdims=True)
     unit = totals.max()

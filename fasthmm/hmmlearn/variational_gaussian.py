@@ -29,11 +29,13 @@ from .normal import complete_rows
 from .variational import VariationalBaseHMM
 
 _SCALE_PRIOR = 1e-3
-_RIDGE = 1e-12  # the prior alone would be lost in the rounding of large collinear columns
+# A relative ridge on the scatter. With large collinear columns, the prior alone would be lost in
+# rounding and leave the matrix singular.
+_RIDGE = 1e-12
 
 
 class VariationalGaussianHMM(VariationalBaseHMM, GaussianHMM):
-    """A `GaussianHMM` that learns by variational Bayes, and so empties needless states.
+    """A `GaussianHMM` that learns by variational Bayes, and so empties unneeded states.
 
     A state's precision P is Wishart(dof, inverse(scale)), and its mean is Normal(means,
     inverse(beta P)). Each of the four has a `_prior_` and a `_posterior_` attribute: "m" stands
@@ -100,7 +102,7 @@ class VariationalGaussianHMM(VariationalBaseHMM, GaussianHMM):
         return NormalWishart(self._kind, *values)
 
     def _per_covariance(self, counts: Array) -> Array:
-        """From a count for each state."""
+        """The count for each covariance, from the count for each state."""
         return counts.sum() if self._kind is TIED else counts
 
     def _init(self, X: Array, lengths: Any = None) -> None:
@@ -158,10 +160,11 @@ class VariationalGaussianHMM(VariationalBaseHMM, GaussianHMM):
     def _add_all(self, stats: Stats, X: Array, lengths: Any) -> float:
         if self._has_own_expectation():
             return super()._add_all(stats, X, lengths)
-        (gaussian, gaps), (start, moves) = self._expectation(), self._chain_logs()
+        (gaussian, gaps), (start, transitions) = self._expectation(), self._chain_logs()
         sequences = packed(X, lengths)
-        # Every step is entered by the start or by a move, so those can carry each state's gap.
-        found = expected_counts(start + gaps, moves + gaps, gaussian, sequences)
+        # Every step is entered by the start or by a transition, so each state's constant term can
+        # be added to those log weights.
+        found = expected_counts(start + gaps, transitions + gaps, gaussian, sequences)
         self._add_chain(stats, len(sequences), found.start, found.transitions)
         self._add_emission(stats, _completed(cast(Moments, found.emission), found.visits, gaussian))
         return found.log_likelihood
@@ -197,7 +200,10 @@ class VariationalGaussianHMM(VariationalBaseHMM, GaussianHMM):
 
 
 def _completed(moments: Moments, visits: Array, gaussian: Gaussian) -> Moments:
-    """A state's features share one count, so missing values enter by their expectations."""
+    """The moments with each missing value replaced by its expectation under `gaussian`.
+
+    The Normal-Wishart posterior needs this, as it has one count for all of a state's features.
+    """
     missing = np.maximum(visits[:, None] - moments.counts, 0.0)
     if missing.sum() <= 1e-12 * visits.sum():
         return moments
