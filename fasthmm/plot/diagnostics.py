@@ -1,4 +1,4 @@
-"""Pictures that say whether to trust a fit: its progress, and its residuals."""
+"""Diagnostic plots of a fit: its progress, and its residuals."""
 
 from __future__ import annotations
 
@@ -62,7 +62,10 @@ def history(fit: Fit, *, label: str | None = None, ax: Axes | None = None) -> Ax
 
 
 def _quantiles(column: Array) -> tuple[Array, Array]:
-    """The normal's and the column's. Thinned evenly along the axis, so the tails stay whole."""
+    """The normal quantiles and the column's, for a QQ plot.
+
+    A long column is thinned evenly along the horizontal axis, so that the tails keep their points.
+    """
     ordered = np.sort(column[~np.isnan(column)])
     normal = ndtri((np.arange(len(ordered)) + 0.5) / len(ordered))
     if len(ordered) <= _MOST_POINTS:
@@ -72,7 +75,10 @@ def _quantiles(column: Array) -> tuple[Array, Array]:
 
 
 def _autocorrelation(column: Array, sequences: PackedSequences, lags: int) -> tuple[Array, Array]:
-    """At lags 1, 2, ..., from pairs within a sequence; and its standard error if there is none."""
+    """The autocorrelation at lags 1, 2, ..., and its standard error under independence.
+
+    Only pairs of steps within one sequence count.
+    """
     is_known = np.isfinite(column)
     centred = np.where(is_known, column - column[is_known].mean(), 0.0)
     step = np.arange(len(column)) - np.repeat(sequences.begins, sequences.lengths)
@@ -106,13 +112,13 @@ def residuals(
     Parameters
     ----------
     residuals : what `model.residuals(x)` returns: (T, D), (N, T, D) or a list. NaN is left out
-        Those of a long table are in the order of its rows: add them to it as columns, and pass
-        `fh.Sequences.from_table` of those.
+        The residuals of a long table are in the order of its rows: add them to the table as
+        columns, and pass `fh.Sequences.from_table` of those columns.
     lengths : where they are sequences end to end, the length of each
     lags : the greatest lag. No pair of steps spans two sequences
     names : one for each column, such as `model.columns`
     colors : a colour for each column, in a list or in a dict by name
-    ax : the room for both; by default, a new figure
+    ax : the axes to divide between the two plots; by default, a new figure
 
     Returns
     -------

@@ -15,11 +15,11 @@ from ..data.factors import input_rows
 from ..model import HMM, core_of
 from .style import MOST_NAMED, axes, labels_for
 
-_MOST_PRINTED = 10  # states
+_MOST_PRINTED = 10  # the most states for which each probability is printed
 
 
 def _printed(p: float, digits: int) -> str:
-    """Never 0 for what may happen, nor 1 for what may not."""
+    """A probability as text. Only exactly 1 prints as 1, and a tiny one as, say, "<.001"."""
     shown = min(max(round(p, digits), 10.0**-digits), 1 - 10.0**-digits * (p < 1))
     sign = "<" if round(p, digits) == 0 else ">" if round(p, digits) == 1 > p else ""
     return sign + f"{shown:.{digits}f}".removeprefix("0")
@@ -53,7 +53,7 @@ def transitions(
 
     Parameters
     ----------
-    model : HMM. Of a semi-Markov one, the `jumps` are drawn
+    model : HMM. For a semi-Markov model, its `jumps` are drawn
     covariates : (C,), where the transitions follow covariates, the values to draw them at. A dict,
         a row or a table of one row is read by name, and may hold the levels of factors
     names : one for each state, in place of `model.names`

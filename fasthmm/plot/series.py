@@ -57,7 +57,7 @@ def states(
     posteriors : (T, K), or the result of `filter`
         They take the lowest quarter of `ax`, as `ax.figure.axes[-1]`.
     time : T numbers, dates, periods or time differences, in order
-        By default, the index of a pandas `series`, if it is such; otherwise the steps.
+        By default, the index of a pandas `series` if it holds such times; otherwise step numbers.
     names : one for each state, such as `model.names`. The legend shows up to 20
     colors : a colour for each state, in a list or in a dict by name
     ax : where to draw; by default, on a new figure

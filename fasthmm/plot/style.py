@@ -17,7 +17,7 @@ from ..data.checks import Array, require_list
 
 Colors = Sequence[ColorType] | Mapping[str, ColorType]
 
-MOST_NAMED = 20  # states
+MOST_NAMED = 20  # the most states or columns that are named in a legend or on an axis
 
 
 def axes(ax: Axes | None, width: float, height: float) -> Axes:
@@ -25,7 +25,7 @@ def axes(ax: Axes | None, width: float, height: float) -> Axes:
 
 
 def place_of(ax: Axes) -> SubplotSpec:
-    """The room that these axes take, as something that can be divided."""
+    """The area of these axes, as a `SubplotSpec` that can be subdivided."""
     if (place := ax.get_subplotspec()) is not None:
         return place
     sides = dict(zip(("left", "bottom", "right", "top"), ax.get_position().extents))
@@ -37,7 +37,7 @@ def whole_ticks(axis: Axis) -> None:
 
 
 def literal(text: object) -> str:
-    """Matplotlib would read what is between two dollar signs as a formula."""
+    """The text with dollar signs escaped, which Matplotlib would otherwise read as a formula."""
     return str(text).replace("$", r"\$")
 
 
@@ -50,12 +50,13 @@ def labels_for(names: Sequence[object] | None, n: int, what: str = "states") -> 
 
 def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str], **options: Any) -> None:
     box = ax.legend(handles, ["-"] * len(labels), **options)
-    for text, label in zip(box.get_texts(), labels):  # it would drop a label like "_x"
+    # The labels are set afterwards, because `ax.legend` drops any that begin with an underscore.
+    for text, label in zip(box.get_texts(), labels):
         text.set_text(label)
 
 
 def palette(colors: Colors | None, names: Sequence[object] | None, n: int) -> Array:
-    """(n, 3): red, green and blue."""
+    """n colours as (n, 3) RGB: those given, or by default ones that are easy to tell apart."""
     if colors is None and n > 20:
         return mpl.colormaps["turbo"](np.linspace(0.05, 0.95, n))[:, :3]
     if colors is None:
