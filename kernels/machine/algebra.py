@@ -31,7 +31,7 @@ def cholesky(matrix: Matrix, factor: Matrix) -> bool:
 
     `factor` may be `matrix` itself. The result says whether the matrix is finite, and positive
     definite by more than rounding. A pivot that is not positive is replaced by the size of its
-    rounding error, so that a matrix on the very edge still gets a usable factor.
+    rounding error, so that a nearly singular matrix still gets a usable factor.
     """
     n, is_definite = len(matrix), True
     for j in range(n):  # Column j of L is built in row j, where it is contiguous.
@@ -54,7 +54,10 @@ def cholesky(matrix: Matrix, factor: Matrix) -> bool:
 
 @kernel
 def invert_lower(lower: Matrix, inverse: Matrix) -> None:
-    """The inverse of a lower-triangular matrix, by forward substitution. It needs its own array."""
+    """The inverse of a lower-triangular matrix, by forward substitution.
+
+    `inverse` must not be `lower` itself.
+    """
     n = len(lower)
     for i in range(n):
         row = inverse[i]
@@ -68,7 +71,7 @@ def invert_lower(lower: Matrix, inverse: Matrix) -> None:
 
 @kernel
 def gram_of_lower(lower: Matrix, product: Matrix) -> None:
-    """product = L' L, for a lower-triangular L. It needs its own array."""
+    """product = L' L, for a lower-triangular L. `product` must not be `lower` itself."""
     n = len(lower)
     for i in range(n):
         row = product[i]

@@ -1,4 +1,4 @@
-"""What the kernels ask of the processor beyond arithmetic."""
+"""The processor's vector width, and intrinsics for denormals, atomics, waiting and selection."""
 
 import os
 import platform
@@ -15,7 +15,7 @@ WIDTH = 8 if "+avx512f" in _FEATURES else 4 if "+avx" in _FEATURES else 2
 """Doubles in one vector register."""
 
 LANES = 4 * WIDTH
-"""Sequences side by side: four registers keep the FMA units busy."""
+"""The number of sequences that run side by side. Four registers keep the FMA units busy."""
 
 HAS_FMA = "+fma" in _FEATURES.split(",")
 
@@ -31,7 +31,7 @@ def call_llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
 
 
 def tagged(access: Any, what: str) -> Any:
-    """Tell LLVM that this load or store never overlaps one of another sort.
+    """Tell LLVM that this load or store never overlaps one with a different `what`.
 
     A struct's fields can then stay in registers while a loop writes vectors.
     """
@@ -42,6 +42,7 @@ def tagged(access: Any, what: str) -> Any:
 
 
 def _swap_mode(builder: Any, change: Any) -> Any:
+    """Emit code that sets x86's MXCSR to `change(old)`. Returns the old value, or 0 off x86."""
     slot = cgutils.alloca_once_value(builder, ir.IntType(32)(0))
     if not _IS_X86:
         return builder.load(slot)
@@ -55,7 +56,10 @@ def _swap_mode(builder: Any, change: Any) -> Any:
 
 @intrinsic
 def flush_denormals(_: Any) -> Any:
-    """Denormals cost 150 cycles each on many x86 CPUs, and the guard allows for their loss."""
+    """Make this thread treat denormals as zero. Returns the mode for `restore_denormals`.
+
+    Denormals cost 150 cycles each on many x86 CPUs, and the guard allows for their loss.
+    """
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _swap_mode(builder, lambda mode: builder.or_(mode, mode.type(_FLUSH_TO_ZERO)))
@@ -78,7 +82,10 @@ def _counter(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 @intrinsic
 def add_atomically(_: Any, counters: Any, index: Any, amount: Any) -> Any:
-    """Returns what counters[index] was. All threads see these, and the writes before, in order."""
+    """Add `amount` to counters[index] atomically, and return the previous value.
+
+    It is sequentially consistent: a thread that sees the new value also sees the writes before it.
+    """
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         counter = _counter(context, builder, signature, args)
@@ -97,7 +104,10 @@ def read_atomically(_: Any, counters: Any, index: Any) -> Any:
 
 @intrinsic
 def rest_a_while(_: Any, waits: Any) -> Any:
-    """One turn of a wait for another thread. After a fraction of a millisecond, it sleeps."""
+    """Pause once in a spin-wait for another thread. `waits` counts the pauses so far.
+
+    After a fraction of a millisecond of spinning, each pause is a short sleep.
+    """
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
         if _IS_X86:

@@ -1,4 +1,4 @@
-"""exp and log on vectors, as exact as their arguments' rounding allows. Numba's stay scalar."""
+"""Vectorised exp and log, as exact as their arguments' rounding allows. Numba's are scalar."""
 
 import math
 from functools import cache, reduce
@@ -8,7 +8,7 @@ from .cpu import HAS_FMA
 from .simd import fma, maximum, on_bits, where
 from .tracing import lanewise
 
-# Unless it is fused, a product with ln(2) is exact only in two parts.
+# Without a fused multiply-add, ln(2) is split in two parts to keep the range reduction exact.
 _LN2 = (math.log(2),) if HAS_FMA else (0.6931471803691238, 1.9082149292705877e-10)
 _BIAS = 1023
 _ROUNDER = 2.0**52 + 2.0**51  # adding it leaves round(x) in the low bits
@@ -17,7 +17,11 @@ _ONE_BITS, _ROOT_HALF_BITS, _TWO_TO_52_BITS = _BIAS << 52, 0x3FE6A09E667F3BCD, 0
 
 
 def _polynomial(x: Any, coefficients: list[float]) -> Any:
-    """Even and odd terms apart: a lone sequence waits on this chain of instructions."""
+    """The polynomial with these coefficients, lowest power first, at x.
+
+    The even and odd terms are evaluated separately, which halves the chain of dependent
+    instructions. That chain's latency limits the speed of a lone sequence.
+    """
     square = x * x
     even, odd = (
         reduce(lambda total, term: fma(square, total, term), coefficients[parity::2][::-1])
@@ -28,7 +32,10 @@ def _polynomial(x: Any, coefficients: list[float]) -> Any:
 
 @cache
 def _exp_series() -> list[float]:
-    """Taylor's series within ln(2) / 2 of 0, less the Chebyshev terms that are under 1e-15."""
+    """The coefficients of exp within ln(2) / 2 of 0.
+
+    They are Taylor's series without its Chebyshev terms under 1e-15 (Chebyshev economisation).
+    """
     from numpy.polynomial import Chebyshev, Polynomial
 
     taylor = Polynomial([1 / math.factorial(i) for i in range(1, 18)])  # of (exp(r) - 1) / r
@@ -38,7 +45,7 @@ def _exp_series() -> list[float]:
 
 @lanewise
 def exp(x: Any) -> Any:
-    """For x up to 709. It is 0 for NaN and under -708, where the result would be denormal."""
+    """e ** x, for x up to 709. It is 0 for NaN, and under -708, where it would be denormal."""
     shifted = fma(x, 1 / math.log(2), _ROUNDER)
     remainder = reduce(lambda rest, part: fma(shifted - _ROUNDER, -part, rest), _LN2, x)
     series = _polynomial(remainder, _exp_series())
@@ -53,7 +60,7 @@ def exponent(x: Any) -> Any:
 
 @lanewise
 def log(x: Any) -> Any:
-    """For finite x. It is -inf for zero and denormals."""
+    """The natural logarithm of finite x. It is -inf for zero and denormals."""
     rebased = on_bits("add", x, _ONE_BITS - _ROOT_HALF_BITS)
     mantissa = on_bits("add", on_bits("and_", rebased, 2**52 - 1), _ROOT_HALF_BITS)
     s = (mantissa - 1.0) / (mantissa + 1.0)
@@ -63,5 +70,5 @@ def log(x: Any) -> Any:
 
 @lanewise
 def rough_reciprocal(x: Any) -> Any:
-    """The power of two that brings x into [1, 2): no division, and scaling by it is exact."""
+    """The power of two that scales x into [1, 2). It needs no division, and scaling is exact."""
     return on_bits("sub", 2 * _ONE_BITS, on_bits("and_", maximum(x, 1e-290), _EXPONENT_BITS))

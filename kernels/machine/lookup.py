@@ -1,4 +1,4 @@
-"""Looking numbers up in a table so small that it fits in registers. It takes AVX-512."""
+"""Look-ups in a table so small that it fits in registers. They need AVX-512."""
 
 from typing import Any
 
@@ -9,11 +9,13 @@ from .simd import INTEGERS, ROW
 from .tracing import REGISTER, each, primitive
 
 SMALL = 32 if WIDTH == 8 else 0
-"""The entries in such a table."""
+"""The most entries that such a table can have; 0 without AVX-512."""
 TINY = SMALL // 2
 
 
 def _looker(size: int) -> Any:
+    """The look-up primitive for indices under `size`."""
+
     @primitive(lambda *_: ROW)
     def look_up(tables: Any, n: Any, index: Any) -> Any:
         if not SMALL:
@@ -40,4 +42,4 @@ def _looker(size: int) -> Any:
 look_up = _looker(SMALL)
 """look_up(tables, n, index) is tables[n * SMALL + index], for whole numbers under SMALL."""
 look_up_tiny = _looker(TINY)
-"""The same in a third of the time, for whole numbers under TINY."""
+"""As `look_up`, in a third of the time, for whole numbers under TINY."""

@@ -16,7 +16,7 @@ from .simd import fma
 from .tracing import StandIn, Vector
 
 BLOCK = 4 if WIDTH == 8 else 2
-"""A square of this side, or this many rows, takes half of the registers."""
+"""The side of a register block: BLOCK x BLOCK registers, or BLOCK rows, are half of them all."""
 
 
 def _value(n: Any) -> Any:
@@ -32,7 +32,7 @@ def _arithmetic(instruction: str, *how: str) -> Callable[..., "Integer"]:
 
 
 class Integer(StandIn):
-    """The stand-in for a whole number, or a truth, that is known only at run time."""
+    """The stand-in for an integer or a boolean that is known only at run time."""
 
     def __init__(self, builder: Any, value: Any) -> None:
         self.builder, self.value = builder, value
@@ -57,7 +57,7 @@ class Integer(StandIn):
 
 
 class Variable(StandIn):
-    """A vector that lasts from one turn of a loop to the next."""
+    """A mutable vector, which keeps its value from one iteration of a traced loop to the next."""
 
     def __init__(self, value: Vector) -> None:
         self._builder = value.builder
@@ -78,7 +78,10 @@ class Variable(StandIn):
 
 
 def _forbid_unrolling(branch: Any) -> None:
-    """LLVM's own unrolling triples the time to compile, and slows the short loops."""
+    """Mark a loop as not to be unrolled by LLVM.
+
+    LLVM's own unrolling triples the time to compile, and slows the short loops.
+    """
     module = branch.module
     rule = module.add_metadata(["llvm.loop.unroll.disable"])
     loop = ir.values.MDValue(module, [], str(len(module.metadata)))
@@ -87,7 +90,7 @@ def _forbid_unrolling(branch: Any) -> None:
 
 
 def span(start: Any, stop: Any = None, step: int = 1) -> Iterator[Any]:
-    """`range`, for a positive step."""
+    """A traced `range`, for a positive step. With Python ints as bounds it is unrolled."""
     start, stop = (0, start) if stop is None else (start, stop)
     if isinstance(start, int) and isinstance(stop, int):
         yield from range(start, stop, step)
@@ -100,7 +103,10 @@ def span(start: Any, stop: Any = None, step: int = 1) -> Iterator[Any]:
 
 
 def groups(count: Any, size: int = BLOCK) -> Iterator[list[Any]]:
-    """The numbers under `count` in lists of `size`, then of each smaller power of two."""
+    """The numbers under `count` in lists of `size`, then of each smaller power of two.
+
+    A `count` that is a Python int gives a single list.
+    """
     if isinstance(count, int):
         yield list(range(count))
         return
@@ -112,7 +118,7 @@ def groups(count: Any, size: int = BLOCK) -> Iterator[list[Any]]:
 
 
 def when(condition: Integer) -> AbstractContextManager[Any]:
-    """`if`."""
+    """A traced `if`: the body of `with when(condition):` runs only if the condition holds."""
     return condition.builder.if_then(condition.value)
 
 
@@ -134,7 +140,7 @@ def lanes_of(mask: Vector) -> Integer:
 
 
 def each_lane(mask: Vector) -> Iterator[Integer]:
-    """The lanes where the mask holds."""
+    """A traced loop over the lanes where the mask holds."""
     builder, bits = mask.builder, lanes_of(mask).value
     left = cgutils.alloca_once_value(builder, bits)
     for _ in span(Integer(builder, call_llvm(builder, "ctpop.i64", bits.type, bits))):

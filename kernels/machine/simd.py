@@ -34,6 +34,7 @@ def _llvm(name: str, *operands: Any) -> Vector:
 
 @primitive(lambda x: ROW, numbers_spread=True)
 def splat(x: Any) -> Any:
+    """A row with the number x in every lane."""
     return x
 
 
@@ -78,7 +79,10 @@ def fold_registers(combine: Callable[..., Any], x: Vector, size: int = 1) -> Vec
 
 
 def fold_all(combine: Callable[..., Any], x: Vector, distinct: int = WIDTH) -> Vector:
-    """One register, each of whose lanes combines all of x, or `distinct` lanes that repeat."""
+    """Reduce all the lanes of x with `combine`, into every lane of one register.
+
+    If the lanes repeat with the period `distinct`, only one period is reduced.
+    """
     x = fold_registers(combine, x)
     for level in range(min(distinct, WIDTH).bit_length() - 1):
         (register,) = x.registers

@@ -21,7 +21,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class VectorType(types.Type):
-    """Some registers of doubles, or of the results of comparing them."""
+    """Numba's type for `size` registers of doubles or, with `is_mask`, of comparison results."""
 
     def __init__(self, size: int, is_mask: bool = False) -> None:
         self.size, self.is_mask = size, is_mask
@@ -47,7 +47,7 @@ register_model(ConstantType)(models.OpaqueModel)
 
 
 def each(emit: Callable[..., Any], *operands: "Vector | float") -> "Vector":
-    """Apply `emit(builder, *registers)` throughout; a shorter operand repeats."""
+    """Apply `emit(builder, *registers)` register by register. A shorter operand is repeated."""
     builder = next(x.builder for x in operands if isinstance(x, Vector))
     columns = [
         x.registers if isinstance(x, Vector) else [ir.Constant(REGISTER, [float(x)] * WIDTH)]
@@ -132,7 +132,7 @@ class Memory:
         )
 
     def load(self, at: Index, count: int = WIDTH) -> Any:
-        """A vector, or one number."""
+        """Load `count` consecutive items as a vector, or as a scalar if `count` is 1."""
         return tagged(self.builder.load(self._pointer(at, count), align=1), "vector")
 
     def address(self, at: Index) -> Any:
@@ -140,7 +140,7 @@ class Memory:
         return self.builder.bitcast(item, cgutils.voidptr_t)
 
     def store(self, at: Index, value: Any) -> None:
-        """The value's bits, whatever the array's type."""
+        """Store the value's bits at `at`, without conversion to the array's type."""
         pointer = self._pointer(at, getattr(value.type, "count", 1))
         bits = self.builder.bitcast(value, pointer.type.pointee)
         tagged(self.builder.store(bits, pointer, align=1), "vector")
@@ -192,7 +192,12 @@ def _stand_in(context: Any, builder: Any, kind: Any, value: Any, numbers_spread:
 def primitive(
     returns: Callable[..., Any], numbers_spread: bool = False, patterns: Any = None
 ) -> Callable[[_Function], _Function]:
-    """Make a function callable from kernels; `returns(*argument_types)` is its result's type."""
+    """A decorator that makes a traced function callable from kernels.
+
+    `returns(*argument_types)` gives the result's type, or None to refuse those arguments. With
+    `numbers_spread`, an integer argument is broadcast to a `Vector`, as floats always are, instead
+    of becoming an `Index`. `patterns` lists the argument types to register for; by default, any.
+    """
 
     def register(function: _Function) -> _Function:
         class Template(AbstractTemplate):
@@ -237,7 +242,7 @@ effect = primitive(lambda *_: types.void)
 
 @effect
 def prefetch(array: Any, at: Any) -> None:
-    """Start fetching array[at]. It never faults, wherever that is."""
+    """Start fetching array[at]. It never faults, even outside the array."""
     read, to_l1, data = map(ir.IntType(32), (0, 3, 1))
     call_llvm(array.builder, "prefetch.p0", ir.VoidType(), array.address(at), read, to_l1, data)
 

@@ -1,7 +1,7 @@
 """Moving data between a table with a row for each lane, and the lanes of a tile.
 
-Columns go a few at a time, which is quicker than gathers. No access passes a row's last column,
-so a user's array may end at a protected page.
+A few columns at a time are transposed in registers, which is quicker than gathers. No access passes
+a row's last column, so a user's array may end at a protected page.
 """
 
 from typing import Any
@@ -18,6 +18,7 @@ _MANY = min(WIDTH, 4)
 
 
 def _joined(builder: Any, parts: list[Any]) -> Any:
+    """One register from scalars or shorter vectors, concatenated."""
     if not isinstance(parts[0].type, ir.VectorType):
         register = ir.Constant(ir.VectorType(parts[0].type, WIDTH), None)
         for i, number in enumerate(parts):
@@ -30,6 +31,7 @@ def _joined(builder: Any, parts: list[Any]) -> Any:
 
 
 def _doubles(table: Any, register: Any) -> Any:
+    """A register of the table's items, converted to doubles."""
     if isinstance(table.dtype, types.Integer):
         convert = table.builder.sitofp if table.dtype.signed else table.builder.uitofp
         return convert(register, REGISTER)
@@ -38,7 +40,7 @@ def _doubles(table: Any, register: Any) -> Any:
 
 
 def _items(table: Any, register: Any) -> Any:
-    """The reverse. Whole numbers must be under 2**31."""
+    """A register of doubles, converted to the table's type. Integers must be under 2**31."""
     builder, kind = table.builder, ir.VectorType(table.context.get_data_type(table.dtype), WIDTH)
     if not isinstance(table.dtype, types.Integer):
         return register if kind == REGISTER else builder.fptrunc(register, kind)
@@ -57,6 +59,8 @@ def _prefetch(table: Any, starts: Any, lane: Any, column: Any) -> None:
 
 
 def _taker(n: int) -> Any:
+    """A primitive that copies n columns of WIDTH rows from a table into a tile."""
+
     @effect
     def take(table: Any, starts: Any, lane: Any, column: Any, tile: Any, pitch: Any) -> None:
         runs = [table.load(place, n) for place in _places(starts, lane, column)]
@@ -68,6 +72,8 @@ def _taker(n: int) -> Any:
 
 
 def _putter(n: int, adds: bool) -> Any:
+    """A primitive that stores n columns of WIDTH lanes in a table, or with `adds` adds them."""
+
     @effect
     def put(table: Any, starts: Any, lane: Any, column: Any, tile: Any) -> None:
         builder = table.builder
@@ -91,7 +97,7 @@ def rows_to_lanes(
 ) -> None:
     """tile[j * pitch + lane] = table[starts[lane] + j] for j < columns, from any type of number.
 
-    With `ahead`, what lies that much further on is fetched meanwhile.
+    With `ahead`, the items that many places further along each row are prefetched.
     """
     most = columns & -_MANY
     for lane in range(0, LANES, WIDTH):
@@ -107,7 +113,7 @@ def rows_to_lanes(
 
 @inline
 def lanes_to_rows(table: Any, starts: Ints, columns: int, tile: Floats, lane: int) -> None:
-    """The reverse, for the WIDTH lanes from `lane` on, and two or more columns."""
+    """The reverse of `rows_to_lanes`, for the WIDTH lanes from `lane` on. `columns` is over 1."""
     most = columns & -_MANY
     for j in range(0, most, _MANY):
         _put_many(table, starts, lane, j, tile)
