@@ -1,5 +1,7 @@
-"""The protocol of emissions. Its sections say what a user defines, what a compiled family
-defines, and what is optional."""
+"""`Emission`, the base class of all families.
+
+Its sections say what a user defines, what a compiled family defines, and what is optional.
+"""
 
 from __future__ import annotations
 
@@ -25,12 +27,15 @@ from .marginals import Marginals
 from .stepping import draw_with_predictors
 
 Recount = Callable[[tuple[Density, ...]], Array]
-"""Counts the same data again, with densities that score it as before but sum other things."""
+"""Sums the same data under the same posteriors again, with other densities.
+
+Those give the same log-densities, but other sums, such as moments about a better centre.
+"""
 
 ChildFamily = tuple[type["Emission"], Mapping[str, Any], int | None]
 """A family, its options, and its number of columns if that is known."""
 
-_MOST_CELLS = 1 << 18  # in a table of posteriors that are known
+_MOST_CELLS = 1 << 18  # the size limit of the one-hot posteriors that `_along_path` builds
 
 
 class Emission(Parametric):
@@ -157,7 +162,7 @@ class Emission(Parametric):
     @classmethod
     @open_signature
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator) -> Self:
-        """Starting values for `fh.fit`. By default, an update from neutral values.
+        """Starting values for `fh.fit`. By default, M-steps from uninformative values.
 
         Parameters
         ----------
@@ -191,7 +196,7 @@ class Emission(Parametric):
         ----------
         states : (T,)
         rng : the source of randomness. With `n_lags` or `n_regressors` a third argument follows,
-            `predictors`: the rows of `x` less the observation itself
+            `predictors`: the rows of `x` without the observation itself
 
         Returns
         -------
@@ -209,13 +214,13 @@ class Emission(Parametric):
 
         Parameters
         ----------
-        statistics : those of the data, under this very emission
+        statistics : those of the data, computed with this same emission
 
         Returns
         -------
-        An array for each parameter, of its shape. Constraints are ignored, and that of a covariance
-        matrix is symmetric. For a name that is left out, as all are by default, differences of the
-        log-likelihood are taken.
+        An array for each parameter, of its shape. Constraints are ignored, and the gradient of a
+        covariance matrix is symmetric. For a name that is left out, as all are by default, finite
+        differences of the log-likelihood are used.
 
         Examples
         --------
@@ -251,7 +256,11 @@ class Emission(Parametric):
     # `statistics`. The base class `Compiled` derives both from the family's kernels.
 
     def _densities(self, plain: bool) -> tuple[Density, ...]:
-        """With `plain`, a lone density may give probabilities in place of their logarithms."""
+        """The densities that the kernels run. It is empty for a family written in NumPy.
+
+        With `plain`, a family of a single density may give probabilities in place of their
+        logarithms.
+        """
         return ()
 
     def _from_sums(self, sums: Array, recount: Recount | None = None) -> Any:
@@ -260,14 +269,18 @@ class Emission(Parametric):
 
     @property
     def _is_compiled(self) -> bool:
-        """Whether the kernels do it all. A subclass that replaces a method must have it called."""
+        """Whether the kernels compute the log-densities and the statistics.
+
+        They do not for a subclass that overrides either method, because its override must be
+        called.
+        """
         return not replaces(type(self), Emission, "log_density", "statistics")
 
     # Optional: the columns that it reads, and quicker ways to count and to sample
 
     @property
     def _n_inputs(self) -> int:
-        """The columns of `_inputs`."""
+        """The number of columns of `_inputs`."""
         return self.n_features * (1 + self.n_lags) + self.n_regressors
 
     def _inputs(self, sequences: PackedSequences) -> Array:
@@ -278,7 +291,7 @@ class Emission(Parametric):
 
     @property
     def _inputs_key(self) -> Hashable:
-        """Emissions that agree in this have the same `_inputs`."""
+        """A key that is equal for emissions that have the same `_inputs`."""
         return self.n_features, self.n_lags, self.n_regressors
 
     def _is_unscored(self, x: Array) -> Array:
@@ -293,24 +306,27 @@ class Emission(Parametric):
         """For rows of `_inputs` whose states are known: the weighted log-density and statistics."""
         total, found, size = 0.0, None, max(_MOST_CELLS // self.n_states, 1)
         for at in range(0, len(x), size):
-            rows, own = x[at : at + size], weights[at : at + size]
+            rows, row_weights = x[at : at + size], weights[at : at + size]
             cells = np.arange(len(rows)), path[at : at + size]
             posteriors = np.zeros((len(rows), self.n_states))
-            posteriors[cells] = own
-            total += own[own > 0] @ self.log_density(rows)[cells][own > 0]
+            posteriors[cells] = row_weights
+            total += row_weights[row_weights > 0] @ self.log_density(rows)[cells][row_weights > 0]
             statistics = self.statistics(rows, posteriors)
             found = statistics if found is None else merged(found, statistics)
         return total, found
 
     def _sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
-        """Observations along whole paths, whose one column is the state, with their regressors."""
+        """Draw observations along whole paths. `paths` has the states, and any regressors."""
         if self.n_lags or self.n_regressors:
             return draw_with_predictors(self, paths, rng)
         return self.sample(paths.values[:, 0], rng)
 
     def _sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
-        """Floats (T, D) in place of the real observations `x`, of which the model may keep some
-        facts, such as numbers of trials. Symbols are given as their numbers."""
+        """Draw floats (T, D) that stand in for the real observations `x`.
+
+        The sample may copy from `x` what the model does not describe, such as numbers of trials.
+        Symbols are given as their numbers.
+        """
         return np.asarray(self._sample_along(paths, rng), np.float64).reshape(x.shape)
 
     def _as_given(self) -> Emission | None:
@@ -331,12 +347,12 @@ class Emission(Parametric):
 
     @classmethod
     def _child_families(cls, options: Mapping[str, Any], width: int | None) -> list[ChildFamily]:
-        """Those that the options name, for a composite that reads `width` columns in all."""
+        """The families that the options name, for a composite that reads `width` columns."""
         return []
 
     @classmethod
     def _given_alphabets(cls, **options: Any) -> tuple[Alphabet | None, ...]:
-        """Those that the options of `fh.fit` name, for each column; or none at all."""
+        """Each column's alphabet as the options of `fh.fit` name it, or () if they name none."""
         return ()
 
     @classmethod
@@ -353,11 +369,13 @@ class Emission(Parametric):
     # Optional: what a fit asks about its result. `Parametric` has the hooks that all parts share.
 
     def _state_means(self) -> Array | None:
-        """The mean of the first column in each state, if the parameters tell."""
+        """The mean of the first column in each state, or None if the parameters do not give it."""
         return None
 
     def _collapsed(self, statistics: Any) -> Array:
-        """How many of each state's values a floor on the spread scores, `_flat_directions` apart.
+        """For each state, the expected number of values whose spread the variance floor holds up.
+
+        Values in the `_flat_directions` are not counted.
 
         A user's family has no known floor, so `fitting.collapse` probes its density instead.
         """
@@ -368,7 +386,7 @@ class Emission(Parametric):
         return 0
 
     def _spread_names(self) -> Collection[str]:
-        """The parameters that the variance floor acts on. By default, the ranges tell."""
+        """The parameters that the variance floor acts on: by default, those in a scale's range."""
         return [name for name, own in self.parameters.items() if own.range.is_scale]
 
     # Checks of arguments, for subclasses to call
@@ -405,12 +423,12 @@ class Emission(Parametric):
 
 
 def blended(posteriors: Array) -> Array:
-    """A guess in which each state has a little of all the data, so that none collapses."""
+    """The posteriors with 1% spread evenly over the states, so that no state can collapse."""
     return 0.99 * posteriors + 0.01 * posteriors.mean(1, keepdims=True)
 
 
 def replaces(kind: type, base: type, *methods: str) -> bool:
-    """Whether a subclass of `base` has any of these methods of its own."""
+    """Whether `kind`, a subclass of `base`, overrides any of these methods."""
     return _replaces(kind, base, methods)
 
 
@@ -421,7 +439,7 @@ def _replaces(kind: type, base: type, methods: tuple[str, ...]) -> bool:
 
 @np.errstate(all="ignore")
 def checked_log_density(emission: Emission, x: Array) -> Array:
-    """What a user's family returns, as a table of the right shape.
+    """`emission.log_density(x)`, checked to be an array of numbers of shape (T, K).
 
     NumPy's warnings are off: -inf is a valid result, and the callers deal with NaN and +inf.
     """
@@ -433,7 +451,7 @@ def checked_log_density(emission: Emission, x: Array) -> Array:
 
 
 def exact_gradient(emission: Emission, statistics: Any) -> dict[str, Array]:
-    """`gradient`, unless a subclass has changed the density that it was written for."""
+    """`emission.gradient`, or {} if a subclass has changed the density that it was written for."""
     for kind in type(emission).__mro__:
         if "gradient" in vars(kind) or kind is emission._built_in_class:
             break

@@ -7,7 +7,7 @@ from ..kernels.families.estimation import NO_DATA
 
 
 def averages(totals: Array, counts: Array, otherwise: Array) -> Array:
-    """totals / counts, where there is data."""
+    """totals / counts where there is data, and `otherwise` elsewhere."""
     return np.divide(totals, counts, out=otherwise.copy(), where=counts > NO_DATA)
 
 
@@ -22,5 +22,5 @@ def state_totals(path: Array, n_states: int, values: Array) -> Array:
 
 
 def typical_weight(posteriors: Array) -> float:
-    """What one observation counts for, whatever the units of the sequences' weights."""
+    """The mean weight of one observation, which is 1 unless the sequences are weighted."""
     return float(posteriors.sum() / max(len(posteriors), 1)) or 1.0

@@ -35,7 +35,9 @@ from .inputs import remembered
 from .marginals import Marginals
 
 MAX_INFERRED_SYMBOLS = 10_000_000
-_NEVER = 1e-30  # a fit may hold a probability of 0 just above it, so that it can grow again
+# A probability under this counts as 0. A fit may keep a vanished probability just above 0, so that
+# it can grow again.
+_NEVER = 1e-30
 
 
 class Proportions(Compiled):
@@ -57,7 +59,10 @@ class Proportions(Compiled):
 
     @staticmethod
     def _smoothed(counts: Array, weight: float) -> Array:
-        """Zeros would be structural, so each state also gets a little of everything."""
+        """Starting probabilities: each state's counts plus a little of the pooled counts.
+
+        Without smoothing a probability could be 0, which no fit would then change.
+        """
         everything = counts.sum(0) + weight
         shares = (weight + 0.01 * counts.sum(-1, keepdims=True)) / everything.sum(-1, keepdims=True)
         counts = counts + everything * shares
@@ -94,8 +99,8 @@ class Categorical(Proportions):
     probs : (K, M), the probability of each symbol in each state. With lags it is (K, M, ..., M):
         the last axis is the symbol, and the others are the ones before it, oldest first. A step
         whose lags are missing, or lie before its sequence, is not scored
-    symbols : names for the symbols, which the data may then hold, and samples do. By default they
-        are the numbers 0..M-1
+    symbols : names for the symbols. The data may then hold these names, and samples always do. By
+        default they are the numbers 0..M-1
 
     Examples
     --------
@@ -159,7 +164,10 @@ class Categorical(Proportions):
         lags: int = 0,
         symbols: Iterable[Hashable] | None = None,
     ) -> Self:
-        """By default the alphabet is that of the text, or ends at the largest number."""
+        """Starting values from smoothed counts of the symbols.
+
+        By default the alphabet is the symbols found in text, or for numbers 0 up to the largest.
+        """
         return cls._counted(as_packed(x, None, Schema(None)), posteriors, n_symbols, lags, symbols)
 
     @classmethod
@@ -174,7 +182,8 @@ class Categorical(Proportions):
         if (width := sequences.values.shape[1]) != 1:
             raise ValueError(f"a symbol is one column, not {width}")
         x, (alphabet,) = sequences.as_floats(), sequences.alphabets or (None,)
-        if symbols is not None:  # by now x holds their numbers
+        # With `symbols`, x already holds their numbers, so the alphabet comes from the option.
+        if symbols is not None:
             (alphabet,) = cls._given_alphabets(symbols=symbols)
         contexts = Contexts(_n_symbols(x, alphabet, n_symbols), count("lags", lags))
         m, k, size = contexts.n_symbols, posteriors.shape[1], math.prod(contexts.shape)
@@ -190,7 +199,10 @@ class Categorical(Proportions):
     # Symbols that never occur
 
     def _count_free(self, frozen: Collection[str] = ()) -> int:
-        """A symbol that no state emits adds no parameters, as an outcome or as a context."""
+        """The number of free parameters.
+
+        A symbol that no state emits adds no parameters, as an outcome or as a context.
+        """
         if "probs" in frozen:
             return 0
         emitted = np.flatnonzero(self.probs.reshape(-1, self.probs.shape[-1]).max(0) > _NEVER)
@@ -285,14 +297,17 @@ class Categorical(Proportions):
     def sample(
         self, states: ArrayLike, rng: np.random.Generator, predictors: ArrayLike | None = None
     ) -> Array:
-        """With lags, `predictors` (T, lags) holds the numbers of the last symbols, latest first."""
+        """Draw a symbol for each of the states.
+
+        With lags, `predictors` (T, lags) holds the numbers of the last symbols, latest first.
+        """
         rows = self._states(states)
         if self._is_coded:
             rows = self._contexts.rows_after(rows, predictors)
         return self._named(choices(self.probs.reshape(-1, self.probs.shape[-1]), rows, rng))
 
     def _sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
-        """With lags, each sequence follows symbols that are drawn evenly."""
+        """Draw whole sequences. Lags before the start of a sequence are drawn uniformly."""
         if not self._is_coded or replaces(type(self), Categorical, "sample"):
             return super()._sample_along(paths, rng)
         m, states = self.probs.shape[-1], self._states(paths.values[:, 0])
@@ -328,13 +343,16 @@ def _n_symbols(x: Array, alphabet: Alphabet | None, given: int | None) -> int:
 
 
 def _bounds(probs: Array) -> Array:
-    """The last of each row is exactly 1, so no zero is ever drawn."""
+    """The cumulative probabilities of each row, flattened.
+
+    Each row ends at exactly 1, so that a symbol of probability 0 is never drawn.
+    """
     bounds = probs.cumsum(-1)
     return (bounds / bounds[..., -1:]).ravel()
 
 
 def choices(probs: Array, rows: Array, rng: np.random.Generator) -> Array:
-    """A draw from each of the rows."""
+    """For each index in `rows`, a draw from that row of `probs`."""
     symbols = np.empty(len(rows), np.intp)
     draw(_bounds(probs), probs.shape[1], rows, rng.random(len(rows)), symbols)
     return symbols

@@ -25,7 +25,8 @@ _SHARP_FALL = 5.0  # nats
 class RowSample:
     """A bounded sample of each state's rows, with their posteriors. Samples merge with `+`.
 
-    A row's priority in a state is its posterior over a uniform number, and the highest are kept.
+    A row's priority in a state is its posterior divided by a uniform random number.
+    The rows with the highest priorities are kept.
     """
 
     rows: Array
@@ -42,6 +43,7 @@ class RowSample:
         return RowSample(*map(np.concatenate, pairs))._thinned()
 
     def _thinned(self) -> "RowSample":
+        """The rows that have the highest priorities in some state."""
         kept = np.arange(len(self.rows))
         if len(kept) > _SAMPLED_ROWS:
             kept = np.unique(self.priorities.argpartition(-_SAMPLED_ROWS, 0)[-_SAMPLED_ROWS:])
@@ -84,7 +86,7 @@ def _fits_exactly(x: Array, n_features: int, log_densities: Array) -> bool:
 
 
 def _is_spike(emission: Emission, x: Array, table: Array) -> Array:
-    """(T, K): where a density falls sharply on both sides, within the last digits of a value."""
+    """(T, K): where a tiny change of a value, up or down, makes its density fall sharply."""
     is_spike = np.zeros(table.shape, bool)
     for column in range(emission.n_features):
         shift = np.zeros(x.shape)
@@ -99,7 +101,7 @@ def _is_spike(emission: Emission, x: Array, table: Array) -> Array:
 
 
 def _resolutions(values: Array) -> Array:
-    """For each value, a distance that is tiny beside both its size and the gap to any other."""
+    """For each value, a distance far under both its magnitude and the gap to any other value."""
     distinct = np.unique(values[np.isfinite(values)])
     if not len(distinct):
         return np.zeros(len(values))

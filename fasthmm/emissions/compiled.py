@@ -30,7 +30,7 @@ class Compiled(Emission):
 
     @property
     def _estimator(self) -> ScalarKernels:
-        """It depends only on the shapes, so a subclass caches it by those."""
+        """The family's scalar kernels. They depend only on the shapes, so subclasses cache them."""
         raise NotImplementedError
 
     def _density(self, pivots: Array = NO_FLOATS) -> Density:
@@ -38,7 +38,7 @@ class Compiled(Emission):
         raise NotImplementedError
 
     def _statistics_from(self, *arrays: Array) -> Any:
-        """The family's statistics, from the arrays of `Estimator.statistics`."""
+        """The family's statistics, from the arrays of `ScalarKernels.statistics`."""
         raise NotImplementedError
 
     def _arrays_of(self, statistics: Any) -> Sequence[Array]:
@@ -46,7 +46,7 @@ class Compiled(Emission):
         raise NotImplementedError
 
     def _pivots(self, statistics: Any) -> Array:
-        """What a recount takes its sums about, after these imprecise statistics."""
+        """Better centres for a recount's sums, from statistics that lost digits to cancellation."""
         raise NotImplementedError
 
     def _floored(self, spreads: Array, statistics: Any) -> Array:
@@ -68,6 +68,7 @@ class Compiled(Emission):
         return _joined([getattr(self, name) for name in self._names])
 
     def _table(self, pivots: Array = NO_FLOATS) -> Array:
+        """The flat table of parameters that the `fill` and `count` kernels read."""
         return estimation.pack(self._estimator, self._flat_parameters, pivots).table
 
     @cached_property
@@ -78,7 +79,7 @@ class Compiled(Emission):
         return self._known_densities
 
     def _split(self, flat: Array) -> dict[str, Array]:
-        """Views of an array that is laid out as the parameters."""
+        """A view for each parameter, of an array that is laid out like `_flat_parameters`."""
         arrays, stop = {}, 0
         for name in self._names:
             like = getattr(self, name)
@@ -117,7 +118,7 @@ class Compiled(Emission):
     # The M-step
 
     def _flat_statistics(self, statistics: Any) -> Array:
-        """The kernels check no sizes, so statistics of another shape are refused here."""
+        """The statistics as one flat array. Their shapes are checked here, as no kernel does so."""
         arrays, wanted = self._arrays_of(statistics), self._estimator.statistics.shapes
         if (found := tuple([array.shape for array in arrays])) != wanted:
             raise ValueError(
@@ -146,8 +147,8 @@ class Compiled(Emission):
             floored = _joined([self._floored(estimate.spreads, statistics)])
             estimate = self._estimate(statistics, pseudocount, frozen, floored=floored)
         other = self._with_estimates(self._split(estimate.parameters))
-        # On small data, joining these arrays again would be a good part of an iteration. Unless a
-        # constructor has copied them, the new parameters are views of the flat ones.
+        # On small data, concatenating the new parameters again would take much of an iteration. If
+        # no constructor has copied them, they are views of the flat array, which is then reused.
         if getattr(other, next(iter(self._names))).base is estimate.parameters:
             vars(other).update(_flat_parameters=estimate.parameters, _fixed_row=self._fixed_row)
         return other
@@ -160,6 +161,7 @@ class Compiled(Emission):
         return np.concatenate([self._fixed_entries[name] for name in self._names], None)
 
     def _flat_fixed(self, frozen: Collection[str]) -> Array:
+        """A flat mask of the entries that the M-step must keep: the fixed and the frozen."""
         if not frozen:
             return self._fixed_row
         fixed = self._fixed_entries

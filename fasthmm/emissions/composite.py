@@ -53,13 +53,13 @@ class Composite(Emission):
         raise NotImplementedError
 
     def _child_states(self, states: Array) -> Array:
-        """The state of the children that each of these states emits as."""
+        """For each of these states, the state of the children whose density it uses."""
         return states
 
-    # Between its own names and statistics, and the children's
+    # Conversions between the composite's names and statistics, and its children's
 
     def _joined(self, each: Iterable[Mapping[str, T]]) -> dict[str, T]:
-        """One dict by its own names, from a dict for each child."""
+        """One dict with prefixed names, from a dict for each child."""
         return {
             self._prefix(n) + name: value
             for n, own in enumerate(each)
@@ -67,7 +67,7 @@ class Composite(Emission):
         }
 
     def _split(self, named: Mapping[str, T]) -> Iterator[tuple[Emission, dict[str, T]]]:
-        """Each child, with its entries of a dict, by its own names."""
+        """Each child, with its entries of `named`, whose prefixes are removed."""
         for n, child in enumerate(self._children):
             prefix = self._prefix(n)
             names = (name for name in named if name.startswith(prefix))
@@ -179,7 +179,7 @@ class Composite(Emission):
         return None if means is None else means[self._child_states(np.arange(self.n_states))]
 
     def _collapsed(self, statistics: Any) -> Array:
-        """States that share a child's state share its count equally."""
+        """See `Emission._collapsed`. States that share a child's state split its count equally."""
         states = self._child_states(np.arange(self.n_states))
         counts = np.sum([child._collapsed(own) for child, own in self._paired(statistics)], axis=0)
         return counts[states] / np.bincount(states)[states]

@@ -1,4 +1,4 @@
-"""Symbols: their names, and each with the ones before it as one number."""
+"""The alphabets of `Categorical`, and the encoding of a symbol and its lags as one number."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
@@ -22,7 +22,7 @@ def symbol_rules(n_symbols: int) -> dict[str, Any]:
 
 
 class _Checked(tuple[Hashable, ...]):
-    """An alphabet that an update need not check again."""
+    """An alphabet that has been checked, so that an M-step need not check it again."""
 
 
 def checked_alphabet(symbols: Iterable[Hashable]) -> Alphabet:
@@ -47,9 +47,10 @@ def checked_alphabet(symbols: Iterable[Hashable]) -> Alphabet:
 
 
 class Contexts:
-    """A symbol and its lags are the digits of a code, which the kernels look up as one symbol.
+    """Encodes a symbol and its lags as the digits of a code, which kernels treat as a symbol.
 
-    Codes run from `first`, so that no plain symbol passes for one, up to `unscored`.
+    Codes start at `first`, so that no bare symbol can be mistaken for a code. The last code,
+    `unscored`, marks a step that lacks its symbol or a lag.
     """
 
     def __init__(self, n_symbols: int, n_lags: int) -> None:
@@ -67,7 +68,7 @@ class Contexts:
         return symbol_rules(self.unscored + 1)
 
     def _digits(self, steps: PackedSequences) -> tuple[Array, Array | None]:
-        """The symbols as small integers, and which are missing if any is."""
+        """The symbols as small integers, and a mask of the missing ones (None for integer data)."""
         x, m, is_missing = steps.values, self.n_symbols, None
         if x.dtype.kind == "f":
             is_missing = np.isnan(x)
@@ -84,7 +85,7 @@ class Contexts:
         return x.astype(np.min_scalar_type(self.unscored), copy=False), is_missing
 
     def codes(self, sequences: PackedSequences) -> Array:
-        """(T, 1), from one symbol for each step."""
+        """The code of each step, (T, 1), from sequences of one symbol for each step."""
         digits, is_missing = self._digits(sequences)
         n, lags = max(len(digits) - self.n_lags, 0), self.n_lags
         codes = np.empty_like(digits)
@@ -101,7 +102,7 @@ class Contexts:
         return codes
 
     def read(self, x: ArrayLike) -> PackedSequences:
-        """Codes, from rows of a symbol and its lags, or from codes."""
+        """The codes of `x`, whose rows are either a symbol and its lags, or codes already."""
         rows = numbers("x", x)
         are_codes = rows.shape[1:] == (1,) and not (rows < self.first).any()
         if not are_codes and rows.shape[1:] != (1 + self.n_lags,):
@@ -119,7 +120,7 @@ class Contexts:
         return steps.with_values(codes[:, None])
 
     def rows_after(self, states: Array, predictors: ArrayLike | None) -> Array:
-        """For each state and its lags, the row of the probabilities."""
+        """For each state and its lags, the index of its distribution among the rows of `probs`."""
         shape = len(states), self.n_lags
         if predictors is None or (lags := numbers("predictors", predictors)).shape != shape:
             raise ValueError(

@@ -43,7 +43,7 @@ class Totals:
     counts: Array
     totals: Array
     misses: Array | float = 0.0
-    """For bits, the weight of the zeros. It may be too small to show in `counts - totals`."""
+    """For `Bernoulli`, the weight of the zeros, which `counts - totals` may lose to rounding."""
 
     def __add__(self, other: Totals) -> Totals:
         misses = self.misses + other.misses
@@ -77,7 +77,10 @@ def _multinomial_estimator(k: int, d: int) -> ScalarKernels:
 
 
 def _linear_density(emission: Compiled, fill: Callback, factorials: float, **rules: Any) -> Density:
-    """`factorials` is their cost for each feature, in nanoseconds."""
+    """The `Density` of a family in kernels/families/linear.py.
+
+    `factorials` is the cost of the log-factorials for each feature, in nanoseconds.
+    """
     k, d = emission.n_states, emission.n_features
     return Density(
         fill,
@@ -100,7 +103,8 @@ def guessed_means(x: Array, posteriors: Array, high: float) -> Array:
     is_seen, weight = (x >= 0) & (x <= high), typical_weight(posteriors)
     counts, totals = posteriors.T @ is_seen, posteriors.T @ np.where(is_seen, x, 0.0)
     means = (totals + weight / 2) / (counts + weight)
-    typical = np.exp(np.average(np.log(means), 0, counts + weight))  # one outlier hardly moves it
+    # A geometric mean, which one outlier hardly moves.
+    typical = np.exp(np.average(np.log(means), 0, counts + weight))
     return (totals + weight * typical) / (counts + weight)
 
 
@@ -206,7 +210,7 @@ class Bernoulli(Compiled):
         return [statistics.counts, statistics.totals, misses]
 
     def _from_sums(self, sums: Array, recount: Recount | None = None) -> Totals:
-        """Where the zeros are too few to show as a difference, they are counted by themselves."""
+        """The statistics. If rounding hides the weight of the zeros, a recount sums it directly."""
         (density,), sized = (
             self._known_densities,
             linear.SUMS.sized(K=self.n_states, D=self.n_features),
@@ -276,11 +280,14 @@ class Multinomial(Proportions):
         return self.probs[:, 0]
 
     def marginals(self, x: Array) -> Marginals:
-        """Given each step's number of trials."""
+        """The binomial distribution of each count, given the step's number of trials."""
         return from_scipy("binom", self._read(x).as_floats().sum(1)[:, None, None], self.probs)
 
     def sample(self, states: ArrayLike, rng: np.random.Generator, trials: ArrayLike = 1) -> Array:
-        """`trials` is one number, or one for each of the states."""
+        """Draw counts (T, D) for these states.
+
+        `trials` is one number, or one for each entry of `states`.
+        """
         trials = whole_numbers("trials", np.atleast_1d(trials))
         return rng.multinomial(trials, self.probs.take(self._states(states), 0))
 

@@ -1,6 +1,6 @@
 """The four kinds of covariance: their shapes, checks, gradients and draws, in NumPy.
 
-A kind has no state. `shape` is always that of the means: (K, D), or (K, C, D) in a mixture.
+A kind holds no data. `shape` is always that of the means: (K, D), or (K, C, D) in a mixture.
 """
 
 from abc import ABC, abstractmethod
@@ -45,23 +45,23 @@ class Covariance(ABC):
 
     @abstractmethod
     def shape(self, shape: Shape) -> Shape:
-        """That of the covariances."""
+        """The shape of the covariances."""
 
     @abstractmethod
     def shared(self, scatter: Array, counts: Array) -> tuple[Array, Array]:
-        """The scatter and the counts behind each covariance, in shapes that broadcast to it."""
+        """The scatter and counts, pooled for each covariance, in shapes that broadcast to it."""
 
     @abstractmethod
     def scatter_shape(self, shape: Shape) -> Shape:
-        """That of `Moments.scatter`."""
+        """The shape of `Moments.scatter`."""
 
     @abstractmethod
     def products(self, a: Array, b: Array) -> Array:
-        """Those products of the features that a scatter holds. Both are shaped like the means."""
+        """The products of `a` and `b` that a scatter holds. Both are shaped like the means."""
 
     @abstractmethod
     def variances(self, covariances: Array) -> Array:
-        """Of each feature, in a shape that broadcasts to the means'."""
+        """Each feature's variance, in a shape that broadcasts to that of the means."""
 
     @abstractmethod
     def matrices(self, covariances: Array, shape: Shape) -> Array:
@@ -69,7 +69,7 @@ class Covariance(ABC):
 
     @abstractmethod
     def scatter_of(self, matrices: Array) -> Array:
-        """What a scatter keeps of a whole matrix for each mean."""
+        """Reduce a whole matrix for each mean to the shape of `Moments.scatter`."""
 
     @abstractmethod
     def from_variances(self, variances: Array, is_constant: Array, shape: Shape) -> Array:
@@ -91,22 +91,22 @@ class Covariance(ABC):
     def noise(
         self, covariances: Array, shape: Shape, rows: Array, rng: np.random.Generator
     ) -> Array:
-        """A draw about 0 from each of the Gaussians with these flat indices."""
+        """A zero-mean draw from each of the Gaussians whose flat indices are `rows`."""
 
     @abstractmethod
     def solve(self, offsets: Array, covariances: Array) -> Array:
-        """The inverse covariance times each offset. They are shaped like the means."""
+        """The inverse covariance times each offset. The offsets are shaped like the means."""
 
     @abstractmethod
     def gradient(self, scatter: Array, counts: Array, covariances: Array) -> Array:
-        """Of the log-density, with respect to the covariances, from the results of `shared`."""
+        """The log-likelihood's gradient for the covariances, from the results of `shared`."""
 
     def n_collinear(self, moments: MomentsLike) -> int:
         """How many columns follow from others in all the data, if the kind can tell."""
         return 0
 
     def checked(self, value: object, shape: Shape, name: str = "covariances") -> Array:
-        """A read-only copy. Whether matrices are definite is for `roots` to find."""
+        """A checked, read-only copy. `roots` checks that matrices are positive definite."""
         array, wanted = numbers(name, value), self.shape(shape)
         if array.shape != wanted and not (shape[-1] == 1 and array.shape == wanted[:-1]):
             fitting = [f'"{own.name}"' for own in KINDS.values() if own.shape(shape) == array.shape]
@@ -240,12 +240,12 @@ class _Matrices(Covariance):
     def noise(
         self, covariances: Array, shape: Shape, rows: Array, rng: np.random.Generator
     ) -> Array:
-        own, x = roots(covariances), rng.standard_normal((len(rows), shape[-1]))
-        if len(own) == 1:
-            return x @ own[0].T
-        groups = rows // (np.prod(shape[:-1]) // len(own))
-        order = groups.astype(np.min_scalar_type(len(own))).argsort(kind="stable")
-        for root, (a, b) in zip(own, pairwise([0, *np.bincount(groups).cumsum()])):
+        factors, x = roots(covariances), rng.standard_normal((len(rows), shape[-1]))
+        if len(factors) == 1:
+            return x @ factors[0].T
+        groups = rows // (np.prod(shape[:-1]) // len(factors))
+        order = groups.astype(np.min_scalar_type(len(factors))).argsort(kind="stable")
+        for root, (a, b) in zip(factors, pairwise([0, *np.bincount(groups).cumsum()])):
             x[a:b] = x[a:b] @ root.T
         places = np.empty_like(order)
         places[order] = np.arange(len(order))
@@ -316,7 +316,10 @@ class TiedCovariance(_Matrices):
 
 
 def precisions_of(matrices: Array) -> Array:
-    """Their inverses. Scaling the Cholesky factors first makes the features' units irrelevant."""
+    """The inverses of covariance matrices.
+
+    The Cholesky factors are scaled first, so that accuracy does not depend on the features' units.
+    """
     factors = roots(matrices)
     scales = np.sqrt((factors * factors).sum(2))
     whiteners = np.tril(np.linalg.inv(factors / scales[..., None]) / scales[:, None])
@@ -335,7 +338,7 @@ def _symmetric(name: str, matrices: Array) -> Array:
 
 
 def roots(matrices: Array, name: str = "covariances") -> Array:
-    """Their Cholesky factors, (N, D, D)."""
+    """The Cholesky factors (N, D, D) of covariance matrices, which must be positive definite."""
     try:
         return np.linalg.cholesky(matrices).reshape(-1, *matrices.shape[-2:])
     except np.linalg.LinAlgError:
@@ -364,7 +367,7 @@ def covariance_kind(name: object) -> Covariance:
 
 @lru_cache
 def declaration(kind: Covariance, axes: tuple[str, ...]) -> Parameter:
-    """Of the covariances, for means with these axes."""
+    """The `Parameter` that declares the covariances, for means with these axes."""
     return Parameter(", ".join(kind.shape(axes)), "covariance" if kind.is_matrix else "positive")
 
 

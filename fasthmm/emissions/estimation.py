@@ -41,6 +41,7 @@ def _run(
 def pack(
     estimator: ScalarKernels, parameters: Array, pivots: Array = NO_FLOATS, is_plain: bool = False
 ) -> Packed:
+    """The table for the `fill` and `count` kernels, and the parameters' units."""
     table, units = np.empty(estimator.table_size), np.empty(len(parameters))
     fields = is_plain, pivots, table, units, *_NO_STATISTICS, *_NO_UPDATE
     trouble, _ = _run(estimator.pack.address(), estimator, parameters, *fields)
@@ -66,6 +67,7 @@ def update(
     prior: Array = NO_FLOATS,
     floored: Array = NO_FLOATS,
 ) -> Updated:
+    """Run the M-step on flat arrays. The arguments are the fields of `Estimation`."""
     spreads, updated = np.empty(estimator.n_spreads), np.empty(len(parameters))
     units = np.empty(len(parameters))
     options = fixed, float(pseudocount), prior, spreads, floored, updated

@@ -14,13 +14,16 @@ from ..data.checks import Array
 from ..engine.extreme.evidence import decimals
 
 _SINGULAR = 1e-17
-"""A matrix may be definite only by rounding: a column keeps this share of its variance."""
+"""The least share of a column's variance that is left after conditioning on earlier columns.
+
+The limit is needed because a matrix may be positive definite only by rounding.
+"""
 
 ln: Callable[[Array], Array] = np.frompyfunc(Decimal.ln, 1, 1)
 
 
 def by_column(x: Array, terms: Callable[..., Array], *parameters: Array) -> Array:
-    """For independent columns, with parameters (K, D).
+    """The log-densities (T, K) of independent columns, whose parameters are each (K, D).
 
     `terms` takes a column's distinct values (n, 1) and its parameters (K,), all as Decimals.
     """
@@ -36,13 +39,17 @@ def by_column(x: Array, terms: Callable[..., Array], *parameters: Array) -> Arra
 def times_log(x: Array, y: Array) -> Array:
     """x log y for x (n, 1) and y (K,), with 0 log 0 = 0."""
     products = decimals(np.zeros((len(x), len(y))))
-    if len(used := np.flatnonzero(x)):  # a logarithm is dear, and most of a wide table is zeros
+    # A decimal logarithm is slow, and most of a wide table of counts is zeros.
+    if len(used := np.flatnonzero(x)):
         products[used] = x[used] * ln(y)
     return products
 
 
 def correlated(means: Array, covariances: Array, x: Array, is_seen: Array) -> Array:
-    """Gaussians, of the values that are seen. Each matrix serves K / G consecutive states."""
+    """Gaussian log-densities of the observed values. Each of G matrices serves K / G states.
+
+    The states that share a matrix are consecutive.
+    """
     groups = means.reshape(len(covariances), -1, means.shape[1])
     total = decimals(np.zeros((len(x), len(means))))
     patterns, places = np.unique(is_seen, axis=0, return_inverse=True)
@@ -54,7 +61,7 @@ def correlated(means: Array, covariances: Array, x: Array, is_seen: Array) -> Ar
 
 
 def _one_covariance(means: Array, covariance: Array, x: Array) -> Array:
-    """Condition on one column after another, which is Gaussian elimination."""
+    """The log-densities of Gaussians that share a covariance, by conditioning on each column."""
     floors = decimals(covariance.diagonal() * _SINGULAR)
     means, covariance, x = decimals(means), decimals(covariance), decimals(x)
     total = decimals(np.zeros((len(x), len(means))))
@@ -77,5 +84,5 @@ def multinomial(probs: Array, x: Array) -> Array:
 
 
 def digits_beside(factors: Array) -> int:
-    """The caller's precision, and more for terms of these sizes that cancel."""
+    """The current decimal precision, plus the digits lost when terms of these sizes cancel."""
     return getcontext().prec + int(math.log10(factors.max() + 1))

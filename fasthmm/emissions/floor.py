@@ -1,12 +1,13 @@
-"""The variance floor. It acts only on a collapse, and never lowers the objective.
+"""The variance floor. It acts only on a collapse, and never lowers the M-step's objective.
 
-A state that closes in on repeated values loses many orders of magnitude of variance in one update,
-beside both its own last variance and those of the other states. Such a variance is held at a share
-of the others', or at its last value if that is less. Anything between the last value and the
-maximum-likelihood one raises the objective, so the floor may move freely between updates.
+When a state closes in on repeated values, its variance falls in one M-step to many orders of
+magnitude under both its previous value and the other states' variances. Such a variance is *held*
+at a fraction of the other states' variances, or at its previous value if that is less. Any value
+between the previous one and the maximum-likelihood one raises the objective, so the floor may
+change freely between iterations.
 
-A covariance matrix is held in the same way in the directions in which it has become singular.
-The `update` kernels test whether the floor may act, and only then does this code run.
+A covariance matrix is held in the same way in the directions in which it has become singular. The
+`update` kernels test whether the floor may act, and only then does this code run.
 """
 
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from ..kernels.families.estimation import COLLAPSE, LEAST_VARIANCE, NO_DATA, ROU
 from ..kernels.families.moments import COLLINEAR, LEAST_OBSERVED
 
 FLOOR = 1e-6
-"""The share of the typical variance within a state at which a collapsed one is held."""
+"""A collapsed variance is held at this fraction of the typical variance within a state."""
 
 _EPSILON = 2.0**-52
 
@@ -27,7 +28,7 @@ class SpreadEstimate(NamedTuple):
     """N sets of D variances or covariances, each shared by the Gaussians at means[n] (M, D)."""
 
     new: Array
-    """By maximum likelihood; as before where there is no data."""
+    """The maximum-likelihood values, or those of `before` where there is no data."""
     before: Array
     counts: Array
     means: Array
@@ -39,7 +40,10 @@ class Held(NamedTuple):
 
     values: Array
     n_directions: Array | None = None
-    """In how many directions each is held, constant columns apart; None if none may be."""
+    """For each covariance, how many directions the floor holds, not counting constant columns.
+
+    It is None if the floor was not needed.
+    """
     n_constant: int = 0
 
 
@@ -61,24 +65,29 @@ def _range(estimate: SpreadEstimate) -> Array:
 def _levels(estimate: SpreadEstimate, seen: Array, before: Array) -> tuple[Array, Array, Array]:
     """Which variances collapse, the floors, and which columns are constant.
 
-    `seen` is the part of the new variances that observed values account for.
+    `seen` is the part of the new variances that observed values account for, and `before` holds the
+    previous variances.
     """
-    noise, gaps = _noise(estimate), _range(estimate) ** 2
+    noise, squared_ranges = _noise(estimate), _range(estimate) ** 2
     if seen.shape != noise.shape:  # spherical
-        noise, gaps = noise.mean(1, keepdims=True), gaps.mean(keepdims=True)
+        noise, squared_ranges = noise.mean(1, keepdims=True), squared_ranges.mean(keepdims=True)
     is_used = np.broadcast_to(estimate.counts > NO_DATA, seen.shape)
     is_real = is_used & (seen > noise)
     # The imputed values of an all-zero column shrink towards 0, but never reach it.
-    nothing = noise.max(0, where=is_used, initial=0) + ROUNDING**2 * before.min(0)
-    is_constant = ~is_real.any(0) & (gaps <= nothing)
+    negligible = noise.max(0, where=is_used, initial=0) + ROUNDING**2 * before.min(0)
+    is_constant = ~is_real.any(0) & (squared_ranges <= negligible)
 
     # In a geometric mean, a state that holds an outlier counts only for its share of the data.
     weights = np.where(is_real & (seen > COLLAPSE * before), estimate.counts, 0.0)
     total = weights.sum(0)
     logs = np.log(seen, out=np.zeros(seen.shape), where=is_real)
     typical = np.exp((weights * logs).sum(0) / np.maximum(total, NO_DATA))
-    # If all variances shrink at once, one that was as wide as the data is not collapsing.
-    spread = np.where(total > 0, typical, np.where(is_real & (16 * before > gaps), seen, gaps))
+    # The reference is the typical variance. If all variances shrink at once there is none, and the
+    # squared range of the means serves instead, except for a variance that was about as wide as
+    # that range: it is narrowing from a broad start, not collapsing.
+    spread = np.where(
+        total > 0, typical, np.where(is_real & (16 * before > squared_ranges), seen, squared_ranges)
+    )
 
     collapses = is_used & (~is_real | (seen < COLLAPSE * np.minimum(before, spread)))
     # A variance that is not yet zero may belong to a truly narrow state, so it may keep falling.
@@ -93,7 +102,10 @@ def _observed(variances: Array, seen: Array) -> Array:
 
 
 def hold_variances(estimate: SpreadEstimate, imputed: Array | None = None) -> Held:
-    """`imputed` is the part of `estimate.new` that comes from missing values."""
+    """Apply the floor to variances.
+
+    `imputed` is the part of `estimate.new` that comes from missing values.
+    """
     new, before = estimate.new, estimate.before
     seen = new if imputed is None else _observed(new, new - imputed)
     collapses, floors, is_constant = _levels(estimate, seen, before)
@@ -104,14 +116,17 @@ def hold_variances(estimate: SpreadEstimate, imputed: Array | None = None) -> He
 
 
 def hold_matrices(estimate: SpreadEstimate, imputed: Array) -> Held:
-    """`imputed` is the part of `estimate.new` that comes from missing values."""
+    """Apply the floor to covariance matrices.
+
+    `imputed` is the part of `estimate.new` that comes from missing values.
+    """
     new, before = estimate.new, estimate.before.diagonal(0, 1, 2)
     seen, variances = new - imputed, new.diagonal(0, 1, 2)
-    own = _observed(variances, seen.diagonal(0, 1, 2))
+    observed = _observed(variances, seen.diagonal(0, 1, 2))
     n_held, identity = np.zeros(len(new), int), np.eye(new.shape[-1])
     noise = _noise(estimate)
     seen -= identity * noise[:, None]
-    collapses, floors, is_constant = _levels(estimate, own, before)
+    collapses, floors, is_constant = _levels(estimate, observed, before)
     collapses &= variances < floors * (1 + 1e-9)
     held = new.copy()
     for n in np.flatnonzero(estimate.counts[:, 0] > NO_DATA):
@@ -128,12 +143,12 @@ def require_finite(scatter: Array) -> None:
 
 @np.errstate(over="ignore")
 def may_act(new: Array, before: Array, sizes: Array) -> Array:
-    """Which variances, about means of these sizes, are not clear of the floor."""
+    """Which variances the floor may act on. `sizes` are the magnitudes of their means."""
     return ~((COLLAPSE * before + (ROUNDING * sizes) ** 2 + LEAST_VARIANCE < new) & (new < np.inf))
 
 
 def floored_variances(new: Array, before: Array, counts: Array, means: Array) -> Held:
-    """For any family with a spread for each state and feature. All four are (K, D)."""
+    """Apply the floor to one spread for each state and feature. All arguments are (K, D)."""
     if not may_act(new, before, means).any():
         return Held(new)
     require_finite(new)
@@ -152,7 +167,11 @@ def are_definite(matrices: Array) -> bool:
 
 
 def null_space(matrix: Array, variances: Array, is_flat: Array, least: float = COLLINEAR) -> Array:
-    """As columns, the combinations of features that do not vary: the flat ones, and others."""
+    """As columns, the linear combinations of features that have no variance under `matrix`.
+
+    They are the features marked `is_flat`, and then the eigenvectors of the other features'
+    correlations whose eigenvalues are under `least`.
+    """
     rest = np.flatnonzero(~is_flat)
     scales = np.sqrt(variances[rest])
     values, vectors = np.linalg.eigh(matrix[np.ix_(rest, rest)] / scales / scales[:, None])
@@ -162,7 +181,11 @@ def null_space(matrix: Array, variances: Array, is_flat: Array, least: float = C
 
 
 def _objective(matrix: Array, new: Array, margin: float) -> float:
-    """The part of the objective that depends on the covariance; -inf if that is unusable."""
+    """The part of the M-step's objective that depends on the covariance `matrix`.
+
+    `new` is the maximum-likelihood covariance. The result is -inf if a variance is too small, or if
+    an eigenvalue of the correlation matrix is under `margin` plus rounding error.
+    """
     if matrix.diagonal().min() < LEAST_VARIANCE:
         return -np.inf
     scales = np.sqrt(matrix.diagonal())
@@ -177,7 +200,11 @@ def _objective(matrix: Array, new: Array, margin: float) -> float:
 def _hold_null_space(
     new: Array, seen: Array, before: Array, is_flat: Array, floors: Array
 ) -> tuple[Array, int]:
-    """Give the null space the floor's variance, or the last one where that was less."""
+    """One covariance matrix after the floor, and the number of directions that were raised.
+
+    Each direction in the null space of `seen` is raised to the floor's variance, or to its variance
+    in `before` if that is less.
+    """
     own = np.where(is_flat, floors, new.diagonal())
     floors = np.where(is_flat, floors, floors.clip(1e-10 * own, 1e-2 * own))
     null = null_space(seen, own, is_flat)

@@ -23,6 +23,7 @@ class Floored(Compiled):
         return self._hold(spreads.reshape(self.n_states, -1), statistics).values
 
     def _held_in_update(self, statistics: Any) -> Held:
+        """The spreads that an M-step would use, with how many of them the floor holds."""
         estimate = self._estimate(statistics)
         spreads = estimate.spreads.reshape(self.n_states, -1)
         return self._hold(spreads, statistics) if estimate.needs_floor else Held(spreads)

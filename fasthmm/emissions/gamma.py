@@ -77,7 +77,8 @@ class Gamma(Floored):
     ----------
     means, sds : (K, D), or (K,) for one feature: the mean and standard deviation of the values
         that are not 0. The shape is (means / sds)^2
-    zeros : likewise, the probability of exactly 0. `fh.fit` adds it where a column has zeros
+    zeros : of the same shape, the probability of exactly 0. `fh.fit` adds it where a column has
+        zeros
 
     Examples
     --------
@@ -103,7 +104,10 @@ class Gamma(Floored):
 
     @classmethod
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator) -> Self:
-        """An update from exponentials. Invalid values are left for the first E-step to find."""
+        """Starting values, by one M-step from exponential distributions.
+
+        Invalid values are left for the first E-step to report.
+        """
         x = np.where((x == 0) | (x >= LEAST) & (x <= LARGEST), x, np.nan)
         logs, has_zeros = np.log(np.where(x > 0, x, 1.0)), (x == 0).any(0)
         ones = np.ones((posteriors.shape[1], 1))
@@ -153,7 +157,10 @@ class Gamma(Floored):
         return statistics.means
 
     def _hold(self, spreads: Array, statistics: Deviances) -> Held:
-        """A spread is about the variance of log x, so the means are compared as logarithms."""
+        """Apply the floor to 1 / shape.
+
+        That is about the variance of log x, so the means are passed as logarithms.
+        """
         logs, before = np.log(statistics.means), (self.sds / self.means) ** 2
         return floored_variances(spreads, before, statistics.counts, 1 + logs.max(0) - logs)
 

@@ -78,7 +78,10 @@ class Independent(Composite):
     def initial(
         cls, x: Array, posteriors: Array, rng: np.random.Generator, parts: Sequence[Any] = ()
     ) -> Self:
-        """Each of `parts` is (family, its number of columns), and then any dict of its options."""
+        """Starting values for each part, from its own columns.
+
+        Each of `parts` is (family, its number of columns), and then any dict of its options.
+        """
         return cls._from_parts(one_sequence(x), posteriors, rng, parts)
 
     @classmethod
@@ -213,7 +216,7 @@ class Independent(Composite):
 
 
 def _side_by_side(samples: list[Any]) -> Array:
-    """Numbers beside text stay numbers."""
+    """The parts' samples as columns of one array, of objects if any of them may hold text."""
     arrays = list(map(np.asarray, samples))
     if any(may_be_text(array) for array in arrays):
         arrays = [array.astype(object) for array in arrays]

@@ -1,4 +1,4 @@
-"""Each observation with what it is predicted from: the ones before it, and the regressors."""
+"""Tables in which each observation is followed by its predictors: its lags and regressors."""
 
 from collections.abc import Callable, Hashable
 from weakref import WeakKeyDictionary
@@ -13,7 +13,7 @@ _tables: WeakKeyDictionary[PackedSequences, dict[Hashable, Array]] = WeakKeyDict
 
 
 def remembered(sequences: PackedSequences, key: Hashable, make: Callable[[], Array]) -> Array:
-    """A table that is made from the sequences. A fit makes it once."""
+    """The table that `make` returns, cached under `key` for as long as `sequences` lives."""
     known = _tables.setdefault(sequences, {})
     if key not in known:
         known[key] = read_only(make())

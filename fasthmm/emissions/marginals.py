@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ..data.checks import Array
 from .circle import arc_probability, tail_integral, wrapped
 
-_AT_THE_CUT = 1e-4  # This many radians cover pi in float32, or rounded to four decimals.
+_AT_THE_CUT = 1e-4  # This tolerance, in radians, covers pi in float32 or rounded to four decimals.
 _NO_DIRECTION = 1e-10  # A mean unit vector that is shorter than this is rounding error.
 
 
@@ -76,9 +76,9 @@ class Marginals:
         return np.asarray(self._distribution.sf(values))
 
     def _for_mixing(self, weights: Array) -> Marginals:
-        """The form in which the states can be mixed as on a line, with these weights (T, K, 1).
+        """These marginals in a form whose cdfs can be averaged with the state weights (T, K, 1).
 
-        It differs only for angles, because all states must cut the circle at the same place.
+        Only angles change, because all states must cut the circle at the same place.
         """
         scipy_family = getattr(getattr(self, "_distribution", None), "dist", None)
         if getattr(scipy_family, "name", None) != "vonmises":
@@ -97,11 +97,11 @@ def from_scipy(name: str, *parameters: Array) -> Marginals:
 
 
 Question = Callable[[Marginals, Any], Array]
-"""One of the attributes, or one of the methods at some values."""
+"""Reads one attribute of a `Marginals`, or calls one of its methods at some values."""
 
 
 class Combined(Marginals):
-    """Marginals whose every answer is made of other marginals' answers."""
+    """Marginals whose attributes and methods each combine those of other marginals."""
 
     def _answer(self, question: Question, values: Any = 0.0) -> Array:
         raise NotImplementedError
@@ -141,7 +141,7 @@ def _spread(array: Any, shape: tuple[int, ...]) -> Array:
 
 
 class SideBySide(Combined):
-    """Each part has some of the columns."""
+    """The marginals of `Independent`, in which each part has some of the columns."""
 
     def __init__(self, parts: Sequence[Marginals], columns: Sequence[slice]) -> None:
         self._parts, self._columns = parts, columns
@@ -158,7 +158,7 @@ class SideBySide(Combined):
 
 
 class Shared(Combined):
-    """State i has the distribution of the part's state index[i]."""
+    """The marginals of `Tied`: state i has the distribution of the part's state index[i]."""
 
     def __init__(self, part: Marginals, n_shared: int, index: Array) -> None:
         self._part, self._n_shared, self._index = part, n_shared, index
@@ -177,7 +177,7 @@ class Shared(Combined):
 
 
 class Mixed(Combined):
-    """A mixture of continuous parts, or with a point mass, whose bounds are the last part's."""
+    """A mixture of continuous parts and perhaps a point mass. Its support is the last part's."""
 
     def __init__(self, weights: Sequence[Array], parts: Sequence[Marginals]) -> None:
         self._weights, self._parts = weights, parts
@@ -222,7 +222,7 @@ class Angles(Marginals):
         directions = np.exp(1j * self._means)
         lengths = i1e(self._concentrations) / i0e(self._concentrations)
         resultants = (weights * (lengths * directions)).sum(1, keepdims=True)
-        # States may cancel, and then the first state's mean is as good a centre as any.
+        # If the states' mean vectors cancel, the first state's mean is as good a centre as any.
         of_first_state = np.atleast_2d(directions)[..., :1, :]
         centres = np.angle(np.where(abs(resultants) < _NO_DIRECTION, of_first_state, resultants))
         return Angles(self._means, self._concentrations, centres)
@@ -261,7 +261,7 @@ class Angles(Marginals):
         return arc_probability(self._offsets - np.pi, last, self._concentrations)
 
     def cdf_below(self, values: ArrayLike) -> Array:
-        """It is NaN at the cut, where an angle is both the least and the greatest value."""
+        """P(X < values). It is NaN at the cut, where an angle is both least and greatest."""
         is_at_the_cut = abs(self._from_centre(values)) > np.pi - _AT_THE_CUT
         return np.where(is_at_the_cut, np.nan, self.cdf(values))
 

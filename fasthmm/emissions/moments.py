@@ -12,8 +12,10 @@ from .covariances import KINDS, Covariance
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """`counts` and `means` have the shape of the emission's means. `scatter` is the weighted sum
-    of squares about `means`: of that shape too, or of the covariances' where those are matrices.
+    """Weighted counts, means and scatter. Moments of different data merge with `+`.
+
+    `counts` and `means` have the shape of the emission's means. `scatter` is the weighted sum of
+    squares about `means`. It has that shape too, or the covariances' shape if those are matrices.
     """
 
     covariance: str
@@ -21,7 +23,7 @@ class Moments:
     means: Array
     scatter: Any
     guessed: Any = 0.0
-    """The part of the scatter that is missing values' conditional covariance."""
+    """The part of the scatter that comes from the conditional covariance of missing values."""
 
     @property
     def kind(self) -> Covariance:

@@ -32,7 +32,10 @@ from .special import divergence
 
 @dataclass(frozen=True, eq=False)
 class Dispersions:
-    """For each state and feature, (K, D): the values' count and mean, and the bound at `sizes`."""
+    """The statistics of a `NegativeBinomial`, each (K, D).
+
+    They are the values' count and mean, and the lower bound that touches the objective at `sizes`.
+    """
 
     counts: Array
     means: Array
@@ -45,14 +48,14 @@ class Dispersions:
     """-dA / d size"""
 
     def about(self, means: Array) -> Dispersions:
-        """The same, with B and its slope taken about other means."""
+        """These statistics, with B and its slope taken about other means."""
         own, other = self.means + self.sizes, means + self.sizes
         deviances = self.deviances + self.counts * own * divergence(other, own)
         slopes = self.slopes + self.counts * divergence(own, other)
         return replace(self, means=means, deviances=deviances, slopes=slopes)
 
     def at(self, sizes: Array) -> Dispersions:
-        """The same bound, described at other sizes."""
+        """These statistics, with the bound's value and slopes evaluated at other sizes."""
         if sizes is self.sizes or np.array_equal(sizes, self.sizes):
             return self
         elasticities = averages(self.sizes * self.slopes, self.deviances, np.ones(sizes.shape))
@@ -88,7 +91,7 @@ class NegativeBinomial(Compiled):
     Parameters
     ----------
     means : (K, D), or (K,) for one feature
-    sizes : likewise. A large one gives a Poisson, and a fit stops at 1e6 times the mean
+    sizes : of the same shape. A large one gives a Poisson, and a fit stops at 1e6 times the mean
 
     Examples
     --------
@@ -114,7 +117,10 @@ class NegativeBinomial(Compiled):
 
     @classmethod
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator) -> Self:
-        """By moments. A guess at the states makes each look narrow, so none starts as a Poisson."""
+        """Starting values by the method of moments, with some overdispersion in every state.
+
+        A guess at the states makes each look narrow, so a state might otherwise start as a Poisson.
+        """
         means = guessed_means(x, posteriors, LARGEST_COUNT)
         is_seen = (x >= 0) & (x <= LARGEST_COUNT)
         counts, x = posteriors.T @ is_seen, np.where(is_seen, x, 0.0)
@@ -164,7 +170,8 @@ class NegativeBinomial(Compiled):
         return self.means[:, 0]
 
     def marginals(self, x: Array) -> Marginals:
-        # Near a Poisson, SciPy's p keeps few digits of 1 - p. So the size follows the rounded p.
+        # Near a Poisson, SciPy's parameter p keeps few digits of 1 - p. So the size is recomputed
+        # from the rounded p, which keeps the mean right.
         p = np.minimum(self.sizes / (self.sizes + self.means), 1 - 1e-10)
         sizes = self.means * p / (1 - p)
         return from_scipy("nbinom", np.where(sizes > 0, sizes, 1.0), np.where(sizes > 0, p, 1.0))
@@ -188,7 +195,7 @@ def _in_decimals(means: Array, sizes: Array, x: Array) -> Array:
 
 
 def _ln_gamma(y: Decimal) -> Decimal:
-    """To about 1e-13, by Stirling's series for a large y."""
+    """log Gamma(y), to about 1e-13. A large y uses Stirling's series."""
     if y < 100:
         return Decimal(math.lgamma(y))
     rest = Decimal(math.log(2 * math.pi) / 2) + 1 / (12 * y) - 1 / (360 * y**3) + 1 / (1260 * y**5)

@@ -11,6 +11,7 @@ _EXAMPLE = 'parts=[(fh.Gaussian, 2, {"covariance": "full"}), (fh.Poisson, 1)]'
 
 
 def slices(sizes: Iterable[int]) -> list[slice]:
+    """Consecutive slices of these sizes, starting from 0."""
     return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
 

@@ -132,7 +132,8 @@ class Regression(GaussianNoise):
 
     def _adapted_to(self, statistics: Residuals) -> Self:
         if replaces(type(self), Regression, "__init__", "statistics"):
-            return self  # such a subclass may not take n_redundant, or lack the moments
+            # Such a subclass may not accept `n_redundant`, or its statistics may have no moments.
+            return self
         factor = cholesky_in_order(*statistics.pooled_predictors())
         n_redundant = int(np.count_nonzero(factor.diagonal() == 0))
         if n_redundant == self.n_redundant or not statistics.moments.counts.any():
@@ -173,8 +174,9 @@ class Regression(GaussianNoise):
         guess = cls(coefficients, kind.from_variances(spread, is_constant, shape), covariance, lags)
         weights = blended(posteriors)
         guess = guess.update(guess.statistics(x, weights), frozen=["covariances"])
-        statistics = guess.statistics(x, weights)  # now with the digits of the residuals
-        # Only a diagonal model gives a variance for each feature of a spherical one.
+        # The residuals are small after that M-step, so this pass loses fewer digits.
+        statistics = guess.statistics(x, weights)
+        # A spherical model pools the features' variances, so a diagonal one computes them.
         by_feature = guess if kind.is_matrix else Regression(guess.coefficients, np.ones(shape))
         moments = by_feature._noise_moments(statistics, by_feature._estimate(statistics).spreads)
         spread = np.where(is_constant, spread, np.minimum(spread, typical_variances(moments)))
@@ -240,7 +242,8 @@ class Regression(GaussianNoise):
         prior: Array = NO_FLOATS,
         floored: Array = NO_FLOATS,
     ) -> estimation.Updated:
-        if "coefficients" in frozen:  # The kernel then needs the residuals of these very ones.
+        # With frozen coefficients, the kernel needs the residuals under those coefficients.
+        if "coefficients" in frozen:
             self._require_own(statistics)
             statistics = statistics.about(self.coefficients)
         return super()._estimate(statistics, pseudocount, frozen, prior, floored)
@@ -290,7 +293,10 @@ class Regression(GaussianNoise):
     # Sampling
 
     def _drawn(self, states: Array, predictors: Array, rng: np.random.Generator) -> Array:
-        """With the terms of only the last few predictors, which are given."""
+        """Draw the intercept plus noise, and add the terms of the given predictors.
+
+        If `predictors` has fewer columns than the model, they are its last ones: the regressors.
+        """
         x = self._noise(states, rng) + self.coefficients[..., 0].take(states, 0)
         for slopes, column in zip(self.coefficients.T[::-1], predictors.T[::-1]):
             x += slopes.T.take(states, 0) * column[:, None]
@@ -299,7 +305,10 @@ class Regression(GaussianNoise):
     def sample(
         self, states: ArrayLike, rng: np.random.Generator, predictors: ArrayLike | None = None
     ) -> Array:
-        """`predictors` has each step's lags and regressors, in the order of the coefficients."""
+        """Draw an observation for each of the states.
+
+        `predictors` has each step's lags and regressors, in the order of the coefficients.
+        """
         states = self._states(states)
         shape = len(states), self.coefficients.shape[2] - 1
         given = (
@@ -313,7 +322,7 @@ class Regression(GaussianNoise):
         return self._drawn(states, given, rng)
 
     def _sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
-        """Before a sequence, the values lie where its first state would keep them."""
+        """Draw whole sequences. Lags before the start are the fixed point of the first state."""
         if replaces(type(self), Regression, "sample"):
             return super()._sample_along(paths, rng)
         return self._along(paths, None, rng)
@@ -324,6 +333,7 @@ class Regression(GaussianNoise):
         return self._along(paths, x, rng)
 
     def _along(self, paths: PackedSequences, real: Array | None, rng: np.random.Generator) -> Array:
+        """Draw whole sequences, which begin with the values of `real` if that is given."""
         states = self._states(paths.values[:, 0])
         regressors = complete_regressors(paths, self.n_regressors)
         x = self._drawn(states, regressors, rng)
@@ -346,7 +356,7 @@ def _in_decimals(kind: Covariance, coefficients: Array, covariances: Array, x: A
 
 
 def _scored_inputs(sequences: PackedSequences, lags: int) -> Array:
-    """The rows of a regression on all the sequences' regressors. Some must be scored."""
+    """The rows `with_predictors`, for all the regressors. It raises if none can be scored."""
     n_regressors = 0 if sequences.regressors is None else sequences.regressors.shape[1]
     if lags < sequences.lengths.max(initial=0):
         x = with_predictors(sequences, lags, n_regressors)

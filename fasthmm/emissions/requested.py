@@ -1,4 +1,4 @@
-"""What a family and the options of `fh.fit` tell of an emission, before there is one."""
+"""What is known of an emission before it is fitted, from its family and `fh.fit`'s options."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -49,6 +49,6 @@ class Requested(NamedTuple):
         return all(leaf.family._may_be_scalar for leaf in self.leaves())
 
     def most_lags(self) -> int:
-        """How far back the emission will look. A wrong `lags=` is left for `initial` to refuse."""
+        """The largest number of lags. An invalid `lags=` counts as 0, and `initial` refuses it."""
         each = (leaf.options.get("lags", leaf.family.n_lags) for leaf in self.leaves())
         return max(int(lags) if isinstance(lags, int | np.integer) else 0 for lags in each)

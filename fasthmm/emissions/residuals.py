@@ -21,7 +21,7 @@ class Residuals:
     coefficients: Array
     moments: Moments
     guessed: Array
-    """(K, D, D): the part of the residuals' scatter that is missing values' covariance."""
+    """(K, D, D): the part of the residuals' scatter that is imputed for missing values."""
 
     def __add__(self, other: "Residuals") -> "Residuals":
         moments = self.about(other.coefficients).moments + other.moments
@@ -31,7 +31,7 @@ class Residuals:
         return Residuals(self.coefficients, factor * self.moments, factor * self.guessed)
 
     def about(self, coefficients: Array) -> "Residuals":
-        """The same data, as other coefficients see it."""
+        """The statistics of the same data, with the residuals taken under other coefficients."""
         if coefficients is self.coefficients or np.array_equal(coefficients, self.coefficients):
             return self
         (k, q), d = self.moments.means.shape, coefficients.shape[1]

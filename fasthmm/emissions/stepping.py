@@ -11,7 +11,10 @@ from .inputs import checked_regressors, first_steps
 
 
 def complete_regressors(paths: PackedSequences, n_regressors: int) -> Array:
-    """A sample has every observation, so a missing regressor counts as its column's mean."""
+    """The regressors, with each missing one set to its column's mean.
+
+    A sample must have an observation at every step, so no step can be left out.
+    """
     regressors = checked_regressors(paths, n_regressors).astype(np.float64)
     is_missing = np.isnan(regressors)
     means = np.nansum(regressors, 0) / np.maximum((~is_missing).sum(0), 1)
@@ -19,7 +22,10 @@ def complete_regressors(paths: PackedSequences, n_regressors: int) -> Array:
 
 
 def draw_with_predictors(emission: Any, paths: PackedSequences, rng: np.random.Generator) -> Array:
-    """By `emission.sample`, a step of all sequences at a time. Before a sequence, lags are 0."""
+    """Draw whole sequences with `emission.sample`, one time step of all of them in each call.
+
+    Lags that lie before the start of a sequence are 0.
+    """
     states, regressors = paths.values[:, 0], complete_regressors(paths, emission.n_regressors)
     if not emission.n_lags:
         return np.asarray(emission.sample(states, rng, regressors))
@@ -45,7 +51,9 @@ def add_lags(
 ) -> None:
     """Complete a regression's sample `x`, which has every term but those of the lags.
 
-    Each sequence begins as the `real` one does, or from where its first state would keep it.
+    With `real` data, each sequence copies its first `lags` values from that. Otherwise the lags
+    before its start are the fixed point of its first state's autoregression, at the mean of the
+    regressors. A missing `real` value is replaced by the fixed point of its own step's state.
     """
     d, states = x.shape[1], np.ascontiguousarray(paths.values[:, 0], np.intp)
     slopes = coefficients[..., 1 : 1 + lags * d].reshape(-1, d, lags, d)

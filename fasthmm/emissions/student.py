@@ -76,7 +76,7 @@ class StudentT(Floored):
     ----------
     means, scales : (K, D), or (K,) for one feature. With over 2 dofs, the variance is
         scales^2 dofs / (dofs - 2)
-    dofs : the degrees of freedom, likewise. A fit takes them no higher than 1e6
+    dofs : the degrees of freedom, of the same shape. A fit takes them no higher than 1e6
 
     Examples
     --------
@@ -101,7 +101,10 @@ class StudentT(Floored):
 
     @classmethod
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator) -> Self:
-        """A few updates from the medians, with few dofs, so that outliers have little weight."""
+        """Starting values, by a few M-steps from the medians with the dofs held at 6.
+
+        With so few dofs, outliers have little weight.
+        """
         x, weights = np.where(abs(x) <= _LARGEST, x, np.nan), blended(posteriors)
         centre, spread, _ = rough_spread(x)
         ones = np.ones((posteriors.shape[1], 1))
@@ -143,9 +146,11 @@ class StudentT(Floored):
         return [counts, moments.counts, moments.means, moments.scatter, *others]
 
     def _hold(self, spreads: Array, statistics: WeightedMoments) -> Held:
-        """A state collapses onto repeated values gradually, as the others lose their weight.
+        """Apply the floor to the squared scales, and also stop a gradual collapse.
 
-        The floor acts only on a sudden fall, so such a state also keeps its last scale.
+        A t state collapses onto a repeated value gradually, as its other values lose their weight.
+        The floor acts only on a sudden fall, so here the scale of such a state is also kept from
+        shrinking.
         """
         moments, before = statistics.moments, self.scales**2
         held = floored_variances(spreads, before, statistics.counts, moments.means)

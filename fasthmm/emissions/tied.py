@@ -25,6 +25,7 @@ _COPIED = "n_features", "n_lags", "n_regressors", "takes_symbols", "alphabets"
 
 
 def _of_shared_states(declared: Parameter) -> Parameter:
+    """The declaration with its K axes renamed, since they do not count the states of `Tied`."""
     other = copy(declared)
     other.axes = tuple("shared" if axis == "K" else axis for axis in declared.axes)
     return other
@@ -54,8 +55,8 @@ class Tied(Composite):
 
     Parameters
     ----------
-    emission : any family, whose parameters and statistics are this one's
-    index : (K,). State i emits as the state `index[i]` of `emission`
+    emission : any family. `Tied` has the same parameters and statistics
+    index : (K,). State i has the density of the state `index[i]` of `emission`
 
     Examples
     --------
@@ -87,7 +88,10 @@ class Tied(Composite):
 
     @classmethod
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator, **options: Any) -> Self:
-        """The options are `emission`, a family; `index`; and that family's own."""
+        """Starting values of the shared family, from the pooled posteriors.
+
+        The options are `emission`, which is that family; `index`; and the family's own options.
+        """
         return cls._initial_for(one_sequence(x), posteriors, rng, **options)
 
     @classmethod
@@ -106,7 +110,7 @@ class Tied(Composite):
     def _child_families(cls, options: Mapping[str, Any], width: int | None) -> list[ChildFamily]:
         return [(*_family(options), width)]
 
-    # The one child is the shared emission, whose names and statistics are this one's.
+    # The only child is the shared emission. Its names and statistics are used unchanged.
 
     @property
     def _children(self) -> tuple[Emission, ...]:
@@ -145,7 +149,7 @@ class Tied(Composite):
         return type(self)(self.emission, self.index[order])
 
     def _count_free(self, frozen: Collection[str] = ()) -> int:
-        """A density that no state shares cannot be learnt."""
+        """The number of free parameters, without those of densities that no state uses."""
         emission, used = self.emission, np.unique(self.index)
         if len(used) == emission.n_states or not emission._is_declared:
             return super()._count_free(frozen)
@@ -167,6 +171,7 @@ class Tied(Composite):
         return [(Tied(factor, self.index), at) for factor, at in self.emission._factors()]
 
     def _spread(self, shared: Density) -> Density:
+        """A density for all K states, which copies the results of `shared` by `index`."""
         n, index = self.emission.n_states, self.index
         exact, mixture = shared.exact, shared.mixture
         layout = tied.TABLE.sized(K=self.n_states)

@@ -45,7 +45,7 @@ class VonMises(Floored):
     Parameters
     ----------
     means : (K, D), or (K,) for one feature. A fit gives them from -pi to pi
-    concentrations : likewise. 0 is uniform, and a large one is about 1 / variance
+    concentrations : of the same shape. 0 is uniform, and a large one is about 1 / variance
 
     Examples
     --------
@@ -71,7 +71,10 @@ class VonMises(Floored):
 
     @classmethod
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator) -> Self:
-        """One update. Invalid values are left for the first E-step to find."""
+        """Starting values, by one M-step.
+
+        Invalid values are left for the first E-step to report.
+        """
         shape, x = (posteriors.shape[1], x.shape[1]), np.where(abs(x) <= _WIDEST, x, np.nan)
         guess = cls(np.zeros(shape), np.ones(shape))
         return guess.update(guess.statistics(x, blended(posteriors)))
@@ -115,11 +118,11 @@ class VonMises(Floored):
         return floored_variances(spreads, before, counts, 2 * np.pi + wrapped(means - means[0]))
 
     def _dispersions(self, statistics: Moments, *frozen: str) -> Array:
-        """Those of the data, about its own mean directions unless the means are frozen."""
+        """The data's dispersions about its mean directions, or about frozen `means`."""
         return self._estimate(statistics, frozen=frozen).spreads.reshape(self.means.shape)
 
     def _collapsed(self, statistics: Moments) -> Array:
-        """A state also counts if it is a thousand times narrower than the widest one.
+        """As for `Floored`, but a state 1000 times narrower than the widest has also collapsed.
 
         Angles are usually computed from positions. A straight stretch then gives angles that vary
         by the rounding of those positions, which is too much for the variance floor to act.
@@ -139,7 +142,7 @@ class VonMises(Floored):
         }
 
     def _state_means(self) -> Array:
-        """States are ordered by concentration, because a circle gives their means no order."""
+        """The concentrations, which order the states because a circle gives the means no order."""
         return self.concentrations[:, 0]
 
     def marginals(self, x: Array) -> Marginals:
@@ -153,7 +156,8 @@ class VonMises(Floored):
 def _in_decimals(means: Array, concentrations: Array, flat_table: Array, x: Array) -> Array:
     """The log-densities of extreme observations. See exact.py.
 
-    The sines are floats, but one column's term is not lost in the rounding of another's.
+    The sines are computed as floats. The terms are added as decimals, so that one column's term is
+    not lost in the rounding of another's.
     """
 
     def terms(x: Array, means: Array, concentrations: Array, peaks: Array) -> Array:

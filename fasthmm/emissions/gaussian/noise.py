@@ -17,12 +17,16 @@ Prior = tuple[Any, Any]
 
 
 class GaussianNoise(Compiled):
-    """A subclass declares its other parameters. The covariances' axes depend on their kind."""
+    """A family with Gaussian noise, whose covariances are of one of the four kinds.
+
+    A subclass declares its other parameters. The covariances are declared for each instance,
+    because their axes depend on the kind.
+    """
 
     covariances: Array
     covariance: str
     settings: tuple[str, ...] = ("covariance",)
-    _most_recounts = 4  # Each gains about 15 digits.
+    _most_recounts = 4  # Each recount gains about 15 digits.
     _mean_axes: tuple[str, ...] = ("K", "D")
     _kind: Covariance
     _mean_shape: tuple[int, ...]
@@ -81,6 +85,7 @@ class GaussianNoise(Compiled):
     # The variance floor
 
     def _held(self, spreads: Array, moments: Moments, prior_counts: Any = 0.0) -> Held:
+        """Apply the variance floor to the flat maximum-likelihood covariances `spreads`."""
         before, counts = self.covariances, self._kind.shared(moments.scatter, moments.counts)[1]
         return self._kind.floored(
             spreads.reshape(before.shape), before, counts + prior_counts, moments
@@ -90,8 +95,11 @@ class GaussianNoise(Compiled):
         return self._held(spreads, self._noise_moments(statistics, spreads)).values
 
     def _degeneracy(self, statistics: Any) -> tuple[Array, int]:
-        """For each covariance, how many values the floor scores in directions in which the whole
-        data varies. And the number of directions in which it does not."""
+        """How many values the floor holds for each covariance, and the number of flat directions.
+
+        A direction is flat if the data as a whole does not vary in it. The first result leaves out
+        such directions.
+        """
         estimate = self._estimate(statistics)
         if not estimate.needs_floor:
             return np.zeros(1), 0
@@ -105,7 +113,7 @@ class GaussianNoise(Compiled):
         return np.maximum(n_held - n_collinear, 0) * counts, n_constant + n_collinear
 
     def _collapsed(self, statistics: Any) -> Array:
-        """States that share a covariance share its values."""
+        """See `Emission._collapsed`. States that share a covariance split its count equally."""
         held, _ = self._degeneracy(statistics)
         totals = held.reshape(min(len(held), self.n_states), -1).sum(1)
         return totals * np.full(self.n_states, len(totals) / self.n_states)

@@ -22,7 +22,7 @@ from ..covariances import Covariance, Shape
 from ..moments import Moments
 from .noise import GaussianNoise
 
-_ESTIMATION_KERNELS = {  # by whether the covariances are matrices, and whether it is a mixture
+_ESTIMATION_KERNELS = {  # The key is (the covariances are matrices, the family is a mixture).
     (False, False): (diagonal.pack, diagonal.read, diagonal.update),
     (True, False): (correlated.pack, correlated.read, correlated.update),
     (False, True): (mixture.pack_diagonal, mixture.read_diagonal, mixture.update_diagonal),
@@ -32,7 +32,7 @@ _ESTIMATION_KERNELS = {  # by whether the covariances are matrices, and whether 
 
 @lru_cache
 def _matrix_layouts(n: int, d: int, n_groups: int) -> tuple[Sized, Sized]:
-    """The table and the sums of n Gaussians with covariance matrices."""
+    """The layouts of the table and of the sums of n Gaussians with covariance matrices."""
     n_chunks = -(-n // WIDTH)
     lengths = {"K": n, "D": d, "G": n_groups, "C": n_chunks, "S": n_chunks if n_groups > 1 else 1}
     return correlated.WHOLE_TABLE.sized(**lengths), correlated.WHOLE_SUMS.sized(**lengths)
@@ -40,7 +40,10 @@ def _matrix_layouts(n: int, d: int, n_groups: int) -> tuple[Sized, Sized]:
 
 @lru_cache
 def _estimator(kind: Covariance, shape: Shape, shares_centres: bool = True) -> ScalarKernels:
-    """For means of this shape. Gaussians that share a matrix may also share a centre."""
+    """The scalar kernels for means of this shape.
+
+    With `shares_centres`, Gaussians that share a matrix are also whitened about one centre.
+    """
     n, d, is_mixture = math.prod(shape[:-1]), shape[-1], len(shape) == 3
     n_spreads = math.prod(kind.shape(shape))
     statistics = {"visits": shape[:-1]} if is_mixture else {}
@@ -79,7 +82,10 @@ def _in_decimals(kind: Covariance, means: Array, covariances: Array, x: Array) -
 
 
 class Normals(GaussianNoise):
-    """`means` has an axis of states, perhaps one of components, and one of features."""
+    """A set of Gaussians: one for each state, or for each of a state's components.
+
+    `means` has an axis of states, perhaps one of components, and one of features.
+    """
 
     means: Array
     _with_units = ("means",)
@@ -92,7 +98,8 @@ class Normals(GaussianNoise):
         """The table, with the estimator of its layout."""
         estimator = self._estimator
         if self.covariance == "tied":
-            # One centre for all is far cheaper, but it costs digits if the means lie far apart.
+            # Whitening about one centre for all means is far cheaper, but it loses digits if they
+            # lie far apart. `pack` then finds the table invalid, and each mean gets its own centre.
             if not len(pivots):
                 packed = estimation.pack(estimator, self._flat_parameters)
                 if packed.is_valid:
@@ -104,7 +111,7 @@ class Normals(GaussianNoise):
         return self._gaussians(*self._packed(pivots))
 
     def _gaussians(self, estimator: ScalarKernels, table: Array) -> Density:
-        """The density that has a state for each mean."""
+        """A `Density` that treats each Gaussian as a state of its own."""
         n, d, _, n_groups, _ = estimator.lengths.tolist()
         in_decimals = partial(_in_decimals, self._kind, self.means, self.covariances)
         if self._kind.is_matrix:

@@ -50,7 +50,7 @@ class Gaussian(Normals):
     def initial(
         cls, x: Array, posteriors: Array, rng: np.random.Generator, covariance: str = "diag"
     ) -> Self:
-        """Each state's moments, smoothed_values by one observation of the typical variance."""
+        """Each state's moments, smoothed by one pseudo-observation of the typical variance."""
         kind = covariance_kind(covariance)
         centre, spread, is_constant = rough_spread(x)
         means = np.tile(centre, (posteriors.shape[1], 1))

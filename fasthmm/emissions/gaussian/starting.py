@@ -1,4 +1,4 @@
-"""Starting values that outliers do not move, and that cannot have collapsed."""
+"""Starting values that are robust to outliers, and whose variances cannot have collapsed."""
 
 from typing import Any
 
@@ -10,17 +10,17 @@ from ..floor import FLOOR, require_finite
 from ..moments import Moments
 from .noise import GaussianNoise
 
-_ENOUGH = 512  # steps, for a rough spread
+_ENOUGH = 512  # the most steps that `rough_spread` samples
 
 
 def _medians(values: Array) -> Array:
-    """Each column's lower median, less its NaNs; NaN if there is nothing else."""
+    """Each column's lower median, ignoring NaNs. It is NaN for a column with no other values."""
     n = np.count_nonzero(values == values, axis=0)
     return np.sort(values, axis=0)[np.maximum(n - 1, 0) // 2, np.arange(values.shape[1])]
 
 
 def rough_spread(x: Array) -> tuple[Array, Array, Array]:
-    """Each column's rough centre and variance, whatever its outliers, and if it is constant."""
+    """For each column, a robust centre, a robust variance, and whether it is constant."""
     some = x[:: len(x) // _ENOUGH + 1] if len(x) else np.zeros((1, x.shape[1]))
     if not (np.fmax.reduce(some) > np.fmin.reduce(some)).all() and len(x):
         some = np.vstack([some, np.fmin.reduce(x), np.fmax.reduce(x)])
@@ -50,7 +50,10 @@ def typical_variances(moments: Moments) -> Array:
 def smoothed_values(
     guess: GaussianNoise, statistics: Any, typical: Array, weight: float
 ) -> dict[str, Array]:
-    """An M-step with no floor, in which the `typical` covariances count for `weight` as well."""
+    """The parameters after an M-step with a prior on the covariances, in place of the floor.
+
+    The prior adds `weight` pseudo-observations that have the `typical` covariances.
+    """
     estimate = guess._estimate(statistics, prior=guess._flat_prior((weight * typical, weight)))
     require_finite(estimate.spreads)
     values = guess._split(estimate.parameters)
