@@ -1,9 +1,10 @@
-"""Symbols. The table has a row of states for each symbol, and a last one for a missing value.
+"""The categorical family.
 
-So have the sums. For `fill_small` the table is transposed, with rows of SMALL symbols.
+The table and the sums both have a row of states for each symbol, and a last row for a missing
+value. For `fill_small` the table is transposed, with rows of SMALL symbols.
 
-With lags, the kernels read each symbol and its context as one code. The `lengths` are K, the
-number of symbols, the first code that has a probability, and the code of a missing value.
+With lags, the kernels read each symbol and its context as one code. The `lengths` are K, the number
+of symbols, the first code that has a probability, and the code of a missing value.
 """
 
 import math
@@ -21,7 +22,9 @@ from .protocol import Observed
 
 @inline
 def _find_rows(block: Observed, s: int, columns: int) -> None:
-    symbols = minimum(load(block.features, s * block.feature_stride), block.size)  # NaN: size
+    """Write to `starts` the offset of each lane's row at step s, in the table or the sums."""
+    # NaN becomes `size`, the code of a missing value.
+    symbols = minimum(load(block.features, s * block.feature_stride), block.size)
     store_integers(block.starts, 0, symbols * columns)
 
 
@@ -77,8 +80,11 @@ def read(step: Estimation) -> None:
 
 @Callback
 def update_with_lags(step: Estimation) -> None:
-    """The proportions of the counts. A context that has no data keeps its row, but without the
-    symbols that its state never emitted, so that those are not counted as parameters."""
+    """Normalise the counts of each context.
+
+    A context with no data keeps its probabilities, but without the symbols that its state never
+    emitted, so that those are not counted as parameters.
+    """
     m, size = step.lengths[1], len(step.parameters) // step.lengths[0]
     totals, counts = step.scratch, rest(step.scratch, m)
     for first in range(0, len(step.parameters), size):

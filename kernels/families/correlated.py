@@ -60,6 +60,7 @@ _LOG_TWO_PI = math.log(2 * math.pi)
 
 
 def _table(block: Block) -> Any:
+    """Views of the table, with `n_groups` and `members`, the number of states in a group."""
     n_groups = integer(block.branch().take_table(TABLE, G=0).n_groups[0])
     table = block.take_table(TABLE, G=n_groups)
     table.n_groups, table.members = n_groups, block.n_states // n_groups
@@ -74,6 +75,7 @@ def _offsets(block: Block, s: Integer, centre: View, offsets: View) -> None:
 
 
 def whitened(block: Block, offsets: View, whitener: View) -> Iterator[tuple[Any, Vector]]:
+    """Yield each feature's index, and that entry of `whitener` @ `offsets`."""
     for rows in groups(block.width):
         totals = [block.total() for _ in rows]
         for j in span(rows[0]):
@@ -111,6 +113,7 @@ def densities(block: Block) -> None:
 
 
 def _fill_members(block: Block, table: Any, group: Integer, white: View, likelihoods: View) -> None:
+    """Write the log-densities of one group's states, from the whitened observation `white`."""
     for members in groups(table.members):
         states = [group * table.members + member for member in members]
         totals = [block.total() for _ in states]
@@ -123,6 +126,7 @@ def _fill_members(block: Block, table: Any, group: Integer, white: View, likelih
 
 
 def add_scatter(block: Block, weights: View, offsets: View, scatter: View) -> None:
+    """Add the weighted outer products of `offsets` to the lower triangle of `scatter`."""
     for rows in groups(block.width):
         for columns in groups(rows[-1] + 1):
             totals = [[block.total(WIDTH) for _ in columns] for _ in rows]
@@ -179,7 +183,7 @@ def pack_whitener(step: Estimation, covariance: Matrix, whitener: Matrix, work: 
 
 @kernel
 def _pack_group(step: Estimation, table: Any, means: Matrix, group: int) -> None:
-    """A group's centre is the average of its means, which are whitened about it."""
+    """Write a group's centre (the average of its means), its pivots and its whitened means."""
     n_members, width = len(means) // len(table.centres), means.shape[1]
     first, centre = group * n_members, table.centres[group]
     for d in range(width):
@@ -197,8 +201,8 @@ def _pack_group(step: Estimation, table: Any, means: Matrix, group: int) -> None
                 step.trouble = INVALID
 
 
-# In a mixture, the Gaussians' parameters, table and statistics each follow those of its weights.
-# So these kernels take the place at which all three begin.
+# In a mixture, the Gaussians' parameters, table and statistics each come after those of the
+# weights. So these kernels take `first`, the index at which all three begin.
 
 
 @kernel
@@ -259,7 +263,7 @@ def read_from(step: Estimation, first: int) -> None:
                 second[a, b] = scatter[a, b] = imputed[a, b] = 0.0
             for group in range(m * n_groups // n_matrices, (m + 1) * n_groups // n_matrices):
                 add_multiple(second[a], 1.0, sums.second[group, a], 0, a + 1)
-        # A lone group has all its chunks' sums in one set of lanes.
+        # With only one group, all chunks add to one set of sums, so each of its lanes is read once.
         for member in range(n_members if n_groups > 1 else WIDTH):
             add_missing_moments(sums, m * n_members + member, second, imputed)
 
@@ -287,7 +291,7 @@ def read_from(step: Estimation, first: int) -> None:
 def update_from(step: Estimation, first: int) -> None:
     """Each mean becomes that of its data. The covariances are taken about the updated means.
 
-    Correlation couples a mean's entries, so a mean with any fixed entry stays as a whole.
+    Correlation couples a mean's entries, so a mean with any fixed entry is left unchanged.
     """
     k, width, n_matrices = step.lengths[0], step.lengths[1], step.lengths[2]
     found = _view_moments(rest(step.statistics, first), K=k, D=width, M=n_matrices)

@@ -14,7 +14,7 @@ TOTALS = Layout(counts="K, D", totals="K, D")
 BIT_TOTALS = Layout(**TOTALS.arrays, misses="K, D")
 
 _BELOW_ONE = 1 - 2.0**-53
-_LOST = 1e-10  # of a count: a difference under this may be only the rounding of two sums
+_LOST = 1e-10  # count - total may be only rounding error if it is under this share of the count.
 
 _view_table, _view_bits_table, _view_sums = TABLE.viewer(), BITS_TABLE.viewer(), SUMS.viewer()
 _view_totals, _view_bit_totals = TOTALS.viewer(), BIT_TOTALS.viewer()

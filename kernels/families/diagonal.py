@@ -104,8 +104,8 @@ def normaliser(step: Estimation, variance: float) -> float:
     return -0.5 * (math.log(variance) + _LOG_TWO_PI)
 
 
-# In a mixture, the Gaussians' parameters, table and statistics each follow those of its weights.
-# So these kernels take the place at which all three begin.
+# In a mixture, the Gaussians' parameters, table and statistics each come after those of the
+# weights. So these kernels take `first`, the index at which all three begin.
 
 
 @kernel

@@ -21,6 +21,7 @@ def _search(bounds: Floats, width: int, row: int, uniform: float) -> int:
 
 @Entry
 def draw(bounds: Floats, width: int, rows: Ints, uniforms: Floats, symbols: Ints) -> None:
+    """Draw symbols[t] from row rows[t] of `bounds`, whose rows are cumulative probabilities."""
     for t in range(len(rows)):
         symbols[t] = _search(bounds, width, rows[t], uniforms[t])
 
@@ -36,7 +37,11 @@ def draw_after(
     uniforms: Floats,
     symbols: Ints,
 ) -> None:
-    """Each state has a row for each context: the last few symbols, as the digits of a number."""
+    """Draw sequences of symbols, in which each symbol depends on the ones before it.
+
+    In `bounds`, each state has a row for each context: the last few symbols, as the digits of a
+    number.
+    """
     t = 0
     for n in range(len(lengths)):
         context = first_contexts[n]

@@ -47,9 +47,12 @@ class Estimation(Struct):
     is_plain: bool
     """Whether the table must give probabilities, and not their logarithms."""
     pivots: Floats
-    """For a recount, what the sums are to be taken about. Otherwise it is empty, unless a fit
-    keeps `Estimator.n_pivots` of them for each model. Those begin as zeros, and whenever `read`
-    sets NEEDS_RECOUNT it improves them, so that later iterations need no recount."""
+    """The centres about which a recount takes its sums, to avoid cancellation.
+
+    Outside a recount it is empty, unless a fit keeps `ScalarKernels.n_pivots` pivots for each
+    model. Those begin as zeros, and whenever `read` sets NEEDS_RECOUNT it improves them, so that
+    later iterations need no recount.
+    """
     table: Floats
     units: Floats
     """Laid out as `parameters`: a typical change in those that are in the data's units, such as
@@ -64,7 +67,7 @@ class Estimation(Struct):
     written on a bound. `update` maximises over the others."""
     pseudocount: float
     prior: Floats
-    """Statistics of the family's own to add to the data's. It is usually empty."""
+    """Pseudo-statistics to add to the data's, in a layout of the family's. Usually empty."""
     spreads: Floats
     """The maximum-likelihood value of each spread, before the variance floor."""
     floored: Floats
@@ -75,6 +78,7 @@ class Estimation(Struct):
     log_prior: float
     """The sum of the log-probabilities to which `update` adds the pseudocount."""
     trouble: int
+    """NO_TROUBLE, or the code of the rare case that the kernel has met."""
 
 
 new_estimation, _estimation_at = allocator(Estimation), viewer(Estimation)
@@ -98,8 +102,9 @@ def is_clear_of_floor(variance: float, before: float, mean: float) -> bool:
 def after_floor(step: Estimation, cell: int, variance: float, before: float, mean: float) -> float:
     """The spread that `update` must use in place of the maximum-likelihood `variance`.
 
-    That may be anything that behaves like a variance when it is small. `mean` is in the units of
-    its square root.
+    A spread may be anything that behaves like a variance when it is small. `before` is its previous
+    value, and `mean` is in the units of its square root. The function also records `variance` in
+    `spreads[cell]`, and sets NEEDS_FLOOR if it may be collapsing.
     """
     step.spreads[cell] = variance
     if len(step.floored):

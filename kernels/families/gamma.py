@@ -50,8 +50,8 @@ LEAST, LARGEST = sys.float_info.min, 1e290
 LARGEST_LOG_RATIO = 300
 """How far apart the logarithms of a mean and its sd may be."""
 
-_LARGE_SHAPE = 1e3  # Over this, log x - log mean has too few digits.
-_LOG_ROUNDING = 1e-4  # That difference has the rounding error of a deviance of this size.
+_LARGE_SHAPE = 1e3  # Over this shape, log x - log mean has too few digits.
+_LOG_ROUNDING = 1e-4  # log x - log mean has the rounding error of a deviance of this size.
 _LOG_RANGE = 1500.0  # No two floats have logarithms that differ by more.
 _BELOW_ONE = 1 - 2.0**-53
 
@@ -61,7 +61,11 @@ def _log(x: Vector) -> Any:
 
 
 def _deviance(ratio: Vector, rough_log: Vector, is_careful: Vector) -> Any:
-    """t - 1 - log t. The states share log x, so a difference of logarithms is quicker."""
+    """t - 1 - log t, for t = `ratio`.
+
+    `rough_log` is log t as a difference of logarithms, which is quick because all states share log
+    x. With `is_careful`, log t is computed from the ratio instead.
+    """
     ratio, log_ratio = minimum(ratio, LARGEST), Variable(rough_log)
     with when(lanes_of(is_careful) != 0):
         log_ratio.set(_log(ratio))
@@ -126,7 +130,10 @@ def pack(step: Estimation) -> None:
 
 @Callback
 def read(step: Estimation) -> None:
-    """The deviances about the data's mean are those about the pivot, less count * its deviance."""
+    """Write the statistics, with the deviances taken about the data's mean.
+
+    Those are the deviances about the pivot, minus count times the deviance of the mean from it.
+    """
     k, width = step.lengths[0], step.lengths[1]
     table, sums = _view_table(step.table, K=k, D=width), _view_sums(step.sums, K=k, D=width)
     found = _view_statistics(step.statistics, K=k, D=width)
@@ -149,8 +156,10 @@ def read(step: Estimation) -> None:
 
 @kernel
 def _objective(mean: float, sd: float, data_mean: float, deviance: float) -> tuple[float, float]:
-    """For one value, the part of the log-density that the parameters change, and its derivative
-    by log(mean). `deviance` is the average about `data_mean`."""
+    """The mean log-density, without terms free of the parameters, and its slope in log(mean).
+
+    `deviance` is the average about `data_mean`.
+    """
     shape, deviance = (mean / sd) * (mean / sd), deviance + divergence(data_mean, mean)
     slope = shape * ((data_mean - mean) / mean + 2 * (digamma_gap(shape) - deviance))
     return _peak(shape) - shape * deviance, slope
@@ -158,7 +167,11 @@ def _objective(mean: float, sd: float, data_mean: float, deviance: float) -> tup
 
 @kernel
 def _mean_for_fixed_sd(before: float, sd: float, data_mean: float, deviance: float) -> float:
-    """The shape then changes with the mean, so the derivative's root is found by bisection."""
+    """The best mean for a fixed sd, or `before` if that is no worse.
+
+    The shape changes with the mean, so there is no closed form. Bisection finds the derivative's
+    root.
+    """
     low, high = 1e-9 * min(data_mean, sd), 1e2 * max(data_mean, sd)
     value = 0.0
     for _ in range(64):
@@ -193,6 +206,7 @@ def update(step: Estimation) -> None:
 
         if has_zeros:
             total = found.zeros[at] + count
-            most = _BELOW_ONE if count > NO_DATA else 1.0  # Rounding must not rule out the rest.
+            # Rounding must not make the positive values that were seen impossible.
+            most = _BELOW_ONE if count > NO_DATA else 1.0
             is_kept = fixed.zeros[at] or total <= NO_DATA
             new.zeros[at] = old.zeros[at] if is_kept else min(found.zeros[at] / total, most)

@@ -1,11 +1,12 @@
-"""What missing values change in `correlated`, which took them to lie at the group's centre.
+"""Corrections for missing values in correlated.py, which treats them as the group's centre.
 
 With P the precision matrix, M the missing features and u = (P (x - mean))[M], the marginal's
 squared distance is less by u' P[M, M]^-1 u, and its log determinant is more by that of P[M, M].
 Given the rest, x[M] has the covariance P[M, M]^-1, and a mean that is less by P[M, M]^-1 u.
 
-Each observation has its own M, so here a register holds a *chunk* of WIDTH states.
-There are C chunks, and S sets of their matrices: C, or only 1 if all states form one group.
+Each observation has its own M, so observations cannot share a register. Here a register holds a
+*chunk* of WIDTH states instead. There are C chunks, and S sets of their matrices. S is C, or only 1
+if all states form one group.
 """
 
 import math
@@ -34,8 +35,8 @@ TABLE = Layout(
 )
 SUMS = Layout(
     missing_first="C, D, W",
-    # A row of a matrix which, with its transpose, completes the second moments; and beside it one
-    # of the upper triangle of the conditional covariances.
+    # [:, d, 0] is row d of a matrix which, with its transpose, completes the second moments.
+    # [:, d, 1] is row d of the upper triangle of the conditional covariances.
     missing_second="S, D, 2, D, W",
 )
 
@@ -63,6 +64,7 @@ def _lengths(block: Block, n_groups: Integer) -> dict[str, Integer]:
 
 
 def _by_chunk(matrices: View, n_groups: Integer) -> View:
+    """The S sets of matrices, indexed by chunk. With one group, every chunk gets the same set."""
     first, *others = matrices.strides
     return replace(matrices, strides=((n_groups > 1).choose(first, 0), *others))
 
@@ -72,12 +74,14 @@ def _n_chunks(block: Block) -> Integer:
 
 
 def _incomplete(block: Block, s: Integer, places: View) -> Iterator[tuple[Integer, Any]]:
-    """The lanes that lack some values but not all, and how many; `places` then says which.
+    """Yield each lane that lacks some values but not all, with the number that it lacks.
 
-    Those that lack one, or two, get unrolled code of their own.
+    At each yield, `places` holds the missing features in descending order. Lanes that lack one
+    value, or two, get unrolled code of their own.
     """
     count, last = block.total(), block.total()
-    earlier = block.scratch.take(block.width + 2, item=LANES)  # each one's last missing feature
+    # A linked list: earlier[d] is the last missing feature before d, in each lane.
+    earlier = block.scratch.take(block.width + 2, item=LANES)
     for d in span(block.width):
         x = block.features[s, d]
         count.add(where(x != x, 1.0, 0.0))
@@ -96,6 +100,7 @@ def _incomplete(block: Block, s: Integer, places: View) -> Iterator[tuple[Intege
 
 
 def _gaps(block: Block, n_groups: Integer) -> Iterator[_Gap]:
+    """Yield a `_Gap`, with its `system` filled in, for each incomplete observation and chunk."""
     n_chunks, d = _n_chunks(block), block.width
     table = block.take_table(TABLE, **_lengths(block, n_groups))
     centres, weighted_means = table.chunk_centres, table.weighted_means
@@ -148,11 +153,13 @@ def _sweep(gap: _Gap, inverts: bool) -> Iterator[Vector]:
 
 
 def _lower(a: Any, b: Any) -> tuple[Any, Any]:
+    """The index of entry (a, b) of a symmetric matrix that is stored as its lower triangle."""
     less = min(a, b) if isinstance(a, int) else a.at_most(b)
     return a + b - less, less
 
 
 def correct_densities(block: Block, n_groups: Integer) -> None:
+    """Turn the log-densities of incomplete observations into those of their observed values."""
     gains = block.scratch.take(1, item=WIDTH)
     for gap in _gaps(block, n_groups):
         logs = block.total(WIDTH)
@@ -171,6 +178,7 @@ def correct_densities(block: Block, n_groups: Integer) -> None:
 
 
 def correct_moments(block: Block, n_groups: Integer) -> None:
+    """Add the missing values' conditional moments to this file's `SUMS`."""
     sums = block.take_sums(SUMS, **_lengths(block, n_groups))
     first, second = sums.missing_first, _by_chunk(sums.missing_second, n_groups)
     for gap in _gaps(block, n_groups):
@@ -202,7 +210,7 @@ def correct_moments(block: Block, n_groups: Integer) -> None:
 
 @inline
 def chunk_lengths(n_states: int, n_groups: int) -> tuple[int, int]:
-    """C and S."""
+    """C, the number of chunks, and S, the number of sets of matrices."""
     n_chunks = (n_states + WIDTH - 1) // WIDTH
     return n_chunks, n_chunks if n_groups > 1 else 1
 
@@ -235,8 +243,10 @@ def pack_chunks(table: Any, n_matrices: int, precision: Matrix, weighted_mean: F
 
 @kernel
 def add_missing_moments(sums: Any, place: int, second: Matrix, imputed: Matrix) -> None:
-    """Add one lane's share of the second moments, and of their part that is conditional
-    covariance, to the lower triangles of `second` and `imputed`."""
+    """Add the missing values' sums at `place`, a lane of a chunk, to two lower triangles.
+
+    `second` gets the second moments, and `imputed` the part of them that is conditional covariance.
+    """
     own, lane = sums.missing_second[place // WIDTH], place % WIDTH
     conditional_trace = 0.0
     for d in range(len(second)):

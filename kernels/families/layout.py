@@ -29,7 +29,7 @@ class Layout:
         self.sized = lru_cache(64)(self._sized)
 
     def place(self, name: str) -> int:
-        """Its index in `Sized.starts`, for scalar kernels."""
+        """The index of this array in `Sized.starts`, for scalar kernels."""
         return list(self.arrays).index(name)
 
     def shapes(self, lengths: Mapping[str, Any]) -> dict[str, tuple[Any, ...]]:

@@ -12,12 +12,12 @@ from .estimation import NEEDS_FLOOR, NO_DATA, NOTEWORTHY, ROUNDING, Estimation
 from .moments import is_any_fixed, update_matrices, update_variances, view_matrices
 from .regression import eliminate, view_scratch, view_statistics
 
-_CANCELLED = 1e-13  # the share of a scatter under which what is left of it is only rounding
+_CANCELLED = 1e-13  # A remaining scatter under this share of the original is only rounding error.
 
 
 @kernel
 def _least_squares(step: Estimation, found: Any, i: int, work: Any) -> None:
-    """Write state i's best coefficients, and the scatter that they leave.
+    """Write state i's least-squares coefficients, and the scatter of their residuals.
 
     The coefficients change by the regression of the old residuals on the predictors. A feature
     that is fitted to within rounding is left with no scatter at all.
@@ -55,11 +55,12 @@ def _least_squares(step: Estimation, found: Any, i: int, work: Any) -> None:
 def _fit_states(step: Estimation, found: Any, work: Any) -> None:
     """Write the coefficients and their units, and the `means` and `scatter` of `work`.
 
-    The predictors couple a state's coefficients, so if any of them is fixed, they all stay. The
-    residuals in the statistics must then be those of these coefficients.
+    The predictors couple a state's coefficients, so if any is fixed, all keep their values. The
+    residuals in the statistics must then have been taken under these same coefficients.
     """
     k, width, n_columns = found.coefficients.shape
-    if step.lengths[4] and not step.trouble:  # These predictors may be redundant no longer.
+    # Predictors that the last fit found redundant may have ceased to be.
+    if step.lengths[4] and not step.trouble:
         step.trouble = NOTEWORTHY
     for i in range(k):
         count, first = found.counts[i, 0], i * width * n_columns

@@ -1,4 +1,4 @@
-"""Counts, whose log-density is linear in them but for factorials: Poisson, Bernoulli, multinomial.
+"""Poisson, Bernoulli and multinomial log-densities: linear in x, apart from the factorials.
 
 NEVER stands for log 0. The kernels that pack the tables and update the parameters are in counts.py.
 """
@@ -19,23 +19,26 @@ from .sums import COUNTS, add_counts, add_products, seen_or_zero
 from .views import Block, View, integer, integers, traced
 
 NEVER = -1e200
-"""In place of -inf, whose product with a count of 0 is NaN."""
+"""Stands for log 0. It is finite, because -inf times a count of 0 would be NaN."""
 
 LOG_FACTORIALS = np.array([math.lgamma(n + 1) for n in range(256)])
 _LISTED = len(LOG_FACTORIALS) - 1.0
-_HUGE = 2.0**16  # up to here, the terms that cancel leave an error under 1e-10
+# Up to this total count, cancellation in the linear form leaves an error under 1e-10.
+_HUGE = 2.0**16
 
 BITS_TABLE = Layout(
     slopes="K, D",
     intercepts="K, D",
     intercept_sums="K",
-    cancels="1",  # 1 if some slope cancels an intercept of NEVER, so that their sums are useless
+    # This is 1 if some slope cancels an intercept of NEVER. `intercept_sums` is then unusable.
+    cancels="1",
 )
 TABLE = Layout(log_factorials=str(len(LOG_FACTORIALS)), rates="K, D", **BITS_TABLE.arrays)
 SUMS = Layout(totals="K, D", **COUNTS)
 
 
 def _linear(block: Block, table: Any, s: Integer, start: Vector) -> None:
+    """Write step s's log-densities: `start` plus each feature's slope * x + intercept."""
     slopes, intercepts, sums = table.slopes, table.intercepts, table.intercept_sums
     for is_termwise in either(block.missing | (integer(table.cancels[0]) > 0)):
         for states in groups(block.n_states):
@@ -57,7 +60,7 @@ def _leading(n: Vector) -> Any:
 
 
 def _stirling(n: Vector) -> Any:
-    """The rest of log n!, for n past the list."""
+    """log n! - `_leading(n)` by Stirling's series, for n beyond `LOG_FACTORIALS`."""
     r = 1.0 / n
     return fma(log(n * (2 * math.pi)), 0.5, r * fma(r * r, -1 / 360, 1 / 12))
 
@@ -72,6 +75,7 @@ def _log_factorial(listed: View, n: Vector) -> Vector:
 
 
 def _remainder(listed: View, n: Vector) -> Any:
+    """log n! - `_leading(n)`, for any count n."""
     small = listed.gathered(integers(minimum(n, _LISTED))) - _leading(n)
     return where(n > _LISTED, _stirling(n), small)
 
@@ -82,20 +86,22 @@ def _factorials(
     """The log of a step's combinatorial factor, and the sum of its counts."""
     factor, trials = block.total(), block.total()
     for d in span(block.width):
-        x = maximum(block.features[s, d], 0.0)  # NaN: 0
+        x = maximum(block.features[s, d], 0.0)  # NaN becomes 0.
         factor.set(factor.value - term(x))
         trials.add(x)
     return factor.value + term(trials.value) if with_trials else factor.value, trials.value
 
 
 def _fill_counts(block: Block, with_trials: bool) -> None:
+    """Poisson log-densities, or multinomial ones if `with_trials`."""
     table = block.take_table(TABLE)
     listed, rates = table.log_factorials, table.rates
     for s in span(block.steps):
         start, trials = _factorials(block, s, with_trials, lambda n: _log_factorial(listed, n))
         _linear(block, table, s, start)
         with when(lanes_of(trials > _HUGE) != 0):
-            # As deviances (Loader, 2000), in which the rounding of `ratio` is of second order.
+            # Huge counts are scored again as deviances (Loader, 2000), which do not cancel. The
+            # rounding of `ratio` has only a second-order effect on them.
             start, _ = _factorials(block, s, with_trials, lambda n: _remainder(listed, n))
             for i in span(block.n_states):
                 total = Variable(start)
@@ -128,7 +134,7 @@ def fill_bernoulli(block: Block) -> None:
 @traced
 def count(block: Block) -> None:
     sums = block.take_sums(SUMS)
-    add_products(block, sums.totals, lambda x, i, d: maximum(x, 0.0))  # NaN: 0
+    add_products(block, sums.totals, lambda x, i, d: maximum(x, 0.0))  # NaN becomes 0.
     add_counts(block, sums)
 
 

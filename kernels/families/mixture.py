@@ -1,8 +1,8 @@
 """Mixtures of `size` Gaussians: the Gaussians' own kernels, with a state for each component.
 
-The components' table follows the one declared here, and the sums are theirs. Likewise their
-parameters follow the weights, and their statistics follow each component's expected count. The
-`lengths` are those of `correlated` for the components, and then C.
+The components' table follows the one declared here, and the sums are the components' own. Their
+parameters come after the weights, and their statistics after the components' expected counts. The
+`lengths` are those of `correlated` for the components, and then C, the number in each state.
 """
 
 import math
@@ -29,16 +29,22 @@ _SUM_TOLERANCE = 1e-9  # for the weights of one state
 
 
 def _components(block: Block) -> tuple[View, Block]:
+    """The log weights, and a block that has a state for each component."""
     n = block.n_states * block.size
     log_weights = block.take_table(TABLE, C=block.size).log_weights
-    terms = block.scratch.take(block.steps, n, item=LANES)  # one becomes the other in place
+    # The components' log-densities are turned into their posteriors in place.
+    terms = block.scratch.take(block.steps, n, item=LANES)
     return log_weights, replace(block, n_states=n, likelihoods=terms, posteriors=terms)
 
 
 def _shares(
     block: Block, log_weights: View, terms: View
 ) -> Iterator[tuple[Integer, Integer, Vector, Vector]]:
-    """Turn log-densities into shares. For each step and state: their log scale, and their sum."""
+    """Replace each component's log-density in `terms` by weight * density / exp(largest).
+
+    `largest` is the greatest log(weight * density) among the state's components. For each step and
+    state, this yields the step, the state, `largest` and the sum of the new terms.
+    """
     for s in span(block.steps):
         for i in span(block.n_states):
             own = terms.at_lane(i * block.size * LANES, LANES)[s]

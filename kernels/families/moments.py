@@ -19,14 +19,14 @@ from .estimation import (
 from .layout import Layout
 
 CANCELLATION = 1e4
-"""How many times larger than a variance the terms may be, of which it is the difference."""
+"""A variance is imprecise if it is the difference of terms this many times larger than it."""
 
 LEAST_OBSERVED = 1e-4
 """If observed values explain less than this share of a variance, it counts as collapsed. The
 rest is the conditional variance of missing values, which shrinks only slowly."""
 
 COLLINEAR = 1e-9
-"""The least eigenvalue of a correlation matrix that is taken as real."""
+"""An eigenvalue of a correlation matrix under this is taken to be 0."""
 
 view_matrices = Layout(matrices="M, D, D").viewer()
 
@@ -93,7 +93,8 @@ def update_matrices(
 
     The M matrices begin at `first` among the parameters, and the caller has put their scatter in
     `spreads`. `counts` and `means` have a row for each Gaussian. `imputed` (M, D, D) is the part of
-    the scatter that missing values add, and `work` is (D, D). A matrix with a fixed entry stays.
+    the scatter that missing values add, and `work` is (D, D). A matrix with any fixed entry is
+    left unchanged.
     """
     n_matrices, width = len(imputed), len(work)
     n_members, size = len(counts) // n_matrices, width * width

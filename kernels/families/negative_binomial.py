@@ -1,13 +1,14 @@
-"""Overdispersed counts. Small ones are looked up, and the rest take Loader's (2000) form.
+"""The negative binomial. Small counts are looked up, and others use Loader's (2000) formula.
 
 Throughout, u = (x - mean) / (mean + size), and gap(x) = log x - digamma(x). The `lengths` are K
 and D.
 
 The best mean is the data's, whatever the size. The size has no sufficient statistics, so its
 M-step raises a lower bound that touches the objective. With s = 1 / size, that objective is a
-Poisson's plus B(s) - A(s), where B sums the Poisson deviances of x + size from mean + size, and
-both are positive mixtures of s / (1 + t s) over t >= 0. So A lies under its tangent and, by
-Jensen's inequality, B lies over the one such curve that has its value and its slope.
+Poisson's plus B(s) - A(s), where B sums the Poisson deviances of x + size from mean + size.
+A and B are both positive mixtures of the curves s / (1 + t s) over t >= 0. So A lies under its
+tangent and, by Jensen's inequality, B lies over the one multiple of such a curve that has B's
+value and slope.
 """
 
 import math
@@ -45,7 +46,7 @@ TABLE = Layout(
     sizes="K, D",
     inverses="K, D",  # 1 / (mean + size)
     peaks="K, D",
-    pivots="K, D",  # These stand for the means in the sums.
+    pivots="K, D",  # The sums are taken about these, which are usually the means.
     pivot_inverses="K, D",
     gaps="K, D",  # gap(size)
 )
@@ -64,19 +65,20 @@ _view_parameters, _view_table = PARAMETERS.viewer(), TABLE.viewer()
 _view_sums, _view_statistics = SUMS.viewer(), STATISTICS.viewer()
 
 LEAST_EXCESS = 1e-6
-"""A fit takes a size no higher than where the variance exceeds the mean by this share."""
+"""A fit stops raising a size once the variance exceeds the mean by only this fraction."""
 
 LARGEST_MEAN, LEAST_SIZE, LARGEST_SIZE = 2.0**64, 1e-100, 1e100
 
 
 def _listed(row: View, x: Vector) -> Any:
+    """Look up the counts x in one of the table's lists. Lanes with x >= LARGE are meaningless."""
     if SMALL == LARGE:
         return look_up(row.memory, row.offset // LARGE, x)  # The lists begin the table.
     return row.gathered(integers(minimum(x, LARGE - 1.0)))
 
 
 def _of_count(x: Vector) -> tuple[Vector, Vector]:
-    """1 / x, and what log x! has beyond x log x - x."""
+    """1 / x, and log x! - (x log x - x). Both are valid only in lanes with x >= LARGE."""
     inverse, remainder = Variable(x), Variable(x)
     with when(lanes_of(x >= LARGE) != 0):
         inverse.set(1.0 / maximum(x, 1.0))
@@ -124,8 +126,11 @@ def count(block: Block) -> None:
 
 @Callback
 def pack(step: Estimation) -> None:
-    """The lists follow from P(x + 1) / P(x) = (x + size) / (x + 1) * mean / (mean + size), and
-    from gap(y) - gap(y + 1) = 1 / y - log(1 + 1 / y)."""
+    """Write the table, and the units of the means.
+
+    The lists follow from P(x + 1) / P(x) = (x + size) / (x + 1) * mean / (mean + size), and
+    from gap(y) - gap(y + 1) = 1 / y - log(1 + 1 / y).
+    """
     k, width = step.lengths[0], step.lengths[1]
     given = _view_parameters(step.parameters, K=k, D=width)
     table, units = _view_table(step.table, K=k, D=width), _view_parameters(step.units, K=k, D=width)
@@ -156,8 +161,8 @@ def pack(step: Estimation) -> None:
 @kernel
 def _offsets(count: float, data_mean: float, mean: float, size: float) -> tuple[float, float]:
     """How much larger the deviances and the slopes are about `mean` than about the data's own."""
-    own, other = data_mean + size, mean + size
-    return count * own * divergence(other, own), count * divergence(own, other)
+    data, model = data_mean + size, mean + size
+    return count * data * divergence(model, data), count * divergence(data, model)
 
 
 @Callback
@@ -187,7 +192,7 @@ def read(step: Estimation) -> None:
 
 @kernel
 def _best_size(size: float, deviance: float, slope: float, drop: float) -> float:
-    """The maximum of the bound that touches the objective at `size`.
+    """The size that maximises the lower bound which touches the objective at `size`.
 
     With the elasticity e = d log B / d log s, which is in (0, 1], s grows by the factor
     1 + (sqrt(slope / drop) - 1) / (1 - e).

@@ -1,5 +1,7 @@
-"""The M-step of a family whose parameter is rows of probabilities, and whose statistics are
-expected counts of the same shape. The second of its `lengths` is that of a row."""
+"""The M-step of a family whose parameter is rows of probabilities.
+
+The statistics are expected counts of the same shape. `lengths[1]` is the length of a row.
+"""
 
 from ..distributions import log_sum, normalise
 from ..machine.jit import Callback

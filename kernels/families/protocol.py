@@ -15,28 +15,36 @@ from ..machine.structs import Floats, Ints, allocator
 
 
 class Observed:
+    """A block of observations, with one family's parameters and the arrays for its results."""
+
     n_states: int
     width: int
     size: int
-    """A number of the family's own, such as that of mixture components."""
+    """A number whose meaning the family chooses, such as the number of mixture components."""
     table: Floats
     """The parameters, as the family laid them out."""
     steps: int
     features: Floats
-    """Row s * feature_stride + d. Values are valid or NaN; idle lanes hold 0 and no posterior."""
+    """Step s and feature d are in row s * feature_stride + d. Values are valid or NaN.
+
+    An idle lane holds 0, and its posteriors are 0.
+    """
     feature_stride: int
     missing: bool
     """Whether any value may be NaN."""
     likelihoods: Floats
-    """Row s * stride + i. The stride is even, so an odd number of states has a spare row."""
+    """Step s and state i are in row s * stride + i.
+
+    The stride is even, so an odd number of states has a spare row.
+    """
     posteriors: Floats
-    """Likewise."""
+    """Laid out as `likelihoods`."""
     stride: int
     sums: Floats
     scratch: Floats
-    """steps * scratch_rows + workspace_rows rows."""
+    """steps * scratch_rows + workspace_rows rows, as the family's `Density` asks."""
     starts: Ints
-    """One row of scratch, for `transposes`."""
+    """Scratch for one integer in each lane: the row offsets that machine/transposes.py takes."""
 
 
 new_observed = allocator(Observed)

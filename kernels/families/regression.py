@@ -1,11 +1,11 @@
 """Gaussians about linear functions. A row is `size` (D) values, and then P predictors.
 
-The moments are of each state's residuals, so a close fit costs no digits. A step that lacks a
-predictor, or all of its values, is not scored.
+The moments are those of each state's residuals, so a close fit loses no digits to cancellation.
+A step that lacks a predictor, or all of its values, is not scored.
 
-The `lengths` are K, D, P, the number of lags and the number of predictors that the last fit
-found redundant. The parameters are the coefficients and then the
-covariances. The M-step is in least_squares.py.
+The `lengths` are K, D, P, the number of lags and the number of predictors that the last fit found
+redundant. The parameters are the coefficients and then the covariances. The M-step is in
+least_squares.py.
 """
 
 import math
@@ -50,7 +50,7 @@ STATISTICS = Layout(
 )
 SCRATCH = Layout(
     # For `eliminate`, on one state at a time.
-    least="Q",  # each column's scatter under which it is taken to have none
+    least="Q",  # for each column, the remaining scatter under which it counts as 0
     reduced="Q, Q",
     reciprocals="Q",
     # For least squares, on one state at a time.
@@ -69,13 +69,16 @@ _view_table, _view_sums = TABLE.viewer(), SUMS.viewer()
 view_statistics, view_scratch = STATISTICS.viewer(), SCRATCH.viewer()
 
 _PREDICTOR_CANCELLATION = 100 * CANCELLATION
-"""An error in the predictors' scatter only slows the slopes' convergence, so more is allowed."""
+"""`CANCELLATION` for the predictors' scatter.
+
+It is larger, because an error there only slows the convergence of the slopes.
+"""
 
 _COLLINEAR_CANCELLATION = 16
-"""Far less is allowed for nearly collinear predictors, as rounding could hide that they are."""
+"""`CANCELLATION` for nearly collinear predictors, whose collinearity rounding could hide."""
 
 _NEARLY_COLLINEAR = 1e-8
-"""The share of a predictor's scatter that the earlier predictors leave unexplained."""
+"""A predictor is nearly collinear if earlier ones leave under this share of its scatter."""
 
 
 def _table(block: Block) -> Any:
@@ -94,12 +97,14 @@ def _n_seen(block: Block, x: View) -> Vector:
 
 
 def _has_gaps(block: Block, n_seen: Vector) -> Integer:
+    """Whether any lane lacks some of its values, but not all."""
     return lanes_of((n_seen > 0.0) & (n_seen < real(block.size))) != 0
 
 
 def _residuals(block: Block, x: View, coefficients: View, residuals: View) -> None:
     for rows in groups(block.size, 2):
-        totals = [Variable(x[d]) for d in rows]  # first, so that a lag near it cancels exactly
+        # Starting from x, with the intercept last, lets a lag that is close to x cancel exactly.
+        totals = [Variable(x[d]) for d in rows]
         for p in span(block.width - block.size):
             negated = 0.0 - x[block.size + p]
             for d, total in zip(rows, totals):
@@ -109,7 +114,7 @@ def _residuals(block: Block, x: View, coefficients: View, residuals: View) -> No
 
 
 class _Conditional:
-    """The residuals' mean and covariance, given those that each lane has."""
+    """In each lane, the residuals' mean and covariance given the residuals that are observed."""
 
     def __init__(self, block: Block) -> None:
         self._block, d, take = block, block.size, block.scratch.take
@@ -117,7 +122,7 @@ class _Conditional:
         self.covariance = take(d, d, item=LANES)
 
     def condition(self, covariance: View, residuals: View) -> Iterator[Vector]:
-        """On one residual after another. Yields the log-density of each, given the earlier."""
+        """Condition on each residual in turn, and yield its log-density given the earlier ones."""
         n, zero, column = self._block.size, self._block.constant(0.0), self._column
         for a in span(n):
             self.mean[a] = zero
@@ -162,7 +167,7 @@ def fill(block: Block) -> None:
 def _complete(
     block: Block, conditional: _Conditional, residuals: View, weight: Vector, imputed: View
 ) -> None:
-    """Put each missing residual at its conditional mean, and count its covariance."""
+    """Set each missing residual to its conditional mean, and add its covariance to `imputed`."""
     for a in span(block.size):
         for b in span(a + 1):
             are_missing = (residuals[a] != residuals[a]) & (residuals[b] != residuals[b])
@@ -258,7 +263,7 @@ def eliminate(scatter: Matrix, width: int, work: Any) -> bool:
     """Gaussian elimination of the predictors from one state's scatter. `work` views `SCRATCH`.
 
     The upper triangle of `reduced` has the predictors first, and ends in the scatter of the new
-    residuals. A predictor with no more than its `least` scatter left is constant or collinear, and
+    residuals. A predictor whose remaining scatter is at most `least` is constant or collinear, and
     its pivot's reciprocal is taken as 0. Returns whether there is such a predictor.
     """
     q, reduced, is_singular = len(scatter), work.reduced, False
@@ -294,7 +299,7 @@ def read(step: Estimation) -> None:
     largest_count = imprecise_count = 0.0
     for i in range(k):
         totals, count, scatter = sums.products[i, q], sums.products[i, q, q], found.scatter[i]
-        largest_count, is_lost, is_off_centre = max(largest_count, count), False, False
+        largest_count, is_imprecise, is_off_centre = max(largest_count, count), False, False
         for a in range(q):
             offset = totals[a] / max(count, NO_DATA)
             found.counts[i, a] = count
@@ -308,13 +313,14 @@ def read(step: Estimation) -> None:
             add_multiple(scatter[a], -offset, totals, 0, a + 1)
             work.least[a] = _NEARLY_COLLINEAR * scatter[a, a] + NO_DATA
             if a < width:
-                is_lost |= second / CANCELLATION > scatter[a, a]
-            elif second > count * (ROUNDING * mean) ** 2:  # Otherwise it is known to be constant.
-                is_lost |= second / _PREDICTOR_CANCELLATION > scatter[a, a]
+                is_imprecise |= second / CANCELLATION > scatter[a, a]
+            # A predictor that fails this test is known to be constant, and needs no recount.
+            elif second > count * (ROUNDING * mean) ** 2:
+                is_imprecise |= second / _PREDICTOR_CANCELLATION > scatter[a, a]
                 is_off_centre |= second / _COLLINEAR_CANCELLATION > scatter[a, a]
         mirror_lower(scatter)
         mirror_lower(found.imputed[i])
-        if is_lost or (is_off_centre and eliminate(scatter, width, work)):
+        if is_imprecise or (is_off_centre and eliminate(scatter, width, work)):
             imprecise_count = max(imprecise_count, count)
     if is_worth_recount(imprecise_count, largest_count):
         step.trouble = NEEDS_RECOUNT
@@ -333,9 +339,9 @@ def add_lags(
     levels: Floats,
     x: Floats,
 ) -> None:
-    """Add the lags' terms to x (T, D), but for the first `n_given` steps of each sequence.
+    """Add the lags' terms to x (T, D), except in the first `n_given` steps of each sequence.
 
-    `slopes` is (K, D, lags, D). Before a sequence, its values lie at its first state's `levels`.
+    `slopes` is (K, D, lags, D). Lags before a sequence's start are its first state's `levels`.
     """
     first = 0
     for length in lengths:

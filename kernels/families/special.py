@@ -1,7 +1,7 @@
 """Special functions, for scalar kernels. The series also serve traced ones.
 
-Each is what remains of a function once its leading terms are taken away, so formulas in these lose
-no digits as a parameter such as a shape runs to infinity. None loops for ever, on any input.
+Each is the remainder of a function after its leading terms. Formulas written with these remainders
+lose no digits as a parameter, such as a shape, tends to infinity. Every loop ends, on any input.
 """
 
 import math
@@ -13,9 +13,9 @@ from ..machine.jit import Entry, kernel
 from ..machine.structs import Floats
 
 LARGE = 32
-"""From here on the two series are exact to rounding."""
+"""From this argument on, `stirling_series` and `digamma_series` are exact to rounding."""
 
-_ASYMPTOTIC = 20  # From here on the asymptotic series of I0 and I1 are exact to rounding.
+_ASYMPTOTIC = 20  # From this argument on, the asymptotic series of I0 and I1 are exact to rounding.
 
 
 @register_jitable

@@ -56,11 +56,13 @@ _view_parameters, _view_table = PARAMETERS.viewer(), TABLE.viewer()
 _view_sums, _view_statistics = SUMS.viewer(), STATISTICS.viewer()
 
 MOST_DOFS = 1e6
-"""A fit goes no further. The density is then a Gaussian's to six digits."""
+"""A fit raises the dofs no higher. The density is then a Gaussian's to six digits."""
 
 LEAST_WEIGHT = 1e-12
-"""A state has collapsed onto one value if the others have a lower mean weight than this.
-That mean is `squared_influences / scatter`."""
+"""A state has collapsed onto one value if its other values' mean weight u is under this.
+
+That mean is `squared_influences / scatter`.
+"""
 
 _MANY_DOFS = 25  # Over this, Jensen's bound changes the dofs only slowly.
 _TRIAL_DOFS = np.geomspace(_MANY_DOFS, MOST_DOFS, 24)
@@ -155,8 +157,8 @@ def _best_dofs(before: float, log_gap: float, misfit: float) -> float:
     """The root of gap(dofs / 2) - gap((dofs + 1) / 2) = log_gap, where gap = log - digamma.
 
     `log_gap` is log mean u - mean log u. `misfit` is the weighted variance over the new squared
-    scale. Unless it is 1 the bound has one more term, which is convex in the dofs, so its tangent
-    is a bound too.
+    scale. Unless `misfit` is 1, the bound has one more term. That term is convex in the dofs, so
+    replacing it by its tangent still gives a lower bound.
     """
     target = log_gap + divergence(before + 1, before + misfit)
     dofs = 2 * invert_gap(max(target, 0.1 / MOST_DOFS**2), 0.5)
@@ -165,7 +167,7 @@ def _best_dofs(before: float, log_gap: float, misfit: float) -> float:
 
 @kernel
 def _mean_log_density(dofs: float, growth: float, mean_log: float) -> float:
-    """In units of the old scale, whose square is multiplied by `growth`.
+    """The mean log-density in units of the old scale, whose square is multiplied by `growth`.
 
     `mean_log` is the mean of log(1 + z^2 / dofs) under the new parameters, or a bound on it.
     """
@@ -176,10 +178,11 @@ def _mean_log_density(dofs: float, growth: float, mean_log: float) -> float:
 def _best_near_gaussian(
     z2: float, z4: float, z6: float, is_scale_fixed: bool
 ) -> tuple[float, float, float]:
-    """With many dofs, log(1 + t) <= t - t^2 / 2 + t^3 / 3 is a far closer bound than Jensen's.
+    """The maximum of a lower bound for nearly Gaussian states, over a grid of dofs.
 
-    From the means of the powers of z, this finds its highest value over a grid of dofs, about the
-    old mean. It returns that value, the dofs, and the growth of the squared scale.
+    With many dofs, log(1 + t) <= t - t^2 / 2 + t^3 / 3 is a far closer bound than Jensen's. `z2`,
+    `z4` and `z6` are the means of the powers of z, about the old mean. The results are the bound's
+    value, the dofs, and the factor by which the squared scale grows.
     """
     best = -math.inf, 0.0, 0.0
     for dofs in _TRIAL_DOFS:
@@ -225,7 +228,8 @@ def update(step: Estimation) -> None:
         log_gap = found.weight_deviances[i, d] / count - divergence(mean_weight, 1.0)
         new.dofs[i, d] = dofs = _best_dofs(dofs, log_gap, misfit)
 
-        # The powers must be about this very mean and scale, and `count` caps those of far values.
+        # The sums of powers are usable only if they were taken with the current mean and scale, and
+        # if z is moderate, because the `count` kernel caps the powers of far values.
         z2 = found.powers[0, i, d] / count
         has_powers = found.origin[0, i, d] == mean and found.origin[1, i, d] == scale and z2 < 1e6
         if dofs > _MANY_DOFS and has_powers and (misfit == 1 or fixed.scales[i, d]):

@@ -10,21 +10,25 @@ from ..machine.tracing import Vector
 from .views import Block, View
 
 COUNTS = {"complete": "K", "partial": "K", "seen": "K, D"}
-"""The posteriors of blocks with nothing missing, and for the other blocks those of steps with some
-value and of each value. So nothing is ever subtracted."""
+"""The sums of posteriors from which counts follow.
+
+`complete` is over the blocks with nothing missing. For the other blocks, `partial` is over the
+steps that have any value, and `seen` over those that have feature d. A count is thus a sum of
+these, and never a difference that could cancel.
+"""
 
 
 def seen_or_zero(x: Vector, value: Any, missing: bool) -> Any:
-    """`value` where x is not NaN."""
+    """`value` where x is not NaN, and 0 elsewhere. Unless `missing`, x is not tested."""
     return where(x == x, value, 0.0) if missing else value
 
 
 def any_seen(block: Block, features: View) -> Vector:
-    """A mask of the lanes in which one step has a value."""
-    top = Variable(block.constant(float("-inf"), features.item))
+    """A mask of the lanes in which this step has at least one value that is not missing."""
+    largest = Variable(block.constant(float("-inf"), features.item))
     for d in span(block.width):
-        top.set(maximum(features[d], top.value))
-    return top.value > float("-inf")
+        largest.set(maximum(features[d], largest.value))
+    return largest.value > float("-inf")
 
 
 def add_visits(block: Block, sums: View, missing: bool) -> None:
@@ -54,7 +58,7 @@ def add_products(block: Block, sums: View, term: Callable[[Vector, Any, Any], Ve
 
 
 def add_counts(block: Block, sums: Any) -> None:
-    """Those of `COUNTS`."""
+    """Add the block's posteriors to the sums that `COUNTS` declares."""
     for missing in either(block.missing):
         add_visits(block, sums.partial if missing else sums.complete, missing)
         if missing:
@@ -62,16 +66,16 @@ def add_counts(block: Block, sums: Any) -> None:
 
 
 def add_moments(block: Block, first: View, second: View, centres: View, missing: bool) -> None:
-    """The sums of x - centres[i], and of its square."""
+    """Add the weighted sums of x - centres[i] to `first`, and of its square to `second`."""
     for states in groups(block.n_states, BLOCK // 2):
         for columns in groups(block.width):
             totals = [[[block.total(WIDTH) for _ in columns] for _ in range(2)] for _ in states]
             for x, posteriors in block.registers(block.features, block.posteriors):
                 for i, rows in zip(states, totals):
-                    for d, plain, squared in zip(columns, *rows):
+                    for d, linear, squared in zip(columns, *rows):
                         offset = seen_or_zero(x[d], x[d] - centres[i, d], missing)
                         weighted = posteriors[i] * offset
-                        plain.add(weighted)
+                        linear.add(weighted)
                         squared.add(weighted, offset)
             for i, rows in zip(states, totals):
                 first[i].collect(columns[0], rows[0])

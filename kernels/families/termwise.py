@@ -11,8 +11,10 @@ from ..machine.tracing import Vector
 from .views import Block, View
 
 Formula = Callable[[Vector, Any, Integer, Integer], Any]
-"""It takes a value x, which is never NaN, the result of `shared(x)`, a state and a feature.
-`shared` does the work that is the same for all states, such as taking a logarithm."""
+"""A function of a value x, the result of `shared(x)`, a state and a feature.
+
+x is never NaN. `shared` does the work that is the same for all states, such as taking a logarithm.
+"""
 
 SCRATCH_ROWS = 3
 """What `add_terms` needs, for `Density.scratch_rows`."""
@@ -38,7 +40,10 @@ def fill_terms(block: Block, term: Formula, shared: Callable[[Vector], Any] = _i
 def add_terms(
     block: Block, sums: Sequence[View], terms: Formula, shared: Callable[[Vector], Any] = _identity
 ) -> None:
-    """sums[n][i, d] += posterior[i] * terms(...)[n]. They must be finite, also where x is 0."""
+    """sums[n][i, d] += posterior[i] * terms(...)[n], over the values that are not missing.
+
+    The terms must be finite, even at x = 0, which is what idle lanes hold.
+    """
     column = block.scratch.take(block.steps, 3, item=LANES)
     for d in span(block.width):
         for s in span(block.steps):
@@ -56,5 +61,5 @@ def add_terms(
 
 
 def log_of(ratio: Vector, excess: Vector) -> Any:
-    """log(ratio), with the digits that only `excess`, which is ratio - 1, has near 1."""
+    """log(ratio), made accurate near 1 by `excess`, which is ratio - 1 computed separately."""
     return log(ratio) + where(excess * excess < 0.25, excess - (ratio - 1.0), 0.0)

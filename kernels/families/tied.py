@@ -1,6 +1,6 @@
-"""States that share densities: another family's kernels, on the few states that are shared.
+"""The kernels of `Tied`, which call another family's kernels on the few shared states.
 
-That family's table follows the one declared here, and the sums are its own.
+That family's table follows the one declared here, and the sums are that family's own.
 """
 
 from ..machine.cpu import LANES
@@ -16,6 +16,10 @@ _FILL, _COUNT, _N_SHARED, _INDEX = map(TABLE.place, ["fill", "count", "n_shared"
 
 @inline
 def _describe(shared: Observed, block: Observed) -> None:
+    """Fill in `shared`, the argument for the other family's kernels.
+
+    Its likelihoods and posteriors lie at the start of the block's scratch.
+    """
     shared.n_states = int(block.table[_N_SHARED])
     shared.width, shared.size, shared.steps = block.width, block.size, block.steps
     shared.features, shared.feature_stride = block.features, block.feature_stride

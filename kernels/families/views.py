@@ -21,14 +21,18 @@ from .protocol import Observed
 
 @dataclass(frozen=True)
 class View:
-    """Items of `item` doubles: a row, a register, or one number, which is read into every lane."""
+    """A strided view of memory, each of whose items is `item` consecutive doubles.
+
+    An item is a row, a register, or one number, which is read into every lane.
+    """
 
     memory: Memory
     offset: Any
     strides: tuple[Any, ...]
     item: int
 
-    __iter__ = None  # or Python would index it for ever: its length is known only at run time
+    # Python would otherwise iterate by indexing for ever, as the length is known only at run time.
+    __iter__ = None
 
     def _place(self, index: Any) -> tuple[Any, tuple[Any, ...]]:
         index = index if isinstance(index, tuple) else (index,)
@@ -62,7 +66,7 @@ class View:
         return replace(self, offset=self.offset + lane, item=item)
 
     def gathered(self, indices: Sequence[Any]) -> Vector:
-        """Some numbers of a flat view, side by side."""
+        """A vector of the numbers at these indices of a flat view, one in each lane."""
         builder, registers = self.memory.builder, []
         for first in range(0, len(indices), WIDTH):
             register = ir.Constant(REGISTER, None)
@@ -73,7 +77,7 @@ class View:
         return Vector(builder, registers)
 
     def collect(self, first: Any, totals: Sequence[Variable]) -> None:
-        """Add the sum over the lanes of each register to consecutive numbers of a flat view."""
+        """Add the sum over the lanes of each totals[n] to self[first + n], in a flat view."""
         builder, (at, _) = self.memory.builder, self._place(first)
         registers = [total.value.registers[0] for total in totals]
         for distance in (1 << level for level in range(WIDTH.bit_length() - 1)):
@@ -89,12 +93,12 @@ class View:
 
 
 def integer(x: Vector) -> Integer:
-    """The first lane, which holds a whole number."""
+    """The first lane as an integer. It must hold a whole number."""
     return Integer(x.builder, x.builder.fptosi(first_of(x.builder, x.registers[0]), cgutils.intp_t))
 
 
 def integers(x: Vector) -> list[Integer]:
-    """All lanes, which hold whole numbers under 2**31."""
+    """Each lane as an integer. They must hold whole numbers under 2**31."""
     builder = x.builder
     wholes = (builder.fptosi(r, ir.VectorType(cgutils.int32_t, WIDTH)) for r in x.registers)
     lanes = (builder.extract_element(r, cgutils.int32_t(i)) for r in wholes for i in range(WIDTH))
@@ -102,22 +106,24 @@ def integers(x: Vector) -> list[Integer]:
 
 
 def bits(n: Integer) -> Vector:
-    """For storing an integer among doubles."""
+    """The integer's bit pattern in every lane, so that it can be stored among doubles."""
     return Vector(n.builder, [broadcast(n.builder, n.builder.bitcast(n.value, ir.DoubleType()))])
 
 
 def real(n: Integer) -> Vector:
+    """The integer's value as a double, in every lane."""
     return Vector(n.builder, [broadcast(n.builder, n.builder.sitofp(n.value, ir.DoubleType()))])
 
 
 @dataclass
 class Shelf:
-    """A flat array that holds one C-ordered array after another."""
+    """A cursor in a flat array, from which C-ordered arrays are taken one after another."""
 
     memory: Memory
     offset: Integer
 
     def take(self, *shape: Any, item: int = 1) -> View:
+        """A view of the next array, of this shape. The cursor moves past it."""
         strides = [item]
         for length in reversed(shape):
             strides.insert(0, strides[0] * length)
@@ -150,7 +156,7 @@ class Block:
     scratch: Shelf
 
     def branch(self) -> "Block":
-        """A copy, from whose shelves a branch may take without moving those of other code."""
+        """A copy with its own cursors, so that taking arrays from it does not move this block's."""
         shelves = {name: replace(getattr(self, name)) for name in ("table", "sums", "scratch")}
         return replace(self, **shelves)
 
@@ -165,6 +171,7 @@ class Block:
         return Vector(self.steps.builder, [REGISTER([number] * WIDTH)] * (item // WIDTH))
 
     def total(self, item: int = LANES) -> Variable:
+        """An accumulator that starts at 0."""
         return Variable(self.constant(0.0, item))
 
     def registers(self, *views: View) -> Iterator[list[View]]:
@@ -208,7 +215,8 @@ def traced(function: Callable[[Block], None]) -> Callback:
         function(_block(context, builder, signature.args[0], args[0]))
 
     emit = intrinsic(lambda _, block: (types.void(block), codegen))
-    names = {"__name__": function.__module__, "_emit": emit}  # so that the cache follows its source
+    # With the function's module as `__name__`, a change in that module invalidates the cached code.
+    names = {"__name__": function.__module__, "_emit": emit}
     kernel = FunctionType(_kernel.__code__, names, function.__name__)
     kernel.__annotations__ = _kernel.__annotations__
     return Callback(kernel)

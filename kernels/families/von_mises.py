@@ -28,8 +28,8 @@ _view_parameters = Layout(means="K, D", concentrations="K, D").viewer()
 NARROW = 1e-6
 """A state counts as collapsed if its dispersion is under this share of the widest state's."""
 
-_SMALL_DISPERSION = 1e-4  # Under this, a series gives the concentration to 12 digits.
-_LARGEST_ANGLE = 3 * math.pi  # The variance floor is given no mean that is larger.
+_SMALL_DISPERSION = 1e-4  # Under this dispersion, a series gives the concentration to 12 digits.
+_LARGEST_ANGLE = 3 * math.pi  # a bound on the means that are passed to the variance floor
 
 
 def _taylor(square: Vector, first: int) -> Any:
@@ -39,6 +39,7 @@ def _taylor(square: Vector, first: int) -> Any:
 
 
 def _on_circle(block: Block) -> Block:
+    """The block with each angle replaced by two features: its cosine and its sine."""
     points = block.scratch.take(block.steps, 2 * block.width, item=LANES)
     for s in span(block.steps):
         for d in span(block.width):
@@ -62,7 +63,10 @@ def count(block: Block) -> None:
 
 @Callback
 def pack(step: Estimation) -> None:
-    """peak = concentration - log(2 pi I0(concentration)). The cosine and the sine each get half."""
+    """Write the table of `diagonal`, for the angles' cosines and sines.
+
+    peak = concentration - log(2 pi I0(concentration)). The cosine and the sine each get half of it.
+    """
     k, width = step.lengths[0], step.lengths[1]
     given = _view_parameters(step.parameters, K=k, D=width)
     units = _view_parameters(step.units, K=k, D=width)
@@ -108,8 +112,11 @@ def _concentration(dispersion: float) -> float:
 
 @Callback
 def update(step: Estimation) -> None:
-    """The mean is the direction of the data's mean point, and the concentration gives the data's
-    dispersion about it. That dispersion is written to `spreads`, even if it is not used."""
+    """Set each mean to the data's mean direction, and fit the concentration to the dispersion.
+
+    The dispersion is taken about the new mean. It is written to `spreads` even if the concentration
+    is fixed.
+    """
     k, width = step.lengths[0], step.lengths[1]
     old = _view_parameters(step.parameters, K=k, D=width)
     new = _view_parameters(step.updated, K=k, D=width)
