@@ -1,4 +1,4 @@
-"""The questions that a model answers about sequences, as functions of a `Model`."""
+"""Scoring, decoding, prediction, sampling and the E-step, as functions of a `Model`."""
 
 from ..transitions import MAX_STATES
 from .model import Model

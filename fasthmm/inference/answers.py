@@ -1,4 +1,4 @@
-"""Scores, and results with a row for each step."""
+"""Runs a task of the engine, and returns each sequence's score and each step's result."""
 
 from typing import Any
 
@@ -14,12 +14,13 @@ from .portions import Portion, each_portion, model_inputs
 
 
 def joined(arrays: Any) -> Array:
+    """Concatenate an iterable of arrays. A single array is returned without a copy."""
     first, *others = arrays
     return np.concatenate([first, *others]) if others else first
 
 
 def read_step_transitions(model: Model, sequences: PackedSequences, given: object) -> Array | None:
-    """The argument `transitions=`, as one array of matrices."""
+    """Check the argument `transitions=`, and return it as a (K, K) matrix per transition."""
     if given is None:
         return None
     k = model.n_states
@@ -32,7 +33,7 @@ def read_step_transitions(model: Model, sequences: PackedSequences, given: objec
 
 
 def _visible_path(portion: Portion, task: Task, out: Array | None) -> Solution:
-    """The best path over the K states, for a chain that runs on more hidden ones."""
+    """Run Viterbi on an expanded chain, and map its hidden states to the K visible ones."""
     outcome = portion.run(task)
     path = outcome.table if out is None else out
     np.remainder(outcome.table, portion.model.n_states, out=path, casting="unsafe")
@@ -46,15 +47,19 @@ def solve(
     transitions: object = None,
     out: Array | None = None,
 ) -> tuple[Array, Array]:
-    """The scores, and the task's table. That may be `out`, which has a row for each step."""
+    """Run a task, and return the score of each sequence and the task's table of results.
+
+    `transitions` is the user's `transitions=` argument. If `out` is given, it has a row for each
+    step, and the table is written into it.
+    """
     ends, is_hidden = task.uses_end, model.transitions._n_hidden != model.n_states
 
     def job(portion: Portion) -> tuple[Array, Array]:
-        own = None if out is None else out[portion.rows]
+        out_rows = None if out is None else out[portion.rows]
         if is_hidden and task.result == "path":
-            outcome = _visible_path(portion, task, own)
+            outcome = _visible_path(portion, task, out_rows)
         else:
-            outcome = portion.run(task, ends, outputs=Outputs(own))
+            outcome = portion.run(task, ends, outputs=Outputs(out_rows))
         if not task.allows_impossible:
             portion.refuse_impossible(outcome.scores, ends)
         return outcome.scores, outcome.table
@@ -69,7 +74,7 @@ def solve(
 
 
 def _rows_of(out: Any, task: Task, sequences: PackedSequences, k: int) -> Array:
-    """The argument `out`, checked, as a view with a row for each step."""
+    """Check the argument `out`, and return a view of it with a row for each step."""
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out must be an array or a memory map, not {type(out).__name__}")
     is_path, n_steps = task.result == "path", int(sequences.given_lengths.sum())
@@ -96,6 +101,7 @@ def _rows_of(out: Any, task: Task, sequences: PackedSequences, k: int) -> Array:
 def _answer_in(
     out: Any, model: Model, task: Task, sequences: PackedSequences, transitions: object
 ) -> tuple[Any, Any]:
+    """Do the work of `answer` when the table is to be written into the user's array `out`."""
     rows = _rows_of(out, task, sequences, model.n_states)
     if sequences.order is None:
         scores = solve(model, task, sequences, transitions, rows)[0]
@@ -112,7 +118,7 @@ def _answer_in(
 def answer(
     model: Model, task: Task, x: object, lengths: object, transitions: object, out: object = None
 ) -> Any:
-    """The scores and the table, each in the form of `x`."""
+    """Read `x`, run a task on it, and return the scores and the table in the form of `x`."""
     if out is not None:
         return _answer_in(out, model, task, as_packed(x, lengths, model.schema), transitions)
     if lengths is None and transitions is None:
@@ -125,11 +131,15 @@ def answer(
 
 
 def batch_scores(model: Model, index: int, batch: Batch) -> Array:
+    """Return the log-likelihood of each sequence in a batch. This is a job for a `Source`."""
     return solve(model, Task.SCORE, batch.sequences)[0]
 
 
 def last_filtered(model: Model, sequences: PackedSequences) -> Array:
-    """The last row of `filter` for each sequence, over the hidden states; NaN for an empty one."""
+    """Return each sequence's filtered distribution of hidden states at its last step.
+
+    The row of an empty sequence is NaN.
+    """
 
     def job(portion: Portion) -> Array:
         alpha = np.full((len(portion.inputs), model.transitions._n_hidden), np.nan)

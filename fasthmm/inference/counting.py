@@ -1,4 +1,4 @@
-"""The E-step where every state is known. It is counting, which takes no recursion."""
+"""The E-step for fully labelled data, which needs only counting and no recursion."""
 
 import numpy as np
 
@@ -7,10 +7,12 @@ from ..statistics import Statistics
 from ..transitions import Matrix
 from .model import Model
 
-_MANY_STATES = 24  # With fewer, the recursions are as quick.
+# With fewer states than this, the recursions are as quick as counting.
+_MANY_STATES = 24
 
 
 def is_worth_counting(model: Model, batch: Batch) -> bool:
+    """Whether `counted` applies to this model and batch, and is faster than the recursions."""
     if model.n_states < _MANY_STATES or not model.is_compiled:
         return False
     return type(model.transitions) is Matrix and batch.is_labelled and batch.size.steps > 0
@@ -18,7 +20,11 @@ def is_worth_counting(model: Model, batch: Batch) -> bool:
 
 @np.errstate(divide="ignore")
 def counted(model: Model, batch: Batch) -> Statistics | None:
-    """It is None for invalid or impossible data, since the recursions can say where that is."""
+    """Return the statistics of a fully labelled batch, by counting along its labels.
+
+    The result is None if the data is invalid or impossible. The caller then runs the recursions,
+    which can report where the fault is.
+    """
     assert batch.labels is not None
     k, sequences, path = model.n_states, batch.sequences, batch.labels.astype(np.intp)
     weights = np.ones(len(sequences)) if batch.weights is None else batch.weights
@@ -27,7 +33,9 @@ def counted(model: Model, batch: Batch) -> Statistics | None:
     lasts = firsts + sequences.lengths[is_used] - 1
     transition_weights = step_weights.copy()
     transition_weights[lasts] = 0
-    moves = np.bincount(path[:-1] * k + path[1:], transition_weights[:-1], k * k).reshape(k, k)
+    transitions = np.bincount(path[:-1] * k + path[1:], transition_weights[:-1], k * k).reshape(
+        k, k
+    )
     start, end = (np.bincount(path[rows], weights[is_used], k) for rows in (firsts, lasts))
 
     try:
@@ -36,7 +44,7 @@ def counted(model: Model, batch: Batch) -> Statistics | None:
         )
     except ValueError:
         return None
-    pairs = [(start, model.start_probs), (moves, model.transitions._as_given())]
+    pairs = [(start, model.start_probs), (transitions, model.transitions._as_given())]
     if model.transitions.end is not None:
         pairs.append((end, model.transitions.end))
     for counts, probs in pairs:
@@ -44,4 +52,6 @@ def counted(model: Model, batch: Batch) -> Statistics | None:
         total += float(counts.ravel()[cells] @ np.log(probs.ravel()[cells]))
     if not total > -np.inf:
         return None
-    return Statistics(float(total), start, moves, end, emitted, np.bincount(path, step_weights, k))
+    return Statistics(
+        float(total), start, transitions, end, emitted, np.bincount(path, step_weights, k)
+    )

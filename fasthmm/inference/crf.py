@@ -1,4 +1,4 @@
-"""A padded batch of scores, as a linear-chain CRF has them, and the derivatives of its results."""
+"""Inference and its derivatives for a linear-chain CRF, given a padded batch of scores."""
 
 from __future__ import annotations
 
@@ -12,15 +12,17 @@ from ..engine import Annotations, GivenTransitions, Outputs, Solution, Task
 from .unnormalised import UnnormalisedChain
 
 Gradients = tuple[Array, Array, Array]
-"""With respect to the start, the transitions and the emissions."""
+"""The gradients with respect to the start, transition and emission scores."""
 
 _A_SCORE = "finite, or -inf"
 
 
 class Scores:
-    """Sequence n is `emissions[n, :lengths[n]]`. Shapes and lengths must be checked already.
+    """A padded batch of CRF scores, with one transition matrix for all steps.
 
-    The emissions are not copied. A sequence with no possible path is treated as padding throughout.
+    Sequence n is `emissions[n, :lengths[n]]`. The caller must have checked the shapes and lengths.
+    The emissions are not copied. A sequence with no possible path is treated as if all its steps
+    were padding.
     """
 
     def __init__(self, start: Array, transitions: Array, emissions: Array, lengths: Array) -> None:
@@ -31,11 +33,11 @@ class Scores:
 
     @property
     def is_live(self) -> Array:
-        """Which sequences have a step, and as far as is known a possible path."""
+        """A mask of the sequences that are not empty and have not been found impossible."""
         return self._lengths > 0
 
     def log_likelihoods(self) -> Array:
-        """(N,)"""
+        """Return the log partition function of each sequence, (N,)."""
         return self._first_run(Task.SCORE).scores
 
     def viterbi(self) -> tuple[Array, Array]:
@@ -46,22 +48,28 @@ class Scores:
         return paths, outcome.scores
 
     def posteriors(self) -> Array:
-        """(N, T, K), with 0 in the padding."""
+        """Return the posterior of each state, (N, T, K), with 0 in the padding."""
         return self._padded(self._first_run(Task.POSTERIORS).table, self._lengths)
 
     def log_likelihood_gradients(self, weights: Array) -> Gradients:
-        """Of the weighted sum of the log-likelihoods: posteriors, and expected counts."""
+        """Return the gradients of the sum of the log-likelihoods, weighted by `weights` (N,).
+
+        The gradients are the weighted posteriors and expected counts.
+        """
         gradients = self._expectations(np.maximum(weights, 0.0))
-        if weights.min(initial=0) < 0:  # the guard's bounds need weights of one sign
+        # The guard's error bounds need weights of one sign, so negative weights get a second pass.
+        if weights.min(initial=0) < 0:
             for part, other in zip(gradients, self._expectations(np.maximum(-weights, 0.0))):
                 part -= other
         return gradients
 
     def posterior_gradients(self, weights: Array) -> Gradients:
-        """Of the weighted sum of the posteriors, which is the mean of R = sum(weights[t, state t]).
+        """Return the gradients of the sum of the posteriors, weighted by `weights` (N, T, K).
 
-        A mean's derivative by a score is a covariance: that of R with how often a path uses the
-        score. `past` and `future` are the means of R's two halves given the state at each step.
+        That sum is the posterior mean of R = sum(weights[t, state t]). Its derivative with respect
+        to a score is the covariance of R with the number of times that a path uses the score. Given
+        the state at step t, `past` is the mean of R's terms up to and including t, and `future` is
+        the mean of the later terms.
         """
         gamma, xi = self.posteriors(), self._pair_posteriors()
         rewards = weights - (gamma * weights).sum(2, keepdims=True)  # so that R has the mean 0
@@ -77,11 +85,11 @@ class Scores:
         return by_state[:, :1].sum((0, 1)), self._per_matrix(xi), by_state
 
     def _per_matrix(self, per_transition: Array) -> Array:
-        """From (N, T - 1, K, K) to the shape of the transitions."""
+        """Reduce gradients of shape (N, T - 1, K, K) to the shape of the transition scores."""
         return per_transition.sum((0, 1))
 
     def _first_transitions(self) -> Array:
-        """Where each sequence begins among the N (T - 1) moves."""
+        """Return the index of each sequence's first transition among all N (T - 1)."""
         n, steps, _ = self._emissions.shape
         return np.arange(n) * max(steps - 1, 0)
 
@@ -101,8 +109,12 @@ class Scores:
             return self._chain.run(task, sequences, **options)
 
     def _first_run(self, task: Task) -> Solution:
-        """Name any emission that is no score, and take impossible sequences out of later runs."""
-        # The engine would take a step of NaN to be missing, and so hide a network that diverged.
+        """Run a task, report invalid emission scores, and drop impossible sequences.
+
+        An impossible sequence gets the length 0, so later runs skip it.
+        """
+        # The engine would treat a step of NaN as missing, which would hide that the neural network
+        # behind the scores has diverged.
         if (np.isnan(self._emissions[:, :, 0]) & ~self._padding(self._lengths)).any():
             self._check_emissions()
         try:
@@ -118,7 +130,7 @@ class Scores:
         require("log_emissions", self._emissions, is_valid, _A_SCORE)
 
     def _expectations(self, weights: Array) -> Gradients:
-        """For weights that are 0 or more."""
+        """Return the weighted expected counts and posteriors, for weights of 0 or more."""
         lengths = np.where(weights > 0, self._lengths, 0)
         outcome = self._run(Task.POSTERIORS_AND_COUNTS, lengths, annotations=Annotations(weights))
         counts = outcome.counts
@@ -126,7 +138,7 @@ class Scores:
         return counts.start, counts.transitions, self._padded(outcome.table, lengths)
 
     def _pair_posteriors(self) -> Array:
-        """(N, T - 1, K, K), with 0 in the padding."""
+        """Return xi, (N, T - 1, K, K), with 0 in the padding."""
         n, steps, k = self._emissions.shape
         pairs = np.zeros((n, max(steps - 1, 0), k, k))
         rows, given = (
@@ -138,7 +150,7 @@ class Scores:
 
 
 class TransitionScores(Scores):
-    """The same with a matrix for each move, (N, T - 1, K, K)."""
+    """A padded batch of CRF scores with a matrix for each transition, (N, T - 1, K, K)."""
 
     def __init__(self, start: Array, transitions: Array, emissions: Array, lengths: Array) -> None:
         k = len(start)
@@ -147,11 +159,12 @@ class TransitionScores(Scores):
         if not ((peaks < np.inf) | is_padding).all():
             is_valid = (transitions < np.inf) | is_padding[:, :, None, None]
             require("log_transitions", transitions, is_valid, _A_SCORE)
-        # The engine takes scores up to 0.
+        # The engine needs scores of 0 or less, so each matrix's maximum is subtracted here. `_run`
+        # adds the maxima back.
         peaks = np.where(is_padding | (peaks == -np.inf), 0.0, peaks.astype(np.float64))
-        moves = np.subtract(transitions, peaks[:, :, None, None], dtype=np.float64, order="C")
-        moves[is_padding] = 0.0
-        self._moves, self._taken_out = moves.reshape(-1, k, k), peaks.sum(1)
+        shifted = np.subtract(transitions, peaks[:, :, None, None], dtype=np.float64, order="C")
+        shifted[is_padding] = 0.0
+        self._moves, self._taken_out = shifted.reshape(-1, k, k), peaks.sum(1)
 
     def log_likelihood_gradients(self, weights: Array) -> Gradients:
         gamma, xi = self.posteriors(), self._pair_posteriors()

@@ -44,11 +44,13 @@ def _of_batch(model: Model, index: int, batch: Batch, summarise: Summarise | Non
 
 
 def _is_one_bare_sequence(batch: Batch) -> bool:
+    """Whether the batch is a single sequence with no weights and no labels."""
     lengths, is_bare = batch.sequences.lengths, batch.weights is None and batch.labels is None
     return is_bare and len(lengths) == 1 and lengths.item() == len(batch.sequences.values)
 
 
 def _of_portion(batch: Batch, portion: Portion, summarise: Summarise | None = None) -> Statistics:
+    """Return the E-step's statistics for one portion of a batch."""
     model, emission = portion.model, portion.model.emission
     weights, labels = annotations = _annotations(batch, portion)
     task = Task.COUNTS if emission._is_compiled else Task.POSTERIORS_AND_COUNTS
@@ -68,12 +70,14 @@ def _of_portion(batch: Batch, portion: Portion, summarise: Summarise | None = No
         emitted = reduce(merged, (summarise(x[at], posteriors[at]) for at in portion.calls))
 
     if model.transitions._is_compiled:
-        moved, arrivals = _transitions(model, counts, batch)
+        transition_stats, arrivals = _transitions(model, counts, batch)
     else:
         pairs = _pairs(portion, weights, labels)
-        moved = model.transitions.statistics(portion.transition_covariates, pairs)
+        transition_stats = model.transitions.statistics(portion.transition_covariates, pairs)
         arrivals = pairs.sum((0, 1))
-    return _assembled(model, float(np.add.reduce(scores)), counts, moved, arrivals, emitted)
+    return _assembled(
+        model, float(np.add.reduce(scores)), counts, transition_stats, arrivals, emitted
+    )
 
 
 def _annotations(batch: Batch, portion: Portion) -> Annotations:
@@ -84,7 +88,7 @@ def _annotations(batch: Batch, portion: Portion) -> Annotations:
 def _recount(
     batch: Batch, model: Model, densities: tuple[Density, ...], portion: Portion | None = None
 ) -> Array:
-    """The sums of the same E-step, taken with these densities in place of the emission's."""
+    """Repeat the E-step with `densities` in place of the emission's, and return their sums."""
     portion = portion or Portion(model, batch.sequences)
     trellis = Trellis(model.trellis().markov, lambda plain: densities)
     counts = trellis.run(
@@ -98,22 +102,25 @@ def _recount(
 
 
 def _transitions(model: Model, counts: Counts, batch: Batch) -> tuple[Any, Array]:
-    """The statistics of compiled transitions, and how many of them lead into each state."""
+    """Return the statistics of compiled transitions, and the expected arrivals in each state."""
     return model.transitions._from_counts(counts, batch), model.transitions._arrivals(counts)
 
 
 def _assembled(
-    model: Model, total: float, counts: Counts, moved: Any, arrivals: Array, emitted: Any
+    model: Model, total: float, counts: Counts, transition_stats: Any, arrivals: Array, emitted: Any
 ) -> Statistics:
+    """Build the `Statistics`, with start and end counts reduced to the visible states."""
     start, end = counts.start, counts.end
     if len(start) != model.n_states:
         start, end = map(model.trellis().markov.visible, (start, end))
-    return Statistics(total, start, moved, end, emitted, start + arrivals)
+    return Statistics(total, start, transition_stats, end, emitted, start + arrivals)
 
 
 def _pairs(portion: Portion, weights: Array | None, labels: Array | None) -> Array:
+    """Return xi for each transition, (n, K, K), multiplied by its sequence's weight."""
     pairs = portion.run(Task.PAIRS, annotations=Annotations(labels=labels)).table
     if weights is None:
         return pairs
     factors = weights.repeat(portion.inputs.n_transitions())[:, None, None]
-    return np.where(factors > 0, pairs, 0.0) * factors  # one of weight 0 may be impossible
+    # A sequence of weight 0 may be impossible, so its xi is masked and not just multiplied by 0.
+    return np.where(factors > 0, pairs, 0.0) * factors

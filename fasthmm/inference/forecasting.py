@@ -1,4 +1,4 @@
-"""The states to come."""
+"""Predicted distributions of the states, within a sequence and after its end."""
 
 import numpy as np
 
@@ -9,17 +9,18 @@ from .answers import joined, last_filtered
 from .model import Model
 from .portions import Portion, each_portion
 
-_MOST_NUMBERS = 1 << 19  # in the matrices of the moves that are made at once
+# The limit on the total size of the transition matrices that are built at once.
+_MOST_NUMBERS = 1 << 19
 
 
 def forecast(model: Model, sequences: PackedSequences, steps: int) -> Array:
-    """(N, steps, K)."""
+    """Return the distribution of the state at each step after each sequence, (N, steps, K)."""
     steps = count("steps", steps)
     return model.transitions._forecast(last_filtered(model, sequences), model.hidden_start, steps)
 
 
 def predicted_states(model: Model, sequences: PackedSequences) -> Array:
-    """P(state | the observations before it, and that the sequence goes on to it), (T, K)."""
+    """Return P(state at t | the observations before t, and that step t exists), (T, K)."""
     has_ages = model.transitions._n_hidden != model.n_states
     job = _predicted_in_kernels if has_ages else _predicted_from_filter
     predicted = joined(each_portion(model, sequences, job))
@@ -33,19 +34,24 @@ def _table(portion: Portion, task: Task) -> Array:
 
 
 def _predicted_from_filter(portion: Portion) -> Array:
+    """Predict each step's state by applying one transition to the previous filtered row."""
     model, inputs, filtered = portion.model, portion.inputs, _table(portion, Task.FILTER)
     is_transition = np.ones(len(filtered), bool)
     is_transition[inputs.begins[inputs.lengths > 0]] = False
     predicted = np.tile(model.start_probs, (len(filtered), 1))
-    moves, size = np.flatnonzero(is_transition), _MOST_NUMBERS // model.n_states**2 + 1
+    later_rows, size = np.flatnonzero(is_transition), _MOST_NUMBERS // model.n_states**2 + 1
     covariates = inputs.covariates if model.transitions.n_covariates else None
-    for rows in np.split(moves, range(size, len(moves), size)):
-        own = None if covariates is None else covariates[rows]
-        predicted[rows] = model.transitions._propagated(filtered[rows - 1], own)
+    for rows in np.split(later_rows, range(size, len(later_rows), size)):
+        drivers = None if covariates is None else covariates[rows]
+        predicted[rows] = model.transitions._propagated(filtered[rows - 1], drivers)
     return predicted
 
 
 def _predicted_in_kernels(portion: Portion) -> Array:
-    """The next state depends on the age of this one, and the filter does not keep the ages."""
+    """Return unnormalised predictions of the states of a semi-Markov chain.
+
+    The next state depends on how long the current one has lasted. The filter's output omits that
+    age, so the kernels make the predictions.
+    """
     logs = _table(portion, Task.LOG_PREDICTED)
     return np.exp(logs - logs.max(1, keepdims=True))

@@ -12,18 +12,22 @@ from .portions import model_inputs
 
 
 class Lookback(NamedTuple):
+    """The recent observations of n streams, which an emission with lags needs."""
+
     model: Model
     recent: Array
     """(n, depth, D): each stream's last observations, oldest first; NaN before it began."""
 
     @classmethod
     def blank(cls, model: Model, n: int) -> "Lookback":
-        own = model.emission
-        depth = own.n_lags or int(not own._is_compiled)  # one step shows whether it looks back
-        return cls(model, np.full((n, depth, own.n_features), np.nan))
+        """Return the memory of n streams that have seen no observations."""
+        emission = model.emission
+        # A user's family with no lags keeps one step, so that `_refuse_looking_back` can test it.
+        depth = emission.n_lags or int(not emission._is_compiled)
+        return cls(model, np.full((n, depth, emission.n_features), np.nan))
 
     def continued(self, sequences: PackedSequences) -> tuple[PackedSequences, "Lookback"]:
-        """The model's inputs for these next steps, and the memory after them."""
+        """Return the model's inputs for the streams' next steps, and the updated memory."""
         n, depth, width = self.recent.shape
         if not depth:
             return model_inputs(self.model, sequences), self
@@ -42,7 +46,8 @@ class Lookback(NamedTuple):
         longer = model_inputs(self.model, longer)
         rows = longer.values
         inputs = sequences.with_values(rows[is_new])
-        if longer.covariates is not None:  # which may be a default
+        # `model_inputs` may have filled in default covariates.
+        if longer.covariates is not None:
             inputs.covariates = longer.covariates[is_new]
         if not self.model.emission.n_lags:
             self._refuse_looking_back(rows, is_new)
@@ -50,6 +55,7 @@ class Lookback(NamedTuple):
         return inputs, Lookback(self.model, values[last])
 
     def _refuse_looking_back(self, rows: Array, is_new: Array) -> None:
+        """Raise if a family that declares no lags has densities that depend on earlier rows."""
         emission, is_known = self.model.emission, is_new | ~np.isnan(rows).all(1)
         if is_known.sum() == is_new.sum() or not is_new.any():
             return

@@ -24,10 +24,10 @@ _NO_HEADERS = Headers()
 
 
 class Model:
-    """What an `HMM` holds, and what inference and fitting work on. It is never changed."""
+    """The immutable parts of an `HMM`, on which inference and fitting work."""
 
     public: "weakref.ref[Any] | None" = None
-    """The `HMM` that holds it, for as long as the user does."""
+    """A weak reference to the `HMM` that holds this model."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class Model:
 
     @classmethod
     def checked(cls, start: object, transitions: object, emission: object, end: object) -> "Model":
-        """From the arguments of `HMM`."""
+        """Check the arguments of `HMM`, and build a model from them."""
         if is_table(transitions) or index_of(start) is not None:
             _require_one_order_of_states(start, transitions, end)
         if isinstance(start, str) and start != "stationary":
@@ -79,16 +79,17 @@ class Model:
 
     @property
     def is_declared(self) -> bool:
+        """Whether the transitions and the emission can be rebuilt from their arguments."""
         return self.transitions._is_declared and self.emission._is_declared
 
     @property
     def is_built_in(self) -> bool:
-        """Whether it has no class of a user's own."""
+        """Whether the transitions and the emission use only classes of this library."""
         return all(own._is_ours for own in self._objects())
 
     @property
     def has_own_update(self) -> bool:
-        """Whether a class of a user's own defines its M-step."""
+        """Whether any part has an M-step that a user's class defines."""
         return any(
             not type(own).update.__module__.startswith("fasthmm.") for own in self._objects()
         )
@@ -97,10 +98,11 @@ class Model:
         return [self.transitions, *descendants(self.emission)]
 
     def has_parts_of(self, other: "Model") -> bool:
+        """Whether both models hold the very same start, transitions and emission objects."""
         return all(own is theirs for own, theirs in zip(self.parts.values(), other.parts.values()))
 
     def with_parts(self, parts: Iterable[Any]) -> "Model":
-        """Another start, transitions and emission, in that order."""
+        """Return a model with another start, transitions and emission, given in that order."""
         start, transitions, emission = parts
         return Model(start, transitions, emission, self.names, self.headers)
 
@@ -113,7 +115,10 @@ class Model:
         return [name for name in is_unread if is_unread[name]]
 
     def public_part(self, part: str) -> Any:
-        """`model.transitions` or `model.emission`, which reads a table as the model does."""
+        """Return the value of `HMM.transitions` or `HMM.emission`.
+
+        The part is given the model's headers, so that it reads a table by the same column names.
+        """
         given = getattr(self, part)._as_given()
         if isinstance(given, Parametric) and self.headers != _NO_HEADERS:
             given = copy(given)
@@ -121,7 +126,7 @@ class Model:
         return given
 
     def public_name(self, part: str, parameter: str) -> str:
-        """What `frozen` and standard errors call a parameter."""
+        """Return the name that `frozen` and the standard errors use for a parameter."""
         if part == "emission" or parameter == "end":
             return parameter
         is_alone = len(self.parts[part].parameters.keys() - {"end"}) == 1
@@ -147,46 +152,64 @@ class Model:
 
     @cached_property
     def for_best_paths(self) -> "Model | None":
-        """The model to find them with, if that is not this one."""
-        own = self.transitions
-        equivalent = own if self.start.parameters else own._for_stationary_paths()
+        """An equivalent model for finding best paths, or None if this model will do.
+
+        Under a stationary start, a semi-Markov chain has many hidden paths for each visible path.
+        The equivalent model has only one.
+        """
+        current = self.transitions
+        equivalent = current if self.start.parameters else current._for_stationary_paths()
         return (
-            None if equivalent is own else self.with_parts([self.start, equivalent, self.emission])
+            None
+            if equivalent is current
+            else self.with_parts([self.start, equivalent, self.emission])
         )
 
     @cached_property
     def schema(self) -> Schema:
-        own = self.emission
+        emission = self.emission
         return Schema(
-            own.n_features,
-            own.takes_symbols,
+            emission.n_features,
+            emission.takes_symbols,
             self.n_states,
             self.names,
-            alphabets=own.alphabets,
+            alphabets=emission.alphabets,
             **self.headers._asdict(),
         )
 
     def trellis(self, ends: bool = True, mixes: bool = False) -> Trellis:
-        """Without `ends`, for sequences that may go on. For `mixes`, see `Transitions._mixes`."""
+        """Return the engine's form of this model, which is cached.
+
+        With `ends=False` the probabilities of ending are left out, for sequences that may continue.
+        `mixes` is the result of `Transitions._mixes` for the data.
+        """
         ends = ends and self.transitions.end is not None
         if (key := (ends, mixes)) not in self._trellises:
             markov = self.transitions._markov(self.hidden_start, ends)
             markov.is_mixing |= mixes
-            own = self.emission
-            describe = own._densities if own._is_compiled else partial(_densities_by_factor, own)
+            emission = self.emission
+            describe = (
+                emission._densities
+                if emission._is_compiled
+                else partial(_densities_by_factor, emission)
+            )
             self._trellises[key] = Trellis(markov, describe)
         return self._trellises[key]
 
     @property
     def reads_only_numbers(self) -> bool:
-        """Whether the kernels can take an array of observations as it is, and nothing else."""
-        own = self.emission
+        """Whether the kernels need only the array of observations, with no preparation."""
+        emission = self.emission
         needs_more = (
-            own.n_lags or own.n_regressors or own.alphabets or self.transitions.n_covariates
+            emission.n_lags
+            or emission.n_regressors
+            or emission.alphabets
+            or self.transitions.n_covariates
         )
         return self.is_compiled and not needs_more
 
     def shortcut(self, task: Task) -> Shortcut | None:
+        """Return the task's cached fast path for small calls, or None if the model has none."""
         if task not in self._shortcuts:
             is_direct = self.reads_only_numbers and self.transitions._n_hidden == self.n_states
             self._shortcuts[task] = (
@@ -207,7 +230,10 @@ def _require_one_order_of_states(start: object, transitions: object, end: object
 
 
 def _headers_of_inputs(transitions: Transitions, emission: Emission) -> Headers:
-    """Parts of a fitted model read covariates and regressors in a new model as they did there."""
+    """Return the names and levels of covariates and regressors that the parts remember.
+
+    Parts that are taken from a fitted model then read their inputs in the same way in a new model.
+    """
     covariates, regressors = transitions._headers, emission._headers
     return Headers(
         covariates=covariates.covariates,
@@ -218,7 +244,10 @@ def _headers_of_inputs(transitions: Transitions, emission: Emission) -> Headers:
 
 
 def _densities_by_factor(emission: Emission, plain: bool) -> tuple[Density, ...]:
-    """What reads `Portion.evidence`."""
+    """Return the densities that read `Portion.evidence`, for each factor of the emission.
+
+    A factor that is not compiled is read as a table of log-likelihoods.
+    """
     table = (log_likelihood_table(emission.n_states),)
     parts = (
         part._densities(False) if part._is_compiled else table for part, _ in emission._factors()

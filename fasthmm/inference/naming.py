@@ -1,4 +1,4 @@
-"""States in another order, and with names."""
+"""Reordering and naming the states of a model."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,12 +15,16 @@ _PROBES = (0.0, 1.0, 0.5, 2.0, -1.0)
 def _agree(
     before: Callable[[Array], Array], after: Callable[[Array], Array], width: int, order: Array
 ) -> bool:
-    """Whether `after` gives what `before` does with its states in order, on a few plain rows."""
+    """Whether `after` equals `before` with its states permuted by `order`.
+
+    The two functions are compared on a few constant rows of `width` columns.
+    """
     for value in _PROBES:
         row = np.full((1, width), value)
         try:
             wanted = np.asarray(before(row))[0]
-        except (ValueError, LookupError):  # it takes no such value
+        # The user's function rejects this probe value.
+        except (ValueError, LookupError):
             continue
         wanted = wanted[np.ix_(*[order] * wanted.ndim)]
         if not np.allclose(np.asarray(after(row))[0], wanted, 1e-9, 1e-12, equal_nan=True):
@@ -29,24 +33,26 @@ def _agree(
 
 
 def can_reorder(model: Model, order: Array) -> bool:
-    """A user's class may tell states apart by more than its K axes, as with an `up` and a `down`.
+    """Whether permuting the "K" axes of the parameters gives an equivalent model.
 
-    Moving those axes alone would then make another model.
+    A user's class may distinguish its states in other ways, such as by parameters named `up` and
+    `down`. Permuting the axes alone would then give a different model.
     """
     if not all(part._is_declared for part in model.parts.values()):
         return False
     if model.is_compiled:
         return True
-    other, moves = model.reordered(order), model.transitions
+    other, kind = model.reordered(order), model.transitions
     for (old, _), (new, _) in zip(model.emission._factors(), other.emission._factors()):
         if not (old._is_compiled or _agree(old.log_density, new.log_density, old._n_inputs, order)):
             return False
-    return moves._is_compiled or _agree(
-        moves.matrices, other.transitions.matrices, moves.n_covariates, order
+    return kind._is_compiled or _agree(
+        kind.matrices, other.transitions.matrices, kind.n_covariates, order
     )
 
 
 def reordered(model: Model, order: Any, names: Sequence[str] | None) -> Model:
+    """Check the arguments of `HMM.reordered`, and return the reordered model."""
     require_list("order", order)
     require_list("names", names)
     k, known = model.n_states, model.names or ()

@@ -1,4 +1,4 @@
-"""Paths of states: the best, its runs, the best few in order, or drawn from the posterior."""
+"""State paths: the Viterbi path, its segments, the n best, and draws from the posterior."""
 
 from typing import Any, NamedTuple
 
@@ -33,11 +33,13 @@ class Ranking(NamedTuple):
 
 
 def batch_paths(model: Model, index: int, batch: Batch) -> tuple[Array, Array]:
+    """Return the Viterbi paths of a batch, end to end, and their log-probabilities."""
     scores, path = solve(model, Task.VITERBI, batch.sequences)
     return path, scores
 
 
 def segments(model: Model, sequences: PackedSequences, transitions: object) -> Array:
+    """Return the runs of one state in the Viterbi paths, as an array of `SEGMENT` records."""
     path = solve(model, Task.VITERBI, sequences, transitions)[1]
     is_first = np.ones(len(path), bool)
     is_first[1:] = path[1:] != path[:-1]
@@ -52,9 +54,10 @@ def segments(model: Model, sequences: PackedSequences, transitions: object) -> A
 
 
 def _by_path(model: Model, sequences: PackedSequences, table: Array) -> Any:
-    """The kernels give a row of hidden states for each step; users get a row for each path."""
+    """Convert the kernels' (T, n) hidden states to visible states, with a row for each path."""
     if model.transitions._n_hidden != model.n_states:
-        np.fmod(table, model.n_states, out=table)  # which leaves -1 as it is
+        # Unlike %, fmod keeps the filler -1 as it is.
+        np.fmod(table, model.n_states, out=table)
     paths = sequences.per_step(table)
     return [part.T for part in paths] if isinstance(paths, list) else paths.swapaxes(-1, -2)
 
@@ -62,12 +65,13 @@ def _by_path(model: Model, sequences: PackedSequences, table: Array) -> Any:
 def draw_paths(
     model: Model, sequences: PackedSequences, n: int, seed: Seed, transitions: object = None
 ) -> Any:
+    """Draw n paths for each sequence from the posterior."""
     paths = allocate("the paths", (len(sequences.values), count("n", n, 1)), np.intp)
     rng = np.random.default_rng(seed)
 
     def job(portion: Portion) -> None:
-        own = paths[portion.rows].ravel()
-        outputs = Outputs(paths=Paths(paths.shape[1], own, uniforms=rng.random(len(own))))
+        states = paths[portion.rows].ravel()
+        outputs = Outputs(paths=Paths(paths.shape[1], states, uniforms=rng.random(len(states))))
         scores = portion.run(Task.DRAWN_PATHS, outputs=outputs).scores
         portion.refuse_impossible(scores)
 
@@ -78,13 +82,14 @@ def draw_paths(
 
 
 def rank_paths(model: Model, sequences: PackedSequences, n: int, transitions: object) -> Ranking:
+    """Return the n most likely paths of each sequence, with their log-probabilities."""
     paths = allocate("the paths", (len(sequences.values), count("n", n, 1)), np.intp)
     losses = allocate("the paths' scores", (len(sequences), 2, n))
     losses[:, 0, 0], losses[:, 0, 1:] = 0.0, np.inf  # an empty sequence has one path
 
     def job(portion: Portion) -> Array:
-        states, own = paths[portion.rows].ravel(), losses[portion.which].ravel()
-        outputs = Outputs(paths=Paths(paths.shape[1], states, losses=own))
+        states, portion_losses = paths[portion.rows].ravel(), losses[portion.which].ravel()
+        outputs = Outputs(paths=Paths(paths.shape[1], states, losses=portion_losses))
         scores = portion.run(Task.BEST_PATHS, outputs=outputs).scores
         portion.refuse_impossible(scores)
         return scores

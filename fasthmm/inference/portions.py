@@ -1,4 +1,8 @@
-"""What NumPy must compute for the engine is made for a bounded portion of the data at a time."""
+"""Splits data into portions of bounded size, for models with parts written in NumPy.
+
+The engine needs such a part's log-densities or transition matrices as tables. Making those tables
+for one portion at a time bounds the memory.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -22,16 +26,20 @@ from .model import Model
 
 T = TypeVar("T")
 
-_MOST_NUMBERS = 1 << 19  # in a portion's tables, unless one sequence needs more
-_PROBED = 128  # steps
+# The limit on the size of a portion's tables, unless a single sequence needs more.
+_MOST_NUMBERS = 1 << 19
+# `_looks_back` samples this many first steps of sequences, and this many arbitrary steps.
+_PROBED = 128
 _ALL = slice(None)
 
 
 class Portion:
-    """The sequences `which`, whose steps are the `rows` of all the data.
+    """Some consecutive sequences, with the tables that the engine needs to run them.
 
-    `step_transitions`, a matrix for each of their moves, stand in for the model's. If the
-    portion `continues` earlier steps, a move leads into each sequence's first step too.
+    `which` selects the sequences, and `rows` their steps, from the whole data. `step_transitions`
+    has a matrix for each transition, and replaces the model's transitions. If the portion
+    `continues` earlier steps, as in a stream, a transition also leads into each sequence's first
+    step.
     """
 
     def __init__(
@@ -50,13 +58,13 @@ class Portion:
         if model.transitions.least_covariate > -math.inf:
             self._require_least(model.transitions.least_covariate)
         self.calls: list[slice] = []
-        """The rows that each call of a user's family gets."""
+        """The slices of rows on which a user's family is called, one for each call."""
         self.evidence = inputs if model.emission._is_compiled else self._evidence()
-        """What the trellis reads."""
+        """The table that the trellis reads: the inputs themselves, or the result of `_evidence`."""
 
     @cached_property
     def transition_covariates(self) -> Array:
-        """Those of each step that a move leads into."""
+        """The covariates of each step that a transition leads into."""
         inputs = self.inputs
         wanted = self.model.transitions.n_covariates
         table = inputs.covariates if wanted else np.empty((len(inputs.values), 0))
@@ -64,6 +72,7 @@ class Portion:
         return table if self.continues else np.delete(table, inputs.begins[inputs.lengths > 0], 0)
 
     def _require_least(self, least: float) -> None:
+        """Raise if any transition has a covariate below `least`."""
         inputs = self.inputs
         assert inputs.covariates is not None
         is_low = inputs.covariates.min(1) < least
@@ -74,9 +83,10 @@ class Portion:
             raise ValueError(f"{found}, but those of {name} must be {least:g} or more")
 
     def _evidence(self) -> PackedSequences:
-        """For each factor of the emission, its inputs or else its log-densities.
+        """Return a table with columns for each factor of the emission.
 
-        They are not added up here, where one's fill value would swallow the others.
+        A compiled factor contributes its inputs, and any other its log-densities. The log-densities
+        are not summed here, because the huge one of a fill value would round the others away.
         """
         x, size = self.inputs.as_floats(), _MOST_NUMBERS // self.model.n_states + 1
         self.calls = [slice(at, at + size) for at in range(0, max(len(x), 1), size)]
@@ -87,6 +97,10 @@ class Portion:
         return self.inputs.with_values(np.hstack([first, *others]) if others else first)
 
     def _log_densities(self, emission: Emission, x: Array, size: int) -> Array:
+        """Return a user's log-densities, (T, K), computed `size` rows at a time.
+
+        A family whose densities depend on other rows is called once for each sequence instead.
+        """
         inputs = self.inputs
         table = checked_log_density(emission, x[:size])
         if (len(inputs) > 1 or len(x) > size) and self._looks_back(emission, x[:size], table):
@@ -109,7 +123,7 @@ class Portion:
         return table
 
     def _looks_back(self, emission: Emission, x: Array, table: Array) -> bool:
-        """Whether a row's density depends on other rows: then it changes when they are shuffled."""
+        """Whether a row's density depends on other rows, tested by shuffling some rows."""
         if len(x) < 2:
             return False
         rng, begins = np.random.default_rng(0), self.inputs.begins
@@ -119,7 +133,12 @@ class Portion:
         return not np.allclose(shuffled, table[rows], 1e-12, 1e-12, equal_nan=True)
 
     def run(self, task: Task, ends: bool = True, **options: Any) -> Solution:
-        """`Trellis.run`. The kernels check matrices as they go, and refuse any in doubt."""
+        """Call `Trellis.run` on this portion.
+
+        The kernels check given matrices as they read them, and refuse any row whose sum is not very
+        close to 1. The matrices are then checked in NumPy, which either raises a precise error or
+        accepts them, and are normalised for a second run.
+        """
         model, matrices = self.model, self.step_transitions
         trellis = model.trellis(ends, not self.continues and model.transitions._mixes(self.inputs))
         if matrices is None:
@@ -137,6 +156,7 @@ class Portion:
         return trellis.run(task, self.evidence, transitions=GivenTransitions(matrices), **options)
 
     def refuse_impossible(self, scores: Array, ends: bool = True, **options: Any) -> None:
+        """Raise `ImpossibleSequenceError` if any of these scores shows an impossible sequence."""
         if all_possible(scores):
             return
         trellis = self.model.trellis(ends)
@@ -145,7 +165,11 @@ class Portion:
 
 
 def require_covariates(model: Model, sequences: PackedSequences) -> None:
-    """Transitions that were fitted on covariates never fall back on a default for them."""
+    """Raise if the covariates are absent or categorical where the model cannot allow that.
+
+    Transitions that were fitted on covariates never fall back on their default covariate, and a gap
+    must be a number.
+    """
     headers, kind = model.headers, model.transitions
     if sequences.covariates is None and headers.has_covariates and kind.n_covariates:
         names = f" ({listed(headers.covariates)})" if headers.covariates else ""
@@ -161,7 +185,10 @@ def require_covariates(model: Model, sequences: PackedSequences) -> None:
 
 
 def model_inputs(model: Model, sequences: PackedSequences) -> PackedSequences:
-    """The sequences with the columns that the emission reads, once they have all that is needed."""
+    """Check the covariates, and return the sequences with the columns that the emission reads.
+
+    Data without covariates gets the transitions' default covariate, if they have one.
+    """
     wanted, default = model.transitions.n_covariates, model.transitions.default_covariate
     if wanted:
         require_covariates(model, sequences)
@@ -184,6 +211,7 @@ def model_inputs(model: Model, sequences: PackedSequences) -> PackedSequences:
 
 
 def _bounds(model: Model, inputs: PackedSequences) -> Iterator[tuple[int, int]]:
+    """Yield the range of sequences, (first, stop), of each portion."""
     k = model.n_states
     most = max(_MOST_NUMBERS // (k if model.transitions._is_compiled else k * k), 1)
     first, stops = 0, inputs.begins + inputs.lengths
@@ -199,7 +227,11 @@ def each_portion(
     job: Callable[[Portion], T],
     step_transitions: Array | None = None,
 ) -> Iterator[T]:
-    """The job's results, in order. A compiled model takes all the data as one portion."""
+    """Yield the result of `job` for each portion, in order.
+
+    A compiled model takes all the data as one portion. Impossible sequences are collected from all
+    the portions, and reported in one error at the end.
+    """
     inputs = model_inputs(model, sequences)
     if model.is_compiled or not len(inputs):
         yield job(Portion(model, inputs, step_transitions))
@@ -207,12 +239,12 @@ def each_portion(
     transitions_before = np.append(0, np.cumsum(inputs.n_transitions()))
     refusal, impossible = None, []
     for first, stop in _bounds(model, inputs):
-        part, own = inputs.part(first, stop), None
+        part, matrices = inputs.part(first, stop), None
         if step_transitions is not None:
-            own = step_transitions[transitions_before[first] : transitions_before[stop]]
+            matrices = step_transitions[transitions_before[first] : transitions_before[stop]]
         rows = slice(inputs.begins[first], inputs.begins[first] + len(part.values))
         try:
-            yield job(Portion(model, part, own, slice(first, stop), rows))
+            yield job(Portion(model, part, matrices, slice(first, stop), rows))
         except ImpossibleSequenceError as error:
             refusal = refusal or error
             impossible += [first + n for n in error.sequences]

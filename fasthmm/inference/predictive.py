@@ -1,4 +1,4 @@
-"""Each observation's distribution given those before it, and the residuals that come of that."""
+"""Each observation's distribution given those before it, and the pseudo-residuals."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .quantiles import least_roots
 
 
 def _extended(model: Model, sequences: PackedSequences, steps: int) -> PackedSequences:
-    """With so many missing steps after each sequence."""
+    """Append `steps` missing steps to each sequence, if the model can predict that far."""
     emission = model.emission
     is_driven = model.transitions.n_covariates and sequences.covariates is not None
     if is_driven or emission.n_regressors:
@@ -59,15 +59,19 @@ class Predictive:
         self._marginals = marginals._for_mixing(self._shares)
 
     def _mixed(self, by_state: Array) -> Array:
-        """The mean over the states, of which one that cannot occur adds nothing, not even NaN."""
+        """Average over the predicted states. One of probability 0 adds nothing, not even NaN."""
         terms = np.where(self._shares > 0, by_state, 0.0) * self._shares
         return np.broadcast_to(terms.sum(1), self._shape).copy()
 
     def _at(self, function: Callable[[Array], Array], values: Array) -> Array:
+        """Evaluate each state's cdf or survival function at `values`, and mix the results."""
         return np.minimum(self._mixed(function(values[:, None])), 1.0)
 
     def _table(self, name: str, values: ArrayLike) -> Array:
-        """One number, one for each column, or a table that is laid out like the results."""
+        """Convert an argument to a table with a row for each step and a column for each feature.
+
+        It may be one number, one for each column, or a table that is laid out like the results.
+        """
         (n, width), sequences = self._shape, self._sequences
         values = by_column(name, values, sequences.columns)
         is_flat = not isinstance(values, list | tuple) or np.isscalar(next(iter(values), 0))
@@ -85,8 +89,8 @@ class Predictive:
     @cached_property
     @np.errstate(invalid="ignore")  # a heavy tail may have no mean
     def _variance(self) -> Array:
-        own = self._marginals
-        return self._mixed(own.variance + (own.mean - self._mean[:, None]) ** 2)
+        marginals = self._marginals
+        return self._mixed(marginals.variance + (marginals.mean - self._mean[:, None]) ** 2)
 
     @property
     def mean(self) -> PerStep:
@@ -95,7 +99,7 @@ class Predictive:
 
     @property
     def variance(self) -> PerStep:
-        """Its variance, which includes the doubt about the state."""
+        """The variance of each observation, including that due to the uncertain state."""
         return self._sequences.per_step(self._variance)
 
     def cdf(self, values: ArrayLike) -> PerStep:
@@ -135,23 +139,24 @@ class Predictive:
         >>> fh.HMM([1], [[1]], fh.Poisson([4])).predictive([3]).quantile(0.9)
         array([[7.]])
         """
-        levels, own = self._table("q", q), self._marginals
+        levels, marginals = self._table("q", q), self._marginals
         if not ((levels > 0) & (levels < 1)).all():
             raise ValueError("q must lie between 0 and 1, such as 0.01 for the 1% quantile")
 
         is_upper, goals = levels > 0.999, _probit(levels)
-        low, high = self._by_state(own.low).min(1), self._by_state(own.high).max(1)
-        is_whole = self._by_state(own.is_discrete)[:, 0]
+        low, high = self._by_state(marginals.low).min(1), self._by_state(marginals.high).max(1)
+        is_whole = self._by_state(marginals.is_discrete)[:, 0]
 
         def excess(values: Array) -> Array:
-            """On the normal's scale, where it is nearly straight."""
-            found = _probit(self._at(own.cdf, values))
-            if is_upper.any():  # where the cdf has too few digits
-                found = np.where(is_upper, -_probit(self._at(own.survival, values)), found)
+            """Return cdf - q on the probit scale, where the cdf is nearly linear."""
+            found = _probit(self._at(marginals.cdf, values))
+            # Near 1 the cdf has too few significant digits, so the survival function is used.
+            if is_upper.any():
+                found = np.where(is_upper, -_probit(self._at(marginals.survival, values)), found)
             found[values < low], found[values >= high] = -np.inf, np.inf
             return np.where(is_unknown, np.nan, found - goals)
 
-        is_unknown = np.isnan(self._at(own.cdf, np.zeros(self._shape)))
+        is_unknown = np.isnan(self._at(marginals.cdf, np.zeros(self._shape)))
         centres = np.where(np.isfinite(self._mean), self._mean, 0.0)
         has_spread = (self._variance > 0) & (self._variance < np.inf)
         reaches = np.sqrt(np.where(has_spread, self._variance, 1.0)) * (1 + abs(goals))
@@ -163,9 +168,13 @@ class Predictive:
         return np.broadcast_to(attribute, (n, self._shares.shape[1], width))
 
     def _residuals(self, rng: np.random.Generator) -> Array:
-        own, values = self._marginals, self._sequences.as_floats()
-        under, over = self._at(own.cdf_below, values), self._at(own.survival, values)
-        mass, share = np.maximum(self._at(own.cdf, values) - under, 0.0), rng.random(self._shape)
+        """Return the normal pseudo-residuals, randomised within any point mass."""
+        marginals, values = self._marginals, self._sequences.as_floats()
+        under, over = self._at(marginals.cdf_below, values), self._at(marginals.survival, values)
+        mass, share = (
+            np.maximum(self._at(marginals.cdf, values) - under, 0.0),
+            rng.random(self._shape),
+        )
         lower, upper = under + share * mass, over + (1 - share) * mass
         tail = _probit(np.maximum(np.minimum(lower, upper), np.finfo(float).tiny))
         return np.where(np.isnan(values), np.nan, np.where(lower <= upper, tail, -tail))
@@ -178,6 +187,7 @@ def _probit(levels: Array) -> Array:
 
 
 def residuals(model: Model, sequences: PackedSequences, seed: Seed) -> PerStep:
-    # Data that was simulated from the same seed must not have been made of the same numbers.
+    # A new seed is derived, so that these random numbers are independent of data that was simulated
+    # from the user's seed.
     rng = np.random.default_rng(np.random.default_rng(seed).integers(1 << 62))
     return sequences.per_step(Predictive(model, sequences)._residuals(rng))

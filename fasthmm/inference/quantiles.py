@@ -10,11 +10,14 @@ _MOST_STEPS = 5000  # enough to bisect across all the floats
 _EXACT = 1e-12
 
 Excess = Callable[[Array], Array]
-"""Rises with each value, and is 0 or more from the quantile on."""
+"""An increasing function of each value, which is 0 or more from the quantile upwards."""
 
 
 def _bracket(excess: Excess, low: Array, high: Array) -> tuple[Array, Array, Array, Array]:
-    """Values on both sides of each root, and their excesses. Whole numbers stay whole."""
+    """Widen [low, high] until it holds each root, and return both ends and their excesses.
+
+    Ends that are whole numbers remain whole numbers.
+    """
     while True:
         under, over = excess(low), excess(high)
         is_too_high, is_too_low = under >= 0, over < 0
@@ -26,7 +29,12 @@ def _bracket(excess: Excess, low: Array, high: Array) -> tuple[Array, Array, Arr
 
 @np.errstate(all="ignore")  # an excess may be infinite
 def least_roots(excess: Excess, centres: Array, reaches: Array, is_whole: Array) -> Array:
-    """By the Illinois method, with a bisection now and then, and always for whole numbers."""
+    """Return, for each entry, the least value whose excess is 0 or more.
+
+    The search starts from `centres` plus and minus `reaches`. It uses the Illinois method, with a
+    bisection at every fifth step. Entries marked `is_whole` take whole values, and use bisection
+    only.
+    """
     low = np.where(is_whole, np.floor(centres - reaches), centres - reaches)
     high = np.where(is_whole, np.ceil(centres + reaches), centres + reaches)
     low, high, under, over = _bracket(excess, low, high)
@@ -39,8 +47,10 @@ def least_roots(excess: Excess, centres: Array, reaches: Array, is_whole: Array)
         secant = low + (high - low) * under / (under - over)
         is_useful = (low < secant) & (secant < high) & ~is_whole & (step % 5 < 4)
         trial = np.where(is_useful, secant, middle)
-        trial[(low < 0) & (high > 0)] = 0.0  # a point mass may lie there,
-        trial[(high == 0) & (step == 1) & ~is_whole] = -5e-324  # and then nothing just under it
+        # A point mass may lie at 0, so 0 is tried first.
+        trial[(low < 0) & (high > 0)] = 0.0
+        # If 0 is high enough, the next float below it shows whether 0 is the root.
+        trial[(high == 0) & (step == 1) & ~is_whole] = -5e-324
 
         found = excess(trial)
         is_exact = (abs(found) < _EXACT) & ~is_whole

@@ -27,9 +27,11 @@ class Sample(NamedTuple):
 
 
 def _draw_states(model: Model, layout: PackedSequences, rng: np.random.Generator) -> Array:
+    """Draw a path of states for each sequence of `layout`, end to end."""
     if model.transitions.end is None and not model.transitions.n_covariates:
         return walk(model, layout.lengths, rng)
-    # When nothing is observed, the posterior is the chain's own, given where it ends.
+    # With nothing observed, the posterior is the chain's own distribution of paths, conditioned on
+    # the sequence's length.
     nothing = layout.with_values(np.broadcast_to(0.0, (len(layout.values), model.n_states)))
     nothing.form = Form.CONCATENATED
     chain = Model(model.start, model.transitions, Precomputed(model.n_states))
@@ -60,6 +62,7 @@ def _layout(
 
 
 def emit(model: Model, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
+    """Draw an observation for each state in `paths`, or return None if the emission has none."""
     observations = model.emission._sample_along(paths, rng)
     if observations is None:
         return None
@@ -75,7 +78,7 @@ def emit(model: Model, paths: PackedSequences, rng: np.random.Generator) -> Arra
 def simulate(
     model: Model, layout: PackedSequences, rng: np.random.Generator
 ) -> tuple[Array | None, Array]:
-    """Observations and states, end to end, with the lengths and predictors of `layout`."""
+    """Draw observations and states, end to end, for the lengths and inputs of `layout`."""
     states = _draw_states(model, layout, rng)
     return emit(model, layout.with_values(states[:, None]), rng), states
 

@@ -18,10 +18,11 @@ _LEAST_PEAK = -3.0
 
 
 class UnnormalisedChain:
-    """The logs of a weight for each start, (K,), and each move, (K, K): finite, or -inf.
+    """A chain given by the log-weights of its starts, (K,), and its transitions, (K, K).
 
-    The engine takes weights up to 1, so each set is divided by its largest, and `run` gives that
-    back to the results. With no `densities`, a sequence is a table of log-likelihoods.
+    Each log-weight is finite or -inf. The engine needs weights of at most 1, so each set is divided
+    by its largest where necessary, and `run` corrects the results for that. With no `densities`, a
+    sequence is a table of log-likelihoods.
     """
 
     def __init__(
@@ -39,7 +40,10 @@ class UnnormalisedChain:
         self.trellis = Trellis(markov, densities or (lambda plain: table))
 
     def run(self, task: Task, sequences: PackedSequences, **options: Any) -> Solution:
-        """As `Trellis.run`. For log alpha and log beta, the sequences must lie end to end."""
+        """Call `Trellis.run`, and undo the scaling of the weights in its results.
+
+        For log alpha and log beta, the sequences must lie end to end.
+        """
         outcome = self.trellis.run(task, sequences, **options)
         if self._start_peak == self._transition_peak == 0:
             return outcome
@@ -56,7 +60,7 @@ class UnnormalisedChain:
         return outcome
 
     def run_possible(self, task: Task, sequences: PackedSequences) -> Solution:
-        """The same, but a sequence with no path is an error."""
+        """Call `run`, and raise an error if a sequence has no possible path."""
         outcome = self.run(task, sequences)
         self.trellis.refuse_impossible(outcome.scores, sequences)
         return outcome
@@ -65,7 +69,7 @@ class UnnormalisedChain:
 def expected_counts(
     log_start: Array, log_transitions: Array, emission: Emission, sequences: PackedSequences
 ) -> Statistics:
-    """The E-step under such a chain, for an emission that runs in the kernels."""
+    """Return the E-step's statistics under an unnormalised chain, for a compiled emission."""
 
     def count(densities: Densities) -> Solution:
         chain = UnnormalisedChain(log_start, log_transitions, densities)
@@ -85,6 +89,9 @@ def expected_counts(
 
 
 def _peak(logs: Array) -> float:
-    """What to take from `logs`. Weights that are much like probabilities are left as they are."""
+    """Return the amount to subtract from `logs`, which is their maximum.
+
+    It is 0 if all are -inf, or if the weights are already on the scale of probabilities.
+    """
     peak = float(logs.max())
     return 0.0 if peak == -np.inf or _LEAST_PEAK <= peak <= 0 else peak

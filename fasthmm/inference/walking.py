@@ -1,4 +1,4 @@
-"""Drawing states from a chain whose moves never change."""
+"""Drawing states from a chain whose transition probabilities are constant."""
 
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -18,7 +18,10 @@ _ENDLESS = (
 
 
 class _DenseWalker:
-    """The chain with one more state, `outside`: sequences start from it, and end in it."""
+    """The tables for sampling from a dense chain.
+
+    The chain gets one more state, `outside`, from which sequences start and in which they end.
+    """
 
     def __init__(self, transitions: Array, start: Array, end: Array) -> None:
         self.outside = k = len(start)
@@ -31,18 +34,20 @@ class _DenseWalker:
         self.kernel, self.tables = kernels.walk, (bounds.ravel(), guide.astype(np.uint32), k + 1)
 
     def likely_length(self) -> float:
-        """The mean."""
-        own = next((s for s in closed_classes(self._matrix) if s[-1] == self.outside), None)
-        if own is None:
+        """Return the mean length of a sequence."""
+        states = next((s for s in closed_classes(self._matrix) if s[-1] == self.outside), None)
+        if states is None:
             raise ValueError(_ENDLESS)
-        own = own[:-1]
-        leaving = self._matrix[own] * (own[:, None] != np.arange(self.outside + 1))
-        system = np.diag(leaving.sum(1)) - leaving[:, own]  # I - A, without the cancellation
-        return float(self._matrix[self.outside, own] @ np.linalg.solve(system, np.ones(len(own))))
+        states = states[:-1]
+        leaving = self._matrix[states] * (states[:, None] != np.arange(self.outside + 1))
+        system = np.diag(leaving.sum(1)) - leaving[:, states]  # I - A, without the cancellation
+        return float(
+            self._matrix[self.outside, states] @ np.linalg.solve(system, np.ones(len(states)))
+        )
 
 
 class _SparseWalker:
-    """Likewise."""
+    """The tables for sampling from a sparse chain, with the extra state of `_DenseWalker`."""
 
     def __init__(self, transitions: Any, start: Array, end: Array) -> None:
         from scipy import sparse
@@ -51,11 +56,17 @@ class _SparseWalker:
         blocks = [[transitions, sparse.csr_array(end[:, None])], [sparse.csr_array([start]), None]]
         self._matrix = matrix = sparse.bmat(blocks, "csr")
         matrix.eliminate_zeros()
-        moves = matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp)
-        self.kernel, self.tables = kernels.walk_sparse, (np.append(0, matrix.data.cumsum()), *moves)
+        pattern = matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp)
+        self.kernel, self.tables = (
+            kernels.walk_sparse,
+            (np.append(0, matrix.data.cumsum()), *pattern),
+        )
 
     def likely_length(self) -> float:
-        """The least that the mean can be: solving for it might take far longer than the walk."""
+        """Return a lower bound on the mean length of a sequence.
+
+        Solving for the mean itself might take far longer than the sampling.
+        """
         labels, closed = closed_labels(self._matrix)
         if labels[self.outside] not in closed:
             raise ValueError(_ENDLESS)
@@ -93,9 +104,9 @@ def walk_to_ends(model: Model, n: int, rng: np.random.Generator) -> tuple[Array,
     if model.transitions.end is None:
         raise ValueError(_ENDLESS)
     walker = _walker(model)
-    pitch, parts, origin, left, done = walker.likely_length() + 1, [], walker.outside, n, 0
+    steps_each, parts, origin, left, done = walker.likely_length() + 1, [], walker.outside, n, 0
     while left > 0:
-        more = int(min(max(left * pitch, done // 4), 2**62)) + 16
+        more = int(min(max(left * steps_each, done // 4), 2**62)) + 16
         require_room("the sample", 24 * (done + more))
         parts.append(_walk(walker, origin, np.array([more], np.intp), rng))
         origin, done = parts[-1][-1], done + more
