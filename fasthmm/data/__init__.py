@@ -1,1 +1,1 @@
-"""What users pass as data, checked and packed. It knows nothing of models."""
+"""Checks the data that users pass, and packs it into one table. It imports no model code."""

@@ -1,4 +1,4 @@
-"""Arguments that are laid out like `x`, as one table: labels, matrices and covariates."""
+"""Reads arguments that are laid out like `x`, such as labels, matrices and covariates."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +16,11 @@ Reader = Callable[[str, Any], Array]
 
 
 def concatenated(arrays: list[Array]) -> Array:
-    """NumPy would make text of the numbers among text, and floats of all for one empty list."""
+    """Concatenate arrays without NumPy's unwanted conversions.
+
+    NumPy would turn numbers into text if another array holds text, and would turn integers into
+    floats if one array came from an empty list.
+    """
     arrays = [array for array in arrays if len(array)] or arrays[:1]
     kinds = {array.dtype.kind: array for array in arrays}
     is_mixed = len(kinds) > 1 and any(map(may_be_text, kinds.values()))
@@ -26,7 +30,11 @@ def concatenated(arrays: list[Array]) -> Array:
 def aligned(
     name: str, value: Any, lengths: Array, shape: tuple[int, ...] = (), read: Reader = numbers
 ) -> Array:
-    """(sum of lengths, *shape), from an array or from a list with a part for each sequence."""
+    """Return an argument as one array of the shape (sum of lengths, *shape).
+
+    The argument may be one array, or a list with a part for each sequence. `shape` is that of one
+    step's entry, and `read` converts a part to an array.
+    """
     value = unboxed(value)
     if is_list_of_sequences(value, len(shape)):
         return _from_parts(name, value, lengths, shape, read)
@@ -48,6 +56,7 @@ def _read(name: str, value: Any, read: Reader) -> Array:
 
 
 def _is_stack(table: Array, lengths: Array) -> bool:
+    """Whether the array is (N, T, ...), for N sequences that all have the length T."""
     return table.ndim > 1 and len(table) == len(lengths) and bool((lengths == table.shape[1]).all())
 
 
@@ -71,7 +80,7 @@ def _from_parts(
 
 
 def with_unknowns(labels: Any, lengths: Array) -> Any:
-    """Labels, with -1 at every step of a sequence that has None in place of its own."""
+    """Replace a None that stands for a whole sequence's labels by -1 at each of its steps."""
     labels = unboxed(labels)
     is_list = isinstance(labels, (list, tuple)) or getattr(labels, "dtype", None) == np.dtype("O")
     if not (is_list and has_entries(labels)) or len(labels) != len(lengths):
@@ -88,7 +97,10 @@ def with_unknowns(labels: Any, lengths: Array) -> Any:
 
 
 def inputs(name: str, value: Any, lengths: Array, wanted: Names) -> Columns:
-    """Covariates or regressors, with a row for each step. A factor is one column of codes."""
+    """Read covariates or regressors, with a row for each step and each factor as its codes.
+
+    `wanted` names the columns to take from a table.
+    """
     if columns := named_columns(name, value, wanted):
         return columns._replace(values=_for_each_step(name, columns.values, lengths))
     value = unboxed(value)
@@ -109,7 +121,7 @@ def inputs(name: str, value: Any, lengths: Array, wanted: Names) -> Columns:
 
 
 def named_columns(name: str, value: Any, wanted: Names) -> Columns | None:
-    """The columns of a table, or a lone column of single values. It is None for anything else."""
+    """Read a table, or a Series of single values, as `Columns`. Return None for other input."""
     if is_table(value):
         return from_table(name, value, wanted)
     if is_series(value) and (categories(value) or not isinstance(unboxed(value), Column)):
@@ -118,6 +130,7 @@ def named_columns(name: str, value: Any, wanted: Names) -> Columns | None:
 
 
 def has_a_part_for_each(value: Any, lengths: Array) -> bool:
+    """Whether the value is a list with a part for each sequence, and not a list of rows."""
     if not is_list_of_sequences(value, 0):
         return False
     sizes = [len(part) if has_entries(part) else -1 for part in value]
@@ -138,6 +151,7 @@ def _inputs_from_parts(name: str, parts: Any, lengths: Array, wanted: Names) -> 
 
 
 def _for_each_step(name: str, table: Array, lengths: Array) -> Array:
+    """Return a row for each step, repeating a table that all the sequences share."""
     if table.ndim == 2 and len(table) == lengths.sum():
         return table
     if table.ndim == 2 and (lengths == len(table)).all():

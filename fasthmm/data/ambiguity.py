@@ -1,4 +1,4 @@
-"""Input with two sensible readings is refused, with the spelling of each."""
+"""Refuses input that has two sensible meanings, and tells the user how to write each."""
 
 from typing import Any
 
@@ -6,10 +6,10 @@ from .checks import Array, as_array, is_table
 from .nesting import has_entries
 
 _WIDEST_ROW = 16
-"""Arrays of one length up to this, in a list, are as likely to be steps as sequences."""
+"""A list of equally long arrays, up to this length, could as well be steps as sequences."""
 
 _FEWEST_LABELS = 20
-"""Fewer lengths may well be as many as their steps by chance."""
+"""With fewer sequences than this, real lengths may well have a mean of 1 by chance."""
 
 LABELS_OR_IDS = (
     "It has an entry for each step. If those are states, pass them as labels=. If they are ids, "
@@ -18,7 +18,10 @@ LABELS_OR_IDS = (
 
 
 def refuse_long_rows(array: Array) -> None:
-    """A fit does not know the width of a step, and few series are wider than they are long."""
+    """Refuse a 2-D array with more columns than rows, which may be a batch of sequences.
+
+    A fit does not yet know the width of a step, and few series are wider than they are long.
+    """
     if array.ndim == 2 and 0 < len(array) < array.shape[1]:
         rows, columns = array.shape
         raise ValueError(
@@ -29,7 +32,10 @@ def refuse_long_rows(array: Array) -> None:
 
 
 def refuse_short_sequences(x: Any, lengths: Array) -> None:
-    """A model that knows its width reads a list of rows as one sequence."""
+    """Refuse a list of many short arrays of one length, which may be one sequence's rows.
+
+    A model that knows its width would read such a list as one sequence.
+    """
     n, length = len(lengths), lengths[0]
     could_be_rows = 0 < length < n and length <= _WIDEST_ROW and (lengths == length).all()
     if could_be_rows and all(len(getattr(item, "shape", [0])) == 1 for item in x):
@@ -41,7 +47,7 @@ def refuse_short_sequences(x: Any, lengths: Array) -> None:
 
 
 def _add_up_to(lengths: Any, n_steps: int) -> bool:
-    """Whether these could be the lengths of sequences that have so many steps in all."""
+    """Whether `lengths` could be the lengths of sequences that have `n_steps` steps in all."""
     if not (has_entries(lengths) and 0 < len(lengths) < n_steps):
         return False
     if has_entries(next(iter(lengths))) or is_table(lengths):
@@ -56,7 +62,10 @@ def is_a_pair_with_lengths(x: Any) -> bool:
 
 
 def refuse_a_pair_with_lengths(x: Any) -> None:
-    """A batch of `Batches` may be the tuple (x, lengths), which would pass for two sequences."""
+    """Refuse the tuple (x, lengths), which would otherwise be read as two sequences.
+
+    The mistake is likely because `Batches` accepts such a tuple as a batch.
+    """
     if is_a_pair_with_lengths(x):
         raise ValueError(
             "x is a pair whose second item adds up to the length of its first. If it is "
@@ -65,7 +74,11 @@ def refuse_a_pair_with_lengths(x: Any) -> None:
 
 
 def refuse_lengths_as_seed(seed: Any, lengths: Array) -> None:
-    """Where most methods take `lengths`, some take a seed, and a list of integers is a seed."""
+    """Refuse a seed that looks like the argument `lengths`.
+
+    Some methods take a seed in the position where most take `lengths`, and a list of integers is a
+    valid seed.
+    """
     if len(lengths) == 1 and _add_up_to(seed, lengths[0]):
         raise ValueError(
             "seed is a list that adds up to the length of x. If it holds lengths, pass it as "
@@ -74,7 +87,10 @@ def refuse_lengths_as_seed(seed: Any, lengths: Array) -> None:
 
 
 def refuse_rows_of_symbols(values: Array, has_text: bool) -> None:
-    """Without a model, an array (N, T) of symbols cannot be told from one sequence (T, D)."""
+    """Refuse a 2-D array of symbols when there is no model to say what its rows are.
+
+    It could be a batch (N, T) or one sequence (T, D).
+    """
     if values.shape[1] > 1 and (has_text or not (values % 1 > 0).any()):
         raise ValueError(
             f"x of shape {values.shape} is ambiguous, so its sequences cannot be counted or "
@@ -84,7 +100,10 @@ def refuse_rows_of_symbols(values: Array, has_text: bool) -> None:
 
 
 def refuse_labels_as_lengths(lengths: Array) -> None:
-    """Labels in the place of `lengths` add up to the number of steps if their mean is 1."""
+    """Refuse `lengths` that look like labels passed in the wrong position.
+
+    Labels whose mean is 1 add up to the number of steps, so the usual check would accept them.
+    """
     if len(lengths) >= _FEWEST_LABELS and lengths.sum() == len(lengths) and not lengths.all():
         raise ValueError(
             f"lengths is ambiguous. {LABELS_OR_IDS}. If they are lengths, leave out those of 0"

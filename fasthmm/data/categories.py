@@ -24,7 +24,7 @@ class Categories(NamedTuple):
 
 
 def categories(column: Any) -> Categories | None:
-    """It is None for a column that is neither categorical nor text."""
+    """Return the codes and levels of a categorical or text column, or None for any other."""
     if isinstance(dtype := getattr(column, "dtype", None), np.dtype) and dtype.kind != "O":
         return None
     if (array := as_arrow(column)) is not None:
@@ -43,16 +43,21 @@ def as_arrow(column: Any) -> Any:
 
 
 def _encoded(indices: Array, values: list[Any], levels: Alphabet) -> tuple[Array, Alphabet]:
-    """From places among `values`, with -1 for a missing row. A value may be missing too."""
+    """Convert indices into `values` to codes of `levels`, and return those with the levels.
+
+    The code is NaN where the index is -1, or where the value itself is a missing value.
+    """
     codes = places_in(levels, np.asarray(indices, np.intp), (*values, None))
     return np.where(codes < 0, np.nan, codes) if (codes < 0).any() else codes, levels
 
 
 def _declared(indices: Array, values: list[Any], is_ordered: bool) -> Categories:
+    """Return the categories of a column whose levels are `values`, in their declared order."""
     return Categories(*_encoded(indices, values, distinct(values)), bool(is_ordered))
 
 
 def _text(indices: Array, values: list[Any]) -> Categories:
+    """Return the categories of a column whose levels are `values`, sorted."""
     return Categories(*_encoded(indices, values, in_order(values)))
 
 
@@ -77,7 +82,8 @@ def _from_polars(column: Any) -> Categories | None:
         return _declared(indices, column.dtype.categories.to_list(), is_ordered=True)
     if kind not in ("String", "Categorical"):
         return None
-    # All categorical columns of a process may share their categories, so those mean nothing.
+    # Polars may share one set of categories among all the Categorical columns of a process, so the
+    # levels are taken from this column's values.
     text = column.cast(str)
     values = text.drop_nulls().unique().to_list()
     if not values:

@@ -18,7 +18,7 @@ _DATES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.ti
 
 
 def has_masks(value: Any) -> bool:
-    """NumPy drops the masks of arrays within a list."""
+    """Whether the value is a masked array, or a list with one, whose mask NumPy would drop."""
     if not isinstance(value, (list, tuple)):
         return isinstance(value, np.ma.MaskedArray)
     return not set(map(type, value)) <= _MASKLESS and any(map(has_masks, value))
@@ -39,20 +39,24 @@ def is_table(value: Any) -> bool:
 
 
 def has_one_dtype(table: Any) -> bool:
-    """Whether all its columns have one NumPy dtype, so that it may be read where it lies."""
+    """Whether all the table's columns share one `READABLE` dtype, so that it needs no copy."""
     dtypes = set(getattr(table, "dtypes", ()))
     return len(dtypes) == 1 and dtypes <= READABLE
 
 
 def columns_of(table: Any) -> list[tuple[Any, Any]]:
-    """Names and columns. Converted as a whole, a table may turn dates and gaps into numbers."""
+    """Return the (name, column) pairs of a table.
+
+    Columns are read one at a time, because converting a whole table may turn dates and missing
+    values into numbers.
+    """
     if hasattr(table, "items"):  # pandas, whose names may repeat
         return list(table.items())
     return [(name, table[name]) for name in getattr(table, "column_names", table.columns)]
 
 
 def _cure_for_container(name: str, value: Any) -> str | None:
-    """What to pass in place of something that holds data, but is no array."""
+    """Return advice on converting a container that is not an array, or None if there is none."""
     if hasattr(value, "toarray"):
         return f"pass {name}.toarray()"
     if "GroupBy" in type(value).__name__:
@@ -84,7 +88,8 @@ def as_array(name: str, value: Any) -> Array:
         raise TypeError(f"{name} must be an array or a list, not a {type(value).__name__}: {cure}")
     value = _unmasked(value) if has_masks(value) else value
     if hasattr(type(value), "combine_chunks") and value.null_count:
-        value = value.combine_chunks()  # in chunks, pyarrow gives a missing category a value
+        # Converting a chunked pyarrow array would give a missing category a value.
+        value = value.combine_chunks()
     try:
         array = np.asarray(value)
     except ValueError as error:
@@ -92,7 +97,8 @@ def as_array(name: str, value: Any) -> Array:
             f"{name} must be a rectangular array: its rows differ in length"
         ) from error
     if array.dtype.kind in "SU" and isinstance(value, (list, tuple)):
-        return np.array(value, object)  # or the numbers and NaNs among the text would be text too
+        # In an array of strings, any numbers and NaNs in the list would become text too.
+        return np.array(value, object)
     return array
 
 
@@ -101,7 +107,10 @@ def is_date(kind: type) -> bool:
 
 
 def is_number(kind: type) -> bool:
-    """Python would also make a float of some text, and NumPy of a date."""
+    """Whether this type holds a real number.
+
+    Text and dates do not count, although Python or NumPy would convert some of them to floats.
+    """
     is_other = issubclass(kind, (str, bytes, complex, np.ndarray)) or is_date(kind)
     return hasattr(kind, "__float__") and not is_other
 
@@ -112,6 +121,7 @@ def is_gap(kind: type) -> bool:
 
 
 def _no_number(name: str, item: Any) -> TypeError:
+    """Return the error for an item that is not a real number."""
     shown = reprlib.repr(item.item() if isinstance(item, (np.str_, np.bytes_)) else item)
     if is_date(type(item)):
         return TypeError(
@@ -158,6 +168,7 @@ def numbers(name: str, value: Any) -> Array:
 
 
 def require(name: str, array: Array, is_valid: Array, expected: str) -> None:
+    """Raise a ValueError that names the first entry of `array` where `is_valid` is false."""
     if is_valid.size and not is_valid.item(is_valid.argmin()):  # quicker than all()
         place = np.unravel_index(np.argmin(is_valid), is_valid.shape)
         index = f"[{', '.join(map(str, place))}]" if place else ""
@@ -170,6 +181,7 @@ def read_only(array: Array) -> Array:
 
 
 def count(name: str, value: Any, least: int = 0) -> int:
+    """Check that an argument is an integer of at least `least`, and return it."""
     try:
         number = operator.index(value)
     except TypeError:
@@ -180,14 +192,14 @@ def count(name: str, value: Any, least: int = 0) -> int:
 
 
 def flag(name: str, value: Any) -> bool:
-    """Python would take any text, such as "no", for True."""
+    """Check that an argument is True or False, since `bool` would take "no" for True."""
     if not (isinstance(value, (int, np.integer, np.bool_)) and value in (0, 1)):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 
 
 def require_list(name: str, value: Any) -> None:
-    """Refuse what a loop would misread: the values of a dict are lost, and a set has no order."""
+    """Refuse a dict or a set: iterating loses the values of a dict, and a set has no order."""
     if isinstance(value, Mapping) or (isinstance(value, (set, frozenset)) and len(value) > 1):
         raise TypeError(f"{name} must be a list, in order, and not a {type(value).__name__}")
 
@@ -205,10 +217,10 @@ def whole_numbers(name: str, value: Any, least: int = 0) -> Array:
 
 
 def sequence_lengths(lengths: Any, least: int = 0) -> Array:
-    """The argument `lengths`, whose order must be that of the sequences."""
+    """Check the argument `lengths`, and refuse counts that may be out of the sequences' order."""
     array = whole_numbers("lengths", lengths, least)
     if getattr(lengths, "name", None) == "count" and len(array) and np.ptp(array):
-        # pandas sorts its value_counts by size. Those of polars, which has no index, are shuffled.
+        # pandas sorts value_counts by size. Polars, whose Series has no index, shuffles them.
         is_by_size = (np.diff(array) <= 0).all()
         if is_by_size or not hasattr(lengths, "index"):
             raise ValueError(

@@ -20,11 +20,11 @@ class Columns(NamedTuple):
     """For each column, what its codes stand for; empty if no column is text or categorical."""
 
     def each(self) -> list[tuple[Array, Alphabet | None]]:
-        """Each column, with what its codes stand for."""
+        """Return a (values, alphabet) pair for each column."""
         return list(zip(self.values.T, self.alphabets or (None,) * self.values.shape[1]))
 
     def chosen(self, name: str, wanted: Names) -> "Columns":
-        """The columns that a model reads, in its order."""
+        """Return the `wanted` columns in that order, or all of them if either side has no names."""
         if self.names is None or wanted in (None, self.names):
             return self
         places = _places(name, self.names, wanted)
@@ -33,12 +33,15 @@ class Columns(NamedTuple):
 
 
 def column_key(names: Names, place: int) -> str | int:
-    """What an error calls a column."""
+    """Return a column's name for an error message, or its position if it has no name."""
     return names[place] if names else place
 
 
 def _places(name: str, names: Sequence[Any], wanted: Names) -> list[int]:
-    """Where the wanted columns are. A table of their number and other names is taken in order."""
+    """Return the positions of the wanted columns among `names`.
+
+    A table with the right number of columns, but none of the wanted names, is read by position.
+    """
     if wanted is None or (len(names) == len(wanted) and not set(names) & set(wanted)):
         return list(range(len(names)))
     for column in wanted:
@@ -60,12 +63,12 @@ def from_row(name: str, row: Any, wanted: Names) -> Array:
 
 
 def is_named_row(x: Any, wanted: Names) -> bool:
-    """Whether it is a dict, or one row of a table, with some of the wanted columns."""
+    """Whether `x` is a dict, or one row of a table, with some of the wanted columns."""
     return hasattr(x, "keys") and not is_table(x) and any(name in x for name in wanted or ())
 
 
 def by_column(name: str, value: Any, wanted: Names) -> Any:
-    """The wanted columns of a table, or entries of a dict or of a row. All else is unchanged."""
+    """Select the wanted columns of a table, a dict or a row. Return other values unchanged."""
     if is_named_row(value, wanted):
         return from_row(name, value, wanted)[0]
     if wanted is None or not is_table(value):
@@ -95,13 +98,14 @@ class Row:
 
 
 def side_by_side(parts: Sequence[tuple[Array, Alphabet | None]], names: Names = None) -> Columns:
+    """Stack (values, alphabet) pairs as the columns of one table."""
     arrays, alphabets = zip(*parts)
     values = arrays[0][:, None] if len(arrays) == 1 else np.stack(arrays).T
     return Columns(values, names, alphabets if any(alphabets) else ())
 
 
 def end_to_end(parts: Sequence[Columns], names: Names) -> Columns:
-    """Tables of one width as one table, in which each column has one alphabet."""
+    """Concatenate tables of one width, recoding each column into a single alphabet."""
     parts = [part for part in parts if len(part.values)] or parts[:1]
     if not any(part.alphabets for part in parts):
         return Columns(np.concatenate([part.values for part in parts]), names)
@@ -113,7 +117,7 @@ def end_to_end(parts: Sequence[Columns], names: Names) -> Columns:
 
 
 def from_array(name: str, array: Array, names: Names = None) -> Columns:
-    """From (T, D) entries, some of whose columns may be text."""
+    """Convert a (T, D) array to `Columns`, and encode any columns that hold text."""
     if not may_be_text(array) or not array.shape[1]:
         return Columns(array, names)
     return side_by_side([coded(name, column) for column in array.T], names)
@@ -139,12 +143,16 @@ def _column_entries(name: str, key: Any, column: Any) -> Array:
 
 
 def text_names(keys: Sequence[Any]) -> Names:
-    """Only distinct text can be remembered, and read by."""
+    """Return the keys as names if they are distinct strings, and otherwise None.
+
+    A model remembers only such names, and selects the columns of later tables by them.
+    """
     is_text = all(isinstance(key, str) for key in keys) and len(set(keys)) == len(keys)
     return tuple(map(str, keys)) if is_text else None
 
 
 def coded_column(name: str, key: Any, column: Any) -> tuple[Array, Alphabet | None]:
+    """Return one column of a table as numbers, with its alphabet if those are codes."""
     if found := categories(column):
         return found.codes, found.levels
     return coded(f"column {key!r} of {name}", _column_entries(name, key, column))
@@ -165,7 +173,10 @@ def from_table(name: str, table: Any, wanted: Names) -> Columns:
 
 
 def column_by_column(name: str, table: Any, wanted: Names) -> Columns:
-    """A copy of the wanted columns. For a small table, that is quicker than asking its dtypes."""
+    """Read the wanted columns of a table one at a time, into a copy.
+
+    For a small table this is quicker than `from_table`, which first asks for the dtypes.
+    """
     columns, names = _wanted_columns(name, table, wanted)
     return side_by_side([coded_column(name, *column) for column in columns], names)
 
@@ -184,7 +195,10 @@ def names_in(table: Any) -> list[Any]:
 
 
 def table_entries(name: str, table: Any, wanted: Names) -> tuple[Array, Names]:
-    """A table as (T, D) entries, with its text still text, so that it can be joined to others."""
+    """Return a table as a (T, D) array, with its names.
+
+    Text is not encoded yet, so that the array can be joined to others first.
+    """
     columns, names = _wanted_columns(name, table, wanted)
     arrays = [_column_entries(name, *column) for column in columns]
     return np.stack(arrays, axis=1, dtype=object if any(map(may_be_text, arrays)) else None), names

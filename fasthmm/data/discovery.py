@@ -1,4 +1,4 @@
-"""What a fit learns about its data before it can read it: width, names and alphabets."""
+"""Finds the width, column names and alphabets of the data before a fit reads it."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Symbols:
     alphabet: Alphabet
     occurring: set[Hashable]
     has_numbers: bool
-    """Whether some batch has plain numbers in the column."""
+    """Whether some batch has numbers in the column, and not text or categories."""
 
     @classmethod
     def of(cls, column: Array, alphabet: Alphabet | None) -> "Symbols":
@@ -45,7 +45,7 @@ class Text:
     """The text and the categorical columns in some batches. It merges with `+`."""
 
     symbols: dict[tuple[str, int], Symbols]
-    """By the argument that holds the column, and the column's place in it."""
+    """The key is the name of the argument that holds the column, and the column's position."""
     labels: set[str]
 
     def __add__(self, other: "Text") -> "Text":
@@ -64,7 +64,8 @@ def discover(
 ) -> Schema:
     """Fill in a schema from the data. `symbol_columns(width)` says which columns may be text.
 
-    A source's first batch with steps settles it, unless there is text: that takes a whole pass.
+    The first batch that has steps is enough, unless the data may hold text. Collecting the symbols
+    of text takes a pass over all the batches.
     """
     schema = schema._replace(is_open=True, may_be_scalar=may_be_scalar)
     source = as_source(schema, x, lengths, None, labels)
@@ -92,12 +93,16 @@ def _is_symbol_column(symbol_columns: SymbolColumns, width: int) -> list[bool]:
 def _layout(
     schema: Schema, symbol_columns: SymbolColumns, index: int, batch: Batch
 ) -> tuple[Schema, bool] | None:
+    """Return the schema that a batch implies, and whether the data may hold text.
+
+    The result is None for a batch with no steps.
+    """
     sequences = batch.sequences
     n_steps, width = sequences.values.shape
     if not n_steps:
         return None
     schema = schema._replace(width=width, **sequences.headers._asdict())
-    # What is all missing here may be text in a later batch.
+    # A column or labels that are wholly missing in this batch may be text in a later batch.
     candidates = [
         sequences.values[:, n] for n in np.flatnonzero(_is_symbol_column(symbol_columns, width))
     ]
@@ -108,6 +113,7 @@ def _layout(
 
 
 def _text(symbol_columns: SymbolColumns, index: int, batch: Batch) -> Text:
+    """Collect the symbols of one batch's columns, and the names among its labels."""
     sequences, symbols = batch.sequences, {}
     observations = Columns(sequences.values, None, sequences.alphabets).each()
     is_symbol = _is_symbol_column(symbol_columns, len(observations))
@@ -129,17 +135,23 @@ def _text(symbol_columns: SymbolColumns, index: int, batch: Batch) -> Text:
 
 
 def _with_text(schema: Schema, source: Source, symbol_columns: SymbolColumns) -> Schema:
+    """Add the alphabets, factor levels and state names from all the batches to the schema."""
     text = source.total(partial(_text, symbol_columns), schema)
     names = {"x": schema.columns, "covariates": schema.covariates, "regressors": schema.regressors}
     found = {}
-    for (name, n), own in text.symbols.items():
-        if own.alphabet and own.has_numbers:
+    for (name, n), symbols in text.symbols.items():
+        if symbols.alphabet and symbols.has_numbers:
             raise TypeError(
                 f"column {column_key(names[name], n)!r} of {name} holds text or categories in some "
                 "batches and plain numbers in others. Give it one type in all of them"
             )
-        # The data could not determine the coefficients of a factor's level that never occurs.
-        kept = own.alphabet if name == "x" else filter(own.occurring.__contains__, own.alphabet)
+        # A factor's levels that never occur are dropped, as the data cannot determine their
+        # coefficients.
+        kept = (
+            symbols.alphabet
+            if name == "x"
+            else filter(symbols.occurring.__contains__, symbols.alphabet)
+        )
         found[name, n] = tuple(kept) or None
 
     def each(name: str, width: int) -> Levels:
@@ -156,7 +168,7 @@ def _with_text(schema: Schema, source: Source, symbol_columns: SymbolColumns) ->
 
 
 def _state_names(labels: set[str], n_states: int) -> Names:
-    """The labels in order. A state that has none is named by its number."""
+    """Return the sorted labels as state names. Any further states are named by their numbers."""
     if not labels:
         return None
     names = sorted(labels)

@@ -21,13 +21,19 @@ Locate = Callable[[int], str]
 
 _FRACTION = re.compile(r"\s*[-+]?[\d,.]*[.,]\d+([eE][-+]?\d+)?\s*")
 _MOST_FRACTIONS = 20
-"""A factor may have levels such as the doses "0.5" and "2.5", but with more it is a measurement."""
+"""The most levels like "0.5" and "2.5" that a factor may have.
+
+A few such levels may be doses. With more, the column is taken for unparsed measurements.
+"""
 
 
 def add_inputs(
     sequences: PackedSequences, covariates: Any, regressors: Any, schema: Schema
 ) -> None:
-    """Give new sequences covariates and regressors. An open schema leaves factors as codes."""
+    """Read covariates and regressors, and attach them to newly packed sequences in place.
+
+    Factors become indicators, unless the schema is open: they then remain codes.
+    """
     if columns := read_inputs("covariates", covariates, sequences, schema.covariates):
         levels = _levels_to_read_by(columns, schema.covariates, schema.covariate_levels)
         sequences.covariate_names = columns.names
@@ -45,7 +51,10 @@ def add_inputs(
 def _checked(
     name: str, columns: Columns, levels: Levels, sequences: PackedSequences, schema: Schema
 ) -> tuple[Array | None, Levels]:
-    """The numbers that a model reads, of which a factor of one level has none, and their levels."""
+    """Check covariates or regressors, and return the numbers that a model reads, with levels.
+
+    A factor with one level has no indicator. The numbers are None if that leaves no column.
+    """
     _require_valid(name, columns, sequences)
     _refuse_unparsed_numbers(name, columns)
     if schema.is_open:
@@ -58,14 +67,18 @@ def read_inputs(name: str, value: Any, sequences: PackedSequences, wanted: Names
     """Covariates or regressors with a row for each step, and with each factor as its codes."""
     if value is None:
         return None
-    if isinstance(value, Columns):  # these are in the order of the steps already
+    # `Columns` are already in the order of the steps.
+    if isinstance(value, Columns):
         return value.chosen(name, wanted)
     columns = inputs(name, sequences.lined_up(name, value), sequences.lengths, wanted)
     return columns._replace(values=sequences.in_packed_order(columns.values))
 
 
 def input_rows(name: str, value: Any, names: Names, known: Levels) -> Array:
-    """Rows of covariates or regressors that come without observations. Names are read as such."""
+    """Read rows of covariates or regressors that come without observations.
+
+    Input with column names is read by `names`, and its factors by the levels in `known`.
+    """
     columns = named_columns(name, Row(value) if is_named_row(value, names) else value, names)
     if columns is None:
         return numbers(name, value)
@@ -74,7 +87,10 @@ def input_rows(name: str, value: Any, names: Names, known: Levels) -> Array:
 
 
 def covariate_rows(value: Any, headers: Headers, width: int) -> Array:
-    """The argument of `Transitions.matrices` as (n, width). One covariate needs no axis."""
+    """Return the argument of `Transitions.matrices` as an array (n, width).
+
+    With one covariate, the argument may be a number or a 1-D array.
+    """
     rows = input_rows("covariates", value, headers.covariates, headers.covariate_levels)
     if width == 1 and rows.ndim < 2:
         return rows.reshape(-1, 1)
@@ -87,17 +103,22 @@ def covariate_rows(value: Any, headers: Headers, width: int) -> Array:
 
 
 def _storable(level: Hashable) -> Hashable:
-    """A level that a model file cannot hold, such as an interval, is known by its text."""
+    """Return a level in a form that a model file can hold. An interval, say, becomes text."""
     return level if type(level) in (str, int, float, bool) else str(level)
 
 
 def _own_levels(columns: Columns) -> Levels:
+    """Return the levels that the data itself has, for each column."""
     alphabets = columns.alphabets or (None,) * columns.values.shape[1]
     return tuple(tuple(map(_storable, own)) if own else None for own in alphabets)
 
 
 def _levels_to_read_by(columns: Columns, names: Names, known: Levels) -> Levels:
-    """A model that has names and no levels comes from a file that was older than factors."""
+    """Return the model's `known` levels if it has any, and otherwise those of the data.
+
+    A model with names but no levels was saved before factors were supported, so all its columns are
+    numeric.
+    """
     return known or ((None,) * len(names) if names else _own_levels(columns))
 
 
@@ -106,7 +127,8 @@ def _require_valid(name: str, columns: Columns, sequences: PackedSequences) -> N
         is_valid, expected = ~np.isinf(columns.values), "finite or NaN"
     else:
         is_valid = np.isfinite(columns.values)
-        is_valid[sequences.begins[sequences.lengths > 0]] = True  # no transition leads there
+        # No transition leads into a sequence's first step, so its covariates may be missing.
+        is_valid[sequences.begins[sequences.lengths > 0]] = True
         expected = (
             "finite, as the transition into that step depends on them. Fill the gap, or drop the "
             "row"
@@ -120,7 +142,10 @@ def _require_valid(name: str, columns: Columns, sequences: PackedSequences) -> N
 
 
 def _refuse_unparsed_numbers(name: str, columns: Columns) -> None:
-    """A decimal comma or one stray word makes a file's column of numbers a column of text."""
+    """Refuse a text column that looks like numbers, which would become a huge factor.
+
+    A decimal comma or one stray word in a file makes a numeric column load as text.
+    """
     for n, own in enumerate(columns.alphabets):
         spelt = [level for level in own or () if type(level) is str and _FRACTION.fullmatch(level)]
         if len(spelt) > _MOST_FRACTIONS:
@@ -156,11 +181,15 @@ def _as_indicators(name: str, columns: Columns, levels: Levels, locate: Locate) 
 
 
 def _widths(levels: Levels) -> list[int]:
+    """Return how many numeric columns each column expands to."""
     return [len(own) - 1 if own else 1 for own in levels]
 
 
 def _holds_indicators(columns: Columns, levels: Levels) -> bool:
-    """An array of numbers may hold the indicators themselves, or shares in place of them."""
+    """Whether the input is an unnamed array whose factors are already expanded.
+
+    Proportions between 0 and 1 may stand in place of the indicators.
+    """
     widths = _widths(levels)
     if columns.names or columns.alphabets or columns.values.shape[1] != sum(widths):
         return False
@@ -171,6 +200,7 @@ def _holds_indicators(columns: Columns, levels: Levels) -> bool:
 def _codes(
     what: str, column: Array, own: Alphabet | None, known: Alphabet, locate: Locate
 ) -> Array:
+    """Recode a factor from its `own` alphabet to the model's `known` levels."""
     if not own:
         column, own = own_codes(column.tolist())
     codes = places_in(known, column, tuple(map(_storable, own)))

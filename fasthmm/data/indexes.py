@@ -20,11 +20,11 @@ class RowIndex(NamedTuple):
     """The pandas index of the data, in whichever form the data has one."""
 
     of_steps: Any = None
-    """That of one table or column, whose rows are the steps."""
+    """The index of one table or column whose rows are the steps."""
     of_parts: list[Any] | None = None
-    """That of each item in a list of tables or columns."""
+    """The index of each item in a list of tables or columns."""
     of_sequences: Any = None
-    """That of a column of lists."""
+    """The index of a column of lists, which has an entry for each sequence."""
 
     @classmethod
     def of(cls, x: Any, is_split: bool) -> "RowIndex":
@@ -36,7 +36,10 @@ class RowIndex(NamedTuple):
         return cls(of_sequences=index_of(x))
 
     def lined_up(self, name: str, value: Any, lengths: Array, may_lack: bool) -> Any:
-        """An argument that is laid out like the data, with its rows in the order of the data's."""
+        """Reorder the rows of an argument that is laid out like the data, to match this index.
+
+        With `may_lack`, rows that the argument lacks become missing values.
+        """
         if index_of(value) is None:
             return self._parts_lined_up(name, value, lengths, may_lack)
         if value.ndim == 1 and value.dtype == object and isinstance(unboxed(value), Column):
@@ -58,7 +61,7 @@ class RowIndex(NamedTuple):
         return Column(by_index(f"{name}[{n}]", part, own, may_lack) for n, (part, own) in pairs)
 
     def chosen(self, which: Array, rows: Array) -> "RowIndex":
-        """That of the sequences `which`, which have these rows of the data."""
+        """Return the index of the sequences `which`, whose steps are the data's `rows`."""
         return RowIndex(
             None if self.of_steps is None else self.of_steps[rows],
             None if self.of_parts is None else [self.of_parts[n] for n in which] or None,
@@ -67,14 +70,16 @@ class RowIndex(NamedTuple):
 
 
 def _is_default(index: Any) -> bool:
-    """Whether it is 0, 1, ..., which pandas gives to rows that were never named."""
+    """Whether the index is 0, 1, ..., which pandas gives to rows that were never named."""
     return index.dtype.kind in "iu" and np.array_equal(index, np.arange(len(index)))
 
 
 def by_index(name: str, value: Any, index: Any, may_lack: bool = False) -> Any:
-    """A pandas object with a row for each entry of the data's index. Anything else is unchanged.
+    """Reorder a pandas object to have a row for each entry of the data's `index`.
 
-    If it `may_lack` rows, those become missing values.
+    With `may_lack`, rows that it lacks become missing values. A value that has no index is returned
+    unchanged. So is one whose index is unrelated to the data's because one of the two is the
+    default.
     """
     own = index_of(value)
     if own is None or index is None or own.equals(index):
@@ -98,7 +103,10 @@ def by_index(name: str, value: Any, index: Any, may_lack: bool = False) -> Any:
 
 
 def require_one_order(axes: Mapping[str, Iterable[Any] | None]) -> None:
-    """Parameters are read by position, so axes with the same labels must agree on their order."""
+    """Raise if two axes have the same labels in different orders.
+
+    Parameters are read by position, so such axes would be paired wrongly.
+    """
     labelled = [(name, list(labels)) for name, labels in axes.items() if labels is not None]
     for (name, labels), (other_name, others) in combinations(labelled, 2):
         if labels != others and set(labels) == set(others):
@@ -109,7 +117,7 @@ def require_one_order(axes: Mapping[str, Iterable[Any] | None]) -> None:
 
 
 def by_id(name: str, value: Any, ids: Any) -> Any:
-    """A pandas Series or a dict with an entry for each of these ids. Anything else is unchanged."""
+    """Put the entries of a Series or a dict in the order of `ids`. Leave other values alone."""
     own = index_of(value)
     if ids is None or (own is None and not isinstance(value, Mapping)):
         return value

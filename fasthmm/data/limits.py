@@ -36,7 +36,7 @@ _MEMORY = memory_limit()
 
 
 def require_room(what: str, size: float) -> None:
-    """Refuse at once what would get the process killed."""
+    """Raise `TooLargeError` if `size` bytes are more than this process may use."""
     if size > _MEMORY:
         raise TooLargeError(
             f"{what} would take {size / 1e9:,.1f} GB, and this process may use "
@@ -45,7 +45,7 @@ def require_room(what: str, size: float) -> None:
 
 
 def allocate(what: str, shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
-    """An empty array of 8-byte items."""
+    """Return an empty array of 8-byte items, or raise `TooLargeError` if it cannot fit."""
     if (size := 8 * math.prod(shape)) > _MEMORY:
         require_room(f"{what} of shape {shape}", size)
     return np.empty(shape, dtype)

@@ -1,4 +1,4 @@
-"""Adding up and scaling the results of batches, whatever holds them."""
+"""Adding and scaling the results of batches, which may be nested in dicts and tuples."""
 
 from typing import Any
 

@@ -12,18 +12,19 @@ class Column(list):
 
 
 def has_entries(item: Any) -> bool:
+    """Whether the item is a container with a length, and not a scalar or a string."""
     is_sized = hasattr(item, "__len__") and getattr(item, "ndim", 1) > 0
     return is_sized and not isinstance(item, (str, bytes))
 
 
 def _rows(item: Any) -> Any:
-    """Arrow and polars give a list of rows as an array of arrays."""
+    """Convert an array of arrays, which is how Arrow and polars give rows, to a list."""
     is_nested = isinstance(item, np.ndarray) and item.dtype.hasobject and item.ndim == 1
     return item.tolist() if is_nested else item
 
 
 def is_series(x: Any) -> bool:
-    """Whether it is one column of pandas, polars or pyarrow."""
+    """Whether `x` is one column of pandas, polars or pyarrow."""
     is_column = hasattr(x, "to_list") or hasattr(x, "to_pylist") or hasattr(x, "categories")
     return is_column and not is_table(x)
 
@@ -43,7 +44,11 @@ def unboxed(x: Any) -> Any:
 
 
 def is_list_of_sequences(x: Any, step_ndim: int) -> bool:
-    """Nested lists that form a rectangle are an array, and so is a list of single steps."""
+    """Whether `x` is a list with an item for each sequence, and not one array.
+
+    Rectangular nested lists count as an array, and so does a list of single steps. `step_ndim` is
+    the number of axes of one step.
+    """
     if isinstance(x, Column):
         return True
     if not isinstance(x, (list, tuple)) or not x or not has_entries(x[0]):

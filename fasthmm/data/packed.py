@@ -22,6 +22,8 @@ _ORIGIN = np.zeros(1, np.intp)
 
 
 class Form(Enum):
+    """The form in which the user gave the data, and in which results are returned."""
+
     ONE = "one sequence"
     STACK = "an array of sequences of one length"
     LIST = "a list of sequences"
@@ -29,14 +31,18 @@ class Form(Enum):
 
 
 class PackedSequences:
-    """`values[begins[n]:][:lengths[n]]` is sequence n. `values` is 2-D, in the user's dtype."""
+    """Sequences stored in one table: `values[begins[n]:][:lengths[n]]` is sequence n.
+
+    `values` is 2-D, in the user's dtype. An absent step is one that `every=` inserted for a time
+    that has no row in the user's table.
+    """
 
     covariates: Array | None = None
-    """What drives the transitions: a row for each row of `values`."""
+    """The inputs of the transitions, with a row for each row of `values`."""
     regressors: Array | None = None
-    """What drives the emissions, likewise."""
+    """The inputs of the emissions, with a row for each row of `values`."""
     first = 0
-    """In a `part`, the number that the user knows its first sequence by."""
+    """In a `part`, the index of its first sequence in the user's data, for error messages."""
     order: Array | None = None
     """For each row of `values`, its row in the user's table; None if they are the same.
 
@@ -45,7 +51,7 @@ class PackedSequences:
     rows_of_each: Array | None = None
     """If some steps are absent, how many rows the user's table has for each sequence."""
     index = RowIndex()
-    """The pandas index of the user's data, by which other arguments are lined up with it."""
+    """The pandas index of the user's data, by which other arguments are aligned with the data."""
     times: Times | None = None
     """The time of each step that is not absent."""
     every: Every = None
@@ -60,7 +66,7 @@ class PackedSequences:
     covariate_levels: Levels = ()
     regressor_levels: Levels = ()
     ids: Array | None = None
-    """What the user calls each sequence."""
+    """The user's id for each sequence."""
 
     def __init__(
         self, values: Array, lengths: Array, form: Form, begins: Array | None = None
@@ -109,7 +115,10 @@ class PackedSequences:
         return part
 
     def extended(self, steps: int) -> PackedSequences:
-        """With so many missing steps after each sequence. Its rows come a sequence at a time."""
+        """Return a copy with `steps` missing steps after each sequence.
+
+        Its results come a sequence at a time, whatever the order of the user's table.
+        """
         n, width = self.values.shape
         values = allocate("the predictions", (n + steps * len(self), width))
         values.fill(np.nan)
@@ -125,12 +134,13 @@ class PackedSequences:
         return longer
 
     def rows_of(self, which: Array) -> Array:
-        """The rows of these sequences, end to end."""
+        """Return the row indices of the sequences `which`, end to end."""
         lengths = self.lengths[which]
         shifts = self.begins[which] - (lengths.cumsum() - lengths)
         return np.arange(lengths.sum()) + shifts.repeat(lengths)
 
     def locate(self, row: int) -> str:
+        """Describe where a row of `values` lies in the user's data, for an error message."""
         n = np.searchsorted(self.begins, row, side="right") - 1
         place = f"sequence {self.first + n}, step {row - self.begins[n]}"
         notes = [] if self.ids is None else [f"id {shown(self.ids[n])}"]
@@ -139,21 +149,23 @@ class PackedSequences:
         return f"{place} ({', '.join(notes)})" if notes else place
 
     def per_sequence(self, results: Array) -> Any:
+        """Return results that have a row for each sequence, without that axis for one sequence."""
         if self.form is not Form.ONE:
             return results
         return results.item() if results.ndim == 1 else results[0]
 
     def per_step(self, table: Array, lengths: Array | None = None) -> Any:
-        """`lengths` is for tables with other rows than steps, such as one for each move.
+        """Return a table with a row for each step in the form and row order of the input.
 
-        Those stay in the order of the sequences, since the user's table has no rows for them.
+        Pass `lengths` if the rows are not steps, as when there is one for each transition. Such
+        rows remain in the order of the sequences, since the user's table has no rows for them.
         """
         if lengths is None or lengths is self.lengths:
             return self.split(self.in_given_order(table), self.given_lengths)
         return self.split(table, lengths)
 
     def split(self, table: Array, lengths: Array) -> Any:
-        """Rows that are end to end, in the form of the input."""
+        """Split a table whose sequences lie end to end into the form of the input."""
         if self.form in (Form.ONE, Form.CONCATENATED):
             return table
         if self.form is Form.STACK:
@@ -161,7 +173,7 @@ class PackedSequences:
         return [table[a:b] for a, b in pairwise([0, *np.cumsum(lengths).tolist()])]
 
     def as_floats(self) -> Array:
-        """The steps as a user's family gets them."""
+        """Return the values as read-only float64, which is how a user's family gets them."""
         return read_only(self.values.astype(np.float64, copy=False).view())
 
     def n_transitions(self) -> Array:
@@ -175,7 +187,11 @@ class PackedSequences:
         return self.in_packed_order(aligned(name, value, self.given_lengths, shape))
 
     def lined_up(self, name: str, value: Any, step_ndim: int = 0, may_lack: bool = False) -> Any:
-        """An argument with a row for each of the user's rows, in the order of those."""
+        """Align an argument with the user's rows by its pandas index, if it has one.
+
+        `step_ndim` is the number of axes of one step's entry. With `may_lack`, rows that the
+        argument lacks become missing values.
+        """
         value = self.index.lined_up(name, value, self.given_lengths, may_lack)
         is_split = self.order is not None and is_list_of_sequences(unboxed(value), step_ndim)
         if is_split and len(value) == len(self) > 1 and not self.is_in_given_order:
@@ -186,7 +202,7 @@ class PackedSequences:
         return value
 
     def in_packed_order(self, table: Array) -> Array:
-        """From a row for each of the user's rows to a row for each step."""
+        """Reorder a table from the user's rows to the rows of `values`. Absent steps get NaN."""
         if self.order is None:
             return table
         table = table[self.order]
@@ -206,6 +222,7 @@ class PackedSequences:
         return rows
 
     def weights(self, weights: Any) -> Array:
+        """Check the argument `weights`, and return a float for each sequence."""
         array = np.atleast_1d(numbers("weights", self.for_each("weights", weights)))
         if array.shape != (len(self),):
             expected = f"one number for each of the {len(self)} sequences"
@@ -214,11 +231,11 @@ class PackedSequences:
         return array.astype(np.float64)
 
     def for_each(self, name: str, value: Any) -> Any:
-        """An argument with an entry for each sequence, in the order of the sequences."""
+        """Put an argument that has an entry for each sequence in the order of the sequences."""
         return by_id(name, value, self.index.of_sequences if self.ids is None else self.ids)
 
     def label_codes(self, labels: Any) -> tuple[Array, Alphabet | None]:
-        """A number for each step and, if the labels are text, what those stand for."""
+        """Return a number for each step's label, and the alphabet if the labels are text."""
         labels = with_unknowns(self.lined_up("labels", labels, may_lack=True), self.given_lengths)
         codes, alphabet = coded(
             "labels", aligned("labels", labels, self.given_lengths, read=entries)
@@ -226,7 +243,10 @@ class PackedSequences:
         return self.in_packed_order(codes), alphabet
 
     def labels(self, labels: Any, schema: Schema) -> Array:
-        """A state for each step, or -1. NaN, None and masked entries are unknown too."""
+        """Check the argument `labels`, and return each step's state, or -1 if it is unknown.
+
+        NaN, None and masked entries also mean that the state is unknown.
+        """
         n_states = schema.n_states
         array, alphabet = self.label_codes(labels)
         if alphabet is not None:
@@ -243,6 +263,7 @@ class PackedSequences:
         return array
 
     def _named_states(self, codes: Array, alphabet: Alphabet, names: Names) -> Array:
+        """Convert the codes of text labels to states, by the states' `names`."""
         states = {name: state for state, name in enumerate(names or ())}
         meanings: list[Any] = []
         for code, label in enumerate(alphabet):

@@ -31,7 +31,7 @@ from .times import times_in
 
 
 class Readable:
-    """Data that packs itself."""
+    """Data that has its own method of conversion to `PackedSequences`."""
 
     def packed(self, schema: Schema) -> PackedSequences:
         raise NotImplementedError
@@ -64,7 +64,8 @@ def packed_with(
     if isinstance(every, Spacing) and every.column and _has_any(x, (every.column,)):
         sequences.times = times_in([x] if is_table(x) else x, every.column)
     add_inputs(sequences, covariates, regressors, schema)
-    if schema.is_open and sequences.every is None:  # only a fit itself needs the range of the gaps
+    # Only the fit itself needs the range of the gaps, so discovery of the schema skips it.
+    if schema.is_open and sequences.every is None:
         return sequences
     return with_absent_steps(sequences, every)
 
@@ -78,7 +79,10 @@ def _has_any(x: Any, names: Names) -> bool:
 
 
 def read_observations(x: Any, lengths: Any, schema: Schema) -> PackedSequences:
-    """Text and categorical columns come back as codes of the data's own alphabets."""
+    """Read `x` without its covariates or regressors.
+
+    Text and categorical columns become codes of the data's own alphabets, not the model's.
+    """
     if type(x) is np.ndarray and x.dtype in READABLE:
         return _from_array(x, lengths, schema)
     if isinstance(x, Readable):
@@ -105,7 +109,7 @@ def _read(x: Any, lengths: Any, schema: Schema) -> PackedSequences:
 def _table_columns(
     name: str, x: Any, schema: Schema, read: Callable[[str, Any, Names], Columns] = from_table
 ) -> Columns | None:
-    """The columns of a table, or a lone column of symbols. It is None for anything else."""
+    """Read a table, or a Series of symbols, as `Columns`. Return None for other input."""
     if is_table(x):
         columns = read(name, x, schema.columns)
     elif is_series(x) and (found := categories(x)):
@@ -117,7 +121,7 @@ def _table_columns(
 
 
 def _refuse_lookalikes(x: Any) -> None:
-    """What would pass for a list of steps or of sequences, and is neither."""
+    """Refuse input that would be mistaken for a list of steps or of sequences."""
     if isinstance(x, (str, bytes)):
         raise TypeError(
             "x must be an array or a list, not one piece of text. For its characters pass "
@@ -138,12 +142,16 @@ def _refuse_lookalikes(x: Any) -> None:
 
 
 def described(sequences: PackedSequences, columns: Columns) -> PackedSequences:
+    """Give the sequences the values, names and alphabets of `columns`, in place."""
     sequences.values, sequences.columns, sequences.alphabets = columns
     return sequences
 
 
 def require_width(name: str, table: Columns, schema: Schema) -> None:
-    """A table's rows are steps, whatever an array of its shape would mean."""
+    """Raise unless the table has as many columns as the model's observations.
+
+    A table's rows are always steps, even where an array of its shape would be read as a batch.
+    """
     found = table.values.shape[1]
     if schema.width in (found, None):
         return
@@ -219,7 +227,10 @@ def _from_list(x: Any, schema: Schema) -> PackedSequences:
 
 
 def _numeric_arrays(x: Any, width: int | None) -> Columns | None:
-    """A million sequences cannot afford a look at each."""
+    """Read a list of numeric arrays with one concatenation, or return None if that fails.
+
+    This fast path avoids checking each of perhaps a million sequences in Python.
+    """
     kinds = set(map(type, x))
     if kinds == {np.ndarray} or (kinds <= {np.ndarray, list} and not has_masks(x)):
         with suppress(TypeError, ValueError):
@@ -229,7 +240,10 @@ def _numeric_arrays(x: Any, width: int | None) -> Columns | None:
 
 
 def _tables(x: Any, schema: Schema) -> Columns | None:
-    """Sequences of which some are tables or categorical columns, with names or levels to keep."""
+    """Read a list that has tables or categorical columns, and keep their names and levels.
+
+    The result is None if the list has neither.
+    """
     if not any(is_table(item) or (is_series(item) and categories(item)) for item in x):
         return None
     tables = []
@@ -246,6 +260,7 @@ def _tables(x: Any, schema: Schema) -> Columns | None:
 
 
 def _each_in_turn(x: Any, schema: Schema) -> Columns:
+    """Read a list of sequences one item at a time, so that an error can name the sequence."""
     arrays = [
         entries(f"x[{n}] (sequence {n})", list(unboxed(item)) if _is_nested(item) else item)
         for n, item in enumerate(x)
@@ -265,7 +280,7 @@ def _is_nested(item: Any) -> bool:
 
 
 def in_alphabets(sequences: PackedSequences, schema: Schema) -> PackedSequences:
-    """From codes of the data's own alphabets to those of the model's."""
+    """Recode the sequences from the data's own alphabets to those of the model."""
     if not (any(sequences.alphabets) or any(schema.alphabets)) or schema.is_open:
         return sequences
     width = sequences.values.shape[1]
@@ -293,6 +308,7 @@ def _locate(sequences: PackedSequences, column: int, row: int) -> str:
 def text_error(
     sequences: PackedSequences, column: int, alphabet: Alphabet, takes_symbols: bool
 ) -> TypeError:
+    """Return the error for text in a column that must hold numbers."""
     symbols = occurring(sequences.values[:, column], alphabet)
     code = alphabet.index(next(symbol for symbol in symbols if not is_number(type(symbol))))
     place = _locate(sequences, column, int(np.argmax(sequences.values[:, column] == code)))

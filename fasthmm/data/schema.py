@@ -23,14 +23,14 @@ Every = Spacing | Literal["row"] | None
 
 
 class Headers(NamedTuple):
-    """What a model remembers of the data that it was fitted on, and reads later data by."""
+    """The names, levels and spacing of a model's training data, by which it reads later data."""
 
     columns: Names = None
     covariates: Names = None
     """A factor has one name here, however many indicators stand for it."""
     regressors: Names = None
     covariate_levels: Levels = ()
-    """It has an entry for each column even if the covariates had no names."""
+    """This has an entry for each column, even if the covariates had no names."""
     regressor_levels: Levels = ()
     every: Every = None
 
@@ -39,14 +39,18 @@ class Headers(NamedTuple):
         return bool(self.covariates or self.covariate_levels)
 
     def after_a_fit_on(self, data: "Headers") -> "Headers":
-        """The first names and levels are kept. The transitions are those of the latest spacing."""
+        """Return the headers that a model has after a fit on data with the headers `data`.
+
+        Names and levels that are already known are kept. The spacing is that of the latest data,
+        since the transitions were fitted to it.
+        """
         kept = Headers(*(known or new for known, new in zip(self, data)))  # type: ignore[arg-type]
         return kept._replace(every=data.every or self.every)
 
 
 class Schema(NamedTuple):
     width: int | None
-    """The numbers in one observation; None for any."""
+    """The number of columns in one observation; None allows any."""
     takes_symbols: bool = False
     """Whether an observation is one symbol, so that an array (N, T) is a batch."""
     n_states: int = 0
@@ -59,11 +63,11 @@ class Schema(NamedTuple):
     covariates: Names = None
     """The names by which a table of covariates is read."""
     regressors: Names = None
-    """Likewise for regressors."""
+    """The names by which a table of regressors is read."""
     may_be_scalar: bool = True
     """Where the width is not known, whether it may be 1."""
     is_open: bool = False
-    """Whether a fit is still to fill this in from the data, whose own alphabets are then kept."""
+    """Whether a fit has yet to fill in this schema. If so, the data keeps its own alphabets."""
     covariate_levels: Levels = ()
     regressor_levels: Levels = ()
     every: Every = None

@@ -1,4 +1,4 @@
-"""Some of the sequences, as `data[index]` gives them."""
+"""Selecting some of the sequences, for `data[index]`."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from .packed import Form, PackedSequences
 
 
 def positions(index: Any, sequences: PackedSequences) -> Array:
-    """The positions that a slice, a mask or positions choose. One integer gives no axis."""
+    """Convert a slice, a mask or positions to an array of positions, 0-D for one integer."""
     n = len(sequences)
     if isinstance(index, slice):
         return np.arange(*index.indices(n))
@@ -31,7 +31,10 @@ def positions(index: Any, sequences: PackedSequences) -> Array:
 
 
 def chosen_sequences(given: PackedSequences, which: Array) -> PackedSequences:
-    """A copy of the observations at these `positions`. The user's rows keep their order."""
+    """Return a copy of the observations of the sequences `which`, a result of `positions`.
+
+    The rows of a long table keep their relative order.
+    """
     form = Form.CONCATENATED if given.form is Form.ONE and which.size != 1 else given.form
     form, which = form if which.ndim else Form.ONE, which.ravel()
     rows = given.rows_of(which)
@@ -42,7 +45,8 @@ def chosen_sequences(given: PackedSequences, which: Array) -> PackedSequences:
         sequences.times = given.times._replace(ticks=given.times.ticks[rows])
     if given.ids is not None:
         sequences.ids = given.ids[which]
-    if given.ids is not None or given.order is not None:  # it is a long table
+    # The data is a long table.
+    if given.ids is not None or given.order is not None:
         table_rows = rows if given.order is None else given.order[rows]
         order = table_rows.argsort(kind="stable")
         sequences.order, rows = order.argsort(), table_rows[order]

@@ -1,4 +1,4 @@
-"""Data that is checked once, with what drives its transitions and emissions."""
+"""`Sequences`: observations with their covariates and regressors, which are checked once."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Table(Protocol):
 
 
 class Sequences(Readable):
-    """Observations, with what drives their transitions and emissions. It stands for `x`.
+    """Observations with their covariates and regressors, to be passed in place of `x`.
 
     It is read and checked when a model first uses it, and only then. So do not change its arrays
     afterwards.
@@ -43,9 +43,9 @@ class Sequences(Readable):
     x : one sequence, a batch, a list of sequences or a table
     lengths : where `x` holds sequences end to end, the length of each
     covariates : a row for each step, laid out like `x`
-        They drive the move into that step, so only a sequence's first row may have missing
+        They drive the transition into that step, so only a sequence's first row may have missing
         values. Sequences of one length may share one (T, C) array.
-    regressors : likewise
+    regressors : a row for each step, laid out like `x`
         They drive the emissions. A step with a missing one is not scored.
 
     A categorical or text column among the covariates or the regressors is a factor: it stands for
@@ -107,8 +107,8 @@ class Sequences(Readable):
             categorical or text column is a factor
         every : the time between steps, as a number or a time difference; dates count in days
             A time that has no row is a step whose observation is missing. With "row", each row is
-            one step whatever its time. By default it is that of the data that the model was
-            fitted on, or else each row is one step, and a fit warns if the times are uneven.
+            one step whatever its time. The default is the spacing that the model was fitted with.
+            If it has none, each row is one step, and a fit warns if the times are uneven.
 
         Returns
         -------
@@ -139,7 +139,8 @@ class Sequences(Readable):
             x, None, rows.read("covariates", covariates), rows.read("regressors", regressors)
         )
         data.ids = rows.ids
-        data.packed(Schema(None, is_open=True))  # for its checks
+        # The result is discarded: packing reports invalid data at once.
+        data.packed(Schema(None, is_open=True))
         return data
 
     def __repr__(self) -> str:
@@ -185,12 +186,12 @@ class Sequences(Readable):
         return data
 
     def __array__(self, *_: object, **__: object) -> Array:
-        # NumPy would otherwise index it without end, as each item is a Sequences again.
+        # Without this, NumPy would index the object endlessly, as each item is another Sequences.
         raise TypeError("a Sequences stands for x alone, and cannot be made an array")
 
     @cached_property
     def _as_given(self) -> tuple[PackedSequences, Columns | None, Columns | None]:
-        """The observations, the covariates and the regressors, as they are without a model."""
+        """The observations, covariates and regressors, read without any model's schema."""
         sequences = read_observations(self._x, self._lengths, Schema(None))
         if sequences.form is Form.ONE and not (is_table(self._x) or isinstance(self._x, _Table)):
             refuse_rows_of_symbols(sequences.values, any(sequences.alphabets))
@@ -215,7 +216,7 @@ class _Table(Readable):
         self.layout, self.columns = layout, columns
 
     def packed(self, schema: Schema) -> PackedSequences:
-        """Text comes back as codes of the data's own alphabets."""
+        """Return the model's columns, with text as codes of the data's own alphabets."""
         columns = self.columns.chosen("x", schema.columns)
         require_width("x", columns, schema)
         return described(copy(self.layout), columns)

@@ -42,12 +42,12 @@ class Size(NamedTuple):
 
 
 class Source(ABC):
-    """Data that can be gone through again and again, a `Batch` at a time."""
+    """Data that can be read repeatedly, one `Batch` at a time."""
 
     size: Size | None = None
-    """Known after the first pass."""
+    """The amount of data, which is known after the first pass."""
     gaps = Gaps()
-    """The range of the gaps between times that nothing accounts for, known likewise."""
+    """The range of the time gaps that the model ignores, which is known after the first pass."""
 
     @property
     def is_labelled(self) -> bool:
@@ -56,14 +56,14 @@ class Source(ABC):
 
     @abstractmethod
     def total(self, job: Callable[[int, Batch], T], schema: Schema) -> T:
-        """The `merged` results of job(index, batch), in the order of the batches."""
+        """Return the sum, by `merged`, of job(index, batch) over the batches in order."""
 
     @abstractmethod
     def each(self, job: Callable[[int, Batch], T], schema: Schema) -> Iterator[T]:
-        """The results of job(index, batch), reading no more batches than are asked for."""
+        """Yield job(index, batch) for each batch, reading a batch only when it is needed."""
 
     def sum(self, job: Callable[[int, Batch], T], schema: Schema) -> T:
-        """A `total` that is refused if the amount of data is not that of earlier passes."""
+        """Return `total`, and raise if the amount of data differs from that of earlier passes."""
         result, counts, self.gaps = self.total(partial(_with_size, job), schema)
         size = Size(*counts)
         if self.size not in (None, size):
@@ -75,7 +75,10 @@ class Source(ABC):
         return result
 
     def alone(self, **arguments: Any) -> Self:
-        """Refuse arguments that would have to be lined up with the batches."""
+        """Return this source, and raise if any of these arguments is not None.
+
+        Arguments such as `lengths` and `labels` cannot be aligned with batches from outside.
+        """
         for name, value in arguments.items():
             if value is not None:
                 cure = f"let each batch be a dict, such as {{'x': x, '{name}': {name}}}"
@@ -84,11 +87,11 @@ class Source(ABC):
         return self
 
     def scores(self, job: Callable[[int, Batch], Array], schema: Schema) -> Any:
-        """A number for each sequence, from a job that gives those of a batch."""
+        """Return a number for each sequence, from a job that returns the numbers of one batch."""
         return np.concatenate(self.sum(partial(_listed, job), schema))
 
     def items(self, job: Callable[[int, Batch], Sequence[T]], schema: Schema) -> Any:
-        """An object for each sequence, from a job that gives those of a batch."""
+        """Return an object for each sequence, from a job that returns the objects of one batch."""
         return list(chain.from_iterable(self.sum(partial(_listed, job), schema)))
 
     def paths(self, job: Callable[[int, Batch], tuple[Array, Array]], schema: Schema) -> Any:
@@ -142,7 +145,7 @@ class Batch(Source):
         return Batch(sequences, weights, labels)
 
     def gathered(self, rows: Array | slice, lengths: Array, weights: Array | None) -> Batch:
-        """These steps, in floats, as sequences of these lengths and weights."""
+        """Return a new batch of the steps at `rows`, as floats, with these lengths and weights."""
         given = self.sequences
         values = given.values[rows].astype(np.float64, copy=False)
         sequences = PackedSequences(values, lengths, Form.CONCATENATED)
@@ -152,7 +155,7 @@ class Batch(Source):
         return Batch(sequences, weights, None if self.labels is None else self.labels[rows])
 
     def __sizeof__(self) -> int:
-        """From this, a scheduler sees that the model is cheaper to move than the data."""
+        """Return the data's size, so that a scheduler sends the model to the data instead."""
         sequences = self.sequences
         arrays = sequences.values, sequences.covariates, sequences.regressors, self.labels
         return sum(array.nbytes for array in arrays if array is not None) + 16 * len(sequences)
@@ -170,6 +173,7 @@ class Batch(Source):
 
 
 def read_item(schema: Schema, item: Any) -> Batch:
+    """Read one item of a `Batches` source: a dict, a pair (x, lengths), or any form of `x`."""
     if isinstance(item, Mapping):
         if "x" not in item or not set(item) <= set(_KEYS):
             found = f"its keys are {list(item)}"
@@ -191,7 +195,7 @@ def read_item(schema: Schema, item: Any) -> Batch:
 
 @contextmanager
 def named(index: int) -> Iterator[None]:
-    """Let errors name the batch."""
+    """Prefix the batch's index to the message of a TypeError or ValueError raised inside."""
     try:
         yield
     except (TypeError, ValueError) as error:
@@ -209,7 +213,7 @@ class Batches(Source):
         "weights", "labels", "covariates" and "regressors".
     read_ahead : bool
         Read the next batch on another thread while the cores work on this one, so that two are
-        in memory. The source must then not fill the same array again.
+        in memory. The source must then not reuse one array for successive batches.
 
     Examples
     --------
@@ -224,7 +228,8 @@ class Batches(Source):
     def __init__(
         self, source: Iterable[Any] | Callable[[], Iterable[Any]], *, read_ahead: bool = False
     ) -> None:
-        # A class of the user's own may rewind in __iter__. If it does not, the next pass tells.
+        # Only built-in iterators are refused, because a user's class may rewind in __iter__. If it
+        # does not, the second pass detects that.
         if isinstance(source, Iterator) and type(source).__module__ in ("builtins", "itertools"):
             raise TypeError(
                 "source is a generator or an iterator, which can be read only once, and a fit "
@@ -251,7 +256,9 @@ class Batches(Source):
                 batch = read_item(schema, item)
             yield batch
             index += 1
-            del item, batch  # or they would stay while the next is read, as under `enumerate`
+            # This frees the batch before the next is read. `enumerate` would keep a reference to
+            # the item.
+            del item, batch
         if not index:
             raise ValueError(
                 "the source gave no batches. It must give the same data on every pass: a "

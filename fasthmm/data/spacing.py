@@ -14,11 +14,14 @@ from .schema import Every, Spacing
 from .times import Gaps, Times
 
 TOLERANCE = 1 / 8
-"""How far a gap may be from a whole number of steps. Months and changes of the clocks fit in it."""
+"""How far, in steps, a gap may be from a whole number of steps.
+
+It allows for months of different lengths and for daylight saving time.
+"""
 
 
 def checked_every(every: Any, times: Times | None) -> Every:
-    """The argument `every` of `from_table`."""
+    """Check the argument `every` of `from_table`, and convert a time step to a `Spacing`."""
     if every is None:
         return None
     if isinstance(every, str) and every == "row":
@@ -44,7 +47,7 @@ def checked_every(every: Any, times: Times | None) -> Every:
 
 
 def _in_days(difference: Any) -> float:
-    """A month or a year has its average length."""
+    """Convert a time difference to days. A month or a year counts at its average length."""
     difference = np.timedelta64(getattr(difference, "asm8", difference))
     if np.datetime_data(difference.dtype)[0] in ("Y", "M"):
         difference = difference.astype("m8[s]")
@@ -52,7 +55,11 @@ def _in_days(difference: Any) -> float:
 
 
 def with_absent_steps(sequences: PackedSequences, default: Every) -> PackedSequences:
-    """The sequences with a step for each time. `default` is the spacing that the model knows."""
+    """Return the sequences with a missing step inserted for each time that has no row.
+
+    `default` is the model's spacing, which applies if the data gives none. If there is no spacing
+    at all, nothing is inserted, and the range of the gaps is recorded for a fit's warning.
+    """
     times = sequences.times
     if times is None or not len(sequences.values):
         return sequences
@@ -74,17 +81,17 @@ def with_absent_steps(sequences: PackedSequences, default: Every) -> PackedSeque
 
 
 class Clock(NamedTuple):
-    """When the next step of each stream is due, so that times between updates can be absent."""
+    """When each stream's next step is due, so that absent times between updates are noticed."""
 
     every: Spacing
     due: Array
-    """For each stream; NaN if it has had no time yet."""
+    """The time of each stream's next step; NaN if the stream has not been given a time yet."""
 
 
 def continued(
     sequences: PackedSequences, clock: Clock | None
 ) -> tuple[PackedSequences, Clock | None]:
-    """The next steps of streams, after any that were absent since their last, and the new clock."""
+    """Insert the steps that streams skipped since their last update, and advance the clock."""
     times, every = sequences.times, sequences.every
     if times is not None and isinstance(every, Spacing):
         due = np.full(len(sequences), np.nan) if clock is None else clock.due.copy()
@@ -103,7 +110,7 @@ def continued(
 
 
 def _is_a_covariate(gaps: Array, covariates: Array | None, has_gap: Array) -> bool:
-    """Whether the transitions are given the gaps themselves, in any unit."""
+    """Whether some covariate is proportional to the gaps, so the transitions allow for them."""
     for column in () if covariates is None else covariates.T:
         ratios = column[has_gap] / gaps
         if np.ptp(ratios) < 0.01 * ratios.min():
@@ -112,6 +119,7 @@ def _is_a_covariate(gaps: Array, covariates: Array | None, has_gap: Array) -> bo
 
 
 def _require_measured(times: Times, every: Spacing) -> None:
+    """Raise unless the times have distances, and are dates exactly if `every` is in days."""
     if not times.is_measured:
         raise TypeError(
             f"the times in column {times.column!r} have an order, but no distances for every= to "
@@ -126,7 +134,10 @@ def _require_measured(times: Times, every: Spacing) -> None:
 
 
 def _whole_steps(advances: Array, sequences: PackedSequences, every: Spacing) -> Array:
-    """For each row, the number of steps since the row before it."""
+    """Round `advances`, each row's number of steps since the row before, to integers.
+
+    It is an error if one is not near a positive integer, or if the steps would not fit in memory.
+    """
     whole = np.rint(advances)
     is_valid = (whole >= 1) & (abs(advances - whole) <= TOLERANCE)
     if not is_valid.all():
@@ -148,6 +159,7 @@ def _whole_steps(advances: Array, sequences: PackedSequences, every: Spacing) ->
 
 
 def _spread_out(given: PackedSequences, advances: Array) -> PackedSequences:
+    """Insert `advances[row] - 1` absent steps before each row."""
     bounds = np.append(0, advances.cumsum())
     steps, n_steps = bounds[1:] - 1, bounds[-1]
     if n_steps == len(advances):
@@ -173,7 +185,10 @@ def _spread_out(given: PackedSequences, advances: Array) -> PackedSequences:
 
 
 def _vary(sequences: PackedSequences, covariates: Array) -> Array:
-    """For each row, whether its sequence's covariates change. If not, absent steps share them."""
+    """Return, for each row, whether the covariates change within its sequence.
+
+    Absent steps can copy a sequence's covariates only if those are constant.
+    """
     owners = np.arange(len(sequences)).repeat(sequences.lengths)
     lasts = (sequences.begins + sequences.lengths - 1)[owners]
     differs = (abs(covariates - covariates[lasts]) > 0).any(1)  # a first row may be missing

@@ -12,7 +12,7 @@ from .schema import Alphabet
 
 
 def entries(name: str, value: Any) -> Array:
-    """As `numbers`, but an array that may hold text is left as it is."""
+    """Convert a value as `numbers` does, but leave an array that may hold text as it is."""
     array = as_array(name, value)
     return array if may_be_text(array) else numbers(name, array)
 
@@ -22,7 +22,7 @@ def may_be_text(array: Array) -> bool:
 
 
 def _is_symbol(kind: type) -> bool:
-    """Text, or another single value that equals its copies, such as an interval."""
+    """Whether this type is text, or another scalar that compares by value, such as an interval."""
     if issubclass(kind, (str, bytes, Enum)):
         return True
     is_other = (
@@ -47,7 +47,11 @@ def distinct(symbols: Iterable[Hashable]) -> Alphabet:
 
 
 def in_order(symbols: Iterable[Hashable]) -> Alphabet:
-    """Numbers are sorted by value, and all else as text, since several types have no order."""
+    """Sort the symbols that are not missing values.
+
+    If all are numbers they are sorted by value. Otherwise they are sorted as text, since different
+    types cannot be compared.
+    """
     builtins: list[Any] = [_as_builtin(symbol) for symbol in symbols if not _is_missing(symbol)]
     kinds = set(map(type, builtins))
     if kinds == {str} or all(map(is_number, kinds)):
@@ -56,19 +60,22 @@ def in_order(symbols: Iterable[Hashable]) -> Alphabet:
 
 
 def united(alphabets: Sequence[Alphabet]) -> Alphabet:
-    """All their symbols. The first alphabet that has them all gives the order, if there is one."""
+    """Return the union of the alphabets.
+
+    Its order is that of the first alphabet that has every symbol. If none has, it is sorted.
+    """
     symbols = set().union(*alphabets)
     return next((own for own in alphabets if len(own) == len(symbols)), None) or in_order(symbols)
 
 
 def occurring(codes: Array, alphabet: Alphabet) -> Alphabet:
-    """The symbols that some code stands for. A categorical column may declare others too."""
+    """Return the symbols that occur in `codes`. A categorical column may declare others too."""
     counts = np.bincount(codes[~np.isnan(codes)].astype(np.intp), minlength=len(alphabet))
     return tuple(compress(alphabet, counts))
 
 
 def own_codes(items: list[Any]) -> tuple[Array, Alphabet]:
-    """Each item's place in the alphabet of them all, or NaN where it is missing."""
+    """Return each item's code, or NaN if it is missing, and the sorted alphabet of the items."""
     codes: dict[Any, float] = dict.fromkeys(items, np.nan)
     alphabet = in_order(codes)
     codes.update(zip(alphabet, range(len(alphabet))))
@@ -77,7 +84,7 @@ def own_codes(items: list[Any]) -> tuple[Array, Alphabet]:
 
 
 def coded(name: str, column: Array) -> tuple[Array, Alphabet | None]:
-    """A column's numbers and None or, if it holds text, its `own_codes`."""
+    """Return (codes, alphabet) for a column of text, or (numbers, None) for any other."""
     if may_be_text(column):
         items = column.tolist()
         kinds = set(map(type, items))
@@ -95,7 +102,10 @@ def translated(codes: Array, meanings: Array) -> Array:
 
 
 def joined_codes(parts: Sequence[tuple[Array, Alphabet | None]]) -> tuple[Array, Alphabet]:
-    """Pieces of one column end to end, in one alphabet. The numbers of a piece become symbols."""
+    """Concatenate parts of one column, and recode them into a single alphabet.
+
+    If a part has no alphabet, its numbers are treated as symbols.
+    """
     pieces = [(codes, own) if own else own_codes(codes.tolist()) for codes, own in parts]
     alphabet = united([own for _, own in pieces])
     places = {symbol: place for place, symbol in enumerate(alphabet)}
@@ -107,13 +117,13 @@ def joined_codes(parts: Sequence[tuple[Array, Alphabet | None]]) -> tuple[Array,
 
 
 def places_in(alphabet: Alphabet, codes: Array, own: Alphabet) -> Array:
-    """From codes of `own` to those of `alphabet`, with -1 for a symbol that it lacks."""
+    """Recode from the alphabet `own` to `alphabet`, with -1 for a symbol that the latter lacks."""
     places = {symbol: place for place, symbol in enumerate(alphabet)}
     return translated(codes, np.array([places.get(symbol, -1) for symbol in own], np.intp))
 
 
 def as_numbers(codes: Array, alphabet: Alphabet) -> Array | None:
-    """The values of a categorical column of numbers. It is None if other symbols occur."""
+    """Decode a categorical column of numbers, or return None if other symbols occur in it."""
     if not all(is_number(type(symbol)) for symbol in occurring(codes, alphabet)):
         return None
     meanings = [symbol if is_number(type(symbol)) else np.nan for symbol in alphabet]
@@ -132,7 +142,10 @@ def listed(items: Sequence[Any], most: int = 8) -> str:
 def recoded(
     column: Array, own: Alphabet | None, alphabet: Alphabet, locate: Callable[[int], str]
 ) -> Array:
-    """From a column's own codes, or its numbers, to places in a model's alphabet."""
+    """Recode a column from its `own` alphabet, or from numbers, to a model's `alphabet`.
+
+    Numbers are taken to be codes already, unless the model's alphabet has numbers.
+    """
     if own is None:
         if not any(map(is_number, set(map(type, alphabet)))):
             _require_no_digits(column, alphabet)
@@ -151,7 +164,7 @@ def recoded(
 
 
 def _require_no_digits(column: Array, alphabet: Alphabet) -> None:
-    """Numbers are places in the alphabet, unless they could as well be its symbols."""
+    """Refuse numbers if the alphabet is all digits, as they could be codes or symbols."""
     is_all_digits = all(isinstance(s, str) and s.lstrip("-").isdigit() for s in alphabet)
     if is_all_digits and not np.isnan(column).all():
         raise ValueError(

@@ -1,4 +1,7 @@
-"""A long table, with ids and times, as sequences. Through Narwhals, its own library sorts it."""
+"""Reads a long table, with ids and times, as sequences.
+
+The table's own library does the sorting, through Narwhals.
+"""
 
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -82,7 +85,7 @@ class LongTable:
         return [self._frame.get_column(key) for key in keys]
 
     def read(self, argument: str, keys: Any) -> Columns | None:
-        """These columns, with their rows in order."""
+        """Return the columns named by `keys`, sorted by id and time, or None if there are none."""
         columns = self._columns(argument, keys)
         if not columns:
             return None
@@ -102,12 +105,15 @@ class LongTable:
 
 
 def _beside(column: nw.Series[Any], values: Array) -> nw.Series[Any]:
-    """These values as a column of the same name and library."""
+    """Return `values` as a Series with the name and the library of `column`."""
     return nw.new_series(column.name, values, backend=column.implementation)
 
 
 def _id_key(column: nw.Series[Any]) -> _Key:
-    """Categorical ids are sorted by value, unless their levels are declared to be in order."""
+    """Check a column of ids, and return it in a sortable form.
+
+    Categorical ids are sorted by value, unless their levels are declared to be ordered.
+    """
     found = categories(column.to_native())
     if found is None:
         is_missing = column.is_null()
@@ -129,14 +135,14 @@ def _require_ids(column: nw.Series[Any], is_missing: Array) -> None:
 
 
 def _sorted(keys: list[nw.Series[Any]]) -> nw.DataFrame[Any]:
-    """The keys in order, under the names "0", "1", ..., beside the "row" that each came from."""
+    """Return a sorted table of the keys, named "0", "1", ..., with their original "row"."""
     names = [str(n) for n in range(len(keys))]
     first, *others = (key.alias(name) for key, name in zip(keys, names))
     return first.to_frame().with_columns(*others).with_row_index("row").sort(names)
 
 
 def _sortable(key: nw.Series[Any]) -> nw.Series[Any]:
-    """Objects, such as UUIDs, as their places in sorted order."""
+    """Replace a column of Python objects, such as UUIDs, by their ranks."""
     if key.dtype not in (nw.Object, nw.Unknown):
         return key
     return _beside(key, own_codes(key.to_list())[0])
@@ -168,7 +174,7 @@ def _order(
 
 
 def _in_table_order(order: Array, is_first: Array) -> Array:
-    """The library's sort need not keep the rows of one id in their order."""
+    """Restore the table's order within each id, as the library's sort may not be stable."""
     if (is_first[1:] | (order[1:] > order[:-1])).all():
         return order
     offsets = np.cumsum(is_first, dtype=np.intp) * len(order)

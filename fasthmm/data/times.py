@@ -16,7 +16,10 @@ from .symbols import occurring, own_codes, places_in, shown
 _ISO_TIME = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?)?")
 
 _UNEVEN = 1.25
-"""The ratio of gaps that is too great for months, or for days on which the clocks change."""
+"""The ratio of the longest gap to the shortest above which times are uneven.
+
+Months of different lengths and daylight saving time give smaller ratios.
+"""
 
 
 class Times(NamedTuple):
@@ -25,7 +28,7 @@ class Times(NamedTuple):
     column: Any
     """The name of the column."""
     ticks_per_day: float | None = None
-    """It is None where the times are plain numbers."""
+    """This is None if the times are numbers, and not dates or time differences."""
     is_measured: bool = True
     """Whether differences of the ticks mean anything. If not, the ticks only give the order."""
 
@@ -46,7 +49,7 @@ class Gaps:
         return Gaps(min(self.shortest, other.shortest), max(self.longest, other.longest))
 
     def concern(self) -> str | None:
-        """What a fit should say, if the gaps are uneven."""
+        """Return the warning that a fit should give if the gaps are uneven, or else None."""
         if self.longest <= _UNEVEN * self.shortest:
             return None
         return (
@@ -88,13 +91,13 @@ def _times(column: Any, name: Any) -> Times:
             f"the times in column {name!r} are text, such as {shown(example)}, which would be "
             "sorted by its letters. Parse them first, as pandas.to_datetime does"
         )
-    # Such as the weeks 2024-09 and 2024-37, which have an order and are no dates.
+    # The remaining values can be sorted but are not dates, such as the weeks 2024-09 and 2024-37.
     ranks = places_in(tuple(sorted(levels)), places, levels)  # type: ignore[type-var]
     return Times(ranks, name, is_measured=False)
 
 
 def _values(column: Any) -> Array:
-    """The column as an array, with dates that have a time zone in UTC."""
+    """Return the column as an array. Dates that have a time zone are converted to UTC."""
     if (array := as_arrow(column)) is not None:
         return as_array("time", array)
     if hasattr(column.dtype, "tz"):
@@ -110,7 +113,7 @@ def _is_iso(item: Any) -> bool:
 
 
 def _parsed(items: Sequence[Any]) -> Array | None:
-    """Python's objects as numbers, dates or time differences; None if they are not of one such."""
+    """Convert objects to numbers, dates or time differences; None unless all are of one kind."""
     if all(is_number(type(item)) for item in items):
         array = np.array(items)
         return array.astype(np.float64) if array.dtype.hasobject else array
@@ -139,6 +142,7 @@ def _as_numpy(item: Any) -> Any:
 
 
 def _measured(values: Array, name: Any) -> Times:
+    """Return the `Times` of an array of numbers, dates or time differences."""
     if values.dtype.kind not in "mM":
         _require_complete(~np.isfinite(values), name)
         return Times(values, name)
