@@ -1,7 +1,8 @@
 """The stationary distribution of a sparse chain, and its gradient.
 
-A chain whose transitions go far mixes quickly, but its LU factors fill in. With local transitions
-it is the other way round. So power iteration is tried first, and LU only if that is too slow.
+A chain with long-range transitions mixes quickly, but its LU factors fill in. A chain with local
+transitions mixes slowly, but has sparse factors. So power iteration is tried first, and LU only if
+that converges too slowly.
 """
 
 from typing import Any
@@ -33,7 +34,7 @@ def stationary(matrix: Any) -> Array:
 
 
 def _jump_chain(matrix: Any) -> tuple[Any, Array]:
-    """The chain seen only when it changes state, and each state's chance of that."""
+    """Return the embedded jump chain, and each state's probability of being left."""
     jumps = matrix.tocoo(copy=True)
     jumps.data[jumps.row == jumps.col] = 0.0
     exits = np.bincount(jumps.row, jumps.data, matrix.shape[0])
@@ -42,7 +43,7 @@ def _jump_chain(matrix: Any) -> tuple[Any, Array]:
 
 
 def _balanced(matrix: Any) -> Array:
-    """A multiple of the stationary distribution of a chain whose states all lead to one another."""
+    """Return a multiple of the stationary distribution of an irreducible chain."""
     jumps, exits = _jump_chain(matrix)
     inflows, k = jumps.T.tocsr(), len(exits)
     # Runs from an even start and from a very uneven one agree only if the chain has mixed.
@@ -51,21 +52,23 @@ def _balanced(matrix: Any) -> Array:
     before = np.inf
     while True:
         for _ in range(_PATIENCE):
-            runs = 0.8 * (inflows @ runs) + 0.2 * runs  # The delay damps any period.
+            # Keeping a part of the previous vector stops a periodic chain from oscillating.
+            runs = 0.8 * (inflows @ runs) + 0.2 * runs
         distance = (abs(runs[:, 0] - runs[:, 1]) / (runs.sum(1) + 1e-300)).max()
         if distance < _SETTLED:
             return runs[:, 0] / exits
         if distance > before / 2:
             break
         before = distance
-    pinned = int(runs[:, 0].argmax())  # Relative to a rare state, the others might overflow.
+    # The commonest state's value is fixed at 1. Relative to a rare state, others might overflow.
+    pinned = int(runs[:, 0].argmax())
     flows = _solved(inflows, pinned, jumps[[pinned]].toarray()[0])
     flows[pinned] = 1.0
     return np.maximum(flows, 0.0) / exits
 
 
 def _solved(matrix: Any, pinned: int, constants: Array) -> Array:
-    """x = matrix @ x + constants, in every row but the pinned one, where x is 0."""
+    """Solve x = matrix @ x + constants in every row but `pinned`, where x is fixed at 0."""
     from scipy import sparse
     from scipy.sparse.linalg import splu
 

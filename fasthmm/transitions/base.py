@@ -1,5 +1,7 @@
-"""The protocol of transitions. Its sections say what a user defines, what a compiled kind
-defines, and what is optional."""
+"""The base class of transitions.
+
+Its sections list what a user defines, what a compiled kind defines, and the optional hooks.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +27,7 @@ from .stationary import stationary
 
 
 class Transitions(Parametric):
-    """How states follow one another. Subclass it for a kind of your own, in plain NumPy.
+    """The base class of transitions. Subclass it to write your own kind in NumPy.
 
     Declare `parameters`, set `n_covariates` and define `matrices`. That is enough for inference,
     `model.fit`, `frozen`, AIC, saving and standard errors. Define `initial` for `fh.fit`, and
@@ -38,8 +40,8 @@ class Transitions(Parametric):
     n_parameters : how many parameters are free
     n_states : K, which follows from the axes of the parameters, or is set by the class
     n_covariates : how many covariates each transition reads
-    default_covariate : what stands for the covariates of data that has none. With None, such data
-        is refused
+    default_covariate : the value used for data that has no covariates. With None, such data is
+        refused
     least_covariate : data with a lower covariate is refused
     end : (K,), the probability that a sequence stops after each state; or None. Only `fh.HMM` sets
         it, for a matrix
@@ -66,7 +68,7 @@ class Transitions(Parametric):
     least_covariate: float = -math.inf
     end: Array | None = None
     _is_dense_matrix = False
-    """Whether it is one dense matrix, which `_as_given` returns and the kernels can update."""
+    """Whether this kind is one dense matrix, which `_as_given` returns and the kernels can fit."""
 
     if TYPE_CHECKING:  # A type checker cannot see that declared parameters become attributes.
 
@@ -94,7 +96,7 @@ class Transitions(Parametric):
         raise NotImplementedError(f"{type(self).__name__} must define matrices(covariates)")
 
     def statistics(self, covariates: Array, pairs: Array) -> Any:
-        """What `update` needs to know of some transitions. By default, the arguments themselves.
+        """Summarise some transitions for `update`. By default, keep the arguments themselves.
 
         Parameters
         ----------
@@ -183,30 +185,34 @@ class Transitions(Parametric):
 
     @property
     def _is_compiled(self) -> bool:
-        """Whether the engine makes the moves itself, with no call of `matrices`."""
+        """Whether the kernels compute the transitions themselves, without calling `matrices`."""
         return False
 
     def _markov(self, start: Array, ends: bool) -> Markov:
-        """What the engine runs. Without `ends`, a sequence may go on after its last step."""
-        return Markov(start, np.eye(self.n_states))  # `matrices` stand in for every move
+        """Return the chain that the engine runs.
+
+        With `ends=False` the probabilities of ending are left out, for sequences that may continue.
+        """
+        # The identity is a placeholder: the results of `matrices` replace it at every step.
+        return Markov(start, np.eye(self.n_states))
 
     def _from_counts(self, counts: Counts, batch: Batch) -> Any:
         """The statistics, from what the kernels added up over this batch or a part of it."""
         raise NotImplementedError
 
     def _arrivals(self, counts: Counts) -> Array:
-        """How many of the counted moves lead into each state."""
+        """Return the expected number of transitions into each state."""
         raise NotImplementedError
 
     def _can_use(self, statistics: object) -> bool:
-        """Whether these are statistics of its own kind."""
+        """Whether `statistics` has the type that this kind's `update` takes."""
         return True
 
     def _gradient(self, statistics: Any) -> dict[str, Array]:
-        """Of the expected log-probability of the moves, by each parameter's values.
+        """Return the gradient of the expected log-probability of the transitions, by parameter.
 
-        Only its part along the values that are allowed has a meaning: for a distribution, the
-        differences within a row.
+        Only its component within the parameter's constraints is meaningful. For a distribution,
+        that is the differences within a row.
         """
         raise NotImplementedError
 
@@ -214,7 +220,7 @@ class Transitions(Parametric):
 
     @property
     def _n_hidden(self) -> int:
-        """The states that the engine runs. State h of those is seen as h % n_states."""
+        """The number of states that the engine runs. Hidden state h is state h % n_states."""
         return self.n_states
 
     def _hidden_start(self, start: Array) -> Array:
@@ -226,13 +232,19 @@ class Transitions(Parametric):
         return self.stationary()
 
     def _for_stationary_paths(self) -> Transitions:
-        """An equivalent with one hidden path for each visible one, under a stationary start."""
+        """Return equivalent transitions for finding best paths under a stationary start.
+
+        They must have only one hidden path for each visible path.
+        """
         return self
 
     # Optional: for a kind that has a quicker way than `matrices`
 
     def _constant_matrix(self, purpose: str) -> Array | Any:
-        """The hidden states' matrix of every move, dense or sparse, if covariates play no part."""
+        """Return the dense or sparse matrix of the hidden states, if there are no covariates.
+
+        `purpose` names what needs the matrix, for the error message.
+        """
         if self.n_covariates:
             raise ValueError(
                 f"{purpose} needs transitions that never change, but those of "
@@ -243,24 +255,34 @@ class Transitions(Parametric):
         return checked_matrices(self, np.empty((1, 0)))[0]
 
     def _propagated(self, distributions: Array, covariates: Array | None = None) -> Array:
-        """Distributions (n, n_hidden) after a move each, with its covariates if it has any."""
+        """Advance each of the distributions (n, n_hidden) by one transition.
+
+        `covariates`, if given, has a row for each distribution.
+        """
         if covariates is None:
             return distributions @ self._constant_matrix("a move with no covariates")
         return (distributions[:, None] @ checked_matrices(self, covariates))[:, 0]
 
     def _forecast(self, last: Array, start: Array, steps: int) -> Array:
-        """The states (n, steps, K) after hidden distributions; after NaN, from `start` on."""
+        """Return the distributions of the states, (n, steps, K), at the steps after `last`.
+
+        `last` holds distributions of the hidden states. A row of NaN marks an empty sequence, whose
+        forecast begins with `start`.
+        """
         matrix = self._constant_matrix("forecast")
         return propagated(np.where(np.isnan(last), start, last @ matrix), matrix, steps)
 
     def _mixes(self, sequences: PackedSequences) -> bool:
-        """A promise that no move in these has a probability under `MIXING`, which saves a pass."""
+        """Whether every transition probability in these sequences is surely at least `MIXING`.
+
+        True saves the engine a pass, and False is always safe.
+        """
         return False
 
     # Optional: for `end` and start="stationary"
 
     def _ending(self, end: object) -> Transitions:
-        """The same, but a sequence stops after state i with probability end[i]."""
+        """Return a copy in which a sequence ends after state i with probability end[i]."""
         raise ValueError(
             "end cannot stand beside these transitions, whose moves already sum to 1. To make "
             "sequences finish in a state, label their last steps"
@@ -275,7 +297,10 @@ class Transitions(Parametric):
     def _updated_as_stationary(
         self, statistics: Any, firsts: Array, pseudocount: float, frozen: Collection[str]
     ) -> Self:
-        """The M-step when the counts of first states, too, depend on the transitions."""
+        """The M-step under a stationary start, where `firsts` counts the first states.
+
+        The start then depends on the transitions, so those counts enter the objective.
+        """
         if not isinstance(statistics, WeightedRows):
             raise ValueError(
                 f'start="stationary" cannot be fitted with the `update` of {type(self).__name__}, '
@@ -288,7 +313,7 @@ class Transitions(Parametric):
         return maximised(self, log_terms, statistics + WeightedRows(((firsts, firsts),)), frozen)
 
     def _gradient_as_stationary(self, statistics: Any, firsts: Array) -> dict[str, Array]:
-        """`_gradient`, when the counts of first states, too, depend on the transitions."""
+        """Return `_gradient` plus the term of a stationary start, whose counts are `firsts`."""
         raise NotImplementedError
 
     def _require_stationary_start(self, sequences: PackedSequences) -> None:
@@ -300,25 +325,28 @@ class Transitions(Parametric):
                 "this chain has no stationary distribution, because its sequences end: it has `end`"
             )
 
-    # Optional: what a fit asks. `Parametric` has the hooks that all parts share.
+    # Optional: hooks for fitting. `Parametric` has the hooks that all parts share.
 
     def _has_choices(self) -> Array:
-        """Which states are known to have moves of their own to learn."""
+        """Return a mask of the states that are known to have free transition parameters."""
         return np.zeros(self.n_states, bool)
 
     def _preconditioner(self, statistics: Any, pseudocount: float) -> Preconditioner | None:
-        """The exact gradient and information, if the M-step is a poor guide to them."""
+        """Return the exact gradient and information, if the M-step approximates them poorly."""
         return None
 
     def _perturbations(self, statistics: Any) -> Iterator[Self]:
-        """Others to try as a fit begins and ends, in case this is a plateau or a local maximum."""
+        """Yield alternatives that may escape a plateau or a local maximum.
+
+        A fit tries them when it begins and when it ends.
+        """
         return iter(())
 
     def _resized(self, statistics: Any, frozen: Collection[str]) -> Transitions | None:
-        """Transitions of another size, if the data shows that these are too small.
+        """Return transitions of another size if the data shows that these are too small, or None.
 
-        A fit asks before its first iteration and once it has converged, and starts afresh from any
-        answer. The parameters may change their shapes.
+        A fit calls this before its first iteration and after it has converged, and restarts from
+        any result. The parameters may change their shapes.
         """
         return None
 
@@ -334,9 +362,10 @@ class Transitions(Parametric):
 
 
 class Structured(Transitions):
-    """A kind whose move takes far less than K x K operations, and which runs in the kernels."""
+    """A compiled kind whose step costs far fewer than K x K operations."""
 
-    if TYPE_CHECKING:  # The built-in kinds annotate their attributes, so any other is a mistake.
+    # The built-in kinds annotate their attributes, so a type checker should flag any other name.
+    if TYPE_CHECKING:
         __getattr__: None  # type: ignore[assignment, misc]
 
     @property

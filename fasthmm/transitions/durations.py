@@ -19,8 +19,10 @@ from .line_search import Line
 from .semi_markov import JUMPS, MAX_DURATION, SemiMarkov, Tallies, checked_jumps, checked_request
 
 _USUAL_AGES = 100
-_DIFFERENCE = 1e-5  # in a parameter's logarithm
-_LONGEST_STEP = 3.0  # likewise
+# The finite difference, in a parameter's logarithm, for numerical derivatives.
+_DIFFERENCE = 1e-5
+# The limit on one M-step's change in a parameter's logarithm.
+_LONGEST_STEP = 3.0
 _LEAST, _MOST = 1e-10, 1e10  # beyond these, a parameter changes nothing but rounding errors
 _MOST_SECANT_STEPS = 100
 _NEGLIGIBLE_SHARE = 1e-5  # of a state's dwell times
@@ -52,10 +54,13 @@ _MEANS.range = _MeanDwellTime()
 
 
 class ParametricDurations(SemiMarkov):
-    """A subclass declares its parameters, with `means` first after `jumps`, and defines `_terms`.
+    """The base class of semi-Markov transitions with parametric dwell times.
 
-    The argument `max_duration` is what the user asked for, where None follows the data. `n_ages`
-    is the number of ages that this instance has, and becomes the attribute `max_duration`.
+    A subclass declares its parameters, with `means` first after `jumps`, and defines `_terms`.
+
+    The argument `max_duration` is what the user asked for, and None lets a fit choose it from the
+    data. `n_ages` is the number of ages that this instance has, and becomes the attribute
+    `max_duration`.
     """
 
     settings = ("max_duration", "n_ages")
@@ -74,19 +79,24 @@ class ParametricDurations(SemiMarkov):
             self._tabulate(min(2 * self.n_ages, MAX_DURATION))
 
         # A mean that no count mean can reach is replaced by the one that the model has.
-        own = self._own_means()
-        self.means = read_only(np.where(np.isclose(own, self.means, 1e-7, 0), self.means, own))
+        model_means = self._own_means()
+        self.means = read_only(
+            np.where(np.isclose(model_means, self.means, 1e-7, 0), self.means, model_means)
+        )
 
     @classmethod
     def _starting_from(cls, jumps: Array, means: Array, max_duration: int | None) -> Self:
-        """With every other parameter at 1, which makes a negative binomial geometric."""
+        """Return starting values with these means, and with every other parameter at 1.
+
+        A size of 1 makes a negative binomial geometric.
+        """
         others = [np.ones(len(means))] * (len(cls.parameters) - 2)
         n_ages = min(max_duration or _USUAL_AGES, _USUAL_AGES)
         return cls(jumps, np.maximum(means, 1.1), *others, max_duration, n_ages)
 
     @classmethod
     def _from_count_means(cls, jumps: Any, values: list[Any], max_duration: int) -> Self:
-        """`values` has the family's own parameters, whose first is the count mean."""
+        """Build the transitions from the family's own parameters, `values`, count means first."""
         log_table = cls._log_table(np.log(np.column_stack(values)), max_duration)
         means = 1 + np.exp(log_extra_steps(*log_hazards(log_table)).clip(max=np.log(_MOST)))
         return cls(jumps, means, *values[1:], max_duration)
@@ -99,14 +109,18 @@ class ParametricDurations(SemiMarkov):
         return cls(**arguments)
 
     def _on_bounds(self) -> dict[str, Array]:
-        """An absorbing state has no dwell time to estimate."""
+        """Also mark the parameters of absorbing states, which have no dwell time to estimate."""
         return super()._on_bounds() | dict.fromkeys(self._names, self._is_absorbing)
 
     # The table of durations
 
     @staticmethod
     def _terms(counts: Array, *values: Array) -> tuple[Array, Array, Array]:
-        """log P(0); P(n + 1) / P(n) for these counts; and P(a count beyond them)."""
+        """Return the terms from which the count's distribution is tabulated.
+
+        They are log P(0), the ratio P(n + 1) / P(n) for each n in `counts`, and the probability of
+        a count above all of `counts`.
+        """
         raise NotImplementedError
 
     @property
@@ -114,16 +128,19 @@ class ParametricDurations(SemiMarkov):
         return list(self.parameters)[1:]
 
     def _log_parameters(self) -> Array:
-        """(K, P): log(means - 1), and the logarithms of the other parameters.
+        """Return log(means - 1) and the logarithms of the other parameters, (K, P).
 
-        The M-step and the table work in these. The optimiser uses the declared ranges instead.
+        The M-step and the table use these coordinates. The optimiser uses the declared ranges.
         """
         others = (getattr(self, name) for name in self._names[1:])
         return np.log(np.column_stack([(self.means - 1).clip(_LEAST, _MOST), *others]))
 
     @classmethod
     def _log_table(cls, log_values: Array, n_ages: int) -> Array:
-        """(..., D + 1) from the logarithms (..., P) of the family's own parameters."""
+        """Return the log of the table of durations, (..., D + 1).
+
+        `log_values`, (..., P), holds the logarithms of the family's own parameters.
+        """
         values = np.moveaxis(np.exp(log_values).clip(_LEAST, _MOST), -1, 0)[..., None]
         first, ratios, tail = cls._terms(np.arange(n_ages), *values)
         logs = np.cumsum(np.concatenate([first, np.log(ratios)], -1), -1)
@@ -159,10 +176,10 @@ class ParametricDurations(SemiMarkov):
         self.n_ages, self._log_values = n_ages, log_values
         self._hold(self.jumps, np.exp(logs), logs)
 
-    # Following the data
+    # Choosing the number of ages from the data
 
     def _has_biased_tail(self) -> Array:
-        """The states whose mean the geometric tail has moved away from the family's."""
+        """Return a mask of the states whose mean the geometric tail has noticeably changed."""
         biases = abs(self._log_values[:, 0] - self._log_parameters()[:, 0])
         return biases > _NEGLIGIBLE_BIAS
 
@@ -174,8 +191,9 @@ class ParametricDurations(SemiMarkov):
         return is_outlasted | (is_near & self._has_biased_tail())
 
     def _with_ages(self, n_ages: int, statistics: Tallies, frozen: Collection[str]) -> Self:
-        # Where much lay in the tail, the data said little of the spread. EM can narrow a
-        # distribution that is too wide, but under one too narrow it invents transitions.
+        # If many dwell times lay in the tail, the data said little about their spread, so it is
+        # reset to a wide one. EM can narrow a distribution that is too wide, but under one that is
+        # too narrow it invents transitions.
         is_unsure = self._has_large_tail(statistics)
         free = (name for name in self._names[1:] if name not in frozen)
         wide = {name: np.where(is_unsure, 1.0, getattr(self, name)) for name in free}
@@ -188,19 +206,19 @@ class ParametricDurations(SemiMarkov):
     # The M-step
 
     def _jacobian(self) -> Array:
-        """(K, P, D): of each hazard's log-odds by `_log_parameters`."""
+        """Return the derivatives of each hazard's log-odds by `_log_parameters`, (K, P, D)."""
         shifts = _DIFFERENCE * np.eye(len(self._names))
         points = self._log_values[:, None] + np.stack([shifts, -shifts])[:, None]
         leaving, staying = log_hazards(self._log_table(points, self.n_ages))
         odds = np.subtract(*(leaving - staying)) / (2 * _DIFFERENCE)
         extra = np.subtract(*log_extra_steps(leaving, staying)) / (2 * _DIFFERENCE)
-        # Those are by the family's parameters. To keep `means` as it is while another parameter
-        # changes, the count mean must change too.
+        # `odds` and `extra` are derivatives by the family's own parameters. To keep `means`
+        # constant while another parameter changes, the count mean must change too.
         by_means = odds[:, :1] / np.maximum(extra[:, :1, None], _LEAST)
         return np.concatenate([by_means, odds[:, 1:] - extra[:, 1:, None] * by_means], 1)
 
     def _better_durations(self, slopes: Array, exposures: Array, frozen: Collection[str]) -> Line:
-        """Fisher's scoring, with a ridge that keeps each step short."""
+        """Return the line of a Fisher scoring step, with a ridge that keeps the step short."""
         is_free = np.array([name not in frozen for name in self._names])
         jacobian = self._jacobian() * is_free[:, None]
         variances = exposures * np.exp(self._log_leaving + self._log_staying)
@@ -267,10 +285,10 @@ class NegativeBinomialDurations(ParametricDurations):
 
 
 class _TowardPoisson(NegativeBinomialDurations):
-    """What `fh.fit` searches with in place of Poisson durations, which it becomes afterwards.
+    """Negative binomial durations that a fit uses first, and then converts to Poisson ones.
 
-    A Poisson is so narrow that EM, from too short a mean, splits long dwell times and never
-    lengthens them. A negative binomial starts wide, and narrows as the mean settles.
+    A Poisson distribution is so narrow that EM, from too short a mean, splits long dwell times and
+    never lengthens them. A negative binomial starts wide, and narrows as the mean converges.
     """
 
     def _resized(self, statistics: Tallies, frozen: Collection[str]) -> SemiMarkov:
@@ -281,9 +299,10 @@ class _TowardPoisson(NegativeBinomialDurations):
 
 
 class TowardFree(NegativeBinomialDurations):
-    """What stands in for free durations while a fit adds ages, and becomes them afterwards.
+    """Negative binomial durations that a fit uses while it adds ages, and then makes free.
 
-    A table that is far too short takes outliers for brief visits, and EM keeps those for good.
+    A free table that is far too short explains outliers as brief visits to another state, and EM
+    never undoes that.
     """
 
     def _needs_more_ages(self, statistics: Tallies) -> Array:

@@ -9,9 +9,10 @@ _ENOUGH_FOR_A_PRODUCT = 4096  # With this many numbers, NumPy's overhead no long
 
 
 def propagated(first: Array, matrix: Array, steps: int) -> Array:
-    """The distributions `first` (N, K), and those that follow them: (N, steps, K).
+    """Return the distributions `first` (N, K) and those that follow them, as (N, steps, K).
 
-    While the products are small the matrix is squared, so that each gives twice as many steps.
+    While the products are small, the matrix is squared repeatedly, so that each product gives twice
+    as many steps as the one before.
     """
     n, k = first.shape
     ahead = allocate("the forecast", (steps, n, k))

@@ -7,7 +7,7 @@ from .sparse import Sparse
 
 
 def as_transitions(transitions: object, end: object) -> Transitions:
-    """From the arguments of `HMM`."""
+    """Convert the arguments `transitions` and `end` of `HMM` to a `Transitions`."""
     if isinstance(transitions, Transitions):
         is_replaced = not type(transitions).matrices.__module__.startswith("fasthmm.")
         if is_replaced and transitions._is_compiled:
@@ -22,5 +22,5 @@ def as_transitions(transitions: object, end: object) -> Transitions:
 
 
 def default_kind(n_covariates: int) -> type[Transitions]:
-    """The one that `fh.fit` learns unless it is told."""
+    """Return the kind of transitions that `fh.fit` learns by default."""
     return Logistic if n_covariates else Matrix

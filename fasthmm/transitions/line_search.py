@@ -8,19 +8,25 @@ from .base import Transitions
 
 T = TypeVar("T", bound=Transitions)
 Line = Callable[[float], Mapping[str, Array]]
-"""Parameter values, from the present ones at 0 to the proposed ones at 1."""
+"""Maps a step length to parameter values: the current ones at 0, the proposed ones at 1."""
 
 _MOST_STEPS = 4
-"""EM needs only a gain, and a maximum that lies on a bound would never be reached."""
+"""The limit on line searches. EM needs only a gain, and a maximum on a bound is never reached."""
 
 _LENGTHS = (1.0, 0.4, 0.1, 1e-2, 1e-3, 1e-4)
 
 _ENOUGH = 1e-3
-"""The search stops at this share of its gain so far, as the next E-step changes more than that."""
+"""The search stops once a step adds less than this fraction of the gain so far.
+
+The next E-step changes the objective by more than that.
+"""
 
 
 def maximised(kind: T, score: Callable[[T], float], search_line: Callable[[T], Line]) -> T:
-    """Raise the score by backtracking line searches, until one gains almost nothing."""
+    """Increase `score` by backtracking line searches, until one gains almost nothing.
+
+    `search_line` returns the line to search from the given transitions.
+    """
     value, gained = score(kind), 0.0
     for _ in range(_MOST_STEPS):
         line = search_line(kind)

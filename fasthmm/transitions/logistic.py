@@ -23,22 +23,25 @@ from .base import Transitions
 from .separation import separation_warnings
 from .softmax import SoftmaxStatistics, Spread, recentring, spread_of
 
-_LONG_TAIL = 5.0  # a covariate's range over that of its bulk
-_TRIAL_LOG_ODDS = (-32.0, 32.0, -4.0, 4.0, -0.5, 0.5)  # what a trial slope adds across the bulk
+# A covariate has a long tail if its range is this many times that of its bulk.
+_LONG_TAIL = 5.0
+# The changes in log-odds, across a covariate's bulk, of the slopes that `_perturbations` tries.
+_TRIAL_LOG_ODDS = (-32.0, 32.0, -4.0, 4.0, -0.5, 0.5)
 
 
 class Logistic(Transitions):
     """Transitions that follow covariates, by a multinomial logistic regression for each state.
 
-    The move into step t is the softmax over j of `coefficients[i, j] @ [1, *covariates[t]]`.
-    `fh.fit` uses it when the data has covariates.
+    The transition from state i into step t is the softmax over j of
+    `coefficients[i, j] @ [1, *covariates[t]]`. `fh.fit` uses it when the data has covariates.
 
     Parameters
     ----------
     coefficients : (K, K, 1 + C), an intercept and a slope for each covariate. An intercept of -inf
-        forbids the move. A fit keeps the diagonal at 0, so the rest are log-odds against staying
+        forbids the transition. A fit keeps the diagonal at 0, so the rest are log-odds against
+        the self-transition
     centres, scales : (C,), the covariates' means and standard deviations, which the first fit
-        notes. They change no probability, but say where a `pseudocount` adds its moves
+        records. They change no probability, but set where a `pseudocount` adds its transitions
     n_redundant : how many covariates were constant, or followed linearly from the others, in the
         data of the latest fit. Their slopes do not count in `n_parameters`
 
@@ -53,7 +56,8 @@ class Logistic(Transitions):
     array([0, 0, 1])
     """
 
-    if TYPE_CHECKING:  # The built-in kinds annotate their attributes, so any other is a mistake.
+    # The built-in kinds annotate their attributes, so a type checker should flag any other name.
+    if TYPE_CHECKING:
         __getattr__: None  # type: ignore[assignment, misc]
 
     parameters = {"coefficients": Parameter("K, K, F")}
@@ -101,6 +105,10 @@ class Logistic(Transitions):
         return given._with_contrasts(given._contrasts, Spread.of(covariates))
 
     def _forbidding(self, contrasts: Array) -> Array:
+        """Return a copy of the contrasts with an intercept of -inf at each forbidden transition.
+
+        The contrasts are the coefficients minus those of their state's baseline transition.
+        """
         coefficients = contrasts.copy()
         coefficients[~self._is_allowed, 0] = -np.inf
         return coefficients
@@ -110,7 +118,7 @@ class Logistic(Transitions):
         return type(self)(self._forbidding(contrasts), *self._standard(spread), n_redundant)
 
     def _standard(self, spread: Spread) -> tuple[Array | None, Array | None]:
-        """The centres and the scales, once some covariates have been seen."""
+        """Return the centres and scales, taking those that are not yet known from `spread`."""
         if not spread.n:
             return self.centres, self.scales
         if self.centres is None:
@@ -189,13 +197,15 @@ class Logistic(Transitions):
     def _from_counts(self, counts: Counts, batch: Batch) -> SoftmaxStatistics:
         places = _places(self.n_states, self.n_covariates)
         sums = np.append(counts.transitions, 0.0)
-        moves, gradient, couplings = (sums[own] for own in places)
+        totals, gradient, couplings = (sums[where] for where in places)
         spread = (
             spread_of(batch.sequences, batch.weights)
             if self.n_covariates
             else Spread.of(np.empty((0, 0)))
         )
-        return SoftmaxStatistics(moves, gradient, couplings, self._contrasts, self._centres, spread)
+        return SoftmaxStatistics(
+            totals, gradient, couplings, self._contrasts, self._centres, spread
+        )
 
     def _can_use(self, statistics: object) -> bool:
         return isinstance(statistics, SoftmaxStatistics)
@@ -214,7 +224,7 @@ class Logistic(Transitions):
 
     @property
     def _has_other_update(self) -> bool:
-        """A subclass with an M-step of its own may have another objective, or constraints."""
+        """Whether a subclass overrides `update`, perhaps with its own objective or constraints."""
         return type(self).update is not Logistic.update
 
     def _preconditioner(
@@ -225,6 +235,7 @@ class Logistic(Transitions):
         return self._with_prior(statistics, pseudocount).preconditioner(self._is_free)
 
     def _with_prior(self, statistics: SoftmaxStatistics, pseudocount: float) -> SoftmaxStatistics:
+        """Return the statistics at the current coefficients, plus those of the pseudocount."""
         total = statistics.about(self._contrasts, self._centres)
         if pseudocount:
             total += pseudocount * self._pseudo_transitions(*self._standard(statistics.spread))
@@ -237,23 +248,26 @@ class Logistic(Transitions):
         return self._with_contrasts(self._contrasts, statistics.spread)
 
     def _typical(self, centres: Array | None, scales: Array | None) -> Array:
-        """Covariates that share a pseudocount: a scale to each side of the centres."""
+        """Return the rows of covariates among which a pseudocount is divided.
+
+        They lie one standard deviation to each side of the centres, along each covariate.
+        """
         centres = self._centres if centres is None else centres
         if scales is None or not self.n_covariates:
             return centres[None]
         return centres + np.concatenate([np.diag(scales), -np.diag(scales)])
 
     def _pseudo_transitions(self, centres: Array | None, scales: Array | None) -> SoftmaxStatistics:
-        """Each allowed move, made once."""
-        covariates, moves = self._typical(centres, scales), self._is_allowed.astype(np.float64)
+        """Return the statistics of one occurrence of each allowed transition."""
+        covariates, counts = self._typical(centres, scales), self._is_allowed.astype(np.float64)
         features = np.insert(covariates - self._centres, 0, 1.0, 1)
         matrices = self.matrices(covariates)
-        expected = matrices * moves.sum(1, keepdims=True)
-        gradient = np.einsum("nij,nc->ijc", moves - expected, features) / len(features)
+        expected = matrices * counts.sum(1, keepdims=True)
+        gradient = np.einsum("nij,nc->ijc", counts - expected, features) / len(features)
         pairs = expected[..., None] * matrices[:, :, None] * (1 - np.eye(self.n_states))
         couplings = np.einsum("nijl,nc,nd->ijlcd", pairs, features, features) / len(features)
         point = self._contrasts, self._centres
-        return SoftmaxStatistics(moves, gradient, couplings, *point, Spread.of(covariates))
+        return SoftmaxStatistics(counts, gradient, couplings, *point, Spread.of(covariates))
 
     def _log_prior(self) -> float:
         logs = self._log_matrices(self._typical(self.centres, self.scales))
@@ -269,7 +283,10 @@ class Logistic(Transitions):
     # Once a fit has converged
 
     def _perturbations(self, statistics: SoftmaxStatistics) -> Iterator[Self]:
-        """A few far values of a covariate can hold its slope at a local maximum near 0."""
+        """Yield other slopes for covariates that have long tails.
+
+        A few outlying values of a covariate can hold its slope at a local maximum near 0.
+        """
         if self._has_other_update:
             return
         spread = statistics.spread
@@ -306,7 +323,10 @@ def _checked(coefficients: ArrayLike) -> Array:
 
 @cache
 def _places(k: int, width: int) -> tuple[Array, Array, Array]:
-    """Where the kernel's sums hold the moves, the gradient and the couplings; -1 for a zero."""
+    """Return the indices of the counts, gradient and couplings in the kernel's sums.
+
+    An index of -1 marks an entry that is always zero.
+    """
     require_room(f"fitting Logistic with {k:,} states", 64 * k**3 * (1 + width) ** 2)
     n_features, n_products = logistic.padded_sizes(width)
     cells = np.arange(k * k).reshape(k, k)
@@ -319,7 +339,7 @@ def _places(k: int, width: int) -> tuple[Array, Array, Array]:
 
 
 def _numbered_pairs(n: int, least_gap: int) -> Array:
-    """A symmetric table whose upper triangle counts up, row by row."""
+    """Return a symmetric table that numbers the pairs with j - i >= least_gap, row by row."""
     table, (rows, columns) = np.zeros((n, n), np.intp), np.triu_indices(n, least_gap)
     table[rows, columns] = table[columns, rows] = np.arange(len(rows))
     return table

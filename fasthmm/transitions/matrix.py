@@ -1,4 +1,4 @@
-"""One matrix for every move, perhaps with a probability of ending."""
+"""One dense transition matrix for all steps, with optional probabilities of ending."""
 
 from collections.abc import Collection, Mapping
 from functools import cached_property
@@ -18,17 +18,17 @@ from .base import Transitions, gradient_with_ends
 from .stationary import likeliest_stationary, stationary_gradient
 
 MAX_STATES = 20_000
-"""For a dense matrix."""
+"""The limit on the number of states of a dense matrix."""
 
 _ENDLESS = {"probs": Parameter("K, K", "distribution")}
 _ENDING = _ENDLESS | {"end": Parameter("K", "probability")}
 
 
 class Matrix(Transitions):
-    """probs[i, j] is P(j | i). With `end`, row i sums to 1 - end[i].
+    """A dense matrix in which probs[i, j] is P(j | i). With `end`, row i sums to 1 - end[i].
 
-    The *parameter* "probs" is then each row given that the sequence goes on, so that it is a
-    distribution whatever `end` is.
+    The *parameter* "probs" then differs from the attribute. Its rows are conditioned on the
+    sequence continuing, so that each is a distribution whatever `end` is.
     """
 
     _is_dense_matrix = True
@@ -81,7 +81,7 @@ class Matrix(Transitions):
     def _arrivals(self, counts: Counts) -> Array:
         return np.add.reduce(counts.transitions)
 
-    # With `end`, the parameters are not the arguments.
+    # With `end`, the parameter "probs" differs from the constructor's argument.
 
     @cached_property
     def _fixed_entries(self) -> dict[str, Array]:
@@ -132,7 +132,7 @@ class Matrix(Transitions):
         return self._with_values({"probs": self._rows(statistics, pseudocount), "end": end})
 
     def _rows(self, statistics: Array, pseudocount: float) -> Array:
-        """The new transitions, given that the sequence goes on."""
+        """Return the M-step's rows of transitions, conditioned on the sequence continuing."""
         before, fixed = self._parameter_values()["probs"], self._fixed_entries["probs"]
         return normalised(statistics, before, pseudocount, fixed)
 
@@ -165,6 +165,7 @@ class Matrix(Transitions):
 
 
 def _with_end(probs: Array, end: object) -> tuple[Array, Array]:
+    """Check that each row and its `end` sum to about 1, and return both normalised."""
     stops = parameter("end", end, "K")
     if len(stops) != len(probs):
         raise ValueError(f"transitions has {len(probs)} states, but end has {len(stops)}")

@@ -1,4 +1,4 @@
-"""Distributions of any lengths, end to end in one array. Entry m is in the row rows[m]."""
+"""Distributions of different lengths in one flat array, where entry m is in row rows[m]."""
 
 import numpy as np
 
@@ -7,13 +7,13 @@ from ..parameters.ranges import Distribution
 
 
 class RaggedDistribution(Distribution):
-    """Their range, as a parameter."""
+    """The range of a parameter that holds distributions of different lengths."""
 
     def __init__(self, rows: Array, bounds: Array) -> None:
         self._rows, self.row_bounds = rows, np.asarray(bounds, np.intp)
 
     def _totals(self, values: Array) -> Array:
-        """Of each entry's row."""
+        """Return, for each entry, the sum of its row."""
         sums = np.apply_along_axis(lambda own: np.bincount(self._rows, own), -1, values)
         return sums[..., self._rows]
 
@@ -32,7 +32,7 @@ class RaggedDistribution(Distribution):
         return 2 * coordinates * (gradient - mean) / totals
 
     def spare(self, values: Array) -> Array:
-        """The largest of each row."""
+        """Return a mask of the largest entry of each row."""
         order = np.lexsort((-values, self._rows))
         is_largest = np.zeros(len(values), bool)
         is_largest[order] = np.diff(self._rows[order], prepend=-1) > 0
@@ -40,13 +40,13 @@ class RaggedDistribution(Distribution):
 
 
 def shared_out(counts: Array, rows: Array, before: Array) -> Array:
-    """Distributions from counts, whose entry m is in the row rows[m]. An empty row is as before."""
+    """Normalise the counts within each row. A row with no counts keeps its values `before`."""
     totals = np.bincount(rows, counts)[rows]
     return np.divide(counts, totals, out=before.copy(), where=totals > 0)
 
 
 def tilted(counts: Array, slopes: Array, rows: Array, before: Array) -> Array:
-    """Distributions that are uphill for counts * log(probs) + slopes * probs.
+    """Return distributions in an uphill direction for counts * log(probs) + slopes * probs.
 
     It is the growth transform of Gopalakrishnan, Kanevsky, Nadas and Nahamoo (1991).
     """

@@ -34,7 +34,7 @@ MAX_DURATION = 100_000
 
 _USUAL_FREE_AGES = 30
 _RARE_SHARE = 1e-3  # of a state's dwell times
-_LARGE_SHARE = 0.05  # likewise
+_LARGE_SHARE = 0.05  # of a state's dwell times
 
 JUMPS = {"jumps": Parameter("K, K", "distribution")}
 
@@ -45,7 +45,7 @@ start there."""
 
 
 def checked_jumps(jumps: ArrayLike) -> Array:
-    """An absorbing state may be given a row of zeros. It comes back with 1 on the diagonal."""
+    """Check the argument `jumps`. A row of zeros is absorbing, and gets 1 on the diagonal."""
     matrix = parameter("jumps", jumps, "K, K")
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"jumps must have the shape (K, K), not {matrix.shape}")
@@ -60,7 +60,7 @@ def checked_jumps(jumps: ArrayLike) -> Array:
 
 
 def checked_request(max_duration: int | None) -> int | None:
-    """The argument `max_duration`."""
+    """Check the argument `max_duration`, which may be None."""
     if max_duration is None:
         return None
     number = count("max_duration", max_duration, 1)
@@ -100,7 +100,7 @@ class SemiMarkov(Structured):
 
     jumps: Array
     _requested: int | None
-    """The `max_duration` that a fit must end with. With None, it follows the data."""
+    """The `max_duration` that a fit must end with. With None, the fit chooses it from the data."""
     _parametric_forms: ClassVar[dict[str, Any]] = {}
     """For each value of `durations=`, the subclass that a fit uses while it chooses the ages.
 
@@ -112,7 +112,10 @@ class SemiMarkov(Structured):
         self._requested = self.max_duration
 
     def _hold(self, jumps: Array, table: Array, logs: Array | None = None) -> None:
-        """`table` (K, D + 1) has the tails in its last column."""
+        """Store the jumps and the table of durations, and derive the hazards from it.
+
+        `table`, (K, D + 1), has the tails in its last column. `logs` is its logarithm, if known.
+        """
         self.jumps, self.n_states, self.max_duration = jumps, len(jumps), table.shape[1] - 1
         if len(table) != self.n_states:
             shapes = f"{jumps.shape} and {table[:, :-1].shape}"
@@ -149,8 +152,9 @@ class SemiMarkov(Structured):
     ) -> Any:
         """Starting values. `durations` is "negative_binomial", "poisson" or "free".
 
-        They have few ages whatever `max_duration` is, and the fit adds the rest. A geometric tail
-        is quick, and it forgives both a poor guess and a search on short windows of the data.
+        They have few ages whatever `max_duration` is, and the fit adds the rest. Few ages with a
+        geometric tail are fast, and tolerate a poor guess and a search on short windows of the
+        data.
         """
         names = list(cls._parametric_forms)
         if not (isinstance(durations, str) and durations in names):
@@ -195,7 +199,7 @@ class SemiMarkov(Structured):
     def _drawn_matrix(self, covariates: Array) -> Array:
         return self.jumps
 
-    # Following the data
+    # Choosing the number of ages from the data
 
     def _shares_outlasting(self, statistics: Tallies, steps: int) -> Array:
         """(K,): the expected share of each state's dwell times that last more than `steps`.
@@ -212,7 +216,10 @@ class SemiMarkov(Structured):
         return self._shares_outlasting(statistics, self.max_duration) > _LARGE_SHARE
 
     def _needs_more_ages(self, statistics: Tallies) -> Array:
-        """(K,). Each age is a parameter here, so a rare dwell time is left to the tail."""
+        """Return a mask of the states whose dwell times too often exceed `max_duration`.
+
+        Each age of a free table is a parameter, so rare long dwell times are left to the tail.
+        """
         return self._shares_outlasting(statistics, self.max_duration) > _RARE_SHARE
 
     def _resized(self, statistics: Tallies, frozen: Collection[str]) -> SemiMarkov | None:
@@ -231,7 +238,11 @@ class SemiMarkov(Structured):
         return self._with_ages(min(wanted, MAX_DURATION), statistics, frozen)
 
     def _with_ages(self, n_ages: int, statistics: Tallies, frozen: Collection[str]) -> SemiMarkov:
-        """With more ages, whose hazard is that of the tail, or the state's average if higher."""
+        """Return these transitions extended to `n_ages` ages.
+
+        The new ages get the hazard of the tail, or the state's average hazard if that is higher. If
+        many dwell times lie in the tail, the fit continues with `TowardFree` instead.
+        """
         fixed_jumps = self._fixed_entries["jumps"]
         hazards, leaves = np.exp(self._log_leaving), statistics["leaves"].sum(1)
         averages = over(leaves, leaves + statistics["stays"].sum(1))
@@ -248,7 +259,7 @@ class SemiMarkov(Structured):
 
     @classmethod
     def _learnable(cls, jumps: Array, table: Array, fixed_jumps: Array) -> Self:
-        """Free durations, in which a 0 that came from underflow is not held there."""
+        """Return free durations in which zeros are not fixed, as they may come from underflow."""
         kind = cls._from_arguments({"jumps": jumps, "durations": table})
         is_fixed = kind._is_absorbing[:, None].repeat(table.shape[1], 1)
         return kind._with_fixed({"jumps": fixed_jumps, "durations": is_fixed})
@@ -291,7 +302,7 @@ class SemiMarkov(Structured):
 
     @cached_property
     def _log_equilibrium(self) -> Array:
-        """(K, D): the long-run share of each state and age."""
+        """The logarithm of the stationary probability of each state and age, (K, D)."""
         if self._is_absorbing.any():  # the chain ends at the oldest age of such a state
             shares = np.zeros(self.durations.shape)
             shares[:, -1] = self._entries
@@ -323,7 +334,11 @@ class SemiMarkov(Structured):
         return AgeingMarkov(start, staying, leaving, self.jumps)
 
     def _for_stationary_paths(self) -> Transitions:
-        """What is left of a dwell time is n steps in proportion to the chance of reaching n."""
+        """Return an `UnderWay` chain, whose first dwell time is the remainder of an earlier one.
+
+        The remainder is n steps with a probability proportional to that of lasting at least n
+        steps.
+        """
         if self._is_absorbing.any():  # the start is then a single hidden state
             return self
         reached = np.cumsum(np.insert(self._log_staying, 0, 0.0, 1), 1)
@@ -394,6 +409,7 @@ class SemiMarkov(Structured):
         return log_sum(self.jumps) + (log_sum(self._table) if "durations" in self.parameters else 0)
 
     def _score(self, tallies: Tallies) -> float:
+        """Return the expected log-probability that the M-step maximises."""
         total = log_dot(tallies["jumps"], logarithm(self.jumps))
         total += log_dot(tallies["leaves"], self._log_leaving)
         total += log_dot(tallies["stays"], self._log_staying)
@@ -405,8 +421,11 @@ class SemiMarkov(Structured):
             return -np.inf
 
     def _derivatives(self, tallies: Tallies) -> tuple[Array, Array, Array]:
-        """The score's gradient by the log-odds of each hazard, the trials that bear on each, and
-        the gradient of the start's term by the jumps."""
+        """Return the derivatives of `_score` that the M-step needs.
+
+        They are the gradient by each hazard's log-odds, the expected number of steps at risk for
+        each hazard, and the gradient of the stationary start's term by the jumps.
+        """
         leaving, staying = np.exp(self._log_leaving), np.exp(self._log_staying)
         leaves, stays, firsts = tallies["leaves"], tallies["stays"], tallies["firsts"]
         slopes, exposures = leaves * staying - stays * leaving, leaves + stays
@@ -422,7 +441,11 @@ class SemiMarkov(Structured):
         return slopes, exposures, stationary_gradient(self.jumps, self._entries, by_entries)
 
     def _better_durations(self, slopes: Array, exposures: Array, frozen: Collection[str]) -> Line:
-        """Without a stationary start, each hazard goes to the share of its trials that leave."""
+        """Return the line from the current durations to the M-step's proposal.
+
+        Without a stationary start, the proposed hazard is the fraction of its steps at risk that
+        leave the state.
+        """
         if "durations" in frozen:
             return lambda length: {}
         before = np.exp(self._log_leaving)
@@ -442,7 +465,10 @@ class SemiMarkov(Structured):
         return {"jumps": by_jumps, **self._durations_gradient(slopes)}
 
     def _durations_gradient(self, slopes: Array) -> dict[str, Array]:
-        """A hazard's odds are the probability of its duration over that of all longer ones."""
+        """Convert the gradient by the hazards' log-odds to the gradient by the durations.
+
+        A hazard's odds are the probability of its duration over that of all longer ones.
+        """
         gradient = np.zeros(self._table.shape)
         gradient[:, :-1] = over(slopes, self.durations)
         gradient[:, 1:] -= np.cumsum(over(slopes, later(self._table)[:, :-1]), 1)
@@ -456,5 +482,8 @@ def _reaching(statistics: Tallies) -> Array:
 
 
 def _begun_afresh(statistics: Tallies) -> Tallies:
-    """A start with parameters of its own tells nothing of the dwell times."""
+    """Return the statistics with the counts of first states set to 0.
+
+    A start that has its own parameters gives no information about the dwell times.
+    """
     return statistics | {"firsts": np.zeros(statistics["firsts"].shape)}

@@ -14,7 +14,8 @@ from .softmax import SoftmaxStatistics, recentring
 
 _LARGE_LOG_ODDS = 8.0
 _NEGLIGIBLE = 0.1  # an expected count, or an effect on the log-likelihood
-_NEGLIGIBLE_SHARE = 3e-6  # the same for each transition, since a fit of more data stops sooner
+# `_NEGLIGIBLE` for each transition in the data, since a fit of more data stops sooner.
+_NEGLIGIBLE_SHARE = 3e-6
 _UNUSED_SHARE = 1e-9  # a state with fewer departures gets a warning of its own
 _MOST_NAMED = 6
 
@@ -22,11 +23,15 @@ _MOST_NAMED = 6
 def separation_warnings(
     statistics: SoftmaxStatistics, is_allowed: Array, is_free: Array
 ) -> Iterator[str]:
-    """The masks, (K, K), mark the transitions that may occur and those that were fitted."""
+    """Yield a warning for each type of separation that the statistics show.
+
+    The masks, (K, K), mark the transitions that may occur and those that were fitted.
+    """
     diverges = _diverging(statistics, is_free) & is_allowed
     is_absent = statistics.moves < _NEGLIGIBLE * _mean_weight(statistics)
     is_separated = diverges & ~is_absent
-    # Coefficients are log-odds against staying, so the other transition of such a pair is named.
+    # Coefficients are log-odds against the self-transition. If that one is separated, the warning
+    # names the state's commonest transition instead.
     states = np.flatnonzero(is_separated.diagonal())
     is_separated[states, states] = False
     is_separated[states, statistics.moves[states].argmax(1)] = True
@@ -87,6 +92,7 @@ def _mean_weight(statistics: SoftmaxStatistics) -> float:
 
 
 def _negligible(statistics: SoftmaxStatistics) -> float:
+    """Return the largest effect on the log-likelihood that counts as none."""
     return max(_NEGLIGIBLE * _mean_weight(statistics), _NEGLIGIBLE_SHARE * statistics.moves.sum())
 
 

@@ -1,9 +1,10 @@
 """The statistics of a softmax regression for each state, and a step that is sure to gain.
 
-No statistics of bounded size give the exact maximum. These give its gradient and its curvature at
-one point, and the box that holds the covariates. A step that changes no two logits' difference by
-more than R multiplies the curvature by at most exp(R) (Bach, 2010, "Self-concordant analysis for
-logistic regression"), which bounds the gain from below. Near the maximum, it is Newton's step.
+No statistics of bounded size determine the exact maximum. These hold the objective's gradient and
+curvature at one point, and the range of each covariate. A step that changes no difference of two
+logits by more than R multiplies the curvature by at most exp(R) (Bach, 2010, "Self-concordant
+analysis for logistic regression"), which bounds the gain from below. Near the maximum, the step is
+Newton's.
 
 That guarantee makes the step very short when a covariate is skewed or a slope is steep. A fit
 therefore also takes quasi-Newton steps from the exact gradient, and checks each against the data.
@@ -43,7 +44,10 @@ class _SpreadFields(NamedTuple):
 
 
 class Spread(_SpreadFields):
-    """Where the covariates of `n` transitions lie. It is a subclass so that it can cache."""
+    """The range, moments and quantiles of the covariates of `n` transitions.
+
+    This subclass exists because a NamedTuple itself cannot have cached properties.
+    """
 
     @classmethod
     def of(cls, covariates: Array, weights: Array | None = None) -> "Spread":
@@ -106,7 +110,11 @@ class Spread(_SpreadFields):
 
 
 def _bulk(column: Array, low: float, high: float) -> tuple[float, float, float]:
-    """Each end leaves out a tenth of the values on its side of the median, so a rare 1 is kept."""
+    """Return the low end, the median and the high end of a covariate, without its tails.
+
+    Each end drops a tenth of the values on its own side of the median, so that an indicator's rare
+    1 is kept.
+    """
     sample = np.sort(column[:: len(column) // _SAMPLE + 1])
     median = sample[len(sample) // 2]
     below, above = sample[sample < median], sample[sample > median]
@@ -118,7 +126,10 @@ def _bulk(column: Array, low: float, high: float) -> tuple[float, float, float]:
 
 
 def _refuse_fill_values(n: int, column: Array) -> None:
-    """A value far beyond the rest leaves them no digits in the sums, and would stall a fit."""
+    """Raise if covariate n has a value so extreme that it is probably a fill value.
+
+    The other values would be lost to rounding in the sums, and the fit would stall.
+    """
     worst = column[abs(column).argmax()]
     if abs(worst) < _LARGE:
         return
@@ -136,7 +147,7 @@ _spreads: WeakKeyDictionary[PackedSequences, tuple[Array | None, Spread]] = Weak
 
 
 def spread_of(sequences: PackedSequences, weights: Array | None) -> Spread:
-    """It is remembered, as it takes longer than a pass of EM."""
+    """Return the `Spread` of the covariates. It is cached, as it costs more than an E-step."""
     known = _spreads.get(sequences)
     if known is None or known[0] is not weights:
         assert sequences.covariates is not None
@@ -160,19 +171,19 @@ def _block_diagonal(n: int, block: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class SoftmaxStatistics:
-    """The expected log-probability of the moves, to second order about `coefficients`.
+    """The expected log-probability of the transitions, to second order about `coefficients`.
 
-    Derivatives are for the F features [1, covariates - centres], where sums keep their digits.
+    Derivatives are for the F features [1, covariates - centres]. Centring keeps the sums precise.
     """
 
     moves: Array
-    """(K, K): how often each is made."""
+    """(K, K): the expected number of each transition."""
     gradient: Array
-    """(K, K, F)"""
+    """(K, K, F): the first derivative by each transition's coefficients."""
     couplings: Array
-    """(K, K, K, F, F): the second derivative by two different moves out of one state."""
+    """(K, K, K, F, F): the second derivative by two different transitions out of one state."""
     coefficients: Array
-    """With 0 for a move that is forbidden."""
+    """(K, K, F): the point of the expansion, with 0 for a forbidden transition."""
     centres: Array
     spread: Spread
 
@@ -186,7 +197,10 @@ class SoftmaxStatistics:
         vars(self).update(state)
 
     def about(self, coefficients: Array, centres: Array) -> "SoftmaxStatistics":
-        """The same quadratic, from another point. Only statistics of another model need it."""
+        """Re-expand the same quadratic about other coefficients and centres.
+
+        Only statistics that came from another model need this.
+        """
         if coefficients is self.coefficients and centres is self.centres:
             return self
         if coefficients.shape != self.coefficients.shape:
@@ -230,7 +244,7 @@ class SoftmaxStatistics:
         return blocks.swapaxes(2, 3).reshape(k, k * blocks.shape[-1], -1)
 
     def fitted_entries(self, is_free: Array) -> Array:
-        """(K, K F): the coefficients of free transitions, less the redundant covariates' slopes."""
+        """Return a mask, (K, K F), of free transitions' coefficients, less redundant slopes."""
         is_needed = np.append(True, self.spread.is_independent)
         return (is_free[:, :, None] & is_needed).reshape(len(is_free), -1)
 
@@ -264,7 +278,10 @@ class SoftmaxStatistics:
         )
 
     def step(self, is_free: Array) -> Array:
-        """A change in the coefficients of the moves that are free, (K, K)."""
+        """Return a change in the coefficients that is sure to gain.
+
+        Only the transitions marked in `is_free`, (K, K), change.
+        """
         k, _, width = self.gradient.shape
         spread = self.spread
         reach = np.maximum(spread.high - self.centres, self.centres - spread.low)
@@ -273,24 +290,25 @@ class SoftmaxStatistics:
         scales = self.fitted_entries(is_free) * np.tile(units, k)
 
         values, vectors = np.linalg.eigh(self.information() * scales[:, None] * scales[:, :, None])
-        pulls = ((self.gradient.reshape(k, -1) * scales)[:, None] @ vectors)[:, 0]
+        gradient = ((self.gradient.reshape(k, -1) * scales)[:, None] @ vectors)[:, 0]
 
-        # Newton's direction may go far in a direction that gains little, so ridges compete.
-        total = values.sum(1, keepdims=True) + 1e-6 * abs(pulls).sum(1, keepdims=True) + 1e-280
+        # Newton's step may be long in a direction that gains little. So several ridges are tried,
+        # and each state takes the one with the largest guaranteed gain.
+        total = values.sum(1, keepdims=True) + 1e-6 * abs(gradient).sum(1, keepdims=True) + 1e-280
         values = np.maximum(values, 0) + _RIDGES[0] * total
-        parts = pulls / (values + (_RIDGES - _RIDGES[0]) * total)
+        parts = gradient / (values + (_RIDGES - _RIDGES[0]) * total)
         steps = ((vectors @ parts[..., None])[..., 0] * scales).reshape(-1, k, k, width)
-        slope, bend = (parts * pulls).sum(2), (parts * parts * values).sum(2)
+        slope, curvature = (parts * gradient).sum(2), (parts * parts * values).sum(2)
 
         steps[..., 0] -= steps[..., 1:] @ self.centres
         middle = steps[..., 0] + steps[..., 1:] @ ((spread.low + spread.high) / 2)
         apart = abs(steps[:, :, :, None, 1:] - steps[:, :, None, :, 1:])
         widest = middle[..., None] - middle[:, :, None] + apart @ ((spread.high - spread.low) / 2)
-        largest, bend = widest.max((2, 3)) + 1e-100, bend + 1e-300
-        lengths = np.log1p(largest * slope / bend) / largest
+        largest, curvature = widest.max((2, 3)) + 1e-100, curvature + 1e-300
+        lengths = np.log1p(largest * slope / curvature) / largest
         sure_gains = np.where(
             largest > 1e-4,
-            lengths * slope - (slope - lengths * bend) / largest,
+            lengths * slope - (slope - lengths * curvature) / largest,
             lengths * slope / 2,
         )
         return (steps * lengths[..., None, None])[sure_gains.argmax(0), range(k)]

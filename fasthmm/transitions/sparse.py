@@ -1,4 +1,4 @@
-"""One matrix for every move, of which only the entries that are not 0 are kept."""
+"""One sparse transition matrix for all steps."""
 
 from collections.abc import Collection, Mapping
 from copy import copy
@@ -23,10 +23,10 @@ from .rows import RaggedDistribution, shared_out, tilted
 
 
 class Sparse(Structured):
-    """What `HMM` makes of a SciPy sparse matrix. Its statistics are a sparse matrix of counts.
+    """Transitions from a SciPy sparse matrix. Their statistics are a sparse matrix of counts.
 
-    State i may move to targets[bounds[i]:bounds[i + 1]], which are in order. `probs` are their
-    probabilities given that the sequence goes on.
+    State i has transitions to targets[bounds[i]:bounds[i + 1]], which are sorted. `probs` are their
+    probabilities, conditioned on the sequence continuing.
     """
 
     settings = ("targets", "bounds")
@@ -52,7 +52,7 @@ class Sparse(Structured):
 
     @classmethod
     def of(cls, transitions: Any, end: object) -> Self:
-        """From the arguments of `HMM`."""
+        """Check the arguments `transitions` and `end` of `HMM`, and build the transitions."""
         from scipy.sparse import csr_array
 
         shape = transitions.shape
@@ -95,7 +95,7 @@ class Sparse(Structured):
         return balance.stationary(self.matrix)
 
     def _with_values(self, values: Mapping[str, Array]) -> Self:
-        """It shares the pattern, which took long to pack."""
+        """Return a copy with other values. It shares the pattern, which is slow to pack."""
         other = copy(self)
         for cached in "matrix", "_shares":
             vars(other).pop(cached, None)
@@ -130,7 +130,10 @@ class Sparse(Structured):
     # The M-step
 
     def _entries(self, statistics: Any) -> Array:
-        """The count of each move. Adding sparse matrices drops their zeros."""
+        """Return the count of each transition, in the order of `probs`.
+
+        The statistics may have fewer entries, because adding sparse matrices drops their zeros.
+        """
         same_targets = np.array_equal(getattr(statistics, "indices", ()), self.targets)
         if same_targets and np.array_equal(statistics.indptr, self.bounds):
             return statistics.data
@@ -175,6 +178,7 @@ class Sparse(Structured):
         return self if frozen else maximised(self, score, search_line)
 
     def _start_slopes(self, firsts: Array) -> Array:
+        """Return the gradient of firsts @ log(stationary distribution) by `probs`."""
         shares = self.stationary()
         potentials = balance.potentials(self.matrix, shares, over(firsts, shares))
         return shares[self._origins] * potentials[self.targets]

@@ -43,7 +43,10 @@ class Start(Parametric):
     def transitions_gradient(
         self, transitions: Transitions, statistics: Statistics
     ) -> dict[str, Array]:
-        """Of the log-likelihood by the transitions' parameters, through the start and `end` too."""
+        """Return the gradient of the log-likelihood by the transitions' parameters.
+
+        It includes their effects through a stationary start and through `end`.
+        """
         return gradient_with_ends(transitions, statistics.transitions, statistics.end)
 
     def update_transitions(
@@ -53,6 +56,7 @@ class Start(Parametric):
         pseudocount: float,
         frozen: Collection[str],
     ) -> Transitions:
+        """Run the transitions' M-step, in the form that this kind of start requires."""
         counts, ends = statistics.transitions, statistics.end
         return transitions._updated_with_ends(counts, ends, pseudocount, frozen)
 

@@ -10,7 +10,7 @@ from ..kernels.transitions import stationary as kernels
 
 
 def closed_labels(matrix: Any) -> tuple[Array, Array]:
-    """Each state's class of states that lead to one another, and the classes that none leaves."""
+    """Return the label of each state's communicating class, and the labels of closed classes."""
     from scipy.sparse import csgraph, csr_array
 
     n, labels = csgraph.connected_components(csr_array(matrix > 0), connection="strong")

@@ -1,4 +1,4 @@
-"""Transitions of the copying models of genetics: stay, or jump to a state drawn afresh."""
+"""Transitions of the copying models of genetics: stay, or jump to a randomly drawn state."""
 
 from __future__ import annotations
 
@@ -30,8 +30,10 @@ _ONE_RATE = {"rates": Parameter("", "non-negative")} | _TARGETS
 _OWN_RATES = {"rates": Parameter("K", "non-negative")} | _TARGETS
 
 _N_TYPICAL_GAPS = 16
-_MANY_EVENTS = 1.0  # in a mean gap, beyond which the likelihood flattens out
-_MOST_SINGLE_TRIALS = 8  # states
+# With more expected events than this in a mean gap, the likelihood is nearly flat in the rate.
+_MANY_EVENTS = 1.0
+# `_with_rate` perturbs states one at a time only if there are at most this many.
+_MOST_SINGLE_TRIALS = 8
 
 Tallies = dict[str, Array]
 """The statistics, each (K,): the "arrivals" by a jump, the "stays" without one, and each state's
@@ -80,12 +82,12 @@ class StayOrJump(Structured):
 
     @classmethod
     def _from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
-        """A file of format 2 has no `typical_gaps`, and its stationary start took gaps of 1."""
+        """Rebuild saved transitions. Format 2 had no `typical_gaps`, and assumed gaps of 1."""
         return cls(**{"typical_gaps": 1.0, **arguments})
 
     @classmethod
     def initial(cls, guess: Array, covariates: Array, rng: np.random.Generator) -> Self:
-        """With a rate for each state."""
+        """Starting values, with a rate for each state."""
         if len(guess) > 1 and not guess.all():
             raise ValueError("StayOrJump may jump to any state: leave out left_right")
         typical_gaps = _typical(covariates[:, :1])
@@ -124,7 +126,7 @@ class StayOrJump(Structured):
             )
 
     def stationary(self) -> Array:
-        """At the `typical_gaps`. With one rate for all states, at any gaps."""
+        """The stationary distribution at the `typical_gaps`. With one rate, gaps do not matter."""
         jumping = self._typical_jumping()[0]
         (still,) = np.nonzero(jumping == 0)
         if not len(still):
@@ -162,6 +164,7 @@ class StayOrJump(Structured):
     # The M-step
 
     def _by_rate(self, values: Array) -> Array:
+        """Sum values over the states if all the states share one rate."""
         return values if self.rates.ndim else np.asarray(values.sum())
 
     def update(
@@ -178,7 +181,8 @@ class StayOrJump(Structured):
     def _updated_as_stationary(
         self, statistics: Tallies, firsts: Array, pseudocount: float, frozen: Collection[str]
     ) -> Self:
-        if not self.rates.ndim:  # the start is the targets
+        # With one rate, the stationary distribution equals the targets.
+        if not self.rates.ndim:
             arrivals = statistics["arrivals"] + firsts
             return self.update(statistics | {"arrivals": arrivals}, pseudocount, frozen)
         events, time = statistics["events"], statistics["time"]
@@ -205,10 +209,10 @@ class StayOrJump(Structured):
         return maximised(self, score, search_line)
 
     def _perturbations(self, statistics: Tallies) -> Iterator[Self]:
-        """Moderate rates in place of extreme ones, where the likelihood is too flat for EM.
+        """Yield moderate rates in place of extreme ones, where the likelihood is too flat for EM.
 
-        At a high rate every gap has a jump, however much higher the rate is. At a low one, EM
-        multiplies a count that is next to nothing.
+        At a high rate every gap has a jump, so a change of rate has almost no effect. At a low rate
+        the expected number of events is nearly 0, and EM can only multiply it.
         """
         time = statistics["time"].sum()
         if not time:
@@ -223,7 +227,7 @@ class StayOrJump(Structured):
                 yield from self._with_rate(is_low, rate)
 
     def _with_rate(self, is_chosen: Array, rate: float) -> Iterator[Self]:
-        """This rate for all the chosen states, and then for each alone if they are few."""
+        """Yield a copy with this rate in all chosen states, then in each alone if they are few."""
         masks = [is_chosen]
         if 1 < is_chosen.sum() <= _MOST_SINGLE_TRIALS:
             masks += [np.arange(self.n_states) == state for state in np.flatnonzero(is_chosen)]
@@ -239,7 +243,10 @@ class StayOrJump(Structured):
         return {"rates": self._by_rate(by_rates), "targets": by_targets}
 
     def _start_gradient(self, firsts: Array) -> dict[str, Array]:
-        """A state's share is in proportion to its target over its chance of jumping."""
+        """Return the gradient of firsts @ log(stationary distribution), by parameter.
+
+        A state's stationary probability is proportional to its target over its chance of jumping.
+        """
         surplus = firsts - firsts.sum() * self.stationary()
         jumping, derivatives = self._typical_jumping()
         by_rates = -over(surplus * derivatives, jumping)
@@ -251,7 +258,7 @@ class StayOrJump(Structured):
 
 
 def _typical(gaps: Array) -> Array:
-    """A few gaps that stand for all: the means of equal shares of the sorted ones.
+    """Return a few representative gaps: the means of equal-sized groups of the sorted gaps.
 
     Gaps of 0 are left out, as they change no state and so leave the stationary distribution alone.
     """

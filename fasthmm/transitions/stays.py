@@ -1,4 +1,4 @@
-"""The classes that files and pickles of format 2 name. Each makes the same model in today's form.
+"""The classes that files and pickles of format 2 name. Each builds its current equivalent.
 
 Their `means` are the means of the count, which leave out the first step and the geometric tail.
 """

@@ -1,4 +1,4 @@
-"""A semi-Markov chain whose first stay began at some time unknown, for finding best paths."""
+"""A semi-Markov chain whose first dwell time began before step 0, for finding best paths."""
 
 import numpy as np
 
@@ -10,10 +10,12 @@ from .base import Structured
 
 
 class UnderWay(Structured):
-    """A stationary start spreads over the ages, so many hidden paths would be one visible path.
+    """A semi-Markov chain under a stationary start, with one hidden path per visible path.
 
-    Here the first stay has hidden states of its own, after those of the `later` stays. Its age
-    counts from step 0, and its hazards are those of what is left of a stay.
+    A stationary start is spread over the ages, so the usual chain has many hidden paths for each
+    visible one. Here the first dwell time has hidden states of its own, numbered after those of the
+    `later` dwell times. Its age counts from step 0, and its hazards are those of the remainder of a
+    dwell time.
     """
 
     def __init__(self, shares: Array, first: AgeingMarkov, later: AgeingMarkov) -> None:
@@ -32,10 +34,10 @@ class UnderWay(Structured):
         return start
 
     def _markov(self, start: Array, ends: bool) -> Markov:
-        n, moves = self._later.n_states, self._later.pattern
-        is_stay = np.arange(len(moves)) < n
-        origins = np.append(moves.origins, moves.origins + n)
-        targets = np.append(moves.targets, moves.targets + n * is_stay)
+        n, pattern = self._later.n_states, self._later.pattern
+        is_stay = np.arange(len(pattern)) < n
+        origins = np.append(pattern.origins, pattern.origins + n)
+        targets = np.append(pattern.targets, pattern.targets + n * is_stay)
         logs = np.append(self._later.log_transitions, self._first.log_transitions)
         markov = SparseMarkov(start, Pattern(2 * n, origins, targets), np.exp(logs))
         markov.n_visible, markov.log_transitions = self.n_states, logs
