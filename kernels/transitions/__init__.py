@@ -1,1 +1,1 @@
-"""Kinds of transitions that differ from move to move. See protocol.py."""
+"""Kernels for the kinds of transitions. See protocol.py for those that vary by step."""

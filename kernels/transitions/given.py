@@ -1,7 +1,8 @@
-"""Matrices that the user gives, one for each move: a move's covariates are its K * K entries.
+"""Kernels for matrices that the user gives, one for each transition.
 
-They are the bulk of the data, so they are checked as they are read. The table holds what each
-row must lack of 1, which is the chance of stopping. The sums are those of xi, (K, K).
+A transition's K * K entries are read as its covariates. They are the bulk of the data, so they are
+checked as they are read. The table holds each state's probability of ending, by which its row's sum
+falls short of 1. The sums are the totals of xi, (K, K).
 """
 
 import math
@@ -14,18 +15,22 @@ from ..machine.tracing import lanewise
 from .protocol import TransitionBlock, cell
 
 _SLACK = 1e-6
-"""A row whose sum is further than this from 1 ends the job, for Python to look into."""
+"""A row whose sum is further than this from 1 stops the job, and Python then finds the cause."""
 
 
 @lanewise
 def _log_of_any(x: Any) -> Any:
-    """A denormal counts as zero in arithmetic, but its bits are a whole number of 2**-1074."""
+    """Return log(x), even for a denormal x.
+
+    Arithmetic flushes a denormal to zero, but its bits give its value in units of 2**-1074.
+    """
     is_normal, units = x >= 2.0**-1022, on_bits("or_", x, 0x433 << 52) - 2.0**52
     return log(where(is_normal, x, units)) - where(is_normal, 0.0, 1074 * math.log(2))
 
 
 @inline
 def is_invalid(total: Any, least: Any) -> bool:
+    """Whether any lane's row has a `total` that is NaN or not near 1, or a negative entry."""
     error = total - 1.0
     return any_lane((error != error) | (error * error > _SLACK**2) | (least < 0.0))
 
@@ -39,7 +44,7 @@ def log_share(x: Any, total: Any) -> Any:
 
 @Callback
 def fill_probabilities(block: TransitionBlock) -> None:
-    """Rows that add up to 1 but for rounding, which is divided out."""
+    """Fill the matrices from given probabilities, and normalise away their rounding errors."""
     k, given = block.n_states, block.covariates
     for s in range(block.steps):
         is_transition = load(block.is_transition, s) > 0.0
@@ -60,7 +65,7 @@ def fill_probabilities(block: TransitionBlock) -> None:
 
 @Callback
 def fill_scores(block: TransitionBlock) -> None:
-    """Logarithms that are 0 or less, and need not be normalised."""
+    """Fill the matrices from given log-weights, which are 0 or less and not normalised."""
     k = block.n_states
     for s in range(block.steps):
         for i in range(k):

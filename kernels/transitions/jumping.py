@@ -1,11 +1,14 @@
-"""Across a gap d, state i jumps with probability 1 - exp(-rates[i] d) to one of the targets.
+"""Kernels for `StayOrJump`.
 
-Jumps are the events of a Poisson process, of which the last decides. With x = rates[i] d, a move
-that jumps has had x / (1 - exp(-x)) events on average. The sums are four rows of states: the
-moves that stay in each, the jumps into each, and each one's events and the time spent in it.
+Across a gap d, state i jumps with probability 1 - exp(-rates[i] d) to one of the targets. Jumps are
+the events of a Poisson process, and the last event in the gap decides the state. With x = rates[i]
+d, a transition that jumps has had x / (1 - exp(-x)) events on average. The sums are four rows with
+an entry for each state: the transitions that stay in it, the jumps into it, its events, and the
+time spent in it.
 
-A few states take `fill` and `count`, on whole matrices; their table is the rates, the targets and
-the targets' logarithms. Many take the stages after those, and recursions/pool.py.
+Models with few states use `fill` and `count`, which work on whole matrices. Their table holds the
+rates, the targets and the targets' logarithms. Models with many states use the stages further down,
+with recursions/pool.py.
 """
 
 from typing import Any
@@ -103,7 +106,7 @@ def count(block: TransitionBlock) -> None:
 
 @inline
 def _gap(variant: Variant, tile: Tile, s: int) -> Any:
-    """The covariates are folded."""
+    """Return the gap before step s. A lone piece's covariates are stored folded."""
     row = s % tile.depth * LANES + s // tile.depth if variant.lanes == 1 else s
     return load_row(variant, tile.covariates, row)
 
@@ -116,6 +119,7 @@ def _expected_events(variant: Variant, tile: Tile, s: int, i: int) -> Any:
 
 @Callback
 def make_weights(tile: Tile) -> None:
+    """Write each step's weights of staying and of jumping, in the tile's semiring."""
     variant, pool, n = tile.variant, tile.job.chain.pool, tile.job.chain.pool.n_weights
     read_covariates(tile)
     for s in range(tile.steps):
@@ -137,6 +141,7 @@ def make_weights(tile: Tile) -> None:
 
 @Callback
 def count_jumps(tile: Tile) -> None:
+    """Add the block's expected stays, arrivals, events and time to the sums."""
     variant, rows, pools, sums = tile.variant, tile.rows, tile.xi, tile.transition_sums
     for s in range(tile.steps):
         fill_pool(tile, s, vector_at(variant, tile, tile.alpha, s), False)
@@ -167,7 +172,10 @@ def count_jumps(tile: Tile) -> None:
 
 @Callback
 def backtrack(tile: Tile) -> None:
-    """The other states are searched only where the best jump is as good as staying."""
+    """Trace the Viterbi path back through the block.
+
+    The other states are searched only where the best jump is at least as good as staying.
+    """
     variant, targets = tile.variant, tile.job.chain.pool.targets
     for s in range(tile.steps - 1, -1, -1):
         fill_pool(tile, s, vector_at(variant, tile, tile.alpha, s), False)

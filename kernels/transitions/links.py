@@ -6,14 +6,14 @@ from ..machine.structs import Floats, Indices
 
 @SharedKernel
 def pick(matrix: Floats, cells: Indices, zero: float, weights: Floats) -> None:
-    """The weights of `Links`."""
+    """Gather the weights of `Links` from a flat matrix. A cell beyond its end gets `zero`."""
     for i, cell in enumerate(cells):
         weights[i] = matrix[cell] if cell < len(matrix) else zero
 
 
 @SharedKernel
 def scatter(counts: Floats, cells: Indices, factors: Floats, matrix: Floats) -> None:
-    """The reverse, with a factor for each link if there are any."""
+    """Write each link's count to its cell of a flat matrix, times its factor if there are any."""
     for i, cell in enumerate(cells):
         if cell < len(matrix):
             matrix[cell] = counts[i] * factors[i] if len(factors) else counts[i]

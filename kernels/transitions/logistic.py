@@ -1,15 +1,15 @@
-"""Moves that are a softmax of the covariates.
+"""Kernels for transitions that are a softmax of the covariates.
 
 The table holds the coefficients, (K, K, 1 + C), then a centre for each covariate, then each
-state's baseline: a move whose coefficients are 0. The sums are those of a Newton step, over the
-features z = [1, covariates - centres]. With n[i] the posterior of the state that a move leaves,
-and p its matrix:
+state's baseline: a transition whose coefficients are 0. The sums are those of a Newton step, over
+the features z = [1, covariates - centres]. With n[i] the posterior of the state that a transition
+leaves, and p its matrix:
 
-    moves[i, j]                   xi[i, j]
+    counts[i, j]                  xi[i, j]
     residuals[i, j, c]            (xi[i, j] - n[i] p[i, j]) z[c]
     couplings[i, j < l, c <= d]   n[i] p[i, j] p[i, l] z[c] z[d]
 
-The last axis of the two latter is padded to whole groups.
+The last axis of the residuals and of the couplings is padded to a multiple of `_GROUP`.
 """
 
 from typing import Any
@@ -43,38 +43,42 @@ def scratch_rows(width: int) -> int:
 
 @inline
 def _write_logits(block: TransitionBlock, i: int) -> Any:
-    """Of the moves out of state i. Returns the largest."""
-    k, width, covariates, top = block.n_states, block.width, block.covariates, splat(0.0)
+    """Write the logits of the transitions out of state i, and return each lane's largest."""
+    k, width, covariates, largest = block.n_states, block.width, block.covariates, splat(0.0)
     for j in range(k):
-        own, first = rest(block.table, (i * k + j) * (width + 1)), cell(block, 0, i, j)
+        coefficients, first = rest(block.table, (i * k + j) * (width + 1)), cell(block, 0, i, j)
         for s in range(block.steps):
-            logit = splat(own[0])
+            logit = splat(coefficients[0])
             for c in range(width):
-                logit = fma(load(covariates, s * width + c), own[np.uintp(c + 1)], logit)
+                logit = fma(load(covariates, s * width + c), coefficients[np.uintp(c + 1)], logit)
             logit = minimum(logit, _LARGEST_LOGIT)
             store(block.matrices, first + s * block.stride, logit)
-            top = maximum(logit, top)
-    return top
+            largest = maximum(logit, largest)
+    return largest
 
 
 @inline
 def _normalise_in_logs(block: TransitionBlock, i: int) -> None:
+    """Apply the softmax to state i's logits, subtracting their maximum to prevent overflow."""
     k, matrices, pitch = block.n_states, block.matrices, block.to_stride
     for s in range(block.steps):
-        first, top, total = cell(block, s, i, 0), splat(0.0), splat(0.0)
+        first, largest, total = cell(block, s, i, 0), splat(0.0), splat(0.0)
         for j in range(k):
-            top = maximum(load(matrices, first + j * pitch), top)
+            largest = maximum(load(matrices, first + j * pitch), largest)
         for j in range(k):
-            total = total + exp(load(matrices, first + j * pitch) - top)
+            total = total + exp(load(matrices, first + j * pitch) - largest)
         log_total = log(total)
         for j in range(k):
-            x = load(matrices, first + j * pitch) - top - log_total
+            x = load(matrices, first + j * pitch) - largest - log_total
             store(matrices, first + j * pitch, x if block.in_logs else exp(x))
 
 
 @inline
 def _normalise_odds(block: TransitionBlock, i: int) -> None:
-    """For logits that cannot overflow. The baseline's odds are 1, with no exponential."""
+    """Apply the softmax to state i's logits, which must be too small to overflow.
+
+    The baseline's odds are exactly 1, which saves an exponential.
+    """
     k, matrices, pitch = block.n_states, block.matrices, block.to_stride
     baseline = int(block.table[k * k * (block.width + 1) + block.width + i])
     for j in range(k):
@@ -123,6 +127,7 @@ def _multiply_features(block: TransitionBlock, first: int, n: int, products: Flo
 
 @kernel
 def _add_weighted(weights: Floats, products: Floats, n: int, sums: Floats, size: int) -> None:
+    """Add the sum over n steps and all lanes of weights * products[p] to each sums[p]."""
     for p in range(0, size, _GROUP):
         a = b = c = splat(0.0)
         for s in range(n):

@@ -1,4 +1,4 @@
-"""The M-step for the probabilities of ending. That of a row of transitions is `normalise`."""
+"""The M-step for the probabilities of ending. The rows of transitions use `normalise`."""
 
 from ..machine.jit import SharedKernel
 from ..machine.structs import Flags, Floats

@@ -1,8 +1,9 @@
-"""What the kernels of a kind of transitions are given. They know nothing about recursions.
+"""The argument of the kernels of a kind of transitions, which know nothing of the recursions.
 
-Each is a `Callback` that takes `TransitionBlock`: some steps of LANES moves each.
-`fill` makes every move's matrix from its covariates. It runs again on the way back.
-`count` finds each move's posteriors in `xi`, beside its matrix, and adds to `sums`.
+Each kernel is a `Callback` that takes a `TransitionBlock`: some steps of LANES transitions each.
+`fill` computes each transition's matrix from its covariates, and runs again in the backward pass.
+`count` reads each transition's posteriors from `xi`, which is laid out like the matrices, and adds
+to `sums`.
 """
 
 from ..machine.jit import inline
@@ -12,7 +13,7 @@ from ..machine.structs import Floats, allocator
 class TransitionBlock:
     n_states: int
     width: int
-    """The covariates of one move."""
+    """The number of covariates of one transition."""
     table: Floats
     """The parameters, as the kind laid them out."""
     steps: int
@@ -22,11 +23,11 @@ class TransitionBlock:
     covariates: Floats
     """Row s * width + c."""
     in_logs: bool
-    """Whether `matrices` is for the logarithms of the weights."""
+    """Whether `matrices` holds the logarithms of the weights."""
     matrices: Floats
-    """Row `cell(moves, s, i, j)`: the weight, at most 1, of the move from state i to state j."""
+    """Row `cell(block, s, i, j)`: the weight, at most 1, of the transition from i to j."""
     xi: Floats
-    """Likewise: the probability of that move, times its sequence's weight."""
+    """Row `cell(block, s, i, j)`: that transition's posterior, times its sequence's weight."""
     stride: int
     from_stride: int
     to_stride: int
@@ -34,7 +35,7 @@ class TransitionBlock:
     scratch: Floats
     """`scratch_rows` rows."""
     is_refused: bool
-    """For `fill` to set if a covariate is invalid, which ends the job."""
+    """`fill` sets this if a covariate is invalid, which stops the job."""
 
 
 new_transition_block = allocator(TransitionBlock)

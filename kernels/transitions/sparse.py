@@ -1,7 +1,7 @@
-"""Stages for chains that are a list of moves, and for those with hidden states.
+"""Stages for sparse chains, and for chains with more hidden states than visible ones.
 
-Hidden state h emits as the visible state h % n_visible. So the first rows of a vector stand for
-the visible states, and the families and the results need to know of no others.
+Hidden state h emits as the visible state h % n_visible. So the first rows of a vector stand for the
+visible states, and the families and the results need only those rows.
 """
 
 import math
@@ -17,6 +17,7 @@ from ..recursions.variants import SCALED
 
 @Callback
 def spread_likelihoods(tile: Tile) -> None:
+    """Copy each visible state's likelihood to its other hidden states."""
     k, likelihoods = tile.n_visible, tile.folded_likelihoods
     if tile.job.chain.n_ages == 1:
         return
@@ -50,15 +51,15 @@ def gather_output(tile: Tile) -> None:
 
 @Callback
 def write_pairs(tile: Tile) -> None:
-    """Xi between visible states, link by link: nearly all of the table is zeros."""
+    """Write xi between the visible states. Only links are visited, as most cells are zero."""
     variant, into, k = tile.variant, tile.job.chain.into, tile.n_visible
     lanes, states, results = variant.lanes, variant.states, tile.job.results.table
     table = array_at(results.ctypes.data, len(results), np.float64)
     for lane in range(lanes):
         first = 1 if tile.t0 == 0 and tile.opens[lane] else 0
         for s in range(first, min(tile.steps, tile.lengths[lane] - tile.t0)):
-            move = tile.begins[lane] + tile.transition_offsets[lane] + tile.t0 + s
-            pairs, at = rest(table, move * k * k), s * tile.rows * lanes + lane
+            transition = tile.begins[lane] + tile.transition_offsets[lane] + tile.t0 + s
+            pairs, at = rest(table, transition * k * k), s * tile.rows * lanes + lane
             fill(pairs, k * k, 0.0)
             for j in range(tile.job.chain.n_states):
                 ahead, panel = tile.ahead[at + j * lanes], j // states

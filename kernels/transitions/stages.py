@@ -1,6 +1,6 @@
-"""Stages between a kind of transitions and the trellis: they read covariates and call the kind.
+"""Stages that read covariates and call the kernels of a kind of transitions.
 
-The way back has its matrices made transposed, so one `product` serves both directions.
+For the backward pass the matrices are made transposed, so one `product` serves both directions.
 """
 
 import numpy as np
@@ -17,6 +17,7 @@ from .protocol import TransitionBlock, new_transition_block
 
 @inline
 def read_covariates(tile: Tile) -> None:
+    """Read the block's covariates into the tile, and mark which steps have a transition."""
     maker, lanes, remaining = tile.job.chain.maker, tile.job.chain.lanes, load(tile.remaining, 0)
     for lane in range(LANES):
         offset = tile.transition_offsets[min(lane, lanes - 1)] if maker.per_transition else 0
@@ -37,6 +38,7 @@ def read_covariates(tile: Tile) -> None:
 
 @inline
 def _describe(block: TransitionBlock, tile: Tile, is_back: bool) -> None:
+    """Point `block` at the tile's buffers. With `is_back`, the matrices are transposed."""
     chain = tile.job.chain
     block.n_states, block.width, block.table = chain.n_states, chain.maker.width, chain.maker.table
     block.steps, block.is_transition, block.covariates = (
@@ -51,7 +53,7 @@ def _describe(block: TransitionBlock, tile: Tile, is_back: bool) -> None:
 
 @inline
 def _pad(tile: Tile) -> None:
-    """No move leads to or from the states that fill up the last panel."""
+    """Zero the weights to and from the padding states that fill up the last panel."""
     k, rows, matrices = tile.job.chain.n_states, tile.rows, tile.folded_matrices
     zero = splat(-np.inf if tile.job.chain.in_logs else 0.0)
     for source in range(tile.matrix_rows // rows):
@@ -85,7 +87,7 @@ def make_transposed(tile: Tile) -> None:
 
 @Callback
 def count_transitions(tile: Tile) -> None:
-    """It follows `make_transposed` and `take_xi`."""
+    """Call the kind's `count` on the block. This runs after `make_transposed` and `take_xi`."""
     block = new_transition_block()
     _describe(block, tile, True)
     block.xi, block.sums = tile.xi, tile.transition_sums

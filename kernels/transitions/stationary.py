@@ -26,8 +26,11 @@ _ROUNDING = 1e-14  # This bounds the relative rounding error of a sum.
 
 
 class Stationary(Struct):
-    """`solve` reads `matrix` and writes `shares`. `update` reads `matrix`, `counts` and `firsts`,
-    and writes `updated`, which must be another array than `matrix`."""
+    """The arguments of the kernels `solve` and `update`.
+
+    `solve` reads `matrix` and writes `shares`. `update` reads `matrix`, `counts` and `firsts`, and
+    writes `updated`, which must be a different array from `matrix`.
+    """
 
     n_states: int
     matrix: Floats
@@ -48,17 +51,19 @@ new_stationary, _stationary_at = allocator(Stationary), viewer(Stationary)
 
 
 def scratch_size(k: int) -> int:
-    """An elimination takes the first K^2 + K numbers. `update` adds two matrices and two
-    vectors."""
+    """Return how many numbers `scratch` must hold for k states.
+
+    An elimination takes the first K^2 + K. `update` needs two more matrices and two more vectors.
+    """
     return 3 * k * (k + 1)
 
 
 @Entry
 def run(kernel: int, chain: Stationary) -> int:
     """Call the kernel at this address from Python. Returns `trouble`."""
-    own = _stationary_at(address_of(chain))
-    call(kernel, own)
-    return own.trouble
+    struct = _stationary_at(address_of(chain))
+    call(kernel, struct)
+    return struct.trouble
 
 
 # The elimination
@@ -101,17 +106,17 @@ def _add_multiple(row: Floats, factor: float, other: Floats, length: int) -> Non
 
 
 @effect
-def _add_product(work: Any, k: Any, first_row: Any, low: Any, top: Any) -> None:
-    """work[rows, :low] += work[rows, low:top] @ work[low:top, :low], for BLOCK rows.
+def _add_product(work: Any, k: Any, first_row: Any, low: Any, high: Any) -> None:
+    """work[rows, :low] += work[rows, low:high] @ work[low:high, :low], for BLOCK rows.
 
     A large chain spends nearly all its time here, so the sums are held in vector registers.
     """
     builder, offsets = work.builder, range(0, LANES, WIDTH)
-    k, first_row, low, top = (Integer(builder, n.value) for n in (k, first_row, low, top))
+    k, first_row, low, high = (Integer(builder, n.value) for n in (k, first_row, low, high))
     rows = [(first_row + n) * k for n in range(BLOCK)]
     for j in span(0, low, LANES):
         totals = [Variable(load_registers(work, row + j, offsets)) for row in rows]
-        for i in span(low, top):
+        for i in span(low, high):
             eliminated = load_registers(work, i * k + j, offsets)
             for row, total in zip(rows, totals):
                 total.add(Vector(builder, [broadcast(builder, work.load(row + i, 1))]), eliminated)
@@ -139,10 +144,10 @@ def _eliminate(matrix: Floats, k: int, root: int, work: Floats) -> None:
     for i in range(k):
         _swap(work, i * k, i * k + root)
 
-    top = k
-    while top > 1:
-        low = (top - 1) // _PANEL * _PANEL
-        for i in range(top - 1, low - 1, -1):
+    high = k
+    while high > 1:
+        low = (high - 1) // _PANEL * _PANEL
+        for i in range(high - 1, low - 1, -1):
             row, leaving = rest(work, i * k), 0.0
             for j in range(i):
                 leaving += row[j]
@@ -154,14 +159,14 @@ def _eliminate(matrix: Floats, k: int, root: int, work: Floats) -> None:
         # The states under the panel take all its updates at once, which is faster.
         for first in range(0, low, BLOCK):
             entering = 0.0
-            for i in range(top - 1, low - 1, -1):
+            for i in range(high - 1, low - 1, -1):
                 for j in range(first, first + BLOCK):
                     factor = work[j * k + i]
                     _add_multiple(rest(work, j * k + low), factor, rest(work, i * k + low), i - low)
                     entering += factor
             if entering != 0:
-                _add_product(work, k, first, low, top)
-        top = low
+                _add_product(work, k, first, low, high)
+        high = low
 
 
 @kernel
@@ -186,7 +191,7 @@ def _find_shares(matrix: Floats, k: int, scratch: Floats, shares: Floats) -> boo
 
 @Callback
 def solve(chain: Stationary) -> None:
-    """p = p A. If there is trouble, `shares` has no meaning."""
+    """Solve p = p A into `shares`, which has no meaning if `trouble` is set."""
     is_unique = _find_shares(chain.matrix, chain.n_states, chain.scratch, chain.shares)
     chain.trouble = 0 if is_unique else 1
 

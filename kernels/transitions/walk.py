@@ -18,10 +18,11 @@ def walk(
     uniforms: Floats,
     states: Ints,
 ) -> None:
-    """One walk from the state `origin` for each length, end to end.
+    """Draw a path from the state `origin` for each length, and write the paths end to end.
 
-    The next state is the first whose bound is over the uniform. The guide says where in the row
-    to start looking, for each of BUCKETS equal parts of [0, 1), and is nearly always right.
+    `bounds` holds the cumulative probabilities of each row, and the next state is the first whose
+    bound exceeds the uniform. For each of BUCKETS equal parts of [0, 1), `guide` says where in the
+    row to start looking, which is nearly always the answer.
     """
     stop = 0
     for length in lengths:
@@ -44,9 +45,10 @@ def walk_sparse(
     uniforms: Floats,
     states: Ints,
 ) -> None:
-    """The same, where state i has the moves m in firsts[i]:firsts[i + 1], found by bisection.
+    """Like `walk`, for a sparse chain, where the next state is found by bisection.
 
-    Move m leads to targets[m], and its probability is bounds[m + 1] - bounds[m].
+    State i has the transitions m in firsts[i]:firsts[i + 1]. Transition m leads to targets[m], and
+    its probability is bounds[m + 1] - bounds[m].
     """
     stop = 0
     for length in lengths:

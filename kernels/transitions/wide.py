@@ -1,6 +1,6 @@
-"""The stages for given probabilities when a lone piece has panels of LANES states.
+"""Stages for given transition probabilities, when a lone piece has panels of LANES states.
 
-Its rows fill the vectors as they are, so they need not be folded and unfolded.
+The rows of a matrix then fill the vectors as they are, and need no folding or unfolding.
 """
 
 import numpy as np
@@ -15,16 +15,19 @@ from ..machine.transposes import rows_to_lanes
 from .given import is_invalid, log_share
 
 _EXACT = 1e-15
-"""A sum this near to 1 is as near as dividing would bring it."""
+"""A row whose sum is this near to 1 is not normalised, as dividing would bring it no nearer."""
 
 
 @kernel
 def _make_matrix(tile: Tile, s: int, target: Floats) -> None:
-    """The move into step s. If there is none, any will do."""
+    """Check and normalise the matrix of the transition into step s, and write it to `target`.
+
+    A sequence's first step has no transition, so any matrix serves for it.
+    """
     chain, table = tile.job.chain, tile.job.inputs.covariates.table
     k, n_panels = chain.n_states, tile.rows // LANES
-    move = max(tile.begins[0] + tile.transition_offsets[0] + tile.t0 + s, 0)
-    matrix = rest(array_at(table.ctypes.data, len(table) * k * k, np.float64), move * k * k)
+    transition = max(tile.begins[0] + tile.transition_offsets[0] + tile.t0 + s, 0)
+    matrix = rest(array_at(table.ctypes.data, len(table) * k * k, np.float64), transition * k * k)
     if len(matrix) < k * k + LANES:  # whole vectors are loaded, which must not pass the end
         copy(matrix, tile.covariates, k * k)
         matrix = tile.covariates
@@ -57,7 +60,10 @@ def make_matrices(tile: Tile) -> None:
 
 @Callback
 def make_transposed(tile: Tile) -> None:
-    """Only the SCALED semiring goes back this way, so zeros pad the last panel."""
+    """Write the transposed matrices for the backward pass.
+
+    Only the SCALED semiring uses this stage, so the last panel is padded with zeros.
+    """
     k, rows, upright = tile.job.chain.n_states, tile.rows, tile.folded_matrices
     for panel in range(rows // LANES):
         store(rest(upright, k * rows), panel, splat(0.0))
