@@ -1,1 +1,1 @@
-"""An algorithm a file, each written once for every semiring and layout."""
+"""The HMM recursions, one algorithm in each file, written once for every semiring and layout."""

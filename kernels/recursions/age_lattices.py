@@ -20,7 +20,7 @@ from .variants import Variant, load_panel, panel_of, store_panel
 
 @inline
 def _largest_over_ages(variant: Variant, tile: Tile, vector: Floats, i: int) -> Any:
-    """For the panel of visible states that begins at state i."""
+    """Return the maximum over ages, for the panel of visible states that begins at state i."""
     largest = panel_of(variant, -math.inf)
     for h in range(i, tile.job.chain.n_states, tile.n_visible):
         largest = maximum(load_panel(variant, vector, h), largest)
@@ -43,7 +43,7 @@ def sum_over_ages(tile: Tile) -> None:
 
 @Callback
 def take_log_predicted(tile: Tile) -> None:
-    """Alpha before each step's observation is counted, up to a constant for each step."""
+    """Output log alpha before each step's likelihoods, up to a constant for each step."""
     variant, unused = tile.variant, panel_of(tile.variant, 0.0)
     for s in range(tile.steps):
         for panel in range(panels_in(variant, tile.rows)):
@@ -56,7 +56,8 @@ def set_alpha_aside(tile: Tile) -> None:
     """Keep alpha for `average_over_ages`, and let the backward pass run without alpha's scales."""
     variant = tile.variant
     size = tile.steps * tile.rows * variant.lanes
-    copy(vector_at(variant, tile, tile.alpha, 1), tile.error, size)  # log space has no error
+    # The error bound is not used in log space, so its buffer is free.
+    copy(vector_at(variant, tile, tile.alpha, 1), tile.error, size)
     fill(tile.scales, tile.steps * variant.lanes, variant.one)
 
 
@@ -64,7 +65,7 @@ def set_alpha_aside(tile: Tile) -> None:
 def average_over_ages(tile: Tile) -> None:
     """Average beta over the ages, weighted by alpha, so that alpha times beta is the posterior.
 
-    A state that the past rules out has no such weights, and takes the beta of age 0.
+    A state whose alpha is zero at every age has no such weights, and takes the beta of age 0.
     """
     variant, k, n = tile.variant, tile.n_visible, tile.job.chain.n_states
     for s in range(tile.steps):

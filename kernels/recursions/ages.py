@@ -1,5 +1,6 @@
 """The product for a semi-Markov chain, in K D + K^2 operations, and the sums of its xi.
 
+A state's *age* is the number of steps since it was entered, and D ages are tracked.
 Hidden state h = age * K + i is state i at that age. It goes on to h + K with `ages.staying[h]`, or
 at the oldest age to itself, and jumps to j with `ages.leaving[h] * ages.jumps[i, j]`. So most of
 a product is the vector shifted by K, and all jumps pass through a *pool* of K numbers.
@@ -27,16 +28,18 @@ from .variants import (
 )
 
 OLDER, SAME, LEAVES, JUMPS = range(4)
-"""The sums begin at these times `rows`. For each hidden state: its moves to the next age, to its
-own age, and to another state. Then the jumps, with the rows of `ages.jumps`."""
+"""The sections of the transition sums, which begin at these numbers times `rows`. The first three
+count each hidden state's transitions to the next age, to its own age, and to another state. The
+last counts the jumps, laid out like `ages.jumps`."""
 
 
 @kernel
 def _pool_leaving(tile: Tile, vector: Floats, pool: Floats) -> None:
-    """pool[i] = all that leaves state i."""
+    """Set pool[i] to the mass of `vector` that leaves visible state i, summed over its ages."""
     variant, chain, k = tile.variant, tile.job.chain, tile.n_visible
     for i in range(0, k, variant.states):
-        total = other = panel_of(variant, variant.zero)  # two, so that neither waits for itself
+        # Two accumulators alternate, so that an addition need not wait for the previous one.
+        total = other = panel_of(variant, variant.zero)
         for h in range(i, chain.n_states, k):
             leaving = spread(variant, chain.ages.leaving, h)
             term = times(variant, leaving, load_panel(variant, vector, h))
@@ -46,7 +49,10 @@ def _pool_leaving(tile: Tile, vector: Floats, pool: Floats) -> None:
 
 @kernel
 def _pool_ahead(tile: Tile, vector: Floats, pool: Floats) -> None:
-    """pool[i] = all that follows a jump from state i. It repeats for one panel more."""
+    """Set pool[i] to the sum over j of jumps[i, j] * vector[j].
+
+    The K entries are repeated for one more panel, so that a panel can be loaded at any state.
+    """
     variant, ages, k = tile.variant, tile.job.chain.ages, tile.n_visible
     for i in range(k):
         total = row_of(variant, variant.zero)
@@ -60,6 +66,7 @@ def _pool_ahead(tile: Tile, vector: Floats, pool: Floats) -> None:
 
 @inline
 def _edge_row(variant: Variant, tile: Tile, vector: Floats, h: int, is_back: bool) -> Any:
+    """Return the product's row for hidden state h, by the general formula for any age."""
     ages, k, n = tile.job.chain.ages, tile.n_visible, tile.job.chain.n_states
     total = row_of(variant, variant.zero)
     if h >= n:
@@ -102,6 +109,7 @@ def _prepare(tile: Tile, vector: Floats, is_back: bool) -> None:
 
 @inline
 def aged_product(variant: Variant, tile: Tile, i: int, vector: Floats, is_back: bool) -> Any:
+    """Return the product's panel at hidden state i. The call for i = 0 prepares the step."""
     ages, k = tile.job.chain.ages, tile.n_visible
     if i == 0:
         _prepare(tile, vector, is_back)
@@ -119,10 +127,10 @@ def aged_product(variant: Variant, tile: Tile, i: int, vector: Floats, is_back: 
 def _sum_over_steps(
     variant: Variant, tile: Tile, i: int, weights: Floats, after: Floats, j: int
 ) -> Any:
-    """Of alpha at the panel i, times its weights, times `after` at the panel j."""
-    total, own = panel_of(variant, 0.0), spread(variant, weights, i)
+    """Return the block's sum of alpha (panel at i) * weights (at i) * `after` (at j)."""
+    total, weight = panel_of(variant, 0.0), spread(variant, weights, i)
     for s in range(tile.steps):
-        alpha = times(variant, load_panel(variant, tile.alpha, s * tile.rows + i), own)
+        alpha = times(variant, load_panel(variant, tile.alpha, s * tile.rows + i), weight)
         xi = times(variant, alpha, load_panel(variant, after, s * tile.rows + j))
         total = total + to_plain(variant, xi)
     return total
@@ -130,6 +138,7 @@ def _sum_over_steps(
 
 @Callback
 def sum_xi(tile: Tile) -> None:
+    """Add the block's expected transition counts to the OLDER, SAME, LEAVES and JUMPS sums."""
     variant, ages, rows, sums = tile.variant, tile.job.chain.ages, tile.rows, tile.transition_sums
     k, n, ahead = tile.n_visible, tile.job.chain.n_states, tile.ahead
     leaving, onward = tile.pools_leaving, tile.pools_ahead

@@ -4,8 +4,8 @@
     ahead[t] = likelihoods[t] * beta[t]
     beta[t - 1] = transitions @ ahead[t]
 
-The likelihoods hold alpha's scales, and `forward.close` has scaled the last beta, so in the
-SCALED semiring gamma needs no normalising. Beta is kept for one step only.
+The likelihoods have been multiplied by alpha's scales, and `forward.close` has scaled the last
+beta, so in the SCALED semiring gamma needs no normalising. Beta is kept for one step only.
 """
 
 from typing import Any
@@ -22,7 +22,7 @@ from .variants import Variant, collect, load_panel, load_row, panel_of, store_pa
 
 @inline
 def _meet(variant: Variant, tile: Tile, s: int, panel: int, beta: Any) -> Any:
-    """Store a panel of gamma and of ahead at step s, and return the latter."""
+    """Given a panel of beta at step s, store gamma and ahead there, and return ahead."""
     i, t = panel * variant.states, tile.t0 + s
     if t >= tile.shortest - 1:  # beta is zero in a lane until its piece's last step
         is_last = load_row(variant, tile.last_step, 0) == t
@@ -37,7 +37,7 @@ def _meet(variant: Variant, tile: Tile, s: int, panel: int, beta: Any) -> Any:
 
 @Callback
 def backward(tile: Tile) -> None:
-    """From beta at the block's last step to beta before its first."""
+    """Take beta from the block's last step to before its first, storing gamma and ahead."""
     variant, back = tile.variant, tile.job.chain.back
     n_panels, held = panels_in(variant, tile.rows), panel_of(variant, variant.zero)
     for panel in range(n_panels):
@@ -55,7 +55,10 @@ def backward(tile: Tile) -> None:
 
 @inline
 def normalise(variant: Variant, tile: Tile, vector: Floats, target: Floats) -> Any:
-    """Plain probabilities that add up to the piece's weight, or zeros. Returns the factor."""
+    """Write `vector` to `target` as plain probabilities that add up to the piece's weight.
+
+    A vector with no mass gives zeros. Returns the factor applied, in the variant's semiring.
+    """
     scale, mass = weigh(variant, vector, tile.rows)
     factor = where(mass > 0.0, load_row(variant, tile.weights, 0) / mass, 0.0)
     for i in range(0, tile.rows, variant.states):
@@ -66,7 +69,10 @@ def normalise(variant: Variant, tile: Tile, vector: Floats, target: Floats) -> A
 
 @Callback
 def leave_log_space(tile: Tile) -> None:
-    """Logarithms far from zero drift as they are rounded, so each step is normalised anew."""
+    """Convert the block's log gamma to probabilities, and correct log ahead to match.
+
+    Rounding errors accumulate in logarithms far from zero, so each step is normalised separately.
+    """
     variant, behind = tile.variant, panel_of(tile.variant, 0.0)
     for s in range(tile.steps):
         alpha = vector_at(variant, tile, tile.alpha, s + 1)
@@ -75,15 +81,17 @@ def leave_log_space(tile: Tile) -> None:
         drift = normalise(variant, tile, gamma, gamma)
         for i in range(0, tile.rows, variant.states):
             store_panel(variant, ahead, i, load_panel(variant, ahead, i) + drift)
-            share, lag = load_panel(variant, gamma, i), -512.0 - load_panel(variant, alpha, i)
-            behind = fma(share, where(share > 0.0, maximum(lag, 0.0), 0.0), behind)
-    # Likely states that lie far behind. It takes many steps, and most of their roundings cancel.
+            posterior, lag = load_panel(variant, gamma, i), -512.0 - load_panel(variant, alpha, i)
+            behind = fma(posterior, where(posterior > 0.0, maximum(lag, 0.0), 0.0), behind)
+    # A state with a high posterior but a very low log alpha has lost precision, which counts
+    # towards the magnitude. The total is discounted: such a lag lasts many steps, and most of their
+    # rounding errors cancel.
     add_magnitude(variant, tile, sum_of(variant, behind) / 8.0)
 
 
 @Callback
 def count_ends(tile: Tile) -> None:
-    """The expected numbers of sequences that start, and that end, in each state."""
+    """Add to the expected numbers of sequences that start, and that end, in each state."""
     variant, alpha, beta = tile.variant, tile.last_alpha, tile.last_beta
     if tile.t0 > 0:
         return

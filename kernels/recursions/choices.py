@@ -1,8 +1,8 @@
-"""What the ways back that find several paths share: the choices for one state of a path.
+"""The candidates for one state of a path, for the backward passes of drawing.py and ranking.py.
 
-`paths.states` has a row for each step, with a column for each path. A block chooses the states
-that its moves come from, and its piece's last state if it holds that step. Pieces are whole
-sequences.
+`paths.states` has a row for each step, with a column for each path. A block chooses the state
+before each of its steps, and also the piece's last state if the block holds that step. Pieces are
+whole sequences.
 """
 
 import numpy as np
@@ -16,6 +16,7 @@ from .variants import SCALED
 
 @inline
 def steps_to_choose(tile: Tile, lane: int) -> range:
+    """Return the steps of a lane's piece whose states this block chooses, latest first."""
     length, stop = tile.lengths[lane], tile.t0 + tile.steps
     if length > stop:
         latest = stop - 2
@@ -28,9 +29,10 @@ def steps_to_choose(tile: Tile, lane: int) -> range:
 
 @inline
 def list_choices(tile: Tile, lane: int, t: int, after: int) -> int:
-    """The states at step t that may come before the state `after`; returns how many.
+    """List the states at step t that may precede the state `after`, and return their number.
 
-    They go in `tile.choices`, and the weight of all that leads through each in `choice_weights`.
+    The states go in `tile.choices`, and alpha[t, i] * transitions[i, after] for each in
+    `tile.choice_weights`. At the last step, `after` is ignored and the weights are alpha * beta.
     """
     variant, into = tile.variant, tile.job.chain.into
     states, weights = tile.choices, tile.choice_weights

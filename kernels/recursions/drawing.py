@@ -4,7 +4,7 @@
 
 `paths.uniforms` holds a uniform number for each cell of `paths.states`, so that the draws do not
 depend on the route or on the threads. The state drawn is the first whose running sum of weights
-exceeds that share of their total.
+exceeds that fraction of their total.
 """
 
 import math
@@ -24,6 +24,7 @@ from .variants import LOG
 
 @inline
 def _accumulate(tile: Tile, n: int) -> float:
+    """Replace the first n choice weights by their plain running sums, and return the total."""
     weights, peak, total = tile.choice_weights, -np.inf, 0.0
     if tile.variant.semiring == LOG:
         for c in range(n):
@@ -36,6 +37,7 @@ def _accumulate(tile: Tile, n: int) -> float:
 
 @inline
 def _one_at_a_time(tile: Tile, n: int) -> None:
+    """Draw the block's states of n paths for each lane, in scalar code."""
     paths, sums = tile.job.results.paths, tile.choice_weights
     for lane in range(tile.variant.lanes):
         for t in steps_to_choose(tile, lane):
@@ -55,7 +57,7 @@ def _one_at_a_time(tile: Tile, n: int) -> None:
 
 @inline
 def _fetch_columns(tile: Tile) -> None:
-    """Put the moves into each lane's state, `tile.starts`, in the rows of `tile.column`."""
+    """Load `tile.column` with transitions[:, j], where j is each lane's entry of `tile.starts`."""
     back, states, starts = tile.job.chain.back, tile.variant.states, tile.starts
     for lane in range(LANES):
         starts[lane] *= states
@@ -66,6 +68,7 @@ def _fetch_columns(tile: Tile) -> None:
 
 @inline
 def _first_over(tile: Tile, target: Any) -> Any:
+    """Return each lane's first state whose running sum in `tile.column` exceeds `target`."""
     chosen = splat(0.0)
     for i in range(tile.job.chain.n_states - 1):
         chosen = where(load(tile.column, i) <= target, chosen + 1.0, chosen)
@@ -74,6 +77,7 @@ def _first_over(tile: Tile, target: Any) -> Any:
 
 @inline
 def _across_paths(tile: Tile, n: int) -> None:
+    """Draw the block's states of n >= LANES paths, with one path in each vector lane."""
     lanes, paths, sums = tile.variant.lanes, tile.job.results.paths, tile.column
     for lane in range(lanes):
         for t in steps_to_choose(tile, lane):
@@ -97,7 +101,10 @@ def _across_paths(tile: Tile, n: int) -> None:
 
 @inline
 def _across_sequences(tile: Tile, n: int, path: int) -> None:
-    """Row s of `cells` holds the uniforms for step t0 + s - 1, and then its states."""
+    """Draw the block's states of one of the n paths, for all of the tile's sequences at once.
+
+    Row s of `cells` first holds the uniforms for step t0 + s - 1, and then the states drawn.
+    """
     paths = rest(tile.job.results.paths.states, path)
     uniforms = rest(tile.job.results.paths.uniforms, path)
     t0, steps, cells, sums = tile.t0, tile.steps, tile.path, tile.column
@@ -127,13 +134,17 @@ def _across_sequences(tile: Tile, n: int, path: int) -> None:
 
 @Callback
 def draw(tile: Tile) -> None:
-    """Through each state's list of predecessors."""
+    """Draw the block's states of every path, for any chain, from the lists of predecessors."""
     _one_at_a_time(tile, tile.job.results.paths.n)
 
 
 @Callback
 def draw_dense(tile: Tile) -> None:
-    """LANES at a time if there are so many, through whole columns of the scaled transitions."""
+    """Draw the block's states of every path, for a dense, constant matrix in the SCALED semiring.
+
+    Draws are vectorised over paths if there are LANES or more, and otherwise over sequences if the
+    tile has lanes.
+    """
     n = tile.job.results.paths.n
     if n >= LANES:
         _across_paths(tile, n)

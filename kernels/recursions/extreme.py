@@ -30,12 +30,16 @@ Endings = Annotated[NDArray[np.intp], types.intp[:, :, :]]
 
 
 class Graph(NamedTuple):
-    """The links into state j are bounds[j]:bounds[j + 1]. The last state begins and ends paths."""
+    """A chain as a list of links, with scratch space.
+
+    The links into state j are bounds[j]:bounds[j + 1]. The last state is an extra one, in which
+    every path begins and ends.
+    """
 
     bounds: Ints
     sources: Ints
     weights: Cube
-    """(moves, links, limbs)"""
+    """(transitions, links, limbs)"""
     terms: Matrix
     """Room for a wide number for each state."""
     gaps: Floats
@@ -44,7 +48,7 @@ class Graph(NamedTuple):
 
 @inline
 def _difference(terms: Matrix, a: int, b: int) -> float:
-    """From the top down, so that whatever cancels does so exactly."""
+    """Return terms[a] - terms[b] as a float, adding the highest limbs first to cancel exactly."""
     total = 0.0
     for limb in range(terms.shape[1] - 1, -1, -1):
         total += terms[a, limb] - terms[b, limb]
@@ -53,6 +57,7 @@ def _difference(terms: Matrix, a: int, b: int) -> float:
 
 @inline
 def _carry(number: Floats) -> None:
+    """Normalise a wide number in place, by carrying each limb's excess into the next limb."""
     unit = 1.0
     for limb in range(len(number) - 1):
         excess = np.rint(number[limb] / unit) * unit
@@ -63,9 +68,10 @@ def _carry(number: Floats) -> None:
 
 @kernel
 def _compare(graph: Graph, alpha: Cube, t: int, state: int) -> int:
-    """Weigh the ways from step t into `state`, and return the best, or -1 if there is none.
+    """Weigh the links from step t into `state`, and return the best, or -1 if none is possible.
 
-    Their weights are left in `graph.terms`, and how far each falls short in `graph.gaps`.
+    The result counts from the state's first link. Each link's alpha + weight is left in
+    `graph.terms`, and its distance below the best in `graph.gaps`.
     """
     terms, first, best = graph.terms, graph.bounds[state], -1
     n_ways = graph.bounds[state + 1] - first
@@ -82,7 +88,7 @@ def _compare(graph: Graph, alpha: Cube, t: int, state: int) -> int:
 
 @inline
 def _total_share(graph: Graph, state: int) -> float:
-    """The sum of the ways just compared, over the best of them."""
+    """Return the total probability of the links that `_compare` weighed, relative to the best."""
     total = 0.0
     for way in range(graph.bounds[state + 1] - graph.bounds[state]):
         total += math.exp(-graph.gaps[way])
@@ -109,7 +115,10 @@ def advance(graph: Graph, table: Cube, maximise: bool, predicted: Cube, alpha: C
 
 @Entry
 def draw(graph: Graph, alpha: Cube, uniforms: Matrix, paths: Paths) -> None:
-    """Take the first way whose running sum exceeds the uniform's share of the total."""
+    """Draw paths from the posterior into `paths`, last state first.
+
+    Each step takes the first link whose running sum exceeds the uniform number times the total.
+    """
     for path in range(paths.shape[1]):
         state = alpha.shape[1] - 1
         for t in range(len(paths) - 1, -1, -1):
@@ -125,7 +134,7 @@ def draw(graph: Graph, alpha: Cube, uniforms: Matrix, paths: Paths) -> None:
 
 @inline
 def _insert(losses: Floats, endings: Paths, loss: float, state: int, column: int) -> None:
-    """Keep the endings in order of loss, dropping the worst."""
+    """Insert an ending into a list that is sorted by loss, and drop the worst."""
     at = len(losses) - 1
     if not loss < losses[at]:
         return
@@ -138,10 +147,11 @@ def _insert(losses: Floats, endings: Paths, loss: float, state: int, column: int
 
 @Entry
 def rank(graph: Graph, delta: Cube, losses: Matrix, endings: Endings, paths: Paths) -> None:
-    """Keep the best endings from each step on, and then follow those of step 0.
+    """Find the n best paths: keep the best endings from each step on, then follow those of step 0.
 
-    An ending is a state, and the column in which it goes on in the next row. Its loss is how far
-    its best path falls short of the best of all. Both start with the empty ending, in a last row.
+    An *ending* is the part of a path from some step on. It is stored as a state and the column in
+    which it continues in the next row. Its *loss* is how far the best path with that ending scores
+    below the best of all. The last rows of `losses` and `endings` must hold the empty ending.
     """
     n_steps, n = paths.shape
     for t in range(n_steps - 1, -1, -1):
@@ -175,11 +185,11 @@ class MakerBuffers(NamedTuple):
 @Entry
 def call_maker(address: int, maker: MatrixMaker, n_states: int, buffers: MakerBuffers) -> None:
     """Run the `fill` or the `count` of varying transitions outside a sweep."""
-    moves = new_transition_block()
-    moves.n_states, moves.width, moves.table = n_states, maker.width, maker.table
-    moves.steps, moves.in_logs = len(buffers.is_transition) // LANES, True
-    moves.stride, moves.from_stride, moves.to_stride = n_states**2, 1, n_states
-    moves.is_transition, moves.covariates = buffers.is_transition, buffers.covariates
-    moves.matrices, moves.xi = buffers.matrices, buffers.xi
-    moves.sums, moves.scratch = buffers.sums, buffers.scratch
-    call(address, moves)
+    block = new_transition_block()
+    block.n_states, block.width, block.table = n_states, maker.width, maker.table
+    block.steps, block.in_logs = len(buffers.is_transition) // LANES, True
+    block.stride, block.from_stride, block.to_stride = n_states**2, 1, n_states
+    block.is_transition, block.covariates = buffers.is_transition, buffers.covariates
+    block.matrices, block.xi = buffers.matrices, buffers.xi
+    block.sums, block.scratch = buffers.sums, buffers.scratch
+    call(address, block)

@@ -46,7 +46,10 @@ from .variants import (
 
 @inline
 def predict(variant: Variant, tile: Tile, s: int, panel: int, held: Any) -> Any:
-    """A panel of alpha at the block's step s, before that step's likelihoods multiply it."""
+    """Return a panel of alpha at the block's step s, before the likelihoods multiply it.
+
+    `held` is as in `product`. At the first step of a sequence the result is the start distribution.
+    """
     before = vector_at(variant, tile, tile.alpha, s)
     predicted = product(variant, tile, tile.job.chain.into, s, panel, before, held)
     if tile.t0 + s > 0:
@@ -57,7 +60,10 @@ def predict(variant: Variant, tile: Tile, s: int, panel: int, held: Any) -> Any:
 
 @inline
 def _strays(variant: Variant, peak: Any) -> Any:
-    """Probabilities must keep their range, and logarithms their digits."""
+    """Return the lanes in which alpha's peak is so far from one that it must be rescaled.
+
+    Probabilities would otherwise underflow or overflow, and logarithms would lose precision.
+    """
     reach = 128.0 if variant.semiring == LOG else 512.0
     low, high = (1e-40, 1e3) if variant.semiring == SCALED else (-reach, reach)
     return ((peak < low) & (peak > variant.zero)) | (peak > high)
@@ -65,6 +71,7 @@ def _strays(variant: Variant, peak: Any) -> Any:
 
 @kernel
 def _rescale(tile: Tile, s: int) -> None:
+    """Scale alpha and the likelihoods at the block's step s so that alpha's peak is about one."""
     variant = tile.variant
     alpha = vector_at(variant, tile, tile.alpha, s + 1)
     likelihoods = vector_at(variant, tile, tile.likelihoods, s)
@@ -78,7 +85,9 @@ def _rescale(tile: Tile, s: int) -> None:
         store_panel(variant, likelihoods, i, likelihood)
         if variant.semiring == SCALED:
             store_panel(variant, alpha, i, load_panel(variant, alpha, i) * scale)
-        else:  # an outlier's likelihood has swallowed the prediction, so add them again
+        else:
+            # An outlier's huge log-likelihood has rounded the prediction away, so alpha is
+            # computed again from the rescaled likelihood.
             store_panel(variant, alpha, i, predict(variant, tile, s, panel, held) + likelihood)
     store_row(variant, tile.scales, s, scale)
     scale = where(is_live, scale, variant.one)
@@ -91,6 +100,7 @@ def _rescale(tile: Tile, s: int) -> None:
 
 @Callback
 def forward(tile: Tile) -> None:
+    """Compute alpha for each step of the block, rescaling where needed."""
     variant, rows = tile.variant, tile.rows
     alpha, likelihoods, scales = tile.alpha, tile.likelihoods, tile.scales
     store_row(variant, tile.gain, 0, row_of(variant, 0.0))
@@ -111,7 +121,7 @@ def forward(tile: Tile) -> None:
 
 @inline
 def log_divisor(variant: Variant, tile: Tile, s: int) -> Any:
-    """The logarithm of what step s has divided alpha by; 0 past the end of a piece."""
+    """Return the logarithm of what step s has divided alpha by; 0 past the end of a piece."""
     divisor = 0.0 - log_of_scale(variant, load_row(variant, tile.scales, s))
     if tile.job.program.is_shifted:
         divisor = divisor + load_row(variant, tile.shifts, s)
@@ -120,7 +130,10 @@ def log_divisor(variant: Variant, tile: Tile, s: int) -> Any:
 
 @Callback
 def tally(tile: Tile) -> None:
-    """Add up the block's divisors, with Kahan's compensation: there may be millions of blocks."""
+    """Add the logarithms of the block's scales and shifts to `tile.log_scale`.
+
+    The sum uses Kahan's compensation, because there may be millions of blocks.
+    """
     variant = tile.variant
     before = load_row(variant, tile.log_scale, 0)
     gain = load_row(variant, tile.rounding, 0) + load_row(variant, tile.gain, 0)
@@ -140,8 +153,8 @@ def tally(tile: Tile) -> None:
 def close(tile: Tile) -> None:
     """Score the pieces, and scale `last_beta` so that posteriors add up to each piece's weight.
 
-    A piece that stops short of its sequence's end scores the peak of its alpha: the next piece
-    goes on from alpha divided by that.
+    The score of a piece that ends before its sequence does is the logarithm of its last alpha's
+    peak, because the next piece continues from alpha divided by that peak.
     """
     variant, rows, alpha, beta = tile.variant, tile.rows, tile.last_alpha, tile.last_beta
     for i in range(0, rows, variant.states):
@@ -155,7 +168,8 @@ def close(tile: Tile) -> None:
     midway = to_log(variant, largest(variant, alpha, rows))
     score = where(load_row(variant, tile.closes, 0) > 0.0, at_end, midway)
     score = score + load_row(variant, tile.log_scale, 0)
-    store_row(variant, tile.score, 0, maximum(score, -np.inf))  # NaN: a sum under -1e308
+    # A sum that overflowed below -1e308 has become NaN, which `maximum` turns into -inf.
+    store_row(variant, tile.score, 0, maximum(score, -np.inf))
 
     is_trusted = load_row(variant, tile.underflowed, 0) == 0.0
     weight = where(is_trusted, load_row(variant, tile.weights, 0), 0.0)

@@ -1,7 +1,7 @@
-"""Whether the scaled recursion lost probability that mattered.
+"""The guard: checks of whether the scaled recursion lost probability that mattered.
 
-Underflow only ever loses mass, at most LEAK * scale from a cell. The verdict comes before the
-backward pass, so a distrusted piece adds nothing to the counts, and is redone in log space.
+Underflow only ever loses mass, at most LEAK * scale from a cell. The checks run before the backward
+pass, so a piece that fails adds nothing to the counts, and is run again in log space.
 docs/architecture.md derives the bounds.
 """
 
@@ -27,20 +27,24 @@ from .variants import (
 )
 
 LEAK = 1e-290
+"""An upper bound on what underflow takes from one entry of alpha in one step, before scaling."""
 NEGLIGIBLE = 1e-14
+"""The largest fraction of the likelihood that may be lost."""
 _LARGEST_ERROR = 1e10
 """Beyond this, what underflow takes from the error itself could be more than LEAK."""
 
 ALLOWANCE = 1e-220
-"""How wrong, beside a peak of one, an entry of alpha may be as it passes to the next piece."""
+"""The absolute error allowed in an entry of alpha, scaled to a peak of one, that is passed to the
+next piece."""
 
 MIXING = 1e-60
 STEEPEST = 1e100
-"""If no transition is under MIXING and no scale over STEEPEST, a step loses at most a share of
-K * LEAK * STEEPEST / MIXING of the likelihood, and the error need not be followed."""
+"""If no transition is under MIXING and no scale over STEEPEST, a step loses at most a fraction K *
+LEAK * STEEPEST / MIXING of the likelihood, and the error need not be followed."""
 
 COARSE = 2.0**21
-"""Rounding a logarithm costs 1e-16 of its size. Over this total, a piece's results may be off."""
+"""The largest magnitude at which a piece's results are trusted. Rounding a logarithm causes an
+error of 1e-16 times its size, and the magnitude is the total size of those rounded."""
 
 ORDINARY = 1e4
 """A logarithm of this size keeps 12 decimals, so that it may be rounded at every step."""
@@ -48,7 +52,7 @@ ORDINARY = 1e4
 
 @lanewise
 def excess(logarithm: Any) -> Any:
-    """What a logarithm adds to its piece's magnitude. Ordinary ones add nothing."""
+    """Return what a logarithm adds to its piece's magnitude: its size beyond ORDINARY, or 0."""
     return maximum(maximum(logarithm, 0.0 - logarithm) - ORDINARY, 0.0)
 
 
@@ -59,7 +63,7 @@ def add_magnitude(variant: Variant, tile: Tile, more: Any) -> None:
 
 @inline
 def trust_only(variant: Variant, tile: Tile, is_fine: Any) -> None:
-    """Mark the other lanes as underflowed."""
+    """Mark the lanes in which `is_fine` is false as underflowed."""
     before = load_row(variant, tile.underflowed, 0)
     store_row(variant, tile.underflowed, 0, where(is_fine, before, 1.0))
 
@@ -74,7 +78,7 @@ def _dot(variant: Variant, a: Floats, b: Floats, rows: int) -> Any:
 
 @Callback
 def check_scales(tile: Tile) -> None:
-    """The verdict on a chain that mixes."""
+    """For a mixing chain, flag pieces with too large a scale or too small a final likelihood."""
     variant = tile.variant
     total = _dot(variant, tile.last_alpha, tile.last_beta, tile.rows)
     is_gentle = load_row(variant, tile.steepest, 0) < STEEPEST
@@ -83,7 +87,10 @@ def check_scales(tile: Tile) -> None:
 
 @Callback
 def follow_error(tile: Tile) -> None:
-    """error[t] = (error[t - 1] @ transitions) * likelihoods[t] + LEAK * scales[t]"""
+    """Propagate the bound on what underflow has taken from alpha through the block.
+
+    error[t] = (error[t - 1] @ transitions) * likelihoods[t] + LEAK * scales[t]
+    """
     variant, rows, into = tile.variant, tile.rows, tile.job.chain.into
     error, likelihoods = tile.error, tile.likelihoods
     if tile.t0 > 0:
@@ -109,7 +116,7 @@ def follow_error(tile: Tile) -> None:
 
 @Callback
 def check_each_step(tile: Tile) -> None:
-    """For filtering, where every step is a result."""
+    """Flag pieces whose error bound matters at any step. Filtering returns every step's alpha."""
     variant, rows = tile.variant, tile.rows
     for s in range(tile.steps):
         error = panel_of(variant, 0.0)
@@ -122,7 +129,10 @@ def check_each_step(tile: Tile) -> None:
 
 @Callback
 def check_error(tile: Tile) -> None:
-    """The verdict on any other chain. Alpha that is handed on must be right state by state."""
+    """For a chain that is not mixing, flag pieces whose final error bound is not negligible.
+
+    If the last alpha is passed to another piece, each of its entries must also be accurate.
+    """
     variant, rows, alpha, error = tile.variant, tile.rows, tile.last_alpha, tile.last_error
     lost = _dot(variant, error, tile.last_beta, rows)
     trust_only(variant, tile, lost < NEGLIGIBLE * _dot(variant, alpha, tile.last_beta, rows))

@@ -31,6 +31,10 @@ def take_filtered(tile: Tile) -> None:
 def _take_log(
     variant: Variant, tile: Tile, vector: Floats, s: int, offset: Any, sound: Any
 ) -> None:
+    """Output log(vector) + offset at step s.
+
+    In the SCALED semiring, flag any piece with an entry outside the range `sound`.
+    """
     if variant.semiring == SCALED:
         low, high = row_of(variant, np.inf), row_of(variant, 0.0)
         for i in range(tile.job.chain.n_states):
@@ -45,7 +49,10 @@ def _take_log(
 
 @Callback
 def take_log_alpha(tile: Tile) -> None:
-    """It must come before `tally`."""
+    """Output log alpha with its scales put back.
+
+    This must run before `forward.tally` adds the block's scales to `tile.log_scale`.
+    """
     variant = tile.variant
     offset = load_row(variant, tile.log_scale, 0)
     for s in range(tile.steps):
@@ -56,7 +63,10 @@ def take_log_alpha(tile: Tile) -> None:
 
 @Callback
 def skip_forward(tile: Tile) -> None:
-    """Beta in logarithms needs no scales, and alpha's could only cost it digits."""
+    """Replace `forward` by setting alpha and its scales to one.
+
+    Log beta needs no scaling, and adding alpha's scales to it could only lose precision.
+    """
     variant = tile.variant
     fill(tile.alpha, (tile.steps + 1) * tile.rows * variant.lanes, variant.one)
     fill(tile.scales, tile.steps * variant.lanes, variant.one)
@@ -65,7 +75,7 @@ def skip_forward(tile: Tile) -> None:
 
 @Callback
 def forget_alpha(tile: Tile) -> None:
-    """With alpha at one, gamma is beta."""
+    """Set the block's alpha to one, so that `backward` leaves beta in `tile.gamma`."""
     variant = tile.variant
     size = tile.steps * tile.rows * variant.lanes
     fill(vector_at(variant, tile, tile.alpha, 1), size, variant.one)
@@ -73,7 +83,7 @@ def forget_alpha(tile: Tile) -> None:
 
 @Callback
 def take_log_beta(tile: Tile) -> None:
-    """It follows a backward pass with alpha at one."""
+    """Output log beta with its scales put back. `backward` must have run with alpha at one."""
     variant = tile.variant
     before, gain = load_row(variant, tile.log_beta_scale, 0), row_of(variant, 0.0)
     for s in range(tile.steps - 1, -1, -1):

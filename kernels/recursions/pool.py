@@ -1,10 +1,11 @@
-"""The product for a chain that stays, or jumps through one pool, in K operations.
+"""The product for a `StayOrJump` chain, in K operations.
 
     transitions[i, j] = stay[i] * (i == j) + jump[i] * targets[j]
 
-For each step, `tile.matrices` holds `pool.n_weights` stays and then as many jumps: one of each if
-all states share it. In the MAX semiring a stay is the whole diagonal entry, since a path of
-states does not say whether it jumped back to where it was.
+All jumps pass through one sum over the states, the *pool*. For each step, `tile.matrices` holds
+`pool.n_weights` stays and then as many jumps: one of each if all states have the same
+probabilities. In the MAX semiring a stay is the whole diagonal entry, since a path of states does
+not say whether it jumped back to where it was.
 """
 
 import math
@@ -38,15 +39,16 @@ STAY, JUMP = range(2)
 
 @lanewise
 def plus(variant: Variant, a: Any, b: Any) -> Any:
+    """Add two probabilities in the variant's semiring."""
     if variant.semiring == SCALED:
         return a + b
-    top = maximum(a, b)
-    return top if variant.semiring == MAX else top + log(exp(a - top) + exp(b - top))
+    larger = maximum(a, b)
+    return larger if variant.semiring == MAX else larger + log(exp(a - larger) + exp(b - larger))
 
 
 @inline
 def weights(variant: Variant, tile: Tile, s: int, which: int, i: int) -> Any:
-    """The panel at state i of the stays or of the jumps, in the move into step s."""
+    """Return the panel at state i of the STAY or JUMP weights of the transition into step s."""
     n = tile.job.chain.pool.n_weights
     if n == 1:
         return panel_of(variant, load_row(variant, tile.matrices, 2 * s + which))
@@ -63,7 +65,7 @@ def _term(variant: Variant, tile: Tile, s: int, i: int, vector: Floats, is_back:
 
 @kernel
 def fill_pool(tile: Tile, s: int, vector: Floats, is_back: bool) -> None:
-    """tile.pool = jumps @ vector, or on the way back targets @ vector."""
+    """Set tile.pool to jumps @ vector, or in the backward pass to targets @ vector."""
     variant = tile.variant
     total = panel_of(variant, variant.zero)
     for i in range(0, tile.rows, variant.states):
@@ -71,10 +73,10 @@ def fill_pool(tile: Tile, s: int, vector: Floats, is_back: bool) -> None:
         total = total + term if variant.semiring == SCALED else maximum(term, total)
     pool = sum_of(variant, total) if variant.semiring == SCALED else peak_of(variant, total)
     if variant.semiring == LOG:
-        shares = panel_of(variant, 0.0)
+        exp_sum = panel_of(variant, 0.0)
         for i in range(0, tile.rows, variant.states):
-            shares = shares + exp(_term(variant, tile, s, i, vector, is_back) - pool)
-        pool = pool + log(sum_of(variant, shares))
+            exp_sum = exp_sum + exp(_term(variant, tile, s, i, vector, is_back) - pool)
+        pool = pool + log(sum_of(variant, exp_sum))
     store_row(variant, tile.pool, 0, pool)
 
 
@@ -82,25 +84,26 @@ def fill_pool(tile: Tile, s: int, vector: Floats, is_back: bool) -> None:
 def pooled_product(
     variant: Variant, tile: Tile, s: int, i: int, vector: Floats, is_back: bool
 ) -> Any:
+    """Return the product's panel at state i. The call for the first panel fills the pool."""
     if i == 0:
         fill_pool(tile, s, vector, is_back)
     if is_back:
-        shares = weights(variant, tile, s, JUMP, i)
+        pool_weights = weights(variant, tile, s, JUMP, i)
     else:
-        shares = spread(variant, tile.job.chain.pool.targets, i)
+        pool_weights = spread(variant, tile.job.chain.pool.targets, i)
     pool = load_row(variant, tile.pool, 0)
     stayed = times(variant, weights(variant, tile, s, STAY, i), load_panel(variant, vector, i))
     if variant.semiring == SCALED:
-        return fma(shares, pool, stayed)
-    return plus(variant, shares + pool, stayed)
+        return fma(pool_weights, pool, stayed)
+    return plus(variant, pool_weights + pool, stayed)
 
 
 @inline
 def through(variant: Variant, tile: Tile, s: int, lane: int, i: int, j: int) -> Any:
-    """alpha[i] * transitions[i, j] in one lane, for the move into step s."""
+    """Return alpha[i] * transitions[i, j] in one lane, for the transition into step s."""
     pool, lanes = tile.job.chain.pool, variant.lanes
-    own = rest(tile.matrices, (2 * s * pool.n_weights + min(i, pool.n_weights - 1)) * lanes + lane)
-    stay, jump, target = own[0], own[np.uintp(pool.n_weights * lanes)], pool.targets[np.uintp(j)]
+    cell = rest(tile.matrices, (2 * s * pool.n_weights + min(i, pool.n_weights - 1)) * lanes + lane)
+    stay, jump, target = cell[0], cell[np.uintp(pool.n_weights * lanes)], pool.targets[np.uintp(j)]
     alpha = tile.alpha[np.uintp((s * tile.rows + i) * lanes + lane)]
     if variant.semiring == SCALED:
         return alpha * (jump * target + (stay if i == j else 0.0))

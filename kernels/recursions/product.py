@@ -1,10 +1,10 @@
-"""The transition matrix times a vector: all that alpha, beta and the guard know of a chain.
+"""The transition matrix times a vector. Alpha, beta and the guard use a chain only through this.
 
     product[i] = the sum over the links (source, i) of weight * vector[source]
 
 With the links `chain.into` that is vector @ transitions, and with `chain.back` it is
-transitions @ vector. Callers take a step's panels in order, from the first. Chains with a
-quicker way than their links have it in pool.py and ages.py.
+transitions @ vector. Callers take a step's panels in order, from the first. pool.py and ages.py
+have faster products for chains with a special structure.
 """
 
 import operator
@@ -36,7 +36,7 @@ from .variants import (
 
 @inline
 def weights_of(variant: Variant, tile: Tile, links: Links, s: int, panel: int, link: int) -> Any:
-    """A link's weights in the move into the block's step s: from its source to a panel."""
+    """Return a link's weights, from its source to a panel, for the transition into step s."""
     if variant.varying:
         row = s * tile.matrix_rows + links.sources[link] * tile.rows + panel * variant.states
         return load_panel(variant, tile.matrices, row)
@@ -51,8 +51,9 @@ def _add_term(variant: Variant, total: Any, weight: Any, x: Any, one: Any) -> An
 
 
 @lanewise
-def _add_share(variant: Variant, shares: Any, weight: Any, x: Any, largest: Any) -> Any:
-    return shares + exp(weight + x - largest) if variant.semiring == LOG else shares
+def _add_share(variant: Variant, total: Any, weight: Any, x: Any, largest: Any) -> Any:
+    """Add one term of a log-sum-exp to `total`, relative to the largest term."""
+    return total + exp(weight + x - largest) if variant.semiring == LOG else total
 
 
 def _pairwise(combine: Any, terms: list[Any]) -> Any:
@@ -63,7 +64,11 @@ def _pairwise(combine: Any, terms: list[Any]) -> Any:
 
 @primitive(a_panel)
 def _held_product(variant: Variant, weights: Any, held: Any) -> Any:
-    """A lone sequence waits for each step, so this is a tree and never touches memory."""
+    """Return the product for a vector that is held in registers.
+
+    Each step of a lone sequence depends on the one before, so latency sets the speed. The terms are
+    therefore combined in a tree, and the vector is never read from memory.
+    """
     if not variant.held:
         return held  # Numba types the branches that it does not take
     terms = []
@@ -72,17 +77,20 @@ def _held_product(variant: Variant, weights: Any, held: Any) -> Any:
         terms.append(times(variant, row, held_row(variant, held, i)))
     if variant.semiring == SCALED:
         return _pairwise(operator.add, terms)
-    top = _pairwise(maximum, terms)
+    peak = _pairwise(maximum, terms)
     if variant.semiring == MAX:
-        return top
-    return top + log(_pairwise(operator.add, [exp(term - top) for term in terms]))
+        return peak
+    return peak + log(_pairwise(operator.add, [exp(term - peak) for term in terms]))
 
 
 @inline
 def product(
     variant: Variant, tile: Tile, links: Links, s: int, panel: int, vector: Floats, held: Any
 ) -> Any:
-    """One panel of the product for the move into step s. `held` is the vector's last panel."""
+    """Return one panel of the product for the transition into the block's step s.
+
+    `held` is the last panel of `vector`. Only a held variant reads it, as its whole vector.
+    """
     if variant.aged:
         return aged_product(variant, tile, panel * variant.states, vector, links.is_back)
     if variant.pooled:
@@ -92,7 +100,8 @@ def product(
         return _held_product(variant, matrix, held)
     first, stop = links.bounds[panel], links.bounds[panel + 1]
     total = panel_of(variant, variant.zero)
-    # AMD adds and compares in the same units. Times a 1 that LLVM cannot see, the FMA units add.
+    # On AMD CPUs, additions and comparisons compete for the same execution units. Multiplying by a
+    # 1 that LLVM cannot fold away sends the additions to the FMA units instead.
     one = 1.0 + links.bounds[0]
     for link in range(first, stop):
         weights = weights_of(variant, tile, links, s, panel, link)
@@ -100,9 +109,9 @@ def product(
         total = _add_term(variant, total, weights, x, one)
     if variant.semiring != LOG:
         return total
-    shares = panel_of(variant, 0.0)  # so far `total` is only the largest term
+    exp_sum = panel_of(variant, 0.0)  # so far `total` is only the largest term
     for link in range(first, stop):
         weights = weights_of(variant, tile, links, s, panel, link)
         x = load_row(variant, vector, links.sources[link])
-        shares = _add_share(variant, shares, weights, x, total)
-    return total + from_plain(variant, shares)
+        exp_sum = _add_share(variant, exp_sum, weights, x, total)
+    return total + from_plain(variant, exp_sum)

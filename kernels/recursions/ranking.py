@@ -1,9 +1,10 @@
 """The n best paths, in one pass back over Viterbi's delta.
 
-Delta gives the exact score of the best path that has a given ending, so the n best endings from
-any step on are all that needs keeping. They form a heap with the worst on top. Each one's *loss*
-is how far its best path falls short of Viterbi's. Until the paths are unwound, a cell of
-`paths.states` is a *node*: a state, and the column in which its ending goes on in the next row.
+An *ending* is the part of a path from some step on. Delta gives the exact score of the best path
+that has a given ending, so the n best endings from any step on are all that needs keeping. They
+form a heap with the worst at the root. Each one's *loss* is how far its best path falls short of
+Viterbi's. Until the paths are unwound, a cell of `paths.states` is a *node*: a state, and the
+column in which its ending goes on in the next row.
 
 `paths.losses` has 2 n numbers for each sequence: the losses, then room to work.
 It costs O(n + K) a step while the paths mostly agree, and O(n K) at worst.
@@ -17,12 +18,14 @@ from ..machine.jit import Callback, inline, kernel
 from ..machine.structs import Floats, Ints, array_at, rest
 from .choices import list_choices, steps_to_choose
 
-_COLUMN = 32  # a node's bits from here up
+# A node holds its state in the low 32 bits, and its column in the bits above.
+_COLUMN = 32
 _STATE = (1 << _COLUMN) - 1
 
 
 @kernel
 def _replace_worst(losses: Floats, nodes: Ints, size: int, loss: float, node: int) -> None:
+    """Replace the root of the heap with a new ending, and sift that down to its place."""
     at = 0
     while 2 * at + 1 < size:
         child = 2 * at + 1
@@ -35,7 +38,7 @@ def _replace_worst(losses: Floats, nodes: Ints, size: int, loss: float, node: in
 
 @inline
 def _best_two(tile: Tile, n_choices: int) -> tuple[int, float]:
-    """The best choice, and what the next best loses to it."""
+    """Return the index of the best choice, and its margin over the second best."""
     best, second, argbest = -np.inf, -np.inf, 0
     for c in range(n_choices):
         x = tile.choice_weights[c]
@@ -46,7 +49,11 @@ def _best_two(tile: Tile, n_choices: int) -> tuple[int, float]:
 
 @inline
 def _extend(tile: Tile, lane: int, t: int, losses: Floats, n: int) -> None:
-    """Take every ending back to step t in the best way, then let the other ways compete."""
+    """Extend the n best endings back to step t.
+
+    A first pass gives each ending its best predecessor. A second lets the other predecessors
+    replace the worst endings in the heap, and is skipped if none could.
+    """
     nodes = rest(tile.job.results.paths.states, (tile.begins[lane] + t) * n)
     before = rest(losses, n)
     is_last, states, scores = t == tile.lengths[lane] - 1, tile.choices, tile.choice_weights
@@ -76,23 +83,27 @@ def _extend(tile: Tile, lane: int, t: int, losses: Floats, n: int) -> None:
 
 @inline
 def _unwind(nodes: Ints, length: int, losses: Floats, n: int) -> None:
-    """Sort the heap, and follow each path forward. One that does not exist is all -1."""
+    """Sort the heap, and replace the nodes by each path's states.
+
+    If fewer than n paths are possible, the rest are filled with -1.
+    """
     for size in range(n - 1, 0, -1):
         loss, node, losses[size], nodes[size] = losses[size], nodes[size], losses[0], nodes[0]
         _replace_worst(losses, nodes, size, loss, node)
-    own = array_at(rest(losses, n).ctypes.data, n, np.intp)
+    current = array_at(rest(losses, n).ctypes.data, n, np.intp)
     for column in range(n):
-        own[column] = column << _COLUMN
+        current[column] = column << _COLUMN
     for t in range(length):
         row = rest(nodes, t * n)
         for column in range(n):
-            own[column] = row[np.uintp(own[column] >> _COLUMN)]
+            current[column] = row[np.uintp(current[column] >> _COLUMN)]
         for column in range(n):
-            row[column] = own[column] & _STATE if losses[column] < np.inf else -1
+            row[column] = current[column] & _STATE if losses[column] < np.inf else -1
 
 
 @Callback
 def rank(tile: Tile) -> None:
+    """Extend each sequence's n best endings through the block, and unwind them at step 0."""
     paths, n = tile.job.results.paths, tile.job.results.paths.n
     for lane in range(tile.variant.lanes):
         if tile.lengths[lane] <= tile.t0:

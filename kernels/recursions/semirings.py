@@ -33,7 +33,7 @@ def to_log(variant: Variant, x: Any) -> Any:
 
 @lanewise
 def scale_for(variant: Variant, peak: Any) -> Any:
-    """A finite factor that brings `peak` to about one."""
+    """Return a finite factor that brings `peak` to about one: a power of two, if SCALED."""
     if variant.semiring == SCALED:
         return rough_reciprocal(peak)
     return where(peak > -math.inf, 0.0 - peak, 0.0)
@@ -41,6 +41,7 @@ def scale_for(variant: Variant, peak: Any) -> Any:
 
 @lanewise
 def log_of_scale(variant: Variant, scale: Any) -> Any:
+    """Return the natural logarithm of a factor from `scale_for`."""
     return exponent(scale) * math.log(2) if variant.semiring == SCALED else scale
 
 
@@ -59,7 +60,10 @@ def largest(variant: Variant, vector: Floats, rows: int) -> Any:
 
 @inline
 def weigh(variant: Variant, vector: Floats, rows: int) -> tuple[Any, Any]:
-    """A scale that brings the vector's peak to about one, and its plain sum once scaled."""
+    """Return a scale that brings the vector's peak to about one, and the scaled vector's sum.
+
+    The scale is in the variant's semiring, but the sum is always plain.
+    """
     scale = scale_for(variant, largest(variant, vector, rows))
     mass = panel_of(variant, 0.0)
     for i in range(0, rows, variant.states):

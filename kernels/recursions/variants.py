@@ -32,19 +32,22 @@ SCALED, LOG, MAX = range(3)
 
 
 class Variant(NamedTuple):
+    """The compile-time constants of a stage: its semiring, vector layout and kind of chain."""
+
     semiring: int
     states: int
+    """The number of states in a panel."""
     lanes: int
     varying: bool = False
-    """Whether the transitions differ from move to move."""
+    """Whether the transition matrix differs from step to step."""
     held: bool = False
     """Whether one panel is a lone sequence's whole vector, which then stays in registers."""
     narrow: bool = False
-    """Whether a row is only one register's worth of the lanes."""
+    """Whether a row covers only the WIDTH lanes of one register. See `narrowed`."""
     pooled: bool = False
     """Whether the chain stays or jumps, with no matrix: see pool.py."""
     aged: bool = False
-    """Whether it is semi-Markov: see ages.py."""
+    """Whether the chain is semi-Markov: see ages.py."""
 
     def __str__(self) -> str:
         semiring = ("scaled", "log", "max")[self.semiring]
@@ -62,10 +65,12 @@ class Variant(NamedTuple):
 
     @property
     def row_size(self) -> int:
+        """The number of registers that a row takes."""
         return 1 if self.lanes == 1 or self.narrow else self.lanes // WIDTH
 
     @property
     def panel_size(self) -> int:
+        """The number of registers that a panel takes."""
         return -(-self.states // WIDTH) if self.lanes == 1 else self.states * self.row_size
 
 
@@ -74,6 +79,8 @@ typeof_impl.register(Variant)(lambda variant, _: ConstantType(variant))
 
 @infer_getattr
 class _Attributes(AttributeTemplate):
+    """Lets Numba code read a `Variant`'s attributes as compile-time constants."""
+
     key = ConstantType
 
     def generic_resolve(self, kind: ConstantType, name: str) -> Any:
@@ -91,12 +98,13 @@ def _a_row(variant: ConstantType, *_: Any) -> VectorType:
 
 
 def a_panel(variant: ConstantType, *_: Any) -> VectorType:
+    """Return the Numba type of a panel, for use as the result type of a primitive."""
     return VectorType(variant.value.panel_size)
 
 
 @primitive(lambda variant: ConstantType(variant.value._replace(narrow=True)))
 def narrowed(variant: Variant) -> Any:
-    """The same variant on WIDTH lanes at a time, which leaves registers for several panels."""
+    """Return the variant on WIDTH lanes at a time, which leaves registers for several panels."""
 
 
 @primitive(_a_row, numbers_spread=True)
@@ -149,7 +157,7 @@ def store_panel(variant: Variant, array: Any, row: Any, x: Any) -> None:
 
 
 def held_row(variant: Variant, x: Vector, state: int) -> Vector:
-    """One row of a held panel."""
+    """Return one state's entry of a held panel, broadcast over a register."""
     register = x.registers[state // WIDTH]
     picks = (i - i % variant.states + state % WIDTH for i in range(WIDTH))
     return Vector(x.builder, [picked(x.builder, register, picks)])
@@ -157,7 +165,7 @@ def held_row(variant: Variant, x: Vector, state: int) -> Vector:
 
 @primitive(a_panel)
 def spread(variant: Variant, array: Any, at: Any) -> Any:
-    """A panel from one number for each state, the same for every sequence."""
+    """Load a panel from one number for each state, which all sequences share."""
     if variant.lanes == 1:
         return load_panel(variant, array, at)
     numbers = [broadcast(array.builder, array.load(at + i, 1)) for i in range(variant.states)]
@@ -166,14 +174,15 @@ def spread(variant: Variant, array: Any, at: Any) -> Any:
 
 @effect
 def collect(variant: Variant, array: Any, at: Any, x: Any) -> None:
-    """The reverse of `spread`: add each state's sum over the sequences to the array."""
+    """Add each state's sum over the sequences to the array. This is the reverse of `spread`."""
     if variant.lanes == 1:
         store_panel(variant, array, at, load_panel(variant, array, at) + x)
         return
     builder, size = x.builder, variant.row_size
     rows = (Vector(builder, x.registers[i : i + size]) for i in range(0, len(x.registers), size))
     sums = [fold_registers(Vector.__add__, row).registers[0] for row in rows]
-    for i in range(0, variant.states, 2):  # two states share the work of adding up their lanes
+    # States are taken in pairs, so that one horizontal reduction serves two of them.
+    for i in range(0, variant.states, 2):
         pairs = builder.fadd(*transposed(builder, sums[i : i + 2]))
         while (n := pairs.type.count // 2) > 1:
             pairs = builder.fadd(*(picked(builder, pairs, range(j, j + n)) for j in (0, n)))
@@ -188,15 +197,21 @@ def _over_states(variant: Variant, combine: Any, x: Vector) -> Vector:
 
 @primitive(_a_row)
 def peak_of(variant: Variant, x: Any) -> Any:
+    """Return a row with each sequence's maximum over the states of the panel."""
     return _over_states(variant, maximum, x)
 
 
 @primitive(_a_row)
 def sum_of(variant: Variant, x: Any) -> Any:
+    """Return a row with each sequence's sum over the states of the panel."""
     return _over_states(variant, Vector.__add__, x)
 
 
 @primitive(_a_row)
 def unfolded_sum(variant: Variant, x: Any) -> Any:
-    """A row from LANES numbers: as they are, or their sum if they are of one folded piece."""
+    """Turn LANES partial sums into a row with one total for each piece.
+
+    A lone piece is folded over all lanes, so its lanes are added up. Otherwise each lane is already
+    a piece's total.
+    """
     return fold_all(Vector.__add__, x) if variant.lanes == 1 else x

@@ -5,8 +5,8 @@
     path[t - 1] = argmax over i of (delta[t - 1, i] + transitions[i, path[t]])
 
 The first line is `forward` in the MAX semiring, so delta is in `tile.alpha`. The argmax is taken
-on the way back, for the path's state alone, unless the transitions would have to be made again.
-Among equally good states, the lowest ends the path and the highest precedes, as in hmmlearn.
+while backtracking, for the path's state alone, unless the transitions would have to be made again.
+As in hmmlearn, ties go to the lowest state at the last step and to the highest at earlier steps.
 """
 
 from typing import Any
@@ -29,6 +29,7 @@ LEAST = np.finfo(np.float64).min  # so that an impossible predecessor never ties
 
 @Callback
 def choose_last(tile: Tile) -> None:
+    """Set `tile.state` to the last state of each lane's best path."""
     lanes = tile.job.chain.lanes
     for lane in range(lanes):
         best, argbest = -np.inf, 0
@@ -40,7 +41,10 @@ def choose_last(tile: Tile) -> None:
 
 @inline
 def hand_back(tile: Tile) -> None:
-    """Before the piece, beta says that only the path's state will do."""
+    """Record in beta the path's state just before the piece, for the previous piece to end in.
+
+    Log beta is 0 for that state, and stays -inf for the others.
+    """
     lanes = tile.job.chain.lanes
     if tile.t0 == 0 and tile.job.results.wants_beta:
         for lane in range(lanes):
@@ -60,7 +64,7 @@ def _weight_into(tile: Tile, i: int, state: Any) -> Any:
 
 @Callback
 def backtrack_dense(tile: Tile) -> None:
-    """All lanes at once, through whole columns of the transition matrix."""
+    """Trace the paths back through the block in all lanes at once, for a dense, constant matrix."""
     chain, k, rows, delta = tile.job.chain, tile.job.chain.n_states, tile.rows, tile.alpha
     state, last_step = load(tile.state, 0), load(tile.last_step, 0)
     for s in range(tile.steps - 1, -1, -1):
@@ -79,6 +83,7 @@ def backtrack_dense(tile: Tile) -> None:
 
 @inline
 def _predecessor(variant: Variant, tile: Tile, s: int, lane: int, state: int) -> Any:
+    """Return the best state before `state` at the block's step s, in one lane."""
     at = s * tile.rows * variant.lanes + lane
     if variant.varying:
         return np.intp(tile.predecessors[np.uintp(at + state * variant.lanes)])
@@ -94,13 +99,14 @@ def _predecessor(variant: Variant, tile: Tile, s: int, lane: int, state: int) ->
 
 @Callback
 def backtrack(tile: Tile) -> None:
-    """Lane by lane, for any chain."""
+    """Trace the paths back through the block one lane at a time, for any chain."""
     variant, path = tile.variant, tile.path
     for lane in range(variant.lanes):
         before, s = np.intp(tile.state[lane]), min(tile.steps, tile.lengths[lane] - tile.t0)
         while s > 0:
             state = before
-            while s > 0 and before == state:  # the CPU bets on staying, and overlaps the steps
+            # While the state stays the same, branch prediction lets the CPU overlap the steps.
+            while s > 0 and before == state:
                 s -= 1
                 path[s * variant.lanes + lane] = state
                 before = _predecessor(variant, tile, s, lane, state)
@@ -110,7 +116,7 @@ def backtrack(tile: Tile) -> None:
 
 @Callback
 def note_predecessors(tile: Tile) -> None:
-    """The argmax for every state, while a varying chain's matrices are at hand."""
+    """Store every state's best predecessor, while a varying chain's matrices are in memory."""
     variant, rows, into = tile.variant, tile.rows, tile.job.chain.into
     for s in range(tile.steps):
         for panel in range(panels_in(variant, rows)):

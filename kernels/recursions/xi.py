@@ -1,4 +1,4 @@
-"""The posteriors of moves. For the move into step t:
+"""The posteriors of transitions. For the transition into step t:
 
     xi[t, i, j] = alpha[t - 1, i] * transitions[i, j] * ahead[t, j]
 
@@ -37,7 +37,7 @@ def _xi(variant: Variant, alpha: Any, transition: Any, ahead: Any) -> Any:
 
 @inline
 def take_pairs_from(variant: Variant, tile: Tile, i: int) -> None:
-    """output[s, j] = xi[s, i, j]. Every link must be there, zeros too."""
+    """Set output[s, j] = xi[s, i, j]. The chain must have a link for every entry, even zeros."""
     rows, into = tile.rows, tile.job.chain.into
     for s in range(tile.steps):
         alpha = load_row(variant, tile.alpha, s * rows + i)
@@ -50,7 +50,10 @@ def take_pairs_from(variant: Variant, tile: Tile, i: int) -> None:
 
 @Callback
 def take_xi(tile: Tile) -> None:
-    """All of the block's, for a chain that varies: folded, and [j][i] as its matrices are now."""
+    """Store the block's xi in `tile.xi`, for a chain that varies.
+
+    The result is folded, and indexed [j][i] like the transposed matrices of the backward pass.
+    """
     variant, rows, k = tile.variant, tile.rows, tile.job.chain.n_states
     for s in range(tile.depth):
         is_transition = load(tile.is_transition, s) > 0.0
@@ -65,7 +68,11 @@ def take_xi(tile: Tile) -> None:
 
 @lanewise
 def _add_step(variant: Variant, total: Any, alpha: Any, transition: Any, ahead: Any) -> Any:
-    """A plain transition is the same at every step, so `_finish` brings it in once."""
+    """Add one step's xi to `total`.
+
+    In the SCALED semiring the transition probability is a common factor of all steps, so it is left
+    out here and `_finish` multiplies by it once.
+    """
     if variant.semiring == SCALED:
         return fma(alpha, ahead, total)
     return total + _xi(variant, alpha, transition, ahead)
@@ -78,7 +85,10 @@ def _finish(variant: Variant, total: Any, transition: Any) -> Any:
 
 @inline
 def _sum_four_links(tile: Tile, panel: int, link: int, stop: int) -> None:
-    """Four at once share their loads of `ahead`. Any at or past `stop` are dropped."""
+    """Add the block's xi to the sums of the four links from `link` on that are below `stop`.
+
+    Taking four links together lets them share each load of `ahead`.
+    """
     variant, rows, into = narrowed(tile.variant), tile.rows, tile.job.chain.into
     states, sums = variant.states, tile.transition_sums
     a, b, c, d = link, min(link + 1, stop - 1), min(link + 2, stop - 1), min(link + 3, stop - 1)
@@ -106,10 +116,11 @@ def _sum_four_links(tile: Tile, panel: int, link: int, stop: int) -> None:
 
 @Callback
 def sum_xi(tile: Tile) -> None:
-    """Add the block's xi to the expected count of each link's moves."""
+    """Add the block's xi to the expected transition counts of each link."""
     bounds = tile.job.chain.into.bounds
     done, is_more = 0, True
-    while is_more:  # a few sources at a time, whose alpha stays in cache from panel to panel
+    # Sources are taken a few at a time, so that their alpha stays in cache for all panels.
+    while is_more:
         is_more = False
         for panel in range(len(bounds) - 1):
             first = bounds[panel] + done
