@@ -1,1 +1,1 @@
-"""What takes a job through its stages: tiles, shares, threads and seams."""
+"""The driver, which divides a job into shares and tiles and runs the job's stages on them."""

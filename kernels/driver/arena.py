@@ -15,22 +15,30 @@ from .tile import Tile
 
 @inline
 def _segment(job: Job, steps: int) -> int:
+    """Return a segment's length in whole blocks, given the steps that the cache has room for."""
     block, longest = job.spans.block, job.shares.longest
     if not job.program.goes_back:
         return block
-    steps = max(steps, int(sqrt(longest / 2)), 1)  # any fewer, and the checkpoints take more
+    # With shorter segments, the checkpoints would take more memory than is saved.
+    steps = max(steps, int(sqrt(longest / 2)), 1)
     return (min(steps, longest) + block - 1) // block * block
 
 
 @inline
 def segment_for(tile: Tile) -> int:
-    """If most of the tile's steps will be taken twice anyway, stay in a nearer cache."""
+    """Return the segment length for the tile's pieces.
+
+    If most steps must be computed twice anyway, a short segment is faster: it fits a nearer cache.
+    """
     return tile.short_segment if tile.lengths[0] > 2 * tile.long_segment else tile.long_segment
 
 
 @kernel
 def lay_out(tile: Tile, workers: int) -> None:
-    """From `tile.free_address` on. No memory is touched, so there may yet prove too little."""
+    """Assign the tile's buffers their addresses, from `tile.free_address` on.
+
+    No memory is touched, so the caller can check afterwards whether the arena is large enough.
+    """
     job = tile.job
     chain, emitter, program, block = job.chain, job.emitter, job.program, job.spans.block
     lanes, vector = chain.lanes, chain.rows * chain.lanes

@@ -15,7 +15,8 @@ def seat(tile: Tile) -> None:
     """Put the pieces `tile.order[:tile.live]` into the lanes, longest first."""
     pieces, order, live = tile.job.pieces, tile.order, tile.live
     begins, lengths = pieces.begins, pieces.lengths
-    for i in range(1, live):  # they nearly always are
+    # An insertion sort is fast here, because the pieces are nearly always sorted already.
+    for i in range(1, live):
         while i and lengths[order[i]] > lengths[order[i - 1]]:
             order[i], order[i - 1] = order[i - 1], order[i]
             i -= 1
@@ -65,7 +66,10 @@ def _take_in(tile: Tile, given: Floats, vector: Floats) -> None:
 
 @inline
 def catch_ends(tile: Tile) -> None:
-    """A lane runs on past the end of its piece, so copy out what it held there."""
+    """Save the last alpha and error of each piece that ends in this block.
+
+    A lane keeps running past the end of its piece, so these would be overwritten.
+    """
     lanes, rows, live = tile.job.chain.lanes, tile.rows, tile.live
     alpha, error, last_alpha, last_error = tile.alpha, tile.error, tile.last_alpha, tile.last_error
     while live and tile.lengths[live - 1] <= tile.t0 + tile.steps:
@@ -79,7 +83,10 @@ def catch_ends(tile: Tile) -> None:
 
 @kernel
 def _hand_out(tile: Tile, vector: Floats, target: Floats) -> float:
-    """One lane's vector over its peak, which is returned. If it has none, any guess will do."""
+    """Copy one lane's vector to `target`, scaled to a peak of one, and return the old peak.
+
+    If every entry is zero, any guess will do for the neighbouring piece, so `target` is all ones.
+    """
     k, lanes, in_logs = tile.job.chain.n_states, tile.job.chain.lanes, tile.job.chain.in_logs
     zero, one = (-np.inf, 0.0) if in_logs else (0.0, 1.0)
     peak = zero
@@ -96,6 +103,7 @@ def _hand_out(tile: Tile, vector: Floats, target: Floats) -> float:
 
 @inline
 def report(tile: Tile, n_pieces: int) -> None:
+    """Copy each piece's score, flags and any wanted alpha or beta to `job.results`."""
     results, k = tile.job.results, tile.job.chain.n_states
     for lane in range(n_pieces):
         piece = np.uintp(tile.order[lane])

@@ -14,13 +14,19 @@ from .tile import Tile, fill
 
 @register_jitable(_nrt=False)
 def offsets(rows: int, n_transition_sums: int) -> tuple[int, int, int]:
-    """Where the counts of last states, of transitions and of the emission follow first states'."""
+    """Return where the end counts, transition sums and emission sums begin in a row of counts.
+
+    The start counts come first, at offset 0.
+    """
     return rows, 2 * rows, 2 * rows + n_transition_sums
 
 
 @inline
 def _take_row(tile: Tile, share: int) -> int:
-    """Row 0 is the first share's. A worker's spare rows are a list, linked by their first cells."""
+    """Return a free row of `shares.counts`. The first share always gets row 0.
+
+    A worker's spare rows form a linked list: the first cell of each holds the index of the next.
+    """
     shares, row = tile.job.shares, tile.spare_row
     if share == 0:
         return 0
@@ -32,6 +38,7 @@ def _take_row(tile: Tile, share: int) -> int:
 
 @inline
 def open_counts(tile: Tile, share: int) -> None:
+    """Give the share a zeroed row of counts, and point the tile's sums into that row."""
     shares, row = tile.job.shares, _take_row(tile, share)
     shares.rows[share] = row
     counts = rest(shares.counts, row * shares.pitch)

@@ -1,7 +1,7 @@
 """What Python hands to a sweep.
 
-An array that a job has no use for is left at its empty default. Nothing looks at its length:
-a flag or the program's stages say whether it is read.
+An array that a job has no use for is left at its empty default. Kernels never test such an array's
+length: a flag or the program's stages say whether it is read.
 """
 
 from typing import NamedTuple
@@ -15,9 +15,10 @@ NO_FLOATS, NO_INTEGERS, NO_FLAGS = np.empty(0), np.empty(0, np.intp), np.empty(0
 
 N_SIGNALS = 11
 NEXT_WORKER, NEXT_SHARE, STOPPED, TROUBLE, CAME_LATE = range(5)
-"""Places in `Launch.signals`. TROUBLE is REFUSED, or the size of the arena that the job needs."""
+"""Indices into `Launch.signals`. The TROUBLE signal is 0, REFUSED for invalid data, or the size of
+the arena that the job needs. CAME_LATE is set by a worker that found no work left."""
 CONDUCTOR, ROUND, ROUND_WORK, ROUND_LAUNCH, HELPERS, IS_OVER = range(5, N_SIGNALS)
-"""More, for cutting/rounds.py."""
+"""The indices of the signals that a job which is cut also uses. See cutting/rounds.py."""
 
 REFUSED = -1
 
@@ -29,7 +30,7 @@ class Links(NamedTuple):
     sources: Indices
     """The column of each link."""
     weights: Floats
-    """Its entry in each row of the panel."""
+    """For each link, the column's entry in each row of the panel."""
     is_back: bool = False
     """For a product that needs no links: whether these are `Chain.back`."""
 
@@ -38,7 +39,8 @@ class Pool(NamedTuple):
     """A chain that stays or jumps. See recursions/pool.py."""
 
     n_weights: int = 0
-    """How many stays and jumps a step has: 1 or `Chain.rows`; 0 for any other chain."""
+    """The number of stay weights, and of jump weights, in a step: 1 or `Chain.rows`. It is 0 for
+    any other kind of chain."""
     rates: Floats = NO_FLOATS
     targets: Floats = NO_FLOATS
 
@@ -56,16 +58,16 @@ class Ages(NamedTuple):
 
 
 class MatrixMaker(NamedTuple):
-    """Transitions that differ from move to move. See transitions/protocol.py."""
+    """The kernels that make a transition matrix for each step. See transitions/protocol.py."""
 
     fill: int = 0
     count: int = 0  # type: ignore[assignment]
     table: Floats = NO_FLOATS
     width: int = 0
-    """The covariates of a move."""
+    """The number of covariates of one transition."""
     scratch_rows: int = 0
     per_transition: bool = False
-    """Whether the covariates have a row for each move, not for each step."""
+    """Whether the covariates have a row for each transition, not for each step."""
 
 
 class Chain(NamedTuple):
@@ -79,11 +81,12 @@ class Chain(NamedTuple):
     start: Floats
     end: Floats
     into: Links
-    """The moves into each state, for alpha."""
+    """The transitions into each state, for alpha."""
     back: Links
-    """The moves out of each, for beta. For Viterbi, the moves into each single state."""
+    """The transitions out of each state, for beta. For Viterbi, the transitions into each state, in
+    panels of one state."""
     n_sums: int
-    """The numbers that the counts of the transitions take."""
+    """The length of the array of transition counts."""
     is_small: bool = False
     small: Floats = NO_FLOATS
     """For Viterbi, if `is_small`: each row of the matrix, as a table for `look_up`."""
@@ -97,7 +100,7 @@ class Chain(NamedTuple):
 
 
 class Emitter(NamedTuple):
-    """The emission: one family after another, over consecutive columns."""
+    """The emission, as a list of families that each cover consecutive columns of the data."""
 
     parts: PartRecords
     tables: Floats
@@ -112,38 +115,41 @@ class Program(NamedTuple):
     """The addresses of the stages to run."""
 
     advance: Ints
-    """On each block going forward, and again if its alpha was not kept."""
+    """Run on each block in the forward pass, and again in the backward pass if the block's alpha
+    was not kept."""
     record: Ints
-    """After those, the first time only."""
+    """Run on each block after `advance`, in the forward pass only."""
     close: Ints
-    """Once every piece of the tile has ended."""
+    """Run once, when every piece of the tile has ended."""
     retreat: Ints
-    """On each block going backward."""
+    """Run on each block in the backward pass."""
     goes_back: bool
     counts: bool
     is_shifted: bool
     """Whether each step's largest log-likelihood is taken out of its likelihoods."""
     keeps_likelihoods: bool
-    """Whether the way back needs them."""
+    """Whether the likelihoods are kept for the backward pass."""
     makes_transfers: bool = False
 
 
 class Spans(NamedTuple):
-    """How many steps a sweep takes, and keeps, at a time. None changes a result."""
+    """How many steps a sweep processes, and keeps, at a time. No field changes a result."""
 
     block: int
     segment: int
-    """The steps of alpha that workers keep between them for the way back, at least."""
+    """The least number of steps of alpha kept for the backward pass, in total over the workers that
+    share a cache."""
     short_segment: int
-    """The same if most steps will be taken twice anyway."""
+    """Replaces `segment` for pieces so long that most steps must be computed twice anyway."""
     sharers: int
-    """The most workers that share a segment's cache."""
+    """The most workers among which `segment` is divided."""
     own_segment: int = 0
-    """What each keeps however many they are, because the steps are dear."""
+    """The steps that each worker keeps however many workers there are, because recomputing a step
+    is expensive."""
 
 
 class Input(NamedTuple):
-    """A user's array, where it lies, and the variant of `reading.reader` for its dtype."""
+    """A user's array, not copied, and the address of the `reading.reader` for its dtype."""
 
     reader: int = 0
     table: AnyTable = np.empty((0, 0))
@@ -154,11 +160,11 @@ class Inputs(NamedTuple):
     labels: Input = Input()
     covariates: Input = Input()
     posteriors: Input = Input()
-    """To count with, in place of the trellis's."""
+    """Posteriors from the caller, under which the emission's sums are computed."""
 
 
 class Pieces(NamedTuple):
-    """The sequences, or stretches of them, that lanes take up."""
+    """The sequences, or stretches of sequences, that a job runs. Each takes one lane."""
 
     begins: Ints
     lengths: Ints
@@ -166,16 +172,19 @@ class Pieces(NamedTuple):
     weights: Floats = NO_FLOATS
     numbers_transitions: bool = False
     transition_offsets: Ints = NO_INTEGERS
-    """In a table with a row for each move, the move into row r of the values is r + this."""
+    """In a table with a row for each transition, the transition into row r of the values is in row
+    r + the piece's offset."""
     are_cut: bool = False
-    """If not, each is a whole sequence, and the rest is not read."""
+    """If false, each piece is a whole sequence, and the fields below are not read."""
     opens: Flags = NO_FLAGS
     """Whether the piece starts its sequence."""
     closes: Flags = NO_FLAGS
+    """Whether the piece ends its sequence."""
     alpha_in: Floats = NO_FLOATS
     """(n, K): alpha before a piece that does not open its sequence, with a peak of one."""
     beta_in: Floats = NO_FLOATS
-    """(n, K): beta at the last step of one that does not close it, likewise."""
+    """(n, K): beta at the last step of a piece that does not close its sequence, with a peak of
+    one."""
 
 
 class Paths(NamedTuple):
@@ -191,20 +200,23 @@ class Paths(NamedTuple):
 
 
 class Results(NamedTuple):
+    """The arrays that a sweep writes."""
+
     scores: Floats
     """Each piece's log-likelihood, or Viterbi's log-probability."""
     underflowed: Flags
-    """Whether the guard distrusts the piece's results. It then adds nothing to the counts."""
+    """Whether the piece failed the guard's checks. Such a piece adds nothing to the counts."""
     magnitudes: Floats
     """The total size of the large logarithms that were rounded: see `guard.COARSE`."""
     table: AnyArray = NO_FLOATS
-    """Flat, with a row for each step or move, in the dtype that its stage was compiled for."""
+    """Flat, with a row for each step or transition, in the dtype that the writing stage was
+    compiled for."""
     wants_alpha: bool = False
     alpha_out: Floats = NO_FLOATS
     """(n, K): alpha at the last step, with a peak of one."""
     wants_beta: bool = False
     beta_out: Floats = NO_FLOATS
-    """(n, K): beta before the first step, likewise."""
+    """(n, K): beta before the first step, with a peak of one."""
     paths: Paths = Paths()
     wants_gains: bool = False
     beta_gains: Floats = NO_FLOATS
@@ -217,18 +229,20 @@ class Shares(NamedTuple):
     """The runs of whole tiles that workers take. Each has its own counts."""
 
     order: Ints
-    """The pieces to run, with like lengths together."""
+    """The indices of the pieces to run, with similar lengths together."""
     bounds: Ints
     """Where each share begins in `order`."""
     longest: int
-    """No piece is longer."""
+    """An upper bound on the length of a piece."""
     counts: Floats = NO_FLOATS
     """A row for each share: see counts.py. The sweep leaves their total in the first."""
     pitch: int = 0
+    """The length of a row of `counts`."""
     arrivals: Ints = NO_INTEGERS
-    """A zero for each share, for merging the counts. The first counts the rows taken."""
+    """An atomic counter for each share, initially zero, which says whether a branch of the merging
+    tree has finished. Entry 0 instead counts the rows of `counts` that have been taken."""
     rows: Ints = NO_INTEGERS
-    """Room for the row that each share's counts are in."""
+    """Filled by the sweep: the row of `counts` that each share uses."""
 
 
 class Models(NamedTuple):
@@ -253,7 +267,7 @@ class Cutting(NamedTuple):
     """How to cut the job's sequences into pieces. See cutting/solve.py."""
 
     solve: int = 0
-    """The addresses of kernels, as are the next three."""
+    """`solve`, `guess`, `work` and `shift` are the addresses of kernels."""
     guess: int = 0
     work: int = 0
     shift: int = 0
@@ -262,21 +276,25 @@ class Cutting(NamedTuple):
     maximises: bool = False
     lattice: int = NO_LATTICE
     first_probe: int = 0
-    """The steps before probes are first compared; 0 to take the longest warm-up on trust."""
+    """The steps after which probes are first compared. With 0, there are no probes and
+    `longest_warm_up` is used."""
     longest_warm_up: int = 0
     least_piece: int = 0
     warm_ups_a_piece: int = 0
-    """Pieces are at least this long, in steps and in warm-ups, if they fill the least tiles."""
+    """A piece is at least `least_piece` steps and this many warm-ups long, unless shorter pieces
+    are needed to fill `least_tiles` tiles."""
     least_tiles: int = 1
     most_tiles: int = 1
     most_shares: int = 1
     most_reruns: int = 0
-    """Times the whole length that pieces may be run again."""
+    """The limit on running pieces again, as a multiple of the total length."""
     is_solved: Flags = NO_FLAGS
-    """One flag: the result. It stays false if cutting does not pay after all."""
+    """One flag, which the kernel sets on success. It stays false if cutting is abandoned."""
 
 
 class Job(NamedTuple):
+    """Everything that a sweep needs: the model, the stages, the data and the result arrays."""
+
     chain: Chain
     emitter: Emitter
     program: Program

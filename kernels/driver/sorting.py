@@ -1,4 +1,4 @@
-"""Putting pieces in order, and dealing them into shares."""
+"""Sorting pieces by length, and dividing them into shares."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ _WINDOW = 2048  # pieces
 
 @Entry
 def measure(lengths: Ints, order: Ints) -> tuple[int, int, int]:
-    """The total length of the pieces in `order`, the least and the greatest."""
+    """Return the total, least and greatest length of the pieces in `order`."""
     total, shortest, longest = 0, lengths[order[0]], 0
     for piece in order:
         length = lengths[piece]
@@ -21,6 +21,7 @@ def measure(lengths: Ints, order: Ints) -> tuple[int, int, int]:
 
 @kernel
 def _radix_sort(lengths: Ints, order: Ints, n: int, longest: int, room: Ints) -> None:
+    """Sort the first n entries of `order` by decreasing length, stably. `room` is scratch."""
     copy, unit = rest(room, BUCKETS), 0
     while longest >> unit:
         for bucket in range(BUCKETS):
@@ -40,12 +41,13 @@ def _radix_sort(lengths: Ints, order: Ints, n: int, longest: int, room: Ints) ->
 
 @Entry
 def sort(lengths: Ints, order: Ints, longest: int, room: Ints) -> int:
-    """Put longer pieces first, and return how many are not empty.
+    """Sort `order` with longer pieces first, drop empty pieces, and return how many remain.
 
-    Short ones are only sorted among their neighbours, with which they share cache lines.
-    `room` has BUCKETS more entries than `order`.
+    Short pieces are sorted only within windows of neighbours, because neighbours share cache lines.
+    `room` is scratch, with BUCKETS more entries than `order`.
     """
-    n_long = n_short = np.intp(0)  # not a literal, which would compile its callee twice
+    # With a literal 0, Numba would compile `_radix_sort` twice.
+    n_long = n_short = np.intp(0)
     for piece in order:
         if lengths[piece] >= BUCKETS:
             order[n_long], n_long = piece, n_long + 1
@@ -62,7 +64,10 @@ def sort(lengths: Ints, order: Ints, longest: int, room: Ints) -> int:
 
 @Entry
 def deal(lengths: Ints, order: Ints, lanes: int, bounds: Ints) -> None:
-    """Bounds in `order` of shares of whole tiles, as equal as can be. Some may be empty."""
+    """Fill `bounds` to divide `order` into shares of whole tiles, with nearly equal work.
+
+    Some shares may be empty.
+    """
     n, n_shares, overhead = len(order), len(bounds) - 1, 4
     total = done = first = 0
     for i in range(0, n, lanes):

@@ -13,7 +13,7 @@ from .job import REFUSED, STOPPED, TROUBLE, Job
 
 
 class Tile:
-    """The fields come in groups. `arena.py` gives each its memory, and few files read most groups.
+    """A worker's buffers and position, in groups of fields. `arena.py` gives them their memory.
 
     | Group                   | Read by                                                       |
     |-------------------------|---------------------------------------------------------------|
@@ -21,7 +21,7 @@ class Tile:
     | The share's counts      | `counts.py`, and the stages that count                        |
     | The pieces              | `sweep.py`, `boundaries.py`, and the stages that score, guard |
     |                         | or write                                                      |
-    | A vector for each lane  | `boundaries.py`, and the recursions where they turn back      |
+    | A vector for each lane  | `boundaries.py`, and the recursions, between the two passes   |
     | The current block       | every recursion. A new task's stage needs little else         |
     | The families' block     | `io/`, and the stages that fold a lone piece                  |
     | The block's transitions | `transitions/`, and `product.py` and `xi.py` on their behalf  |
@@ -29,20 +29,22 @@ class Tile:
     | The transfers           | `cutting/transfers.py`                                        |
     | The segment             | `sweep.py` and `boundaries.py`                                |
 
-    They are fields of one struct, as a nested one would put another load into every stage.
+    All are fields of one struct, because nested structs would add a load to every stage.
     """
 
     # The job.
     variant: ClassVar[Variant]
     """What the stage was compiled for."""
     dtype: ClassVar[Any]
-    """The same for a stage that writes `results.table`, which is compiled for its dtype."""
+    """The dtype that a stage which writes `results.table` was compiled for."""
     job: Job
     signals: Ints
     rows: int
     n_visible: int
-    """The states that the families and the results know: all, unless the chain has ages."""
+    """The number of states that the families and the results see. It is less than the chain's only
+    if the chain has ages."""
     free_address: int
+    """The address of the first byte of the arena that has not been reserved."""
 
     # The counts of the share that the tile is in.
     start_counts: Floats
@@ -52,16 +54,16 @@ class Tile:
     spare_row: int
     """A row of `shares.counts` that is free again, or 0."""
 
-    # The tile's pieces: an entry for each lane. Truths are 1.0 and 0.0, for vector arithmetic.
+    # The tile's pieces: an entry for each lane. Booleans are 1.0 and 0.0, for vector arithmetic.
     order: Ints
     live: int
-    """How many of them the forward pass has yet to finish."""
+    """The number of pieces that the forward pass has yet to finish."""
     begins: Ints
     lengths: Ints
     transition_offsets: Ints
     shortest: int
     first_row: Floats
-    """`begins` again."""
+    """`begins`, as floats."""
     last_step: Floats
     """`lengths - 1`."""
     opens: Floats
@@ -70,9 +72,9 @@ class Tile:
     log_scale: Floats
     """The logarithm of all that alpha has been divided by."""
     rounding: Floats
-    """What that sum has dropped."""
+    """The rounding error of `log_scale`, for Kahan's summation."""
     gain: Floats
-    """What the current block's scales add to it."""
+    """What the current block's scales add to `log_scale`."""
     steepest: Floats
     """The largest scale so far."""
     underflowed: Floats
@@ -81,38 +83,39 @@ class Tile:
     log_beta_scale: Floats
     """The logarithm of all that beta has been divided by."""
     state: Floats
-    """A path's state where the way back has got to."""
+    """The path's state at the step that the backward pass has reached."""
 
     # A vector of states for each lane.
     last_alpha: Floats
-    """At the piece's last step, as are the next three."""
+    """Alpha at the piece's last step. The next three fields are for that step too."""
     last_error: Floats
     last_beta: Floats
     last_joint: Floats
     """alpha * beta."""
     beta: Floats
-    """Where the way back has got to."""
+    """Beta at the step that the backward pass has reached."""
     column: Floats
-    """The weights of the moves into `state`."""
+    """The weights of the transitions into `state`."""
 
     # The current block of steps.
     t0: int
     steps: int
     alpha: Floats
-    """From step t0 - 1 on. So is `error`."""
+    """`alpha` and `error` begin one step before the block, at step t0 - 1."""
     error: Floats
     """The most that underflow can have taken from alpha."""
     likelihoods: Floats
-    """Each step's times its `scales`, and over the exponential of its `shifts`."""
+    """P(observation | state) * scales / exp(shifts), for each step."""
     shifts: Floats
     scales: Floats
     ahead: Floats
-    """likelihoods * beta, which takes their place."""
+    """likelihoods * beta. It overwrites `likelihoods`."""
     predecessors: Floats
-    """The best state before each, which takes their place in Viterbi on a chain that varies."""
+    """Each state's best predecessor, for Viterbi on a chain that varies. It overwrites
+    `likelihoods`."""
     gamma: Floats
     output: Floats
-    """Rows on their way to `results.table`. Gamma is there already."""
+    """The block's results, to be copied to `results.table`. It shares memory with `gamma`."""
     path: Floats
     """[step][lane]: a state."""
     choices: Floats
@@ -120,21 +123,22 @@ class Tile:
     choice_weights: Floats
 
     # The block as the families see it: `depth` steps of LANES observations. A lone piece is
-    # folded, so that each lane holds `depth` consecutive steps. In lanes, folded is as unfolded.
+    # folded, so that each lane holds `depth` consecutive steps. Otherwise no folding is needed.
     depth: int
     places: Floats
     """The row of the values that each lane begins at."""
     remaining: Floats
-    """How many steps are real in each lane."""
+    """A lane's step s, for s < `depth`, lies within its piece if s is less than this."""
     full_depth: int
-    """How many are real in all lanes."""
+    """The least of `remaining`: no lane is past its end before this step."""
     missing: bool
-    """Of this block alone: filled again from a checkpoint, it must give the very same bits."""
+    """Whether this block may have missing values. It must not depend on other blocks, so that a
+    block which is recomputed from a checkpoint gives identical bits."""
     ever_missing: bool
     features: Floats
     labels: Floats
     part_likelihoods: Floats
-    """Of the second family or a later one."""
+    """The log-likelihoods of a family after the first, before they are added to the total."""
     folded_likelihoods: Floats
     folded_shifts: Floats
     folded_gamma: Floats
@@ -144,9 +148,10 @@ class Tile:
 
     # The block's transitions, if the chain varies.
     matrices: Floats
-    """[step][source][state][lane]. A source is a state left, or on the way back one entered."""
+    """[step][source][state][lane]. The source is the state that a transition leaves, or in the
+    backward pass the state that it enters."""
     matrix_rows: int
-    """The rows of one step's."""
+    """The number of rows of `matrices` for one step."""
     folded_matrices: Floats
     covariates: Floats
     covariate_places: Floats
@@ -159,7 +164,7 @@ class Tile:
     pool: Floats
     edges: Floats
     pools_leaving: Floats
-    """One for each step of the block, as is the next."""
+    """This and `pools_ahead` hold a pool for each step of the block."""
     pools_ahead: Floats
 
     # The transfers of cutting/transfers.py.
@@ -171,7 +176,7 @@ class Tile:
     """The block's likelihoods before `forward`."""
     were_scaled: bool
 
-    # The segment: what is kept of it for the way back, and of every segment's start.
+    # What is kept of the current segment for the backward pass, and every segment's checkpoint.
     long_segment: int
     short_segment: int
     kept_alpha: Floats
@@ -192,13 +197,13 @@ def vector_at(variant: Variant, tile: Tile, trellis: Floats, s: int) -> Floats:
 
 @inline
 def is_real(variant: Variant, tile: Tile, s: int) -> Any:
-    """In which lanes the block's step s is in the piece, not past its end."""
+    """Return the lanes in which the block's step s is within the piece, not past its end."""
     return load_row(variant, tile.last_step, 0) >= tile.t0 + s
 
 
 @inline
 def refuse(tile: Tile) -> None:
-    """End the job, for Python to find what was wrong with the data."""
+    """Stop the job because the data is invalid. Python then finds the cause and raises."""
     tile.signals[TROUBLE] = REFUSED
     tile.signals[STOPPED] = 1
 
