@@ -1,1 +1,1 @@
-"""Long sequences as batches of their pieces. Begin with solve.py."""
+"""Running long sequences in parallel, by cutting them into pieces. Begin with solve.py."""

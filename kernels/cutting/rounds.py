@@ -1,7 +1,9 @@
-"""Several sweeps in one launch. The first worker conducts, and the rest help with each round.
+"""Several sweeps, called rounds, in one launch.
 
-The conductor never waits for a helper that has not joined a round, so it can do all alone.
-ROUND is odd while helpers may join, and HELPERS counts those that have.
+The first worker is the *conductor*, which starts each round. The others are *helpers*, which take
+shares of it. The conductor never waits for a helper that has not joined a round, so it can do the
+whole job alone. The ROUND signal is odd while helpers may join, and HELPERS counts those that have
+joined.
 """
 
 # Kernels may set the fields of a named tuple.
@@ -30,6 +32,7 @@ from .state import Cut
 
 @inline
 def help_with_rounds(signals: Ints) -> None:
+    """Join each round that the conductor starts, until the job is over."""
     if read_atomically(signals, IS_OVER):
         signals[CAME_LATE] = 1
     last_joined = waits = 0
@@ -48,6 +51,7 @@ def help_with_rounds(signals: Ints) -> None:
 
 @inline
 def _conduct(cut: Cut, work: int) -> None:
+    """Open a round to the helpers, work on it, and wait for the helpers that joined."""
     signals = cut.round.signals
     signals[NEXT_WORKER] = signals[NEXT_SHARE] = 0
     if len(cut.round.job.shares.bounds) == 2:  # one share
@@ -67,7 +71,10 @@ def _conduct(cut: Cut, work: int) -> None:
 def run_round(
     cut: Cut, work: int, program: Program, pieces: Pieces, results: Results, n: int
 ) -> bool:
-    """Have `work` done on the first n of `cut.order`. Returns whether the job may go on."""
+    """Run the kernel at `work` on the first n pieces of `cut.order`.
+
+    Returns False if the job has been stopped or has signalled trouble.
+    """
     job, shares, lanes = cut.round.job, cut.round.job.shares, cut.whole.chain.lanes
     job.program, job.pieces, job.results = program, pieces, results
     n_tiles = (n + lanes - 1) // lanes
@@ -85,6 +92,7 @@ def run_round(
 
 @inline
 def order_all(cut: Cut, n: int) -> int:
+    """List pieces 0 to n - 1 for the next round, and return n."""
     for i in range(n):
         cut.order[i] = i
     return n

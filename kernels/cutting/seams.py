@@ -14,9 +14,10 @@ TOLERANCE = 1e-11
 
 @kernel
 def states_agree(a: Floats, b: Floats, k: int, in_logs: bool, rounding: float) -> bool:
-    """State by state, in relative terms: a state far behind may yet come back.
+    """Whether two vectors agree in every state, to a relative tolerance.
 
-    A logarithm may also be off by the share `rounding` of its size.
+    The tolerance is relative because a state that is very unlikely now may dominate later.
+    Logarithms may also differ by the fraction `rounding` of their size.
     """
     for i in range(k):
         if in_logs:
@@ -29,24 +30,27 @@ def states_agree(a: Floats, b: Floats, k: int, in_logs: bool, rounding: float) -
 
 
 @inline
-def _joint(alpha: float, beta: float, top: float, in_logs: bool) -> float:
-    return math.exp(alpha + beta - top) if in_logs else alpha * beta
+def _joint(alpha: float, beta: float, peak: float, in_logs: bool) -> float:
+    return math.exp(alpha + beta - peak) if in_logs else alpha * beta
 
 
 @kernel
 def posteriors_agree(alpha: Floats, a: Floats, b: Floats, k: int, in_logs: bool) -> bool:
-    """Given the right alpha, a beta is as good as the posterior that it makes."""
-    top, are_equal = -math.inf, True
+    """Whether the betas `a` and `b` give the same posterior with this alpha.
+
+    If alpha is right, an error in beta matters only as far as it changes the posterior.
+    """
+    peak, are_equal = -math.inf, True
     for i in range(k):
-        top, are_equal = max(top, alpha[i] + b[i]), are_equal and a[i] == b[i]
+        peak, are_equal = max(peak, alpha[i] + b[i]), are_equal and a[i] == b[i]
     if are_equal:
         return True
     mass_a = mass_b = distance = 0.0
     for i in range(k):
-        mass_a += _joint(alpha[i], a[i], top, in_logs)
-        mass_b += _joint(alpha[i], b[i], top, in_logs)
+        mass_a += _joint(alpha[i], a[i], peak, in_logs)
+        mass_b += _joint(alpha[i], b[i], peak, in_logs)
     for i in range(k):
-        share_a = _joint(alpha[i], a[i], top, in_logs) / mass_a
-        share_b = _joint(alpha[i], b[i], top, in_logs) / mass_b
-        distance += abs(share_a - share_b)
+        posterior_a = _joint(alpha[i], a[i], peak, in_logs) / mass_a
+        posterior_b = _joint(alpha[i], b[i], peak, in_logs) / mass_b
+        distance += abs(posterior_a - posterior_b)
     return distance < TOLERANCE and min(mass_a, mass_b) > ALLOWANCE

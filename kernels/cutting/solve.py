@@ -1,4 +1,4 @@
-"""Long sequences as batches of their pieces.
+"""Running long sequences in parallel, by cutting them into pieces that run as a batch.
 
 Alpha and beta at each seam are guessed, by warm-ups or by transfer matrices. Every guess is then
 checked against what the neighbouring piece arrives at, and a piece that was wrong is run again
@@ -64,7 +64,7 @@ def _mend(cut: Cut) -> int:
 
 @inline
 def _settle(cut: Cut) -> bool:
-    """Sweep until every seam holds, or a piece underflows. Returns False to give up."""
+    """Run the pieces until all seams agree or a piece underflows. Return False to give up."""
     program, results, lanes = cut.whole.program, cut.results, cut.whole.chain.lanes
     n, allowed = order_all(cut, cut.n_pieces), cut.whole.cutting.most_reruns * cut.n_pieces
     while allowed >= 0 and run_round(cut, cut.work, program, cut.pieces, results, n):
@@ -73,7 +73,8 @@ def _settle(cut: Cut) -> bool:
                 return True
         for p in range(cut.n_pieces):
             if results.scores[p] == -np.inf:
-                return False  # impossible, or only from a wrong guess: the whole sequence knows
+                # Only an uncut run can tell an impossible sequence from a wrong guess.
+                return False
         has_all_counts, n = n == cut.n_pieces, _mend(cut)
         if n == 0 and (has_all_counts or not program.counts):
             return True
@@ -86,7 +87,11 @@ def _settle(cut: Cut) -> bool:
 
 @inline
 def _gather(cut: Cut) -> None:
-    """Each sequence's results. If any piece underflowed, the counts are lost, so all did."""
+    """Combine the pieces' results into those of each sequence.
+
+    If any piece underflowed, the pooled counts are unusable, so they are cleared and every sequence
+    is marked as underflowed.
+    """
     whole, results, k = cut.whole.results, cut.results, cut.k
     underflowed, score, dropped = False, 0.0, 0.0
     for p in range(cut.n_pieces):
@@ -110,7 +115,10 @@ def _gather(cut: Cut) -> None:
 
 @inline
 def _join_lattice(cut: Cut) -> None:
-    """Each piece's logarithms lack what its neighbours on one side have gained."""
+    """Add to each piece's log alpha or log beta the offset that makes it the whole sequence's.
+
+    The offset is the total log scale of the earlier pieces for alpha, and of the later for beta.
+    """
     results, offsets, n, total = cut.results, cut.guesses.scores, cut.n_pieces, 0.0
     if cut.whole.cutting.lattice == ALPHA_LATTICE:
         for p in range(n):
@@ -127,7 +135,10 @@ def _join_lattice(cut: Cut) -> None:
 
 @Callback
 def shift(launch: Launch) -> None:
-    """In place of `work`: add each piece's score to its rows of the table, which is float64."""
+    """Add each piece's entry of `results.scores` to its rows of the float64 table.
+
+    `_join_lattice` runs this as a round, in place of `work`.
+    """
     pieces, results, shares = launch.job.pieces, launch.job.results, launch.job.shares
     k = launch.job.chain.n_states
     table = array_at(results.table.ctypes.data, len(results.table), np.float64)
@@ -143,7 +154,7 @@ def shift(launch: Launch) -> None:
 
 @inline
 def _lay_out(cut: Cut, base: int) -> int:
-    """Returns the doubles that it takes."""
+    """Assign the cut's arrays their addresses from `base` on, and return their size in doubles."""
     job, cutting = cut.whole, cut.whole.cutting
     n = max(cutting.most_tiles * job.chain.lanes + len(job.shares.order), LANES)
     cut.free_address = base
@@ -162,6 +173,7 @@ def _lay_out(cut: Cut, base: int) -> int:
 
 @Callback
 def solve(launch: Launch) -> None:
+    """Run a job that is cut. Every worker calls this; the first conducts, and the others help."""
     signals, job, cutting = launch.signals, launch.job, launch.job.cutting
     if add_atomically(signals, CONDUCTOR, 1):
         help_with_rounds(signals)
@@ -187,5 +199,6 @@ def solve(launch: Launch) -> None:
         cutting.is_solved[0] = True
     if signals[TROUBLE] > 0:
         signals[TROUBLE] += taken
-    signals[CAME_LATE] = 0  # a round may well have fewer shares than workers
+    # A round often has fewer shares than workers, so an idle worker does not mean a busy machine.
+    signals[CAME_LATE] = 0
     add_atomically(signals, IS_OVER, 1)

@@ -1,4 +1,4 @@
-"""What the worker that conducts a cut keeps, and the pieces that it cuts the sequences into."""
+"""The state of a job that is cut, and the division of its sequences into pieces."""
 
 # Kernels may set the fields of a named tuple.
 # mypy: disable-error-code="misc"
@@ -13,25 +13,29 @@ from ..machine.structs import Ints, allocator, reserve, rest
 
 
 class Cut:
+    """The working state of the worker that conducts the rounds."""
+
     whole: Job
-    """The job on whole sequences. They are its `shares.order`."""
+    """The job on whole sequences. Its `shares.order` lists the sequences to cut."""
     round: Launch
     """The job of one sweep over pieces or stretches."""
     work: int
+    """The address of the driver's `work` kernel."""
     k: int
     one: float
-    """In the chain's semiring."""
+    """A probability of one, in the chain's semiring."""
     free_address: int
 
     n_pieces: int
     pieces: Pieces
     results: Results
     sequences: Ints
-    """Which one each piece is of."""
+    """The sequence that each piece belongs to."""
     stretches: Pieces
-    """Warm-ups. Those at the seam before piece p have the index p."""
+    """The steps that probes and warm-ups run on. The warm-ups at the seam before piece p have the
+    index p."""
     guesses: Results
-    """Their results."""
+    """The results of `stretches`."""
     order: Ints
     """The pieces or stretches that the next round is to run."""
     bounds: Ints
@@ -43,7 +47,10 @@ new_cut = allocator(Cut)
 
 @kernel
 def lay_out(cut: Cut, pieces: Pieces, results: Results, n: int) -> None:
-    """Room for n pieces. No memory is touched, so there may yet prove too little."""
+    """Assign addresses to the arrays of `pieces` and `results`, for n pieces.
+
+    No memory is touched, so the caller can check afterwards whether the arena is large enough.
+    """
     pieces.begins, pieces.lengths = reserve(cut, n, intp), reserve(cut, n, intp)
     pieces.weights, pieces.transition_offsets = reserve(cut, n, float64), reserve(cut, n, intp)
     pieces.opens, pieces.closes = reserve(cut, n, bool_), reserve(cut, n, bool_)
@@ -75,7 +82,10 @@ def is_last(cut: Cut, p: int) -> bool:
 
 @inline
 def _tiles(cut: Cut, total: int, warm_up: int) -> int:
-    """A power of two, which keeps the pieces long beside their warm-ups."""
+    """Return how many tiles to fill with pieces, which is a power of two.
+
+    `least_tiles` is doubled for as long as the pieces stay long compared with their warm-ups.
+    """
     cutting = cut.whole.cutting
     size = cut.whole.chain.lanes * max(cutting.warm_ups_a_piece * warm_up, cutting.least_piece)
     tiles = cutting.least_tiles
@@ -86,7 +96,10 @@ def _tiles(cut: Cut, total: int, warm_up: int) -> int:
 
 @inline
 def cut_into_pieces(cut: Cut, warm_up: int) -> None:
-    """Each is longer than a warm-up, unless it is a whole sequence."""
+    """Divide each sequence into pieces of nearly equal length, and fill in `cut.pieces`.
+
+    Every piece is longer than `warm_up` steps, unless it is a whole sequence.
+    """
     whole, pieces, k, total = cut.whole.pieces, cut.pieces, cut.k, 0
     for sequence in cut.whole.shares.order:
         total += whole.lengths[sequence]

@@ -1,4 +1,8 @@
-"""Guessing at seams by warm-ups: a filter forgets where it started, and so does beta."""
+"""Guessing alpha and beta at the seams by warm-ups.
+
+A *warm-up* runs the recursion over the steps next to a seam, from a uniform vector. On most chains
+the result soon stops depending on that vector.
+"""
 
 # Kernels may set the fields of a named tuple.
 # mypy: disable-error-code="misc"
@@ -13,11 +17,13 @@ from .rounds import order_all, run_round
 from .seams import states_agree
 from .state import Cut, cut_into_pieces, is_first, transition_offset
 
-_HANDICAP = -7.0  # nats, between the states that a pair of probes start by favouring and the rest
+# A probe starts with its odd states this many nats lower, and its partner with its even states.
+_HANDICAP = -7.0
 
 
 @inline
 def _place(cut: Cut, n: int, begin: int, length: int, offset: int) -> None:
+    """Make stretch n cover `length` steps from row `begin`, with this transition offset."""
     stretches = cut.stretches
     stretches.begins[n], stretches.lengths[n], stretches.transition_offsets[n] = (
         begin,
@@ -30,9 +36,11 @@ def _place(cut: Cut, n: int, begin: int, length: int, offset: int) -> None:
 
 @inline
 def _forgetting_time(cut: Cut) -> int:
-    """Run pairs of filters from unlike starts, at several places, until most pairs agree.
+    """Measure how many steps the filter takes to forget its starting vector.
 
-    Returns the steps of a warm-up, with a margin, or 0 if that is more than would pay.
+    Pairs of filters (probes) run from different starting vectors, at several places, until most
+    pairs agree. Returns the length for a warm-up, with a margin, or 0 if it would be too long to
+    save time.
     """
     whole, cutting, k, in_logs = cut.whole.pieces, cut.whole.cutting, cut.k, cut.whole.chain.in_logs
     alpha_in, alpha_out = cut.stretches.alpha_in, cut.guesses.alpha_out
@@ -69,7 +77,10 @@ def _forgetting_time(cut: Cut) -> int:
 
 @Callback
 def warm_up(cut: Cut) -> None:
-    """Cut, and guess alpha and beta at each seam. It leaves no pieces if it gives up."""
+    """Cut the sequences, and guess alpha and beta at each seam.
+
+    If the chain forgets too slowly, `cut.n_pieces` stays 0.
+    """
     cutting, pieces, stretches, k = cut.whole.cutting, cut.pieces, cut.stretches, cut.k
     steps = _forgetting_time(cut) if cutting.first_probe else cutting.longest_warm_up
     if steps == 0:
