@@ -9,6 +9,7 @@ from ..machine.transposes import lanes_to_rows, rows_to_lanes
 
 @kernel
 def unfold(tile: Tile, folded: Floats, target: Floats, numbers_a_step: int) -> None:
+    """Transpose a folded block into `target`, with its steps in order."""
     columns = tile.depth * numbers_a_step
     for lane in range(LANES):
         tile.starts[lane] = lane * columns
@@ -18,7 +19,10 @@ def unfold(tile: Tile, folded: Floats, target: Floats, numbers_a_step: int) -> N
 
 @kernel
 def fold(tile: Tile, trellis: Floats, folded: Floats) -> None:
-    """The lanes run past the block's last step, and take whatever is there."""
+    """Transpose a lone piece's block into lanes of `depth` consecutive steps.
+
+    Positions past the block's last step get whatever the buffer holds there.
+    """
     columns = tile.depth * tile.rows
     for lane in range(LANES):
         tile.starts[lane] = lane * columns

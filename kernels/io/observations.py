@@ -22,12 +22,17 @@ def _nearest(part: Any, x: Any, high: float) -> Any:
 
 @inline
 def nearest_valid(part: Any, x: Any) -> Any:
+    """Return x clipped to the family's support, and rounded down if it must be an integer."""
     return _nearest(part, x, part.high)
 
 
 @inline
 def _add_magnitudes(tile: Tile, part: Any, row: int) -> None:
-    """A huge positive score may cancel a state's lag, so that the peak of alpha never shows it."""
+    """Add a row's huge positive log-likelihoods, given as data, to the pieces' magnitudes.
+
+    Such a value may cancel a state's very low log alpha. Precision is then lost although alpha's
+    peak stays ordinary, so `forward` would not notice.
+    """
     for lane in range(LANES):
         x = tile.features[row * LANES + lane]
         if x > part.ordinary:
@@ -36,7 +41,10 @@ def _add_magnitudes(tile: Tile, part: Any, row: int) -> None:
 
 @kernel
 def _sort_out(tile: Tile, part: Any, s: int, row: int) -> None:
-    """Note a step's missing and huge values. An invalid one ends the job, and is made harmless."""
+    """Examine a step that has missing, huge or invalid values.
+
+    An invalid value stops the job, and is replaced by 0 so that the block can finish safely.
+    """
     features = tile.features
     first = load(features, row)
     is_live = load(tile.remaining, 0) > s  # idle lanes hold 0, which may be invalid
@@ -55,6 +63,7 @@ def _sort_out(tile: Tile, part: Any, s: int, row: int) -> None:
 
 @Callback
 def read_features(tile: Tile) -> None:
+    """Read the block's observations into `tile.features`, and check them against the support."""
     features, width = tile.features, tile.job.emitter.width
     read(tile, tile.job.inputs.values, tile.places, features, width)
     tile.missing, column = False, 0
@@ -72,6 +81,7 @@ def read_features(tile: Tile) -> None:
 
 @inline
 def _describe(block: Observed, tile: Tile, part: Any, column: int) -> None:
+    """Fill in `block` for a call to the family `part`, whose data begins at `column`."""
     job = tile.job
     block.n_states, block.width, block.size = tile.n_visible, part.width, part.size
     block.table = rest(job.emitter.tables, part.table_at)
@@ -82,7 +92,10 @@ def _describe(block: Observed, tile: Tile, part: Any, column: int) -> None:
 
 @Callback
 def fill_likelihoods(tile: Tile) -> None:
-    """Each family's, added up."""
+    """Compute the block's log-likelihoods, summed over the emission's families.
+
+    If the emitter `is_plain`, its one family gives probabilities instead.
+    """
     total, more = tile.folded_likelihoods, tile.part_likelihoods
     k, rows, block, column = tile.n_visible, tile.rows, new_observed(), 0
     for part in tile.job.emitter.parts:
@@ -120,13 +133,13 @@ def shift_likelihoods(tile: Tile) -> None:
     chain, likelihoods = tile.job.chain, tile.folded_likelihoods
     for s in range(tile.depth):
         first, stop = s * chain.rows, s * chain.rows + tile.n_visible
-        top = splat(-np.inf)
+        shift = splat(-np.inf)
         for row in range(first, stop):
-            top = maximum(load(likelihoods, row), top)
-        top = where(top > -np.inf, top, 0.0)
-        store(tile.folded_shifts, s, top)
+            shift = maximum(load(likelihoods, row), shift)
+        shift = where(shift > -np.inf, shift, 0.0)
+        store(tile.folded_shifts, s, shift)
         for row in range(first, stop):
-            store(likelihoods, row, exp(load(likelihoods, row) - top))
+            store(likelihoods, row, exp(load(likelihoods, row) - shift))
 
 
 @Callback
@@ -136,7 +149,7 @@ def take_likelihoods(tile: Tile) -> None:
 
 @Callback
 def read_posteriors(tile: Tile) -> None:
-    """Count with the caller's posteriors, in place of the trellis's."""
+    """Read the caller's posteriors into `folded_gamma`, in place of a backward pass."""
     read(tile, tile.job.inputs.posteriors, tile.places, tile.folded_gamma, tile.rows)
     for i in range(tile.job.chain.n_states, tile.rows):
         for s in range(tile.depth):
@@ -145,6 +158,7 @@ def read_posteriors(tile: Tile) -> None:
 
 @Callback
 def count_emissions(tile: Tile) -> None:
+    """Add the block's sufficient statistics to each family's sums."""
     block, column = new_observed(), 0
     block.posteriors = tile.folded_gamma
     for part in tile.job.emitter.parts:

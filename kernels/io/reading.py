@@ -12,6 +12,8 @@ from ..machine.transposes import rows_to_lanes
 
 
 class Reading:
+    """The arguments of `reader`. See `read`, and the fields of `Tile` with the same names."""
+
     dtype: ClassVar[Any]
     source: Input
     places: Floats
@@ -28,6 +30,7 @@ _new_reading = allocator(Reading)
 
 @Callback
 def reader(reading: Reading) -> None:
+    """Do the work of `read` for one dtype, by vector transposes where the layout allows."""
     table = reading.source.table
     n_rows, width = table.shape
     item_size = array_at(0, 0, reading.dtype).itemsize  # known when compiling, unlike the table's
@@ -41,13 +44,15 @@ def reader(reading: Reading) -> None:
     is_inside = not any_lane((places < 0.0) | (places > n_rows - depth))
     if is_inside and 1 in (row_stride, column_stride):
         store_integers(starts, 0, places * row_stride)
-        if column_stride != 1:  # as pandas keeps a table
+        # The table is column-major, as pandas stores it.
+        if column_stride != 1:
             runs, run, run_stride, rows_apart, pitch = width, depth, column_stride, 1, stride
         elif row_stride == width == stride:
             runs, run, run_stride, rows_apart, pitch = 1, depth * width, 0, 0, 1
         else:
             runs, run, run_stride, rows_apart, pitch = depth, width, row_stride, stride, 1
-        ahead = 256 if item_size >= 4 else 0  # the CPU alone cannot follow so many streams
+        # The hardware prefetcher cannot follow a stream for every lane, so prefetch explicitly.
+        ahead = 256 if item_size >= 4 else 0
         for n in range(runs):
             rows = rest(target, n * rows_apart * LANES)
             rows_to_lanes(rest(values, n * run_stride), starts, run, rows, pitch * LANES, ahead)
@@ -69,7 +74,8 @@ def reader(reading: Reading) -> None:
 def read(tile: Tile, source: Input, places: Floats, target: Floats, stride: int) -> None:
     """target[s * stride + column][lane] = source[places[lane] + s, column], for the block.
 
-    It is 0 past a piece's end, and left as it was before the source's first row.
+    The target is set to 0 past a piece's end, and is left unchanged where the row index is
+    negative.
     """
     reading = _new_reading()
     reading.source, reading.target, reading.stride = source, target, stride

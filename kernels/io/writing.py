@@ -1,6 +1,6 @@
 """Stages that copy a block's results into `results.table`.
 
-Those that take no `Variant` are compiled for the table's dtype.
+The stages that take no `Variant` are compiled for the table's dtype.
 """
 
 from typing import Any
@@ -56,17 +56,20 @@ def write_output(tile: Tile) -> None:
 
 @Callback
 def write_pairs(tile: Tile) -> None:
-    """Xi, one state left at a time. No move leads into the first step of a sequence."""
+    """Write the block's xi, one origin state at a time.
+
+    No transition leads into the first step of a sequence, so that step has no row.
+    """
     variant, k, table = tile.variant, tile.job.chain.n_states, _table(tile, np.float64)
     first = 1 if tile.t0 == 0 else 0
     for i in range(k):
         take_pairs_from(variant, tile, i)
         for lane in range(variant.lanes):
-            move = tile.begins[lane] + tile.transition_offsets[lane] + tile.t0
-            tile.starts[lane] = ((move + first) * k + i) * k
+            row = tile.begins[lane] + tile.transition_offsets[lane] + tile.t0
+            tile.starts[lane] = ((row + first) * k + i) * k
             if first and not tile.opens[lane]:
                 for j in range(k):
-                    table[(move * k + i) * k + j] = tile.output[j * variant.lanes + lane]
+                    table[(row * k + i) * k + j] = tile.output[j * variant.lanes + lane]
         _write(tile, tile.output, table, k * k, first)
 
 
