@@ -6,11 +6,13 @@ from .machine.jit import Entry, SharedKernel
 from .machine.structs import Flags, Floats
 
 ROUNDING = 1e-13
-"""Sums this near to 1 stay as they are, so that copies of a model are exact."""
+"""A row whose sum is this near to 1 is not normalised again, so that copies of a model are
+exact."""
 
 
 @Entry
 def are_distributions(flat: Floats, columns: int) -> bool:
+    """Whether every row of `columns` entries is non-negative and sums to 1 within ROUNDING."""
     for first in range(0, len(flat), columns):
         total, least = 0.0, 0.0
         for cell in range(first, first + columns):
@@ -24,10 +26,10 @@ def are_distributions(flat: Floats, columns: int) -> bool:
 def normalise(
     counts: Floats, before: Floats, fixed: Flags, pseudocount: float, columns: int, probs: Floats
 ) -> None:
-    """The M-step for rows of probabilities. `probs` may be the same array as `counts`.
+    """Write the M-step for rows of probabilities to `probs`, which may be the array `counts`.
 
-    A fixed entry keeps its value, and the others share what is left of 1. A row with no counts
-    stays as it was.
+    A `fixed` entry keeps its value in `before`, and the others share what is left of 1. A row with
+    no counts also keeps its values in `before`.
     """
     for first in range(0, len(before), columns):
         total, left = 0.0, 1.0
@@ -41,7 +43,7 @@ def normalise(
 
 @SharedKernel
 def log_sum(probs: Floats) -> float:
-    """The sum of the logarithms of those that are not 0, which a pseudocount multiplies."""
+    """Return the sum of log p over the non-zero p. Times a pseudocount, this is the log-prior."""
     total = 0.0
     for p in probs:
         total += math.log(p) if p > 0 else 0.0

@@ -4,5 +4,5 @@ The recursions are those of a chain that varies, with one matrix that serves eve
 families' kernels take one table at a time, so they get each piece alone, with consecutive steps
 side by side, and their results are transposed into the piece's lane.
 
-No lane's bits depend on what the others hold.
+A lane's results are bit for bit the same whatever the other lanes hold.
 """

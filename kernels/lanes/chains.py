@@ -1,4 +1,4 @@
-"""Each lane's own start, transitions and end, and its counts of them."""
+"""Stages that load each lane's start, transition and end probabilities, and count their use."""
 
 import math
 
@@ -17,25 +17,33 @@ _STEPS_IN_CACHE = 8
 
 @Callback
 def use_forward_matrices(tile: Tile) -> None:
-    """It comes before `forward`, whose start is all ones: the first likelihoods carry each own."""
+    """Point `tile.matrices` at each lane's transition matrix. This runs before `forward`.
+
+    The first block also loads the matrices. The chain's shared start vector is all ones, so each
+    lane's start probabilities are multiplied into its first likelihoods.
+    """
     k, into, back = tile.rows, square(tile, INTO), square(tile, BACK)
     tile.matrices = into
     if tile.t0 > 0:
         return
     transitions = offsets(k)[1]
     for lane in range(LANES):
-        own = parameters_of(tile, lane)
+        parameters = parameters_of(tile, lane)
         for i in range(k):
-            tile.likelihoods[np.uintp(i * LANES + lane)] *= own[np.uintp(i)]
+            tile.likelihoods[np.uintp(i * LANES + lane)] *= parameters[np.uintp(i)]
             for j in range(k):
-                weight = own[np.uintp(transitions + i * k + j)]
+                weight = parameters[np.uintp(transitions + i * k + j)]
                 into[np.uintp((i * k + j) * LANES + lane)] = weight
                 back[np.uintp((j * k + i) * LANES + lane)] = weight
 
 
 @Callback
 def set_scales_aside(tile: Tile) -> None:
-    """When a lane is rescaled depends on its neighbours, so count its powers of two exactly."""
+    """Move the block's `gain` into an exact count of the powers of two that scaled alpha.
+
+    The steps at which a lane is rescaled depend on the other lanes. A rounded sum of logarithms
+    would therefore make its score depend on them too.
+    """
     total = square(tile, EXPONENT)
     powers = floor(fma(load(tile.gain, 0), 1 / math.log(2), 0.5))
     store(total, 0, powers + load(total, 0) if tile.t0 else powers)
@@ -44,18 +52,24 @@ def set_scales_aside(tile: Tile) -> None:
 
 @Callback
 def begin_backward(tile: Tile) -> None:
-    """It comes before the guard's verdict."""
+    """Set `last_beta` to each lane's end probabilities, and clear the sums of xi.
+
+    This must run before the guard's final check, which reads `last_beta`.
+    """
     k, ends = tile.rows, offsets(tile.rows)[0]
     for lane in range(LANES):
-        own = parameters_of(tile, lane)
+        parameters = parameters_of(tile, lane)
         for i in range(k):
-            tile.last_beta[np.uintp(i * LANES + lane)] = own[np.uintp(ends + i)]
+            tile.last_beta[np.uintp(i * LANES + lane)] = parameters[np.uintp(ends + i)]
     fill(square(tile, XI), k * k * LANES, 0.0)
 
 
 @Callback
 def put_scales_back(tile: Tile) -> None:
-    """It follows `close`."""
+    """Recompute each score with the powers of two that `set_scales_aside` counted.
+
+    This runs after `forward.close`.
+    """
     scale, mass = weigh(tile.variant, tile.last_joint, tile.rows)
     powers = load(square(tile, EXPONENT), 0) - exponent(scale)
     score = fma(powers, math.log(2), log(mass)) + load(tile.log_scale, 0)
@@ -69,7 +83,11 @@ def use_backward_matrices(tile: Tile) -> None:
 
 @Callback
 def count_chains(tile: Tile) -> None:
-    """The expected starts, ends and moves. Xi's factor of the transition comes in at the end."""
+    """Accumulate the block's xi, and at step 0 write each piece's expected counts.
+
+    The counts are of starts, ends and transitions. The transition probability is a common factor of
+    xi at all steps, so it is multiplied in once, at the end.
+    """
     k, alpha, ahead, xi = tile.rows, tile.alpha, tile.ahead, square(tile, XI)
     for first in range(0, tile.steps, _STEPS_IN_CACHE):
         stop = min(first + _STEPS_IN_CACHE, tile.steps)

@@ -1,7 +1,7 @@
-"""Each lane's own emission.
+"""Stages that evaluate each lane's emission, and add up its sufficient statistics.
 
-The data is *folded* once for all passes: a piece's step s * LANES + l is in lane l of its step s.
-A block's likelihoods and posteriors are folded likewise, one piece after another.
+The data is *folded* once for all passes: step s * LANES + l of a piece is in lane l of its folded
+step s. A block's likelihoods and posteriors are folded in the same way, one piece after another.
 """
 
 from typing import Any
@@ -31,7 +31,10 @@ def fold(
     has_gaps: Flags,
     is_refused: Flags,
 ) -> None:
-    """Each sequence takes whole rows, and is padded with zeros."""
+    """Fold the sequences into `features`, and flag those with missing or invalid values.
+
+    Each sequence takes whole rows, and is padded with zeros.
+    """
     row = 0
     for n in range(len(lengths)):
         for t in range(0, lengths[n], LANES):
@@ -56,7 +59,10 @@ def fold(
 
 @register_jitable(_nrt=False)
 def rows_of_a_piece(k: int, block: int) -> int:
-    """The rows of its folded block. One more keeps the pieces out of each other's cache sets."""
+    """Return the number of rows in one piece's folded block.
+
+    It includes one row of padding, so that different pieces do not map to the same cache sets.
+    """
     return block // LANES * (k + k % 2) + 1
 
 
@@ -67,11 +73,13 @@ def _pitch(tile: Tile) -> int:
 
 @inline
 def _depth(tile: Tile, lane: int) -> int:
+    """Return the number of folded steps that a lane's piece has in this block."""
     return (min(max(tile.lengths[lane] - tile.t0, 0), tile.steps) + LANES - 1) // LANES
 
 
 @inline
 def _describe(block: Observed, tile: Tile, lane: int, part: Any, column: int) -> None:
+    """Fill in `block` for a call to the family `part` on one lane's piece and model."""
     k, width = tile.rows, tile.job.emitter.width
     row = place(tile, lane, FIRST_ROW) + tile.t0 // LANES * width + column
     block.n_states, block.width, block.size = k, part.width, part.size
@@ -94,6 +102,7 @@ def _transpose(
 
 @Callback
 def fill_own_likelihoods(tile: Tile) -> None:
+    """Compute each piece's likelihoods under its own model, and transpose them into its lane."""
     k, block, folded, pitch = tile.rows, new_observed(), square(tile, REST), _pitch(tile)
     stride, more = k + k % 2, rest(folded, LANES * pitch)
     for lane in range(LANES):
@@ -121,6 +130,7 @@ def fill_own_likelihoods(tile: Tile) -> None:
 
 @Callback
 def count_own_emissions(tile: Tile) -> None:
+    """Fold each piece's posteriors, and add its sufficient statistics to its own sums."""
     k, block, folded, pitch = tile.rows, new_observed(), square(tile, REST), _pitch(tile)
     stride, depth, n_pieces = k + k % 2, _depth(tile, 0), 0
     while n_pieces < LANES and _depth(tile, n_pieces):

@@ -1,4 +1,4 @@
-"""Where a job keeps each piece's model, data and sums, and where a worker keeps a tile's."""
+"""The memory layout of each piece's model, data and sums, and of a tile's scratch space."""
 
 from numba.extending import register_jitable
 
@@ -11,20 +11,23 @@ MODEL, FIRST_ROW, HAS_GAPS, N_PLACES = range(4)
 """A piece's entries in `Models.places`."""
 
 INTO, BACK, XI, EXPONENT, REST = range(5)
-"""Squares of K * K rows at the head of `Tile.scratch`: the matrices, the same transposed, their
-sums, and the power of two that alpha has been divided by. The families' buffers follow."""
+"""Indices of the squares of K * K rows at the head of `Tile.scratch`: the transition matrices,
+their transposes, the sums of xi, and the power of two that alpha has been divided by. The families'
+buffers begin at REST."""
 
 
 @register_jitable(_nrt=False)
 def offsets(k: int) -> tuple[int, int, int]:
-    """Where the end, the transitions and the emission follow the start, in a row of parameters
-    and in one of sums."""
+    """Return where the end, transitions and emission begin in a row of parameters or of sums.
+
+    The start probabilities come first, at offset 0.
+    """
     return k, 2 * k, k * (k + 2)
 
 
 @inline
 def place(tile: Tile, lane: int, entry: int) -> int:
-    """An idle lane has the first one's."""
+    """Return an entry of `Models.places` for a lane's piece. An idle lane uses lane 0's piece."""
     piece = tile.order[lane if tile.lengths[lane] else 0]
     return tile.job.models.places[piece * N_PLACES + entry]
 
