@@ -1,4 +1,4 @@
-"""A semi-Markov chain, as one with a hidden state for each state and age."""
+"""A semi-Markov chain, expanded to a Markov chain with a hidden state for each state and age."""
 
 from functools import cached_property, lru_cache
 
@@ -15,10 +15,12 @@ _NO_LINKS = Links(np.empty(0, np.uint32), np.empty(0, np.uint32), NO_FLOATS)
 
 
 class AgeingMarkov(SparseMarkov):
-    """State age * K + i emits as i. `log_staying` and `log_leaving` have one entry for each.
+    """A chain whose hidden state age * K + i emits as state i.
 
-    The recursions take its structure; what looks for paths or pairs takes its list of moves.
-    Its counts are flat: each hidden state's stays, then its leaves, then the K x K jumps.
+    `log_staying` and `log_leaving` have an entry for each hidden state. The recursions use that
+    structure directly, while the stages that find paths or pair posteriors use the list of
+    transitions. The counts are flat: how often each hidden state continues its dwell, how often
+    each ends it, and then the K x K jumps.
     """
 
     form = "aged"
@@ -52,7 +54,7 @@ class AgeingMarkov(SparseMarkov):
         rows, pitch = len(start), k + -k % variant.states
         (staying, leaving), jumps = np.full((2, rows), -np.inf), np.full((k, pitch), -np.inf)
         staying[: self.n_states], leaving[: self.n_states], jumps[:, :k] = self._logs
-        weights = (own if in_logs else np.exp(own) for own in (staying, leaving, jumps.ravel()))
+        weights = (logs if in_logs else np.exp(logs) for logs in (staying, leaving, jumps.ravel()))
         ages = Ages(pitch, np.arange(rows) % k, *weights)
         into = back = _NO_LINKS
         if goes_back and not counts:
@@ -69,10 +71,10 @@ class AgeingMarkov(SparseMarkov):
             older, same, leaves = sums[:-n_jumps].reshape(JUMPS, -1)[:, :n]
             jumps = sums[-n_jumps:].reshape(k, -1)[:, :k]
             return np.concatenate([older[: n - k], same[n - k :], leaves, jumps], None)
-        stays, moves = np.split(super().transition_counts(variant, sums), [n])
+        stays, exits = np.split(super().transition_counts(variant, sums), [n])
         origins, targets = self.pattern.origins[n:], self.pattern.targets[n:]
-        jumps = np.bincount(origins % k * k + targets, moves, k * k)
-        return np.concatenate([stays, np.bincount(origins, moves, n), jumps])
+        jumps = np.bincount(origins % k * k + targets, exits, k * k)
+        return np.concatenate([stays, np.bincount(origins, exits, n), jumps])
 
     def no_counts(self) -> Array:
         return np.zeros(self.n_links)
@@ -80,7 +82,7 @@ class AgeingMarkov(SparseMarkov):
 
 @lru_cache(maxsize=8)
 def _pattern(k: int, n_hidden: int) -> Pattern:
-    """Each hidden state's stay, then each one's jumps."""
+    """Return the transitions: first each hidden state's to its next age, then all the jumps."""
     hidden = np.arange(n_hidden)
     origins, targets = np.nonzero(hidden[:, None] % k != np.arange(k))
     older = np.where(hidden + k < n_hidden, hidden + k, hidden)

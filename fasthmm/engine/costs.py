@@ -12,21 +12,25 @@ from .tasks import Task
 
 
 class Cost(NamedTuple):
-    """The times for one observation. One that is infinite rules its route out."""
+    """The time for one observation on each route. An infinite time rules its route out."""
 
     in_lanes: float
     alone: float
     warm_up: float = np.inf
-    """For one in a seam's warm-ups, with its share of the probe."""
+    """The time for one step of a seam's warm-ups, including its part of the probing."""
     transfers: float = np.inf
-    """For one on its way into a transfer matrix."""
+    """The time to include one observation in a transfer matrix."""
     seam: float = 0.0
-    """For taking alpha and beta through one such matrix."""
+    """The time to take alpha and beta through one transfer matrix. This is for a whole piece."""
 
 
 @lru_cache
 def cost(task: Task, k: int, links: int, reading: float, semiring: int, varies: bool) -> Cost:
-    """`reading` is the time to get an observation's densities, and any matrix of its own."""
+    """Estimate the times of a task on a chain with k states and this many links.
+
+    `reading` is the time to compute an observation's densities and, if the chain varies, its
+    transition matrix.
+    """
     slowdown = tuning.LOG_SLOWDOWN if semiring == LOG else 1
     forward = tuning.STEP_IN_LANES + tuning.STATE_IN_LANES * k
     forward = (forward + slowdown * links * tuning.LINK_IN_LANES) * tuning.VECTOR_SLOWDOWN

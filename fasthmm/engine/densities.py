@@ -1,4 +1,4 @@
-"""How an emission tells the kernels about itself, and the data that they refuse."""
+"""The description of an emission for the kernels, and the errors for data that they refuse."""
 
 import sys
 from collections.abc import Callable, Hashable, Sequence
@@ -22,12 +22,12 @@ _ROWS_AT_A_TIME = 1 << 16
 
 
 class Mixture(NamedTuple):
-    """What the careful route needs to share an extreme step among a mixture's components."""
+    """What `extreme/` needs to divide an extreme observation among a mixture's components."""
 
     log_weights: Array
     """(M, C), for M mixtures."""
     components: "Density"
-    """With a state for each of the M * C."""
+    """The components' density, with one state for each of the M * C components."""
     of_states: Array
     """The mixture that each state emits from."""
 
@@ -66,14 +66,16 @@ class Density:
     is_plain: bool = False
     """Whether `fill` gives probabilities, not their logarithms."""
     estimator: ScalarKernels | None = None
-    """Its table is the last `table_size` numbers of `table`. No fit changes those before it."""
+    """The M-step's kernels. They work on the last `table_size` numbers of `table`, and no fit
+    changes the numbers before those."""
 
     # What an observation may be, beside NaN.
     expects: str = "a finite number"
     low: float = -_LARGEST
     high: float = _LARGEST
     ordinary: float = _LARGEST
-    """Over this, an observation is itself a logarithm that adds to its sequence's magnitude."""
+    """For observations that are themselves log-likelihoods: any excess over this value adds to the
+    sequence's magnitude."""
     whole: bool = False
     indivisible: bool = False
     """Whether a step's columns can only be missing all together."""
@@ -84,6 +86,7 @@ class Density:
 
 
 def log_likelihood_table(n_states: int) -> Density:
+    """Return the density whose observations are each state's precomputed log-likelihood."""
     return Density(
         precomputed.fill,
         precomputed.count,
@@ -100,7 +103,7 @@ def log_likelihood_table(n_states: int) -> Density:
 
 
 def pooled(posteriors: Array, index: Array, n_shared: int) -> Array:
-    """(T, n_shared), from (T, K): state i shares the density of index[i]."""
+    """Add up posteriors (T, K) into (T, n_shared), where state i uses the density index[i]."""
     totals = np.zeros((n_shared, len(posteriors)))
     for shared, column in zip(index, posteriors.T):
         totals[shared] += column
@@ -113,7 +116,7 @@ def _records(*parts: tuple) -> Array:
 
 
 def pack(densities: Sequence[Density], counting: bool) -> tuple[Emitter, int]:
-    """The emitter, and how many sums it keeps."""
+    """Return the densities as an `Emitter`, and the total number of their sums."""
     parts, table_at, sums_at, width, scratch = [], 0, 0, 0, (0, 0)
     for d in densities:
         kernels = d.fill.address(), d.count.address() if counting else 0
@@ -129,11 +132,12 @@ def pack(densities: Sequence[Density], counting: bool) -> tuple[Emitter, int]:
 
 
 def key_of(emitter: Emitter) -> Hashable:
-    """Emitters that agree in this differ only in the numbers of their tables."""
+    """Return a key that is equal for emitters that differ only in the values of their tables."""
     return emitter.parts.tobytes(), len(emitter.tables), *emitter[2:]
 
 
 def _first_fault(density: Density, x: Array) -> tuple[int, int, str] | None:
+    """Return the row, column and reason of the first invalid value in x, or None."""
     missing = np.isnan(x)
     is_valid = (x >= density.low) & (x <= density.high) & (not density.whole or x == np.floor(x))
     faults = ~(is_valid | missing)
@@ -148,7 +152,7 @@ def _first_fault(density: Density, x: Array) -> tuple[int, int, str] | None:
 
 
 def refusal(densities: Sequence[Density], sequences: PackedSequences) -> ValueError:
-    """Find what the kernels refused. They only say that there was something."""
+    """Return an error that names the first invalid value, which the kernels do not locate."""
     spans = list(zip(sequences.begins.tolist(), sequences.lengths.tolist()))
     if sequences.lengths.sum() == len(sequences.values):  # no padding between the sequences
         spans = [(0, len(sequences.values))]

@@ -21,7 +21,7 @@ def all_possible(scores: Array) -> bool:
 def error(
     solver: Solver, request: Request, pieces: Pieces, scores: Array, is_plain: bool
 ) -> ImpossibleSequenceError:
-    """For the first score of -inf. `is_plain` is as in `Solver.solve`."""
+    """Return the error for the first score of -inf. See `Solver.solve` for `is_plain`."""
     sequences, impossible = request.sequences, np.flatnonzero(scores == -np.inf).tolist()
     n, others = impossible[0], len(impossible) - 1
     step = _dead_end(solver, request, pieces, n, is_plain)
@@ -42,8 +42,8 @@ def error(
 
 
 def _dead_end(solver: Solver, request: Request, whole: Pieces, n: int, is_plain: bool) -> int:
-    """The length of sequence n's longest possible beginning, by bisection."""
-    k, own = solver.markov.n_states, slice(n, n + 1)
+    """Return the length of the longest prefix of sequence n that is possible, by bisection."""
+    k, only_n = solver.markov.n_states, slice(n, n + 1)
     opens, alpha = True, np.zeros(k)
     if whole.are_cut:
         opens, alpha = whole.opens[n], whole.alpha_in.reshape(-1, k)[n]
@@ -51,10 +51,10 @@ def _dead_end(solver: Solver, request: Request, whole: Pieces, n: int, is_plain:
     done, more, length = 0, _STRETCH, int(whole.lengths[n])
     while more := min(more, length - done):
         stretch = Pieces(
-            whole.begins[own] + done,
+            whole.begins[only_n] + done,
             np.array([more]),
             numbers_transitions=whole.numbers_transitions,
-            transition_offsets=whole.transition_offsets[own],
+            transition_offsets=whole.transition_offsets[only_n],
             are_cut=True,
             opens=np.array([opens and not done]),
             closes=np.array([False]),

@@ -15,7 +15,10 @@ _NO_INDICES = np.empty(0, np.uint32)
 
 
 class JumpingMarkov(VaryingMarkov):
-    """`rates` and `targets` are (K,). Its counts are the kernels' rows of sums, (4, K)."""
+    """The chain of `StayOrJump`.
+
+    `rates` and `targets` are (K,). Its counts are the kernels' rows of sums, (4, K).
+    """
 
     def __init__(self, start: Array, rates: Array, targets: Array) -> None:
         k, table = len(start), np.concatenate([rates, targets, logarithm(targets)])

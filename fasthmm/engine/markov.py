@@ -23,6 +23,8 @@ Form = Literal["matrix", "sparse", "pooled", "aged"]
 
 
 class Structure(NamedTuple):
+    """The layout of `Links` without the weights, which depends only on where the zeros are."""
+
     bounds: Array
     sources: Array
     cells: Array
@@ -30,9 +32,10 @@ class Structure(NamedTuple):
 
 
 def _structure(k: int, pattern: bytes | None, states: int, is_into: bool, held: int) -> Structure:
-    """Links for panels of `states` targets (`is_into`) or origins. No pattern means no zeros.
+    """Return the links for panels of `states` targets (if `is_into`) or origins.
 
-    If the vector is `held`, every panel has a link from each of that many states.
+    `pattern` is the matrix's non-zero mask as packed bits, or None if there are no zeros. If `held`
+    is not 0, the vector is held in registers, and every panel has a link from that many states.
     """
     used = np.zeros((k + -k % states, k), bool)
     if pattern is None:
@@ -44,15 +47,18 @@ def _structure(k: int, pattern: bytes | None, states: int, is_into: bool, held: 
     if held:
         by_panel = np.ones((len(by_panel), held), bool)
     panels, sources = np.nonzero(by_panel)
-    own, other = panels[:, None] * states + np.arange(states), sources[:, None]
+    in_panel, other = panels[:, None] * states + np.arange(states), sources[:, None]
     cells = np.where(
-        (own < k) & (other < k), other * k + own if is_into else own * k + other, k * k
+        (in_panel < k) & (other < k),
+        other * k + in_panel if is_into else in_panel * k + other,
+        k * k,
     )
     bounds = np.append(0, np.cumsum(by_panel.sum(1)))
     return Structure(*(a.astype(np.uint32).ravel() for a in (bounds, sources, cells)))
 
 
-_remembered = lru_cache(maxsize=32)(_structure)  # the zeros stay where they are throughout a fit
+# Structures are cached because the zeros stay in the same places throughout a fit.
+_remembered = lru_cache(maxsize=32)(_structure)
 
 
 def logarithm(probabilities: Array) -> Array:
@@ -69,13 +75,13 @@ class Markov:
 
     form: Form = "matrix"
     varies = False
-    """Whether the transitions differ from move to move."""
+    """Whether the transition matrix differs from step to step."""
     cost = 0.0
-    """The nanoseconds that making them takes at each step."""
+    """The nanoseconds that it takes to make one step's matrix, if the chain varies."""
     n_covariates, per_transition = 0, False
-    """What they are made from: see `StepTransitions`."""
+    """The shape of the covariates that the matrices are made from: see `StepTransitions`."""
     is_given = False
-    """Whether those covariates are the very probabilities."""
+    """Whether the covariates are themselves the transition probabilities."""
 
     def __init__(self, start: Array, transitions: Array, end: Array | None = None) -> None:
         self._open(start, end)
@@ -86,7 +92,7 @@ class Markov:
             self._find_links(transitions > 0)
 
     def _open(self, start: Array, end: Array | None) -> None:
-        """What every kind has, as it is for a dense chain that may not mix."""
+        """Set the attributes that all kinds share, as for a dense chain that is not mixing."""
         self.n_states = self.n_visible = len(start)
         self.start, self.end = start, _filled(len(start), 1.0) if end is None else end
         self.n_links = self.n_states**2
@@ -95,6 +101,7 @@ class Markov:
         self._known_links: dict[tuple, Links] = {}
 
     def _find_links(self, allowed: Array) -> None:
+        """Choose dense or sparse packing, from the mask of allowed transitions."""
         n_allowed = int(np.count_nonzero(allowed))
         self.is_dense = n_allowed >= tuning.DENSE * allowed.size
         if self.is_dense:
@@ -104,7 +111,7 @@ class Markov:
 
     @classmethod
     def from_logs(cls, log_start: Array, log_transitions: Array) -> "Markov":
-        """For weights that may be too small for a float."""
+        """Make a chain from log-weights, which may be too small to hold as probabilities."""
         markov = cls(np.exp(log_start), np.exp(log_transitions))
         markov.log_ends = log_start, np.zeros(len(log_start))
         markov.log_transitions = log_transitions
@@ -117,7 +124,7 @@ class Markov:
 
     @property
     def stopping(self) -> Array:
-        """What each state's moves lack of 1."""
+        """For each state, 1 minus the sum of its transition probabilities."""
         return 1 - self.transitions.sum(1)
 
     @cached_property
@@ -164,7 +171,10 @@ class Markov:
         return links
 
     def pack(self, variant: Variant, whole: bool, goes_back: bool, counts: bool) -> Chain:
-        """With `whole`, zeros are kept as links."""
+        """Return the chain in the variant's semiring and layout.
+
+        With `whole`, zeros are kept as links.
+        """
         k, (start, end) = self.n_states, self.ends_for(variant)
         into = back = self._links(variant, whole, variant.states, is_into=True)
         if variant.semiring == MAX:
@@ -182,17 +192,19 @@ class Markov:
 
     def link_cells(self, variant: Variant) -> list[Array]:
         """Where the weights of `Chain.into`, and of `Chain.back`, are in the flat matrix."""
-        return [self._structure(variant, False, variant.states, own).cells for own in (True, False)]
+        return [
+            self._structure(variant, False, variant.states, into).cells for into in (True, False)
+        ]
 
     @property
     def structure_key(self) -> Hashable | None:
-        """Chains that agree in this differ only in their weights. A subclass has no such key."""
+        """A key that is equal for chains that differ only in their weights; None for a subclass."""
         if type(self) is not Markov:
             return None
         return self.n_states, self.is_mixing, self.is_dense, self._pattern
 
     def transition_counts(self, variant: Variant, sums: Array) -> Array:
-        """(K, K), from the sums of the links `into`."""
+        """Return the expected counts (K, K), from the kernels' sums for the links `Chain.into`."""
         counts = np.zeros((self.n_states, self.n_states))
         cells = self._structure(variant, False, variant.states, is_into=True).cells
         scatter.compiled(sums, cells, NO_FLOATS, counts.ravel())
@@ -204,5 +216,5 @@ class Markov:
 
 @lru_cache
 def _filled(size: int, value: float) -> Array:
-    """It is shared, so nobody may write to it."""
+    """Return a constant array. It is cached and shared, so callers must not write to it."""
     return np.full(size, value)

@@ -1,4 +1,4 @@
-"""Memory that is used again: the system takes longer to clear a page than a kernel to fill it."""
+"""Reuse of large arrays. The system takes longer to clear a new page than a kernel to fill it."""
 
 import math
 import weakref
@@ -37,12 +37,16 @@ def take_arena() -> Array:
 
 
 def give_back(arena: Array) -> None:
+    """Keep an arena for the next call, unless it is too large to hold on to."""
     if len(arena) <= _LARGEST_KEPT_ARENA:
         spare_arenas.append(arena)
 
 
 def new_result(what: str, shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
-    """An empty array, in the memory of the last large result that the user dropped if that fits."""
+    """Return an uninitialised array. `what` names it in the error if memory runs out.
+
+    It reuses the memory of the last large result that the user dropped, if the sizes are close.
+    """
     size = math.prod(shape)
     if not _LEAST_KEPT_RESULT <= size <= _LARGEST_KEPT_RESULT:
         return allocate(what, shape, dtype)
@@ -51,7 +55,10 @@ def new_result(what: str, shape: tuple[int, ...], dtype: Any = np.float64) -> Ar
         memory = _dropped_result.pop()
     if not size <= len(memory) <= 1.25 * size:
         memory = np.empty(size)
-    root = np.frombuffer(memory.data, dtype, size)  # every view of it keeps it alive
+    # Every view of `root` keeps it alive, so the finalizer runs only when all are gone.
+    root = np.frombuffer(memory.data, dtype, size)
     on_drop = weakref.finalize(root, _dropped_result.append, memory)
-    on_drop.atexit = False  # an exit handler may yet call us, while the result lives
+    # The memory must not be recycled at exit: the result may still be alive, and another exit
+    # handler may call this function.
+    on_drop.atexit = False
     return root.reshape(shape)

@@ -10,7 +10,7 @@ class Annotations(NamedTuple):
     """What is known of the data beside its values."""
 
     weights: Array | None = None
-    """(N,). They scale each sequence's posteriors and counts."""
+    """(N,): a factor for each sequence's posteriors and counts."""
     labels: Array | None = None
     """(T,): the state at each step, or -1 where it is unknown."""
 
@@ -31,7 +31,7 @@ class Continuation(NamedTuple):
     """Alpha at the ends of sequences that go on from one call to the next."""
 
     alpha_in: Array | None = None
-    """(N, K): the `Outcome.alpha_out` of the call before, with a row of NaN to start afresh.
+    """(N, K): the `Solution.alpha_out` of the previous call, with a row of NaN to start afresh.
 
     A transition then leads into every step, the first too. The sequences are left open again, so
     a score is only the gain in the logarithm of alpha's peak. Both alphas have a peak of one, and

@@ -1,7 +1,7 @@
 """The choice of route, as pure functions of a call's shape.
 
-None changes a result beyond rounding, and none looks at the thread count. Their constants are in
-tuning.py; times are in nanoseconds.
+No choice changes a result beyond rounding, and none depends on the thread count. The constants are
+in tuning.py; times are in nanoseconds.
 """
 
 from collections.abc import Iterator
@@ -35,7 +35,10 @@ class Route(NamedTuple):
 
 
 class PieceRule(NamedTuple):
-    """See `Cutting`, which fits the pieces to the warm-up that it measures."""
+    """Limits on the number and length of pieces. See the fields of `Cutting` with these names.
+
+    The kernel chooses within these limits, once it has measured the warm-up.
+    """
 
     least_tiles: int = 1
     most_tiles: int = 1
@@ -48,13 +51,14 @@ class Group(NamedTuple):
 
     lanes: int
     order: Array
-    """Longest first."""
+    """The indices of the pieces, longest first."""
     longest: int
     time: float
 
 
 @lru_cache
 def variant(semiring: int, k: int, is_dense: bool, lanes: int, varies: bool) -> Variant:
+    """Return the variant, and so the panel size, for k states with a list of links."""
     is_wide = is_dense and semiring != LOG
     if lanes == 1 and (k <= WIDTH or (k <= 2 * WIDTH and is_wide)):
         return Variant(semiring, max(1 << (k - 1).bit_length(), 2), 1, varies, held=True)
@@ -67,7 +71,7 @@ def variant(semiring: int, k: int, is_dense: bool, lanes: int, varies: bool) -> 
 
 
 def structured_variant(semiring: int, lanes: int, form: str) -> Variant:
-    """For a chain whose product needs no links."""
+    """Return the variant for a "pooled" or "aged" chain, whose product needs no links."""
     is_pooled = form == "pooled"
     states = LANES if is_pooled and semiring != LOG else WIDTH
     return Variant(
@@ -76,26 +80,32 @@ def structured_variant(semiring: int, lanes: int, form: str) -> Variant:
 
 
 def every_variant(semiring: int) -> list[Variant]:
-    """All that `variant` can choose."""
+    """Return every variant that `variant` or `structured_variant` can choose."""
     shapes = product(range(1, 2 * WIDTH + 2), (False, True), (1, LANES), (False, True))
     found = (
         variant(semiring, k, dense or varies, lanes, varies) for k, dense, lanes, varies in shapes
     )
     structures = product((1, LANES), ("pooled", "aged"))
-    return [*dict.fromkeys(found), *(structured_variant(semiring, *own) for own in structures)]
+    return [
+        *dict.fromkeys(found),
+        *(structured_variant(semiring, *structure) for structure in structures),
+    ]
 
 
 class Planner:
-    """The choices that a test may force, by passing a subclass. It has no state."""
+    """Makes the choices of route. It has no state, and a test may force a choice by subclassing."""
 
     tries_scaling = True
-    """If not, every sequence is taken to underflow."""
+    """If false, every sequence is treated as having underflowed, and runs in log space."""
     never_cut: float = tuning.NEVER_CUT
     one_tile = PieceRule()
-    """How a shortcut cuts."""
+    """The rule by which shortcut.py cuts sequences."""
 
     def spans(self, rows: int, width: int, kept: int, links: int, lanes: int) -> Spans:
-        """For steps that each read `width` numbers, and keep `kept` for the way back."""
+        """Return the block and segment lengths.
+
+        Each step reads `width` numbers, and keeps `kept` numbers for the backward pass.
+        """
         return _spans(rows, width, kept, links, lanes)
 
     def groups(self, lengths: Array, which: Array | None, cost: Cost) -> list[Group]:
@@ -120,7 +130,10 @@ class Planner:
         return groups
 
     def shortcuts(self, n: int, total: int, longest: int, cost: Cost) -> tuple[Route, ...]:
-        """The routes to try in turn for a job that one thread does in one go; none for others."""
+        """Return the routes to try in turn for a small job, or () if shortcut.py should not run it.
+
+        The job has n sequences, with `total` steps in all.
+        """
         return _shortcuts(n, total, longest, cost)
 
     def on_one_thread(
@@ -130,7 +143,10 @@ class Planner:
         return _on_one_thread(n, total, longest, cost)
 
     def shortest_to_cut(self, total: int, cost: Cost) -> float:
-        """Cut a sequence that would keep one lane busy long after the others are done."""
+        """Return the length from which a sequence is worth cutting, in a job of `total` steps.
+
+        Uncut, such a sequence would keep one lane busy long after the others are done.
+        """
         if cost.warm_up == np.inf:
             return np.inf
         if _piecewise(total, cost) < tuning.WORTH_ALL_CORES:
@@ -139,7 +155,7 @@ class Planner:
         return max(total / (_lanes(cost) * 2 * tuning.CORES), 4 * tuning.LEAST_PIECE)
 
     def cuts(self, total: int, longest: int, cost: Cost) -> tuple[Route, ...]:
-        """The routes to try in turn for sequences of that length or more."""
+        """Return the routes to try in turn for the sequences that reach `shortest_to_cut`."""
         sweep, cores = _piecewise(total, cost), self.pieces(total, 1, False, cost).least_tiles
         work = min(total * cost.alone, max(total, LANES * longest) * cost.in_lanes)
         uncut = max(work, cores * longest * min(cost.alone, LANES * cost.in_lanes))
@@ -148,7 +164,11 @@ class Planner:
         return _cuts(total, longest, cores, uncut, cost)
 
     def pieces(self, total: int, k: int, goes_back: bool, cost: Cost) -> PieceRule:
-        """On the way back, short pieces stay in cache; but each takes a few vectors of memory."""
+        """Return the limits on the number of tiles of pieces, for `total` steps and k states.
+
+        Short pieces stay in cache for the backward pass, but each piece takes a few vectors of
+        memory.
+        """
         most = max(tuning.CACHED_PIECE_STATES // k if goes_back else 0, tuning.MOST_SHARES)
         most = min(most, tuning.SEAMS_BUDGET // (8 * k * _lanes(cost)))
         least = 2 if _piecewise(total, cost) > tuning.WORTH_THREADS else 1
@@ -162,7 +182,7 @@ current_planner = _planner.get
 
 @contextmanager
 def planning(planner: Planner) -> Iterator[None]:
-    """Pass this planner to every call within, for code that is handed only a model."""
+    """Use this planner for every call inside the `with` block, even calls that take no planner."""
     token = _planner.set(planner)
     try:
         yield
@@ -189,7 +209,7 @@ def _lanes(cost: Cost) -> int:
 
 
 def _piecewise(total: int, cost: Cost) -> float:
-    """The time for so many steps once they are cut."""
+    """Return the time for `total` steps once they are cut, without the work at the seams."""
     return total * (cost.in_lanes if cost.in_lanes < np.inf else cost.alone)
 
 
@@ -198,7 +218,7 @@ def time_when_cut(total: int, route: Route, cost: Cost) -> float:
 
 
 def _cuts(total: int, longest: int, tiles: int, uncut: float, cost: Cost) -> tuple[Route, ...]:
-    """Those that beat the time `uncut`: warm-ups if they are short enough, then transfers."""
+    """Return the cutting routes that beat the time `uncut`: first warm-ups, then transfers."""
     lanes, sweep = _lanes(cost), _piecewise(total, cost) + tuning.CUTTING
     by_transfers = sweep + total * cost.transfers + tiles * lanes * cost.seam
     routes = (Route(lanes, "transfers"),) if by_transfers < tuning.WORTH_TRANSFERS * uncut else ()
@@ -223,7 +243,8 @@ def _on_one_thread(n: int, total: int, longest: int, cost: Cost) -> tuple[tuple[
 
 @lru_cache(1024)
 def _shortcuts(n: int, total: int, longest: int, cost: Cost) -> tuple[Route, ...]:
-    if not total or n > (MOST_SMALL if n * longest == total else LANES):  # it sorts only a tile
+    # The shortcut's kernel sorts only within a tile, so unequal lengths must fit in one tile.
+    if not total or n > (MOST_SMALL if n * longest == total else LANES):
         return ()
     routes, time = _on_one_thread(n, total, longest, cost)
     is_serial = n == 1 and len(routes) == 1  # so threads could not help
@@ -232,16 +253,17 @@ def _shortcuts(n: int, total: int, longest: int, cost: Cost) -> tuple[Route, ...
 
 
 def _alone(lengths: Array, order: Array, total: int, longest: int, cost: Cost) -> tuple[int, int]:
-    """How many of the longest pieces are better off alone, and their steps.
+    """Return how many of the longest pieces should run alone, and their total length.
 
-    In lanes they would leave the first tile mostly empty, or hold the rest up.
+    In lanes, those pieces would leave the first tile mostly empty, or delay the other pieces.
     """
     least, best, apart = _on_two_cores(total * cost.alone), (len(order), total), 0
     if cost.in_lanes == np.inf or not total:
         return best
     if longest * LANES * 2 <= total:
         return 0, 0
-    if least <= lengths.item(order.item(-1)) * LANES * cost.in_lanes:  # even the shortest tile
+    # Running every piece alone is faster than even a tile of the shortest piece.
+    if least <= lengths.item(order.item(-1)) * LANES * cost.in_lanes:
         return best
     for n, length in enumerate(lengths[order[: 4 * LANES]].tolist()):
         time = max(length * LANES, (total - apart) / 2 + length * LANES / 4) * cost.in_lanes
@@ -258,7 +280,10 @@ def _on_two_cores(time: float) -> float:
 
 
 def n_shares(time: float, counts_size: int) -> int:
-    """A power of two: many, unless each one's counts cost too much."""
+    """Return the number of shares for a job that takes `time`.
+
+    It is the largest power of two for which the shares' overhead and counts stay affordable.
+    """
     affordable = time / (tuning.SHARE + tuning.COUNT_IN_A_SHARE * counts_size)
     affordable = min(affordable, tuning.COUNTS_BUDGET / (counts_size + 1))
     if time > 2 * tuning.SHARE + tuning.COUNT_TO_MERGE * counts_size:
@@ -267,7 +292,7 @@ def n_shares(time: float, counts_size: int) -> int:
 
 
 def shares(lengths: Array, group: Group, counts_size: int) -> Array:
-    """Bounds of equal shares of whole tiles."""
+    """Return the bounds in `group.order` of nearly equal shares of whole tiles."""
     lanes, order, _, time = group
     n, wanted = len(order), n_shares(time, counts_size)
     if n == 1:

@@ -28,9 +28,10 @@ from .tasks import Task
 
 
 def addresses(*lists: Stages) -> list[Array]:
-    """A stage is compiled when it is first named here."""
+    """Return an array of kernel addresses for each list, compiling any stage that is new."""
     return [
-        np.array([kernel.address(variant) for kernel, variant in own], np.intp) for own in lists
+        np.array([kernel.address(variant) for kernel, variant in listed], np.intp)
+        for listed in lists
     ]
 
 
@@ -51,7 +52,7 @@ def program(task: Task, case: Case) -> Program:
 
 @cache
 def _warm_ups(task: Task, case: Case) -> tuple[Program, Program]:
-    """The task's program, less all that alpha at a seam does not need; and likewise for beta."""
+    """Return the programs of alpha's and beta's warm-ups, without the task's other stages."""
     whole, closing = program(task, case), [(forward.close, case.variant), *task.close(case)]
     way_back = stages.backtrack(case) if task.maximises else stages.beta(case)
     (advance,) = addresses(stages.alpha(case))
@@ -64,6 +65,7 @@ def _warm_ups(task: Task, case: Case) -> tuple[Program, Program]:
 
 @cache
 def _transfers(case: Case, n_states: int) -> Program:
+    """Return the program that makes transfer matrices, by running `forward` from each state."""
     enter, keep, report = stages.TRANSFERS
     *evidence, recursion = stages.alpha(case)
     advance, close = addresses(evidence + [enter, recursion, keep] * n_states, [report])
@@ -74,7 +76,7 @@ def _transfers(case: Case, n_states: int) -> Program:
 
 @lru_cache(256)
 def cutting(task: Task, case: Case, n_states: int, guess: str, rule: PieceRule) -> Cutting:
-    """All but what differs from call to call."""
+    """Return a `Cutting` with every field set except those that differ from call to call."""
     guesser = warm_ups.warm_up if guess == "warm-ups" else transfers.multiply
     if guess == "warm-ups":
         guess_alpha, guess_beta = _warm_ups(task, case)
@@ -97,7 +99,7 @@ def cutting(task: Task, case: Case, n_states: int, guess: str, rule: PieceRule) 
 
 
 def every_stage() -> Iterator[tuple[Callback, Any]]:
-    """Each stage that a call can need, many times over."""
+    """Yield every stage that a call can need, with duplicates."""
     for task in (value for value in vars(Task).values() if isinstance(value, Task)):
         semirings = [MAX] if task.maximises else [SCALED, LOG] + [MAX] * task.only_scores
         dtypes = map(np.dtype, "bBhHiIqQ" if task.result == "path" else "df")

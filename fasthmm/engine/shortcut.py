@@ -1,7 +1,7 @@
-"""A small call with no options, at a quarter of the cost of the general way in.
+"""A fast path for small calls with no options, at a quarter of the general path's cost.
 
-Its job is laid out in memory once, as a template that the kernel completes with each call's data.
-It gives up on anything unusual, which the general way then solves or explains.
+The job is laid out in memory once, as a template that the kernel completes with each call's data.
+The fast path gives up on anything unusual, and the general path then solves it or raises an error.
 """
 
 import math
@@ -48,30 +48,40 @@ _ONE_SEQUENCE = _NO_INPUT, True, NO_INTEGERS, NO_INTEGERS, NO_FLOATS
 _WHOLE = True, NO_FLOATS, NO_FLOATS
 _MOST_REMEMBERED = 1024  # lengths
 _MOST_FORMS, _MOST_SHARED_STATES, _LARGEST_SHARED_TABLES = 256, 32, 4096
-"""These bound the memory of the forms. A larger model's calls dwarf the making of a template."""
+"""These bound the memory of `_forms`. For a larger model, making a template takes negligible time
+compared with the call."""
 _ZERO = np.zeros(1)
 _FLOAT, _INTEGER = np.dtype(float), np.dtype(np.intp)
 
 
 class Template(NamedTuple):
+    """A job without data, laid out in `memory`. `work` is the address of the driver's kernel."""
+
     work: int
     memory: Array
     setup: Setup
     job: Job
-    """It keeps alive what the memory points to."""
+    """Keeps alive the arrays that `memory` points to."""
     weights: Array = NO_FLOATS
-    """If the job was made for another model of the same form, this model's numbers."""
+    """If the job was made for another model of the same form, this model's weights and tables."""
 
 
 class _Form:
-    """A scaled template that serves every model of one form, such as the iterates of EM."""
+    """A template in the SCALED semiring that serves every model of one form.
+
+    Models have the same form if they differ only in their parameters' values, as the iterates of EM
+    do.
+    """
 
     def __init__(self, template: Template, markov: Markov) -> None:
         self._template, self._markov = template, markov
 
     @cached_property
     def _places(self) -> Array:
-        """Where the chain's weights are in the flat matrix, a zero, the start and the end."""
+        """The indices that gather the chain's weights in the order that `launch.small` expects.
+
+        They index the concatenation of the flat matrix, one zero, the start and the end.
+        """
         setup, k = self._template.setup, self._markov.n_states
         into, back = self._markov.link_cells(setup.case.variant)
         start = np.append(k * k + 1 + np.arange(k), np.full(setup.chain.rows - k, k * k))
@@ -96,7 +106,10 @@ def blank_job(
 
 
 def laid_out(job: Job) -> Array:
-    """The job in memory, for kernels to copy. It points to the job's arrays."""
+    """Return the job as a struct in memory, for kernels to copy.
+
+    The struct points to the job's arrays, so the caller must keep the job alive.
+    """
     room = np.empty(size_of(Job) // 8)
     launch.keep.compiled(job, room)
     return room
@@ -111,6 +124,7 @@ def template(
     continues: bool = False,
     is_labelled: bool = False,
 ) -> Template:
+    """Return the template for a task and route, reusing one of the same form if possible."""
     key = task, route.lanes, route.guess, continues, is_labelled, planner
     if (found := sweeper.templates.get(key)) is not None:
         return found  # type: ignore[no-any-return]
@@ -127,7 +141,7 @@ def template(
             if len(_forms) >= _MOST_FORMS:
                 _forms.clear()
             _forms[form_key] = _Form(found, markov)
-    # It is shared only once it is filled, since another thread runs it as soon as it finds it.
+    # The template is cached only when complete, since another thread may run it at once.
     sweeper.templates[key] = found
     return found
 
@@ -155,7 +169,7 @@ def _new_template(
 
 
 def _launch(template: Template, route: Route, data: tuple) -> tuple[int, float]:
-    """See `launch.small`."""
+    """Call `launch.small`, enlarging the arena if needed. Return its trouble and score."""
     arena, small = memory.take_arena(), launch.small.compiled
     work, job, _, _, weights = template
     while True:
@@ -167,7 +181,7 @@ def _launch(template: Template, route: Route, data: tuple) -> tuple[int, float]:
 
 
 def _new_table(task: Task, steps: int, markov: Markov) -> tuple[Array, Array]:
-    """The table, and the same flat."""
+    """Return an uninitialised table for the task's result, and a flat view of it."""
     if task.result is None:
         return NO_FLOATS, NO_FLOATS
     k = markov.n_visible
@@ -178,7 +192,7 @@ def _new_table(task: Task, steps: int, markov: Markov) -> tuple[Array, Array]:
 def batch(
     sweeper: Sweeper, task: Task, sequences: PackedSequences, planner: Planner
 ) -> tuple[Array, Array, Counts | None] | None:
-    """The scores, the table and the counts."""
+    """Return the scores, the table and the counts, or None if the general path must be used."""
     markov, lengths, covariates = sweeper.markov, sequences.lengths, _NO_INPUT
     n, steps = len(lengths), len(sequences.values)
     if not 0 < n <= launch.MOST_SMALL or task.result == "pairs":
@@ -196,21 +210,22 @@ def batch(
     values, scores = as_input(sequences.values), np.zeros(n)
     table, flat = _new_table(task, steps, markov)
     for route in routes:
-        own = template(sweeper, task, semiring, route, planner)
-        counts = np.empty(own.setup.counts_size) if task.counts else NO_FLOATS
+        prepared = template(sweeper, task, semiring, route, planner)
+        counts = np.empty(prepared.setup.counts_size) if task.counts else NO_FLOATS
         data = values, flat, *_WHOLE, covariates, False, sequences.begins, lengths, scores, counts
-        trouble, _ = _launch(own, route, data)
+        trouble, _ = _launch(prepared, route, data)
         if not trouble:
-            return scores, table, sweeper.unpack(own.setup, counts) if task.counts else None
+            return scores, table, sweeper.unpack(prepared.setup, counts) if task.counts else None
         if trouble != launch.UNCUT:
             break
     return None
 
 
 class Shortcut:
-    """The same for one sequence that has not even been packed.
+    """The fast path for one sequence that is given as an array, not as `PackedSequences`.
 
-    With `continues`, it goes on from an alpha and is left open: see `Continuation`.
+    With `continues`, the sequence continues from a given alpha and is left open: see
+    `Continuation`.
     """
 
     def __init__(self, sweeper: Sweeper, task: Task, continues: bool = False) -> None:
@@ -221,7 +236,10 @@ class Shortcut:
         self._first_tries: dict[tuple[Planner, int], tuple[Template, Route]] = {}
 
     def __call__(self, x: Any) -> tuple[float, Array] | None:
-        """The score and the table, if x is clearly one sequence."""
+        """Return the score and the table, or None if the general path must be used.
+
+        x must be a C-contiguous array that is unambiguously one sequence.
+        """
         if type(x) is not np.ndarray or x.dtype not in READABLE or not x.flags.c_contiguous:
             return None
         values = x[:, None] if x.ndim == 1 else x
@@ -239,7 +257,11 @@ class Shortcut:
         return -math.inf, None
 
     def run(self, values: Array, flat: Array, entry: Array, final: Array) -> float:
-        """Continue through values (T, D) into `flat` and `final`, or return -inf and leave junk."""
+        """Continue from the alpha `entry` through values (T, D), and return the score.
+
+        The table goes to `flat` and the last alpha to `final`. If the fast path fails, the score is
+        -inf and both are undefined.
+        """
         if first := self._first_try(len(values)):
             return self._solve(first, values, flat, (math.isnan(entry.item(0)), entry, final))[0]
         return -math.inf
@@ -250,6 +272,7 @@ class Shortcut:
             yield template(sweeper, task, self._semiring, route, planner, self._continues), route
 
     def _first_try(self, steps: int) -> tuple[Template, Route] | None:
+        """Return the first template and route to try for this length, or None."""
         key = current_planner(), steps
         if (first := self._first_tries.get(key)) is None and not self._sweeper.markov.varies:
             first = next(self._tries(steps), None)
@@ -262,13 +285,13 @@ class Shortcut:
     ) -> tuple[float, Counts | None]:
         """The score, which is -inf after any trouble, and the counts if the task has them."""
         data = ((reader.address(values.dtype), values), flat) + ends + _ONE_SEQUENCE
-        (own, route), n_tried = first, 1
+        (prepared, route), n_tried = first, 1
         while True:
-            counts = np.empty(own.setup.counts_size) if self._task.counts else NO_FLOATS
-            trouble, score = _launch(own, route, data + (counts,))
+            counts = np.empty(prepared.setup.counts_size) if self._task.counts else NO_FLOATS
+            trouble, score = _launch(prepared, route, data + (counts,))
             if not trouble:
-                return score, self._sweeper.unpack(own.setup, counts) if len(counts) else None
+                return score, self._sweeper.unpack(prepared.setup, counts) if len(counts) else None
             others = islice(self._tries(len(values)), n_tried, None)
             if trouble != launch.UNCUT or not (following := next(others, None)):
                 return -math.inf, None
-            (own, route), n_tried = following, n_tried + 1
+            (prepared, route), n_tried = following, n_tried + 1

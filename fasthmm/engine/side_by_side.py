@@ -21,12 +21,15 @@ from .stages import Stages
 VARIANT = Variant(SCALED, 1, LANES, varying=True)
 
 _BLOCK, _BLOCK_OF_FEW, _FEW = 128, 256, 4  # steps, steps and states
-_SEGMENT = 1 << 22  # doubles that are kept for the way back
+_SEGMENT = 1 << 22  # doubles that are kept for the backward pass
 _STEP, _STATE, _LINK = 1.0, 0.6, 0.1  # nanoseconds
 
 
 def suits(n_states: int, per_series: int) -> bool:
-    """With more sequences in a series, one model fills the lanes well enough by itself."""
+    """Whether to give each lane its own model, for series of `per_series` sequences each.
+
+    With more sequences in a series, one model fills the lanes well enough by itself.
+    """
     return per_series <= LANES // 4 and n_states <= tuning.MOST_VARYING_STATES
 
 
@@ -36,7 +39,7 @@ def cost(k: int, densities: Sequence[Density]) -> float:
 
 
 def _stages(is_plain: bool, is_labelled: bool, is_mixing: bool) -> list[Stages]:
-    """As `Task.COUNTS` has them, with a chain and an emission for each lane."""
+    """Return the four stage lists of `Task.COUNTS`, with a chain and an emission for each lane."""
     advance: Stages = [
         (emissions.fill_own_likelihoods, None),
         *[(observations.apply_labels, None)] * is_labelled,
@@ -65,13 +68,16 @@ def _stages(is_plain: bool, is_labelled: bool, is_mixing: bool) -> list[Stages]:
 
 
 def every_stage() -> Iterator[tuple]:
-    """For compiling them all beforehand."""
+    """Yield every stage that such a job can need, so that all can be compiled beforehand."""
     for flags in product([False, True], repeat=3):
-        yield from (stage for own in _stages(*flags) for stage in own)
+        yield from (stage for stages in _stages(*flags) for stage in stages)
 
 
 def template(k: int, emitter: Emitter, is_labelled: bool, is_mixing: bool) -> tuple[Array, Job]:
-    """A job that lacks its data and its models, laid out in memory; and what keeps that alive."""
+    """Return a job without data or models, laid out in memory, and the `Job` itself.
+
+    The caller must keep the `Job` alive, because the memory points to its arrays.
+    """
     advance, record, close, retreat = addresses(*_stages(emitter.is_plain, is_labelled, is_mixing))
     program = Program(advance, record, close, retreat, True, False, not emitter.is_plain, True)
 
@@ -98,6 +104,7 @@ class Folded(NamedTuple):
 
 
 def fold(emitter: Emitter, values: Array, begins: Array, lengths: Array) -> Folded:
+    """Fold the sequences for the stages of kernels/lanes, and check their values."""
     n, rows = len(lengths), -(-lengths // LANES) * emitter.width
     features = memory.aligned(int(rows.sum()) * LANES)
     has_gaps, is_refused = np.zeros(n, bool), np.zeros(n, bool)

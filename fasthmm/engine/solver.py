@@ -1,4 +1,4 @@
-"""A task in floats: scaled first, then in log space for the sequences that the guard distrusts."""
+"""Running a task in float64: scaled first, then in log space for sequences that fail the guard."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -21,10 +21,14 @@ from .tasks import Task
 
 
 class Solver(Sweeper):
-    """It chooses the semirings, and which sequences to cut. `extreme/` builds on it."""
+    """Chooses the semirings, and which sequences to cut. `extreme/` builds on this class."""
 
     def with_densities(self, densities: Sequence[Density], n_states: int) -> Self:
-        """Another emission. If it has other states than the chain, it is only for single steps."""
+        """Return a solver with the same chain and another emission.
+
+        If `n_states` differs from the chain's, the chain is replaced by a placeholder, and the
+        solver is valid only for stepwise tasks.
+        """
         markov = self.markov
         if n_states != markov.n_visible:
             markov = Markov(np.ones(n_states), np.eye(n_states))
@@ -37,7 +41,11 @@ class Solver(Sweeper):
     def solve(
         self, request: Request, pieces: Pieces, results: Results, is_plain: bool
     ) -> Counts | None:
-        """`is_plain` says whether the vectors of pieces that are cut hold probabilities."""
+        """Run the task into `results`, and return the counts if the task has any.
+
+        `is_plain` says whether `pieces.alpha_in` and `pieces.beta_in` hold probabilities, not
+        logarithms.
+        """
         is_mixing = is_plain if pieces.are_cut else self.markov.is_mixing
         semiring, counts = request.task.first_semiring(is_mixing, pieces.are_cut), None
         if semiring == SCALED and not request.planner.tries_scaling:
@@ -51,7 +59,8 @@ class Solver(Sweeper):
             alpha_in=logarithm(pieces.alpha_in), beta_in=logarithm(pieces.beta_in)
         )
         counts = add_counts(counts, self._attempt(request, logs, results, LOG, again))
-        results.underflowed[again] = True  # the careful route asks which were run in log space
+        # `extreme/` reads this flag to learn which sequences were run in log space.
+        results.underflowed[again] = True
         if not (request.task.has_posteriors or request.task.is_lattice):
             results.magnitudes[again] += _drift(pieces.lengths[again], results.scores[again])
         if results.wants_alpha:
@@ -81,7 +90,7 @@ class Solver(Sweeper):
         return self.sweep(request, pieces, results, semiring, which)
 
     def _stepwise(self, request: Request, table: Array) -> Counts | None:
-        """Steps are independent here, so any cut of them into tiles will do."""
+        """Run a task whose steps are independent, in equal pieces that ignore sequence bounds."""
         steps = len(request.sequences.values)
         if not steps:
             return None
@@ -101,15 +110,16 @@ class Solver(Sweeper):
         return table
 
     def sums_in_floats(self, sequences: PackedSequences, posteriors: Array) -> Array:
-        """The densities' sums under these posteriors, (T, K), as the kernels count them."""
+        """Return the densities' sums under posteriors (T, K), computed by the float64 kernels."""
         inputs = Inputs(as_input(sequences.values), posteriors=as_input(posteriors))
         request = Request(Task.EMISSION_COUNTS, sequences, inputs, current_planner())
         return (self._stepwise(request, NO_FLOATS) or self._no_counts()).sums
 
 
 def _drift(lengths: Array, scores: Array) -> Array:
-    """The magnitude of a run in log space that has no posteriors to say which states matter.
+    """Estimate the magnitude of a run in log space that has no posteriors.
 
-    One that does is never further behind than the whole score, and is much nearer on average.
+    Without posteriors it is unknown which states matter. The log alpha of one that matters is never
+    further below the peak than the size of the whole score, and on average is much nearer.
     """
     return lengths * np.minimum(abs(scores), COARSE**2) / 32

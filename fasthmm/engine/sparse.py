@@ -1,4 +1,4 @@
-"""Chains that are given as a list of moves, with no K x K array anywhere."""
+"""Chains that are given as a list of transitions, with no K x K array anywhere."""
 
 import numpy as np
 
@@ -13,7 +13,10 @@ _BYTES_A_WEIGHT = 24  # its cell, itself, and its count
 
 
 class Pattern:
-    """The moves origins[m] -> targets[m], none twice. A fit keeps one from update to update."""
+    """The allowed transitions origins[m] -> targets[m], without duplicates.
+
+    A fit uses the same pattern in every iteration, so its structures are built only once.
+    """
 
     def __init__(self, n_states: int, origins: Array, targets: Array) -> None:
         self.n_states, self.origins, self.targets = n_states, origins, targets
@@ -23,28 +26,31 @@ class Pattern:
         return len(self.origins)
 
     def structure(self, states: int, is_into: bool, held: int) -> Structure:
-        """Links for panels of `states` targets (`is_into`) or origins. Cells are moves."""
+        """Return the links for panels of `states` targets (if `is_into`) or origins.
+
+        The result's `cells` are indices into this list of transitions.
+        """
         if (key := (states, is_into, held)) not in self._structures:
             self._structures[key] = self._linked(*key)
         return self._structures[key]
 
     def _linked(self, states: int, is_into: bool, held: int) -> Structure:
-        own, other = (self.targets, self.origins) if is_into else (self.origins, self.targets)
+        in_panel, other = (self.targets, self.origins) if is_into else (self.origins, self.targets)
         n_panels, n_sources = -(-self.n_states // states), held or self.n_states
-        keys = own.astype(np.int64) // states * n_sources + other
+        keys = in_panel.astype(np.int64) // states * n_sources + other
         if held:
             used, links = np.arange(n_panels * held), keys
         else:
             used, links = np.unique(keys, return_inverse=True)
         require_room(f"packing {len(self):,} moves", _BYTES_A_WEIGHT * states * len(used))
         cells = np.full(states * len(used), len(self), np.uint32)
-        cells[links * states + own % states] = np.arange(len(self))
+        cells[links * states + in_panel % states] = np.arange(len(self))
         bounds = used.searchsorted(np.arange(n_panels + 1) * n_sources)
         return Structure(bounds.astype(np.uint32), (used % n_sources).astype(np.uint32), cells)
 
 
 class SparseMarkov(Markov):
-    """`transitions` has a weight for each move of the pattern, and so have its counts."""
+    """A chain whose `transitions` and counts have one entry for each transition of a `Pattern`."""
 
     form: Form = "sparse"
 

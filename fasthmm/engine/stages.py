@@ -30,11 +30,11 @@ Stages = list[tuple[Callback, Any]]
 
 
 class Case(NamedTuple):
-    """All else that decides a task's stages."""
+    """Everything, apart from the task itself, that decides a task's stages."""
 
     variant: Variant
     dtype: np.dtype[Any]
-    """The result's."""
+    """The dtype of the result's table."""
     is_plain: bool
     """Whether the emission gives probabilities, not logarithms."""
     is_labelled: bool
@@ -43,7 +43,7 @@ class Case(NamedTuple):
     is_wide: bool
     """Whether transitions/wide.py can make the matrices."""
     is_listed: bool = False
-    """Whether the chain has no links but for the moves that it allows."""
+    """Whether the chain is a list of allowed transitions, and has no links for the others."""
 
     @property
     def is_shifted(self) -> bool:
@@ -64,7 +64,8 @@ def _densities(case: Case) -> Stages:
 
 def _matrices(case: Case, transposed: bool = False) -> Stages:
     if case.variant.pooled:
-        narrow = case.variant._replace(states=min(case.variant.states, WIDTH))  # often one will do
+        # All states often share one weight, so a panel of one register is enough.
+        narrow = case.variant._replace(states=min(case.variant.states, WIDTH))
         return [(jumping.make_weights, narrow)]
     maker = wide if case.is_wide else transitions
     stage = maker.make_transposed if transposed else maker.make_matrices
@@ -72,6 +73,7 @@ def _matrices(case: Case, transposed: bool = False) -> Stages:
 
 
 def _evidence(case: Case) -> Stages:
+    """The stages that compute the block's likelihoods, in the layout of the recursions."""
     stages = _densities(case)
     if case.is_labelled:
         stages.append((observations.apply_labels, None))
@@ -102,6 +104,7 @@ def _write(case: Case) -> Stages:
 
 
 def _gather(case: Case) -> Stages:
+    """The stage, if needed, that adds up the output of hidden states by visible state."""
     return [(sparse.gather_output, None)] if case.is_listed or case.variant.aged else []
 
 

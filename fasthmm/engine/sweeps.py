@@ -36,16 +36,18 @@ from .tasks import Task
 _CACHE_LINE = 8  # doubles
 _WORTH_REMEMBERING = 256  # sequences
 _groups: WeakKeyDictionary[PackedSequences, dict[tuple, list[Group]]] = WeakKeyDictionary()
-"""So that a fit sorts its data once."""
+"""Each data set's pieces, sorted into groups. It is cached so that a fit sorts its data once."""
 
 
 class Counts(NamedTuple):
+    """The expected counts of an E-step, summed over the sequences."""
+
     start: Array
     end: Array
     transitions: Array
     """(K, K) for a matrix. Another kind of chain has its own shape."""
     sums: Array
-    """Each density's, one after another."""
+    """The sufficient statistics of each density, concatenated."""
 
 
 def add_counts(a: Counts | None, b: Counts | None) -> Counts | None:
@@ -75,14 +77,18 @@ class Setup(NamedTuple):
 
 
 def as_input(table: Array) -> Input:
-    """It copies only the rare array that runs backward, or is a field of packed records."""
+    """Wrap a table for the kernels.
+
+    The table is copied only if a stride is negative or not a multiple of the item size, as in a
+    field of packed records.
+    """
     if not table.flags.c_contiguous and any(s < 0 or s % table.itemsize for s in table.strides):
         table = np.ascontiguousarray(table)
     return Input(reader.address(table.dtype), table)
 
 
 def new_results(n_pieces: int, *outputs: Any, **named: Any) -> Results:
-    """The rest of the fields are as given."""
+    """Return `Results` with zeroed scores, flags and magnitudes, and the other fields as given."""
     scores, magnitudes = np.zeros(n_pieces), np.zeros(n_pieces)
     return Results(scores, np.zeros(n_pieces, bool), magnitudes, *outputs, **named)
 
@@ -90,7 +96,8 @@ def new_results(n_pieces: int, *outputs: Any, **named: Any) -> Results:
 class Sweeper:
     """A chain and an emission, packed for each way that they are run.
 
-    `describe(plain)` gives the densities; with `plain`, one that gives probabilities is welcome.
+    `describe(plain)` returns the emission's densities. If `plain` is true, it may return a density
+    that computes probabilities instead of logarithms.
     """
 
     def __init__(self, markov: Markov, describe: Callable[[bool], Sequence[Density]]) -> None:
@@ -101,6 +108,7 @@ class Sweeper:
         """See shortcut.py."""
 
     def cost(self, task: Task, semiring: int) -> costs.Cost:
+        """Return the estimated times for one observation of this task, cached."""
         if (found := self._costs.get((task, semiring))) is None:
             markov, k = self.markov, self.markov.n_states
             links = k * k if task.result == "pairs" else markov.n_links
@@ -117,6 +125,7 @@ class Sweeper:
     def setup(
         self, task: Task, semiring: int, lanes: int, dtype: Any, is_labelled: bool, planner: Planner
     ) -> Setup:
+        """Return the model packed for this task, semiring and number of lanes, cached."""
         key = task, semiring, lanes, dtype, is_labelled, planner
         if (found := self._setups.get(key)) is not None:
             return found
@@ -175,6 +184,7 @@ class Sweeper:
     def launch(
         self, request: Request, pieces: Pieces, results: Results, semiring: int, group: Group
     ) -> Counts | None:
+        """Run one group of pieces, and return its counts if the task has any."""
         setup, time = self._setup_for(request, results, semiring, group.lanes), group.time
         bounds = plan.shares(pieces.lengths, group, setup.counts_size)
         shares = _shares(group.order, bounds, group.longest, len(bounds) - 1, setup.counts_size)
@@ -187,7 +197,10 @@ class Sweeper:
     def cut(
         self, request: Request, pieces: Pieces, results: Results, semiring: int, which: Array
     ) -> tuple[bool, Counts | None]:
-        """Like `sweep`, for long sequences. Returns first whether any way to cut them paid."""
+        """Run the long sequences `which` by cutting them into pieces.
+
+        Returns whether any route succeeded, and the counts. If none did, the caller must `sweep`.
+        """
         task, planner, k = request.task, request.planner, self.markov.n_states
         lengths, cost = pieces.lengths[which].tolist(), self.cost(task, semiring)
         total, longest = sum(lengths), max(lengths)
@@ -222,15 +235,19 @@ class Sweeper:
         return self.unpack(setup, job.shares.counts[: setup.counts_size].copy())
 
     def unpack(self, setup: Setup, counts: Array) -> Counts:
+        """Split the kernels' flat row of counts into `Counts`."""
         k = setup.chain.n_states
         ends, transitions, emission = offsets(setup.chain.rows, setup.chain.n_sums)
-        moves = self.markov.transition_counts(setup.case.variant, counts[transitions:emission])
-        return Counts(counts[:k], counts[ends : ends + k], moves, counts[emission:])
+        transition_counts = self.markov.transition_counts(
+            setup.case.variant, counts[transitions:emission]
+        )
+        return Counts(counts[:k], counts[ends : ends + k], transition_counts, counts[emission:])
 
 
 def _shares(order: Array, bounds: Array, longest: int, n_shares: int, counts_size: int) -> Shares:
     if not counts_size:
         return Shares(order, bounds, longest)
-    pitch = counts_size + _CACHE_LINE  # no two shares write to the same one
+    # The padding keeps two shares from writing to the same cache line.
+    pitch = counts_size + _CACHE_LINE
     arrivals, rows = np.zeros(n_shares, np.intp), np.empty(n_shares, np.intp)
     return Shares(order, bounds, longest, np.empty(n_shares * pitch), pitch, arrivals, rows)

@@ -16,7 +16,7 @@ from .stages import Case, Stages
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Task:
-    """What is wanted beside the scores."""
+    """One computation on a trellis. Every task also gives the scores, unless it is stepwise."""
 
     name: str
     result: Literal["states", "pairs", "path"] | None = None
@@ -30,8 +30,8 @@ class Task:
     close: Callable[[Case], Stages] = stages.nothing
     retreat: Callable[[Case], Stages] = stages.nothing
     from_wide: results.Writer | None = None
-    """It writes the result of a sequence whose logarithms outgrow a float. Only lattices and
-    stepwise tasks do without one."""
+    """Writes the result of a sequence whose logarithms are too large for float64. Only lattices and
+    stepwise tasks may leave it as None."""
 
     # What the engine must know to plan the stages and to guard their results.
     goes_back: bool = False
@@ -41,9 +41,10 @@ class Task:
     maximises: bool = False
     """Whether it takes the best path where others sum over the paths."""
     ranks: bool = False
-    """Whether it finds the best few paths, so that even a hopeless state may be in the result."""
+    """Whether it finds the n best paths, so that even a very unlikely state may be in the
+    result."""
     has_posteriors: bool = False
-    """Whether its stages find posteriors, which tell them how much rounding matters."""
+    """Whether its stages compute posteriors, from which they estimate how much rounding matters."""
     is_lattice: bool = False
     """Whether its table is log alpha, or if it goes back, log beta. Every entry must then be right,
     however small it is beside the others."""
@@ -90,12 +91,17 @@ class Task:
         return self.result is None and not (self.goes_back or self.counts)
 
     def first_semiring(self, is_mixing: bool, continues: bool) -> int:
-        """The one to try first. Unless a chain mixes, only logarithms keep every state's value."""
+        """Return the semiring to try first.
+
+        Lattices and sequences that continue need every state's value, however small. Unless the
+        chain is mixing, only logarithms guarantee that.
+        """
         if self.maximises:
             return MAX
         return LOG if (continues or self.is_lattice) and not is_mixing else SCALED
 
     def stage_lists(self, case: Case) -> tuple[Stages, Stages, Stages, Stages]:
+        """Return the advance, record, close and retreat stages, with the guard and scoring."""
         if self.is_stepwise:
             return self.advance(case), [], [], []
         variant, follow, check = case.variant, [], []

@@ -1,4 +1,4 @@
-"""Launching a job safely: from any thread, after a fork, and within reach of Ctrl-C."""
+"""Launching a job safely: from any thread, after a fork, and so that Ctrl-C can interrupt it."""
 
 import importlib
 import multiprocessing
@@ -30,9 +30,11 @@ _Launch = Callable[[int, tuple], int]
 
 
 class Crowding:
-    """A thread with no core to run on holds the rest up. While that recurs, short jobs go serial.
+    """Detects a busy machine, and raises the least time of a job that uses threads.
 
-    Among many workers some always come late, so only a launch that lost to one core counts.
+    A thread that has no core to run on delays the whole launch. While that keeps happening, short
+    jobs run on one thread. Among many workers some always start late, so a launch counts only if it
+    took longer than one core would have.
     """
 
     def __init__(self) -> None:
@@ -42,6 +44,7 @@ class Crowding:
         return 2 * self._wait if now < self._until else WORTH_THREADS
 
     def note_latecomer(self, began: float, taken: float, on_one_core: float) -> None:
+        """Record a launch in which a worker started too late to find any work."""
         if taken > max(on_one_core, _LONG_WAIT):
             recurs = began < self._until + 5 * _TIME_SLICES
             self._wait = min(taken, _TIME_SLICES)
@@ -49,11 +52,12 @@ class Crowding:
 
 
 _crowding = Crowding()
-_pool = threading.Lock()  # one job at a time has the pool
+# Only the job that holds this lock may use the thread pool.
+_pool = threading.Lock()
 
 
 def _leave_pool() -> None:
-    """GNU OpenMP kills or hangs a forked child, so a child finds the pool forever busy."""
+    """Lock the thread pool for good in a forked child, which GNU OpenMP would kill or hang."""
     global _pool
     _pool = threading.Lock()
     _pool.acquire()
@@ -66,7 +70,10 @@ if multiprocessing.parent_process() and multiprocessing.get_start_method(True) =
 
 
 def _aside(call: Callable[[], int], afterwards: Callable[[], None] = lambda: None) -> int:
-    """Call on another thread, and wait where Ctrl-C can reach."""
+    """Run `call` on another thread, and wait for its result in a way that Ctrl-C can interrupt.
+
+    `afterwards` runs when the wait ends for any reason, before the other thread is joined.
+    """
     with ThreadPoolExecutor(1) as executor:
         try:
             future = executor.submit(call)
@@ -86,7 +93,11 @@ def _own_threads() -> ThreadPoolExecutor:
 
 
 def _at_once(worker: Callable[[], T], n: int) -> list[T]:
-    """Call it on this thread and on up to n - 1 others. Any one call must do the job if alone."""
+    """Run `worker` on this thread and on up to n - 1 others, and return the results.
+
+    Calls that have not started when this thread finishes are cancelled, so one call alone must be
+    able to do the whole job.
+    """
     others = []
     with suppress(RuntimeError):  # the main script has ended
         for _ in range(n - 1):
@@ -100,7 +111,7 @@ def _at_once(worker: Callable[[], T], n: int) -> list[T]:
 
 
 def _on_own_threads(address: int, job: tuple) -> int:
-    """`launch.parallel` with no pool of Numba's."""
+    """Do what `launch.parallel` does, on Python's threads instead of Numba's."""
     *_, workers, signals = job
     _at_once(partial(launch.serial.compiled, address, job), workers)
     return int(signals[TROUBLE])
@@ -116,22 +127,29 @@ def _has_tbb() -> bool:
 def _start_threads() -> None:
     """Start Numba's threads. Each of its threading layers has a flaw to avoid."""
     if vars(numba.config)["THREADING_LAYER"] != "omp" and _has_tbb():
-        numba.get_num_threads()  # on one core, TBB hangs at exit unless this thread started it
+        # On one core, TBB hangs at exit unless this thread started it.
+        numba.get_num_threads()
     else:
-        _aside(numba.get_num_threads)  # OpenMP resets its starter's count, which PyTorch shares
+        # Starting OpenMP resets the calling thread's thread count, which PyTorch also uses.
+        _aside(numba.get_num_threads)
 
 
 @cache
 def _start_pool() -> _Launch:
     """Choose how to launch a job on threads."""
     _start_threads()
-    if numba.threading_layer() == "workqueue":  # it aborts if other code launches meanwhile
+    # Numba's workqueue layer aborts the process if other code launches at the same time.
+    if numba.threading_layer() == "workqueue":
         return _on_own_threads
     return launch.parallel.compiled
 
 
 def _watched(job: tuple) -> int:
-    """Python handles signals only on the main thread, between bytecodes: keep that one free."""
+    """Run a long job on another thread, and stop the job on Ctrl-C.
+
+    Python handles signals only on the main thread, between bytecodes, so that thread must not be
+    inside a kernel.
+    """
     *_, workers, signals = job
     start, address = _start_pool() if workers > 1 else launch.serial.compiled, work.address()
 
@@ -152,6 +170,7 @@ def _launch_on_threads(job: tuple, time: float) -> int:
 
 
 def _run_on(workers: int, description: tuple, time: float) -> bool:
+    """Run the job on this many workers. Retry with a larger arena if the kernel needs one."""
     arena = memory.take_arena()
     while True:
         job = *description, arena, workers, np.zeros(N_SIGNALS, np.intp)
@@ -169,7 +188,11 @@ def _run_on(workers: int, description: tuple, time: float) -> bool:
 
 
 def run(description: tuple, n_shares: int, time: float) -> bool:
-    """Run the `Launch` that begins with these fields. False means that the data was refused."""
+    """Run a job, on threads if its estimated `time` justifies them.
+
+    `description` holds the leading fields of the `Launch`. Returns False if the kernels found
+    invalid data.
+    """
     is_divisible = n_shares > 1 and _MOST_THREADS > 1
     is_long = is_divisible and time > _crowding.least_for_threads(perf_counter_ns())
     if is_long and (pool := _pool).acquire(blocking=False):

@@ -1,4 +1,7 @@
-"""A whole call: its options, the solver, and the careful route where that is needed."""
+"""The engine's entry point. It applies a call's options and runs the solver.
+
+Sequences whose logarithms are too large for float64 are then run again by `extreme/`.
+"""
 
 from typing import NamedTuple
 
@@ -24,10 +27,13 @@ _NO_CONTINUATION, _NO_OUTPUTS = Continuation(), Outputs()
 
 
 class Solution(NamedTuple):
+    """The results of `Trellis.run`."""
+
     scores: Array
-    """Log-likelihoods, or Viterbi's log-probabilities. Where one is -inf, only lattices hold."""
+    """Log-likelihoods, or Viterbi's log-probabilities. For a sequence that scores -inf, the table
+    is valid only if it is log alpha or log beta."""
     table: Array
-    """A row for each step, or for each move; for Viterbi, a state for each step."""
+    """A row for each step, or for each transition; for Viterbi, a state for each step."""
     counts: Counts | None
     alpha_out: Array
 
@@ -45,7 +51,7 @@ class Trellis(Solver):
         continuation: Continuation = _NO_CONTINUATION,
         outputs: Outputs = _NO_OUTPUTS,
     ) -> Solution:
-        """The arguments must be checked already. See options.py."""
+        """Run a task on the sequences. The arguments must be checked already: see options.py."""
         (weights, labels), (alpha_in, alpha_out), (out, paths) = annotations, continuation, outputs
         has_no_inputs = weights is None and labels is None and alpha_in is None
         has_no_outputs = alpha_out is None and paths is None and out is None
@@ -88,7 +94,10 @@ class Trellis(Solver):
         return Solution(results.scores, table, counts, results.alpha_out)
 
     def _varying(self, task: Task, transitions: GivenTransitions) -> tuple["Trellis", Array | None]:
-        """The trellis whose transitions are given, and those as its covariates."""
+        """Return a trellis for the given transition matrices, and those matrices as covariates.
+
+        If none are given, return this trellis and None.
+        """
         markov, k = self.markov, self.markov.n_states
         probabilities, scores, _ = transitions
         if scores is not None and len(scores):
@@ -96,7 +105,8 @@ class Trellis(Solver):
         elif probabilities is not None and len(probabilities):
             steps = given_probabilities(markov.stopping)
             given = np.ascontiguousarray(probabilities, np.float64)
-            # Otherwise following the error costs less than reading them twice.
+            # Only lattices are worth the test. For other tasks, following the guard's error bound
+            # costs less than an extra pass over the matrices.
             is_mixing = task.is_lattice and bool(probabilities.min() >= MIXING)
         else:
             return self, None
@@ -129,7 +139,7 @@ class Trellis(Solver):
         return new_result(name, (steps, k))
 
     def emission_sums(self, sequences: PackedSequences, posteriors: Array) -> Array:
-        """The densities' sums under posteriors (T, K) from any source."""
+        """Return the densities' sufficient statistics under posteriors (T, K) from any source."""
         densities = self.describe(False)
         has_mixture = any(density.mixture for density in densities)
         if has_mixture and self.log_densities(sequences).min(initial=0) < -COARSE:
@@ -145,7 +155,7 @@ class Trellis(Solver):
         transitions: GivenTransitions = _NO_TRANSITIONS,
         continuation: Continuation = _NO_CONTINUATION,
     ) -> None:
-        """Raise `ImpossibleSequenceError` if a score is -inf. The rest is as given to `run`."""
+        """Raise `ImpossibleSequenceError` if a score is -inf. Other arguments are as for `run`."""
         if impossible.all_possible(scores):
             return
         trellis, given = self._varying(Task.SCORE, transitions)
@@ -166,8 +176,10 @@ class Trellis(Solver):
 def _transition_offsets(
     sequences: PackedSequences, first_rows: Array | None, continues: bool
 ) -> Array:
-    """See `Pieces.transition_offsets`. Only a sequence that continues has a move into its first
-    step."""
+    """Return `Pieces.transition_offsets` for these sequences.
+
+    A sequence has a transition into its first step only if it `continues` from an earlier call.
+    """
     if first_rows is None:
         n_transitions = sequences.lengths if continues else sequences.n_transitions()
         first_rows = np.cumsum(n_transitions) - n_transitions
@@ -175,6 +187,10 @@ def _transition_offsets(
 
 
 def _continued(pieces: Pieces, alpha_in: Array, one: float) -> Pieces:
+    """Return the pieces set to continue from `alpha_in`, and left open at their ends.
+
+    `one` is a probability of one in the semiring of `alpha_in`.
+    """
     return pieces._replace(
         are_cut=True,
         opens=np.isnan(alpha_in[:, 0]),

@@ -1,4 +1,4 @@
-"""Chains whose transitions differ from move to move, and are made inside the sweep."""
+"""Chains whose transition matrix differs from step to step, and is made inside the sweep."""
 
 from dataclasses import dataclass
 
@@ -15,28 +15,28 @@ from .markov import Markov
 
 @dataclass(slots=True)
 class StepTransitions:
-    """How a kind of transitions tells the kernels about itself. See transitions/protocol.py."""
+    """The kernels and parameters that make each step's matrix. See transitions/protocol.py."""
 
     fill: Callback
     count: Callback
     table: Array
     width: int
-    """The covariates of one move."""
+    """The number of covariates of one transition."""
     n_sums: int
     cost: float
-    """Roughly, the nanoseconds that `fill` takes for a move."""
+    """Roughly, the nanoseconds that `fill` takes for one transition."""
     scratch_rows: int = 0
     per_transition: bool = False
-    """Whether the covariates have a row for each move, not for each step."""
+    """Whether the covariates have a row for each transition, not for each step."""
 
 
 def given_probabilities(stopping: Array) -> StepTransitions:
-    """A matrix for each move, whose rows lack `stopping` of 1."""
+    """Describe matrices that the caller gives for each transition. Rows sum to 1 - `stopping`."""
     return _given(given.fill_probabilities, stopping, len(stopping))
 
 
 def given_scores(n_states: int) -> StepTransitions:
-    """The logarithms, 0 or less, of a matrix of weights for each move."""
+    """Describe matrices of log-weights, 0 or less, that the caller gives for each transition."""
     return _given(given.fill_scores, NO_FLOATS, n_states)
 
 
@@ -46,7 +46,9 @@ def _given(fill: Callback, table: Array, k: int) -> StepTransitions:
 
 
 class VaryingMarkov(Markov):
-    """Its counts of transitions are the kind's sums, flat.
+    """A chain with a matrix for each step.
+
+    Its transition counts are the flat sums of `steps.count`.
 
     `is_mixing` promises that no weight will be under `guard.MIXING`, and saves a pass.
     """
@@ -70,7 +72,10 @@ class VaryingMarkov(Markov):
         return np.where((self.end == 1).all(), 0.0, self.end)
 
     def in_place_of(self, markov: Markov) -> "VaryingMarkov":
-        """With the other's very logarithms of the start and the end, which may be too small."""
+        """Take the log start and end weights of `markov`, and return self.
+
+        They cannot be recomputed from the probabilities, which may have underflowed.
+        """
         self.log_ends = markov.log_ends
         return self
 

@@ -1,1 +1,1 @@
-"""The careful route, for sequences whose logarithms outgrow float64. See docs/numerics.md."""
+"""Extended precision, for sequences whose logarithms outgrow float64. See docs/numerics.md."""

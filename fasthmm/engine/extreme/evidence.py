@@ -14,7 +14,7 @@ from ..solver import Solver
 from . import wide
 
 decimals: Callable[[Array], Array] = np.frompyfunc(Decimal, 1, 1)
-"""Floats as Decimals, exactly."""
+"""Converts an array of floats to Decimals, exactly."""
 
 _SPARE_DIGITS = 45  # for the fraction, for terms that cancel, and for an ill-conditioned matrix
 _ROWS_AT_A_TIME = 1 << 12
@@ -22,11 +22,14 @@ _SLACK = 1e-9
 """Far more than the relative error of any log-density that the kernels compute."""
 
 HOPELESS = 50.0
-"""A state that is so many nats behind changes no result."""
+"""A state whose log-probability is this many nats below the best changes no result."""
 
 
 def log_densities(solver: Solver, densities: Sequence[Density], k: int, x: Array) -> Array:
-    """As the kernels compute them, (T, K). NumPy reduces short rows far faster in this order."""
+    """Return the log-densities (T, K) as the kernels compute them.
+
+    The table is in Fortran order, in which NumPy reduces short rows far faster.
+    """
     return np.asfortranarray(solver.with_densities(densities, k).log_densities(one_sequence(x)))
 
 
@@ -35,15 +38,16 @@ def columns_of(densities: Sequence[Density], x: Array) -> list[Array]:
 
 
 def within(reach: float, table: Array) -> Array:
-    """Which entries may be this near to the largest of their row."""
+    """Return which entries may be within `reach` of their row's maximum, despite rounding."""
     maxima = table.max(-1, keepdims=True)
     return table > maxima - _SLACK * abs(maxima) - reach
 
 
 def unsettled_rows(table: Array, candidates: Array) -> Array:
-    """The steps at which rounding may decide among the states that are `candidates`.
+    """Return the steps at which rounding may decide among the states that are `candidates`.
 
-    A step with one candidate parts the past from the future, so errors add up only between two.
+    A step with one candidate makes the past and the future independent, so rounding errors
+    accumulate only between two such steps.
     """
     has_several = np.count_nonzero(candidates, axis=1) > 1
     sizes = np.where(candidates, abs(table), 0.0).max(1)
@@ -53,7 +57,7 @@ def unsettled_rows(table: Array, candidates: Array) -> Array:
 
 
 class Evidence:
-    """`table` (T, K) in floats, and the steps that `refine` has worked out exactly."""
+    """The log-likelihoods of x: a float `table` (T, K), and exact values for refined steps."""
 
     def __init__(self, solver: Solver, densities: Sequence[Density], k: int, x: Array) -> None:
         self._solver, self._densities, self._k, self._x = solver, densities, k, x
@@ -62,11 +66,12 @@ class Evidence:
 
     @property
     def is_exact(self) -> bool:
-        """Whether nothing is known beyond the floats."""
+        """Whether the floats are all that is known, so that `refine` could add nothing."""
         first, *others = self._densities
         return not (others or first.exact or first.mixture)
 
     def refine(self, rows: Array) -> None:
+        """Compute the differences between states at these steps, in Decimals."""
         for first in range(0, len(rows), _ROWS_AT_A_TIME):
             some = rows[first : first + _ROWS_AT_A_TIME]
             table, x = self.table[some], self._x[some]
@@ -83,9 +88,10 @@ class Evidence:
         return gaps
 
     def terms(self) -> list[Array]:
-        """Tables whose exact sum is the log-likelihoods.
+        """Return tables whose exact sum is the log-likelihoods.
 
-        A refined step is its largest float plus its exact gaps: what is off is off for all states.
+        A refined step is its largest float plus its exact gaps, so any rounding error is the same
+        for all states.
         """
         n_terms = max((len(terms) for _, terms in self._refined), default=0)
         tables = [self.table.copy(), *np.zeros((n_terms, *self.table.shape))]
@@ -97,11 +103,12 @@ class Evidence:
 
 
 def precision_for(size: float) -> Context:
+    """Return a decimal context with enough digits for logarithms of this size."""
     return Context(prec=_SPARE_DIGITS + int(math.log10(size + 1)))
 
 
 def _as_floats(exact: Array) -> list[Array]:
-    """Ever smaller floats that add up to these Decimals, to about 1e-14."""
+    """Return float arrays of decreasing size that add up to these Decimals, to about 1e-14."""
     terms = [exact.astype(np.float64)]
     while (is_large := (abs(terms[-1]) > 100) & (terms[-1] > -np.inf)).any():
         exact[is_large] -= decimals(terms[-1][is_large])
@@ -111,15 +118,15 @@ def _as_floats(exact: Array) -> list[Array]:
 
 
 def exact_log_densities(solver: Solver, densities: Sequence[Density], k: int, x: Array) -> Array:
-    """Decimals (T, K), less some number for each step."""
+    """Return the log-densities (T, K) as Decimals, up to a constant for each step."""
     total = decimals(np.zeros((len(x), k)))
-    for density, own in zip(densities, columns_of(densities, x)):
+    for density, columns in zip(densities, columns_of(densities, x)):
         if density.mixture:
-            total += _exact_mixture(density.mixture, own)
+            total += _exact_mixture(density.mixture, columns)
         elif density.exact:
-            total += density.exact(own)
+            total += density.exact(columns)
         else:
-            total += decimals(log_densities(solver, [density], k, own))
+            total += decimals(log_densities(solver, [density], k, columns))
     return total
 
 
@@ -139,16 +146,20 @@ def _exact_components(mixture: Mixture, x: Array) -> Array:
 def emission_sums(
     solver: Solver, densities: Sequence[Density], x: Array, posteriors: Array
 ) -> Array:
-    """A mixture's own kernel would share a step out by its floats, so count its components."""
+    """Return the densities' sums under the posteriors, with exact mixture responsibilities.
+
+    A mixture's kernel would compute the responsibilities in float64, so they are computed here and
+    the components are counted directly.
+    """
     sums = []
-    for density, own in zip(densities, columns_of(densities, x)):
+    for density, columns in zip(densities, columns_of(densities, x)):
         weights = posteriors
         if mixture := density.mixture:
             visits = pooled(posteriors, mixture.of_states, len(mixture.log_weights))
-            shares = _responsibilities(solver, mixture, own)
+            shares = _responsibilities(solver, mixture, columns)
             density, weights = mixture.components, (visits[..., None] * shares).reshape(len(x), -1)
         counter = solver.with_densities([density], weights.shape[1])
-        sums.append(counter.sums_in_floats(one_sequence(own), weights))
+        sums.append(counter.sums_in_floats(one_sequence(columns), weights))
     return np.concatenate(sums)
 
 

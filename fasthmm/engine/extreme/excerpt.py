@@ -12,7 +12,7 @@ from . import wide
 class Excerpt:
     """The sequences `which`, end to end. Every table has a row for each step.
 
-    A move's covariates and pair posteriors are in the row of the step that it leads into.
+    A transition's covariates and pair posteriors are in the row of the step that it leads into.
     """
 
     def __init__(
@@ -57,7 +57,7 @@ class Excerpt:
         )
 
     def _own_table(self) -> Array:
-        """Counts need the posteriors too."""
+        """Allocate the result's table. A task that counts gets one too, for the posteriors."""
         n_steps, k, result = len(self.rows), self._n_visible, self._task.result
         if result == "path":
             return wide.room((n_steps,), np.intp)
@@ -89,6 +89,7 @@ class Excerpt:
         return Paths(paths.n, paths.states[cells], paths.uniforms[cells], losses)
 
     def put_back(self) -> None:
+        """Copy the excerpt's results into those of the whole call."""
         whole, own, which, n = self._whole, self.results, self._which, self._whole.paths.n
         whole.scores[which] = own.scores
         if whole.wants_alpha:

@@ -44,7 +44,9 @@ class Lattice:
         self._alpha = self._recurse(self._graph, self._table)[1]
 
     def _pack(self, sources: Array, targets: Array, weights: Array) -> extreme.Graph:
-        # Among equally good states, the lowest ends a best path and the highest precedes.
+        """Return the links as a `Graph`, sorted by target."""
+        # The order breaks ties as Viterbi does: to the lowest state at the last step, and to the
+        # highest at earlier steps.
         is_reversed = self._maximise & (targets < self._k)
         order = np.lexsort((np.where(is_reversed, -sources, sources), targets))
         bounds = np.searchsorted(targets[order], np.arange(self._k + 2))
@@ -54,7 +56,7 @@ class Lattice:
         return extreme.Graph(bounds, sources[order], weights, *room)
 
     def _stretches(self, n_transitions: int) -> Iterator[slice]:
-        """A few moves at a time: that bounds memory, and lets Ctrl-C through."""
+        """Yield slices of a few transitions each, to bound memory and let Ctrl-C interrupt."""
         step = _AT_A_TIME // self._weights[0].size + 1
         return (
             slice(first, min(first + step, n_transitions))
@@ -62,12 +64,12 @@ class Lattice:
         )
 
     def _recurse(self, graph: extreme.Graph, table: Array) -> tuple[Array, Array]:
-        """Each row's weights before its likelihoods are taken in, and after."""
+        """Run the recursion, and return its rows before and after their likelihoods are added."""
         before, after = wide.room((2, *table.shape))
         before[0], after[0] = 0.0, table[0]
-        for moves in self._stretches(len(table) - 1):
-            rows = slice(moves.start, moves.stop + 1)
-            part = graph._replace(weights=graph.weights[moves])
+        for stretch in self._stretches(len(table) - 1):
+            rows = slice(stretch.start, stretch.stop + 1)
+            part = graph._replace(weights=graph.weights[stretch])
             extreme.advance(part, table[rows], self._maximise, before[rows], after[rows])
         return before, after
 
@@ -84,11 +86,11 @@ class Lattice:
 
     @property
     def log_peak(self) -> float:
-        """Of alpha at the last step."""
+        """The largest entry of log alpha at the last step."""
         return float(wide.rounded(self._alpha[-2]).max())
 
     def log_final(self) -> Array:
-        """Alpha at the last step, with a peak of one."""
+        """Return log alpha at the last step, minus its largest entry."""
         return wide.below_peak(self._alpha[-2:-1, : self._k])[0]
 
     def filtered(self) -> Array:
@@ -98,7 +100,7 @@ class Lattice:
         return _normalised((self._alpha + self._backward[0])[1:-1, : self._k])
 
     def link_posteriors(self) -> Iterator[tuple[slice, Array]]:
-        """Stretches of steps, each with the probability that each link leads into them."""
+        """Yield slices of steps, each with the posterior of every link into each of its steps."""
         sources, targets = self._links.sources, self._links.targets
         weights = np.broadcast_to(self._weights, self._graph.weights.shape)
         alpha, ahead, total = self._alpha, self._backward[1][1:], self._alpha[-1, self._k]
@@ -112,7 +114,7 @@ class Lattice:
         extreme.draw(self._graph, self._alpha, uniforms, paths)
 
     def rank(self, paths: Array) -> Array:
-        """Fill `paths` (T, n) with the best, and return how far each falls short of the first."""
+        """Fill `paths` (T, n) with the n best paths. Return how far each scores below the best."""
         n_steps, n = paths.shape
         losses = wide.room((n_steps + 1, n))
         endings = wide.room((n_steps + 1, n, 2), np.intp)

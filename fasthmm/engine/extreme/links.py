@@ -15,10 +15,10 @@ _ONE_BY_ONE = Variant(LOG, states=1, lanes=1)
 
 
 class LinkList:
-    """The chain's own links come first, then the K of the start, then the K of the end.
+    """The chain's own links, followed by K links for the start and K for the end.
 
-    `covariates` has a row for each step of one sequence, and `is_transition` says which a move
-    leads to.
+    `covariates` has a row for each step of one sequence, and `is_transition` says which steps have
+    a transition into them.
     """
 
     def __init__(
@@ -32,23 +32,24 @@ class LinkList:
         self.sources = np.concatenate([into.sources, outside, states])
         self.targets = np.concatenate([states.repeat(np.diff(into.bounds)), states, outside])
         self.weights = wide.room((len(is_transition) + 1 if chain.varies else 1, len(self.sources)))
-        """Logarithms: one row, or if they vary one for each of the T + 1 moves."""
+        """Logarithms: one row, or if the chain varies, one for each of the T + 1 transitions."""
         self.weights[:, self.n_own :] = np.concatenate([chain.start, chain.end])
         own = self.weights[:, : self.n_own]
         if chain.varies:
             in_lanes = self._filled(slice(None)).matrices.reshape(-1, self.n_own, LANES)
-            matrices, (moves,) = (
+            matrices, (steps,) = (
                 in_lanes.swapaxes(1, 2).reshape(-1, self.n_own),
                 is_transition.nonzero(),
             )
             own[:] = -np.inf
-            own[moves] = matrices[moves]
+            own[steps] = matrices[steps]
         else:
             own[:] = into.weights
 
-    def _filled(self, moves: slice) -> extreme.MakerBuffers:
-        chain, is_transition = self._chain, self._is_transition[moves, None]
-        covariates = _in_lanes(np.where(is_transition, self._covariates[moves], 0.0))
+    def _filled(self, steps: slice) -> extreme.MakerBuffers:
+        """Return buffers with the log transition matrices into these steps, made by the kernel."""
+        chain, is_transition = self._chain, self._is_transition[steps, None]
+        covariates = _in_lanes(np.where(is_transition, self._covariates[steps], 0.0))
         flags = _in_lanes(is_transition)
         matrices, xi = wide.room((2, len(flags) * self.n_own))
         sums, scratch = np.zeros(chain.n_sums), np.empty(chain.maker.scratch_rows * LANES)
@@ -60,10 +61,10 @@ class LinkList:
         """The transitions' counts, from `Lattice.link_posteriors`."""
         chain = self._chain
         sums = np.zeros(chain.n_sums)
-        for moves, shares in posteriors:
+        for steps, shares in posteriors:
             xi = shares[:, : self.n_own]
             if chain.varies:
-                buffers = self._filled(moves)._replace(xi=_in_lanes(xi), sums=sums)
+                buffers = self._filled(steps)._replace(xi=_in_lanes(xi), sums=sums)
                 extreme.call_maker(chain.maker.count, chain.maker, chain.n_states, buffers)
             else:
                 sums += xi.sum(0)

@@ -1,4 +1,4 @@
-"""Running again the sequences whose magnitudes were too coarse, with the care that each needs."""
+"""Running again, at higher precision, the sequences whose magnitude is over `guard.COARSE`."""
 
 import math
 from dataclasses import replace
@@ -25,11 +25,14 @@ from .results import WideSequence
 
 _MOST_NUMBERS = 1 << 20  # in an excerpt's table, unless one sequence needs more
 _MIXING_REACH = HOPELESS - 2 * math.log(MIXING)
-"""In a mixing chain, the past and the future can make up no more than this at one step."""
+"""In a mixing chain, a state whose log-likelihood is this far below a step's best cannot matter,
+whatever the other steps hold."""
 _UNDERFLOW_REACH = HOPELESS + 745
-"""Further behind, a likelihood is 0 to the scaled recursion, and the guard answers for it."""
+"""A likelihood that is more nats than this below a step's best is 0 in the scaled recursion, and
+the guard detects whether that matters."""
 _ROUGHLY_RIGHT = 1e13
-"""Under this total of log-densities, floats tell which states have a chance."""
+"""While the log-densities total less than this, float64 is precise enough to tell which states have
+a non-negligible posterior."""
 
 
 def redo(
@@ -40,7 +43,7 @@ def redo(
     is_plain: bool,
     counts: Counts | None,
 ) -> Counts | None:
-    """Mend `results` in place, after `Solver.solve` with these arguments. Returns the counts."""
+    """Correct `results` in place, after `Solver.solve` with these arguments. Return the counts."""
     is_coarse = _are_coarse(request.task, results)
     sizes = pieces.lengths * solver.markov.n_states
     with np.errstate(over="ignore", under="ignore"):  # either is a probability of zero
@@ -57,7 +60,11 @@ def redo(
 
 
 def _are_coarse(task: Task, results: Results) -> Array:
-    """Scores and lattices are only promised to a relative error."""
+    """Return, for each sequence, whether rounding may have spoiled its results.
+
+    Scores and lattices are only promised to a relative error, so a large magnitude alone does not
+    make them coarse.
+    """
     if task.is_lattice:
         return np.zeros(len(results.scores), bool)
     is_relative = task.only_scores and not results.wants_alpha
@@ -68,10 +75,10 @@ def _are_coarse(task: Task, results: Results) -> Array:
 def _is_decisive(
     solver: Solver, request: Request, pieces: Pieces, results: Results, n: int
 ) -> bool:
-    """Whether a long sequence is right as it is, since each of its outliers has a clear winner.
+    """Whether long sequence n needs no second run, because one state dominates at each outlier.
 
-    It takes little memory, unlike a second run. It needs a first in which no state came back
-    from beyond underflow.
+    This test takes little memory, unlike a second run. It is valid only if no state that
+    underflowed in the first run could have mattered later.
     """
     task, densities, k = request.task, solver.describe(False), solver.markov.n_visible
     is_guarded = not (task.maximises or pieces.are_cut)
@@ -94,6 +101,7 @@ def _is_decisive(
 def _counts_without(
     is_dropped: Array, solver: Solver, request: Request, pieces: Pieces
 ) -> Counts | None:
+    """Compute the counts again without the sequences in the mask `is_dropped`."""
     if not request.task.counts or is_dropped.all():
         return None
     kept = pieces._replace(lengths=np.where(is_dropped, 0, pieces.lengths))
@@ -102,12 +110,18 @@ def _counts_without(
 
 
 def _groups(which: Array, sizes: Array) -> list[Array]:
+    """Split the sequences `which` into groups whose tables have about _MOST_NUMBERS entries."""
     groups = np.cumsum(sizes[which]) // _MOST_NUMBERS
     return np.split(which, np.flatnonzero(np.diff(groups)) + 1)
 
 
 class _Redo:
-    """First the usual recursions on exact gaps; then wide ones, wherever those are still coarse."""
+    """The second run of an excerpt, at up to two levels of precision.
+
+    First the usual recursions run on the *gaps*: each log-likelihood minus its step's largest,
+    computed exactly where that matters. Sequences that are still coarse then run in wide
+    logarithms.
+    """
 
     def __init__(self, solver: Solver, request: Request, excerpt: Excerpt, is_plain: bool) -> None:
         self._solver, self._request, self._excerpt = solver, request, excerpt
@@ -138,8 +152,8 @@ class _Redo:
             counts = _counts_without(is_coarse, self._on_gaps, request, pieces)
             terms, n_ages = evidence.terms(), self._markov.n_states // self._markov.n_visible
             for n in np.flatnonzero(is_coarse).tolist():
-                own = [np.tile(term[excerpt.steps_of(n)], n_ages) for term in terms]
-                counts = add_counts(counts, self._run_wide(n, own))
+                its_terms = [np.tile(term[excerpt.steps_of(n)], n_ages) for term in terms]
+                counts = add_counts(counts, self._run_wide(n, its_terms))
         if counts is None:
             return None
         sums = emission_sums(self._solver, self._densities, excerpt.x, excerpt.table)
@@ -152,7 +166,10 @@ class _Redo:
         return Request(task, sequences, inputs, self._request.planner)
 
     def _candidates(self) -> Array:
-        """(T, K): the states that may have a say in the result. More only cost time."""
+        """Return a mask (T, K) of the states that may affect the result.
+
+        Including too many states costs only time.
+        """
         table, pieces = self._evidence.table, self._excerpt.pieces
         if self._markov.is_mixing:
             odds, (log_start, log_end) = np.copy(table), self._markov.log_ends
@@ -169,6 +186,7 @@ class _Redo:
         return table > -np.inf
 
     def _run_wide(self, n: int, terms: list[Array]) -> Counts | None:
+        """Run sequence n in wide logarithms, write its results, and return any counts."""
         task, excerpt, k = self._task, self._excerpt, self._markov.n_states
         pieces, results, steps = excerpt.pieces, excerpt.results, excerpt.steps_of(n)
         covariates, is_transition = excerpt.covariates[steps], excerpt.is_transition[steps]
@@ -187,18 +205,22 @@ class _Redo:
         if not task.counts:
             return None
         first, last = pieces.weights[n] * lattice.posteriors()[[0, -1]]
-        moves = pieces.weights[n] * links.counts(lattice.link_posteriors())
-        return Counts(first, last, moves, NO_FLOATS)
+        transitions = pieces.weights[n] * links.counts(lattice.link_posteriors())
+        return Counts(first, last, transitions, NO_FLOATS)
 
     def _continued(self, n: int, links: LinkList, terms: list[Array]) -> Lattice:
-        """A stream's alpha was rounded to floats. Refuse if their last bits decide the filter."""
+        """Return the lattice of sequence n, which continues from a stream's alpha.
+
+        That alpha was rounded to float64. Raise an error if its last bits change the filter.
+        """
         excerpt, k = self._excerpt, self._markov.n_states
         entry = excerpt.pieces.alpha_in.reshape(-1, k)[n]
         entry = logarithm(entry) if self._is_plain else entry
         lattice = Lattice(links, terms, False, entry)
         if wide.size_of(entry) < COARSE:
             return lattice
-        # Any two states differ in some bit of their numbers, so one perturbation moves them apart.
+        # Any two states differ in some bit of their numbers, so perturbing the states that have
+        # each bit in turn separates every pair.
         filtered, numbers = lattice.filtered(), np.arange(1, k + 1)
         for bit, perturbation in product(range(k.bit_length()), (-(2.0**-52), 2.0**-52)):
             perturbed = Lattice(

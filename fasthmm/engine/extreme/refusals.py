@@ -16,6 +16,7 @@ _CURE = "If it is a fill value, replace it with NaN, which means missing"
 
 
 def lost_digits(sequences: PackedSequences, row: int) -> ValueError:
+    """Return the error for a stream whose saved alpha is too coarse for the value at `row`."""
     column = int(np.nan_to_num(abs(sequences.values[row].astype(np.float64))).argmax())
     return ValueError(
         f"{_naming(sequences, row, column)}, which brings back states that an earlier update left "
@@ -25,10 +26,11 @@ def lost_digits(sequences: PackedSequences, row: int) -> ValueError:
 
 
 def overflow(solver: Solver, sequences: PackedSequences, rows: range) -> str | None:
-    """Why no path gets through these rows, if that is because a logarithm passed -1.8e308."""
+    """Return a message if these rows are impossible only because a logarithm passed -1.8e308."""
     densities, k = solver.describe(False), solver.markov.n_visible
     x = sequences.values[rows.start : rows.stop]
-    # The step that no path passes; or an outlier that left only a dead end in the running.
+    # Two steps may be the cause: the last, which no path passes, or the largest outlier, which may
+    # have left only states that cannot continue.
     suspects = [len(x) - 1, np.fmax.reduce(abs(x), axis=1, initial=0).argmax()]
     with localcontext(precision_for(0)):
         exact = exact_log_densities(solver, densities, k, x[suspects].astype(np.float64))
@@ -56,7 +58,7 @@ def _lowest_log_densities(solver: Solver, x: Array) -> Array:
 
 
 def _worst_column(solver: Solver, densities: Sequence[Density], x: Array) -> int:
-    """The one that is least likely when it is seen alone; among equals, the largest."""
+    """Return the column of x that is least likely by itself. Ties go to the largest value."""
     lows = np.zeros(len(x))
     if not any(density.indivisible for density in densities):
         alone = np.where(np.eye(len(x), dtype=bool), x, np.nan)

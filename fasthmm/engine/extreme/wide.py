@@ -37,7 +37,7 @@ def widen(values: Array, n_limbs: int) -> Array:
 
 
 def rounded(numbers: Array) -> Array:
-    """As floats. The sum runs from the top down, so that whatever cancels does so exactly."""
+    """Return wide numbers as floats, adding the highest limbs first so that they cancel exactly."""
     total = numbers[..., -1].copy()
     for limb in range(numbers.shape[-1] - 2, -1, -1):
         total += numbers[..., limb]
@@ -45,9 +45,10 @@ def rounded(numbers: Array) -> Array:
 
 
 def below_peak(numbers: Array) -> Array:
-    """(T, K, limbs) as floats (T, K), less the largest of each row."""
+    """Return wide numbers (T, K, limbs) as floats (T, K), minus the largest of each row."""
     rows, floats = np.arange(len(numbers)), rounded(numbers)
-    while True:  # rounding may hide the largest, but each round sees about 50 bits further
+    # Rounding may pick the wrong maximum, but each iteration resolves about 50 more bits.
+    while True:
         numbers = numbers - numbers[rows, floats.argmax(1), None]
         floats = rounded(numbers)
         if not (floats > 0).any():
