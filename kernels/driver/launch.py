@@ -27,7 +27,7 @@ from .job import N_SIGNALS, TROUBLE, Input, Job, Launch
 @Entry
 def serial(work: int, launch: Launch) -> int:
     """Returns the TROUBLE signal, as `parallel` does."""
-    call(work, address_of(launch))
+    call(work, launch)
     return launch.signals[TROUBLE]
 
 

@@ -16,7 +16,7 @@ a rare case by setting `trouble`, and Python then handles that case.
 import math
 
 from ..machine.jit import Entry, inline
-from ..machine.structs import Flags, Floats, Ints, Struct, address_of, allocator, call, viewer
+from ..machine.structs import Flags, Floats, Ints, Struct, allocator, call
 
 NO_TROUBLE, INVALID, NEEDS_RECOUNT, NEEDS_FLOOR, NOTEWORTHY = range(5)
 """INVALID: `pack` cannot put these parameters in a table of this layout.
@@ -81,15 +81,14 @@ class Estimation(Struct):
     """NO_TROUBLE, or the code of the rare case that the kernel has met."""
 
 
-new_estimation, _estimation_at = allocator(Estimation), viewer(Estimation)
+new_estimation = allocator(Estimation)
 
 
 @Entry
 def run(kernel: int, estimation: Estimation) -> tuple[int, float]:
     """Call the kernel at this address from Python. Returns `trouble` and `log_prior`."""
-    own = _estimation_at(address_of(estimation))
-    call(kernel, own)
-    return own.trouble, own.log_prior
+    call(kernel, estimation)
+    return estimation.trouble, estimation.log_prior
 
 
 @inline

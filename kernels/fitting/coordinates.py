@@ -17,6 +17,8 @@ coordinate, and a covariance is either wholly fixed or wholly free.
 
 import math
 
+import numpy as np
+
 from numba.extending import register_jitable
 
 from ..machine.jit import SharedKernel, inline, kernel
@@ -36,7 +38,7 @@ def has_absorbing_bound(kind: int) -> bool:
 @inline
 def wrapped(angle: float) -> float:
     """The same direction, from -pi to pi."""
-    return angle - 2 * math.pi * round(angle / (2 * math.pi), 0)
+    return angle - 2 * math.pi * np.rint(angle / (2 * math.pi))
 
 
 @inline

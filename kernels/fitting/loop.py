@@ -19,12 +19,10 @@ from ..machine.structs import (
     Floats,
     Ints,
     Struct,
-    address_of,
     allocator,
     call,
     part_of,
     rest,
-    viewer,
     zeroed,
 )
 from .compiled_model import (
@@ -113,7 +111,7 @@ class Seats(Struct):
     """If not 0, the E-step needs an arena of this size."""
 
 
-_new_seats, _loop_at = allocator(Seats), viewer(Loop)
+_new_seats = allocator(Seats)
 
 
 @inline
@@ -172,12 +170,12 @@ def _answer(loop: Loop, turn: Turn, run: Run, seats: Seats, seat: int, log_prior
 
 
 @Entry
-def drive(given: Loop, memory: Floats, arena: Floats) -> tuple[int, int]:
+def drive(loop: Loop, memory: Floats, arena: Floats) -> tuple[int, int]:
     """One worker. Returns the `missing_job` and `arena_size` of `Seats`.
 
     `memory` holds a packed model and its sums for each seat, and then scratch space.
     """
-    loop, turn, run, seats = _loop_at(address_of(given)), new_turn(), new_run(), _new_seats()
+    turn, run, seats = new_turn(), new_run(), _new_seats()
     turn.work, turn.layout = loop.work, loop.layout
     seats.model, seats.series, seats.passes = loop.model, loop.series, loop.passes
     n_seats, size = loop.passes.n_seats, len(loop.model.blank)

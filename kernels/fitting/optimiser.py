@@ -20,7 +20,7 @@ from numba.extending import register_jitable
 
 from ..driver.tile import copy, fill
 from ..machine.jit import Callback, Entry, inline, kernel
-from ..machine.structs import Flags, Floats, address_of, array_at, call, part_of, rest
+from ..machine.structs import Flags, Floats, array_at, call, part_of, rest
 from . import escapes, quasi_newton
 from .coordinates import to_coordinates
 from .quasi_newton import EM, NO_GAIN, QUASI_NEWTON
@@ -201,4 +201,4 @@ def advance(turn: Turn) -> None:
 @Entry
 def call_with(kernel: int, turn: Turn) -> None:
     """Call `advance`, which is at this address, from Python."""
-    call(kernel, address_of(turn))
+    call(kernel, turn)

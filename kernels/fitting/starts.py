@@ -13,15 +13,13 @@ from ..families.protocol import new_observed
 from ..lanes.layout import offsets
 from ..machine.cpu import LANES
 from ..machine.jit import Entry, inline
-from ..machine.structs import Flags, Floats, address_of, call, part_of, rest, viewer, zeroed
+from ..machine.structs import Flags, Floats, call, part_of, rest, zeroed
 from .compiled_model import CompiledModel, pack_emission, update_emission
 
 Guesses = Annotated[NDArray[np.int16], types.int16[::1]]
 
 BLOCK = 8
 """The rows of LANES observations that a family counts at a time."""
-
-_model_at = viewer(CompiledModel)
 
 
 @inline
@@ -79,7 +77,7 @@ def _count_transitions(
 
 @Entry
 def from_guesses(
-    given: CompiledModel,
+    model: CompiledModel,
     emitter: Emitter,
     features: Floats,
     has_gaps: bool,
@@ -97,7 +95,7 @@ def from_guesses(
     goes to all states alike, and the share `transition_blur` of the matrix stays as it was. A row
     is not done if its M-step met a rare case.
     """
-    model, width = _model_at(address_of(given)), len(given.fixed)
+    width = len(model.fixed)
     k, size = model.n_states, len(model.blank)
     packed, sums = memory, rest(memory, size)
     pooled, units = rest(sums, model.n_sums), rest(sums, model.n_sums + width)

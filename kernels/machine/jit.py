@@ -13,7 +13,7 @@ from numba import types
 
 from .compiler.kernel import Compilable
 from .compiler.pipeline import dispatcher
-from .structs import Pointer, numba_type
+from .structs import Pointer, argument_type
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
@@ -60,7 +60,7 @@ class Entry(Compilable):
 
     def signature(self, variant: None) -> Any:
         hints = get_type_hints(self.function, include_extras=True)
-        return tuple(numba_type(hint) for name, hint in hints.items() if name != "return")
+        return tuple(argument_type(hint) for name, hint in hints.items() if name != "return")
 
     @cached_property
     def compiled(self) -> Callable[..., Any]:

@@ -38,6 +38,7 @@ from numba.extending import (
 )
 from numpy.typing import NDArray
 
+from .compiler.lowering import member, with_members
 from .cpu import tagged
 
 # Python passes a struct as a tuple of its fields. Kernels may assign to those fields, which a type
@@ -63,11 +64,10 @@ register_model(_AnyArrayType)(models.ArrayModel)
 
 @unbox(_AnyArrayType)
 def _unbox_any(kind: Any, array: Any, c: Any) -> Any:
-    """As Numba does it, but for items of any size."""
-    native = c.context.make_array(kind)(c.context, c.builder)
-    python = c.context.subtarget(enable_nrt=False).get_python_api(c.builder)
-    python.numba_array_adaptor(array, c.builder.bitcast(native._getpointer(), c.pyapi.voidptr))
-    return NativeValue(native._getvalue())
+    """Numba's own conversion would check the size of the items."""
+    slot = cgutils.alloca_once(c.builder, c.context.get_value_type(kind))
+    c.pyapi.numba_array_adaptor(array, c.builder.bitcast(slot, c.pyapi.voidptr))
+    return NativeValue(c.builder.load(slot))
 
 
 AnyTable = Annotated[NDArray[Any], _AnyArrayType(2)]
@@ -105,6 +105,12 @@ def numba_type(annotation: Any) -> Any:
     )
 
 
+def argument_type(annotation: Any) -> Any:
+    """The type that kernels see. They reach a struct by pointer."""
+    kind = numba_type(annotation)
+    return Pointer(kind.instance_class) if _is_struct(kind) else kind
+
+
 @cache
 def _hints(struct: type) -> dict[str, Any]:
     hints = get_type_hints(struct, include_extras=True)
@@ -113,9 +119,7 @@ def _hints(struct: type) -> dict[str, Any]:
 
 @cache
 def _fields(struct: type) -> dict[str, Any]:
-    """The types that kernels see: one struct reaches another by pointer."""
-    kinds = {name: numba_type(hint) for name, hint in _hints(struct).items()}
-    return {name: Pointer(k.instance_class) if _is_struct(k) else k for name, k in kinds.items()}
+    return {name: argument_type(hint) for name, hint in _hints(struct).items()}
 
 
 def _is_struct(kind: Any) -> bool:
@@ -148,6 +152,42 @@ def _places(struct: type) -> dict[str, tuple[int, Any]]:
 def _field(context: Any, builder: Any, kind: Pointer, pointer: Any, name: str) -> Any:
     offset, field = _places(kind.struct)[name]
     return builder.bitcast(cgutils.gep_inbounds(builder, pointer, offset), field.as_pointer())
+
+
+def _fill_in(struct: Any, pointer: Any, given: Any, c: Any) -> Any:
+    """Copy a Python tuple into the struct at `pointer`. Returns whether its form is wrong."""
+    builder, python = c.builder, c.context.subtarget(enable_nrt=False).get_python_api(c.builder)
+    readers = {
+        types.intp: python.long_as_longlong,
+        types.float64: python.float_as_double,
+        types.boolean: lambda item: cgutils.is_not_null(builder, python.object_istrue(item)),
+    }
+    pointer, size = builder.bitcast(pointer, python.voidptr), python.tuple_size(given)
+    is_wrong = builder.icmp_signed("!=", size, size.type(len(_stored(struct))))
+    for i, (name, kind) in enumerate(_stored(struct).items()):
+        item = python.tuple_getitem(given, i)
+        field = _field(c.context, builder, Pointer(struct), pointer, name)
+        if kind in readers:
+            builder.store(readers[kind](item), field)
+        elif _is_struct(kind):
+            is_wrong = builder.or_(is_wrong, _fill_in(kind.instance_class, field, item, c))
+        else:
+            status = python.numba_array_adaptor(item, builder.bitcast(field, python.voidptr))
+            is_wrong = builder.or_(is_wrong, cgutils.is_not_null(builder, status))
+    return is_wrong
+
+
+@unbox(Pointer)
+def _unbox_struct(kind: Pointer, given: Any, c: Any) -> Any:
+    """Python's tuple becomes a struct on the stack, which lasts as long as the call.
+
+    Numba would pass each field as an argument, which takes half a second to compile for a `Job`.
+    """
+    slot = cgutils.alloca_once(c.builder, _layout(c.context, kind.struct))
+    is_wrong = _fill_in(kind.struct, slot, given, c)
+    with c.builder.if_then(is_wrong, likely=False):
+        c.pyapi.err_set_string("PyExc_TypeError", f"the tuple is no {kind.struct.__name__}")
+    return NativeValue(c.builder.bitcast(slot, cgutils.voidptr_t), c.pyapi.c_api_error())
 
 
 @infer_getattr
@@ -236,12 +276,10 @@ def call(_: Any, address: Any, struct: Any) -> Any:
 
 
 def _array(context: Any, builder: Any, kind: Any, data: Any, size: Any) -> Any:
-    array = context.make_array(kind)(context, builder)
     itemsize = size.type(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
-    context.populate_array(
-        array, data=data, shape=[size], strides=[itemsize], itemsize=itemsize, meminfo=None
-    )
-    return array._getvalue()
+    shape, strides = cgutils.pack_array(builder, [size]), cgutils.pack_array(builder, [itemsize])
+    members = {"nitems": size, "itemsize": itemsize, "shape": shape, "strides": strides}
+    return with_members(context, builder, kind, data=data, **members)
 
 
 @intrinsic
@@ -249,9 +287,9 @@ def rest(_: Any, array: Any, start: Any) -> Any:
     """array[start:], without the many branches of a slice."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        whole = context.make_array(array)(context, builder, args[0])
-        data = builder.gep(whole.data, [args[1]])
-        return _array(context, builder, array, data, builder.sub(whole.nitems, args[1]))
+        data, size = (member(context, builder, array, args[0], name) for name in ("data", "nitems"))
+        data, size = builder.gep(data, [args[1]]), builder.sub(size, args[1])
+        return _array(context, builder, array, data, size)
 
     return array(array, types.intp), codegen
 
@@ -261,7 +299,7 @@ def part_of(_: Any, array: Any, start: Any, size: Any) -> Any:
     """array[start : start + size], without the many branches of a slice."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        data = builder.gep(member(context, builder, array, args[0], "data"), [args[1]])
         return _array(context, builder, array, data, args[2])
 
     return array(array, types.intp, types.intp), codegen

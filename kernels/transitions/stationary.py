@@ -14,7 +14,7 @@ from ..machine.cpu import LANES, WIDTH
 from ..machine.jit import Callback, Entry, SharedKernel, inline, kernel
 from ..machine.loops import BLOCK, Integer, Variable, span
 from ..machine.simd import load_registers, store_registers
-from ..machine.structs import Floats, Struct, address_of, allocator, call, rest, viewer
+from ..machine.structs import Floats, Struct, allocator, call, rest
 from ..machine.tracing import Vector, broadcast, effect
 
 _PANEL = 64  # The number of states that are eliminated together. LANES and BLOCK divide it.
@@ -47,7 +47,7 @@ class Stationary(Struct):
     """Each kernel sets it: to 1 if `matrix` has no unique stationary distribution, or else to 0."""
 
 
-new_stationary, _stationary_at = allocator(Stationary), viewer(Stationary)
+new_stationary = allocator(Stationary)
 
 
 def scratch_size(k: int) -> int:
@@ -61,9 +61,8 @@ def scratch_size(k: int) -> int:
 @Entry
 def run(kernel: int, chain: Stationary) -> int:
     """Call the kernel at this address from Python. Returns `trouble`."""
-    struct = _stationary_at(address_of(chain))
-    call(kernel, struct)
-    return struct.trouble
+    call(kernel, chain)
+    return chain.trouble
 
 
 # The elimination

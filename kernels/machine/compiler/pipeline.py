@@ -1,4 +1,4 @@
-"""Numba's pipeline, with less work for LLVM.
+"""Numba's pipeline, cut down so that the first call compiles sooner.
 
 Numba optimises every function three times and makes machine code of it, and then does all that
 again inside each caller. Here a helper is only tidied. A kernel is optimised once, with its
@@ -12,15 +12,35 @@ from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import binding as llvm
-from numba.core import config, registry, serialize
+from numba import types
+from numba.core import config, registry, serialize, typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
+from numba.core.compiler_machinery import PassManager
 from numba.core.runtime import rtsys
-from numba.core.untyped_passes import IRProcessing
 
+from .extremes import InlineExtremes
+from .lowering import ShortLowering
 from .pruning import PruneByVariant
 
 _WRAPPERS = "cfunc.", "_ZN7cpython"  # how Numba's names for them begin
+
+_PASSES = (
+    untyped_passes.TranslateByteCode,
+    untyped_passes.FixupArgs,
+    untyped_passes.IRProcessing,
+    PruneByVariant,
+    InlineExtremes,
+    untyped_passes.GenericRewrites,
+    untyped_passes.InlineInlinables,
+    untyped_passes.ReconstructSSA,
+    typed_passes.NopythonTypeInference,
+    typed_passes.PreLowerStripPhis,
+    typed_passes.AnnotateTypes,
+    ShortLowering,
+    typed_passes.NoPythonBackend,
+)
+"""The passes that kernels need. Numba's others serve closures, `with` and array expressions."""
 
 
 class _Library(JITCodeLibrary):
@@ -35,7 +55,7 @@ class _Library(JITCodeLibrary):
 
 
 class _HelperLibrary(_Library):
-    """Never becomes machine code of its own."""
+    """The code of a helper, which is only linked into kernels and never compiled alone."""
 
     def _optimize_final_module(self) -> None:
         pass
@@ -56,14 +76,19 @@ class _HelperLibrary(_Library):
 
 
 class _KernelLibrary(_Library):
-    """Exports only the wrapper through which the kernel is called."""
+    """The code of a kernel. It exports only the wrapper through which the kernel is called."""
 
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:
             if not function.is_declaration and not function.name.startswith(_WRAPPERS):
                 function.linkage = "internal"
-        passes, builder = self._codegen._module_pass_manager()
-        passes.run(self._final_module, builder)
+        options = llvm.create_pipeline_tuning_options(speed_level=int(vars(config)["OPT"]))
+        options.loop_vectorization = bool(vars(config)["LOOP_VECTORIZE"])
+        options.slp_vectorization = bool(vars(config)["SLP_VECTORIZE"])
+        # Unrolling would take 40% of LLVM's time, and gains nothing on the traced loops.
+        options.loop_unrolling = options.loop_interleaving = False
+        builder = llvm.create_pass_builder(self._codegen._tm, options)
+        builder.getModulePassManager().run(self._final_module, builder)
 
 
 class _Pipeline(Compiler):
@@ -73,21 +98,35 @@ class _Pipeline(Compiler):
         kind = _HelperLibrary if is_helper else _KernelLibrary
         state.library = kind(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
-        [passes] = super().define_pipelines()
-        passes.add_pass_after(PruneByVariant, IRProcessing)
+        if state.flags.auto_parallel.enabled:
+            return super().define_pipelines()
+        passes = PassManager("fasthmm")
+        passes._ENFORCING = False  # Numba would analyse the function again after each pass.
+        for each in _PASSES:
+            passes.add_pass(each)
         passes.finalize()
         return [passes]
+
+
+class _Dispatcher(registry.CPUDispatcher):
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        """Numba would compile a helper again for each constant that a caller passes."""
+        return super().get_call_template(tuple(map(types.unliteral, args)), kws)
 
 
 def dispatcher(function: Any, **options: Any) -> Any:
     """What `numba.njit` makes, but even under NUMBA_DISABLE_JIT: Python cannot run a kernel."""
     options = {"nopython": True, "boundscheck": None, **options}
-    return registry.CPUDispatcher(function, targetoptions=options, pipeline_class=_Pipeline)
+    return _Dispatcher(function, targetoptions=options, pipeline_class=_Pipeline)
 
 
 @contextmanager
 def _compiling() -> Iterator[None]:
-    """Numba compiles its own built-ins with `njit`, and collecting its garbage takes a tenth."""
+    """Turn the JIT on and the garbage collector off.
+
+    Numba compiles its own built-ins with `njit`, which NUMBA_DISABLE_JIT would prevent. Collecting
+    garbage would take a tenth of the time.
+    """
     settings = vars(config)
     was_disabled, was_collecting = settings["DISABLE_JIT"], gc.isenabled()
     settings["DISABLE_JIT"] = False
@@ -100,9 +139,27 @@ def _compiling() -> Iterator[None]:
             gc.enable()
 
 
+@contextmanager
+def _remembering_signatures() -> Iterator[None]:
+    """Cache the type of each call. Numba would search all its templates again for each `a + b`."""
+    resolve, known = types.BaseFunction.get_call_type, {}
+
+    def resolve_once(function: Any, context: Any, args: Any, keywords: Any) -> Any:
+        key = function, tuple(args), tuple(dict(keywords).items())
+        if key not in known:
+            known[key] = resolve(function, context, args, keywords)
+        return known[key]
+
+    types.BaseFunction.get_call_type = resolve_once
+    try:
+        yield
+    finally:
+        types.BaseFunction.get_call_type = resolve
+
+
 def build(function: Any, signature: Any, options: dict[str, Any]) -> CompileResult:
     """Compile a kernel. The caller holds Numba's compiler lock."""
-    with _compiling():
+    with _compiling(), _remembering_signatures():
         compiler = dispatcher(function, **options)
         compiler.compile(signature)
     [result] = compiler.overloads.values()
@@ -110,7 +167,7 @@ def build(function: Any, signature: Any, options: dict[str, Any]) -> CompileResu
 
 
 def dumps(result: CompileResult) -> bytes | None:
-    """None if the code holds addresses, which mean nothing to another process."""
+    """The code as bytes, or None if it holds addresses, which mean nothing to another process."""
     return None if result.library.has_dynamic_globals else serialize.dumps(result._reduce())
 
 
