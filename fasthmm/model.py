@@ -105,9 +105,9 @@ class HMM(Generic[E]):
         emission: Emission | None = None,
         end: ArrayLike | None = None,
     ) -> None:
-        self._hold(Model.checked(start, transitions, emission, end))
+        self._set_core(Model.checked(start, transitions, emission, end))
 
-    def _hold(self, core: Model) -> None:
+    def _set_core(self, core: Model) -> None:
         core.public = weakref.ref(self)
         vars(self).update(
             _core=core,
@@ -123,7 +123,7 @@ class HMM(Generic[E]):
         model: Self | None = None if core.public is None else core.public()
         if model is None:
             model = object.__new__(cls)
-            model._hold(core)
+            model._set_core(core)
         return model
 
     def __reduce__(self) -> tuple[Any, ...]:

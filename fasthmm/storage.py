@@ -23,7 +23,7 @@ FORMAT = 3
 
 PathLike = str | os.PathLike[str]
 
-_PATIENCE = (0.01, 0.05, 0.2, 0.5, 1.0)  # the seconds to wait before each retry of a rename
+_RETRY_DELAYS = (0.01, 0.05, 0.2, 0.5, 1.0)  # the seconds to wait before each retry of a rename
 
 
 def _is_list_of(kind: type, value: object) -> bool:
@@ -177,7 +177,7 @@ def _replace(draft: Path, target: Path) -> None:
 
     Windows refuses for as long as a reader or a virus scanner has the target open.
     """
-    for pause in _PATIENCE:
+    for pause in _RETRY_DELAYS:
         with suppress(PermissionError):
             return os.replace(draft, target)
         time.sleep(pause)

@@ -153,7 +153,7 @@ def _require_shapes(start: tuple, transitions: tuple, emissions: tuple) -> None:
     if transitions not in ((k, k), per_transition := (n, max(steps - 1, 0), k, k)):
         raise ValueError(
             f"log_transitions must have the shape (K, K), here {(k, k)}, or for a matrix at each "
-            f"move (N, T - 1, K, K), here {per_transition}; not {transitions}"
+            f"transition (N, T - 1, K, K), here {per_transition}; not {transitions}"
         )
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from .categories import categories
-from .checks import Array, is_gap, is_table, numbers
+from .checks import Array, is_missing_type, is_table, numbers
 from .columns import Columns, end_to_end, from_array, from_series, from_table, table_entries
-from .nesting import Column, has_entries, is_list_of_sequences, is_series, unboxed
+from .nesting import Column, column_contents, has_entries, is_list_of_sequences, is_series
 from .schema import Names
 from .symbols import entries, may_be_text
 
@@ -35,7 +35,7 @@ def aligned(
     The argument may be one array, or a list with a part for each sequence. `shape` is that of one
     step's entry, and `read` converts a part to an array.
     """
-    value = unboxed(value)
+    value = column_contents(value)
     if is_list_of_sequences(value, len(shape)):
         return _from_parts(name, value, lengths, shape, read)
     table, total = _read(name, value, read), int(lengths.sum())
@@ -81,12 +81,12 @@ def _from_parts(
 
 def with_unknowns(labels: Any, lengths: Array) -> Any:
     """Replace a None that stands for a whole sequence's labels by -1 at each of its steps."""
-    labels = unboxed(labels)
+    labels = column_contents(labels)
     is_list = isinstance(labels, (list, tuple)) or getattr(labels, "dtype", None) == np.dtype("O")
     if not (is_list and has_entries(labels)) or len(labels) != len(lengths):
         return labels
     is_unknown = [
-        is_gap(type(part)) or (isinstance(part, float) and part != part) for part in labels
+        is_missing_type(type(part)) or (isinstance(part, float) and part != part) for part in labels
     ]
     if not any(is_unknown) or not all(u or has_entries(p) for u, p in zip(is_unknown, labels)):
         return labels
@@ -103,7 +103,7 @@ def inputs(name: str, value: Any, lengths: Array, wanted: Names) -> Columns:
     """
     if columns := named_columns(name, value, wanted):
         return columns._replace(values=_for_each_step(name, columns.values, lengths))
-    value = unboxed(value)
+    value = column_contents(value)
     if has_a_part_for_each(value, lengths):
         return _inputs_from_parts(name, value, lengths, wanted)
     array = entries(name, value)
@@ -124,7 +124,7 @@ def named_columns(name: str, value: Any, wanted: Names) -> Columns | None:
     """Read a table, or a Series of single values, as `Columns`. Return None for other input."""
     if is_table(value):
         return from_table(name, value, wanted)
-    if is_series(value) and (categories(value) or not isinstance(unboxed(value), Column)):
+    if is_series(value) and (categories(value) or not isinstance(column_contents(value), Column)):
         return from_series(name, value)
     return None
 

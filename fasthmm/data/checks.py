@@ -115,7 +115,7 @@ def is_number(kind: type) -> bool:
     return hasattr(kind, "__float__") and not is_other
 
 
-def is_gap(kind: type) -> bool:
+def is_missing_type(kind: type) -> bool:
     """Whether this is the type of None, or of one of pandas' missing values."""
     return kind.__name__ in ("NoneType", "NAType", "NaTType")
 
@@ -138,10 +138,12 @@ def _no_number(name: str, item: Any) -> TypeError:
 
 def _from_objects(name: str, array: Array) -> Array:
     kinds = set(map(type, array.flat))
-    if others := {kind for kind in kinds if not (is_number(kind) or is_gap(kind))}:
+    if others := {kind for kind in kinds if not (is_number(kind) or is_missing_type(kind))}:
         raise _no_number(name, next(item for item in array.flat if type(item) in others))
-    if any(map(is_gap, kinds - {type(None)})):
-        array = np.where(np.vectorize(lambda item: is_gap(type(item)))(array), np.nan, array)
+    if any(map(is_missing_type, kinds - {type(None)})):
+        array = np.where(
+            np.vectorize(lambda item: is_missing_type(type(item)))(array), np.nan, array
+        )
     try:
         return array.astype(np.float64)
     except OverflowError:

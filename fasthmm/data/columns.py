@@ -7,7 +7,7 @@ import numpy as np
 
 from .categories import categories
 from .checks import Array, columns_of, has_one_dtype, is_date, is_table
-from .nesting import Column, unboxed
+from .nesting import Column, column_contents
 from .schema import Alphabet, Names
 from .symbols import coded, entries, joined_codes, listed, may_be_text
 
@@ -125,7 +125,7 @@ def from_array(name: str, array: Array, names: Names = None) -> Columns:
 
 def _column_entries(name: str, key: Any, column: Any) -> Array:
     """One column of a table, which must hold a number or a symbol in each row."""
-    array = unboxed(column)
+    array = column_contents(column)
     if isinstance(array, Column):
         raise TypeError(
             f"column {key!r} of {name} holds lists, but a table has one step in each row. If each "

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .checks import Array
-from .nesting import Column, is_list_of_sequences, unboxed
+from .nesting import Column, column_contents, is_list_of_sequences
 from .symbols import listed, shown
 
 
@@ -42,7 +42,7 @@ class RowIndex(NamedTuple):
         """
         if index_of(value) is None:
             return self._parts_lined_up(name, value, lengths, may_lack)
-        if value.ndim == 1 and value.dtype == object and isinstance(unboxed(value), Column):
+        if value.ndim == 1 and value.dtype == object and isinstance(column_contents(value), Column):
             return by_id(name, value, self.of_sequences)
         if self.of_steps is None and self.of_parts is None:
             return value

@@ -29,7 +29,7 @@ def is_series(x: Any) -> bool:
     return is_column and not is_table(x)
 
 
-def unboxed(x: Any) -> Any:
+def column_contents(x: Any) -> Any:
     """A column of lists as a `Column`, and any other column as an array."""
     if not (type(x) is np.ndarray or is_series(x)):
         return x

@@ -13,7 +13,7 @@ from .aligning import aligned, with_unknowns
 from .checks import Array, is_number, numbers, read_only, require
 from .indexes import RowIndex, by_id
 from .limits import allocate
-from .nesting import is_list_of_sequences, unboxed
+from .nesting import column_contents, is_list_of_sequences
 from .schema import Alphabet, Every, Headers, Levels, Names, Schema
 from .symbols import coded, entries, listed, shown, translated
 from .times import Gaps, Times
@@ -193,7 +193,9 @@ class PackedSequences:
         argument lacks become missing values.
         """
         value = self.index.lined_up(name, value, self.given_lengths, may_lack)
-        is_split = self.order is not None and is_list_of_sequences(unboxed(value), step_ndim)
+        is_split = self.order is not None and is_list_of_sequences(
+            column_contents(value), step_ndim
+        )
         if is_split and len(value) == len(self) > 1 and not self.is_in_given_order:
             raise ValueError(
                 f"{name} has a part for each sequence, but x is a long table whose rows are in "

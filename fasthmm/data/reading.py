@@ -22,7 +22,7 @@ from .columns import (
 )
 from .factors import add_inputs
 from .indexes import RowIndex
-from .nesting import Column, is_list_of_sequences, is_series, unboxed
+from .nesting import Column, column_contents, is_list_of_sequences, is_series
 from .packed import Form, PackedSequences, one_sequence
 from .schema import Alphabet, Names, Schema, Spacing
 from .spacing import with_absent_steps
@@ -96,7 +96,7 @@ def _read(x: Any, lengths: Any, schema: Schema) -> PackedSequences:
     if columns := _table_columns("x", x, schema):
         return described(_end_to_end(columns.values, lengths), columns)
     _refuse_lookalikes(x)
-    x = unboxed(x)
+    x = column_contents(x)
     is_vector = schema.width not in (1, None) or not schema.may_be_scalar
     if is_list_of_sequences(x, step_ndim=int(is_vector)):
         if lengths is not None:
@@ -262,7 +262,7 @@ def _tables(x: Any, schema: Schema) -> Columns | None:
 def _each_in_turn(x: Any, schema: Schema) -> Columns:
     """Read a list of sequences one item at a time, so that an error can name the sequence."""
     arrays = [
-        entries(f"x[{n}] (sequence {n})", list(unboxed(item)) if _is_nested(item) else item)
+        entries(f"x[{n}] (sequence {n})", list(column_contents(item)) if _is_nested(item) else item)
         for n, item in enumerate(x)
     ]
     width = schema.width or next((array.shape[1] for array in arrays if array.ndim == 2), 1)
@@ -276,7 +276,7 @@ def _each_in_turn(x: Any, schema: Schema) -> Columns:
 
 
 def _is_nested(item: Any) -> bool:
-    return not isinstance(item, (list, np.ndarray)) and isinstance(unboxed(item), Column)
+    return not isinstance(item, (list, np.ndarray)) and isinstance(column_contents(item), Column)
 
 
 def in_alphabets(sequences: PackedSequences, schema: Schema) -> PackedSequences:

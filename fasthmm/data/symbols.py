@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .checks import Array, as_array, is_date, is_gap, is_number, numbers
+from .checks import Array, as_array, is_date, is_missing_type, is_number, numbers
 from .schema import Alphabet
 
 
@@ -26,13 +26,16 @@ def _is_symbol(kind: type) -> bool:
     if issubclass(kind, (str, bytes, Enum)):
         return True
     is_other = (
-        is_number(kind) or is_gap(kind) or is_date(kind) or issubclass(kind, (complex, Sized))
+        is_number(kind)
+        or is_missing_type(kind)
+        or is_date(kind)
+        or issubclass(kind, (complex, Sized))
     )
     return not is_other and kind.__eq__ is not object.__eq__
 
 
 def _is_missing(item: Any) -> bool:
-    return is_gap(type(item)) or item != item
+    return is_missing_type(type(item)) or item != item
 
 
 def _as_builtin(symbol: Any) -> Any:

@@ -469,6 +469,6 @@ def where_predicted(emission: Emission, x: Array, table: Array) -> Array:
 
 def unwrapped(factor: Emission) -> Emission:
     """The emission inside any built-in composites of one child, such as `Tied`."""
-    while factor._is_ours and len(factor._children) == 1:
+    while factor._is_built_in and len(factor._children) == 1:
         (factor,) = factor._children
     return factor

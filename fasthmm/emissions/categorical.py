@@ -25,13 +25,13 @@ from ..kernels.families.drawing import draw, draw_after
 from ..kernels.families.layout import Sized
 from ..kernels.machine.lookup import SMALL
 from ..parameters import Parameter
-from ..parameters.counts import over
+from ..parameters.counts import count_ratios
 from . import estimation
 from .base import replaces
 from .builtin import are_whole_up_to, typical_weight
 from .compiled import Compiled
 from .contexts import Contexts, checked_alphabet, symbol_rules
-from .inputs import remembered
+from .inputs import cached_table
 from .marginals import Marginals
 
 MAX_INFERRED_SYMBOLS = 10_000_000
@@ -55,7 +55,7 @@ class Proportions(Compiled):
         return [statistics]
 
     def gradient(self, statistics: Array) -> dict[str, Array]:
-        return {"probs": over(statistics, self.probs)}
+        return {"probs": count_ratios(statistics, self.probs)}
 
     @staticmethod
     def _smoothed(counts: Array, weight: float) -> Array:
@@ -231,7 +231,7 @@ class Categorical(Proportions):
     def _inputs(self, sequences: PackedSequences) -> Array:
         if not (self._is_coded and self._is_compiled):
             return super()._inputs(sequences)
-        return remembered(sequences, self._inputs_key, lambda: self._contexts.codes(sequences))
+        return cached_table(sequences, self._inputs_key, lambda: self._contexts.codes(sequences))
 
     def _read(self, x: ArrayLike) -> PackedSequences:
         return self._contexts.read(x) if self._is_coded else super()._read(x)

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..data.checks import Array
 from ..parameters import WeightedRows
-from ..parameters.maximum import retreated
+from ..parameters.maximum import moved_off_unbounded
 from .base import Emission, checked_log_density
 
 _SAMPLED_ROWS = 256  # for each state
@@ -68,7 +68,9 @@ def collapsed_shares(
     )
     if is_exact.any() and emission._is_declared:
         # A state with one value has not collapsed if its spread is frozen, fixed or shared.
-        wider = retreated(emission, checked_log_density, WeightedRows(((x, weights),)), frozen)
+        wider = moved_off_unbounded(
+            emission, checked_log_density, WeightedRows(((x, weights),)), frozen
+        )
         is_exact &= ((checked_log_density(wider, x) < table - 1e-9) & (weights > 0)).any(0)
     return np.where(is_exact, 1.0, np.nan_to_num(shares))
 

@@ -58,7 +58,7 @@ class Compiled(Emission):
     @property
     def _names(self) -> Collection[str]:
         """The parameters that the kernels know, in their order. A subclass may declare others."""
-        if self._is_ours:
+        if self._is_built_in:
             return self.parameters
         built_in: Any = self._built_in_class
         return [field.name for field in fields(built_in) if field.name in self.parameters]

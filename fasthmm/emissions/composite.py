@@ -170,9 +170,9 @@ class Composite(Emission):
         adapted = [child._adapted_to(own) for child, own in self._paired(statistics)]
         return self if all(map(is_, adapted, self._children)) else self._with_children(adapted)
 
-    def _concerns(self, statistics: Any, pseudocount: float) -> Iterator[str]:
+    def _fit_warnings(self, statistics: Any, pseudocount: float) -> Iterator[str]:
         for child, own in self._paired(statistics):
-            yield from child._concerns(own, pseudocount)
+            yield from child._fit_warnings(own, pseudocount)
 
     def _state_means(self) -> Array | None:
         means = self._children[0]._state_means()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.checks import Array, is_gap, numbers, require
+from ..data.checks import Array, is_missing_type, numbers, require
 from ..data.packed import PackedSequences, one_sequence
 from ..data.schema import Alphabet
 from .inputs import first_steps
@@ -38,7 +38,7 @@ def checked_alphabet(symbols: Iterable[Hashable]) -> Alphabet:
     alphabet = _Checked(s.item() if isinstance(s, np.generic) else s for s in symbols)
     for symbol in alphabet:
         is_whole = isinstance(symbol, str | bytes) or not hasattr(symbol, "__len__")
-        if not is_whole or is_gap(type(symbol)) or symbol != symbol:
+        if not is_whole or is_missing_type(type(symbol)) or symbol != symbol:
             raise TypeError(f"symbols must each be text or a number, not {symbol!r}")
     for symbol, times in Counter(alphabet).most_common(1):
         if times > 1:

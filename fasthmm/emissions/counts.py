@@ -18,7 +18,7 @@ from ..kernels.families import linear, proportions
 from ..kernels.families.layout import Sized
 from ..kernels.machine.jit import Callback
 from ..parameters import Parameter
-from ..parameters.counts import over
+from ..parameters.counts import count_ratios
 from . import exact
 from .base import Recount
 from .builtin import are_whole_up_to, state_totals, typical_weight
@@ -158,7 +158,7 @@ class Poisson(Compiled):
         return terms.sum() - (weights * linear.LOG_FACTORIALS[x]).sum(), Totals(counts, totals)
 
     def gradient(self, statistics: Totals) -> dict[str, Array]:
-        return {"rates": over(statistics.totals, self.rates) - statistics.counts}
+        return {"rates": count_ratios(statistics.totals, self.rates) - statistics.counts}
 
     def _state_means(self) -> Array:
         return self.rates[:, 0]
@@ -224,13 +224,16 @@ class Bernoulli(Compiled):
 
     def gradient(self, statistics: Totals) -> dict[str, Array]:
         misses = np.broadcast_to(statistics.misses, self.probs.shape)
-        return {"probs": over(statistics.totals, self.probs) - over(misses, 1 - self.probs)}
+        return {
+            "probs": count_ratios(statistics.totals, self.probs)
+            - count_ratios(misses, 1 - self.probs)
+        }
 
     def _state_means(self) -> Array:
         return self.probs[:, 0]
 
     def _prior_gradient(self) -> dict[str, Array]:
-        return {"probs": over(1 - 2 * self.probs, self.probs * (1 - self.probs))}
+        return {"probs": count_ratios(1 - 2 * self.probs, self.probs * (1 - self.probs))}
 
     def marginals(self, x: Array) -> Marginals:
         return from_scipy("bernoulli", self.probs)

@@ -16,7 +16,7 @@ from ..kernels.families.estimation import NO_DATA
 from ..kernels.families.moments import COLLINEAR
 from ..parameters import Parameter
 from . import floor
-from .floor import Held, SpreadEstimate
+from .floor import FloorResult, SpreadEstimate
 
 Shape = tuple[Any, ...]
 
@@ -84,7 +84,9 @@ class Covariance(ABC):
         """Refuse values that are out of range, in an array of the right shape."""
 
     @abstractmethod
-    def floored(self, new: Array, before: Array, counts: Array, moments: MomentsLike) -> Held:
+    def floored(
+        self, new: Array, before: Array, counts: Array, moments: MomentsLike
+    ) -> FloorResult:
         """The maximum-likelihood covariances after the floor. `counts` comes from `shared`."""
 
     @abstractmethod
@@ -106,7 +108,7 @@ class Covariance(ABC):
         return 0
 
     def checked(self, value: object, shape: Shape, name: str = "covariances") -> Array:
-        """A checked, read-only copy. `roots` checks that matrices are positive definite."""
+        """A checked, read-only copy. `cholesky_factors` checks for positive definiteness."""
         array, wanted = numbers(name, value), self.shape(shape)
         if array.shape != wanted and not (shape[-1] == 1 and array.shape == wanted[:-1]):
             fitting = [f'"{own.name}"' for own in KINDS.values() if own.shape(shape) == array.shape]
@@ -139,7 +141,9 @@ class _Variances(Covariance):
         require(name, array, (array >= TINY) & (array < np.inf), "a variance: finite, and over 0")
         return array
 
-    def floored(self, new: Array, before: Array, counts: Array, moments: MomentsLike) -> Held:
+    def floored(
+        self, new: Array, before: Array, counts: Array, moments: MomentsLike
+    ) -> FloorResult:
         imputed = None
         if isinstance(moments.guessed, np.ndarray) and moments.guessed.any():
             imputed = self.shared(moments.guessed, moments.counts)[0] / np.maximum(counts, NO_DATA)
@@ -226,7 +230,9 @@ class _Matrices(Covariance):
     def _checked_values(self, name: str, array: Array) -> Array:
         return _symmetric(name, array)
 
-    def floored(self, new: Array, before: Array, counts: Array, moments: MomentsLike) -> Held:
+    def floored(
+        self, new: Array, before: Array, counts: Array, moments: MomentsLike
+    ) -> FloorResult:
         floor.require_finite(new)
         new = new.reshape(-1, *new.shape[-2:])
         counts = counts.reshape(len(new), -1)[:, :1]
@@ -240,7 +246,7 @@ class _Matrices(Covariance):
     def noise(
         self, covariances: Array, shape: Shape, rows: Array, rng: np.random.Generator
     ) -> Array:
-        factors, x = roots(covariances), rng.standard_normal((len(rows), shape[-1]))
+        factors, x = cholesky_factors(covariances), rng.standard_normal((len(rows), shape[-1]))
         if len(factors) == 1:
             return x @ factors[0].T
         groups = rows // (np.prod(shape[:-1]) // len(factors))
@@ -320,7 +326,7 @@ def precisions_of(matrices: Array) -> Array:
 
     The Cholesky factors are scaled first, so that accuracy does not depend on the features' units.
     """
-    factors = roots(matrices)
+    factors = cholesky_factors(matrices)
     scales = np.sqrt((factors * factors).sum(2))
     whiteners = np.tril(np.linalg.inv(factors / scales[..., None]) / scales[:, None])
     return (whiteners.swapaxes(1, 2) @ whiteners).reshape(matrices.shape)
@@ -337,7 +343,7 @@ def _symmetric(name: str, matrices: Array) -> Array:
     return 0.5 * matrices + 0.5 * mirrored
 
 
-def roots(matrices: Array, name: str = "covariances") -> Array:
+def cholesky_factors(matrices: Array, name: str = "covariances") -> Array:
     """The Cholesky factors (N, D, D) of covariance matrices, which must be positive definite."""
     try:
         return np.linalg.cholesky(matrices).reshape(-1, *matrices.shape[-2:])

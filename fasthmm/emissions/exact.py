@@ -83,6 +83,6 @@ def multinomial(probs: Array, x: Array) -> Array:
     return by_column(x, times_log, probs)
 
 
-def digits_beside(factors: Array) -> int:
+def precision_for(factors: Array) -> int:
     """The current decimal precision, plus the digits lost when terms of these sizes cancel."""
     return getcontext().prec + int(math.log10(factors.max() + 1))

@@ -35,7 +35,7 @@ class SpreadEstimate(NamedTuple):
     member_counts: Array
 
 
-class Held(NamedTuple):
+class FloorResult(NamedTuple):
     """Variances or covariances, after the floor."""
 
     values: Array
@@ -101,7 +101,7 @@ def _observed(variances: Array, seen: Array) -> Array:
     return np.where(seen > LEAST_OBSERVED * variances, seen, 0.0)
 
 
-def hold_variances(estimate: SpreadEstimate, imputed: Array | None = None) -> Held:
+def hold_variances(estimate: SpreadEstimate, imputed: Array | None = None) -> FloorResult:
     """Apply the floor to variances.
 
     `imputed` is the part of `estimate.new` that comes from missing values.
@@ -112,10 +112,10 @@ def hold_variances(estimate: SpreadEstimate, imputed: Array | None = None) -> He
     held = np.where(collapses, np.maximum(new, np.minimum(floors, before)), new)
     if imputed is not None:
         collapses &= new < floors * (1 + 1e-9)
-    return Held(held, (collapses & ~is_constant).sum(1), int(is_constant.sum()))
+    return FloorResult(held, (collapses & ~is_constant).sum(1), int(is_constant.sum()))
 
 
-def hold_matrices(estimate: SpreadEstimate, imputed: Array) -> Held:
+def hold_matrices(estimate: SpreadEstimate, imputed: Array) -> FloorResult:
     """Apply the floor to covariance matrices.
 
     `imputed` is the part of `estimate.new` that comes from missing values.
@@ -133,7 +133,7 @@ def hold_matrices(estimate: SpreadEstimate, imputed: Array) -> Held:
         held[n], n_held[n] = _hold_null_space(
             new[n], seen[n], estimate.before[n], collapses[n], floors[n]
         )
-    return Held(held, n_held - collapses[:, is_constant].sum(1), int(is_constant.sum()))
+    return FloorResult(held, n_held - collapses[:, is_constant].sum(1), int(is_constant.sum()))
 
 
 def require_finite(scatter: Array) -> None:
@@ -147,10 +147,10 @@ def may_act(new: Array, before: Array, sizes: Array) -> Array:
     return ~((COLLAPSE * before + (ROUNDING * sizes) ** 2 + LEAST_VARIANCE < new) & (new < np.inf))
 
 
-def floored_variances(new: Array, before: Array, counts: Array, means: Array) -> Held:
+def floored_variances(new: Array, before: Array, counts: Array, means: Array) -> FloorResult:
     """Apply the floor to one spread for each state and feature. All arguments are (K, D)."""
     if not may_act(new, before, means).any():
-        return Held(new)
+        return FloorResult(new)
     require_finite(new)
     return hold_variances(SpreadEstimate(new, before, counts, means[:, None], counts[:, None]))
 

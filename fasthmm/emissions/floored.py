@@ -6,27 +6,30 @@ import numpy as np
 
 from ..data.checks import Array
 from .compiled import Compiled
-from .floor import Held
+from .floor import FloorResult
 
 
 class Floored(Compiled):
     """A family whose `update` kernel passes K x D spreads through `after_floor`.
 
-    A spread is anything that behaves like a variance when it is small. A subclass defines `_hold`.
+    A spread is anything that behaves like a variance when it is small. A subclass defines
+    `_apply_floor`.
     """
 
-    def _hold(self, spreads: Array, statistics: Any) -> Held:
+    def _apply_floor(self, spreads: Array, statistics: Any) -> FloorResult:
         """Apply `floored_variances` to the maximum-likelihood spreads (K, D)."""
         raise NotImplementedError
 
     def _floored(self, spreads: Array, statistics: Any) -> Array:
-        return self._hold(spreads.reshape(self.n_states, -1), statistics).values
+        return self._apply_floor(spreads.reshape(self.n_states, -1), statistics).values
 
-    def _held_in_update(self, statistics: Any) -> Held:
+    def _held_in_update(self, statistics: Any) -> FloorResult:
         """The spreads that an M-step would use, with how many of them the floor holds."""
         estimate = self._estimate(statistics)
         spreads = estimate.spreads.reshape(self.n_states, -1)
-        return self._hold(spreads, statistics) if estimate.needs_floor else Held(spreads)
+        return (
+            self._apply_floor(spreads, statistics) if estimate.needs_floor else FloorResult(spreads)
+        )
 
     def _collapsed(self, statistics: Any) -> Array:
         n_held = self._held_in_update(statistics).n_directions

@@ -21,11 +21,11 @@ from ..kernels.families import gamma as kernels
 from ..kernels.families.gamma import LARGEST, LEAST
 from ..kernels.families.termwise import SCRATCH_ROWS
 from ..parameters import Parameter
-from ..parameters.counts import over
+from ..parameters.counts import count_ratios
 from .base import blended
 from .builtin import averages
-from .exact import by_column, digits_beside, ln
-from .floor import Held, floored_variances
+from .exact import by_column, ln, precision_for
+from .floor import FloorResult, floored_variances
 from .floored import Floored
 from .marginals import Marginals, Mixed, from_scipy
 from .special import digamma_gap, divergence
@@ -156,7 +156,7 @@ class Gamma(Floored):
     def _pivots(self, statistics: Deviances) -> Array:
         return statistics.means
 
-    def _hold(self, spreads: Array, statistics: Deviances) -> Held:
+    def _apply_floor(self, spreads: Array, statistics: Deviances) -> FloorResult:
         """Apply the floor to 1 / shape.
 
         That is about the variance of log x, so the means are passed as logarithms.
@@ -173,7 +173,9 @@ class Gamma(Floored):
             "sds": -2 * by_log_shape / self.sds,
         }
         if self.zeros is not None:
-            found["zeros"] = over(statistics.zeros, self.zeros) - over(counts, 1 - self.zeros)
+            found["zeros"] = count_ratios(statistics.zeros, self.zeros) - count_ratios(
+                counts, 1 - self.zeros
+            )
         return found
 
     def _state_means(self) -> Array:
@@ -202,5 +204,5 @@ def _in_decimals(means: Array, sds: Array, flat_table: Array, x: Array) -> Array
         return np.where(x > 0, peaks + (means / sds) ** 2 * (1 + log_ratios - x / means), log_zeros)
 
     table = kernels.TABLE.sized(K=len(means), D=means.shape[1]).split(flat_table)
-    with localcontext(prec=digits_beside(table.shapes)):
+    with localcontext(prec=precision_for(table.shapes)):
         return by_column(x, terms, means, sds, table.peaks, table.log_zeros)

@@ -17,7 +17,7 @@ from ..engine import Density
 from ..parameters.declaration import call_repr
 from .base import ChildFamily, Emission, Recount, checked_log_density, replaces, where_predicted
 from .composite import Composite
-from .inputs import remembered
+from .inputs import cached_table
 from .marginals import Marginals, SideBySide
 from .parts import checked_parts, slices
 
@@ -151,7 +151,7 @@ class Independent(Composite):
     def _inputs(self, sequences: PackedSequences) -> Array:
         if not (self.n_lags or self.n_regressors):
             return sequences.values
-        return remembered(sequences, self._inputs_key, lambda: self._joined_inputs(sequences))
+        return cached_table(sequences, self._inputs_key, lambda: self._joined_inputs(sequences))
 
     def _joined_inputs(self, sequences: PackedSequences) -> Array:
         pairs = zip(self.emissions, slices(part.n_features for part in self.emissions))

@@ -12,7 +12,7 @@ from ..data.packed import PackedSequences
 _tables: WeakKeyDictionary[PackedSequences, dict[Hashable, Array]] = WeakKeyDictionary()
 
 
-def remembered(sequences: PackedSequences, key: Hashable, make: Callable[[], Array]) -> Array:
+def cached_table(sequences: PackedSequences, key: Hashable, make: Callable[[], Array]) -> Array:
     """The table that `make` returns, cached under `key` for as long as `sequences` lives."""
     known = _tables.setdefault(sequences, {})
     if key not in known:
@@ -26,7 +26,7 @@ def with_predictors(sequences: PackedSequences, n_lags: int, n_regressors: int) 
     Where a predictor is missing, or lies before its sequence, the whole row is NaN.
     """
     key = n_lags, n_regressors
-    return remembered(sequences, key, lambda: _table(sequences, n_lags, n_regressors))
+    return cached_table(sequences, key, lambda: _table(sequences, n_lags, n_regressors))
 
 
 def first_steps(sequences: PackedSequences, n: int) -> Array:

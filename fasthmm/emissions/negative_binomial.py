@@ -21,11 +21,11 @@ from ..kernels.driver.job import NO_FLOATS
 from ..kernels.families import negative_binomial as kernels
 from ..kernels.families.termwise import SCRATCH_ROWS
 from ..parameters import Parameter
-from ..parameters.counts import over
+from ..parameters.counts import count_ratios
 from .builtin import averages
 from .compiled import Compiled
 from .counts import COUNT_RULES, LARGEST_COUNT, guessed_means
-from .exact import by_column, digits_beside, ln, times_log
+from .exact import by_column, ln, precision_for, times_log
 from .marginals import Marginals, from_scipy
 from .special import divergence
 
@@ -160,7 +160,7 @@ class NegativeBinomial(Compiled):
         return statistics.means
 
     def gradient(self, statistics: Dispersions) -> dict[str, Array]:
-        ratios = over(statistics.means, self.means)
+        ratios = count_ratios(statistics.means, self.means)
         return {
             "means": statistics.counts * (ratios - 1) * self.sizes / (self.sizes + self.means),
             "sizes": statistics.drops - statistics.about(self.means).slopes,
@@ -190,7 +190,7 @@ def _in_decimals(means: Array, sizes: Array, x: Array) -> Array:
         ways = ln_gamma(x + sizes) - ln_gamma(sizes)
         return ways + sizes * ln(sizes / (sizes + means)) + times_log(x, means / (sizes + means))
 
-    with localcontext(prec=digits_beside(sizes)):
+    with localcontext(prec=precision_for(sizes)):
         return by_column(x, terms, means, sizes)
 
 

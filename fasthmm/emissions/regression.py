@@ -348,7 +348,7 @@ def _in_decimals(kind: Covariance, coefficients: Array, covariances: Array, x: A
     is_seen = ~is_missing[:, :d] & ~is_missing[:, d:].any(1, keepdims=True)
     observed, design = decimals(x[:, :d]), decimals(np.insert(x[:, d:], 0, 1.0, axis=1))
     columns = []
-    with localcontext(prec=exact.digits_beside(abs(x))):
+    with localcontext(prec=exact.precision_for(abs(x))):
         for own, covariance in zip(decimals(coefficients), kind.matrices(covariances, (k, d))):
             residuals = observed - design @ own.T
             columns.append(exact.correlated(np.zeros((1, d)), covariance[None], residuals, is_seen))

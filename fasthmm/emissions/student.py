@@ -18,8 +18,8 @@ from ..kernels.families import student as kernels
 from ..kernels.families.termwise import SCRATCH_ROWS
 from ..parameters import Parameter
 from .base import blended
-from .exact import by_column, digits_beside, ln
-from .floor import Held, floored_variances
+from .exact import by_column, ln, precision_for
+from .floor import FloorResult, floored_variances
 from .floored import Floored
 from .gaussian.starting import rough_spread
 from .marginals import Marginals, from_scipy
@@ -145,7 +145,7 @@ class StudentT(Floored):
         counts, moments, *others = vars(statistics).values()
         return [counts, moments.counts, moments.means, moments.scatter, *others]
 
-    def _hold(self, spreads: Array, statistics: WeightedMoments) -> Held:
+    def _apply_floor(self, spreads: Array, statistics: WeightedMoments) -> FloorResult:
         """Apply the floor to the squared scales, and also stop a gradual collapse.
 
         A t state collapses onto a repeated value gradually, as its other values lose their weight.
@@ -158,7 +158,7 @@ class StudentT(Floored):
         if not is_spike.any():
             return held
         values = np.where(is_spike, np.maximum(held.values, before), held.values)
-        return Held(values, (values > spreads).sum(1) - held.n_constant, held.n_constant)
+        return FloorResult(values, (values > spreads).sum(1) - held.n_constant, held.n_constant)
 
     def gradient(self, statistics: WeightedMoments) -> dict[str, Array]:
         moments, counts, variances = statistics.moments, statistics.counts, self.scales**2
@@ -187,5 +187,5 @@ def _in_decimals(scales: Array, flat_table: Array, x: Array) -> Array:
         return peaks - (dofs + 1) / 2 * ln(1 + ((x - means) / scales) ** 2 / dofs)
 
     table = kernels.TABLE.sized(K=len(scales), D=scales.shape[1]).split(flat_table)
-    with localcontext(prec=digits_beside(table.dofs)):
+    with localcontext(prec=precision_for(table.dofs)):
         return by_column(x, terms, table.means, scales, table.dofs, table.peaks)

@@ -118,8 +118,8 @@ class Tied(Composite):
 
     def _with_children(self, children: Iterable[Emission]) -> Self:
         (emission,) = children
-        is_alike = emission._is_ours and emission.parameters is self.emission.parameters
-        if not (self._is_ours and is_alike):
+        is_alike = emission._is_built_in and emission.parameters is self.emission.parameters
+        if not (self._is_built_in and is_alike):
             return type(self)(emission, self.index)
         # Only the child's values differ, so an iteration need not check the index again.
         other = object.__new__(type(self))

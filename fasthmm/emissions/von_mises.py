@@ -22,7 +22,7 @@ from ..parameters import Parameter
 from .base import blended
 from .circle import wrapped
 from .exact import by_column
-from .floor import Held, floored_variances
+from .floor import FloorResult, floored_variances
 from .floored import Floored
 from .marginals import Angles, Marginals
 from .moments import Moments
@@ -112,7 +112,7 @@ class VonMises(Floored):
     def _pivots(self, statistics: Moments) -> Array:
         return statistics.means
 
-    def _hold(self, spreads: Array, statistics: Moments) -> Held:
+    def _apply_floor(self, spreads: Array, statistics: Moments) -> FloorResult:
         means = self._split(self._estimate(statistics).parameters)["means"]
         before, counts = bessel_complement(self.concentrations), statistics.counts[:, ::2]
         return floored_variances(spreads, before, counts, 2 * np.pi + wrapped(means - means[0]))

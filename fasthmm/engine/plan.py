@@ -223,7 +223,7 @@ def _cuts(total: int, longest: int, tiles: int, uncut: float, cost: Cost) -> tup
     by_transfers = sweep + total * cost.transfers + tiles * lanes * cost.seam
     routes = (Route(lanes, "transfers"),) if by_transfers < tuning.WORTH_TRANSFERS * uncut else ()
     most = (min(uncut, by_transfers) - sweep) / (tiles * LANES * cost.warm_up)
-    patience = total * tuning.PATIENCE
+    patience = total * tuning.MAX_WARM_UP_FRACTION
     if routes:
         patience = min(total * tuning.PATIENCE_BEFORE_TRANSFERS, tuning.LONGEST_BEFORE_TRANSFERS)
     most = min(most, max(patience, 2.5 * tuning.USUAL_WARM_UP), longest // 2 - 1)
@@ -248,7 +248,7 @@ def _shortcuts(n: int, total: int, longest: int, cost: Cost) -> tuple[Route, ...
         return ()
     routes, time = _on_one_thread(n, total, longest, cost)
     is_serial = n == 1 and len(routes) == 1  # so threads could not help
-    most_time = tuning.LONGEST_UNWATCHED if is_serial else tuning.WORTH_THE_GENERAL_WAY
+    most_time = tuning.LONGEST_UNWATCHED if is_serial else tuning.LONGEST_SHORTCUT
     return routes if time <= most_time else ()
 
 
@@ -300,5 +300,5 @@ def shares(lengths: Array, group: Group, counts_size: int) -> Array:
     if wanted * lanes >= n:
         return np.array([*range(0, n, lanes), n])
     bounds = np.empty(wanted + 1, np.intp)
-    sorting.deal.compiled(lengths, order, lanes, bounds)
+    sorting.split_into_shares.compiled(lengths, order, lanes, bounds)
     return bounds

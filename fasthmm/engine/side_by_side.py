@@ -25,7 +25,7 @@ _SEGMENT = 1 << 22  # doubles that are kept for the backward pass
 _STEP, _STATE, _LINK = 1.0, 0.6, 0.1  # nanoseconds
 
 
-def suits(n_states: int, per_series: int) -> bool:
+def is_worthwhile(n_states: int, per_series: int) -> bool:
     """Whether to give each lane its own model, for series of `per_series` sequences each.
 
     With more sequences in a series, one model fills the lanes well enough by itself.
@@ -50,7 +50,7 @@ def _stages(is_plain: bool, is_labelled: bool, is_mixing: bool) -> list[Stages]:
     record: Stages = [
         *[(guard.follow_error, VARIANT)] * (not is_mixing),
         (chains.set_scales_aside, None),
-        (forward.tally, VARIANT),
+        (forward.add_log_scales, VARIANT),
     ]
     close: Stages = [
         (chains.begin_backward, None),

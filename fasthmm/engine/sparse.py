@@ -42,7 +42,7 @@ class Pattern:
             used, links = np.arange(n_panels * held), keys
         else:
             used, links = np.unique(keys, return_inverse=True)
-        require_room(f"packing {len(self):,} moves", _BYTES_A_WEIGHT * states * len(used))
+        require_room(f"packing {len(self):,} transitions", _BYTES_A_WEIGHT * states * len(used))
         cells = np.full(states * len(used), len(self), np.uint32)
         cells[links * states + in_panel % states] = np.arange(len(self))
         bounds = used.searchsorted(np.arange(n_panels + 1) * n_sources)

@@ -109,7 +109,7 @@ class Task:
             follow, check = [(guard.follow_error, variant)], [(guard.check_error, variant)]
         elif variant.semiring == SCALED:
             check = [(guard.check_scales, variant)]
-        record = [*follow, *self.record(case), (forward.tally, variant)]
+        record = [*follow, *self.record(case), (forward.add_log_scales, variant)]
         close = [*check, (forward.close, variant), *self.close(case)]
         return self.advance(case), record, close, self.retreat(case)
 

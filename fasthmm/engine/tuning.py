@@ -51,7 +51,7 @@ LAUNCH = 5e3
 WORTH_THREADS = 50e3
 """The least time of a job that uses threads. It is well over LAUNCH, because a busy machine may
 keep a thread waiting."""
-WORTH_THE_GENERAL_WAY = 80e3
+LONGEST_SHORTCUT = 80e3
 """The least time of a job for which threads gain more than shortcut.py saves in Python overhead:
 time both."""
 WORTH_OWN_THREADS = 1e6
@@ -96,7 +96,7 @@ WARM_UPS_A_PIECE, LEAST_PIECE = 8, 640
 WORTH_TRANSFERS = 0.9
 """Transfer matrices are used only if they take under this fraction of the uncut time. The margin is
 there because both times are estimates."""
-PATIENCE, PATIENCE_BEFORE_TRANSFERS = 1 / 64, 1 / 256
+MAX_WARM_UP_FRACTION, PATIENCE_BEFORE_TRANSFERS = 1 / 64, 1 / 256
 """The longest warm-up, as a fraction of the data, since a probe that fails is wasted time. The
 second applies if transfer matrices can be used instead."""
 LONGEST_BEFORE_TRANSFERS = 1 << 13

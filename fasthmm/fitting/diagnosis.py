@@ -86,7 +86,7 @@ def _concerns_of_visits(outcome: Outcome, n_sequences: int) -> Iterator[str]:
     if is_unused.any():
         yield f"no data falls to {_named(is_unused)}: fewer states may do"
     is_never_left = never_left(outcome.counts, n_sequences)
-    is_last = is_never_left & ~is_unused & outcome.model.transitions._has_choices()
+    is_last = is_never_left & ~is_unused & outcome.model.transitions._has_free_parameters()
     if not is_last.any() or "transitions" in outcome.m_step.frozen:
         return
     if is_never_left.all():
@@ -118,6 +118,6 @@ def _concerns_of_parts(outcome: Outcome, statistics: Statistics, n_sequences: in
             "floor sets the log-likelihood. Drop columns that are constant or collinear"
         )
     if "transitions" not in m_step.frozen:
-        yield from model.transitions._concerns(statistics.transitions, m_step.pseudocount)
+        yield from model.transitions._fit_warnings(statistics.transitions, m_step.pseudocount)
     if "emission" not in m_step.frozen:
-        yield from model.emission._concerns(statistics.emission, m_step.pseudocount)
+        yield from model.emission._fit_warnings(statistics.emission, m_step.pseudocount)

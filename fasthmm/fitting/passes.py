@@ -188,7 +188,7 @@ def plan_passes(
     # The Python driver explains that the other series have no observations.
     wanted = np.add.reduce(weighed, 1) > 0
 
-    if is_one_of_many and side_by_side.suits(model.model.n_states, data.per_series):
+    if is_one_of_many and side_by_side.is_worthwhile(model.model.n_states, data.per_series):
         is_short = wanted & (lengths.max(1) <= tuning.LONGEST_SIDE_BY_SIDE)
         if is_short.any():
             plans.append(ModelsInLanes(model, data, inputs, jobs, is_short))

@@ -29,7 +29,7 @@ from ..kernels.fitting.workspace import (
     UPDATED,
     marks_in,
 )
-from ..parameters.maximum import restrained
+from ..parameters.maximum import clipped_extrapolation
 from ..parameters.preconditioner import Preconditioner
 from ..statistics import Statistics
 from . import restarts
@@ -161,9 +161,11 @@ class PythonDriver:
         before, updated = self.like(n), self._next[n][1]
         transitions, emission = trial.transitions, trial.emission
         if not transitions._is_compiled:
-            transitions = restrained(transitions, before.transitions, updated.transitions)
+            transitions = clipped_extrapolation(
+                transitions, before.transitions, updated.transitions
+            )
         if not emission._is_compiled:
-            emission = restrained(emission, before.emission, updated.emission)
+            emission = clipped_extrapolation(emission, before.emission, updated.emission)
         return self._set_trial(n, trial.with_parts([trial.start, transitions, emission]))
 
     def _answer_e_step(self, n: int) -> None:

@@ -49,7 +49,7 @@ class NormalWishart:
         """The inverse of E[P]."""
         return self.scale / along_states(self.dof, self.scale)
 
-    def log_density_gaps(self) -> Array:
+    def log_density_offsets(self) -> Array:
         """E[log Normal(x | mean, inverse(P))] - log Normal(x | means, covariances), (K,).
 
         It does not depend on x, so the E-step is that of ordinary Gaussians.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..data.checks import Array
-from ..emissions.covariances import KINDS, Covariance, roots
+from ..emissions.covariances import KINDS, Covariance, cholesky_factors
 from ..emissions.floor import are_definite
 
 COVARIANCE_TYPES = frozenset(KINDS)
@@ -42,7 +42,7 @@ def require_positive(kind: Covariance, covars: Array, name: str = "covars_") -> 
     elif covars.ndim < 2 or covars.shape[-1] != covars.shape[-2]:
         raise ValueError(f"{kind.name!r} {name} must be square, not of shape {covars.shape}")
     else:
-        roots(FULL.checked(covars, covars.shape[:-1], name), name)
+        cholesky_factors(FULL.checked(covars, covars.shape[:-1], name), name)
 
 
 def nonsingular(kind: Covariance, covars: Any) -> Array:

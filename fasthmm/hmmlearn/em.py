@@ -292,7 +292,7 @@ class BaseHMM(Estimator):
     def _add_all(self, stats: Stats, X: Array, lengths: Any) -> float:
         """Add every sequence to `stats` in one batch, and return their log-likelihood."""
         model = self._native(check=False)
-        x = self._evidence(model, X, lengths)
+        x = self._model_input(model, X, lengths)
         n_sequences = 1 if lengths is None else len(lengths)
         found = model.statistics(x, lengths if n_sequences > 1 else None)
         self._add_chain(stats, n_sequences, found.start, found.transitions)

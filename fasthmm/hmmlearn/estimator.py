@@ -32,11 +32,11 @@ DECODER_ALGORITHMS = frozenset({"viterbi", "map"})
 class Estimator(HookedEstimator):
     """The half of `BaseHMM` that does not learn."""
 
-    def _question(self, X: Any, lengths: Any) -> tuple[HMM, Array, Array | None]:
+    def _model_and_input(self, X: Any, lengths: Any) -> tuple[HMM, Array, Array | None]:
         """The native model, the input that it reads for X, and the checked lengths."""
         model = self._native()
         X, lengths = self._data(X, lengths)
-        return model, self._evidence(model, X, lengths), lengths
+        return model, self._model_input(model, X, lengths), lengths
 
     def _generate_sample_from_state(self, state: int, random_state: Any) -> Any:
         """Hook: one observation, (n_features,)."""
@@ -65,7 +65,7 @@ class Estimator(HookedEstimator):
         >>> round(model.score([[0], [1]]), 3)
         -2.079
         """
-        model, x, lengths = self._question(X, lengths)
+        model, x, lengths = self._model_and_input(X, lengths)
         return _total(model.log_likelihood(x, lengths))
 
     def score_samples(self, X: ArrayLike, lengths: Lengths = None) -> tuple[float, Array]:
@@ -87,7 +87,7 @@ class Estimator(HookedEstimator):
         >>> round(log_prob, 3), posteriors.shape
         (-2.079, (2, 2))
         """
-        model, x, lengths = self._question(X, lengths)
+        model, x, lengths = self._model_and_input(X, lengths)
         scores, posteriors = answer(core_of(model), Task.POSTERIORS, x, lengths, None)
         return _total(scores), posteriors
 
@@ -136,7 +136,7 @@ class Estimator(HookedEstimator):
         algorithm = algorithm or self.algorithm
         if algorithm not in DECODER_ALGORITHMS:
             raise ValueError(f"algorithm must be 'viterbi' or 'map', not {algorithm!r}")
-        model, x, lengths = self._question(X, lengths)
+        model, x, lengths = self._model_and_input(X, lengths)
         if algorithm == "viterbi":
             path, log_probs = model.viterbi(x, lengths)
             return _total(log_probs), path

@@ -145,7 +145,7 @@ class GaussianHMM(NormalHMM):
     def _sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
         return self._normal_sampler(random_state)
 
-    def _no_sums(self) -> Stats:
+    def _empty_sums(self) -> Stats:
         k, d = self.n_components, self.n_features
         sums = {"post": np.zeros(k), "obs": np.zeros((k, d)), "obs**2": np.zeros((k, d))}
         if self._kind.is_matrix:

@@ -142,7 +142,7 @@ class HookedEstimator(BaseEstimator):
         X = self._table(X)
         return X, checked_lengths(lengths, len(X))
 
-    def _evidence(self, model: HMM, X: Array, lengths: Array | None) -> Array:
+    def _model_input(self, model: HMM, X: Array, lengths: Array | None) -> Array:
         """What `model` reads: X, or the hooks' log-likelihoods of each of its sequences."""
         return self._log_likelihoods(X, lengths) if model.emission is None else X
 

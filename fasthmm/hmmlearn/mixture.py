@@ -173,7 +173,7 @@ class GMMHMM(NormalHMM):
         n_sharing = d if kind is SPHERICAL else 1
         return scatter, 2 * prior("covars_prior", first, shape, axis) + 2 + n_sharing
 
-    def _no_sums(self) -> Stats:
+    def _empty_sums(self) -> Stats:
         centre, weight = self._mean_prior()
         return {
             "post_mix_sum": np.zeros(self.weights_.shape),

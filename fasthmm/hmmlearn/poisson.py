@@ -90,7 +90,7 @@ class PoissonHMM(SummingHMM):
         rates, draw = self.lambdas_.tolist(), random_state.poisson
         return lambda state: list(map(draw, rates[state]))
 
-    def _no_sums(self) -> Stats:
+    def _empty_sums(self) -> Stats:
         k = self.n_components
         return {"post": np.zeros(k), "obs": np.zeros((k, self.n_features))}
 

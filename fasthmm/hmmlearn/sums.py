@@ -34,7 +34,7 @@ class SummingHMM(BuiltInHMM):
 
     _sums_cache = _CHANGED
 
-    def _no_sums(self) -> Stats:
+    def _empty_sums(self) -> Stats:
         """The emission's entries of `stats` before any data is added."""
         raise NotImplementedError
 
@@ -48,7 +48,7 @@ class SummingHMM(BuiltInHMM):
         self._sums_cache = _Record(names, contents([stats.get(n) for n in names]), statistics)
 
     def _initialize_sufficient_statistics(self) -> Stats:
-        sums = self._no_sums()
+        sums = self._empty_sums()
         self._remember(sums, list(sums), None)
         return super()._initialize_sufficient_statistics() | sums
 

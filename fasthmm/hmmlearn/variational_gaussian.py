@@ -151,7 +151,7 @@ class VariationalGaussianHMM(VariationalBaseHMM, GaussianHMM):
         """E[log P(x | state)], as a Gaussian's log density plus a number for each state."""
         posterior = self._normal_wishart("posterior")
         gaussian = Gaussian(posterior.means, posterior.covariances(), self.covariance_type)
-        return gaussian, posterior.log_density_gaps() + self.n_features * np.log(2 * np.pi) / 2
+        return gaussian, posterior.log_density_offsets() + self.n_features * np.log(2 * np.pi) / 2
 
     def _expected_log_likelihood(self, X: Array) -> Array:
         gaussian, gaps = self._expectation()

@@ -26,7 +26,7 @@ def read_step_transitions(model: Model, sequences: PackedSequences, given: objec
     k = model.n_states
     if model.transitions._n_hidden != k:
         raise ValueError(
-            f"transitions= cannot stand in for {type(model.transitions).__name__}, whose moves "
+            f"transitions= cannot stand in for {type(model.transitions).__name__}, whose steps "
             "depend on how long a state has lasted. Use a model with a matrix"
         )
     return sequences.align("transitions", given, sequences.n_transitions(), (k, k))

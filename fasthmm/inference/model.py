@@ -85,7 +85,7 @@ class Model:
     @property
     def is_built_in(self) -> bool:
         """Whether the transitions and the emission use only classes of this library."""
-        return all(own._is_ours for own in self._objects())
+        return all(own._is_built_in for own in self._objects())
 
     @property
     def has_own_update(self) -> bool:

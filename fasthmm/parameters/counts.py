@@ -23,7 +23,7 @@ def normalised(
     return rows
 
 
-def over(counts: Array, probabilities: Array) -> Array:
+def count_ratios(counts: Array, probabilities: Array) -> Array:
     """counts / probabilities, which is the gradient of counts * log(probabilities).
 
     The result is 0 where a probability is 0, since an impossible event has no counts.

@@ -17,7 +17,7 @@ import numpy as np
 
 from ..data.checks import Array, numbers
 from ..data.schema import Headers
-from .counts import over
+from .counts import count_ratios
 from .ranges import RANGES, RangeName, bounded
 
 _classes: dict[tuple[str, str], type[Parametric]] = {}
@@ -95,14 +95,14 @@ class Parametric:
     """The other arguments: numbers, text, arrays or other `Parametric` objects."""
     n_states: int
 
-    _is_ours: ClassVar[bool] = False
+    _is_built_in: ClassVar[bool] = False
     _built_in_class: ClassVar[type]
     """The first built-in class among this class and its bases."""
     _cached_names: ClassVar[frozenset[str]] = frozenset()
 
     def __init_subclass__(cls) -> None:
-        cls._is_ours = cls.__module__.startswith("fasthmm.")
-        if cls._is_ours:
+        cls._is_built_in = cls.__module__.startswith("fasthmm.")
+        if cls._is_built_in:
             cls._built_in_class = cls
         cls._cached_names = frozenset(
             name for name in dir(cls) if isinstance(getattr(cls, name, None), cached_property)
@@ -176,7 +176,7 @@ class Parametric:
         known = vars(self)
         for name, array in values.items():
             is_sound = array.shape == known[name].shape and array.flags.c_contiguous
-            if not (self._is_ours and is_sound and math.isfinite(array.item(array.argmax()))):
+            if not (self._is_built_in and is_sound and math.isfinite(array.item(array.argmax()))):
                 return self._with_values(values)
             array.setflags(write=False)
         other = object.__new__(type(self))
@@ -222,8 +222,8 @@ class Parametric:
     @cached_property
     def _is_declared(self) -> bool:
         """Whether the declared parameters and settings are enough to rebuild this object."""
-        if self._is_ours or not self.parameters:
-            return self._is_ours
+        if self._is_built_in or not self.parameters:
+            return self._is_built_in
         try:
             rebuilt = vars(self._from_arguments(self._arguments()))
         except (AttributeError, TypeError):
@@ -252,7 +252,7 @@ class Parametric:
 
     def _count_free(self, frozen: Collection[str] = ()) -> int:
         """The number of free parameters, apart from those named in `frozen`."""
-        if not self._is_ours and not self.parameters:
+        if not self._is_built_in and not self.parameters:
             raise NotImplementedError(
                 f"for AIC and BIC, {type(self).__name__} must declare its `parameters`, or set "
                 "n_parameters"
@@ -287,7 +287,7 @@ class Parametric:
             if value_range in (RANGES["positive"], RANGES["non-negative"]):
                 gradient[name] = np.zeros(values.shape)
             elif value_range is RANGES["distribution"]:
-                gradient[name] = over(np.ones(values.shape), values)
+                gradient[name] = count_ratios(np.ones(values.shape), values)
         return gradient
 
     # Optional hooks of a fit. Each is given the part's statistics of the data.
@@ -314,7 +314,7 @@ class Parametric:
         """
         return self
 
-    def _concerns(self, statistics: Any, pseudocount: float) -> Iterator[str]:
+    def _fit_warnings(self, statistics: Any, pseudocount: float) -> Iterator[str]:
         """The text of each `FitWarning` about this part, after a fit with this pseudocount."""
         return iter(())
 
@@ -385,7 +385,7 @@ def find_class(name: str, module: str | None) -> type[Parametric] | None:
     """
     is_ours = module is None
     named = [
-        kind for kind in _classes.values() if (kind.__name__, kind._is_ours) == (name, is_ours)
+        kind for kind in _classes.values() if (kind.__name__, kind._is_built_in) == (name, is_ours)
     ]
     return _classes.get((module or "", name)) or (named[-1] if named else None)
 

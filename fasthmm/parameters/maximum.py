@@ -374,7 +374,7 @@ def maximised(
 
 
 @np.errstate(all="ignore")
-def retreated(
+def moved_off_unbounded(
     instance: P,
     log_terms: Callable[[P, Array], Array],
     statistics: WeightedRows,
@@ -403,7 +403,7 @@ def retreated(
     return coordinates.decode(result, instance) if objective(result) > -np.inf else instance
 
 
-def restrained(trial: P, before: P, updated: P) -> P:
+def clipped_extrapolation(trial: P, before: P, updated: P) -> P:
     """`trial`, an extrapolation of the M-step from `before` to `updated`, clipped for safety.
 
     A user's formula may lose its precision at extreme values, and only the M-step measures that. So

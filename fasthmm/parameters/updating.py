@@ -17,7 +17,7 @@ def updated(part: P, statistics: Any, pseudocount: float, frozen: Collection[str
 
     `frozen` holds names of the part's own parameters, with no prefix.
     """
-    if part._is_ours and not (frozen or pseudocount):
+    if part._is_built_in and not (frozen or pseudocount):
         return part.update(statistics)
     if frozen and len(frozen) == len(part.parameters):
         return part
@@ -31,7 +31,7 @@ def updated(part: P, statistics: Any, pseudocount: float, frozen: Collection[str
     options: dict[str, Any] = {"frozen": frozen} if frozen else {}
     if pseudocount and "pseudocount" in keywords:
         options["pseudocount"] = pseudocount
-    if part._is_ours:
+    if part._is_built_in:
         return part.update(statistics, **options)
     other = _update_within_bounds(part, statistics, options)
     if other is part or not part._is_declared:

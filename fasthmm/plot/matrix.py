@@ -39,7 +39,7 @@ def _matrix(model: HMM, covariates: ArrayLike | Mapping[str, object] | None) -> 
             f"this model's transitions follow {n_covariates} covariates, so pass covariates= with "
             f"that many values to draw them at, not {len(row)}"
         )
-    return kind._drawn_matrix(row.astype(np.float64))
+    return kind._plotted_matrix(row.astype(np.float64))
 
 
 def transitions(

@@ -18,7 +18,7 @@ from ..data.sources import Batch
 from ..engine import Counts, Markov
 from ..engine.markov import logarithm
 from ..parameters import Parametric, WeightedRows, maximised
-from ..parameters.counts import over
+from ..parameters.counts import count_ratios
 from ..parameters.preconditioner import Preconditioner
 from ..parameters.signatures import open_signature
 from ..parameters.updating import updated
@@ -260,7 +260,7 @@ class Transitions(Parametric):
         `covariates`, if given, has a row for each distribution.
         """
         if covariates is None:
-            return distributions @ self._constant_matrix("a move with no covariates")
+            return distributions @ self._constant_matrix("a transition with no covariates")
         return (distributions[:, None] @ checked_matrices(self, covariates))[:, 0]
 
     def _forecast(self, last: Array, start: Array, steps: int) -> Array:
@@ -284,7 +284,7 @@ class Transitions(Parametric):
     def _ending(self, end: object) -> Transitions:
         """Return a copy in which a sequence ends after state i with probability end[i]."""
         raise ValueError(
-            "end cannot stand beside these transitions, whose moves already sum to 1. To make "
+            "end cannot stand beside these transitions, whose rows already sum to 1. To make "
             "sequences finish in a state, label their last steps"
         )
 
@@ -327,7 +327,7 @@ class Transitions(Parametric):
 
     # Optional: hooks for fitting. `Parametric` has the hooks that all parts share.
 
-    def _has_choices(self) -> Array:
+    def _has_free_parameters(self) -> Array:
         """Return a mask of the states that are known to have free transition parameters."""
         return np.zeros(self.n_states, bool)
 
@@ -356,7 +356,7 @@ class Transitions(Parametric):
         """What `model.transitions` gives back."""
         return self
 
-    def _drawn_matrix(self, covariates: Array) -> Array:
+    def _plotted_matrix(self, covariates: Array) -> Array:
         """The matrix (K, K) that a plot shows for one row of covariates."""
         return checked_matrices(self, covariates[None])[0]
 
@@ -372,7 +372,7 @@ class Structured(Transitions):
     def _is_compiled(self) -> bool:
         return True
 
-    def _has_choices(self) -> Array:
+    def _has_free_parameters(self) -> Array:
         return np.full(self.n_states, self.n_states > 1)
 
     def _forecast(self, last: Array, start: Array, steps: int) -> Array:
@@ -404,5 +404,7 @@ def gradient_with_ends(transitions: Transitions, statistics: Any, ends: Array) -
     gradient = transitions._gradient(statistics)
     if transitions.end is None:
         return gradient
-    by_end = over(ends, transitions.end) - over(statistics.sum(1), 1 - transitions.end)
+    by_end = count_ratios(ends, transitions.end) - count_ratios(
+        statistics.sum(1), 1 - transitions.end
+    )
     return gradient | {"end": by_end}

@@ -174,7 +174,7 @@ class ParametricDurations(SemiMarkov):
             earlier = points, misses
             points = np.where(is_found, points, trials)
         self.n_ages, self._log_values = n_ages, log_values
-        self._hold(self.jumps, np.exp(logs), logs)
+        self._set_table(self.jumps, np.exp(logs), logs)
 
     # Choosing the number of ages from the data
 

@@ -35,7 +35,7 @@ def from_hazards(hazards: Array) -> Array:
     return reached
 
 
-def later(table: Array) -> Array:
+def sums_to_right(table: Array) -> Array:
     """Return, for each entry, the sum of the entries to its right."""
     sums = np.zeros(table.shape)
     sums[:, :-1] = np.cumsum(table[:, :0:-1], 1)[:, ::-1]

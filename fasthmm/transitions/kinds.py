@@ -13,7 +13,7 @@ def as_transitions(transitions: object, end: object) -> Transitions:
         if is_replaced and transitions._is_compiled:
             raise TypeError(
                 f"{type(transitions).__name__}.matrices would never be called, as the class that "
-                "it extends makes its moves in compiled code. Subclass fh.Transitions instead"
+                "it extends makes its matrices in compiled code. Subclass fh.Transitions instead"
             )
         return transitions if end is None else transitions._ending(end)
     if hasattr(transitions, "tocsr"):

@@ -160,7 +160,7 @@ class Logistic(Transitions):
         coefficients = self.coefficients[np.ix_(order, order)]
         return type(self)(coefficients, self.centres, self.scales, self.n_redundant)
 
-    def _has_choices(self) -> Array:
+    def _has_free_parameters(self) -> Array:
         return self._is_free.any(1)
 
     def matrices(self, covariates: ArrayLike) -> Array:
@@ -299,7 +299,7 @@ class Logistic(Transitions):
                 contrasts[i, j, [0, 1 + c]] += -slope * medians[c], slope
                 yield self._with_contrasts(contrasts, spread)
 
-    def _concerns(self, statistics: SoftmaxStatistics, pseudocount: float) -> Iterator[str]:
+    def _fit_warnings(self, statistics: SoftmaxStatistics, pseudocount: float) -> Iterator[str]:
         if not pseudocount:  # A prior keeps every estimate finite.
             yield from separation_warnings(statistics, self._is_allowed, self._is_free)
 
@@ -317,7 +317,9 @@ def _checked(coefficients: ArrayLike) -> Array:
         is_valid[:, :, 0] |= is_forbidden
         require("coefficients", array, is_valid, "finite. Only an intercept may be -inf")
         if (stuck := np.flatnonzero(is_forbidden.all(1))).size:
-            raise ValueError(f"coefficients forbids every move from state {stuck[0]}: allow one")
+            raise ValueError(
+                f"coefficients forbids every transition from state {stuck[0]}: allow one"
+            )
     return read_only(array)
 
 

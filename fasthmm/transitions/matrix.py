@@ -12,7 +12,7 @@ from ..engine import Counts, Markov
 from ..kernels.transitions.matrix import update_end
 from ..parameters import Parameter
 from ..parameters.checks import distributions, parameter, row_sums
-from ..parameters.counts import log_sum, normalised, over
+from ..parameters.counts import count_ratios, log_sum, normalised
 from ..parameters.updating import updated
 from .base import Transitions, gradient_with_ends
 from .stationary import likeliest_stationary, stationary_gradient
@@ -59,7 +59,7 @@ class Matrix(Transitions):
     def _ending(self, end: Any) -> "Matrix":
         return Matrix(self.probs * (1 - end[:, None]), end)
 
-    def _has_choices(self) -> Array:
+    def _has_free_parameters(self) -> Array:
         return (~self._fixed_entries["probs"]).sum(1) > 1
 
     def matrices(self, covariates: Array) -> Array:
@@ -156,12 +156,12 @@ class Matrix(Transitions):
         return gradient_with_ends(self, 1.0 * (self.probs > 0), np.ones(self.n_states))
 
     def _gradient(self, statistics: Array) -> dict[str, Array]:
-        return {"probs": over(statistics, self._parameter_values()["probs"])}
+        return {"probs": count_ratios(statistics, self._parameter_values()["probs"])}
 
     def _gradient_as_stationary(self, statistics: Array, firsts: Array) -> dict[str, Array]:
         shares = self.stationary()
-        through_start = stationary_gradient(self.probs, shares, over(firsts, shares))
-        return {"probs": over(statistics, self.probs) + through_start}
+        through_start = stationary_gradient(self.probs, shares, count_ratios(firsts, shares))
+        return {"probs": count_ratios(statistics, self.probs) + through_start}
 
 
 def _with_end(probs: Array, end: object) -> tuple[Array, Array]:

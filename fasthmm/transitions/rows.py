@@ -39,7 +39,7 @@ class RaggedDistribution(Distribution):
         return is_largest
 
 
-def shared_out(counts: Array, rows: Array, before: Array) -> Array:
+def normalised_rows(counts: Array, rows: Array, before: Array) -> Array:
     """Normalise the counts within each row. A row with no counts keeps its values `before`."""
     totals = np.bincount(rows, counts)[rows]
     return np.divide(counts, totals, out=before.copy(), where=totals > 0)
@@ -53,4 +53,4 @@ def tilted(counts: Array, slopes: Array, rows: Array, before: Array) -> Array:
     least = np.full(rows.max(initial=0) + 1, np.inf)
     np.minimum.at(least, rows[before > 0], slopes[before > 0])
     extra = before * np.where(before > 0, slopes - least[rows], 0.0)
-    return shared_out(counts + extra, rows, before)
+    return normalised_rows(counts + extra, rows, before)

@@ -20,10 +20,10 @@ from ..engine.ageing import AgeingMarkov
 from ..engine.markov import logarithm
 from ..parameters import Parameter
 from ..parameters.checks import distributions, parameter
-from ..parameters.counts import log_sum, over
+from ..parameters.counts import count_ratios, log_sum
 from ..parameters.declaration import call_repr
 from .base import Structured, Transitions
-from .hazards import from_hazards, later, log_extra_steps, log_hazards, with_tails
+from .hazards import from_hazards, log_extra_steps, log_hazards, sums_to_right, with_tails
 from .line_search import Line, between, log_dot, maximised
 from .rows import tilted
 from .stationary import stationary, stationary_gradient
@@ -108,10 +108,10 @@ class SemiMarkov(Structured):
     """
 
     def __init__(self, jumps: ArrayLike, durations: ArrayLike) -> None:
-        self._hold(checked_jumps(jumps), with_tails(parameter("durations", durations, "K, D")))
+        self._set_table(checked_jumps(jumps), with_tails(parameter("durations", durations, "K, D")))
         self._requested = self.max_duration
 
-    def _hold(self, jumps: Array, table: Array, logs: Array | None = None) -> None:
+    def _set_table(self, jumps: Array, table: Array, logs: Array | None = None) -> None:
         """Store the jumps and the table of durations, and derive the hazards from it.
 
         `table`, (K, D + 1), has the tails in its last column. `logs` is its logarithm, if known.
@@ -162,7 +162,7 @@ class SemiMarkov(Structured):
         requested = checked_request(max_duration)
         leaving = guess * (1 - np.eye(len(guess)))
         hazards = leaving.sum(1, keepdims=True)
-        jumps = over(leaving, hazards)
+        jumps = count_ratios(leaving, hazards)
         if durations != "free":
             means = 1 / np.maximum(hazards[:, 0], 1e-10)
             return cls._parametric_forms[durations]._starting_from(jumps, means, requested)
@@ -184,7 +184,7 @@ class SemiMarkov(Structured):
     def _from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
         kind = object.__new__(cls)
         table = distributions("durations", arguments["durations"], "K, N")
-        kind._hold(checked_jumps(arguments["jumps"]), table)
+        kind._set_table(checked_jumps(arguments["jumps"]), table)
         kind._requested = arguments.get("max_duration", kind.max_duration)
         return kind
 
@@ -193,10 +193,10 @@ class SemiMarkov(Structured):
         with np.printoptions(precision=4, threshold=200):
             return call_repr(self, [(f"{name}=", getattr(self, name)) for name in names])
 
-    def _has_choices(self) -> Array:
+    def _has_free_parameters(self) -> Array:
         return ~self._is_absorbing
 
-    def _drawn_matrix(self, covariates: Array) -> Array:
+    def _plotted_matrix(self, covariates: Array) -> Array:
         return self.jumps
 
     # Choosing the number of ages from the data
@@ -209,8 +209,8 @@ class SemiMarkov(Structured):
         stays, leaves = statistics["stays"][:, steps - 1], statistics["leaves"][:, steps - 1]
         entries = statistics["jumps"].sum(0) + statistics["firsts"].sum(1)
         is_left = statistics["leaves"].sum(1) > _RARE_SHARE * entries
-        outlasting = _reaching(statistics)[:, steps - 1] * over(stays, stays + leaves)
-        return over(outlasting, entries) * is_left
+        outlasting = _reaching(statistics)[:, steps - 1] * count_ratios(stays, stays + leaves)
+        return count_ratios(outlasting, entries) * is_left
 
     def _has_large_tail(self, statistics: Tallies) -> Array:
         return self._shares_outlasting(statistics, self.max_duration) > _LARGE_SHARE
@@ -233,7 +233,7 @@ class SemiMarkov(Structured):
         if is_frozen or n_ages >= MAX_DURATION or not is_short.any():
             return self._with_final_ages()
         steps_in_tail = statistics["stays"][:, -1] + statistics["leaves"][:, -1]
-        mean_in_tail = over(steps_in_tail, _reaching(statistics)[:, -1])[is_short].max()
+        mean_in_tail = count_ratios(steps_in_tail, _reaching(statistics)[:, -1])[is_short].max()
         wanted = int(n_ages + max(1.25 * mean_in_tail, n_ages / 3)) + 1
         return self._with_ages(min(wanted, MAX_DURATION), statistics, frozen)
 
@@ -245,7 +245,7 @@ class SemiMarkov(Structured):
         """
         fixed_jumps = self._fixed_entries["jumps"]
         hazards, leaves = np.exp(self._log_leaving), statistics["leaves"].sum(1)
-        averages = over(leaves, leaves + statistics["stays"].sum(1))
+        averages = count_ratios(leaves, leaves + statistics["stays"].sum(1))
         if self._has_large_tail(statistics).any() and "durations" not in frozen:
             means, sizes = 1 / np.maximum(averages, 1e-10), np.ones(self.n_states)
             smooth: SemiMarkov = self._parametric_forms["free"](
@@ -268,7 +268,7 @@ class SemiMarkov(Structured):
         """Fix the table's width, so that refits and bootstrap replicates share its shape."""
         return self._from_arguments(self._parameter_values())._with_fixed(self._fixed_entries)
 
-    def _concerns(self, statistics: Tallies, pseudocount: float) -> Iterator[str]:
+    def _fit_warnings(self, statistics: Tallies, pseudocount: float) -> Iterator[str]:
         if self._has_large_tail(statistics).any():
             shares = self._shares_outlasting(statistics, self.max_duration)
             cure = "Give fh.fit a larger max_duration, or none: it then follows the data"
@@ -369,7 +369,7 @@ class SemiMarkov(Structured):
     def update(
         self, statistics: Tallies, pseudocount: float = 0.0, frozen: Collection[str] = ()
     ) -> Self:
-        return self._maximised(_begun_afresh(statistics), pseudocount, frozen)
+        return self._maximised(_without_start_counts(statistics), pseudocount, frozen)
 
     def _updated_as_stationary(
         self, statistics: Tallies, firsts: Array, pseudocount: float, frozen: Collection[str]
@@ -402,7 +402,7 @@ class SemiMarkov(Structured):
         prior = {"jumps": 1.0 - fixed["jumps"]}
         if "durations" in fixed:
             lengths = 1.0 - fixed["durations"]
-            prior |= {"leaves": lengths[:, :-1], "stays": later(lengths)[:, :-1]}
+            prior |= {"leaves": lengths[:, :-1], "stays": sums_to_right(lengths)[:, :-1]}
         return prior
 
     def _log_prior(self) -> float:
@@ -433,11 +433,11 @@ class SemiMarkov(Structured):
             return slopes, exposures, np.zeros(self.jumps.shape)
         expected = firsts.sum() * np.exp(self._log_equilibrium)
         surplus = firsts - expected
-        slopes -= leaving * later(surplus)
+        slopes -= leaving * sums_to_right(surplus)
         slopes[:, -1] -= staying[:, -1] * surplus[:, -1]
-        exposures += later(firsts + expected)
+        exposures += sums_to_right(firsts + expected)
         exposures[:, -1] += (firsts + expected)[:, -1]
-        by_entries = over(surplus.sum(1), self._entries)
+        by_entries = count_ratios(surplus.sum(1), self._entries)
         return slopes, exposures, stationary_gradient(self.jumps, self._entries, by_entries)
 
     def _better_durations(self, slopes: Array, exposures: Array, frozen: Collection[str]) -> Line:
@@ -452,16 +452,18 @@ class SemiMarkov(Structured):
         # Ages that the data all but never reaches keep their hazards. Otherwise an unfinished
         # dwell time would take them to 0, for no gain, and make the mean infinite.
         is_reached = exposures > 1e-12 * exposures.sum(1, keepdims=True)
-        after = before + over(slopes, exposures) * is_reached
+        after = before + count_ratios(slopes, exposures) * is_reached
         after = np.where(after < 0, before / 10, np.minimum(after, 1.0))
         return lambda length: {"durations": from_hazards(between(before, after, length))}
 
     def _gradient(self, statistics: Tallies) -> dict[str, Array]:
-        return self._gradient_as_stationary(_begun_afresh(statistics), np.zeros(self.n_states))
+        return self._gradient_as_stationary(
+            _without_start_counts(statistics), np.zeros(self.n_states)
+        )
 
     def _gradient_as_stationary(self, statistics: Tallies, firsts: Array) -> dict[str, Array]:
         slopes, _, by_start = self._derivatives(statistics)
-        by_jumps = over(statistics["jumps"], self.jumps) + by_start
+        by_jumps = count_ratios(statistics["jumps"], self.jumps) + by_start
         return {"jumps": by_jumps, **self._durations_gradient(slopes)}
 
     def _durations_gradient(self, slopes: Array) -> dict[str, Array]:
@@ -470,8 +472,8 @@ class SemiMarkov(Structured):
         A hazard's odds are the probability of its duration over that of all longer ones.
         """
         gradient = np.zeros(self._table.shape)
-        gradient[:, :-1] = over(slopes, self.durations)
-        gradient[:, 1:] -= np.cumsum(over(slopes, later(self._table)[:, :-1]), 1)
+        gradient[:, :-1] = count_ratios(slopes, self.durations)
+        gradient[:, 1:] -= np.cumsum(count_ratios(slopes, sums_to_right(self._table)[:, :-1]), 1)
         return {"durations": gradient}
 
 
@@ -481,7 +483,7 @@ def _reaching(statistics: Tallies) -> Array:
     return arrivals + statistics["firsts"]
 
 
-def _begun_afresh(statistics: Tallies) -> Tallies:
+def _without_start_counts(statistics: Tallies) -> Tallies:
     """Return the statistics with the counts of first states set to 0.
 
     A start that has its own parameters gives no information about the dwell times.

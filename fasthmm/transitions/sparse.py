@@ -15,11 +15,11 @@ from ..engine.sparse import Pattern, SparseMarkov
 from ..kernels.distributions import ROUNDING
 from ..parameters import Parameter
 from ..parameters.checks import TYPED_ROUNDING, parameter
-from ..parameters.counts import log_sum, over
+from ..parameters.counts import count_ratios, log_sum
 from . import balance
 from .base import Structured, gradient_with_ends
 from .line_search import Line, between, log_dot, maximised
-from .rows import RaggedDistribution, shared_out, tilted
+from .rows import RaggedDistribution, normalised_rows, tilted
 
 
 class Sparse(Structured):
@@ -110,7 +110,7 @@ class Sparse(Structured):
         fixed = self._fixed_entries
         return turned._with_fixed({n: fixed[n][places if n == "probs" else order] for n in fixed})
 
-    def _has_choices(self) -> Array:
+    def _has_free_parameters(self) -> Array:
         return np.diff(self.bounds) > 1
 
     # In the kernels
@@ -143,7 +143,7 @@ class Sparse(Structured):
         self, statistics: Any, pseudocount: float = 0.0, frozen: Collection[str] = ()
     ) -> Self:
         counts = self._entries(statistics) + pseudocount
-        return self._with_values({"probs": shared_out(counts, self._origins, self.probs)})
+        return self._with_values({"probs": normalised_rows(counts, self._origins, self.probs)})
 
     def _updated_with_ends(
         self, statistics: Any, ends: Array, pseudocount: float, frozen: Collection[str]
@@ -180,10 +180,10 @@ class Sparse(Structured):
     def _start_slopes(self, firsts: Array) -> Array:
         """Return the gradient of firsts @ log(stationary distribution) by `probs`."""
         shares = self.stationary()
-        potentials = balance.potentials(self.matrix, shares, over(firsts, shares))
+        potentials = balance.potentials(self.matrix, shares, count_ratios(firsts, shares))
         return shares[self._origins] * potentials[self.targets]
 
-    def _drawn_matrix(self, covariates: Array) -> Array:
+    def _plotted_matrix(self, covariates: Array) -> Array:
         return self._as_given().toarray()
 
     def _log_prior(self) -> float:
@@ -193,7 +193,7 @@ class Sparse(Structured):
         return gradient_with_ends(self, 1.0 * (self.matrix > 0), np.ones(self.n_states))
 
     def _gradient(self, statistics: Any) -> dict[str, Array]:
-        return {"probs": over(self._entries(statistics), self.probs)}
+        return {"probs": count_ratios(self._entries(statistics), self.probs)}
 
     def _gradient_as_stationary(self, statistics: Any, firsts: Array) -> dict[str, Array]:
         return {"probs": self._gradient(statistics)["probs"] + self._start_slopes(firsts)}

@@ -6,7 +6,7 @@ from typing import Any, Self
 from ..data.checks import Array
 from ..parameters import Parameter, Parametric
 from ..parameters.checks import distributions
-from ..parameters.counts import log_sum, normalised, over
+from ..parameters.counts import count_ratios, log_sum, normalised
 from ..statistics import Statistics
 from .base import Transitions, gradient_with_ends
 
@@ -38,7 +38,7 @@ class Start(Parametric):
         return log_sum(self.probs)
 
     def gradient(self, statistics: Array) -> dict[str, Array]:
-        return {"probs": over(statistics, self.probs)}
+        return {"probs": count_ratios(statistics, self.probs)}
 
     def transitions_gradient(
         self, transitions: Transitions, statistics: Statistics

@@ -20,7 +20,7 @@ from ..kernels.recursions.guard import MIXING
 from ..kernels.transitions.jumping import ARRIVALS, EVENTS, STAYS, TIME
 from ..parameters import Parameter
 from ..parameters.checks import parameter
-from ..parameters.counts import log_sum, normalised, over
+from ..parameters.counts import count_ratios, log_sum, normalised
 from .base import Structured
 from .line_search import Line, between, log_dot, maximised
 from .rows import tilted
@@ -196,7 +196,7 @@ class StayOrJump(Structured):
         def search_line(kind: StayOrJump) -> Line:
             slopes, before = kind._start_gradient(firsts), kind._parameter_values()
             gains, losses = np.maximum(slopes["rates"], 0), np.maximum(-slopes["rates"], 0)
-            growth = over(over(events, kind.rates) + gains, time + losses)
+            growth = count_ratios(count_ratios(events, kind.rates) + gains, time + losses)
             after = {
                 "rates": kind.rates * np.where(growth > 0, growth, 1.0),
                 "targets": tilted(
@@ -238,8 +238,8 @@ class StayOrJump(Structured):
         return log_sum(self.targets)
 
     def _gradient(self, statistics: Tallies) -> dict[str, Array]:
-        by_rates = over(statistics["events"], self._rates) - statistics["time"]
-        by_targets = over(statistics["arrivals"], self.targets)
+        by_rates = count_ratios(statistics["events"], self._rates) - statistics["time"]
+        by_targets = count_ratios(statistics["arrivals"], self.targets)
         return {"rates": self._by_rate(by_rates), "targets": by_targets}
 
     def _start_gradient(self, firsts: Array) -> dict[str, Array]:
@@ -249,8 +249,8 @@ class StayOrJump(Structured):
         """
         surplus = firsts - firsts.sum() * self.stationary()
         jumping, derivatives = self._typical_jumping()
-        by_rates = -over(surplus * derivatives, jumping)
-        return {"rates": self._by_rate(by_rates), "targets": over(surplus, self.targets)}
+        by_rates = -count_ratios(surplus * derivatives, jumping)
+        return {"rates": self._by_rate(by_rates), "targets": count_ratios(surplus, self.targets)}
 
     def _gradient_as_stationary(self, statistics: Tallies, firsts: Array) -> dict[str, Array]:
         start = self._start_gradient(firsts)

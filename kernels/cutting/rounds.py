@@ -24,7 +24,7 @@ from ..driver.job import (
     Program,
     Results,
 )
-from ..machine.cpu import add_atomically, read_atomically, rest_a_while
+from ..machine.cpu import add_atomically, read_atomically, spin_pause
 from ..machine.jit import inline, kernel
 from ..machine.structs import Ints, address_of, array_at, call
 from .state import Cut
@@ -39,7 +39,7 @@ def help_with_rounds(signals: Ints) -> None:
     while not read_atomically(signals, IS_OVER):
         current = read_atomically(signals, ROUND)
         if current % 2 == 0 or current == last_joined:
-            rest_a_while(waits)
+            spin_pause(waits)
             waits += 1
             continue
         add_atomically(signals, HELPERS, 1)
@@ -63,7 +63,7 @@ def _conduct(cut: Cut, work: int) -> None:
     add_atomically(signals, ROUND, 1)
     waits = 0
     while read_atomically(signals, HELPERS):
-        rest_a_while(waits)
+        spin_pause(waits)
         waits += 1
 
 

@@ -59,7 +59,7 @@ def lay_out(tile: Tile, workers: int) -> None:
     tile.weights = reserve(tile, LANES, float64)
     tile.score = reserve(tile, LANES, float64)
     tile.gain = reserve(tile, LANES, float64)
-    tile.steepest = reserve(tile, LANES, float64)
+    tile.largest_scale = reserve(tile, LANES, float64)
     tile.underflowed = reserve(tile, LANES, float64)
     tile.magnitude = reserve(tile, LANES, float64)
     tile.log_scale = reserve(tile, LANES, float64)

@@ -11,7 +11,7 @@ from .tile import Tile, fill
 
 
 @inline
-def seat(tile: Tile) -> None:
+def assign_lanes(tile: Tile) -> None:
     """Put the pieces `tile.order[:tile.live]` into the lanes, longest first."""
     pieces, order, live = tile.job.pieces, tile.order, tile.live
     begins, lengths = pieces.begins, pieces.lengths
@@ -42,7 +42,13 @@ def begin(tile: Tile) -> None:
     fill(tile.last_error, size, 0.0)
     for i in range(k):
         fill(rest(tile.last_beta, i * lanes), lanes, chain.end[i])
-    for row in (tile.log_scale, tile.rounding, tile.steepest, tile.underflowed, tile.magnitude):
+    for row in (
+        tile.log_scale,
+        tile.rounding,
+        tile.largest_scale,
+        tile.underflowed,
+        tile.magnitude,
+    ):
         store(row, 0, splat(0.0))
     for row in (tile.opens, tile.closes):
         store(row, 0, splat(1.0))
@@ -65,7 +71,7 @@ def _take_in(tile: Tile, given: Floats, vector: Floats) -> None:
 
 
 @inline
-def catch_ends(tile: Tile) -> None:
+def save_last_alpha(tile: Tile) -> None:
     """Save the last alpha and error of each piece that ends in this block.
 
     A lane keeps running past the end of its piece, so these would be overwritten.

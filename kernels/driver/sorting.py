@@ -63,7 +63,7 @@ def sort(lengths: Ints, order: Ints, longest: int, room: Ints) -> int:
 
 
 @Entry
-def deal(lengths: Ints, order: Ints, lanes: int, bounds: Ints) -> None:
+def split_into_shares(lengths: Ints, order: Ints, lanes: int, bounds: Ints) -> None:
     """Fill `bounds` to divide `order` into shares of whole tiles, with nearly equal work.
 
     Some shares may be empty.

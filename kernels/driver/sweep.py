@@ -9,7 +9,7 @@ from ..machine.jit import Callback, inline, kernel
 from ..machine.simd import load, store, where
 from ..machine.structs import Ints, call, rest
 from .arena import lay_out, segment_for
-from .boundaries import begin, catch_ends, report, seat
+from .boundaries import assign_lanes, begin, report, save_last_alpha
 from .counts import merge_counts, open_counts
 from .job import CAME_LATE, NEXT_SHARE, NEXT_WORKER, STOPPED, TROUBLE, Launch
 from .tile import Tile, copy, new_tile
@@ -67,7 +67,7 @@ def _sweep(tile: Tile) -> None:
             _focus(tile, n * segment + at, at)
             _run(program.advance, tile)
             _run(program.record, tile)
-            catch_ends(tile)
+            save_last_alpha(tile)
     _run(program.close, tile)
     if not program.goes_back:
         return
@@ -97,7 +97,7 @@ def _do_share(tile: Tile, share: int) -> None:
             return
         n_pieces = min(lanes, stop - first)
         tile.order, tile.live = rest(shares.order, first), n_pieces
-        seat(tile)
+        assign_lanes(tile)
         begin(tile)
         _sweep(tile)
         report(tile, n_pieces)

@@ -75,7 +75,7 @@ class Tile:
     """The rounding error of `log_scale`, for Kahan's summation."""
     gain: Floats
     """What the current block's scales add to `log_scale`."""
-    steepest: Floats
+    largest_scale: Floats
     """The largest scale so far."""
     underflowed: Floats
     magnitude: Floats

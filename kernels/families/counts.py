@@ -8,7 +8,7 @@ import math
 from ..machine.jit import Callback, inline, kernel
 from .estimation import NEEDS_RECOUNT, NO_DATA, Estimation
 from .layout import Layout
-from .linear import BITS_TABLE, LOG_FACTORIALS, NEVER, SUMS, TABLE
+from .linear import BITS_TABLE, LOG_FACTORIALS, LOG_ZERO, SUMS, TABLE
 
 TOTALS = Layout(counts="K, D", totals="K, D")
 BIT_TOTALS = Layout(**TOTALS.arrays, misses="K, D")
@@ -22,7 +22,7 @@ _view_totals, _view_bit_totals = TOTALS.viewer(), BIT_TOTALS.viewer()
 
 @inline
 def _log(x: float) -> float:
-    return math.log(x) if x > 0 else NEVER
+    return math.log(x) if x > 0 else LOG_ZERO
 
 
 @kernel
@@ -100,7 +100,7 @@ def pack_bernoulli(step: Estimation) -> None:
         table.intercept_sums[i] = 0.0
         for d in range(width):
             p = step.parameters[i * width + d]
-            table.intercepts[i, d] = log_miss = math.log1p(-p) if p < 1 else NEVER
+            table.intercepts[i, d] = log_miss = math.log1p(-p) if p < 1 else LOG_ZERO
             table.slopes[i, d] = _log(p) - log_miss
             table.intercept_sums[i] += log_miss
             if p == 1:

@@ -18,7 +18,7 @@ import math
 from ..machine.jit import Entry, inline
 from ..machine.structs import Flags, Floats, Ints, Struct, allocator, call
 
-NO_TROUBLE, INVALID, NEEDS_RECOUNT, NEEDS_FLOOR, NOTEWORTHY = range(5)
+NO_TROUBLE, INVALID, NEEDS_RECOUNT, NEEDS_FLOOR, NEEDS_STATISTICS = range(5)
 """INVALID: `pack` cannot put these parameters in a table of this layout.
 NEEDS_RECOUNT: `read` finds that the sums have lost too many digits to cancellation.
 NEEDS_FLOOR: `update` finds that a spread may be collapsing.

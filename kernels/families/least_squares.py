@@ -8,7 +8,7 @@ from typing import Any
 
 from ..machine.jit import Callback, kernel
 from ..machine.structs import rest
-from .estimation import NEEDS_FLOOR, NO_DATA, NOTEWORTHY, ROUNDING, Estimation
+from .estimation import NEEDS_FLOOR, NEEDS_STATISTICS, NO_DATA, ROUNDING, Estimation
 from .moments import is_any_fixed, update_matrices, update_variances, view_matrices
 from .regression import eliminate, view_scratch, view_statistics
 
@@ -29,7 +29,7 @@ def _least_squares(step: Estimation, found: Any, i: int, work: Any) -> None:
     eliminate(found.scatter[i], width, work)
     for p in range(n_predictors):  # Python counts the redundant predictors.
         if not (step.trouble or work.reciprocals[p]):
-            step.trouble = NOTEWORTHY
+            step.trouble = NEEDS_STATISTICS
     reduced, changes, scatter = work.reduced, work.changes, work.scatter[i]
     for a in range(width):
         for b in range(a, width):
@@ -61,7 +61,7 @@ def _fit_states(step: Estimation, found: Any, work: Any) -> None:
     k, width, n_columns = found.coefficients.shape
     # Predictors that the last fit found redundant may have ceased to be.
     if step.lengths[4] and not step.trouble:
-        step.trouble = NOTEWORTHY
+        step.trouble = NEEDS_STATISTICS
     for i in range(k):
         count, first = found.counts[i, 0], i * width * n_columns
         is_kept = is_any_fixed(step, first, width * n_columns) or not count > NO_DATA

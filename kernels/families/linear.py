@@ -18,7 +18,7 @@ from .layout import Layout
 from .sums import COUNTS, add_counts, add_products, seen_or_zero
 from .views import Block, View, integer, integers, traced
 
-NEVER = -1e200
+LOG_ZERO = -1e200
 """Stands for log 0. It is finite, because -inf times a count of 0 would be NaN."""
 
 LOG_FACTORIALS = np.array([math.lgamma(n + 1) for n in range(256)])
@@ -51,7 +51,7 @@ def _linear(block: Block, table: Any, s: Integer, start: Vector) -> None:
                     else:
                         total.add(x, slopes[i, d])
             for i, total in zip(states, totals):
-                block.likelihoods[s, i] = where(total.value > NEVER / 2, total.value, -math.inf)
+                block.likelihoods[s, i] = where(total.value > LOG_ZERO / 2, total.value, -math.inf)
 
 
 def _leading(n: Vector) -> Any:

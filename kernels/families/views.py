@@ -116,7 +116,7 @@ def real(n: Integer) -> Vector:
 
 
 @dataclass
-class Shelf:
+class Cursor:
     """A cursor in a flat array, from which C-ordered arrays are taken one after another."""
 
     memory: Memory
@@ -151,9 +151,9 @@ class Block:
     features: View
     likelihoods: View
     posteriors: View
-    table: Shelf
-    sums: Shelf
-    scratch: Shelf
+    table: Cursor
+    sums: Cursor
+    scratch: Cursor
 
     def branch(self) -> "Block":
         """A copy with its own cursors, so that taking arrays from it does not move this block's."""
@@ -191,7 +191,7 @@ def _block(context: Any, builder: Any, kind: Any, pointer: Any) -> Block:
 
     zero = Integer(builder, cgutils.intp_t(0))
     fields = {name: field(name) for name in ("n_states", "width", "size", "steps", "missing")}
-    fields |= {name: Shelf(field(name), zero) for name in ("table", "sums", "scratch")}
+    fields |= {name: Cursor(field(name), zero) for name in ("table", "sums", "scratch")}
     by_state = field("stride") * LANES, LANES
     return Block(
         **fields,

@@ -18,7 +18,6 @@ coordinate, and a covariance is either wholly fixed or wholly free.
 import math
 
 import numpy as np
-
 from numba.extending import register_jitable
 
 from ..machine.jit import SharedKernel, inline, kernel

@@ -24,7 +24,7 @@ from ..machine.structs import Flags, Floats, array_at, call, part_of, rest
 from . import escapes, quasi_newton
 from .coordinates import to_coordinates
 from .quasi_newton import EM, NO_GAIN, QUASI_NEWTON
-from .rows import decode, encode, weigh
+from .rows import decode, encode, write_information
 from .workspace import (
     COMPONENTS,
     CONVERGED,
@@ -163,7 +163,7 @@ def _after_m_step(run: Run, state: Any) -> int:
     if state.may_accelerate:
         encode(layout, run.current, run.origin, run.point)
         encode(layout, run.updated, run.origin, run.updated_point)
-        weigh(layout, run.units, run.counts, run.spreads, run.information)
+        write_information(layout, run.units, run.counts, run.spreads, run.information)
     if run.preconditioner.enter:
         call(run.preconditioner.enter, run)
     kind = quasi_newton.propose(

@@ -99,7 +99,7 @@ def decode(layout: RowLayout, point: Floats, row: Floats) -> None:
 
 
 @kernel
-def weigh(
+def write_information(
     layout: RowLayout, units: Floats, counts: Floats, spreads: Floats, information: Floats
 ) -> None:
     """For each coordinate, its standard error from one observation, and the data's information.

@@ -9,7 +9,7 @@ from ..machine.cpu import LANES
 from ..machine.elementary import exponent, log
 from ..machine.jit import Callback
 from ..machine.simd import floor, fma, load, splat, store, where
-from ..recursions.semirings import weigh
+from ..recursions.semirings import scale_and_sum
 from .layout import BACK, EXPONENT, INTO, XI, offsets, parameters_of, square, sums_of
 
 _STEPS_IN_CACHE = 8
@@ -70,7 +70,7 @@ def put_scales_back(tile: Tile) -> None:
 
     This runs after `forward.close`.
     """
-    scale, mass = weigh(tile.variant, tile.last_joint, tile.rows)
+    scale, mass = scale_and_sum(tile.variant, tile.last_joint, tile.rows)
     powers = load(square(tile, EXPONENT), 0) - exponent(scale)
     score = fma(powers, math.log(2), log(mass)) + load(tile.log_scale, 0)
     store(tile.score, 0, where(load(tile.score, 0) > -np.inf, score, -np.inf))

@@ -103,7 +103,7 @@ def read_atomically(_: Any, counters: Any, index: Any) -> Any:
 
 
 @intrinsic
-def rest_a_while(_: Any, waits: Any) -> Any:
+def spin_pause(_: Any, waits: Any) -> Any:
     """Pause once in a spin-wait for another thread. `waits` counts the pauses so far.
 
     After a fraction of a millisecond of spinning, each pause is a short sleep.

@@ -69,6 +69,6 @@ def log(x: Any) -> Any:
 
 
 @lanewise
-def rough_reciprocal(x: Any) -> Any:
+def power_of_two_scale(x: Any) -> Any:
     """The power of two that scales x into [1, 2). It needs no division, and scaling is exact."""
     return on_bits("sub", 2 * _ONE_BITS, on_bits("and_", maximum(x, 1e-290), _EXPONENT_BITS))

@@ -20,7 +20,7 @@ from .tracing import (
     effect,
     first_of,
     lanewise,
-    picked,
+    permuted,
     primitive,
 )
 
@@ -32,7 +32,7 @@ def _llvm(name: str, *operands: Any) -> Vector:
     return each(lambda bd, *xs: call_llvm(bd, f"{name}.v{WIDTH}f64", REGISTER, *xs), *operands)
 
 
-@primitive(lambda x: ROW, numbers_spread=True)
+@primitive(lambda x: ROW, broadcasts_integers=True)
 def splat(x: Any) -> Any:
     """A row with the number x in every lane."""
     return x
@@ -86,7 +86,7 @@ def fold_all(combine: Callable[..., Any], x: Vector, distinct: int = WIDTH) -> V
     x = fold_registers(combine, x)
     for level in range(min(distinct, WIDTH).bit_length() - 1):
         (register,) = x.registers
-        partners = picked(x.builder, register, (i ^ 1 << level for i in range(WIDTH)))
+        partners = permuted(x.builder, register, (i ^ 1 << level for i in range(WIDTH)))
         x = combine(x, Vector(x.builder, [partners]))
     return x
 

@@ -156,7 +156,7 @@ def shuffle(builder: Any, first: Any, second: Any, picks: Any) -> Any:
     return builder.shuffle_vector(first, second, mask)
 
 
-def picked(builder: Any, register: Any, picks: Any) -> Any:
+def permuted(builder: Any, register: Any, picks: Any) -> Any:
     return shuffle(builder, register, register, picks)
 
 
@@ -174,29 +174,30 @@ def transposed(builder: Any, registers: list[Any]) -> list[Any]:
 
 def broadcast(builder: Any, number: Any) -> Any:
     register = builder.insert_element(ir.Constant(REGISTER, None), number, ir.IntType(32)(0))
-    return picked(builder, register, [0] * WIDTH)
+    return permuted(builder, register, [0] * WIDTH)
 
 
-def _stand_in(context: Any, builder: Any, kind: Any, value: Any, numbers_spread: bool) -> Any:
+def _stand_in(context: Any, builder: Any, kind: Any, value: Any, broadcasts_integers: bool) -> Any:
     if isinstance(kind, VectorType):
         return Vector(builder, cgutils.unpack_tuple(builder, value, kind.size))
     if isinstance(kind, ConstantType):
         return kind.value
     if isinstance(kind, types.Array):
         return Memory(context, builder, kind, value)
-    if isinstance(kind, types.Integer) and not numbers_spread:
+    if isinstance(kind, types.Integer) and not broadcasts_integers:
         return Index(builder, context.cast(builder, value, kind, types.intp))
     return Vector(builder, [broadcast(builder, context.cast(builder, value, kind, types.float64))])
 
 
 def primitive(
-    returns: Callable[..., Any], numbers_spread: bool = False, patterns: Any = None
+    returns: Callable[..., Any], broadcasts_integers: bool = False, patterns: Any = None
 ) -> Callable[[_Function], _Function]:
     """A decorator that makes a traced function callable from kernels.
 
     `returns(*argument_types)` gives the result's type, or None to refuse those arguments. With
-    `numbers_spread`, an integer argument is broadcast to a `Vector`, as floats always are, instead
-    of becoming an `Index`. `patterns` lists the argument types to register for; by default, any.
+    `broadcasts_integers`, an integer argument is broadcast to a `Vector`, as floats always are,
+    instead of becoming an `Index`. `patterns` lists the argument types to register for; by default,
+    any.
     """
 
     def register(function: _Function) -> _Function:
@@ -210,7 +211,9 @@ def primitive(
 
         def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             pairs = zip(signature.args, args, strict=True)
-            result = function(*(_stand_in(context, builder, *p, numbers_spread) for p in pairs))
+            result = function(
+                *(_stand_in(context, builder, *p, broadcasts_integers) for p in pairs)
+            )
             if isinstance(result, Vector):
                 registers = result.registers * (signature.return_type.size // len(result.registers))
                 return cgutils.pack_array(builder, registers)
@@ -233,7 +236,7 @@ def _widest_mask(*args: Any) -> VectorType | None:
     return _widest(*args, is_mask=True)
 
 
-lanewise = primitive(_widest, numbers_spread=True)
+lanewise = primitive(_widest, broadcasts_integers=True)
 """For a formula that treats every lane alike. Numbers stand for the same value in each lane."""
 
 effect = primitive(lambda *_: types.void)

@@ -12,7 +12,7 @@ from numba import types
 from .cpu import LANES, WIDTH
 from .jit import inline
 from .structs import Floats, Ints
-from .tracing import REGISTER, Index, effect, picked, prefetch, shuffle, transposed
+from .tracing import REGISTER, Index, effect, permuted, prefetch, shuffle, transposed
 
 _MANY = min(WIDTH, 4)
 
@@ -80,7 +80,7 @@ def _putter(n: int, adds: bool) -> Any:
         columns = [_items(table, tile.load((column + i) * LANES + lane)) for i in range(n)]
         registers = transposed(builder, columns)
         for i, place in enumerate(_places(starts, lane, column)):
-            run = picked(builder, registers[i % n], range(i - i % n, i - i % n + n))
+            run = permuted(builder, registers[i % n], range(i - i % n, i - i % n + n))
             table.store(place, builder.fadd(table.load(place, n), run) if adds else run)
 
     return put

@@ -16,7 +16,7 @@ from ..machine.simd import fma, maximum, where
 from ..machine.structs import Floats
 from .guard import add_magnitude
 from .product import product
-from .semirings import from_plain, panels_in, times, to_plain, weigh
+from .semirings import from_plain, panels_in, scale_and_sum, times, to_plain
 from .variants import Variant, collect, load_panel, load_row, panel_of, store_panel, sum_of
 
 
@@ -59,7 +59,7 @@ def normalise(variant: Variant, tile: Tile, vector: Floats, target: Floats) -> A
 
     A vector with no mass gives zeros. Returns the factor applied, in the variant's semiring.
     """
-    scale, mass = weigh(variant, vector, tile.rows)
+    scale, mass = scale_and_sum(variant, vector, tile.rows)
     factor = where(mass > 0.0, load_row(variant, tile.weights, 0) / mass, 0.0)
     for i in range(0, tile.rows, variant.states):
         plain = to_plain(variant, times(variant, load_panel(variant, vector, i), scale))

@@ -23,10 +23,10 @@ from .semirings import (
     largest,
     log_of_scale,
     panels_in,
+    scale_and_sum,
     scale_for,
     times,
     to_log,
-    weigh,
 )
 from .variants import (
     LOG,
@@ -95,7 +95,9 @@ def _rescale(tile: Tile, s: int) -> None:
     store_row(variant, tile.gain, 0, gain)
     if variant.semiring != SCALED:
         add_magnitude(variant, tile, excess(scale))
-    store_row(variant, tile.steepest, 0, maximum(scale, load_row(variant, tile.steepest, 0)))
+    store_row(
+        variant, tile.largest_scale, 0, maximum(scale, load_row(variant, tile.largest_scale, 0))
+    )
 
 
 @Callback
@@ -129,7 +131,7 @@ def log_divisor(variant: Variant, tile: Tile, s: int) -> Any:
 
 
 @Callback
-def tally(tile: Tile) -> None:
+def add_log_scales(tile: Tile) -> None:
     """Add the logarithms of the block's scales and shifts to `tile.log_scale`.
 
     The sum uses Kahan's compensation, because there may be millions of blocks.
@@ -160,7 +162,7 @@ def close(tile: Tile) -> None:
     for i in range(0, rows, variant.states):
         joint = times(variant, load_panel(variant, alpha, i), load_panel(variant, beta, i))
         store_panel(variant, tile.last_joint, i, joint)
-    scale, mass = weigh(variant, tile.last_joint, rows)
+    scale, mass = scale_and_sum(variant, tile.last_joint, rows)
     log_mass = where(mass > 0.0, 0.0, -np.inf) if variant.semiring == MAX else log(mass)
     at_end = log_mass - log_of_scale(variant, scale)
     if variant.semiring != SCALED:

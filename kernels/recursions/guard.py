@@ -38,7 +38,7 @@ ALLOWANCE = 1e-220
 next piece."""
 
 MIXING = 1e-60
-STEEPEST = 1e100
+MAX_SCALE = 1e100
 """If no transition is under MIXING and no scale over STEEPEST, a step loses at most a fraction K *
 LEAK * STEEPEST / MIXING of the likelihood, and the error need not be followed."""
 
@@ -62,7 +62,7 @@ def add_magnitude(variant: Variant, tile: Tile, more: Any) -> None:
 
 
 @inline
-def trust_only(variant: Variant, tile: Tile, is_fine: Any) -> None:
+def flag_unless(variant: Variant, tile: Tile, is_fine: Any) -> None:
     """Mark the lanes in which `is_fine` is false as underflowed."""
     before = load_row(variant, tile.underflowed, 0)
     store_row(variant, tile.underflowed, 0, where(is_fine, before, 1.0))
@@ -81,8 +81,8 @@ def check_scales(tile: Tile) -> None:
     """For a mixing chain, flag pieces with too large a scale or too small a final likelihood."""
     variant = tile.variant
     total = _dot(variant, tile.last_alpha, tile.last_beta, tile.rows)
-    is_gentle = load_row(variant, tile.steepest, 0) < STEEPEST
-    trust_only(variant, tile, is_gentle & (total > 1 / STEEPEST))
+    is_gentle = load_row(variant, tile.largest_scale, 0) < MAX_SCALE
+    flag_unless(variant, tile, is_gentle & (total > 1 / MAX_SCALE))
 
 
 @Callback
@@ -111,7 +111,7 @@ def follow_error(tile: Tile) -> None:
             store_panel(variant, error, at + rows, value)
             peak = maximum(peak_of(variant, value), peak)
         worst = where(last_step >= tile.t0 + s, maximum(peak, worst), worst)
-    trust_only(variant, tile, worst < _LARGEST_ERROR)
+    flag_unless(variant, tile, worst < _LARGEST_ERROR)
 
 
 @Callback
@@ -124,7 +124,7 @@ def check_each_step(tile: Tile) -> None:
             error = error + load_panel(variant, tile.error, (s + 1) * rows + i)
         peak = largest(variant, vector_at(variant, tile, tile.alpha, s + 1), rows)
         is_over = load_row(variant, tile.last_step, 0) < tile.t0 + s
-        trust_only(variant, tile, is_over | (sum_of(variant, error) < NEGLIGIBLE * peak))
+        flag_unless(variant, tile, is_over | (sum_of(variant, error) < NEGLIGIBLE * peak))
 
 
 @Callback
@@ -135,9 +135,9 @@ def check_error(tile: Tile) -> None:
     """
     variant, rows, alpha, error = tile.variant, tile.rows, tile.last_alpha, tile.last_error
     lost = _dot(variant, error, tile.last_beta, rows)
-    trust_only(variant, tile, lost < NEGLIGIBLE * _dot(variant, alpha, tile.last_beta, rows))
+    flag_unless(variant, tile, lost < NEGLIGIBLE * _dot(variant, alpha, tile.last_beta, rows))
     allowed = largest(variant, alpha, rows) * ALLOWANCE
     closes = load_row(variant, tile.closes, 0) > 0.0
     for i in range(tile.job.chain.n_states):
         limit = fma(load_row(variant, alpha, i), NEGLIGIBLE, allowed)
-        trust_only(variant, tile, closes | (load_row(variant, error, i) <= limit))
+        flag_unless(variant, tile, closes | (load_row(variant, error, i) <= limit))

@@ -10,7 +10,7 @@ from ..machine.simd import maximum, minimum
 from ..machine.structs import Floats
 from .backward import normalise
 from .forward import log_divisor
-from .guard import trust_only
+from .guard import flag_unless
 from .semirings import to_log
 from .variants import SCALED, Variant, load_panel, load_row, row_of, store_panel, store_row
 
@@ -41,7 +41,7 @@ def _take_log(
             x = load_row(variant, vector, i)
             low, high = minimum(x, low), maximum(x, high)
         is_over = load_row(variant, tile.last_step, 0) < tile.t0 + s
-        trust_only(variant, tile, is_over | ((low > sound[0]) & (high < sound[1])))
+        flag_unless(variant, tile, is_over | ((low > sound[0]) & (high < sound[1])))
     for i in range(0, tile.rows, variant.states):
         logs = to_log(variant, load_panel(variant, vector, i)) + offset
         store_panel(variant, tile.output, s * tile.rows + i, logs)
@@ -51,7 +51,7 @@ def _take_log(
 def take_log_alpha(tile: Tile) -> None:
     """Output log alpha with its scales put back.
 
-    This must run before `forward.tally` adds the block's scales to `tile.log_scale`.
+    This must run before `forward.add_log_scales` adds the block's scales to `tile.log_scale`.
     """
     variant = tile.variant
     offset = load_row(variant, tile.log_scale, 0)

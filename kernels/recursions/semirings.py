@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ..machine.elementary import exp, exponent, log, rough_reciprocal
+from ..machine.elementary import exp, exponent, log, power_of_two_scale
 from ..machine.jit import inline
 from ..machine.simd import maximum, minimum, where
 from ..machine.structs import Floats
@@ -35,7 +35,7 @@ def to_log(variant: Variant, x: Any) -> Any:
 def scale_for(variant: Variant, peak: Any) -> Any:
     """Return a finite factor that brings `peak` to about one: a power of two, if SCALED."""
     if variant.semiring == SCALED:
-        return rough_reciprocal(peak)
+        return power_of_two_scale(peak)
     return where(peak > -math.inf, 0.0 - peak, 0.0)
 
 
@@ -59,7 +59,7 @@ def largest(variant: Variant, vector: Floats, rows: int) -> Any:
 
 
 @inline
-def weigh(variant: Variant, vector: Floats, rows: int) -> tuple[Any, Any]:
+def scale_and_sum(variant: Variant, vector: Floats, rows: int) -> tuple[Any, Any]:
     """Return a scale that brings the vector's peak to about one, and the scaled vector's sum.
 
     The scale is in the variant's semiring, but the sum is always plain.

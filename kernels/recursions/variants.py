@@ -22,7 +22,7 @@ from ..machine.tracing import (
     broadcast,
     effect,
     first_of,
-    picked,
+    permuted,
     primitive,
     transposed,
 )
@@ -107,12 +107,12 @@ def narrowed(variant: Variant) -> Any:
     """Return the variant on WIDTH lanes at a time, which leaves registers for several panels."""
 
 
-@primitive(_a_row, numbers_spread=True)
+@primitive(_a_row, broadcasts_integers=True)
 def row_of(variant: Variant, number: Any) -> Any:
     return number
 
 
-@primitive(a_panel, numbers_spread=True)
+@primitive(a_panel, broadcasts_integers=True)
 def panel_of(variant: Variant, number: Any) -> Any:
     return number
 
@@ -137,7 +137,7 @@ def load_panel(variant: Variant, array: Any, row: Any) -> Any:
     if variant.states * variant.lanes < WIDTH:
         states = array.load(row, variant.states)
         picks = (i % variant.states for i in range(WIDTH))
-        return Vector(array.builder, [picked(array.builder, states, picks)])
+        return Vector(array.builder, [permuted(array.builder, states, picks)])
     if variant.lanes == 1:
         return load_registers(array, row, range(0, variant.states, WIDTH))
     offsets = (
@@ -151,7 +151,7 @@ def load_panel(variant: Variant, array: Any, row: Any) -> Any:
 @effect
 def store_panel(variant: Variant, array: Any, row: Any, x: Any) -> None:
     if variant.states * variant.lanes < WIDTH:
-        array.store(row, picked(x.builder, x.registers[0], range(variant.states)))
+        array.store(row, permuted(x.builder, x.registers[0], range(variant.states)))
     else:
         store_registers(array, row * variant.lanes, x)
 
@@ -160,7 +160,7 @@ def held_row(variant: Variant, x: Vector, state: int) -> Vector:
     """Return one state's entry of a held panel, broadcast over a register."""
     register = x.registers[state // WIDTH]
     picks = (i - i % variant.states + state % WIDTH for i in range(WIDTH))
-    return Vector(x.builder, [picked(x.builder, register, picks)])
+    return Vector(x.builder, [permuted(x.builder, register, picks)])
 
 
 @primitive(a_panel)
@@ -185,7 +185,7 @@ def collect(variant: Variant, array: Any, at: Any, x: Any) -> None:
     for i in range(0, variant.states, 2):
         pairs = builder.fadd(*transposed(builder, sums[i : i + 2]))
         while (n := pairs.type.count // 2) > 1:
-            pairs = builder.fadd(*(picked(builder, pairs, range(j, j + n)) for j in (0, n)))
+            pairs = builder.fadd(*(permuted(builder, pairs, range(j, j + n)) for j in (0, n)))
         array.store(at + i, builder.fadd(array.load(at + i, 2), pairs))
 
 

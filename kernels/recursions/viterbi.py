@@ -40,7 +40,7 @@ def choose_last(tile: Tile) -> None:
 
 
 @inline
-def hand_back(tile: Tile) -> None:
+def record_entry_state(tile: Tile) -> None:
     """Record in beta the path's state just before the piece, for the previous piece to end in.
 
     Log beta is 0 for that state, and stays -inf for the others.
@@ -78,7 +78,7 @@ def backtrack_dense(tile: Tile) -> None:
             best, argbest, i = maximum(x, best), where(x >= best, i, argbest), i + 1.0
         state = where(last_step >= tile.t0 + s, argbest, state)
     store(tile.state, 0, state)
-    hand_back(tile)
+    record_entry_state(tile)
 
 
 @inline
@@ -111,7 +111,7 @@ def backtrack(tile: Tile) -> None:
                 path[s * variant.lanes + lane] = state
                 before = _predecessor(variant, tile, s, lane, state)
         tile.state[lane] = before
-    hand_back(tile)
+    record_entry_state(tile)
 
 
 @Callback

@@ -37,7 +37,7 @@ from ..recursions.variants import (
     store_panel,
     store_row,
 )
-from ..recursions.viterbi import LEAST, hand_back
+from ..recursions.viterbi import LEAST, record_entry_state
 from .protocol import TransitionBlock, cell
 from .stages import read_covariates
 
@@ -191,4 +191,4 @@ def backtrack(tile: Tile) -> None:
                 x = through(variant, tile, s, lane, i, state)
                 if x >= best:
                     best, tile.state[lane] = x, i
-    hand_back(tile)
+    record_entry_state(tile)

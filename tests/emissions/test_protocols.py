@@ -80,7 +80,7 @@ def test_what_a_family_says_of_its_columns_holds_inside_any_composite():
 
 
 class Doubtful(fh.Poisson):
-    def _concerns(self, statistics, pseudocount):
+    def _fit_warnings(self, statistics, pseudocount):
         yield "a doubt"
 
 

@@ -7,7 +7,7 @@ from scipy import sparse
 
 import fasthmm as fh
 from fasthmm.data.sources import Batch
-from fasthmm.fitting.each.matching import switched
+from fasthmm.fitting.each.matching import label_switches
 from fasthmm.fitting.each.replicates import simulated
 from fasthmm.fitting.mstep import MStep
 from fasthmm.model import core_of
@@ -82,14 +82,14 @@ def test_batches():
 def test_switched_states_are_matched_unless_zeros_tell_them_apart():
     emission, order = fh.Poisson([1, 5, 20]), [2, 0, 1]
     free = fh.HMM(np.full(3, 1 / 3), np.full((3, 3), 1 / 3), emission)
-    ((at, found),) = switched(
+    ((at, found),) = label_switches(
         list(map(core_of, [free, free.reordered(order)])), core_of(free), MStep()
     )
     assert at == 1 and found.tolist() == [1, 2, 0]
     pinned, other = (
         fh.HMM([1, 0, 0], free.transitions, e) for e in (emission, fh.Poisson([5, 1, 20]))
     )
-    assert not list(switched([core_of(other)], core_of(pinned), MStep()))
+    assert not list(label_switches([core_of(other)], core_of(pinned), MStep()))
 
 
 def test_bad_arguments():

@@ -488,13 +488,13 @@ def test_a_pseudocount_needs_no_differences_of_the_objective(
     else:
         x = truth.sample([20 if end is None else None] * 30, seed=0).observations
     fit, pairs = truth.fit(x, pseudocount=3), []
-    at_corners = chart.Chart.at_corners
+    at_corners = chart.LocalCoordinates.at_corners
 
     def counted(self, steps, own):
         pairs.extend(own)
         return at_corners(self, steps, own)
 
-    monkeypatch.setattr(chart.Chart, "at_corners", counted)
+    monkeypatch.setattr(chart.LocalCoordinates, "at_corners", counted)
     exact = fit.uncertainty(x).covariance
     assert not pairs
     for part in fit.model._core.transitions, emission:

@@ -164,7 +164,7 @@ def test_it_is_saved_pickled_and_reordered(tmp_path):
     [
         (np.zeros((2, 2)), r"shape \(K, K, 1 \+ C\)"),
         ([[[0, -np.inf]]], r"coefficients\[0, 0, 1\] is -inf"),
-        ([[[-np.inf, 0]]], "forbids every move from state 0"),
+        ([[[-np.inf, 0]]], "forbids every transition from state 0"),
     ],
 )
 def test_bad_coefficients_are_refused(coefficients, message):

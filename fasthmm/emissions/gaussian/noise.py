@@ -8,8 +8,8 @@ import numpy as np
 from ...data.checks import Array
 from ...kernels.families.estimation import NO_DATA
 from ..compiled import Compiled
-from ..covariances import Covariance, covariance_kind, declaration, roots
-from ..floor import Held
+from ..covariances import Covariance, cholesky_factors, covariance_kind, declaration
+from ..floor import FloorResult
 from ..moments import Moments
 
 Prior = tuple[Any, Any]
@@ -41,7 +41,9 @@ class GaussianNoise(Compiled):
             parameters={**self.parameters, "covariances": declaration(kind, self._mean_axes)},
         )
         if kind.is_matrix:
-            roots(self.covariances)  # This refuses a matrix that is not positive definite.
+            cholesky_factors(
+                self.covariances
+            )  # This refuses a matrix that is not positive definite.
         return lengths
 
     def _noise_moments(self, statistics: Any, spreads: Array) -> Moments:
@@ -84,7 +86,7 @@ class GaussianNoise(Compiled):
 
     # The variance floor
 
-    def _held(self, spreads: Array, moments: Moments, prior_counts: Any = 0.0) -> Held:
+    def _held(self, spreads: Array, moments: Moments, prior_counts: Any = 0.0) -> FloorResult:
         """Apply the variance floor to the flat maximum-likelihood covariances `spreads`."""
         before, counts = self.covariances, self._kind.shared(moments.scatter, moments.counts)[1]
         return self._kind.floored(

@@ -52,7 +52,9 @@ def _keeps_what_is_given(target: Model, order: Array, m_step: MStep) -> bool:
     return True
 
 
-def switched(models: list[Model], target: Model, m_step: MStep) -> Iterator[tuple[int, Array]]:
+def label_switches(
+    models: list[Model], target: Model, m_step: MStep
+) -> Iterator[tuple[int, Array]]:
     """The index of each model with switched labels, and the order that matches the target's."""
     if not all(part._is_declared for part in target.parts.values()):
         return

@@ -12,7 +12,7 @@ from ...inference import Model
 from ..progress import Progress
 from ..result import Fit
 from ..session import MAX_ITER, TOL, Session
-from .matching import switched, unwrapped
+from .matching import label_switches, unwrapped
 from .refining import MOST_VALUES, Refiner
 from .replicates import Replicate, n_copies, simulated
 from .results import Ledger
@@ -62,6 +62,6 @@ def bootstrap(
             bar.show(done)
     models = [each._core for each in ledger.fits()]
     if not n_labelled:  # Labels identify the states, so they cannot switch.
-        for at, order in list(switched(models, model, fit._m_step)):
+        for at, order in list(label_switches(models, model, fit._m_step)):
             models[at] = models[at].reordered(order, model.names)
     return [session.as_hmm(each) for each in unwrapped(models, model)]

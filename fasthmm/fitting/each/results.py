@@ -146,7 +146,7 @@ class Ledger:
         self.errors: dict[int, Exception] = {}
         self._stores: list[Any] = []
         self._places: list[Array] = []
-        self._concerns: dict[str, dict[int, str]] = {}
+        self._fit_warnings: dict[str, dict[int, str]] = {}
         self._ids: dict[int, str] = {}
         self.first = 0
 
@@ -171,7 +171,7 @@ class Ledger:
     def note(self, number: int, concern: str) -> None:
         """Record a warning. Warnings with the same first three words are reported together."""
         kind = " ".join(concern.split()[:3])
-        self._concerns.setdefault(kind, {})[self._known_as(number)] = concern
+        self._fit_warnings.setdefault(kind, {})[self._known_as(number)] = concern
 
     def fail(self, number: int, error: Exception) -> None:
         self.errors[self._known_as(number)] = error.with_traceback(None)
@@ -189,7 +189,7 @@ class Ledger:
         return f"{self.noun}s {', '.join(names)}{more}. In the first, {texts[numbers[0]]}"
 
     def warnings(self) -> Iterator[str]:
-        return map(self._told, self._concerns.values())
+        return map(self._told, self._fit_warnings.values())
 
     def failure(self) -> str:
         return f"there is no fit for {self._told(self.errors)}"

@@ -37,7 +37,7 @@ def _each(search: Search, schema: Schema, seed: int, batch: Batch, ledger: Ledge
     refiner = Refiner(search.session, search.m_step)
     sizes = batch.sequences.lengths * batch.sequences.values.shape[1]
     # Only built-in families gain from running together. Others go in turn, and so show progress.
-    most = max(_MOST_STARTS // search.restarts, 1) if search.wanted.family._is_ours else 1
+    most = max(_MOST_STARTS // search.restarts, 1) if search.wanted.family._is_built_in else 1
     for first, stop in groups(sizes, most, _MOST_SEARCHED):
         data = Series(batch.part(first, stop), 1)
         searches = [

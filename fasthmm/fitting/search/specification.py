@@ -173,7 +173,7 @@ class Specification:
 
         Symbols are never outliers, nor are the values of a user's family, which may expect them.
         """
-        if self.schema.takes_symbols or not self.family._is_ours:
+        if self.schema.takes_symbols or not self.family._is_built_in:
             return np.zeros(values.shape, bool)
         is_angle = self.requested(values.shape[1]).angle_columns()
         if is_angle.any():

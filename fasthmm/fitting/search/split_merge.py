@@ -23,7 +23,7 @@ BLUR = 0.15
 _WORST_EVERY = 3  # Every third guess gives the freed state the worst-explained steps.
 
 
-def n_transitions(k: int, restarts: int) -> int:
+def n_guesses(k: int, restarts: int) -> int:
     """The number of split-merge guesses to try in one turn."""
     return max(restarts * min(max(k, 6 if k > 2 else 2), 24) // 24, 1)
 

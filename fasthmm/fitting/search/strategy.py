@@ -321,7 +321,7 @@ class _Finder:
         """Try split-merge guesses on `trials`. The best must beat the leader on `deciding`."""
         k, sample, leader = self.wanted.n_states, trials.batch, self.leader
         assert leader is not None
-        size, patience = split_merge.n_transitions(k, self.search.restarts), split_merge.patience(k)
+        size, patience = split_merge.n_guesses(k, self.search.restarts), split_merge.patience(k)
         for _ in range(split_merge.MOST_TURNS):
             model = lifted(leader.outcome.model, trials.m_step)
             guesses = islice(split_merge.rearranged(model, sample.sequences, views, self.rng), size)

@@ -57,7 +57,7 @@ class Trials:
 
         It is None if the candidates must be `Model` objects.
         """
-        if not self.wanted.family._is_ours or self.allowance:
+        if not self.wanted.family._is_built_in or self.allowance:
             return None
         form = form_of(self.pooled, self.m_step)
         return form and (id(self.data), id(self.m_step), form)

@@ -14,7 +14,7 @@ from ..mstep import MStep
 from ..optimiser import optimised
 from ..point import Point
 from ..space import Space
-from .chart import Chart
+from .chart import LocalCoordinates
 from .information import observed_information
 from .report import Estimate, Uncertainty
 
@@ -44,7 +44,7 @@ def assess(model: Model, source: Source, m_step: MStep) -> Uncertainty:
         is_on_bound &= counts[place] > 100 * _NEARLY_NONE
         is_held[place] = is_on_bound | span.gather(span.range.spare(span.origin))
         at_bounds[model.public_name(part, name)] = _bound_entries(span, is_on_bound)
-    chart = Chart(maximum, statistics, source, m_step, space, np.flatnonzero(~is_held))
+    chart = LocalCoordinates(maximum, statistics, source, m_step, space, np.flatnonzero(~is_held))
     information = observed_information(chart)
     # The optimiser may have stalled, so the gain that the curvature predicts is checked too.
     if gain or information.gain > _negligible_gain(statistics.n_observations):
@@ -117,7 +117,7 @@ def _reported(model: Model) -> dict[str, tuple[Array, Range]]:
     return found
 
 
-def _changes(chart: Chart, steps: Array) -> dict[str, Array]:
+def _changes(chart: LocalCoordinates, steps: Array) -> dict[str, Array]:
     """How much each step changes each reported entry, as arrays (entries, steps)."""
     here = _reported(chart.model)
     changes = {name: np.zeros((values.size, len(steps))) for name, (values, _) in here.items()}
@@ -130,7 +130,7 @@ def _changes(chart: Chart, steps: Array) -> dict[str, Array]:
     return changes
 
 
-def _reported_after(chart: Chart, step: Array) -> dict[str, tuple[Array, Range]] | None:
+def _reported_after(chart: LocalCoordinates, step: Array) -> dict[str, tuple[Array, Range]] | None:
     try:
         return _reported(chart.at(step))
     except ValueError:  # an undetermined step may lead to values that a constructor refuses

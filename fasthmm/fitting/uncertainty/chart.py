@@ -26,7 +26,7 @@ Gradients = dict[str, dict[str, Array]]
 _CORNERS = np.array([[1.0, 1], [1, -1], [-1, 1], [-1, -1]])
 
 
-class Chart:
+class LocalCoordinates:
     """Local coordinates around one model, in which the objective can be evaluated.
 
     A step is a change in the coordinates that `moved` lists; the others are held fixed. Each of the

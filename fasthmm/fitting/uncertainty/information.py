@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...data.checks import Array
-from .chart import Chart
+from .chart import LocalCoordinates
 
 # The lengths of steps, in standard errors.
 _WITH_GRADIENT = 1e-3
@@ -71,7 +71,7 @@ class _Trial(NamedTuple):
         return _Trial(*(own[rows] for own in self))
 
 
-def observed_information(chart: Chart) -> Information:
+def observed_information(chart: LocalCoordinates) -> Information:
     """Measure the information at the chart's origin, and find the undetermined directions."""
     n = len(chart.origin)
     steps = np.diag(_aims(chart, np.eye(n)) * chart.spreads / np.sqrt(np.maximum(chart.counts, 1)))
@@ -114,14 +114,14 @@ def _is_within(steps: Array, chosen: Array) -> Array:
     return np.asarray(~steps[:, ~chosen].any(1))
 
 
-def _aims(chart: Chart, steps: Array) -> Array:
+def _aims(chart: LocalCoordinates, steps: Array) -> Array:
     """How long each step should be, in standard errors."""
     above_rounding = np.sqrt(1e-11 * abs(chart.objective))
     without_gradient = min(max(_WITHOUT_GRADIENT, above_rounding), 1.0)
     return np.where(_is_within(steps, chart.has_gradient), _WITH_GRADIENT, without_gradient)
 
 
-def _first_limits(chart: Chart) -> Array:
+def _first_limits(chart: LocalCoordinates) -> Array:
     """How far a step along one coordinate may go, before the objective counts as flat there.
 
     For a coordinate with no unit, such as a logarithm, that is a standard error of about 30 times
@@ -133,7 +133,7 @@ def _first_limits(chart: Chart) -> Array:
 
 
 def _examine(
-    chart: Chart, steps: Array, limits: Array, may_trust: bool = False
+    chart: LocalCoordinates, steps: Array, limits: Array, may_trust: bool = False
 ) -> tuple[_Trial, Array, Array]:
     """The steps at their right lengths; which of them are determined; and which cross kinks.
 
@@ -167,7 +167,7 @@ def _examine(
 
 
 @np.errstate(all="ignore")
-def _measure(chart: Chart, steps: Array) -> _Trial:
+def _measure(chart: LocalCoordinates, steps: Array) -> _Trial:
     """The curvature and slope of each step, by central differences."""
     if not (n := len(steps)):
         return _Trial.like(steps)
@@ -184,12 +184,12 @@ def _measure(chart: Chart, steps: Array) -> _Trial:
 
 
 @np.errstate(all="ignore")
-def _parabola_ratio(chart: Chart, trial: _Trial, fraction: float) -> Array:
+def _parabola_ratio(chart: LocalCoordinates, trial: _Trial, fraction: float) -> Array:
     """The curvature of this fraction of each step, divided by its value on a parabola."""
     return _measure(chart, fraction * trial.steps).curvatures / (fraction**2 * trial.curvatures)
 
 
-def _is_quadratic(chart: Chart, trial: _Trial) -> Array:
+def _is_quadratic(chart: LocalCoordinates, trial: _Trial) -> Array:
     """Whether the objective is a parabola along each step.
 
     Two fractions of the step are tried, as a kink inside it may give the right ratio at one.
@@ -198,7 +198,7 @@ def _is_quadratic(chart: Chart, trial: _Trial) -> Array:
     return np.asarray((abs(ratios - 1) < 0.02).all(0))
 
 
-def _keeps_rising(chart: Chart, trial: _Trial) -> Array:
+def _keeps_rising(chart: LocalCoordinates, trial: _Trial) -> Array:
     """Along which steps the maximum lies at infinity, although the fit has stopped.
 
     The objective then still rises at four times the Newton step, where a parabola has fallen.
@@ -217,7 +217,7 @@ def _keeps_rising(chart: Chart, trial: _Trial) -> Array:
 
 @np.errstate(all="ignore")
 def _calibrate(
-    chart: Chart, directions: Array, aims: Array, tolerance: float, limits: Array
+    chart: LocalCoordinates, directions: Array, aims: Array, tolerance: float, limits: Array
 ) -> _Trial:
     """Multiples of the directions whose curvatures are near `aims`, as far as `limits` allow."""
     n, sizes = len(directions), abs(directions)
@@ -244,7 +244,9 @@ def _calibrate(
     return found
 
 
-def _fill(matrix: Array, chart: Chart, trial: _Trial, is_used: Array, is_new: Array) -> None:
+def _fill(
+    matrix: Array, chart: LocalCoordinates, trial: _Trial, is_used: Array, is_new: Array
+) -> None:
     """Enter a' I b in the matrix, for each new step a and each step b that is in use."""
     used, new = np.flatnonzero(is_used), np.flatnonzero(is_new)
     has_gradient = _is_within(trial.steps, chart.has_gradient)
@@ -267,7 +269,7 @@ def _fill(matrix: Array, chart: Chart, trial: _Trial, is_used: Array, is_new: Ar
 
 
 @np.errstate(all="ignore")
-def _couplings(chart: Chart, trial: _Trial, first: Array, second: Array) -> Array:
+def _couplings(chart: LocalCoordinates, trial: _Trial, first: Array, second: Array) -> Array:
     """a' I b for these pairs of steps, from the curvatures of a + b and of a - b."""
     falls = chart.objective - chart.at_corners(trial.steps, np.column_stack([first, second]))
     of_sums, of_differences = falls[:, 0] + falls[:, 3], falls[:, 1] + falls[:, 2]
