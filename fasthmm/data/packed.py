@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from copy import copy
 from enum import Enum
 from itertools import pairwise
 from typing import Any
@@ -98,8 +97,8 @@ class PackedSequences:
 
     def with_values(self, values: Array) -> PackedSequences:
         """The same steps, with other columns."""
-        other = copy(self)
-        other.values = values
+        other = object.__new__(type(self))  # `copy.copy` takes several times as long.
+        vars(other).update(vars(self), values=values)
         return other
 
     def part(self, first: int, stop: int) -> PackedSequences:

@@ -56,8 +56,7 @@ class Optimiser:
         self.states = self.work.states
         self._set_starts(models, rows)
 
-        in_kernels = self._compiled.takes[series_of] if self._compiled else False
-        self.states["needs_python"] = np.logical_not(in_kernels)
+        self.states["needs_python"] = ~self._compiled.takes[series_of] if self._compiled else True
         self.states["is_labelled"] = data.are_labelled[series_of]
         self.python = PythonDriver(self.work, models, data, series_of, m_step, optimised)
 
@@ -86,8 +85,8 @@ class Optimiser:
                 assert self._compiled is not None
                 limit = min(max_iter, len(work.history) - 1)
                 self._compiled.run(work, self.series_of, which, limit)
-                if limit < max_iter:
-                    work.make_room(int(self.states["n_iterations"].max()) + 1)
+                n_iterations = self.states["n_iterations"]
+                work.make_room(n_iterations.item(n_iterations.argmax()) + 1)
                 yield
             for n in in_python.tolist():
                 yield from self._run_in_python(n, max_iter)

@@ -11,17 +11,17 @@ _LONG = 2.0  # seconds
 
 class Progress:
     def __init__(self, wanted: bool | None, title: str, total: int | None) -> None:
-        delay = 0.0 if wanted else _LONG if wanted is None and is_watched() else math.inf
-        self.due, self.title, self.total = time.monotonic() + delay, title, total
+        self._wanted, self._title, self._total = wanted, title, total
+        self._due = time.monotonic() + (0.0 if wanted else _LONG if wanted is None else math.inf)
         self.bar: Any = None
 
     def show(self, done: int, log_likelihood: float | None = None) -> None:
         if self.bar is None:
-            if time.monotonic() < self.due:
+            if time.monotonic() < self._due or not (self._wanted or is_watched()):
                 return
             from tqdm import tqdm
 
-            self.bar = tqdm(desc=self.title, total=self.total, initial=done)
+            self.bar = tqdm(desc=self._title, total=self._total, initial=done)
         if log_likelihood is not None:
             self.bar.set_postfix_str(f"log-likelihood {log_likelihood:,.2f}", refresh=False)
         self.bar.update(done - self.bar.n)

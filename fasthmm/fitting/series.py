@@ -29,7 +29,7 @@ class Series:
     def are_labelled(self) -> Array:
         """For each series, whether the state at every step is known."""
         if self.batch is None or self.batch.labels is None or self.n_series == 1:
-            return np.full(self.n_series, self.source.is_labelled)
+            return np.array([self.source.is_labelled]).repeat(self.n_series)
         n_unknown = np.append(0, np.cumsum(self.batch.labels < 0))
         bounds = np.append(self.batch.sequences.begins[:: self.per_series], len(self.batch.labels))
         return np.asarray(np.diff(n_unknown[bounds]) == 0)

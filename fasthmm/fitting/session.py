@@ -1,7 +1,7 @@
 """A fit as its user sees it: options, progress, callback, checkpoints, Ctrl-C and warnings."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -30,6 +30,7 @@ from .workspace import Settings
 
 MAX_ITER = 1000
 TOL = 1e-8
+_NO_HEADERS = Headers()
 
 Callback = Callable[[Fit[Any]], object]
 Order = Callable[[Outcome], Outcome]
@@ -42,6 +43,8 @@ def _first_pass(model: Model, index: int, batch: Batch) -> tuple[Statistics, flo
 
 def with_headers(model: Model, found: Headers) -> Model:
     """A model remembers the columns of the first table that it is fitted on."""
+    if found == _NO_HEADERS:
+        return model
     if not model.transitions.n_covariates:
         found = found._replace(covariates=None, covariate_levels=())
     if not model.emission.n_regressors:
@@ -69,7 +72,7 @@ class Session:
     progress: bool | None
     callback: Callback | None
     n_scored: float = np.nan
-    data_headers: Headers = field(default_factory=Headers)
+    data_headers: Headers = _NO_HEADERS
 
     def __post_init__(self) -> None:
         self.max_iter = count("max_iter", self.max_iter)
