@@ -128,7 +128,7 @@ def _require_valid(name: str, columns: Columns, sequences: PackedSequences) -> N
     else:
         is_valid = np.isfinite(columns.values)
         # No transition leads into a sequence's first step, so its covariates may be missing.
-        is_valid[sequences.begins[sequences.lengths > 0]] = True
+        is_valid[sequences.first_rows] = True
         expected = (
             "finite, as the transition into that step depends on them. Fill the gap, or drop the "
             "row"

@@ -86,6 +86,16 @@ class PackedSequences:
         return Headers(*names, self.covariate_levels, self.regressor_levels, self.every)
 
     @property
+    def first_rows(self) -> Array:
+        """The row of the first step of each sequence that is not empty."""
+        return np.asarray(self.begins[self.lengths > 0])
+
+    @property
+    def steps_within(self) -> Array:
+        """For each row, the number of its step within its sequence."""
+        return np.arange(len(self.values)) - np.repeat(self.begins, self.lengths)
+
+    @property
     def given_lengths(self) -> Array:
         """The lengths without the absent steps."""
         return self.lengths if self.rows_of_each is None else self.rows_of_each

@@ -68,7 +68,7 @@ def with_absent_steps(sequences: PackedSequences, default: Every) -> PackedSeque
     if every == "row" or (every is None and not times.is_measured):
         return sequences
     has_gap = np.ones(len(sequences.values), bool)  # all rows but the first of each sequence
-    has_gap[sequences.begins[sequences.lengths > 0]] = False
+    has_gap[sequences.first_rows] = False
     gaps = times.gaps()[has_gap[1:]]
     if isinstance(every, Spacing):
         _require_measured(times, every)

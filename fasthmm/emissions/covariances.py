@@ -37,7 +37,7 @@ class MomentsLike(Protocol):
     def pooled(self) -> "MomentsLike": ...
 
 
-class Covariance(ABC):
+class CovarianceKind(ABC):
     """What a kind of covariance must define."""
 
     name: str
@@ -120,7 +120,7 @@ class Covariance(ABC):
         return read_only(self._checked_values(name, array.astype(np.float64, "C").reshape(wanted)))
 
 
-class _Variances(Covariance):
+class _Variances(CovarianceKind):
     """Covariances that are only variances."""
 
     is_matrix = False
@@ -211,7 +211,7 @@ class Spherical(_Variances):
         return covariances
 
 
-class _Matrices(Covariance):
+class _Matrices(CovarianceKind):
     """Covariances that are whole matrices."""
 
     is_matrix = True
@@ -360,19 +360,19 @@ def cholesky_factors(matrices: Array, name: str = "covariances") -> Array:
     )
 
 
-KINDS: dict[str, Covariance] = {
+KINDS: dict[str, CovarianceKind] = {
     own.name: own for own in (Diag(), Spherical(), Full(), TiedCovariance())
 }
 
 
-def covariance_kind(name: object) -> Covariance:
+def covariance_kind(name: object) -> CovarianceKind:
     if isinstance(name, str) and name in KINDS:
         return KINDS[name]
     raise ValueError(f'covariance must be "diag", "spherical", "full" or "tied", not {name!r}')
 
 
 @lru_cache
-def declaration(kind: Covariance, axes: tuple[str, ...]) -> Parameter:
+def declaration(kind: CovarianceKind, axes: tuple[str, ...]) -> Parameter:
     """The `Parameter` that declares the covariances, for means with these axes."""
     return Parameter(", ".join(kind.shape(axes)), "covariance" if kind.is_matrix else "positive")
 

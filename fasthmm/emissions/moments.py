@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data.checks import Array
 from ..kernels.families.estimation import NO_DATA
-from .covariances import KINDS, Covariance
+from .covariances import KINDS, CovarianceKind
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Moments:
     """The part of the scatter that comes from the conditional covariance of missing values."""
 
     @property
-    def kind(self) -> Covariance:
+    def kind(self) -> CovarianceKind:
         return KINDS[self.covariance]
 
     def squares(self, counts: Array, offsets: Array) -> Array:

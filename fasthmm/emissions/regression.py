@@ -24,7 +24,7 @@ from ..parameters.whitening import cholesky_in_order, design_factor
 from . import estimation, exact
 from .base import blended, replaces
 from .builtin import typical_weight
-from .covariances import Covariance, covariance_kind, precisions_of
+from .covariances import CovarianceKind, covariance_kind, precisions_of
 from .floor import require_finite
 from .gaussian.noise import GaussianNoise
 from .gaussian.starting import rough_spread, smoothed_values, typical_variances
@@ -37,7 +37,7 @@ from .stepping import add_lags, complete_regressors
 
 @lru_cache
 def _estimator(
-    kind: Covariance, k: int, d: int, n_predictors: int, lags: int, n_redundant: int
+    kind: CovarianceKind, k: int, d: int, n_predictors: int, lags: int, n_redundant: int
 ) -> ScalarKernels:
     q = d + n_predictors
     lengths = {"K": k, "D": d, "C": 1 + n_predictors, "Q": q}
@@ -342,7 +342,7 @@ class Regression(GaussianNoise):
         return x
 
 
-def _in_decimals(kind: Covariance, coefficients: Array, covariances: Array, x: Array) -> Array:
+def _in_decimals(kind: CovarianceKind, coefficients: Array, covariances: Array, x: Array) -> Array:
     """See `Density.exact`. `x` has the D observations and then the predictors."""
     (k, d, _), is_missing, x = coefficients.shape, np.isnan(x), np.nan_to_num(x)
     is_seen = ~is_missing[:, :d] & ~is_missing[:, d:].any(1, keepdims=True)

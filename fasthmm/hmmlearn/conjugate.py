@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import digamma, gammaln
 
 from ..data.checks import Array
-from ..emissions.covariances import Covariance
+from ..emissions.covariances import CovarianceKind
 
 
 def dirichlet_means(concentrations: Array) -> Array:
@@ -39,7 +39,7 @@ class NormalWishart:
     `scale` has the shape of the covariances of this `kind`: variances stand for a diagonal matrix.
     """
 
-    kind: Covariance
+    kind: CovarianceKind
     means: Array
     beta: Array
     dof: Array

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..data.checks import Array
-from ..emissions.covariances import KINDS, Covariance, cholesky_factors
+from ..emissions.covariances import KINDS, CovarianceKind, cholesky_factors
 from ..emissions.floor import are_definite
 
 COVARIANCE_TYPES = frozenset(KINDS)
@@ -29,13 +29,13 @@ def is_default(value: Any, default: float) -> bool:
     return isinstance(value, (float, np.floating)) and bool(value == type(value)(default))
 
 
-def kind_of(name: object) -> Covariance:
+def kind_of(name: object) -> CovarianceKind:
     if not isinstance(name, str) or name not in KINDS:
         raise ValueError(f"covariance_type must be one of {sorted(KINDS)}, not {name!r}")
     return KINDS[name]
 
 
-def require_positive(kind: Covariance, covars: Array, name: str = "covars_") -> None:
+def require_positive(kind: CovarianceKind, covars: Array, name: str = "covars_") -> None:
     """Raise unless the covariances are positive definite. This needs no shape of the means."""
     if not kind.is_matrix:
         DIAG.checked(covars, covars.shape, name)
@@ -45,7 +45,7 @@ def require_positive(kind: Covariance, covars: Array, name: str = "covars_") -> 
         cholesky_factors(FULL.checked(covars, covars.shape[:-1], name), name)
 
 
-def nonsingular(kind: Covariance, covars: Any) -> Array:
+def nonsingular(kind: CovarianceKind, covars: Any) -> Array:
     """A copy with singular covariances made just positive. hmmlearn's fits can produce them."""
     covars = np.array(covars, np.float64)
     if not kind.is_matrix:
@@ -57,7 +57,7 @@ def nonsingular(kind: Covariance, covars: Any) -> Array:
     return covars
 
 
-def pooled(kind: Covariance, values: Array) -> Array:
+def pooled(kind: CovarianceKind, values: Array) -> Array:
     """Sum `values`, which is shaped like the means, over the entries that share a covariance."""
     return kind.shared(values, values)[1]
 
@@ -70,7 +70,7 @@ def default_scales(means: Array, variances: Array) -> Array:
 
 
 def starting_covars(
-    X: Array, kind: Covariance, means_shape: tuple[int, ...], min_covar: float
+    X: Array, kind: CovarianceKind, means_shape: tuple[int, ...], min_covar: float
 ) -> Array:
     """The data's own covariance for every state, with `min_covar` added to its diagonal."""
     features = np.array(X.T, np.float64, order="C")
@@ -89,7 +89,7 @@ def starting_covars(
     return floored(kind, np.broadcast_to(one, kind.shape(means_shape)).copy(), min_covar)
 
 
-def floored(kind: Covariance, covars: Array, min_covar: float) -> Array:
+def floored(kind: CovarianceKind, covars: Array, min_covar: float) -> Array:
     """Raise the variances to a `min_covar` other than the default."""
     if is_default(min_covar, MIN_COVAR):
         return covars

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..data.checks import Array, numbers
-from ..emissions.covariances import Covariance
+from ..emissions.covariances import CovarianceKind
 from .covariances import FULL, SPHERICAL, TIED, require_positive
 from .utils import fill_covars
 
@@ -45,7 +45,7 @@ class Compact:
         vars(model)["_covars_"] = value
 
 
-def compacted(kind: Covariance, value: Any) -> Array:
+def compacted(kind: CovarianceKind, value: Any) -> Array:
     """A checked copy in the compact shape, of covariances given in it or as whole matrices."""
     covars = np.array(numbers("covars_", value), np.float64)
     if kind is TIED and covars.ndim == 3 and len(covars):

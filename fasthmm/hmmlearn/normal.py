@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..data.checks import Array, numbers, require
-from ..emissions.covariances import Covariance
+from ..emissions.covariances import CovarianceKind
 from ..emissions.moments import Moments
 from ..fitting.mstep import MStep
 from .covariances import MIN_COVAR, floored, is_default, kind_of
@@ -28,7 +28,7 @@ class NormalHMM(SummingHMM):
     covars_weight: Any
 
     @property
-    def _kind(self) -> Covariance:
+    def _kind(self) -> CovarianceKind:
         return kind_of(self.covariance_type)
 
     def _with_mean_prior(self, moments: Moments, centre: Any, weight: Any) -> Moments:

@@ -37,7 +37,7 @@ def _predicted_from_filter(portion: Portion) -> Array:
     """Predict each step's state by applying one transition to the previous filtered row."""
     model, inputs, filtered = portion.model, portion.inputs, _table(portion, Task.FILTER)
     is_transition = np.ones(len(filtered), bool)
-    is_transition[inputs.begins[inputs.lengths > 0]] = False
+    is_transition[inputs.first_rows] = False
     predicted = np.tile(model.start_probs, (len(filtered), 1))
     later_rows, size = np.flatnonzero(is_transition), _MOST_NUMBERS // model.n_states**2 + 1
     covariates = inputs.covariates if model.transitions.n_covariates else None

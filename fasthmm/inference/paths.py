@@ -43,7 +43,7 @@ def segments(model: Model, sequences: PackedSequences, transitions: object) -> A
     path = solve(model, Task.VITERBI, sequences, transitions)[1]
     is_first = np.ones(len(path), bool)
     is_first[1:] = path[1:] != path[:-1]
-    is_first[sequences.begins[sequences.lengths > 0]] = True
+    is_first[sequences.first_rows] = True
     rows = np.flatnonzero(is_first)
     owners = sequences.begins.searchsorted(rows, "right") - 1
     runs = np.empty(len(rows), SEGMENT)

@@ -69,14 +69,14 @@ class Portion:
         wanted = self.model.transitions.n_covariates
         table = inputs.covariates if wanted else np.empty((len(inputs.values), 0))
         assert table is not None
-        return table if self.continues else np.delete(table, inputs.begins[inputs.lengths > 0], 0)
+        return table if self.continues else np.delete(table, inputs.first_rows, 0)
 
     def _require_least(self, least: float) -> None:
         """Raise if any transition has a covariate below `least`."""
         inputs = self.inputs
         assert inputs.covariates is not None
         is_low = inputs.covariates.min(1) < least
-        is_low[inputs.begins[inputs.lengths > 0]] &= self.continues
+        is_low[inputs.first_rows] &= self.continues
         if is_low.any():
             row, name = int(is_low.argmax()), type(self.model.transitions).__name__
             found = f"covariates has {inputs.covariates[row].min()} at {inputs.locate(row)}"

@@ -217,13 +217,13 @@ def _rescaled(rows: Array) -> Array:
     return np.divide(rows, np.maximum(rows.sum(-1, keepdims=True), 1e-300), out=rows)
 
 
-class PositiveDefinite(Range):
+class Covariance(Range):
     """Positive definite matrices."""
 
     code, spread, has_units, is_scale = kernels.COVARIANCE, 0.8, False, True
 
     def about(self, origin: Array) -> Range:
-        return _RelativePositiveDefinite(origin)
+        return _RelativeCovariance(origin)
 
     def checked(self, name: str, value: object, axes: str) -> Array:
         array = parameter(name, value, axes)
@@ -260,7 +260,7 @@ def _factors(coordinates: Array) -> Array:
     return scales * (np.tril(coordinates, -1) + np.eye(coordinates.shape[-1]))
 
 
-class _RelativePositiveDefinite(PositiveDefinite):
+class _RelativeCovariance(Covariance):
     """Covariance matrices, in the coordinates that they have after whitening by `origin`.
 
     The information in these coordinates is diagonal, however correlated the columns are.
@@ -392,5 +392,5 @@ RANGES: dict[str, Range] = {
     "non-negative": NonNegative(),
     "probability": Probability(),
     "distribution": Distribution(),
-    "covariance": PositiveDefinite(),
+    "covariance": Covariance(),
 }

@@ -81,7 +81,7 @@ def _autocorrelation(column: Array, sequences: PackedSequences, lags: int) -> tu
     """
     is_known = np.isfinite(column)
     centred = np.where(is_known, column - column[is_known].mean(), 0.0)
-    step = np.arange(len(column)) - np.repeat(sequences.begins, sequences.lengths)
+    step = sequences.steps_within
     products, n_pairs = np.zeros((2, lags))
     for lag in range(1, lags + 1):
         is_pair = (step[lag:] >= lag) & is_known[lag:] & is_known[:-lag]

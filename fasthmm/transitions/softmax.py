@@ -152,7 +152,7 @@ def spread_of(sequences: PackedSequences, weights: Array | None) -> Spread:
     if known is None or known[0] is not weights:
         assert sequences.covariates is not None
         shares = (np.ones(len(sequences)) if weights is None else weights).repeat(sequences.lengths)
-        shares[sequences.begins[sequences.lengths > 0]] = 0
+        shares[sequences.first_rows] = 0
         spread = Spread.of(sequences.covariates[shares > 0], shares[shares > 0])
         known = _spreads[sequences] = weights, spread
     return known[1]

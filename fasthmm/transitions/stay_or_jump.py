@@ -117,7 +117,7 @@ class StayOrJump(Structured):
     def _require_stationary_start(self, sequences: PackedSequences) -> None:
         if self.typical_gaps is not None or sequences.covariates is None or not self.rates.ndim:
             return
-        gaps = np.delete(sequences.covariates, sequences.begins[sequences.lengths > 0], 0)
+        gaps = np.delete(sequences.covariates, sequences.first_rows, 0)
         if (gaps != 1).any():
             raise ValueError(
                 "with a rate for each state, a stationary start depends on the gaps, and these are "
@@ -146,7 +146,7 @@ class StayOrJump(Structured):
 
     def _mixes(self, sequences: PackedSequences) -> bool:
         assert sequences.covariates is not None
-        gaps = np.delete(sequences.covariates, sequences.begins[sequences.lengths > 0])
+        gaps = np.delete(sequences.covariates, sequences.first_rows)
         least = self._rates.min() * (gaps.min() if len(gaps) else 0.0)
         return bool(-np.expm1(-least) * self.targets.min() >= MIXING)
 

@@ -201,6 +201,12 @@ def _pack_group(step: Estimation, table: Any, means: Matrix, group: int) -> None
                 step.trouble = INVALID
 
 
+@inline
+def _lengths(step: Estimation) -> tuple[int, int, int, int]:
+    """The numbers of Gaussians, columns, covariance matrices and groups."""
+    return step.lengths[0], step.lengths[1], step.lengths[2], step.lengths[3]
+
+
 # In a mixture, the Gaussians' parameters, table and statistics each come after those of the
 # weights. So these kernels take `first`, the index at which all three begin.
 
@@ -208,12 +214,7 @@ def _pack_group(step: Estimation, table: Any, means: Matrix, group: int) -> None
 @kernel
 def pack_from(step: Estimation, first: int) -> None:
     """log density = peak - |whitener (x - centre) - whitened mean|^2 / 2."""
-    k, width, n_matrices, n_groups = (
-        step.lengths[0],
-        step.lengths[1],
-        step.lengths[2],
-        step.lengths[3],
-    )
+    k, width, n_matrices, n_groups = _lengths(step)
     n_chunks, n_sets = chunk_lengths(k, n_groups)
     table = _view_table(rest(step.table, first), K=k, D=width, G=n_groups, C=n_chunks, S=n_sets)
     given = _view_parameters(rest(step.parameters, first), K=k, D=width, M=n_matrices)
@@ -241,12 +242,7 @@ def pack_from(step: Estimation, first: int) -> None:
 @kernel
 def read_from(step: Estimation, first: int) -> None:
     """mean = pivot + first / count, and scatter = second - first first' / count."""
-    k, width, n_matrices, n_groups = (
-        step.lengths[0],
-        step.lengths[1],
-        step.lengths[2],
-        step.lengths[3],
-    )
+    k, width, n_matrices, n_groups = _lengths(step)
     n_chunks, n_sets = chunk_lengths(k, n_groups)
     pivots = _view_table(
         rest(step.table, first), K=k, D=width, G=n_groups, C=n_chunks, S=n_sets
@@ -293,7 +289,7 @@ def update_from(step: Estimation, first: int) -> None:
 
     Correlation couples a mean's entries, so a mean with any fixed entry is left unchanged.
     """
-    k, width, n_matrices = step.lengths[0], step.lengths[1], step.lengths[2]
+    k, width, n_matrices, _ = _lengths(step)
     found = _view_moments(rest(step.statistics, first), K=k, D=width, M=n_matrices)
     scatter = view_matrices(step.spreads, M=n_matrices, D=width).matrices
     work = _view_scratch(step.scratch, D=width)

@@ -30,7 +30,7 @@ def direction(declared, values, rng):
     change = rng.normal(size=values.shape) * values
     if type(declared.range).__name__ == "Distribution":
         return change - values * change.sum(-1, keepdims=True)
-    is_matrix = type(declared.range).__name__ == "PositiveDefinite"
+    is_matrix = type(declared.range).__name__ == "Covariance"
     return change + change.swapaxes(-1, -2) if is_matrix else change
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from ...data.checks import Array
 from ...kernels.families.estimation import NO_DATA
 from ..compiled import Compiled
-from ..covariances import Covariance, cholesky_factors, covariance_kind, declaration
+from ..covariances import CovarianceKind, cholesky_factors, covariance_kind, declaration
 from ..floor import FloorResult
 from ..moments import Moments
 
@@ -28,7 +28,7 @@ class GaussianNoise(Compiled):
     settings: tuple[str, ...] = ("covariance",)
     _most_recounts = 4  # Each recount gains about 15 digits.
     _mean_axes: tuple[str, ...] = ("K", "D")
-    _kind: Covariance
+    _kind: CovarianceKind
     _mean_shape: tuple[int, ...]
 
     def _check(self) -> dict[str, int]:

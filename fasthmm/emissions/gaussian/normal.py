@@ -18,7 +18,7 @@ from ...kernels.families import correlated, diagonal, mixture
 from ...kernels.families.layout import Sized
 from ...kernels.machine.cpu import WIDTH
 from .. import estimation, exact
-from ..covariances import Covariance, Shape
+from ..covariances import CovarianceKind, Shape
 from ..moments import Moments
 from .noise import GaussianNoise
 
@@ -39,7 +39,7 @@ def _matrix_layouts(n: int, d: int, n_groups: int) -> tuple[Sized, Sized]:
 
 
 @lru_cache
-def _estimator(kind: Covariance, shape: Shape, shares_centres: bool = True) -> ScalarKernels:
+def _estimator(kind: CovarianceKind, shape: Shape, shares_centres: bool = True) -> ScalarKernels:
     """The scalar kernels for means of this shape.
 
     With `shares_centres`, Gaussians that share a matrix are also whitened about one centre.
@@ -66,7 +66,7 @@ def _estimator(kind: Covariance, shape: Shape, shares_centres: bool = True) -> S
     )
 
 
-def _in_decimals(kind: Covariance, means: Array, covariances: Array, x: Array) -> Array:
+def _in_decimals(kind: CovarianceKind, means: Array, covariances: Array, x: Array) -> Array:
     """See `Density.exact`."""
     d = means.shape[-1]
     if kind.is_matrix:

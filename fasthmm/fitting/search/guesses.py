@@ -181,7 +181,7 @@ def in_order(
 
     The first guess has equal stretches, the second cuts at change points, and the rest at random.
     """
-    steps = np.arange(len(sequences.values)) - np.repeat(sequences.begins, sequences.lengths)
+    steps = sequences.steps_within
     elapsed = steps / np.repeat(sequences.lengths, sequences.lengths)
     yield (np.arange(1, k) / k).searchsorted(elapsed, "right")
     yield _change_points(next(views), elapsed, k).searchsorted(elapsed, "right")

@@ -235,7 +235,7 @@ class Specification:
         k, sequences = self.n_states, batch.sequences
         covariates = sequences.covariates
         covariates = np.empty((len(sequences.values), 0)) if covariates is None else covariates
-        covariates = np.delete(covariates, sequences.begins[sequences.lengths > 0], 0)
+        covariates = np.delete(covariates, sequences.first_rows, 0)
         kind = self.kind or default_kind(covariates.shape[1])
         transitions = kind.initial(matrix, covariates, rng, **self.kind_options)
         if covariates.shape[1] and not transitions.n_covariates:
