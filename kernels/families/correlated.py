@@ -16,7 +16,7 @@ from typing import Any
 
 from ..machine.algebra import Matrix, add_multiple, cholesky, invert_lower, mirror_lower
 from ..machine.cpu import LANES, WIDTH
-from ..machine.jit import Callback, kernel
+from ..machine.jit import Callback, inline, kernel
 from ..machine.loops import Integer, Variable, either, groups, span, when
 from ..machine.simd import fma, maximum
 from ..machine.structs import rest
