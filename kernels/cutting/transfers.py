@@ -1,7 +1,9 @@
-"""Guessing at seams on a chain that never forgets, at K times the cost of a forward pass.
+"""Alpha and beta at the seams of a chain that does not forget its start.
 
-A piece's *transfer matrix* has in row i its last alpha, had it been entered from state i alone.
-So each piece's alpha is the one before times its matrix, and likewise beta from the other side.
+Row i of a piece's *transfer matrix* is the piece's last alpha if it is entered from state i alone,
+which is that row's *origin*. The matrices cost K times as much as a forward pass. Alpha after a
+piece is then alpha before it times its matrix, and beta before a piece is its matrix times beta
+after it.
 """
 
 # Kernels may set the fields of a named tuple.
@@ -23,7 +25,7 @@ from .state import Cut, cut_into_pieces, is_first, is_last
 
 @Callback
 def enter_from_origin(tile: Tile) -> None:
-    """Have `forward` take the block from the row `tile.origin` of the transfer matrices."""
+    """Set up the block so that `forward` continues row `tile.origin` of the transfer matrices."""
     rows, in_logs, origin = tile.rows, tile.job.chain.in_logs, tile.origin
     row = rest(tile.transfers, origin * rows * LANES)
     if tile.t0 == 0:
@@ -31,7 +33,7 @@ def enter_from_origin(tile: Tile) -> None:
         store(row, origin, splat(0.0 if in_logs else 1.0))
         store(tile.transfer_scales, origin, splat(0.0))
     copy(row, tile.alpha, rows * LANES)
-    if origin == 0:  # `forward` scales them
+    if origin == 0:  # `forward` may rescale the likelihoods, so later origins need a copy.
         copy(tile.likelihoods, tile.unscaled, tile.steps * rows * LANES)
     elif tile.were_scaled:
         copy(tile.unscaled, tile.likelihoods, tile.steps * rows * LANES)
@@ -39,7 +41,7 @@ def enter_from_origin(tile: Tile) -> None:
 
 @Callback
 def keep_for_origin(tile: Tile) -> None:
-    """Keep the row that `forward` has arrived at, and turn to the next origin."""
+    """Store the alpha that `forward` has reached as the origin's row, and go to the next origin."""
     k, rows, scales = tile.job.chain.n_states, tile.rows, tile.transfer_scales
     row, remaining = rest(tile.transfers, tile.origin * rows * LANES), load(tile.remaining, 0)
     for s in range(min(max(tile.full_depth, 1), tile.steps), tile.steps + 1):
@@ -50,17 +52,17 @@ def keep_for_origin(tile: Tile) -> None:
     for s in range(tile.steps):
         tile.were_scaled |= any_lane(load(tile.scales, s) != one)
     tile.origin = (tile.origin + 1) % k
-    if tile.origin == 0:  # only the rows' ratios matter, and small logarithms keep their digits
-        top = splat(-np.inf)
+    if tile.origin == 0:  # Only the rows' ratios matter, and logarithms near 0 keep more digits.
+        peak = splat(-np.inf)
         for i in range(k):
-            top = maximum(load(scales, i), top)
+            peak = maximum(load(scales, i), peak)
         for i in range(k):
-            store(scales, i, load(scales, i) - top)
+            store(scales, i, load(scales, i) - peak)
 
 
 @Callback
 def report_transfers(tile: Tile) -> None:
-    """As logarithms."""
+    """Write the logarithm of each piece's transfer matrix to the job's results."""
     k, in_logs = tile.job.chain.n_states, tile.job.chain.in_logs
     transfers = tile.job.results.transfers
     for i in range(k):
@@ -74,26 +76,29 @@ def report_transfers(tile: Tile) -> None:
 
 @kernel
 def _pass_through(cut: Cut, p: int, is_back: bool, vector: Floats, target: Floats) -> None:
-    """target = vector @ piece p's matrix, or the matrix @ vector. All are logarithms."""
+    """Set `target` to vector @ piece p's matrix, or with `is_back` to the matrix @ vector.
+
+    All are logarithms, and the result is shifted so that its maximum is 0.
+    """
     k, matrix, peak = cut.k, rest(cut.guesses.transfers, p * cut.k**2), -np.inf
-    own_stride, other_stride = (k, 1) if is_back else (1, k)
-    for own in range(k):
-        weights, top, shares = rest(matrix, own * own_stride), -np.inf, 0.0
-        for other in range(k):
-            top = max(top, vector[other] + weights[other * other_stride])
-        if top > -np.inf and not cut.whole.cutting.maximises:
-            for other in range(k):
-                lag = vector[other] + weights[other * other_stride] - top
-                shares += 1.0 if lag == 0 else math.exp(lag)
-            top += math.log(shares)
-        target[own], peak = top, max(peak, top)
-    for own in range(k):
-        target[own] = target[own] - peak if peak > -np.inf else 0.0
+    i_stride, j_stride = (k, 1) if is_back else (1, k)
+    for i in range(k):
+        weights, value, total = rest(matrix, i * i_stride), -np.inf, 0.0
+        for j in range(k):
+            value = max(value, vector[j] + weights[j * j_stride])
+        if value > -np.inf and not cut.whole.cutting.maximises:
+            for j in range(k):
+                gap = vector[j] + weights[j * j_stride] - value
+                total += 1.0 if gap == 0 else math.exp(gap)
+            value += math.log(total)
+        target[i], peak = value, max(peak, value)
+    for i in range(k):
+        target[i] = target[i] - peak if peak > -np.inf else 0.0
 
 
 @inline
 def _convert(vector: Floats, target: Floats, k: int, in_logs: bool, to_logs: bool) -> None:
-    """Between the chain's semiring and logarithms."""
+    """Convert from the chain's semiring to logarithms if `to_logs`, and otherwise back."""
     for i in range(k):
         if in_logs:
             target[i] = vector[i]
@@ -103,7 +108,7 @@ def _convert(vector: Floats, target: Floats, k: int, in_logs: bool, to_logs: boo
 
 @inline
 def _keep_best(alpha: Floats, beta: Floats, k: int) -> None:
-    """Viterbi's path crosses a seam in one state."""
+    """Restrict beta to the state in which Viterbi's path crosses the seam."""
     best = 0
     for i in range(k):
         if alpha[i] + beta[i] >= alpha[best] + beta[best]:
@@ -114,20 +119,21 @@ def _keep_best(alpha: Floats, beta: Floats, k: int) -> None:
 
 @Callback
 def multiply(cut: Cut) -> None:
-    """Cut, and work out alpha and beta at each seam."""
+    """Cut the sequences, and chain the transfer matrices to get alpha and beta at each seam."""
     cutting, pieces, k, in_logs = cut.whole.cutting, cut.pieces, cut.k, cut.whole.chain.in_logs
     cut_into_pieces(cut, np.intp(0))
     n, cut.guesses.wants_alpha = order_all(cut, cut.n_pieces), False
     if not run_round(cut, cut.work, cutting.guess_alpha, pieces, cut.guesses, n):
         return
-    alphas, betas = cut.stretches.alpha_in, cut.stretches.beta_in  # as logarithms
+    alphas, betas = cut.stretches.alpha_in, cut.stretches.beta_in  # Both hold logarithms.
     for p in range(n):
         alpha = rest(alphas, p * k)
         if not is_first(cut, p):
             _pass_through(cut, p - 1, False, rest(alphas, (p - 1) * k), alpha)
             _convert(alpha, rest(pieces.alpha_in, p * k), k, in_logs, False)
         elif pieces.opens[p]:
-            fill(alpha, k, 0.0)  # every row of its matrix is the same
+            # Any alpha will do, since all rows of a first piece's matrix are equal.
+            fill(alpha, k, 0.0)
         else:
             _convert(rest(pieces.alpha_in, p * k), alpha, k, in_logs, True)
     if not cut.whole.program.goes_back:

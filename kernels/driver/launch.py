@@ -26,13 +26,14 @@ from .job import N_SIGNALS, TROUBLE, Input, Job, Launch
 
 @Entry
 def serial(work: int, launch: Launch) -> int:
-    """Returns the TROUBLE signal, as `parallel` does."""
+    """Run the kernel at address `work` on the calling thread, and return the TROUBLE signal."""
     call(work, launch)
     return launch.signals[TROUBLE]
 
 
 @parallel_entry
 def parallel(work: int, launch: Launch) -> int:
+    """Run the kernel at address `work` once for each worker, and return the TROUBLE signal."""
     workers, address = launch.workers, address_of(launch)
     for _ in prange(workers):
         call(work, address)
@@ -42,20 +43,25 @@ def parallel(work: int, launch: Launch) -> int:
 MOST_SMALL = 4 * LANES
 """The most sequences in a small job."""
 UNSURE, UNCUT = -2, -3
-"""More kinds of trouble: a result needs a closer look; cutting was given up."""
+"""Two more kinds of trouble that `small` returns. UNSURE: a result may be inexact, because of
+underflow or very large logarithms. UNCUT: the attempt to cut the sequences was given up."""
 
 _new_launch, _launch_at = allocator(Launch), viewer(Launch)
 
 
 @Entry
 def keep(job: Job, template: Floats) -> None:
-    """Lay a job out in memory for `small`. Its arrays must be kept alive beside it."""
+    """Copy a job into `template`, for `small`. The caller must keep the job's arrays alive."""
     _launch_at(template.ctypes.data).job = job
 
 
 @inline
 def _use_weights(job: Any, weights: Floats) -> None:
-    """Point the job at another model's start, end, links into and out of each state, and tables."""
+    """Point the job at another model's numbers.
+
+    `weights` holds the start, the end, the links into each state, the links out of each state and
+    the emission's tables, in that order.
+    """
     chain = job.chain
     chain.start, weights = part_of(weights, 0, chain.rows), rest(weights, chain.rows)
     chain.end, weights = part_of(weights, 0, chain.n_states), rest(weights, chain.n_states)
@@ -84,10 +90,11 @@ def small(
     scores: Floats,
     counts: Floats,
 ) -> tuple[int, float]:
-    """Run a template on this data, in one share. Returns any trouble, and the first score.
+    """Run the job in `template` on this data, as one share.
 
-    If the values are just one sequence, `begins`, `lengths` and `scores` are not needed. Unless
-    `weights` is empty, it replaces the numbers of the model that the template was made for.
+    Returns the kind of trouble, or 0, and the first sequence's score. With `is_one`, the values are
+    a single sequence, and `begins`, `lengths` and `scores` are ignored. Unless `weights` is empty,
+    it replaces the numbers of the model that the template was made for.
     """
     launch = _new_launch()
     launch.job = _launch_at(template.ctypes.data).job

@@ -1,7 +1,7 @@
-"""The one driver: it takes tiles of pieces forward and back, and runs a job's stages on them.
+"""The loop that takes tiles of pieces forward and back, and runs a job's stages on them.
 
-Only the last segment of alpha is still there on the way back. Each earlier one is computed again
-from its checkpoint.
+When the backward pass begins, only the last segment of alpha is still in memory. Each earlier
+segment is computed again from its checkpoint.
 """
 
 from ..machine.cpu import LANES, add_atomically, flush_denormals, restore_denormals
@@ -17,7 +17,7 @@ from .tile import Tile, copy, new_tile
 
 @kernel
 def _focus(tile: Tile, t0: int, at: int) -> None:
-    """Make the block at t0 current; it is kept from step `at` of the segment on."""
+    """Point the tile at the block that begins at step `t0`, which is step `at` of its segment."""
     job, program = tile.job, tile.job.program
     lanes, steps = job.chain.lanes, min(job.spans.block, tile.lengths[0] - t0)
     tile.t0, tile.steps = t0, steps
@@ -51,6 +51,7 @@ def _run(stages: Ints, tile: Tile) -> None:
 
 @inline
 def _sweep(tile: Tile) -> None:
+    """Run the forward pass over the tile, and then the backward pass if the program has one."""
     program, signals = tile.job.program, tile.signals
     block, segment, longest = tile.job.spans.block, segment_for(tile), tile.lengths[0]
     vector = tile.rows * tile.job.chain.lanes
@@ -88,6 +89,7 @@ def _sweep(tile: Tile) -> None:
 
 @inline
 def _do_share(tile: Tile, share: int) -> None:
+    """Sweep each tile of a share, and then merge the share's counts."""
     shares, lanes = tile.job.shares, tile.job.chain.lanes
     if tile.job.program.counts:
         open_counts(tile, share)
@@ -107,7 +109,11 @@ def _do_share(tile: Tile, share: int) -> None:
 
 @Callback
 def work(launch: Launch) -> None:
-    """Take shares until none is left. Results do not depend on which worker takes which."""
+    """Run one worker, which takes shares until none is left.
+
+    Results do not depend on which worker takes which share. If the arena is too small, the worker
+    sets the TROUBLE signal to the size that is needed, and returns.
+    """
     if launch.job.is_cut:
         call(launch.job.cutting.solve, launch)
         return

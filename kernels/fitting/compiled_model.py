@@ -1,4 +1,4 @@
-"""A model's row, packed for an E-step; and the M-step, from that E-step's sums.
+"""Packing a model's row for an E-step, and running the M-step on that E-step's sums.
 
 This is the compiled form of a model with a dense matrix and built-in families. A *packed model* and
 its *sums* each hold the start, the end, the K x K transitions and then the families' own numbers.
@@ -30,15 +30,19 @@ Families = Annotated[NDArray[np.void], numba.from_dtype(FAMILY)[::1]]
 
 
 class CompiledModel(Struct):
+    """All that the kernels need to know of a model, apart from the values in its row."""
+
     n_states: int
     matrix_at: int
     """The place of the transition matrix in a row. The start, if it is free, comes before it."""
     has_end: bool
-    """If so, the end follows the matrix, whose rows are given that the sequence goes on."""
+    """If True, the end probabilities follow the matrix in a row, and the matrix is conditional on
+    the sequence not ending."""
     solve_stationary: int
     """For a stationary start, the address of its kernel. Otherwise 0."""
     update_stationary: int
-    """The same for its M-step, unless the transitions are frozen."""
+    """The address of the M-step under a stationary start, or 0 if there is no such start or the
+    transitions are frozen."""
     families: Families
     lengths: Ints
     is_plain: bool
@@ -48,7 +52,7 @@ class CompiledModel(Struct):
     prior: Floats
     """The `Estimation.prior` of an emission that is one family. It is usually empty."""
     blank: Floats
-    """A packed model, for the numbers that no kernel writes."""
+    """A packed model to copy first. It supplies the numbers that no kernel writes."""
     n_sums: int
     n_pivots: int
     """How many pivots each model keeps from one iteration to the next: see `Estimation`."""
@@ -64,6 +68,7 @@ def _describe(
     packed: Floats,
     scratch: Floats,
 ) -> None:
+    """Point `step` at this family's part of each array."""
     at = family.parameters_at
     step.lengths, step.is_plain = rest(model.lengths, family.lengths_at), model.is_plain
     step.parameters, step.fixed = part_of(row, at, family.n_parameters), rest(model.fixed, at)
@@ -84,7 +89,10 @@ def pack_emission(
     units: Floats,
     scratch: Floats,
 ) -> float:
-    """Returns the log-probability of the pseudocounts, or NaN if Python must take over."""
+    """Write the families' tables into `packed`, and their parameters' units into `units`.
+
+    Returns the log-probability of the pseudocounts, or NaN if Python must take over.
+    """
     step, log_prior = new_estimation(), 0.0
     for family in model.families:
         _describe(step, model, family, row, pivots, packed, scratch)
@@ -107,7 +115,7 @@ def update_emission(
     units: Floats,
     scratch: Floats,
 ) -> bool:
-    """Returns False if Python must take over."""
+    """Run the emission's M-step into the row `updated`. Returns False if Python must take over."""
     step = new_estimation()
     for family in model.families:
         _describe(step, model, family, row, pivots, packed, scratch)
@@ -123,7 +131,10 @@ def update_emission(
 
 @inline
 def pack_chain(model: CompiledModel, row: Floats, packed: Floats, scratch: Floats) -> float:
-    """Returns the log-probability of the pseudocounts, or NaN if Python must take over."""
+    """Write the start, the end and the transition matrix into `packed`.
+
+    Returns the log-probability of the pseudocounts, or NaN if Python must take over.
+    """
     k, (ends_at, matrix_at, _) = model.n_states, offsets(model.n_states)
     start, end = part_of(packed, 0, k), part_of(packed, ends_at, k)
     matrix, probs = part_of(packed, matrix_at, k * k), rest(row, model.matrix_at)
@@ -146,7 +157,10 @@ def pack_chain(model: CompiledModel, row: Floats, packed: Floats, scratch: Float
 def update_chain(
     model: CompiledModel, row: Floats, sums: Floats, updated: Floats, scratch: Floats
 ) -> bool:
-    """Returns False if Python must take over. It may overwrite the sums."""
+    """Run the M-step of the start, the transitions and the end, into the row `updated`.
+
+    Returns False if Python must take over. It may overwrite the sums.
+    """
     k, at, (ends_at, matrix_at, _) = model.n_states, model.matrix_at, offsets(model.n_states)
     counts, fixed, pseudocount = rest(sums, matrix_at), rest(model.fixed, at), model.pseudocount
     before, matrix = part_of(row, at, k * k), part_of(updated, at, k * k)

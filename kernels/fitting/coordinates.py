@@ -5,8 +5,8 @@
 | REAL                | The value                                                               |
 | ANGLE               | The value, plus the whole turns that bring it nearest to a given angle  |
 | POSITIVE            | Its logarithm                                                           |
-| NON_NEGATIVE        | Its square root, in which a count's variance is even and 0 is ordinary  |
-| DISTRIBUTION        | The same. Each row is normalised on the way back                        |
+| NON_NEGATIVE        | Its square root, which stabilises a count's variance and is finite at 0 |
+| DISTRIBUTION        | The square root too. Each row is normalised when it is decoded          |
 | PROBABILITY         | The arcsine of its square root                                          |
 | COVARIANCE          | The rows of the Cholesky factor over their diagonal entries, and on the |
 |                     | diagonal the logarithms of those. A change of units only shifts these   |
@@ -36,7 +36,7 @@ def has_absorbing_bound(kind: int) -> bool:
 
 @inline
 def wrapped(angle: float) -> float:
-    """The same direction, from -pi to pi."""
+    """The equivalent angle between -pi and pi."""
     return angle - 2 * math.pi * np.rint(angle / (2 * math.pi))
 
 
@@ -47,7 +47,7 @@ def _bounded_exp(x: float, largest: float) -> float:
 
 @kernel
 def _factorise(matrix: Floats, d: int, coordinates: Floats) -> None:
-    """The coordinates of one covariance. They are NaN if it is not positive definite."""
+    """Write the coordinates of one covariance. They are NaN if it is not positive definite."""
     for i in range(d):
         row = rest(coordinates, i * d)
         for j in range(i + 1):
@@ -63,7 +63,7 @@ def _factorise(matrix: Floats, d: int, coordinates: Floats) -> None:
 
 @kernel
 def _multiply_out(coordinates: Floats, d: int, matrix: Floats) -> None:
-    """The reverse of `_factorise`."""
+    """Write the covariance that has these coordinates. This inverts `_factorise`."""
     for i in range(d):
         scale = _bounded_exp(coordinates[i * d + i], _LARGEST_LOG / 2)
         for j in range(i + 1):

@@ -1,7 +1,7 @@
-"""Two kinds of point at which EM gains nothing although they are no maximum.
+"""Tests for two kinds of point at which EM gains nothing, although they are not maxima.
 
 EM multiplies a probability or a rate, so one at 0 stays there, and one near 0 grows very slowly.
-And states with identical emissions get identical updates, so EM never separates them.
+And the M-step keeps states with identical emissions identical, so EM never separates them.
 """
 
 from typing import Any
@@ -17,9 +17,10 @@ TINY = 1e-40
 SMALL = 1e-4
 """Nearer than this to its bound, an entry may be growing too slowly to show any gain."""
 
-_GROWTH = 1 + 1e-4
+_GROWTH = 1 + 1e-4  # An entry is growing if the M-step multiplies it by more than this.
 _LEAST_UNDER_ONE = 1e-12  # With less, 1 - p would have too few digits to show a change.
-IDENTICAL = 0.1  # A distance between states, in standard errors from one observation.
+# States closer than this, in standard errors from one observation, count as identical.
+IDENTICAL = 0.1
 _MOST_COMPARED = 1024  # A state is compared with this many before it, which bounds the time.
 
 
@@ -31,6 +32,7 @@ def _room(slot: Any, value: float) -> float:
 
 @kernel
 def has_small_entries(layout: RowLayout, row: Floats) -> bool:
+    """Whether any free entry is within SMALL of a bound that EM cannot leave."""
     for slot in layout.slots:
         for cell in range(slot.at, slot.at + slot.size if has_absorbing_bound(slot.range) else 0):
             if _room(slot, row[cell]) < SMALL and not layout.fixed[cell]:
@@ -42,19 +44,19 @@ def has_small_entries(layout: RowLayout, row: Floats) -> bool:
 def enlarge(layout: RowLayout, row: Floats, room: float, updated: Floats, must_grow: bool) -> bool:
     """Move the free entries that lie within `room / 2` of a bound to `room` from it.
 
-    With `must_grow`, only the small ones that the M-step's result `updated` has moved away from
-    the bound. Returns whether any entry changed.
+    With `must_grow`, an entry is moved only if it is within SMALL of the bound and the M-step's
+    result `updated` has it further away. Returns whether any entry changed.
     """
     is_changed = False
     for slot in layout.slots:
         for group in range(n_groups(layout, slot) if has_absorbing_bound(slot.range) else 0):
             (first, size), is_moved = group_bounds(layout, slot, group), False
             for cell in range(first, first + size):
-                own = _room(slot, row[cell])
-                if own >= room / 2 or layout.fixed[cell]:
+                gap = _room(slot, row[cell])
+                if gap >= room / 2 or layout.fixed[cell]:
                     continue
-                if not must_grow or (own < SMALL and _room(slot, updated[cell]) > _GROWTH * own):
-                    row[cell] = room if own == row[cell] else 1 - max(room, _LEAST_UNDER_ONE)
+                if not must_grow or (gap < SMALL and _room(slot, updated[cell]) > _GROWTH * gap):
+                    row[cell] = room if gap == row[cell] else 1 - max(room, _LEAST_UNDER_ONE)
                     is_moved = is_changed = True
             if is_moved:  # Not even rounding may change the other groups.
                 make_valid(layout, slot, group, row)
@@ -71,6 +73,7 @@ def lift(layout: RowLayout, row: Floats) -> bool:
 def _are_identical(
     layout: RowLayout, point: Floats, units: Floats, of_components: bool, i: int, j: int
 ) -> bool:
+    """Whether states i and j, or components i and j, are less than IDENTICAL apart."""
     square, n_compared = 0.0, 0
     for slot in layout.slots:
         size = (slot.per_component if of_components else slot.per_state) * slot.is_emission
@@ -89,8 +92,11 @@ def _are_identical(
 def mark_identical(
     layout: RowLayout, point: Floats, units: Floats, of_components: bool, marks: Flags
 ) -> bool:
-    """Mark the states whose emission is nearly that of another, or else the components that are
-    nearly another of their state. `point` has a coordinate for every entry, fixed or not."""
+    """Mark each state whose emission is nearly that of another, and return whether any is.
+
+    With `of_components`, mark each component that is nearly another one of the same state. `point`
+    has a coordinate for every entry, fixed or not.
+    """
     k, is_found = layout.n_states, False
     size = layout.n_components if of_components else k
     for i in range(k * size if of_components else k):

@@ -3,9 +3,9 @@
 It decides nothing itself. When it meets a rare case, such as a variance floor or a pass that the
 guard distrusts, it sets the model's `needs_python` and goes on to the next model.
 
-A worker has *seats* for the models whose E-steps it runs together: one seat, or with a model in
-each lane up to LANES. Any number of workers may run the same `Loop` at once, and no model's result
-depends on which worker takes it, or on the models beside it.
+A worker has a *seat* for each of the models whose E-steps it runs together. There is one seat, or
+up to LANES if each lane has a model of its own. Any number of workers may run the same `Loop` at
+once, and no model's result depends on which worker takes it, or on the models in the other seats.
 """
 
 import numpy as np
@@ -56,11 +56,12 @@ class Passes(Struct):
     """How the E-steps are run. See passes.py."""
 
     e_step: int
-    """The addresses of kernels, as is the next."""
+    """The address of `in_turn` or `side_by_side`."""
     work: int
+    """The address of the engine's `work` kernel."""
     jobs: Ints
-    """(N_JOBS, 3): the addresses of a `Job`, and of the cells of its links into and out of each
-    state. They are 0 until Python has been asked for that job."""
+    """(N_JOBS, 3): for each job, the address of its `Job`, and those of the matrix cells of its
+    links into and out of each state. They are 0 until Python has prepared that job."""
     plans: Ints
     """Whole numbers that the `e_step` kernel needs for each sequence or series."""
     features: Floats
@@ -68,6 +69,8 @@ class Passes(Struct):
 
 
 class Loop(Struct):
+    """All that the workers of one launch share."""
+
     work: Workspace
     layout: RowLayout
     model: CompiledModel
@@ -82,10 +85,10 @@ class Loop(Struct):
     which: Ints
     """The models to run."""
     next: Ints
-    """One number: the first place in `which` that no worker has taken."""
+    """A shared counter: the first index of `which` that no worker has taken."""
     max_iter: int
     max_passes: int
-    """A worker returns to Python after so many, for Ctrl-C, progress and callbacks."""
+    """A worker returns to Python after this many passes, for Ctrl-C, progress and callbacks."""
 
 
 class Seats(Struct):
@@ -105,6 +108,7 @@ class Seats(Struct):
     sums: Floats
     log_likelihoods: Floats
     is_unsure: Flags
+    """For each seat, whether its E-step failed or may be inexact, so that Python must repeat it."""
     missing_job: int
     """If not -1, Python must prepare this job before the E-step can run."""
     arena_size: int
@@ -123,7 +127,7 @@ def _can_run(loop: Loop, n: int) -> bool:
 
 @inline
 def _next_model(loop: Loop, last: int) -> int:
-    """The model for a seat: the `last` one if that goes on, or another, or -1 if none is left."""
+    """The next model for a seat: `last` if it has work left, or another, or -1 if none has."""
     if last >= 0 and _can_run(loop, last):
         return last
     while loop.next[0] < len(loop.which):
@@ -135,7 +139,10 @@ def _next_model(loop: Loop, last: int) -> int:
 
 @inline
 def _pack(loop: Loop, run: Run, seats: Seats, seat: int) -> float:
-    """Returns the log-probability of the pseudocounts, or NaN if Python must take over."""
+    """Pack the model's trial into its seat.
+
+    Returns the log-probability of the pseudocounts, or NaN if Python must take over.
+    """
     model, packed = seats.model, rest(seats.packed, seat * len(seats.model.blank))
     log_prior = pack_chain(model, run.trial, packed, seats.scratch)
     pivots = rest(loop.pivots, run.n * model.n_pivots)
@@ -144,7 +151,7 @@ def _pack(loop: Loop, run: Run, seats: Seats, seat: int) -> float:
 
 @inline
 def _answer(loop: Loop, turn: Turn, run: Run, seats: Seats, seat: int, log_prior: float) -> None:
-    """Tell the optimiser the result of an E-step, and if it asks, that of the M-step."""
+    """Give the optimiser the result of an E-step, and then run the M-step if it asks for one."""
     model, state, scratch = seats.model, loop.work.states[turn.n], seats.scratch
     state.trial_log_likelihood = seats.log_likelihoods[seat]
     state.trial_objective = state.trial_log_likelihood + log_prior
@@ -171,7 +178,7 @@ def _answer(loop: Loop, turn: Turn, run: Run, seats: Seats, seat: int, log_prior
 
 @Entry
 def drive(loop: Loop, memory: Floats, arena: Floats) -> tuple[int, int]:
-    """One worker. Returns the `missing_job` and `arena_size` of `Seats`.
+    """Run one worker, and return the `missing_job` and `arena_size` of its `Seats`.
 
     `memory` holds a packed model and its sums for each seat, and then scratch space.
     """

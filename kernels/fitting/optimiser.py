@@ -42,9 +42,10 @@ from .workspace import (
     open_run,
 )
 
-_DECIDED = -1  # In place of a kind of step: the status is already set.
+_DECIDED = -1  # Returned in place of a kind of step when the status is already set.
 _ROOMS = np.array([escapes.TINY, 1e-2, 1e-3, 1e-5, 1e-7])
-"""The distances from a bound at which small entries are tried: LIFTED, and then ENLARGED."""
+"""The distances from a bound at which small entries are tried, in order. The first is for the
+LIFTED trial, and the others are for ENLARGED trials."""
 
 
 @register_jitable(_nrt=False)
@@ -61,7 +62,10 @@ def is_due(state: Any, max_iter: int, has_no_tol: bool) -> Any:
 
 @register_jitable(_nrt=False)
 def slack(objective: Any, n_observations: Any, tol: float) -> Any:
-    """A change in the objective that counts as none: `tol` for each observation, or rounding."""
+    """The largest change in the objective that counts as no change.
+
+    It is `tol` for each observation, or the objective's rounding error if that is larger.
+    """
     return np.maximum(tol * n_observations, 1e-14 * np.abs(objective))
 
 
@@ -79,7 +83,8 @@ def _take_step(run: Run, state: Any, kind: int) -> None:
     if kind != QUASI_NEWTON:
         return
     decode(run.layout, run.point, run.trial)
-    for slot in run.layout.slots:  # Not even rounding may change what the M-step leaves alone.
+    # A parameter that the M-step left unchanged is copied, so that decoding cannot round it.
+    for slot in run.layout.slots:
         is_same = True
         for cell in range(slot.at, slot.at + slot.size):
             is_same &= run.current[cell] == run.updated[cell]
@@ -88,9 +93,15 @@ def _take_step(run: Run, state: Any, kind: int) -> None:
 
 @inline
 def _look_for_identical_states(run: Run, state: Any) -> None:
-    """The last test of convergence. It leaves its marks in `run.spreads`, as bytes."""
+    """The last test of convergence: set MAY_BE_SADDLE for identical states, or else CONVERGED.
+
+    Identical components of a mixture count too. The memory of `run.spreads` is reused for a byte
+    for each state or component, which marks the identical ones.
+    """
     marks: Flags = array_at(run.spreads.ctypes.data, 8 * len(run.spreads), np.bool_)
-    fill(run.spreads, len(run.spreads), 0.0)  # Until then, they say that no entry is fixed.
+    # The zeroed `marks` first serve as the mask of fixed entries, so that every entry gets a
+    # coordinate.
+    fill(run.spreads, len(run.spreads), 0.0)
     state.status, is_comparable = CONVERGED, False
     for slot in run.layout.slots:
         if slot.is_emission and slot.per_state > 0:
@@ -107,16 +118,16 @@ def _look_for_identical_states(run: Run, state: Any) -> None:
 
 @inline
 def _test_for_maximum(run: Run, state: Any) -> None:
-    """No step gains anything here. Take the next of the tests in escapes.py."""
+    """Start the next of the tests in escapes.py, at a point where no step gains anything."""
     if state.n_tests == 0 and not escapes.has_small_entries(run.layout, run.current):
         state.n_tests = len(_ROOMS)
     while state.n_tests < len(_ROOMS):
-        is_first, room = state.n_tests == 0, _ROOMS[state.n_tests]
+        is_first, distance = state.n_tests == 0, _ROOMS[state.n_tests]
         state.n_tests += 1
         _try(run, state, LIFTED if is_first else ENLARGED, run.current)
         is_new = escapes.lift(run.layout, run.trial)
         if not is_first:
-            is_new = escapes.enlarge(run.layout, run.trial, room, run.updated, not is_first)
+            is_new = escapes.enlarge(run.layout, run.trial, distance, run.updated, not is_first)
         if is_new:
             return
     _look_for_identical_states(run, state)
@@ -124,7 +135,7 @@ def _test_for_maximum(run: Run, state: Any) -> None:
 
 @inline
 def _after_e_step(run: Run, state: Any) -> int:
-    """Returns the kind of the next step, or _DECIDED."""
+    """Accept or reject the evaluated trial. Returns the kind of the next step, or _DECIDED."""
     reached, best = state.trial_objective, state.objective
     if state.trial == QUASI_NEWTON and not reached > best:
         return quasi_newton.retreat(run.memory, run.layout.n_coordinates, reached, run.point)
@@ -150,7 +161,7 @@ def _after_e_step(run: Run, state: Any) -> int:
 
 @inline
 def _after_m_step(run: Run, state: Any) -> int:
-    """Returns the kind of the next step."""
+    """Choose the next step from the M-step's result, and return its kind."""
     work, layout = run.work, run.layout
     if state.trial == LIFTED:
         return NO_GAIN
@@ -200,5 +211,5 @@ def advance(turn: Turn) -> None:
 
 @Entry
 def call_with(kernel: int, turn: Turn) -> None:
-    """Call `advance`, which is at this address, from Python."""
+    """Call `advance` from Python. `kernel` is its address."""
     call(kernel, turn)

@@ -41,7 +41,11 @@ _new_launch, _launch_at = allocator(Launch), viewer(Launch)
 
 @kernel
 def _job_number(seats: Seats, seat: int, route: int) -> int:
-    """A chain that may not mix needs the guard that follows the error."""
+    """The number of the job that runs the seat's model on this route.
+
+    Each route has two jobs. The odd one has the guard that tracks the underflow error, which a
+    chain needs if it has a transition under MIXING.
+    """
     k = seats.model.n_states
     for weight in part_of(seats.packed, seat * len(seats.model.blank) + offsets(k)[1], k * k):
         if weight < MIXING:
@@ -65,7 +69,7 @@ def _open(seats: Seats, launch: Launch, number: int) -> bool:
 
 @kernel
 def _sweep(seats: Seats, launch: Launch) -> bool:
-    """Run the pieces `shares.order` as one share. Returns False if their results are void."""
+    """Run the pieces `shares.order` as one share. Returns False if the kernels signal trouble."""
     job = launch.job
     job.shares.bounds, job.shares.rows = zeroed(2, np.intp), zeroed(1, np.intp)
     job.shares.bounds[1] = len(job.shares.order)
@@ -80,6 +84,7 @@ def _sweep(seats: Seats, launch: Launch) -> bool:
 
 @kernel
 def _take_score(seats: Seats, seat: int, launch: Launch, piece: int, weight: float) -> None:
+    """Add a piece's weighted log-likelihood to the seat's, and note if it may be inexact."""
     results = launch.job.results
     seats.log_likelihoods[seat] += weight * results.scores[piece]
     seats.is_unsure[seat] |= results.underflowed[piece] or results.magnitudes[piece] > COARSE
@@ -108,7 +113,11 @@ def _load_model(launch: Launch, packed: Floats, into: Indices, back: Indices, ro
 
 @inline
 def _load_series(seats: Seats, launch: Launch, room: Floats) -> float:
-    """Give the job the seat's series. Returns the weight that its counts are in units of."""
+    """Give the job the first seat's series.
+
+    The weights are divided by the largest. That is returned, since the counts must be multiplied by
+    it afterwards.
+    """
     series, pieces, results = seats.series, launch.job.pieces, launch.job.results
     n, first = series.per_series, seats.series_of[0] * series.per_series
     order = rest(seats.passes.plans, seats.series_of[0] * (PLAN_HEAD + n) + PLAN_HEAD)
@@ -134,6 +143,7 @@ def _load_series(seats: Seats, launch: Launch, room: Floats) -> float:
 
 @inline
 def _take_counts(seats: Seats, launch: Launch, into: Indices, unit: float) -> None:
+    """Copy the engine's counts, times `unit`, into the layout of a compiled model's sums."""
     chain, counts, sums = launch.job.chain, launch.job.shares.counts, seats.sums
     k, (ends_at, matrix_at, emission_at) = chain.n_states, offsets(chain.n_states)
     ends, links, emission = engine_offsets(chain.rows, chain.n_sums)
@@ -148,7 +158,7 @@ def _take_counts(seats: Seats, launch: Launch, into: Indices, unit: float) -> No
 
 @Callback
 def in_turn(seats: Seats) -> None:
-    """The E-step of the one seat, on the first of its series' routes that succeeds."""
+    """Run the E-step of the only seat, on the first of its series' routes that succeeds."""
     launch, number, jobs = _new_launch(), seats.series_of[0], seats.passes.jobs
     launch.signals, is_solved = zeroed(N_SIGNALS, np.intp), zeroed(1, np.bool_)
     plan = rest(seats.passes.plans, number * (PLAN_HEAD + seats.series.per_series))
@@ -176,7 +186,10 @@ def in_turn(seats: Seats) -> None:
 
 @inline
 def _seat_pieces(seats: Seats, launch: Launch, job_number: int) -> None:
-    """Piece `seat * per_series + n` is the seat's sequence n. Choose those of this job."""
+    """Make pieces of the sequences of the seats that need this job, and list them in `order`.
+
+    Piece `seat * per_series + n` is the seat's sequence n.
+    """
     series, job, n_pieces = seats.series, launch.job, 0
     for seat in range(seats.n_seats):
         if seats.series_of[seat] < 0 or _job_number(seats, seat, 0) != job_number:
@@ -197,7 +210,7 @@ def _seat_pieces(seats: Seats, launch: Launch, job_number: int) -> None:
 
 @Callback
 def side_by_side(seats: Seats) -> None:
-    """The E-steps of all the seats, in one tile for each kind of guard.
+    """Run the E-steps of all the seats, in one tile for each kind of guard.
 
     The plan of a sequence is its first row of `features`, and whether it has missing values.
     """
@@ -230,6 +243,6 @@ def side_by_side(seats: Seats) -> None:
             seat = piece // per_series
             weight = _weight(seats, seats.series_of[seat] * per_series + piece % per_series)
             _take_score(seats, seat, launch, piece, weight)
-            total, own = rest(seats.sums, seat * n_sums), rest(seats.scratch, piece * n_sums)
+            total, part = rest(seats.sums, seat * n_sums), rest(seats.scratch, piece * n_sums)
             for cell in range(n_sums):
-                total[cell] += weight * own[cell]
+                total[cell] += weight * part[cell]

@@ -1,9 +1,10 @@
 """Quasi-Newton acceleration of EM.
 
-In coordinates where the information W of the complete data is about diagonal, the EM step d is
-the gradient over W (Jamshidian and Jennrich, 1997). So each pass gives the gradient W d, and L-BFGS
-(Nocedal and Wright, 2006, algorithm 7.4) learns from those what the hidden states take from W.
-Lengths are measured in W, so that nothing depends on units or on the amount of data.
+In coordinates where the complete-data information W is nearly diagonal, the EM step d is the
+gradient divided by W (Jamshidian and Jennrich, 1997). So each pass gives the gradient W d. From
+these gradients, L-BFGS (Nocedal and Wright, 2006, algorithm 7.4) learns how far the observed
+information falls short of W because the states are hidden. Lengths are measured in the norm of W,
+so that nothing depends on units or on the amount of data.
 
 A model's `memory` is one flat array: the scalars below, and then vectors of `size` coordinates.
 Checkpoints store it, so its layout is part of the file format.
@@ -18,17 +19,19 @@ from ..machine.jit import kernel
 from ..machine.structs import Floats, rest, zeroed
 
 EM, QUASI_NEWTON, NO_GAIN = range(3)
-"""The next step: EM's own; a longer one, to be kept only if it gains; or none, as nothing gains."""
+"""The kinds of step: the M-step's result; a quasi-Newton step, which is kept only if it raises the
+objective; or no step, because none would gain anything."""
 
 OBJECTIVE, GAIN, SLOPE, LENGTH, N_POINTS, N_PAIRS, IS_ON, IS_CONVEX, KIND, RETREATS, N_SCALARS = (
     range(11)
 )
 POINT, GRADIENT, EM_STEP, STEP, FIRST_PAIR = range(5)
-"""Each pair is a step, and the decrease of the gradient along it. The newest comes first."""
+"""The indices of the vectors in a memory. The L-BFGS pairs begin at FIRST_PAIR, newest first. Each
+pair is a step, and the decrease of the gradient along that step."""
 
 MOST_PAIRS = 10
 _FIRST_EM_STEPS = 2
-_GROWTH = 4.0  # The most that a step may be longer than the last.
+_GROWTH = 4.0  # A step may be at most this many times as long as the previous one.
 _COLLAPSING = 2.0  # An EM step of this many standard errors of one observation is a collapse.
 _ROUNDING = 1e-14
 
@@ -49,6 +52,7 @@ def _add(target: Floats, factor: float, source: Floats, size: int) -> None:
 
 @kernel
 def _square(vector: Floats, information: Floats, size: int, is_gradient: bool) -> float:
+    """The squared length of a step in the norm of W, or of a gradient in that of W's inverse."""
     total = 0.0
     for j in range(size):
         total += vector[j] ** 2 * (1 / information[j] if is_gradient else information[j])
@@ -59,7 +63,10 @@ def _square(vector: Floats, information: Floats, size: int, is_gradient: bool) -
 def _arrive(
     memory: Floats, size: int, depth: int, point: Floats, updated: Floats, information: Floats
 ) -> None:
-    """Move to this point, and remember the curvature on the way if it is that of a maximum."""
+    """Store the new point with its gradient and its EM step.
+
+    The step from the previous point becomes an L-BFGS pair if the objective is concave along it.
+    """
     vectors = rest(memory, N_SCALARS)
     last, gradient = rest(vectors, POINT * size), rest(vectors, GRADIENT * size)
     pairs = rest(vectors, FIRST_PAIR * size)
@@ -82,7 +89,7 @@ def _arrive(
 
 @kernel
 def _choose_step(memory: Floats, size: int, information: Floats) -> None:
-    """The two-loop recursion of L-BFGS, and a limit on the step's length."""
+    """Store STEP and its SLOPE, by the two-loop recursion of L-BFGS and a limit on the length."""
     factors, curvatures = zeroed(MOST_PAIRS, np.float64), zeroed(MOST_PAIRS, np.float64)
     vectors, n_pairs = rest(memory, N_SCALARS), int(memory[N_PAIRS])
     gradient, em_step = rest(vectors, GRADIENT * size), rest(vectors, EM_STEP * size)
@@ -90,24 +97,25 @@ def _choose_step(memory: Floats, size: int, information: Floats) -> None:
     for j in range(size):
         step[j] = gradient[j]
     for n in range(n_pairs):
-        moved, lost = rest(pairs, 2 * n * size), rest(pairs, (2 * n + 1) * size)
-        curvatures[n] = _dot(moved, lost, size)
-        factors[n] = _dot(moved, step, size) / curvatures[n]
-        _add(step, -factors[n], lost, size)
-    scale, lost = 1.0, rest(pairs, size)
+        s, y = rest(pairs, 2 * n * size), rest(pairs, (2 * n + 1) * size)
+        curvatures[n] = _dot(s, y, size)
+        factors[n] = _dot(s, step, size) / curvatures[n]
+        _add(step, -factors[n], y, size)
+    scale, y = 1.0, rest(pairs, size)
     if n_pairs:
-        scale = min(max(_dot(pairs, lost, size) / _square(lost, information, size, True), 1), 100)
+        scale = min(max(_dot(pairs, y, size) / _square(y, information, size, True), 1), 100)
     for j in range(size):
         step[j] *= scale / information[j]
     for n in range(n_pairs - 1, -1, -1):
-        moved, lost = rest(pairs, 2 * n * size), rest(pairs, (2 * n + 1) * size)
-        _add(step, factors[n] - _dot(lost, step, size) / curvatures[n], moved, size)
+        s, y = rest(pairs, 2 * n * size), rest(pairs, (2 * n + 1) * size)
+        _add(step, factors[n] - _dot(y, step, size) / curvatures[n], s, size)
 
     for j in range(size):
         if em_step[j] == 0:  # The M-step keeps this coordinate where it is.
             step[j] = 0.0
     length = math.sqrt(_square(step, information, size, False))
-    if memory[IS_CONVEX] or not n_pairs:  # No maximum is in sight, so each step is longer.
+    # With no concave curvature to locate a maximum, the step is at least twice the previous one.
+    if memory[IS_CONVEX] or not n_pairs:
         wanted = max(length, 2 * memory[LENGTH])
     else:
         wanted = min(
@@ -122,6 +130,7 @@ def _choose_step(memory: Floats, size: int, information: Floats) -> None:
 
 @kernel
 def _is_collapsing(memory: Floats, size: int, spreads: Floats) -> bool:
+    """Whether the EM step is so long in some coordinate that a spread may be collapsing."""
     for j in range(size):
         if not abs(memory[N_SCALARS + EM_STEP * size + j]) < _COLLAPSING * spreads[j]:
             return True
@@ -142,10 +151,11 @@ def propose(
     tol: float,
     onset: float,
 ) -> int:
-    """The kind of the step from `point`, where the M-step gives `updated`.
+    """Choose the step from `point`, at which the M-step gave `updated`, and return its kind.
 
     For a quasi-Newton step, the destination replaces `point`. Such steps begin once the gain for
-    each observation is under `onset`. The memory holds `depth` pairs.
+    each observation is under `onset`. The memory holds `depth` pairs. With a `size` of 0, this only
+    tests for convergence.
     """
     _arrive(memory, size, depth, point, updated, information)
     change = objective - memory[OBJECTIVE]
@@ -177,9 +187,10 @@ def propose(
 
 @kernel
 def retreat(memory: Floats, size: int, objective: float, point: Floats) -> int:
-    """The kind of the step to try after a quasi-Newton step that reached only this objective.
+    """Choose the next step after a quasi-Newton step that gained nothing, and return its kind.
 
-    The first time it is a shorter one, whose destination goes in `point`. Then it is EM's own.
+    `objective` is the value that the failed step reached. After the first failure, the next step is
+    a shorter one, whose destination goes in `point`. After the second, it is the EM step.
     """
     memory[RETREATS] += 1
     if memory[RETREATS] > 1:
@@ -187,7 +198,7 @@ def retreat(memory: Floats, size: int, objective: float, point: Floats) -> int:
         return EM
     # The maximum of the parabola through both objectives, with the known slope at the first.
     best = memory[SLOPE] / (2 * (memory[SLOPE] + memory[OBJECTIVE] - objective))
-    share, vectors = min(best, 0.5) if best > 0.1 else 0.1, rest(memory, N_SCALARS)
+    fraction, vectors = min(best, 0.5) if best > 0.1 else 0.1, rest(memory, N_SCALARS)
     for j in range(size):
-        point[j] = vectors[POINT * size + j] + share * vectors[STEP * size + j]
+        point[j] = vectors[POINT * size + j] + fraction * vectors[STEP * size + j]
     return QUASI_NEWTON

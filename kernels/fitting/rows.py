@@ -12,7 +12,8 @@ from ..machine.structs import Flags, Floats, Ints, Struct, part_of, rest
 from .coordinates import DISTRIBUTION, from_coordinates, to_coordinates
 
 FIRST_STEPS, ALL_STEPS = -1, 0
-"""Values of `per_state` for a parameter that does not belong to single states."""
+"""Values of `per_state` for a parameter that does not belong to single states. They say which
+observations inform it: the first of each sequence, or all."""
 
 SLOT = np.dtype(
     [
@@ -21,7 +22,7 @@ SLOT = np.dtype(
         ("range", np.intp),  # See coordinates.py.
         ("columns", np.intp),  # The length of the last axis, or 0 for the rows of a sparse matrix.
         ("per_state", np.intp),  # How many consecutive entries belong to each state.
-        ("per_component", np.intp),  # The same for each component of a mixture, or 0.
+        ("per_component", np.intp),  # How many belong to each component of a mixture, or 0.
         ("is_emission", np.intp),
         ("spread", np.float64),  # Roughly, a coordinate's standard error from one observation.
         ("low", np.float64),
@@ -33,21 +34,26 @@ Slots = Annotated[NDArray[np.void], numba.from_dtype(SLOT)[::1]]
 
 
 class RowLayout(Struct):
+    """Where each parameter lies in a row, and which entries a fit may change."""
+
     slots: Slots
     fixed: Flags
-    """For each entry of the row, whether it is frozen or was written on a bound."""
+    """For each entry of the row, whether it is frozen or the user gave it a value on a bound."""
     sparse_bounds: Ints
     """Where each row of a sparse transition matrix begins in its slot, and where the last ends."""
     n_coordinates: int
     """The number of entries that are not fixed."""
     n_states: int
     n_components: int
-    """Of the emission's mixtures, or 0."""
+    """The number of components in the emission's mixtures, or 0."""
 
 
 @inline
 def n_groups(layout: RowLayout, slot: Any) -> int:
-    """A group is a distribution, or all the entries of a parameter of any other range."""
+    """The number of groups in a slot.
+
+    A group is one probability distribution, or the whole of a parameter of any other range.
+    """
     if slot.range != DISTRIBUTION:
         return 1
     return slot.size // slot.columns if slot.columns else len(layout.sparse_bounds) - 1
@@ -79,17 +85,20 @@ def make_valid(layout: RowLayout, slot: Any, group: int, row: Floats) -> None:
 
 @kernel
 def encode(layout: RowLayout, row: Floats, near: Floats, point: Floats) -> None:
-    """Each angle gets the coordinate that is nearest to its value in the row `near`."""
+    """Write the coordinates of the row's free entries to `point`.
+
+    Each angle gets the coordinate that is nearest to its value in the row `near`.
+    """
     n = 0
     for slot in layout.slots:
         values, fixed = part_of(row, slot.at, slot.size), rest(layout.fixed, slot.at)
-        own = rest(point, n)
-        n += to_coordinates(slot.range, slot.columns, values, rest(near, slot.at), fixed, own)
+        target = rest(point, n)
+        n += to_coordinates(slot.range, slot.columns, values, rest(near, slot.at), fixed, target)
 
 
 @kernel
 def decode(layout: RowLayout, point: Floats, row: Floats) -> None:
-    """Write the free entries of the row."""
+    """Write the free entries of the row from the coordinates `point`, and make them valid."""
     n = 0
     for slot in layout.slots:
         values, fixed = part_of(row, slot.at, slot.size), rest(layout.fixed, slot.at)
@@ -102,7 +111,7 @@ def decode(layout: RowLayout, point: Floats, row: Floats) -> None:
 def write_information(
     layout: RowLayout, units: Floats, counts: Floats, spreads: Floats, information: Floats
 ) -> None:
-    """For each coordinate, its standard error from one observation, and the data's information.
+    """Write each coordinate's standard error from one observation, and its information.
 
     `counts` are the expected numbers of first steps, of last steps and of visits in each state.
     """

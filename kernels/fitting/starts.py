@@ -19,7 +19,7 @@ from .compiled_model import CompiledModel, pack_emission, update_emission
 Guesses = Annotated[NDArray[np.int16], types.int16[::1]]
 
 BLOCK = 8
-"""The rows of LANES observations that a family counts at a time."""
+"""How many rows of LANES observations a family counts at a time."""
 
 
 @inline
@@ -35,6 +35,10 @@ def _count_emissions(
     sums: Floats,
     scratch: Floats,
 ) -> None:
+    """Add up the families' sums under posteriors that are made from the guessed states.
+
+    The guessed state gets 1 - `blur` of a step's weight, and all states share `blur` equally.
+    """
     block, stride, n_steps = new_observed(), k + (k & 1), len(weights)
     block.n_states, block.stride, block.missing = k, stride, has_gaps
     block.feature_stride, block.starts = emitter.width, zeroed(LANES, np.intp)
@@ -45,13 +49,13 @@ def _count_emissions(
         block.steps = (size + LANES - 1) // LANES
         fill(posteriors, block.steps * stride * LANES, 0.0)
         for t in range(size):
-            own, weight = (
+            of_step, weight = (
                 rest(posteriors, t // LANES * stride * LANES + t % LANES),
                 weights[first + t],
             )
             for i in range(k):
-                own[i * LANES] = weight * blur / k
-            own[guess[first + t] * LANES] += weight * (1 - blur)
+                of_step[i * LANES] = weight * blur / k
+            of_step[guess[first + t] * LANES] += weight * (1 - blur)
         column = 0
         for part in emitter.parts:
             block.width, block.size = part.width, part.size
@@ -66,6 +70,7 @@ def _count_emissions(
 def _count_transitions(
     model: CompiledModel, weights: Floats, guess: Guesses, blur: float, counts: Floats, row: Floats
 ) -> None:
+    """Set the row's matrix to the guess's transition frequencies, mixed with `blur` of itself."""
     k = model.n_states
     matrix, fixed = part_of(row, model.matrix_at, k * k), rest(model.fixed, model.matrix_at)
     for t in range(1, len(weights)):
@@ -89,11 +94,12 @@ def from_guesses(
     is_done: Flags,
     memory: Floats,
 ) -> None:
-    """Update a row for each guess. On entry all are the same model, whose states are identical.
+    """Run one M-step for each guess of the states, and write its result to that guess's row.
 
-    `features` are all the steps, folded as one sequence. The share `emission_blur` of each step
-    goes to all states alike, and the share `transition_blur` of the matrix stays as it was. A row
-    is not done if its M-step met a rare case.
+    On entry, every row holds the same model, whose states are identical. `features` are all the
+    steps, folded as one sequence. The fraction `emission_blur` of each step's weight is spread
+    evenly over the states, and the new matrix keeps the fraction `transition_blur` of the old one.
+    `is_done` is False for a row whose M-step met a rare case that needs Python.
     """
     width = len(model.fixed)
     k, size = model.n_states, len(model.blank)

@@ -1,4 +1,4 @@
-"""What the optimiser keeps of N models. See optimiser.py for how it changes."""
+"""The optimiser's state for N models. optimiser.py describes how it changes."""
 
 from typing import Annotated
 
@@ -17,15 +17,16 @@ RESTART, SECOND_COUNT, LIFTED, ENLARGED = range(NO_GAIN + 1, NO_GAIN + 5)
 """The kinds of trial, beside EM and QUASI_NEWTON.
 
 RESTART is a starting point, or a point that is known to be better. Like EM, it is always accepted.
-The other three only test whether the current point is a maximum, and are no iterations:
+The other three only test whether the current point is a maximum. They do not count as iterations:
 
-SECOND_COUNT is a second M-step on fully labelled data. It changes nothing if counting was all.
+SECOND_COUNT is a second M-step on fully labelled data. If it leaves the objective unchanged,
+the first M-step has already found the maximum.
 LIFTED is the current point with its zeros just above 0, to see which of them would grow.
-ENLARGED is that point with those that grow made larger.
+ENLARGED is that point with the small entries that grow moved further from their bound.
 """
 
 STATES, COMPONENTS, NO_MARKS = range(3)
-"""Which things the kernels have found to be identical, and have marked."""
+"""What the kernels have marked as identical: states, components of a mixture, or nothing."""
 
 STATE = np.dtype(
     [
@@ -47,12 +48,12 @@ STATE = np.dtype(
 States = Annotated[NDArray[np.void], numba.from_dtype(STATE)[::1]]
 
 ORIGIN, CURRENT, TRIAL, UPDATED, UNITS, _POINT, _SPREADS, _INFORMATION, N_ROWS = range(9)
-"""Each model's rows: where it started, the best point so far, the one to evaluate, the M-step's
-result and the parameters' units. The rest are working space."""
+"""The indices of each model's rows: its starting point, its best point so far, the point to
+evaluate, the M-step's result and the parameters' units. The other rows are working space."""
 
 
 class Workspace(Struct):
-    """N models that are being optimised. Each array has one stretch for each."""
+    """The state of N models that are being optimised. Each array has a slice for each model."""
 
     states: States
     rows: Floats
@@ -66,24 +67,27 @@ class Workspace(Struct):
     """For checkpoints, each memory as it was before the current point. It may be empty."""
     memory_size: int
     depth: int
+    """How many L-BFGS pairs each memory holds."""
     history: Floats
     """(iterations + 1, N): the objective at each accepted point."""
     tol: float
-    """A negative one asks for plain EM, with no test of convergence."""
+    """A negative `tol` asks for plain EM, with no test of convergence."""
     onset: float
+    """The gain for each observation under which quasi-Newton steps begin."""
     is_thorough: bool
-    """If not, a fit stops once the gain is under `tol`, without the checks of escapes.py."""
+    """If False, a fit stops once the gain is under `tol`, without the checks of escapes.py."""
 
 
 class Preconditioner(Struct):
     """The exact gradient and information of the transitions. See preconditioning.py."""
 
     enter: int
-    """The addresses of kernels, as is the next. They are 0 if there is no preconditioner."""
+    """`enter` and `leave` are the addresses of kernels, or 0 if there is no preconditioner."""
     leave: int
     first_coordinate: int
+    """The index of the transitions' first coordinate in a point."""
     is_free: Flags
-    """(rows, M), as are the next two (rows, M, M)."""
+    """(rows, M). `factors` and `inverses` are (rows, M, M)."""
     factors: Floats
     inverses: Floats
     newton_step: Floats
@@ -92,7 +96,7 @@ class Preconditioner(Struct):
 
 
 class Turn(Struct):
-    """One of the models, and the layout of its rows."""
+    """The argument of `advance`: model `n` of a workspace, and the layout of its rows."""
 
     work: Workspace
     layout: RowLayout
@@ -101,7 +105,7 @@ class Turn(Struct):
 
 
 class Run:
-    """One model's own stretch of each array of the workspace."""
+    """One model's slice of each array of the workspace."""
 
     work: Workspace
     layout: RowLayout
@@ -115,9 +119,11 @@ class Run:
     point: Floats
     """The coordinates of `current`, and then those of a quasi-Newton step's destination."""
     updated_point: Floats
-    """Those of `updated`. They take the place of `trial`, until the next trial is written."""
+    """The coordinates of `updated`. They use the memory of `trial` until the next trial is set."""
     spreads: Floats
+    """For each coordinate, roughly its standard error from one observation."""
     information: Floats
+    """For each coordinate, its complete-data information."""
     counts: Floats
     memory: Floats
 
@@ -127,6 +133,7 @@ new_turn, new_run = allocator(Turn), allocator(Run)
 
 @kernel
 def open_run(turn: Turn, run: Run) -> None:
+    """Point the fields of `run` at the model that `turn` names."""
     work, n, width = turn.work, turn.n, len(turn.layout.fixed)
     rows = rest(work.rows, n * N_ROWS * work.width)
     run.work, run.layout, run.preconditioner, run.n = work, turn.layout, turn.preconditioner, n

@@ -20,13 +20,14 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 _INTERNAL = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 kernel: _Decorator = partial(dispatcher, **_INTERNAL)
-"""For a function that only kernels call."""
+"""The decorator for a function that only kernels call."""
 
 inline: _Decorator = partial(dispatcher, **_INTERNAL, forceinline=True)
-"""The same, for one that must melt into its caller's loop."""
+"""Like `kernel`, but the function is always inlined by LLVM, as a call inside a loop needs."""
 
 macro: _Decorator = partial(dispatcher, inline="always")
-"""For a one-liner that returns an array, which Numba allows only with reference counting."""
+"""Inlined by Numba itself. It is for a one-liner that returns an array, which Numba otherwise
+allows only with reference counting."""
 
 
 class Callback(Compilable):
@@ -41,6 +42,7 @@ class Callback(Compilable):
         return types.void(Pointer(struct, numba.typeof(variant)))
 
     def address(self, variant: Any = None) -> int:
+        """The address of the kernel for this variant. The first call loads or compiles it."""
         return self._addresses.get(variant) or self._find_address(variant)
 
     def _find_address(self, variant: Any) -> int:
@@ -75,7 +77,7 @@ parallel_entry = partial(Entry, parallel=True, _nrt=True)
 
 
 class SharedKernel(Entry):
-    """Python calls it as an `Entry`. A kernel that calls it gets it compiled in, as a `kernel`."""
+    """A kernel that Python calls as an `Entry`, and that other kernels call as a `kernel`."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)

@@ -55,6 +55,8 @@ Flags = Annotated[NDArray[np.bool_], types.boolean[::1]]
 
 
 class _AnyArrayType(types.Array):
+    """The Numba type of an array of any dtype and any strides."""
+
     def __init__(self, ndim: int) -> None:
         super().__init__(types.uint8, ndim, "A", name=f"any_array{ndim}")
 
@@ -64,7 +66,7 @@ register_model(_AnyArrayType)(models.ArrayModel)
 
 @unbox(_AnyArrayType)
 def _unbox_any(kind: Any, array: Any, c: Any) -> Any:
-    """Numba's own conversion would check the size of the items."""
+    """Convert a NumPy array without checking its item size, as Numba's own conversion would."""
     slot = cgutils.alloca_once(c.builder, c.context.get_value_type(kind))
     c.pyapi.numba_array_adaptor(array, c.builder.bitcast(slot, c.pyapi.voidptr))
     return NativeValue(c.builder.load(slot))
@@ -73,18 +75,20 @@ def _unbox_any(kind: Any, array: Any, c: Any) -> Any:
 AnyTable = Annotated[NDArray[Any], _AnyArrayType(2)]
 """A 2-D array of which kernels use only the address, the shape, the strides and the item size."""
 AnyArray = Annotated[NDArray[Any], _AnyArrayType(1)]
-"""A flat one."""
+"""The 1-D counterpart of `AnyTable`."""
 
 _SCALARS = {int: types.intp, float: types.float64, bool: types.boolean}
 
 
 class Pointer(types.Type):
+    """The Numba type of a pointer to a struct, for one variant."""
+
     def __init__(self, struct: Any, variant: Any = types.none) -> None:
         self.struct, self.variant = struct, variant
         super().__init__(f"{struct.__name__}_{variant}")
 
     def can_convert_from(self, context: Any, other: Any) -> Any:
-        """So that a named tuple may be assigned to a field that is read by pointer."""
+        """Allow a named tuple to be assigned to a field that is read by pointer."""
         is_value = getattr(other, "instance_class", None) is self.struct
         return Conversion.safe if is_value else None
 
@@ -95,7 +99,7 @@ class _PointerModel(models.OpaqueModel):
 
 
 def numba_type(annotation: Any) -> Any:
-    """The type that Python passes: a named tuple holds its named tuples by value."""
+    """The Numba type of the value that Python passes. Nested named tuples are held by value."""
     if get_origin(annotation) is Annotated:
         return get_args(annotation)[1]
     if annotation in _SCALARS:
@@ -106,19 +110,21 @@ def numba_type(annotation: Any) -> Any:
 
 
 def argument_type(annotation: Any) -> Any:
-    """The type that kernels see. They reach a struct by pointer."""
+    """The Numba type that kernels see, in which a struct is a pointer."""
     kind = numba_type(annotation)
     return Pointer(kind.instance_class) if _is_struct(kind) else kind
 
 
 @cache
 def _hints(struct: type) -> dict[str, Any]:
+    """The annotations of a struct's fields, without the variant."""
     hints = get_type_hints(struct, include_extras=True)
     return {name: hint for name, hint in hints.items() if get_origin(hint) is not ClassVar}
 
 
 @cache
 def _fields(struct: type) -> dict[str, Any]:
+    """The type of each field as kernels see it."""
     return {name: argument_type(hint) for name, hint in _hints(struct).items()}
 
 
@@ -128,6 +134,7 @@ def _is_struct(kind: Any) -> bool:
 
 @cache
 def _stored(struct: Any) -> dict[str, Any]:
+    """The type of each field in memory. Only a named tuple holds other structs by value."""
     if issubclass(struct, tuple):
         return dict(zip(_hints(struct), numba_type(struct)))
     return _fields(struct)
@@ -140,7 +147,11 @@ def _layout(context: Any, struct: type) -> Any:
 
 @cache
 def _places(struct: type) -> dict[str, tuple[int, Any]]:
-    """Each field's offset in bytes, and its type. LLVM's own would repeat the whole layout."""
+    """Each field's offset in bytes, and its LLVM type.
+
+    Fields are addressed by offset, since LLVM's own indexing would repeat the whole layout in the
+    code of every access.
+    """
     context = registry.cpu_target.target_context  # each function is compiled with a new copy
     layout = _layout(context, struct)
     return {
@@ -150,12 +161,13 @@ def _places(struct: type) -> dict[str, tuple[int, Any]]:
 
 
 def _field(context: Any, builder: Any, kind: Pointer, pointer: Any, name: str) -> Any:
+    """A pointer to one field of a struct."""
     offset, field = _places(kind.struct)[name]
     return builder.bitcast(cgutils.gep_inbounds(builder, pointer, offset), field.as_pointer())
 
 
 def _fill_in(struct: Any, pointer: Any, given: Any, c: Any) -> Any:
-    """Copy a Python tuple into the struct at `pointer`. Returns whether its form is wrong."""
+    """Copy a Python tuple into the struct at `pointer`. Returns whether it does not fit."""
     builder, python = c.builder, c.context.subtarget(enable_nrt=False).get_python_api(c.builder)
     readers = {
         types.intp: python.long_as_longlong,
@@ -179,7 +191,7 @@ def _fill_in(struct: Any, pointer: Any, given: Any, c: Any) -> Any:
 
 @unbox(Pointer)
 def _unbox_struct(kind: Pointer, given: Any, c: Any) -> Any:
-    """Python's tuple becomes a struct on the stack, which lasts as long as the call.
+    """Copy Python's tuple into a struct on the stack, which lasts as long as the call.
 
     Numba would pass each field as an argument, which takes half a second to compile for a `Job`.
     """
@@ -247,7 +259,7 @@ def viewer(struct: type) -> Any:
 
 @cache
 def size_of(struct: type) -> int:
-    """In bytes."""
+    """The size of a struct in bytes."""
     context = registry.cpu_target.target_context
     return int(context.get_abi_sizeof(_layout(context, struct)))
 
@@ -307,6 +319,7 @@ def part_of(_: Any, array: Any, start: Any, size: Any) -> Any:
 
 @intrinsic
 def array_at(_: Any, address: Any, size: Any, dtype: Any) -> Any:
+    """A flat array of `size` items that views the memory at `address`."""
     kind = types.Array(dtype.dtype, 1, "C")
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -331,7 +344,10 @@ def zeroed(_: Any, size: Any, dtype: Any) -> Any:
 
 @intrinsic
 def reserve(_: Any, struct: Any, size: Any, dtype: Any) -> Any:
-    """An array of 8-byte items at `struct.free_address`, which moves on by whole cache lines."""
+    """Take an array of 8-byte items at `struct.free_address`.
+
+    That address then advances past the array, by a whole number of cache lines.
+    """
     kind = types.Array(dtype.dtype, 1, "C")
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:

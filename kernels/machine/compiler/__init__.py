@@ -1,1 +1,1 @@
-"""What lies behind `jit`: making machine code, and keeping it."""
+"""The implementation of `jit`: compiling kernels to machine code, and caching that code."""

@@ -25,7 +25,7 @@ _CHECKSUM_SIZE = hashlib.sha256().digest_size
 
 
 def folder() -> Path:
-    """Where the cache is. It lies outside the package, because pip would leave it behind there."""
+    """The cache's folder. It is not in the package, as pip would not remove its files there."""
     if chosen := vars(config)["CACHE_DIR"]:
         return Path(chosen, "fasthmm")
     # Numba's path is relative if XDG_CACHE_HOME is empty, or if the user has no home. It must not
@@ -72,7 +72,7 @@ def is_writable() -> bool:
 
 
 def save(key: str, content: bytes) -> None:
-    """Write all or nothing. A failure costs only the time to compile again."""
+    """Write the file atomically. A failure is ignored, since it only means compiling again."""
     draft = folder() / f"{uuid.uuid4().hex}.tmp"
     try:
         folder().mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,7 @@
-"""`min` and `max` of numbers, in line. Numba compiles a function for each mixture of types."""
+"""Inline `min` and `max` of two numbers.
+
+Numba would otherwise compile a separate function for each combination of argument types.
+"""
 
 import operator
 from typing import Any
@@ -10,7 +13,7 @@ from numba.extending import intrinsic
 
 
 def _chooser(is_better: Any) -> Any:
-    """As in Python, the second of two numbers is chosen only if it compares as better."""
+    """An intrinsic that picks one of two numbers: as in Python, the second only if `is_better`."""
 
     def choose(context: Any, first: Any, second: Any) -> Any:
         kind = context.unify_types(types.unliteral(first), types.unliteral(second))
@@ -29,6 +32,8 @@ _IN_LINE = {min: _chooser(operator.lt), max: _chooser(operator.gt)}
 
 @register_pass(mutates_CFG=False, analysis_only=False)
 class InlineExtremes(FunctionPass):
+    """A compiler pass that replaces each two-argument `min` and `max` by its intrinsic."""
+
     _name = __name__
 
     def __init__(self) -> None:

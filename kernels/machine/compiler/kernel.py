@@ -12,7 +12,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from . import cache, pipeline, terminal
 
 KERNELS: dict[tuple[str, str], "Compilable"] = {}
-"""Every one that has been imported, by its module and name."""
+"""Every `Compilable` that has been imported, by its module and name."""
 
 _NO_CACHE = "To cache them, set NUMBA_CACHE_DIR to a folder that can be written."
 
@@ -50,7 +50,8 @@ class Compilable:
         """Compile the kernel, and save it in the cache if that is possible."""
         function, key = self.function, self.key(variant)
         copy = FunctionType(function.__code__, function.__globals__, function.__name__)
-        copy.__qualname__ = key or function.__name__  # so that no other code has its symbols
+        # A unique name keeps its symbols from clashing with those of other compiled code.
+        copy.__qualname__ = key or function.__name__
         result = pipeline.build(copy, self.signature(variant), self._options)
         if key and (content := pipeline.dumps(result)):
             cache.save(key, content)

@@ -35,10 +35,10 @@ def _is_flat(kind: Any) -> bool:
 
 
 class _Lower(Lower):
-    """It handles ranges and the items of flat arrays, and leaves all else to Numba."""
+    """Numba's lowering, with shorter code for ranges and for indexing flat arrays."""
 
     def _find_singly_assigned_variable(self) -> None:
-        """A variable with one assignment needs no stack slot, even if other blocks read it."""
+        """Give no stack slot to a variable with one assignment, even if other blocks read it."""
         super()._find_singly_assigned_variable()
         definitions = ir_utils.build_definitions(self.func_ir.blocks)
         self._singly_assigned_vars = {name for name, d in definitions.items() if len(d) == 1}
@@ -115,6 +115,8 @@ class _Lower(Lower):
 
 @register_pass(mutates_CFG=True, analysis_only=False)
 class ShortLowering(NativeLowering):
+    """Numba's lowering pass, with `_Lower` in place of its own class."""
+
     _name = __name__
 
     @property

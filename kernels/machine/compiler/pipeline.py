@@ -1,8 +1,8 @@
 """Numba's pipeline, cut down so that the first call compiles sooner.
 
 Numba optimises every function three times and makes machine code of it, and then does all that
-again inside each caller. Here a helper is only tidied. A kernel is optimised once, with its
-helpers linked in and private to it.
+again inside each caller. Here a helper gets only two cheap clean-up passes. A kernel is optimised
+once, with its helpers linked in and private to it.
 """
 
 import gc
@@ -23,7 +23,7 @@ from .extremes import InlineExtremes
 from .lowering import ShortLowering
 from .pruning import PruneByVariant
 
-_WRAPPERS = "cfunc.", "_ZN7cpython"  # how Numba's names for them begin
+_WRAPPERS = "cfunc.", "_ZN7cpython"  # The prefixes of the names of Numba's wrapper functions.
 
 _PASSES = (
     untyped_passes.TranslateByteCode,
@@ -69,10 +69,10 @@ class _HelperLibrary(_Library):
 
     @property
     def codegen(self) -> Any:
-        return self  # for `set_env` alone
+        return self  # Numba calls only `set_env` on the result.
 
     def set_env(self, name: str, environment: Any) -> None:
-        """Numba would tell the machine code where its Python objects are."""
+        """Do nothing, since a helper has no machine code to link to its Python objects."""
 
 
 class _KernelLibrary(_Library):
@@ -110,12 +110,15 @@ class _Pipeline(Compiler):
 
 class _Dispatcher(registry.CPUDispatcher):
     def get_call_template(self, args: Any, kws: Any) -> Any:
-        """Numba would compile a helper again for each constant that a caller passes."""
+        """Treat constants as ordinary values, or Numba would compile a helper for each one."""
         return super().get_call_template(tuple(map(types.unliteral, args)), kws)
 
 
 def dispatcher(function: Any, **options: Any) -> Any:
-    """What `numba.njit` makes, but even under NUMBA_DISABLE_JIT: Python cannot run a kernel."""
+    """Like `numba.njit`, with this pipeline.
+
+    It ignores NUMBA_DISABLE_JIT, because the interpreter cannot run a kernel.
+    """
     options = {"nopython": True, "boundscheck": None, **options}
     return _Dispatcher(function, targetoptions=options, pipeline_class=_Pipeline)
 

@@ -19,7 +19,7 @@ class _Unknown(Exception):
 
 def _definition(state: Any, variable: ir.Var) -> Any:
     definition = ir_utils.guard(ir_utils.get_definition, state.func_ir, variable)
-    if definition is None:  # it is assigned in several places
+    if definition is None:  # The variable is assigned in several places.
         raise _Unknown
     return definition
 
@@ -36,11 +36,12 @@ def _attribute(state: Any, owner: ir.Var, name: str) -> Any:
         return _constant_of(state.typingctx.resolve_getattr(kind, name))
     value = _value(state, owner)
     if not hasattr(value, name):
-        raise _Unknown  # so that Numba reports it
+        raise _Unknown  # Numba's type inference will report the missing attribute.
     return getattr(value, name)
 
 
 def _value(state: Any, variable: ir.Var) -> Any:
+    """The variable's value at compile time. Raises `_Unknown` if it has none."""
     match _definition(state, variable):
         case ir.Const(value=value) | ir.Global(value=int() | float() as value):
             return value
@@ -59,6 +60,8 @@ def _value(state: Any, variable: ir.Var) -> Any:
 
 @register_pass(mutates_CFG=True, analysis_only=False)
 class PruneByVariant(FunctionPass):
+    """A compiler pass that replaces each branch on a compile-time constant by a jump."""
+
     _name = __name__
 
     def __init__(self) -> None:

@@ -1,7 +1,8 @@
 """A fingerprint of the source from which a kernel was imported.
 
 Kernels compile long after they are imported, and the files may have been upgraded in between.
-So each file is stamped when this module is imported, and is trusted only while its stamp holds.
+So each file's size and timestamps are recorded when this module is imported, and the file is
+trusted only while they are unchanged.
 """
 
 import hashlib
@@ -48,6 +49,7 @@ def imported_by(module: str) -> set[str]:
 
 
 def _needed_by(module: str) -> list[str]:
+    """The module and all the kernel modules that it imports, directly or not."""
     needed = [module]
     for name in needed:  # the list grows as it is read
         needed.extend(imported_by(name).difference(needed))
@@ -55,7 +57,7 @@ def _needed_by(module: str) -> list[str]:
 
 
 def fingerprint(module: str) -> str | None:
-    """A hash of a module and all that it imports. None if that is no longer on disk as imported."""
+    """A hash of a module and all that it imports, or None if a file has changed since import."""
     if module not in FILES:
         return None
     try:

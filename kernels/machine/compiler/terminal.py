@@ -1,13 +1,15 @@
-"""Whether anyone is there to read a message."""
+"""Whether a person is likely to see what is written to stderr."""
 
 import sys
 
 
 def is_watched() -> bool:
-    """Whether stderr is a terminal or a notebook. Hosts put all sorts of things in its place."""
+    """Whether stderr is a terminal or a notebook."""
     if "ipykernel" in sys.modules:
         return True
     try:
         return bool(sys.stderr.isatty())
-    except (AttributeError, ValueError):  # it is None, has only `write`, or is closed
+    # A host program may have closed stderr, or replaced it by None or by an object with only
+    # `write`.
+    except (AttributeError, ValueError):
         return False
