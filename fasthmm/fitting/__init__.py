@@ -1,1 +1,1 @@
-"""Baum-Welch: one loop, over any source that can turn a model into summed statistics."""
+"""Fitting: accelerated Baum-Welch, the search for starting values, and uncertainty."""

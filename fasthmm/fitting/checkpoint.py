@@ -23,7 +23,7 @@ _FORM = "starting model's form"
 
 
 def fingerprints(model: Model) -> dict[str, str]:
-    """Of a starting model's arrays, and of its classes with their other arguments."""
+    """Two hashes of a starting model: of its arrays, and of its classes and other arguments."""
     arrays, digest = storage.pack(model), hashlib.sha256()
     header = json.loads(arrays.pop("fasthmm").item())
     for name, array in arrays.items():
@@ -37,7 +37,11 @@ def fingerprints(model: Model) -> dict[str, str]:
 
 
 class Checkpoint:
-    """`origin` names whatever decides the course of the fit, beside the data and the M-step."""
+    """The file in which one fit is saved, and from which it resumes.
+
+    `origin` holds, by name, whatever decides the course of the fit apart from the data and the
+    M-step. A file that was saved with other values is refused.
+    """
 
     def __init__(self, path: storage.PathLike, m_step: MStep, origin: dict[str, Any]) -> None:
         self.path, self.m_step = os.path.abspath(path), m_step
@@ -60,11 +64,13 @@ class Checkpoint:
         )
 
     def _require_same(self, settings: dict[str, str]) -> None:
+        """Raise unless the file's `settings` are those of this fit."""
         if "start" not in settings and self.settings.get("start") in ("smoothed", "free"):
-            # It was begun under format 1, when every start was free, and it goes on so.
+            # The fit was begun under format 1, in which every start was free, so it continues with
+            # a free start.
             del self.settings["start"]
             self.m_step = MStep(self.m_step.pseudocount, self.m_step.frozen)
-        if _FORM not in settings:  # format 1 did not record it
+        if _FORM not in settings:  # Format 1 did not record the form.
             self.settings.pop(_FORM, None)
         for name in self.settings | settings:
             if (theirs := settings.get(name)) != (ours := self.settings.get(name)):
@@ -73,7 +79,11 @@ class Checkpoint:
     def resume(
         self, begin: Callable[[Model, Source, MStep], Optimiser], source: Source, max_iter: int
     ) -> Optimiser | None:
-        """An optimiser that is where the checkpoint's was, or None if there is no such file."""
+        """An optimiser in the state that was saved, or None if the file does not exist.
+
+        `begin` makes a new optimiser. The saved model is evaluated again, to check that the data is
+        the same.
+        """
         if not os.path.exists(self.path):
             return None
         arrays = storage.read(self.path)
@@ -82,7 +92,8 @@ class Checkpoint:
             raise self._refusal("it is a saved model, with no record of a fit")
         settings = json.loads(arrays["fit.settings"].item())
         if _START in settings and _was_migrated(arrays, model):
-            # The start's fingerprints were of a stored form that this version no longer makes.
+            # The saved fingerprints are of a stored form that this version does not write, so they
+            # cannot be compared.
             settings |= {name: self.settings.get(name) for name in (_START, _FORM)}
         self._require_same(settings)
         history, size = arrays["fit.history"].tolist(), Size(*arrays["fit.size"])
@@ -109,7 +120,9 @@ class Checkpoint:
 
 def _was_migrated(arrays: dict[str, Array], model: Model) -> bool:
     """Whether the file describes the model's transitions as an earlier version did."""
-    stored, today = (json.loads(own["fasthmm"].item()) for own in (arrays, storage.pack(model)))
+    stored, today = (
+        json.loads(contents["fasthmm"].item()) for contents in (arrays, storage.pack(model))
+    )
     return any(stored.get(key) != today.get(key) for key in ("transitions", "arrays"))
 
 
@@ -122,7 +135,7 @@ def _has_coordinates(layout: RowLayout) -> Array:
 
 
 def _memory(optimiser: Optimiser) -> dict[str, Array]:
-    """What the optimiser needs beside the model and the history, to take the very same steps."""
+    """The arrays, apart from the model and the history, that make a resumed fit exact."""
     work, state, layout = optimiser.work, optimiser.states[0], optimiser.work.layout(0)
     if optimiser.settings.tol is None or (state["is_labelled"] and state["n_iterations"] < 2):
         return {}
@@ -135,12 +148,13 @@ def _memory(optimiser: Optimiser) -> dict[str, Array]:
 
 
 def _restore(optimiser: Optimiser, model: Model, arrays: dict[str, Array]) -> None:
-    """Make the saved model the next point of the saved history."""
+    """Load the saved history and memory, and make the saved model the next trial."""
     work, state, layout = optimiser.work, optimiser.states[0], optimiser.work.layout(0)
     earlier = arrays["fit.history"][:-1]
     work.make_room(len(earlier))
     work.history[: len(earlier), 0], state["n_iterations"] = earlier, len(earlier) - 1
-    layout.write(model, work.rows[0, TRIAL])  # Its zeros were not lifted when it was saved.
+    # The optimiser lifted the model's zeros above 0, which the uninterrupted fit did not do here.
+    layout.write(model, work.rows[0, TRIAL])
     if "fit.memory" in arrays and optimiser.settings.tol is not None:
         state["may_accelerate"] = arrays["fit.may_leap"]
         work.memories[:, : arrays["fit.memory"].shape[1]] = arrays["fit.memory"]

@@ -15,11 +15,11 @@ class Clusters(NamedTuple):
     labels: Array
     """Each point's cluster, as a float."""
     sums: Array
-    """(k, D + 1, LANES): parts of each cluster's total, and of its number of points."""
+    """(k, D + 1, LANES): each cluster's sum of points and then its size, split over the lanes."""
     inertia: float
     """The sum of the squared distances to the nearest centre."""
     is_clear: bool
-    """Whether no cluster was ever empty, and no choice so close that rounding may have made it."""
+    """Whether no cluster was ever empty, and there was no near tie for rounding to decide."""
 
 
 class Points:
@@ -44,8 +44,8 @@ class Points:
         """Cluster the points, with row `first` as the first centre.
 
         Each row of `uniforms`, (k - 1, n_candidates), draws the candidates for one more centre.
-        Lloyd's iteration then runs for `max_steps`, or until the squared moves of the centres add
-        up to `tolerance`. Squared distances within `margin` of each other are too close to call.
+        Lloyd's iteration then runs for `max_steps`, or until the squared shifts of the centres add
+        up to at most `tolerance`. Squared distances within `margin` of each other are a near tie.
         """
         centres = np.empty((len(uniforms) + 1, self._d))
         return self._run(centres, first, uniforms.ravel(), max_steps, tolerance, margin)

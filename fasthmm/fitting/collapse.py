@@ -26,9 +26,9 @@ def _has_free_spread(model: Model, m_step: MStep) -> bool:
     """Whether the variance floor of a built-in family could act on any parameter."""
     if not (frozen := m_step.frozen_by_part(model)["emission"]):
         return True
-    for factor, _, own_frozen in _factors(model.emission, frozen):
+    for factor, _, frozen_names in _factors(model.emission, frozen):
         leaf = unwrapped(factor)
-        if leaf._is_compiled and set(leaf._spread_names()) - own_frozen:
+        if leaf._is_compiled and set(leaf._spread_names()) - frozen_names:
             return True
     return False
 
@@ -36,7 +36,7 @@ def _has_free_spread(model: Model, m_step: MStep) -> bool:
 def collapsed_counts(model: Model, statistics: Statistics, source: Source, m_step: MStep) -> Array:
     """For each state, the number of values onto which it has collapsed.
 
-    A built-in family tells from its statistics. A user's is probed on a sample of the data.
+    A built-in family finds this from its statistics. A user's is probed on a sample of the data.
     """
     emission, counts = model.emission, np.zeros(model.n_states)
     if _has_free_spread(model, m_step):
@@ -51,7 +51,7 @@ def collapsed_counts(model: Model, statistics: Statistics, source: Source, m_ste
 
 
 def flat_directions(model: Model, statistics: Statistics, m_step: MStep) -> int:
-    """In how many directions the data does not vary, so that the variance floor scores them."""
+    """The number of directions in which the data is constant, so that the variance floor acts."""
     is_free = _has_free_spread(model, m_step)
     return model.emission._flat_directions(statistics.emission) if is_free else 0
 
@@ -67,6 +67,10 @@ def _sample(model: Model, index: int, batch: Batch) -> RowSample:
 
 
 def _shares_of_own_factors(model: Model, sample: RowSample, frozen: Collection[str]) -> Array:
+    """For each state, the fraction of its data on which user-defined families have collapsed.
+
+    The fractions of the emission's independent parts are added up.
+    """
     shares = np.zeros(model.n_states)
     for factor, columns, own_frozen in _factors(model.emission, frozen):
         if not factor._is_compiled:
@@ -79,8 +83,11 @@ def _shares_of_own_factors(model: Model, sample: RowSample, frozen: Collection[s
 def _factors(
     emission: Emission, frozen: Collection[str]
 ) -> Iterator[tuple[Emission, slice, set[str]]]:
-    """Each independent part, with its columns and its own names for its frozen parameters."""
-    names = iter(emission.parameters)  # They are those of the factors, in their order.
+    """Yield each independent part of the emission, its columns and its frozen parameters.
+
+    The frozen parameters are given by the part's own names for them.
+    """
+    names = iter(emission.parameters)  # The emission lists its factors' parameters in order.
     for factor, columns in emission._factors():
         yield (
             factor,
@@ -90,9 +97,10 @@ def _factors(
 
 
 def guarded_update(model: Model, statistics: Statistics, source: Source, m_step: MStep) -> Model:
-    """The M-step. If a collapse takes a user's `update` out of range, the emission is kept.
+    """Run the M-step, but keep the old emission if a collapse makes a user's `update` fail.
 
-    Its constructor refuses a spread of 0. The fit then ends with a warning that names the state.
+    That happens when the family's constructor refuses a spread of 0. The fit then ends with a
+    warning that names the state.
     """
     try:
         return m_step.update(model, statistics)

@@ -19,17 +19,22 @@ from .rows import RowLayout
 from .series import Series
 from .workspace import Settings, Workspace
 
-_TIME_SLICE = 50e6  # A worker returns to Python after about so many nanoseconds.
-_USUAL_PASSES = 8  # A launch makes about so many for each model.
+_TIME_SLICE = 50e6  # A worker returns to Python after about this many nanoseconds.
+_USUAL_PASSES = 8  # A launch makes about this many passes for each model.
 
 
 def form_of(model: Model, m_step: MStep) -> Hashable | None:
-    """A key on which models of one search agree if the compiled driver can take them together."""
+    """A key that is equal for models of one search that the compiled driver can run together.
+
+    It is None if the compiled driver cannot run this model.
+    """
     layout = RowLayout(model, m_step)
     return CompiledModel(model, layout, m_step).key if can_compile(model, layout) else None
 
 
 class CompiledDriver:
+    """Runs E-steps, M-steps and the optimiser in compiled code, on one or more threads."""
+
     def __init__(self, model: CompiledModel, plans: Sequence[Passes]) -> None:
         self._model, self._plans = model, plans
         self._pivots = NO_FLOATS
@@ -45,7 +50,7 @@ class CompiledDriver:
         m_step: MStep,
         settings: Settings,
     ) -> Self | None:
-        """It is None if the driver can take none of these fits."""
+        """A driver for these models, or None if it could run none of their fits."""
         if data.batch is None or not all(map(can_compile, models, layouts)):
             return None
         first, *others = (CompiledModel(*pair, m_step) for pair in zip(models, layouts))
@@ -62,8 +67,8 @@ class CompiledDriver:
         if len(self._pivots) < (size := len(series_of) * self._model.n_pivots):
             self._pivots = np.zeros(size)
         for plan in self._plans:
-            own = which if len(self._plans) == 1 else which[plan.takes[series_of[which]]]
-            if not len(own):
+            chosen = which if len(self._plans) == 1 else which[plan.takes[series_of[which]]]
+            if not len(chosen):
                 continue
             model, max_passes = self._model, max(int(_TIME_SLICE / plan.longest_time), 1)
             description = (
@@ -75,14 +80,14 @@ class CompiledDriver:
                 optimiser.advance.address(),
                 series_of,
                 self._pivots,
-                own,
+                chosen,
                 np.zeros(1, np.intp),
                 max_iter,
                 max_passes,
             )
             size = plan.n_seats * (len(model.blank) + model.n_sums)
             worker = partial(_work, description, size + max(model.n_scratch, plan.n_scratch))
-            n_tiles = -(-len(own) // plan.n_seats)
+            n_tiles = -(-len(chosen) // plan.n_seats)
             time = n_tiles * plan.longest_time * _USUAL_PASSES
             for missing_job in threads.run_at_once(worker, n_tiles, time):
                 if missing_job >= 0:
@@ -90,7 +95,7 @@ class CompiledDriver:
 
 
 def _work(description: tuple, size: int) -> int:
-    """One worker. Returns the number of a job that it lacked, or -1."""
+    """Run one worker. Returns the number of a job that must be prepared for it, or -1."""
     arena = memory.take_arena()
     missing_job, arena_size = loop.drive.compiled(description, np.empty(size), arena)
     memory.give_back(memory.new_arena(arena_size) if arena_size else arena)

@@ -18,7 +18,7 @@ _WIDEST = 1 << 17  # With more parameters, Python's overhead is nothing beside a
 
 
 def can_compile(model: Model, layout: RowLayout) -> bool:
-    """Whether the kernels can pack and update all of it."""
+    """Whether the kernels can pack every part of the model, and run its M-step."""
     is_supported = model.is_built_in and model.transitions._is_dense_matrix
     if not (is_supported and layout.width <= _WIDEST and model.emission._densities(True)):
         return False
@@ -58,36 +58,48 @@ class CompiledModel:
             self.n_sums,
             self.n_pivots,
         )
-        """The struct of this name in the kernels."""
+        """The fields of the kernels' `CompiledModel` struct."""
 
     def _families(self, m_step: MStep, parameters_at: int) -> tuple[np.ndarray, np.ndarray]:
+        """A FAMILY record for each family of the emission, and all their `lengths` in one array.
+
+        `parameters_at` is where the emission begins in a row. This also raises `n_pivots` and
+        `n_scratch` to what the families need.
+        """
         records, lengths, lengths_at = [], [], 0
         table_end = sums_at = offsets(self.model.n_states)[-1]
         for density, leaf in zip(self.densities, leaves(self.model.emission), strict=True):
-            own, size = density.estimator, sum([mask.size for mask in leaf._fixed_entries.values()])
-            assert own is not None
+            scalar, size = (
+                density.estimator,
+                sum([mask.size for mask in leaf._fixed_entries.values()]),
+            )
+            assert scalar is not None
             table_end += density.table.size
             is_free = np.count_nonzero(self.layout.fixed[parameters_at:][:size]) < size
-            kernels = own.pack.address(), own.read.address(), own.update.address() * is_free
-            log_prior = own.log_prior.address() if own.log_prior and m_step.pseudocount else 0
-            places = lengths_at, parameters_at, table_end - own.table_size, sums_at
-            sizes = size, own.table_size, own.statistics.size, own.n_spreads
-            records.append((*kernels, log_prior, *places, *sizes, self.n_pivots, own.n_pivots))
-            self.n_pivots += own.n_pivots
-            lengths.append(own.lengths)
-            self.n_scratch = max(self.n_scratch, sum(sizes[2:]) + own.n_scratch)
-            lengths_at, parameters_at = lengths_at + len(own.lengths), parameters_at + size
+            kernels = (
+                scalar.pack.address(),
+                scalar.read.address(),
+                scalar.update.address() * is_free,
+            )
+            log_prior = scalar.log_prior.address() if scalar.log_prior and m_step.pseudocount else 0
+            places = lengths_at, parameters_at, table_end - scalar.table_size, sums_at
+            sizes = size, scalar.table_size, scalar.statistics.size, scalar.n_spreads
+            records.append((*kernels, log_prior, *places, *sizes, self.n_pivots, scalar.n_pivots))
+            self.n_pivots += scalar.n_pivots
+            lengths.append(scalar.lengths)
+            self.n_scratch = max(self.n_scratch, sum(sizes[2:]) + scalar.n_scratch)
+            lengths_at, parameters_at = lengths_at + len(scalar.lengths), parameters_at + size
             sums_at += density.n_sums
         return np.array(records, FAMILY), np.concatenate(lengths) if lengths[1:] else lengths[0]
 
     @property
     def engine_key(self) -> Hashable:
-        """Models that agree in this can share the engine's jobs."""
+        """A key that is equal for models that can share the engine's jobs."""
         emitter, forbidden = self.emitter, self.model.transitions._fixed_entries["probs"]
         sizes = len(emitter.tables), self.n_sums, *emitter[2:]
         return emitter.parts.tobytes(), *sizes, forbidden.tobytes()
 
     @property
     def key(self) -> Hashable:
-        """Models that agree in this differ only in their rows, if they are of one search."""
+        """A key that is equal for models of one search that differ only in their rows."""
         return self.engine_key, self.layout.key, self.for_kernels[5].tobytes()

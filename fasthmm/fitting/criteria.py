@@ -30,7 +30,7 @@ class Criteria(NamedTuple):
 
 
 def scored_steps(model: Model, batch: Batch) -> Array:
-    """For each sequence, the steps at which something was observed and scored, times its weight."""
+    """For each sequence, its weight times the number of steps with a scored observation."""
     sequences, emission = batch.sequences, model.emission
     inputs, counts = emission._inputs(sequences), sequences.lengths.astype(float)
     # Without lags, only a step whose first value is missing can be unscored.

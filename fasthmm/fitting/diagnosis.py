@@ -1,4 +1,4 @@
-"""What the user should know about a finished fit."""
+"""The warnings about a finished fit."""
 
 import sys
 import warnings
@@ -12,7 +12,8 @@ from ..statistics import Statistics
 from .collapse import collapsed_counts, flat_directions
 from .outcome import Outcome
 
-_NOTHING = 1e-6  # An expected count under this share of an average sequence's weight is none.
+# An expected count under this fraction of an average sequence's weight is taken to be 0.
+_NOTHING = 1e-6
 
 
 class FitWarning(UserWarning):
@@ -29,7 +30,7 @@ class FitWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    """A `FitWarning` that points at the user's own line."""
+    """Issue a `FitWarning` that points at the first caller outside fasthmm."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals["__name__"].startswith("fasthmm."):
         frame, level = frame.f_back, level + 1
@@ -37,15 +38,20 @@ def warn(message: str) -> None:
 
 
 def _nothing(counts: Array, n_sequences: int) -> Array:
+    """The expected count up to which a count is taken to be 0."""
     return np.add.reduce(counts[..., :1, :], -1) * (_NOTHING / n_sequences)
 
 
 def never_left(counts: Array, n_sequences: int) -> Array:
-    """The states that no transition leaves, from `Outcome.counts` of one fit or of many."""
+    """A mask of the states that occur only at last steps, or not at all.
+
+    `counts` is the `Outcome.counts` of one fit, or a stack of them.
+    """
     return np.asarray(counts[..., 2, :] - counts[..., 1, :] <= _nothing(counts, n_sequences))
 
 
 def _named(chosen: Array) -> str:
+    """The states of a mask as text, such as "states 0, 2". At most ten are listed."""
     states = np.flatnonzero(chosen).tolist()
     listed = ", ".join(map(str, states[:10])) + (", ..." if states[10:] else "")
     return f"state{'s' * (len(states) > 1)} {listed}"
@@ -82,6 +88,7 @@ def _are_unused(counts: Array, n_sequences: int) -> Array:
 
 
 def _concerns_of_visits(outcome: Outcome, n_sequences: int) -> Iterator[str]:
+    """The warnings about states that are unused, or that occur only at last steps."""
     is_unused = _are_unused(outcome.counts, n_sequences)
     if is_unused.any():
         yield f"no data falls to {_named(is_unused)}: fewer states may do"
@@ -102,6 +109,7 @@ def _concerns_of_visits(outcome: Outcome, n_sequences: int) -> Iterator[str]:
 
 
 def _concerns_of_parts(outcome: Outcome, statistics: Statistics, n_sequences: int) -> Iterator[str]:
+    """The warnings about the variance floor, and those that the model's parts give."""
     model, m_step = outcome.model, outcome.m_step
     is_used = ~_are_unused(outcome.counts, n_sequences)
     if (

@@ -1,6 +1,6 @@
 """Separating identical states, which is how a fit leaves a saddle point.
 
-The kernels find them: see kernels/fitting/escapes.py.
+The kernels find such states: see kernels/fitting/escapes.py.
 """
 
 import math
@@ -18,8 +18,8 @@ from ..parameters import Coordinates
 from .collapse import is_on_a_floor
 from .point import Point
 
-_PERTURBATION = 0.5  # A state's distance from where it was, in standard errors of one observation.
-_LOOKED_AT = 4096  # steps
+_PERTURBATION = 0.5  # How far a state is perturbed, in standard errors from one observation.
+_LOOKED_AT = 4096  # How many steps `_refitted` uses.
 
 
 def _perturbed(
@@ -29,7 +29,11 @@ def _perturbed(
     marks: Array,
     axes: tuple[str, ...],
 ) -> Emission | None:
-    """Add noise to the marked states, or with the leading `axes` (K, C) to the components."""
+    """The emission with noise added to the marked states, or None if they have nothing free.
+
+    `axes` are the leading axes of the parameters to perturb: ("K",) for states, or ("K", "C") for
+    the components of a mixture, whose weights are left alone.
+    """
     spreads, values = {}, emission._parameter_values()
     for name, declared in emission.parameters.items():
         is_weights = len(axes) > 1 and declared.axes == axes and declared.range.is_distribution
@@ -40,49 +44,54 @@ def _perturbed(
     if not (names := sorted(spreads.keys() & coordinates.spans.keys())):
         return None
     vector = coordinates.encode(emission)
-    size = _PERTURBATION / math.sqrt(sum(own.shape[1] for own in spreads.values()))
+    size = _PERTURBATION / math.sqrt(sum(scale.shape[1] for scale in spreads.values()))
     for name in names:
-        span, own = coordinates.spans[name], spreads[name]
-        noise = size * rng.standard_normal(own.shape) * own * marks[: len(own), None]
+        span, scale = coordinates.spans[name], spreads[name]
+        noise = size * rng.standard_normal(scale.shape) * scale * marks[: len(scale), None]
         vector[span.place] += span.gather(noise.reshape(span.origin.shape))
     return coordinates.decode(vector, emission)
 
 
 def _have_identical_densities(log_densities: Array) -> Array:
     """Which states have nearly the log-densities (T, K) of another."""
-    own = log_densities.T
-    distances = np.array([((own - row) ** 2).mean(1) for row in own])
+    by_state = log_densities.T
+    distances = np.array([((by_state - row) ** 2).mean(1) for row in by_state])
     return np.asarray((distances < IDENTICAL**2).sum(1) > 1)
 
 
 def _refitted(emission: Emission, index: int, batch: Batch) -> Emission | None:
-    """With no declaration to go by, give each identical state a different share of the data."""
+    """Separate the identical states of an emission that declares no parameters.
+
+    The states are compared by their log-densities. One M-step then gives each identical state
+    weights that favour a different part of the range of the data's first column. The result is None
+    if no states are identical.
+    """
     x = emission._inputs(batch.sequences)[:_LOOKED_AT].astype(np.float64)
     if not len(x):
         return None
     logs = checked_log_density(emission, x).clip(-1e6)
     if not (marks := _have_identical_densities(logs)).any():
         return None
-    shares = np.exp(logs - logs.max(1, keepdims=True)) + 1e-3
+    weights = np.exp(logs - logs.max(1, keepdims=True)) + 1e-3
     ranks = np.argsort(np.argsort(x[:, 0])) / len(x)
-    shares[:, marks] *= np.exp(np.outer(ranks - 0.5, np.linspace(-2, 2, marks.sum())))
-    return emission.update(emission.statistics(x, shares / shares.sum(1, keepdims=True)))
+    weights[:, marks] *= np.exp(np.outer(ranks - 0.5, np.linspace(-2, 2, marks.sum())))
+    return emission.update(emission.statistics(x, weights / weights.sum(1, keepdims=True)))
 
 
 def separated(point: Point, marks: Array | None, of_components: bool) -> Model | None:
-    """The model with its identical states moved apart, if it has any that may move.
+    """The model with its identical states perturbed, or None if it has none that may change.
 
     `marks` says which states, or which components, the kernels found to be identical.
     """
     model, statistics, source, m_step = point
-    own, frozen = model.emission, m_step.frozen_by_part(model)["emission"]
-    if "emission" in m_step.frozen or (own._is_declared and marks is None):
+    emission, frozen = model.emission, m_step.frozen_by_part(model)["emission"]
+    if "emission" in m_step.frozen or (emission._is_declared and marks is None):
         return None
     if is_on_a_floor(*point):
-        return None  # A perturbation could go through the floor.
-    if own._is_declared and marks is not None:
+        return None  # A perturbation could take a variance under the floor.
+    if emission._is_declared and marks is not None:
         axes = ("K", "C") if of_components else ("K",)
-        other = _perturbed(own, own._units(statistics.emission), frozen, marks, axes)
+        other = _perturbed(emission, emission._units(statistics.emission), frozen, marks, axes)
     else:
-        other = None if frozen else next(source.each(partial(_refitted, own), model.schema))
+        other = None if frozen else next(source.each(partial(_refitted, emission), model.schema))
     return None if other is None else model.with_parts([model.start, model.transitions, other])

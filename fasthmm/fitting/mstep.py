@@ -25,6 +25,7 @@ def non_negative(name: str, value: Any) -> float:
 
 
 def require_own(model: Model, statistics: Statistics) -> None:
+    """Raise unless the statistics are of the kind and shape that this model's E-step gives."""
     if not isinstance(statistics, Statistics):
         found = type(statistics).__name__
         raise TypeError(f"statistics must be the result of model.statistics(x), not {found}")
@@ -37,21 +38,22 @@ def require_own(model: Model, statistics: Statistics) -> None:
 
 
 def log_prior(model: Model) -> float:
-    """What a pseudocount multiplies, the start apart."""
+    """The log-prior of the transitions and the emission, for a pseudocount of 1."""
     return objective_prior(model.transitions) + objective_prior(model.emission)
 
 
 class MStep:
-    """What an update adds to the counts, and which parameters it leaves alone.
+    """The M-step, with the pseudocount that it adds and the parameters that it leaves frozen.
 
-    With `smooths_start`, one more sequence is taken to have begun, spread evenly over the states.
+    With `smooths_start`, the start has a weak Dirichlet prior: a pseudocount of at least 1/K, where
+    K counts the states in which a sequence may begin.
 
     `covariance_prior` is for an emission that is one family with Gaussian noise. It stacks a
     scatter and a count, each in the covariances' shape, which are added to the data's. The
     objective leaves it out, so it suits only EM with no acceleration.
     """
 
-    covariance_prior: Array | None = None  # An older pickle has none.
+    covariance_prior: Array | None = None  # The default serves older pickles, which lack it.
 
     def __init__(
         self,
@@ -93,6 +95,7 @@ class MStep:
         return found
 
     def count_free(self, model: Model) -> int:
+        """The number of the model's free parameters that are not frozen."""
         frozen = self.frozen_by_part(model)
         return sum(
             instance._count_free(frozen[part]) if frozen[part] else instance.n_parameters
@@ -112,8 +115,8 @@ class MStep:
         )
         transitions, emission = model.transitions, model.emission
         if "transitions" not in self.frozen:
-            own = frozen["transitions"]
-            transitions = start.update_transitions(transitions, statistics, pseudocount, own)
+            names = frozen["transitions"]
+            transitions = start.update_transitions(transitions, statistics, pseudocount, names)
         if self.covariance_prior is not None:
             update: Callable[..., Emission] = emission.update
             emission = update(

@@ -26,10 +26,11 @@ ONLY_SERIES = np.zeros(1, np.intp)
 
 
 class Optimiser:
-    """Model n is fitted to the series `series_of[n]` of the data.
+    """Fits N models at once. Model n is fitted to the series `series_of[n]` of the data.
 
-    It starts from `models[n]`, or from the only one of `models`. With `rows`, it starts from the
-    only model with the values of `rows[n]`. Zeros that earlier training reached are lifted first.
+    Model n starts from `models[n]`, or from `models[0]` if there is only one. With `rows`, it
+    starts from that one model with the parameter values of `rows[n]`. Without `rows`, zeros that
+    earlier training reached are first raised just above 0, so that EM can change them.
     """
 
     def __init__(
@@ -44,7 +45,8 @@ class Optimiser:
         self.data, self.m_step, self.settings, self.series_of = data, m_step, settings, series_of
         self.everyone = np.arange(len(series_of))
         self.errors: dict[int, Exception] | None = None
-        """If a caller sets it to a dict, a model's error goes there and the others go on."""
+        """If a caller sets this to a dict, a model's exception is stored there instead of being
+        raised, and the other models continue."""
         self._last_built: dict[tuple[int, int], Model] = {}
 
         layouts = [RowLayout(model, m_step) for model in models]
@@ -74,7 +76,7 @@ class Optimiser:
         self.work.rows[:, ORIGIN] = trials
 
     def run(self, max_iter: int, which: Array | None = None) -> Iterator[None]:
-        """Go on until these models have converged, or have had `max_iter` iterations in all.
+        """Optimise the models `which` until each has converged or had `max_iter` iterations in all.
 
         It yields often, so that the caller can show progress.
         """
@@ -92,13 +94,13 @@ class Optimiser:
                 yield from self._run_in_python(n, max_iter)
 
     def going_on(self, which: Array, max_iter: int) -> Array:
-        """Those of the models that `run` would take further."""
+        """The models among `which` that `run` would optimise further."""
         if self.python.set_aside:
             which = which[~np.isin(which, list(self.python.set_aside))]
         return self.work.are_due(which, max_iter)
 
     def _run_in_python(self, n: int, max_iter: int) -> Iterator[None]:
-        """Until the model is done, or the compiled driver can take it again."""
+        """Step model n in Python until it is done, or the compiled driver can take it back."""
         state, alone = self.states[n], self.everyone[n : n + 1]
         can_return = self._compiled is not None and self._compiled.takes[self.series_of[n]]
         while state["needs_python"] and len(self.going_on(alone, max_iter)):
@@ -108,7 +110,8 @@ class Optimiser:
                 if self.errors is None:
                     raise
                 self.errors[n], state["status"] = error, FAILED
-            # A model that rests on the variance floor would come back in every iteration.
+            # A model on the variance floor has `may_accelerate` off. It stays in Python, since the
+            # compiled driver would hand it over again in every iteration.
             if can_return and state["status"] == NEEDS_E_STEP and state["may_accelerate"]:
                 state["needs_python"] = False
             yield
@@ -116,7 +119,7 @@ class Optimiser:
     # Results
 
     def model(self, n: int = 0) -> Model:
-        """The best point so far."""
+        """Model n at its best point so far."""
         if point := self.python.current(n):
             return point.model
         key = n, self.states[n]["n_iterations"]
@@ -126,8 +129,10 @@ class Optimiser:
         return self._last_built[key]
 
     def statistics(self, n: int = 0) -> Statistics | None:
-        """Those of the best point. They are None if the compiled driver evaluated it, in which case
-        the M-step met no rare case there."""
+        """The statistics of model n's best point, or None if the compiled driver evaluated it.
+
+        None therefore also means that the M-step met no rare case at that point.
+        """
         point = self.python.current(n)
         return point and point.statistics
 
@@ -151,7 +156,11 @@ class Optimiser:
 def optimised(
     model: Model, source: Source, m_step: MStep, tol: float, max_iter: int, goal: float
 ) -> tuple[Model, float]:
-    """A fit with no tests for a maximum, and its objective. It ends once that passes the goal."""
+    """Fit a model, and return it with its objective.
+
+    The fit stops early once the objective passes `goal`. It skips the checks for saddle points and
+    for parameters that are stuck near 0.
+    """
     optimiser = Optimiser([model], Series(source), m_step, Settings(tol, is_thorough=False))
     state = optimiser.states[0]
     for n_iterations in range(max_iter + 1):

@@ -1,4 +1,4 @@
-"""Where the optimisation of one model has got to."""
+"""The result so far of optimising one model."""
 
 from typing import NamedTuple
 

@@ -37,12 +37,16 @@ class Jobs:
         self._densities = model.densities
         self.cost = self._trellis(follows_error=False).cost(Task.COUNTS, SCALED)
         self.in_turn, self.side_by_side = np.zeros((2, N_JOBS, 3), np.intp)
-        """The `Passes.jobs` of the two kernels."""
+        """The `Passes.jobs` arrays of the kernels `in_turn` and `side_by_side`."""
         self.routes: dict[int, Route] = {}
         self._kept_alive: list[Any] = []
 
     def _trellis(self, follows_error: bool) -> Trellis:
-        """Its links are the transitions that a fit may use. The driver supplies their weights."""
+        """A trellis with a link for each transition that a fit may use.
+
+        The driver supplies the links' weights. `follows_error` asks for the guard that tracks the
+        underflow error, which a chain needs if it may not be mixing.
+        """
         markov = Markov(np.ones(self._k), self._allowed)
         markov.is_mixing &= not follows_error
         densities = self._densities
@@ -69,7 +73,7 @@ _jobs: dict[Hashable, Jobs] = {}
 
 
 def _jobs_for(model: CompiledModel, is_labelled: bool, planner: Planner) -> Jobs:
-    """They are remembered, as laying one out takes longer than many a fit."""
+    """The `Jobs` for models of this form, cached since preparing a job can outlast a small fit."""
     key = model.engine_key, is_labelled, planner
     if (jobs := _jobs.get(key)) is None:
         if len(_jobs) >= _MOST_REMEMBERED:
@@ -88,7 +92,7 @@ class Passes:
     longest_time: float
     """Roughly, the nanoseconds of the longest E-step."""
     for_kernels: tuple[Any, ...]
-    """The `Passes` of the kernels."""
+    """The fields of the kernels' `Passes` struct."""
 
     def __init__(self, data: Series, inputs: PackedSequences, jobs: Jobs) -> None:
         assert data.batch is not None
@@ -102,14 +106,18 @@ class Passes:
             weights is not None,
             NO_FLOATS if weights is None else np.ascontiguousarray(weights),
         )
-        """The `Series` of the kernels."""
+        """The fields of the kernels' `Series` struct."""
 
     def prepare(self, job_number: int) -> None:
+        """Prepare a job that a worker has reported as missing."""
         raise NotImplementedError
 
 
 class InTurn(Passes):
-    """One model at a time, on the `wanted` series whose E-step takes at most `most_time`."""
+    """E-steps of one model at a time.
+
+    It takes the `wanted` series whose E-step should last at most `most_time` nanoseconds.
+    """
 
     def __init__(
         self,
@@ -127,8 +135,8 @@ class InTurn(Passes):
         plans[:, passes.PLAN_HEAD :] = (-lengths).argsort(1, kind="stable")
         self.takes, self.longest_time = np.zeros(data.n_series, bool), 0.0
         for n in wanted.nonzero()[0].tolist():
-            own = lengths[n].tolist()
-            routes, time = planner.on_one_thread(len(own), sum(own), max(own), jobs.cost)
+            sizes = lengths[n].tolist()
+            routes, time = planner.on_one_thread(len(sizes), sum(sizes), max(sizes), jobs.cost)
             if time <= most_time:
                 self.takes[n], self.longest_time = True, max(self.longest_time, time)
                 numbers = [*map(self._number, routes), -1, -1][: passes.MOST_ROUTES]
@@ -142,6 +150,7 @@ class InTurn(Passes):
             self.for_kernels = *kernels, jobs.in_turn.ravel(), plans.ravel(), NO_FLOATS, 1
 
     def _number(self, route: Route) -> int:
+        """Record the route with the jobs, and return its number."""
         number = _ROUTES.index(route.guess or route.lanes)
         self._jobs.routes[number] = route
         return number
@@ -151,7 +160,7 @@ class InTurn(Passes):
 
 
 class ModelsInLanes(Passes):
-    """A model in each lane, on the `wanted` series whose values are all valid."""
+    """E-steps with a model in each lane, for the `wanted` series whose values are all valid."""
 
     def __init__(
         self, model: CompiledModel, data: Series, inputs: PackedSequences, jobs: Jobs, wanted: Array
@@ -178,14 +187,15 @@ def plan_passes(
     batch = data.batch
     assert batch is not None
     most_time = tuning.LONGEST_PASS_OF_MANY if is_one_of_many else tuning.LONGEST_PASS_OF_ONE
-    is_too_long = data.n_series == 1 and len(batch.sequences.values) > most_time  # 1 ns a step
+    # `most_time` is in nanoseconds, and a step takes at least about one.
+    is_too_long = data.n_series == 1 and len(batch.sequences.values) > most_time
     if is_too_long or not len(batch.sequences.values):
         return []
     inputs = batch.sequences.with_values(model.model.emission._inputs(batch.sequences))
     jobs, plans = _jobs_for(model, batch.labels is not None, planner), list[Passes]()
     lengths = inputs.lengths.reshape(data.n_series, -1)
     weighed = lengths if batch.weights is None else lengths * batch.weights.reshape(lengths.shape)
-    # The Python driver explains that the other series have no observations.
+    # A series with no observations is left to the Python driver, which raises the error for it.
     wanted = np.add.reduce(weighed, 1) > 0
 
     if is_one_of_many and side_by_side.is_worthwhile(model.model.n_states, data.per_series):

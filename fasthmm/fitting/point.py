@@ -31,7 +31,7 @@ class Point(NamedTuple):
         return objective + float(slack(objective, self.statistics.n_observations, tol))
 
     def if_over(self, goal: float, model: Model) -> "Point | None":
-        """The point of another model on the same data, if its objective is over the goal."""
+        """Evaluate another model on the same data. Returns None unless it scores over `goal`."""
         try:
             other = Point.of(model, self.source, self.m_step)
         except ImpossibleSequenceError:

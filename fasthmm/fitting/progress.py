@@ -1,4 +1,4 @@
-"""A bar that appears only once the work has turned out to be long."""
+"""A progress bar that by default appears only once the work has turned out to be long."""
 
 import math
 import time
@@ -10,6 +10,11 @@ _LONG = 2.0  # seconds
 
 
 class Progress:
+    """A progress bar, which `wanted` turns on or off.
+
+    If `wanted` is None, the bar appears after `_LONG` seconds, and only in a terminal or notebook.
+    """
+
     def __init__(self, wanted: bool | None, title: str, total: int | None) -> None:
         self._wanted, self._title, self._total = wanted, title, total
         self._due = time.monotonic() + (0.0 if wanted else _LONG if wanted is None else math.inf)

@@ -41,12 +41,15 @@ from .rows import RowLayout, lifted
 from .series import Series
 from .workspace import Workspace
 
-_FLOOR_CHECKS = 8  # The check for a floor is dear, so it is made once in so many iterations.
+_FLOOR_CHECKS = 8  # The check for a floor is slow, so it runs once in this many iterations.
 
 
 class PythonDriver:
-    """The rows of the workspace say where each model is. The objects here save rebuilding them,
-    and hold what a row cannot: the parts that declare no parameters."""
+    """Runs the E-steps and M-steps that the optimiser asks for, on `Model` objects.
+
+    The rows of the workspace hold each model's parameters. The objects that are kept here save
+    rebuilding models from rows, and hold what a row cannot: the parts that declare no parameters.
+    """
 
     def __init__(
         self,
@@ -59,31 +62,32 @@ class PythonDriver:
     ) -> None:
         self._work, self._m_step = work, m_step
         self._models = list(models) * (len(series_of) // len(models))
-        """For each, the start or the latest point that this driver evaluated."""
+        """For each fit, its starting model or the latest one that this driver evaluated."""
         self._data, self._series_of, self._optimise = data, series_of, optimise
         self.first_statistics: Statistics | None = None
-        """Those of the only starting model, if the caller has them already."""
+        """The statistics of the only starting model, if the caller has them already."""
         self.most_collapsed = np.inf
         self.set_aside: set[int] = set()
-        """The models in which more values than `most_collapsed` have collapsed. They stop there."""
+        """The models that were stopped because they collapsed onto over `most_collapsed` values."""
 
-        # Each entry holds at one iteration only, since the compiled driver may move the model on.
+        # Each entry is valid for one iteration only, since the compiled driver may advance the
+        # model.
         self._accepted: dict[int, tuple[int, Point]] = {}
         self._next: dict[int, tuple[tuple[int, bool], Model]] = {}
-        """The next trial, after its iteration and whether it is a restart."""
+        """For each model, a tag (iteration, whether it is a restart) and the next trial."""
         self._awaiting_m_step: dict[int, Point] = {}
 
     def evaluated_models(self) -> list[int]:
-        """Those whose best point this driver has evaluated."""
+        """The numbers of the models whose best point this driver has evaluated."""
         return [n for n in self._accepted if self.current(n)]
 
     def current(self, n: int) -> Point | None:
-        """The best point, if this driver has evaluated it."""
+        """Model n's best point, or None unless this driver has evaluated it."""
         iteration, point = self._accepted.get(n, (None, None))
         return point if iteration == self._work.states[n]["n_iterations"] else None
 
     def like(self, n: int) -> Model:
-        """A model with all that model n has beside its row."""
+        """A template for model n, which supplies all that its row does not hold."""
         return self._models[n]
 
     def step(self, n: int) -> None:
@@ -113,7 +117,10 @@ class PythonDriver:
         return model
 
     def _evaluate_sure_trial(self, n: int) -> Point:
-        """A start, or the result of an M-step. An error here is the fit's."""
+        """Evaluate a trial that must be valid: a starting point, or the result of an M-step.
+
+        An exception here is therefore an error of the whole fit.
+        """
         state = self._work.states[n]
         tag, model = self._next.get(n, (None, None))
         if model is None or tag != (state["n_iterations"], state["trial"] == RESTART):
@@ -126,11 +133,14 @@ class PythonDriver:
         except ImpossibleSequenceError:
             if state["n_iterations"] < 0:
                 raise
-        # A count has underflowed, and so ruled out its own data.
+        # An expected count has underflowed to 0, which made the data behind it impossible.
         return self._evaluate(n, self._set_trial(n, lifted(model, self._m_step)))
 
     def _with_newton_step(self, n: int, updated: Model) -> Point | None:
-        """The M-step with a full Newton step for the transitions, if they have one and it gains."""
+        """Evaluate the M-step's result with a full Newton step for the transitions.
+
+        Returns None if the transitions offer no Newton step, or if the objective does not rise.
+        """
         here = self.current(n)
         if not (here and (preconditioner := self._preconditioner(here))):
             return None
@@ -144,18 +154,23 @@ class PythonDriver:
 
     @np.errstate(all="ignore")
     def _evaluate_guess(self, n: int) -> Point | None:
-        """A trial that may be out of some class's range. An error here is only a failed step."""
+        """Evaluate a trial that may be outside some class's range, or return None if it fails."""
         try:
             point = self._evaluate(n, self._restrained(n, self._model_of(n, TRIAL)))
             if self._work.states[n]["trial"] != LIFTED and point.model.has_own_update:
-                # That `update` may keep a constraint, so only its results are known to be feasible.
+                # A user's `update` may enforce a constraint, so only its results are known to be
+                # feasible.
                 point = self._evaluate(n, self._set_trial(n, guarded_update(*point)))
         except (ValueError, ArithmeticError):
             return None
         return point
 
     def _restrained(self, n: int, trial: Model) -> Model:
-        """Far from its M-step's result, a user's formula may have no digits, and seem to gain."""
+        """The trial, with a quasi-Newton step clipped in the parts that a user has defined.
+
+        Far from the M-step's result, a user's formula may lose all precision, and show a false
+        gain.
+        """
         if trial.is_compiled or self._work.states[n]["trial"] != QUASI_NEWTON:
             return trial
         before, updated = self.like(n), self._next[n][1]
@@ -189,7 +204,8 @@ class PythonDriver:
             self._note(n, point)
             if iteration < 0 and self._work.settings.is_thorough:
                 self._restart(n, restarts.at_start(point, self._work.settings, self._optimise))
-        elif point and state["trial"] == RESTART:  # The guess was better, and is tried again.
+        # The trial was better, so the fit restarts from it.
+        elif point and state["trial"] == RESTART:
             self._next[n] = (iteration, True), point.model
         else:
             self._ask_for_own_tests(n)
@@ -236,7 +252,12 @@ class PythonDriver:
         return transitions._preconditioner(point.statistics.transitions, m_step.pseudocount)
 
     def _check_floor(self, n: int, point: Point, is_suspected: bool) -> None:
-        """On a floor the likelihood has no maximum, and a quasi-Newton step would go through it."""
+        """Turn off acceleration if the model is on a variance floor.
+
+        There the likelihood has no maximum, and a quasi-Newton step would go under the floor.
+        `is_suspected` says that the compiled driver handed this M-step over. Such a model is set
+        aside if it has collapsed onto more than `most_collapsed` values.
+        """
         state = self._work.states[n]
         is_due = state["n_iterations"] % _FLOOR_CHECKS == 2
         is_accelerated = state["may_accelerate"] and self._work.settings.tol is not None
@@ -249,7 +270,11 @@ class PythonDriver:
     # The tests for a maximum that the kernels cannot make
 
     def _ask_for_own_tests(self, n: int) -> None:
-        """The kernels know neither an undeclared emission, nor where transitions may be stuck."""
+        """Change CONVERGED to MAY_BE_SADDLE, so that `_test_for_maximum` runs.
+
+        The kernels cannot compare the states of an emission that declares no parameters, nor tell
+        whether the transitions are stuck on a plateau.
+        """
         state = self._work.states[n]
         if state["status"] == CONVERGED and self._work.settings.is_thorough and self.current(n):
             state["status"], state["identical"] = MAY_BE_SADDLE, NO_MARKS
@@ -260,13 +285,15 @@ class PythonDriver:
         marks = None if state["identical"] == NO_MARKS else marks_in(work.rows[n])
         identical, state["status"] = (marks, state["identical"] == COMPONENTS), CONVERGED
         assert work.settings.tol is not None
-        if state["is_labelled"] and state["n_iterations"] < 2:  # Counting has found the maximum.
+        # With every state labelled, one M-step has found the maximum.
+        if state["is_labelled"] and state["n_iterations"] < 2:
             self._restart(n, restarts.at_maximum(point))
         else:
             tol, optimise = work.settings.tol, self._optimise
             self._restart(n, restarts.at_convergence(point, tol, *identical, optimise))
 
     def _restart(self, n: int, restart: Restart | None) -> None:
+        """Make the restart's model the next trial, and clear the quasi-Newton memory."""
         if restart is None:
             return
         work, state, model = self._work, self._work.states[n], restart.model

@@ -1,6 +1,6 @@
-"""Other points from which a fit goes on, at its start and where it seems to have converged.
+"""Better points from which to restart a fit, at its start and when it seems to have converged.
 
-These need `Model` objects. The tests that need only a row are in kernels/fitting/escapes.py.
+These tests need `Model` objects. The tests that need only a row are in kernels/fitting/escapes.py.
 """
 
 from collections.abc import Iterator
@@ -17,11 +17,11 @@ from .point import Point
 from .workspace import Settings
 
 _ROUGH_TOL, _ROUGH_ITERATIONS = 1e-5, 20
-_ITERATIONS_APART = 200  # Within so many, separated states must get past the saddle point.
+_ITERATIONS_APART = 200  # Separated states must beat the saddle point within this many iterations.
 
 
 class Optimise(Protocol):
-    """`optimiser.optimised`, which this module cannot import."""
+    """The type of `optimiser.optimised`, which is passed in to avoid a circular import."""
 
     def __call__(
         self, model: Model, source: Source, m_step: MStep, tol: float, max_iter: int, goal: float
@@ -31,7 +31,7 @@ class Optimise(Protocol):
 class Restart(NamedTuple):
     model: Model
     is_resized: bool = False
-    """If so, its parameters have other shapes, and the history begins again."""
+    """If True, the model's parameters have new shapes, and the history begins again."""
 
 
 def _with_transitions(model: Model, transitions: object) -> Model:
@@ -39,29 +39,32 @@ def _with_transitions(model: Model, transitions: object) -> Model:
 
 
 def _resized(point: Point) -> Model | None:
+    """The model with transitions of another size, if the data calls for that, or None."""
     model, frozen = point.model, point.m_step.frozen_by_part(point.model)["transitions"]
     transitions = model.transitions._resized(point.statistics.transitions, frozen)
     return None if transitions is None else _with_transitions(model, transitions)
 
 
 def _alternatives(point: Point) -> Iterator[Model]:
-    """The model with each alternative that its transitions propose, unless that is frozen."""
-    model, own = point.model, point.model.transitions
+    """Yield the model with each perturbation of its transitions that changes nothing frozen."""
+    model, transitions = point.model, point.model.transitions
     if "transitions" in point.m_step.frozen:
         return
-    for other in own._perturbations(point.statistics.transitions):
-        before, after = own._parameter_values(), other._parameter_values()
+    for other in transitions._perturbations(point.statistics.transitions):
+        before, after = transitions._parameter_values(), other._parameter_values()
         frozen = point.m_step.frozen_by_part(model)["transitions"]
         if all(np.array_equal(before[name], after[name]) for name in frozen):
             yield _with_transitions(model, other)
 
 
 def _first_better(point: Point, tol: float) -> Point | None:
+    """The first alternative that gains more than `tol` for each observation, or None."""
     better = (point.if_over(point.goal(tol), model) for model in _alternatives(point))
     return next(filter(None, better), None)
 
 
 def at_start(point: Point, settings: Settings, optimise: Optimise) -> Restart | None:
+    """A resized or better model to use in place of the starting point, or None."""
     if _resized(point):
         # A rough fit comes first, since it is quicker at the small size and picks a better one.
         limit = min(settings.max_iter, _ROUGH_ITERATIONS)
@@ -79,7 +82,11 @@ def at_start(point: Point, settings: Settings, optimise: Optimise) -> Restart | 
 def at_convergence(
     point: Point, tol: float, marks: Array | None, of_components: bool, optimise: Optimise
 ) -> Restart | None:
-    """`marks` are the states, or the components, that the kernels found to be identical."""
+    """A restart from a point where the fit seems to have converged, or None if it really has.
+
+    This tries perturbed transitions, then separating identical states, and then resizing. `marks`
+    are the states, or the components, that the kernels found to be identical.
+    """
     if better := _first_better(point, tol / 10):
         return Restart(better.model)
     if apart := separated(point, marks, of_components):
@@ -95,6 +102,6 @@ def at_convergence(
 
 
 def at_maximum(point: Point) -> Restart | None:
-    """At a true maximum, only the size of the model may be wrong."""
+    """A restart with a resized model, or None. Nothing else can improve on a true maximum."""
     resized = _resized(point)
     return None if resized is None else Restart(resized, True)

@@ -33,7 +33,7 @@ class Fit(Generic[E]):
     model : the fitted `HMM`
     log_likelihood : of that model: summed over the sequences, weighted, and jointly with any labels
     history : the objective before each iteration and after the last, which never falls. It is the
-        log-likelihood, plus that of any pseudocounts and of a smoothed start's extra sequence
+        log-likelihood, plus the log-prior of any pseudocounts and of a smoothed start
     converged : whether the fit stopped at a maximum, and not for another reason
 
     Examples
@@ -118,13 +118,16 @@ class Fit(Generic[E]):
         labels: Labels = None,
         progress: bool | None = None,
     ) -> list[HMM[E]]:
-        """Refit the model to data simulated from it. The spread of the results is the estimates'.
+        """Refit the model to data simulated from it: a parametric bootstrap.
+
+        The spread of the refitted parameters estimates the sampling error of the fit's.
 
         Parameters
         ----------
-        x : the fit's data. What is simulated has its missing values, covariates, regressors and
-            numbers of trials. It has its lengths too, unless the model has `end` and draws them
-        n : how many times
+        x : the fit's data. The simulated data has the same missing values, covariates, regressors
+            and numbers of trials. It has the same lengths too, unless the model has `end`, in
+            which case they are drawn
+        n : the number of replicates
         seed : the same seed gives the same models
         lengths, weights, labels : as they were given to the fit. Weights must be whole numbers.
             Where there is a label, the simulated state is known

@@ -26,8 +26,8 @@ class Place(NamedTuple):
 class RowLayout:
     """The layout of the rows of one model, and of any other with its shapes and fixed entries.
 
-    A part that declares no parameters has no entries. Nor has any part if `is_empty`, which saves
-    the copies of a large model where the optimiser has no use for its values.
+    A part that declares no parameters has no entries. With `is_empty`, no part has any, which
+    saves copying a large model when the optimiser has no use for its values.
     """
 
     def __init__(self, model: Model, m_step: MStep, is_empty: bool = False) -> None:
@@ -48,7 +48,7 @@ class RowLayout:
         self._table = np.array(self._slots, SLOT)
         sizes = self.n_coordinates, self._n_states, n_components
         self.for_kernels = self._table, self.fixed, self._sparse_bounds, *sizes
-        """The struct of this name in kernels/fitting/rows.py."""
+        """The fields of the `RowLayout` struct in kernels/fitting/rows.py."""
 
     def _add(self, part: str, instance: Parametric, frozen: Collection[str]) -> None:
         for name, declared in instance.parameters.items():
@@ -61,44 +61,46 @@ class RowLayout:
             self.width += fixed.size
 
     def _slot(self, part: str, declared: Parameter, shape: tuple[int, ...]) -> tuple[Any, ...]:
-        size, own, axes = math.prod(shape), declared.range, declared.axes
+        """The SLOT record of a parameter that begins at the current end of the row."""
+        size, kind, axes = math.prod(shape), declared.range, declared.axes
         columns, per_state, per_component = shape[-1] if shape else 1, ALL_STEPS, 0
-        if own.row_bounds is not None:
-            columns, self._sparse_bounds = 0, own.row_bounds
+        if kind.row_bounds is not None:
+            columns, self._sparse_bounds = 0, kind.row_bounds
         if part == "start":
             per_state = FIRST_STEPS
         elif axes[:1] == ("K",) and shape[0] == self._n_states:
             per_state = size // shape[0]
-            if axes[1:2] == ("C",) and not (len(axes) == 2 and own.is_distribution):
+            if axes[1:2] == ("C",) and not (len(axes) == 2 and kind.is_distribution):
                 per_component = per_state // shape[1]
                 self._component_counts.add(shape[1])
-        places = self.width, size, own.code, columns, per_state, per_component
-        return *places, part == "emission", own.spread, own.low, own.high
+        places = self.width, size, kind.code, columns, per_state, per_component
+        return *places, part == "emission", kind.spread, kind.low, kind.high
 
     @property
     def key(self) -> Hashable:
-        """Layouts that agree in this are the same."""
+        """A key that is equal for equal layouts."""
         return self._table.tobytes(), self.fixed.tobytes()
 
     def each_place(self) -> Iterator[tuple[str, Place]]:
         return ((part, place) for part, places in self.places.items() for place in places)
 
     def write(self, model: Model, row: Array) -> None:
+        """Copy the model's parameter values into the row."""
         arrays = [NO_FLOATS]
         for places, instance in zip(self.places.values(), model.parts.values()):
             arrays += instance._parameter_values().values() if places else ()
         np.concatenate(arrays, None, row[: self.width])
 
     def write_units(self, units: Mapping[str, Mapping[str, Array]], row: Array) -> None:
-        """From each part's units by name. The entries of other parameters are left alone."""
+        """Write `units[part][name]` into the row. Other parameters' entries are left alone."""
         for part, (name, shape, entries) in self.each_place():
             if name in units.get(part, ()):
                 row[entries].reshape(shape)[...] = units[part][name]
 
     def model(self, row: Array, like: Model, is_trusted: bool = False) -> Model:
-        """`like` with the values of this row. A part whose values are the same is `like`'s own.
+        """A model like `like`, with the values of this row. Unchanged parts are shared with it.
 
-        The values are checked unless they are trusted, as those of a finished E-step are.
+        The values are checked unless `is_trusted`, which suits a row that has had an E-step.
         """
         parts, is_changed = list(like.parts.values()), False
         for n, places in enumerate(self.places.values()):
@@ -121,7 +123,7 @@ class RowLayout:
 def lifted(model: Model, m_step: MStep) -> Model:
     """The model with the zeros that training reached just above 0, so that EM can move them.
 
-    It is the same object if there are none.
+    If there are no such zeros, the model itself is returned.
     """
     layout = RowLayout(model, m_step)
     layout.write(model, row := np.empty(layout.width))

@@ -23,7 +23,7 @@ class Series:
         self.per_series = per_series or n_sequences
         self.n_series = n_sequences // per_series if per_series else 1
         self.prepared: dict[Hashable, Any] = {}
-        """What the compiled driver has made of the data, which later fits to it use again."""
+        """A cache of the compiled driver's plans for this data, which later fits use again."""
 
     @cached_property
     def are_labelled(self) -> Array:

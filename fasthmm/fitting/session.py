@@ -42,7 +42,7 @@ def _first_pass(model: Model, index: int, batch: Batch) -> tuple[Statistics, flo
 
 
 def with_headers(model: Model, found: Headers) -> Model:
-    """A model remembers the columns of the first table that it is fitted on."""
+    """The model with the data's headers `found`. Column names that it already has are kept."""
     if found == _NO_HEADERS:
         return model
     if not model.transitions.n_covariates:
@@ -65,6 +65,8 @@ def warn_of_unread_inputs(model: Model, found: Headers) -> None:
 
 @dataclass
 class Session:
+    """The options of one call to fit, and what that call has learnt about the data."""
+
     as_hmm: Callable[[Model], Any]
     """Wraps a model in the `HMM` that the user sees."""
     max_iter: int
@@ -98,6 +100,7 @@ class Session:
         return optimiser
 
     def _first_pass(self, model: Model, source: Source) -> tuple[Model, Statistics]:
+        """Run the first E-step, count the scored steps and give the model the column names."""
         statistics, self.n_scored, found = source.sum(partial(_first_pass, model), model.schema)
         self.data_headers, named = found[0], with_headers(model, found[0])
         if named is not model and len(set(found)) > 1:  # Later batches must be read by name.
@@ -107,7 +110,7 @@ class Session:
     def refine(
         self, model: Model, source: Source, m_step: MStep, path: PathLike | None
     ) -> Fit[Any]:
-        """`HMM.fit`."""
+        """Fit from the given model. This implements `HMM.fit`."""
         checkpoint = None if path is None else Checkpoint(path, m_step, fingerprints(model))
         return self.fit(lambda: model, source, m_step, checkpoint)
 
@@ -141,11 +144,12 @@ class Session:
         return self.report(outcome)
 
     def _optimise(self, optimiser: Optimiser, checkpoint: Checkpoint | None) -> bool:
-        """Returns whether the callback stopped the fit."""
+        """Run the optimiser to its end. Returns whether the callback stopped the fit."""
         state = optimiser.states[0]
         limit = first = max(int(state["n_iterations"]), 0)
         with Progress(self.progress, "Fitting", self.max_iter) as progress:
-            while True:  # It pauses after each iteration only if something must happen there.
+            # The optimiser pauses after each iteration only for a checkpoint or a callback.
+            while True:
                 for _ in optimiser.run(limit if checkpoint or self.callback else self.max_iter):
                     progress.show(max(int(state["n_iterations"]), 0), state["log_likelihood"])
                 if checkpoint:
@@ -157,15 +161,20 @@ class Session:
                     return False
 
     def _is_stopped(self, optimiser: Optimiser) -> bool:
-        """Only True stops a fit, not the count that `log.write` returns."""
+        """Call the callback, and return whether it asks to stop.
+
+        Only True stops a fit. Other true values, such as the count that `log.write` returns, do
+        not.
+        """
         answer = self.callback and self.callback(self.report(optimiser.outcome()))
         return answer is True or answer is np.True_
 
     def is_capped(self, converged: Any) -> Any:
-        """Whether `max_iter` has ended a fit, or each of an array, before its convergence."""
+        """Whether `max_iter` ended a fit before it converged. `converged` may be an array."""
         return np.logical_not(converged) & (self.tol is not None)
 
     def report(self, outcome: Outcome, n_scored: float | None = None) -> Fit[Any]:
+        """The `Fit` that the user gets for this outcome."""
         model, log_likelihood, history, converged = outcome[:4]
         if outcome.statistics:
             emission = model.emission._adapted_to(outcome.statistics.emission)
@@ -176,7 +185,7 @@ class Session:
         return Fit(public, log_likelihood, history, converged, outcome.m_step, n_scored)
 
     def hand_over(self, interrupt: KeyboardInterrupt, outcome: Outcome) -> None:
-        """Ctrl-C still ends the program, but the work so far goes with it."""
+        """Attach the fit so far to a KeyboardInterrupt, so that Ctrl-C does not lose the work."""
         vars(interrupt)["fit"] = self.report(outcome)
         interrupt.add_note(
             "The last finished model is this exception's .fit.model. At a prompt or in a "

@@ -1,4 +1,4 @@
-"""All that a fit may move in a model, as one vector."""
+"""All the free parameters of a model, as one vector of unconstrained coordinates."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,9 @@ from .mstep import MStep
 class Space:
     """The `Coordinates` of the start, the transitions and the emission, one after another.
 
-    Given the model's `statistics`, covariates and regressors are centred and whitened in them.
+    Given the model's `statistics`, coefficients refer to centred and whitened covariates and
+    regressors. `owners` has each coordinate's state, or K if all states share the coordinate, or
+    K + 1 if it belongs to the start.
     """
 
     def __init__(self, model: Model, m_step: MStep, statistics: Statistics | None = None) -> None:
@@ -27,9 +29,9 @@ class Space:
         self.parts: dict[str, tuple[Coordinates, slice]] = {}
         self.size = 0
         for part, instance in model.parts.items():
-            own = Coordinates(instance, frozen[part], whitenings.get(part))
-            self.parts[part] = own, slice(self.size, self.size + own.size)
-            self.size += own.size
+            coordinates = Coordinates(instance, frozen[part], whitenings.get(part))
+            self.parts[part] = coordinates, slice(self.size, self.size + coordinates.size)
+            self.size += coordinates.size
         self.owners, self._spreads = np.empty(self.size, np.intp), np.empty(self.size)
         for part, name, span, place in self.spans():
             shape, axes = span.origin.shape, model.parts[part].parameters[name].axes
@@ -48,7 +50,10 @@ class Space:
                 yield part, name, span, slice(first, stop)
 
     def origins(self) -> Array:
-        """The values that it was laid out for. An angle's coordinate is the one nearest to its."""
+        """The parameter values for which the space was laid out, as one vector.
+
+        An angle gets the coordinate that is nearest to its origin.
+        """
         return np.concatenate([[], *(span.origin.ravel() for _, _, span, _ in self.spans())])
 
     def take_origins(self, origins: Array) -> None:
@@ -82,13 +87,18 @@ class Space:
                     continue
                 if not span.whitening:
                     spreads[within][span.place] *= span.gather(units)
-                elif instance is model.emission:  # log-odds, on the other hand, have no unit
+                # The transitions are skipped, since log-odds have no unit.
+                elif instance is model.emission:
                     of_intercepts = np.broadcast_to(units[..., :1], units.shape)
                     spreads[within][span.place] *= span.gather(of_intercepts)
         return spreads
 
     def counts(self, statistics: Statistics) -> Array:
-        """How many observations bear on each coordinate: its state's, all, or the first ones."""
+        """The expected number of observations that inform each coordinate.
+
+        They are those of the coordinate's state, or all for a shared one, or the first steps for
+        the start.
+        """
         amount = statistics.n_observations
         counts = np.concatenate([statistics.visits, [amount, statistics.start.sum()]])
         return (counts + 1e-9 * amount)[self.owners]

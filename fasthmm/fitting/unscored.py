@@ -12,26 +12,29 @@ from ..emissions.inputs import first_steps
 from ..emissions.parts import slices
 from ..inference import Model
 
-# The shares of the observed steps that may go unscored without a warning.
+# The fractions of the observed steps that may go unscored without a warning.
 _MOST_LOST_TO_GAPS = 0.1
 _MOST_LOST_AT_STARTS = 0.25
 
 
 def _lost_steps(emission: Emission, batch: Batch) -> Array:
-    """(parts, 3, sequences): for each independent part of the emission, the weighted counts of the
-    observed steps, of those among a sequence's first lags, and of the other unscored ones."""
+    """Weighted counts of steps, (parts, 3, sequences), for the emission's independent parts.
+
+    The three counts are of the observed steps, of those that are unscored because their lags lie
+    before the sequence, and of those that are unscored because a lag or regressor is missing.
+    """
     sequences, factors = batch.sequences, emission._factors()
     inputs, is_missing = emission._inputs(sequences), np.isnan(sequences.values)
     owners = np.arange(len(sequences)).repeat(sequences.lengths)
     counts = np.empty((len(factors), 3, len(sequences)))
     features = slices(factor.n_features for factor, _ in factors)
-    for own, (factor, columns), observations in zip(counts, factors, features):
+    for of_part, (factor, columns), observations in zip(counts, factors, features):
         is_observed = ~is_missing[:, observations].all(1)
         is_lost = is_observed & factor._is_unscored(inputs[:, columns])
         is_early = np.zeros(len(owners), bool)
         is_early[first_steps(sequences, factor.n_lags)] = True
         kinds = is_observed, is_lost & is_early, is_lost & ~is_early
-        own[:] = [np.bincount(owners[chosen], minlength=len(sequences)) for chosen in kinds]
+        of_part[:] = [np.bincount(owners[chosen], minlength=len(sequences)) for chosen in kinds]
     return counts if batch.weights is None else counts * batch.weights
 
 
@@ -46,7 +49,7 @@ def _loses_much(counts: Array, n_lags: int) -> Array:
 
 
 def _message(counts: Array, n_lags: int) -> str:
-    """The warning about the first part that loses much, from counts (parts, 3)."""
+    """The warning about the first part that loses too many steps, from counts (parts, 3)."""
     part = int(_loses_much(counts, n_lags).argmax())
     observed, at_starts, to_gaps = counts[part]
     if to_gaps > at_starts:

@@ -14,8 +14,8 @@ from ..parameters.preconditioner import Preconditioner
 from .rows import RowLayout
 
 ONSET = 2e-3
-"""The gain for each observation under which quasi-Newton steps begin. Before that, EM is still
-choosing its maximum, and a long step might land under another."""
+"""The gain for each observation under which quasi-Newton steps begin. While the gains are larger, a
+long step might lead to a different local maximum from the one that EM would reach."""
 
 _LARGE = 100_000  # With more coordinates, the quasi-Newton method remembers fewer steps.
 _FIRST_HISTORY = 64  # iterations
@@ -30,19 +30,20 @@ class Settings(NamedTuple):
     """None asks for plain EM."""
     onset: float = ONSET
     is_thorough: bool = True
-    """If not, a fit stops once the gain is under `tol`, and skips the checks for saddle points and
-    for parameters that are stuck near 0."""
+    """If False, a fit stops once the gain is under `tol`, and skips the checks for saddle points
+    and for parameters that are stuck near 0."""
     is_one_of_many: bool = False
-    """Whether models come in numbers. A model's route follows from this and from its own series,
-    so that its result never depends on how many others there happen to be."""
+    """Whether this is a kind of fit that usually has many models, as in `fit_each` or a search. A
+    model's route depends on this flag and on its own series, and not on the actual number of
+    models, so that number never changes its result."""
     saves_memory: bool = False
-    """Whether to keep what a checkpoint needs of the quasi-Newton method."""
+    """Whether to keep a copy of the quasi-Newton memory, which a checkpoint needs."""
     max_iter: int = sys.maxsize
     """The user's limit, which also bounds any rough fit that is made to size a model."""
 
 
 class Workspace:
-    """`layouts` has one for each of the n models, or one for all."""
+    """The optimiser's arrays for n models. `layouts` has a layout for each, or one for all."""
 
     def __init__(
         self, n: int, n_states: int, layouts: Sequence[RowLayout], settings: Settings
@@ -64,6 +65,7 @@ class Workspace:
         return quasi_newton.N_SCALARS + (quasi_newton.FIRST_PAIR + 2 * self._depth) * n_coordinates
 
     def _describe(self) -> None:
+        """Rebuild `for_kernels`, which is needed whenever an array has been replaced."""
         tol, onset, is_thorough = self.settings[:3]
         self.for_kernels = (
             self.states,
@@ -79,10 +81,10 @@ class Workspace:
             onset,
             is_thorough,
         )
-        """The struct of this name in the kernels."""
+        """The fields of the kernels' `Workspace` struct."""
 
     def make_room(self, n_iterations: int) -> None:
-        """Let `history` hold so many iterations, or more."""
+        """Grow `history`, if need be, to hold at least this many iterations."""
         if n_iterations >= len(self.history):
             more = np.empty((n_iterations, len(self.states)))
             self.history = np.concatenate([self.history, more])
@@ -107,19 +109,19 @@ class Workspace:
         return self.layouts[n % len(self.layouts)]
 
     def advance(self, n: int, preconditioner: Preconditioner | None = None) -> None:
-        """Hand model n to the state machine, once what its status asks for is done."""
+        """Run the state machine on model n, after the driver has done what its status asked for."""
         layout, local = self.layout(n), _NO_PRECONDITIONER
         if preconditioner:
             kernels = preconditioning.enter.address(), preconditioning.leave.address()
             before = layout.fixed[: layout.places["transitions"][0].entries.start]
-            arrays = (np.ascontiguousarray(own).ravel() for own in preconditioner)
+            arrays = (np.ascontiguousarray(array).ravel() for array in preconditioner)
             scratch = np.empty(preconditioner.is_free.shape[1])
             local = *kernels, np.count_nonzero(~before), *arrays, scratch
         turn = self.for_kernels, layout.for_kernels, local, n
         optimiser.call_with.compiled(optimiser.advance.address(), turn)
 
     def are_due(self, which: Array, max_iter: int) -> Array:
-        """Those of the models that have work left."""
+        """The models among `which` that have work left."""
         has_no_tol = self.settings.tol is None
         if len(which) == 1:  # Scalars take a fraction of the time of arrays.
             return which[: int(optimiser.is_due(self.states[which[0]], max_iter, has_no_tol))]
@@ -127,6 +129,6 @@ class Workspace:
 
 
 def _widened(array: Array, width: int) -> Array:
-    """The same, with zeros added to make its last axis at least so long."""
+    """A copy of the array, with its last axis padded with zeros to at least `width`."""
     more = np.zeros((*array.shape[:-1], max(width - array.shape[-1], 0)))
     return np.concatenate([array, more], axis=-1)
