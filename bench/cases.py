@@ -97,10 +97,10 @@ def our_call(case, job):
 
 def path_score(case, path):
     model, steps, firsts = case.model, np.arange(len(path)), case.offsets[:-1]
-    moves = model.transitions[np.roll(path, 1), path]
-    moves[firsts] = model.start[path[firsts]]
+    taken = model.transitions[np.roll(path, 1), path]
+    taken[firsts] = model.start[path[firsts]]
     return (
-        np.log(moves).sum() + densities.log_density(np, model.emission, case.x)[steps, path].sum()
+        np.log(taken).sum() + densities.log_density(np, model.emission, case.x)[steps, path].sum()
     )
 
 

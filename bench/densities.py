@@ -70,8 +70,8 @@ def log_density(xp, emission, x):
             return _components(xp, emission, x)[..., 0]
         case "GaussianMixture":
             terms = _components(xp, emission, x)
-            top = terms.max(-1)
-            return top + xp.log(xp.exp(terms - top[..., None]).sum(-1))
+            peak = terms.max(-1)
+            return peak + xp.log(xp.exp(terms - peak[..., None]).sum(-1))
     return sum(log_density(xp, *part) for part in _parts(emission, x))
 
 

@@ -171,7 +171,7 @@ def test_counting(record, family):
     x = rng.integers(1000, size=50_000) if family is fh.Categorical else rng.normal(states)
 
     def count():
-        moves = np.bincount(states[:-1] * k + states[1:], minlength=k * k).reshape(k, k)
+        transition_counts = np.bincount(states[:-1] * k + states[1:], minlength=k * k).reshape(k, k)
         visits = np.bincount(states)
         if family is fh.Categorical:
             emitted = (
@@ -180,7 +180,7 @@ def test_counting(record, family):
         else:
             means = np.bincount(states, x) / visits
             emitted = means, np.bincount(states, (x - means[states]) ** 2) / visits
-        return moves / moves.sum(1, keepdims=True), emitted
+        return transition_counts / transition_counts.sum(1, keepdims=True), emitted
 
     (theirs, expected), (ours, fit) = (
         best_time(call, rounds=3) for call in (count, lambda: fh.fit(x, k, family, labels=states))

@@ -39,7 +39,7 @@ def batch(k, layout):
 @pytest.mark.parametrize("layout", ["equal", "ragged"])
 def test_batch(race, record, layout, k, job):
     case, row = batch(k, layout), f"{layout}, K={k}"
-    rivals = {
+    peers = {
         HMMLEARN: within(0.3, hmmlearn.scaling, case, job),
         DYNAMAX: contender(dynamax.peer, case, job, dynamax.affordable_steps(case)),
         NUMPY: contender(numpy.peer, case, job),
@@ -49,8 +49,8 @@ def test_batch(race, record, layout, k, job):
         LOG_MODE: within(0.1, hmmlearn.log_mode, case, job),
         PYTHON: within(0.1, loops.interpreted, case, job),
     }
-    ours, theirs = race(row, job, cases.our_call(case, job), rivals | references)
-    record(FASTEST, row, job, min(theirs[table] for table in rivals) / ours)
+    ours, theirs = race(row, job, cases.our_call(case, job), peers | references)
+    record(FASTEST, row, job, min(theirs[table] for table in peers) / ours)
     record(OURS, row, job, 1e9 * ours / len(case.x))
 
 

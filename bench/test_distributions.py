@@ -69,9 +69,9 @@ def test_tied_states(record, covariance):
     shared, index = cases.random_model(f"gaussian {covariance}", 4, 13).emission, np.arange(24) % 4
     copies = fh.Gaussian(shared.means[index], shared.covariances[index], covariance)
     chain = cases.random_model("categorical", 24)
-    tied, twin = with_emission(chain, fh.Tied(shared, index)), with_emission(chain, copies)
+    tied, untied = with_emission(chain, fh.Tied(shared, index)), with_emission(chain, copies)
     x = np.array(tied.sample([128] * 512, seed=0).observations)
-    np.testing.assert_allclose(tied.log_likelihood(x), twin.log_likelihood(x))
+    np.testing.assert_allclose(tied.log_likelihood(x), untied.log_likelihood(x))
     record(
-        SHARING, f"{covariance}, D=13, 24 states of 4", "em", seconds(twin, x) / seconds(tied, x)
+        SHARING, f"{covariance}, D=13, 24 states of 4", "em", seconds(untied, x) / seconds(tied, x)
     )

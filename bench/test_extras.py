@@ -72,9 +72,9 @@ def against_dynamax(race, record):
 @STATES
 def test_filter(against_dynamax, k):
     model, x = batch(k)
-    start, moves, table = chain_and_table(model)
+    start, transitions, table = chain_and_table(model)
     ours = functools.partial(model.filter, x)
-    theirs = compiled(lambda s: hmm_filter(start, moves, table[s]).filtered_probs, x)
+    theirs = compiled(lambda s: hmm_filter(start, transitions, table[s]).filtered_probs, x)
     against_dynamax("filter", k, ours, theirs, lambda p: assert_allclose(p, ours(), atol=1e-9))
 
 
@@ -101,10 +101,12 @@ def test_sample(against_dynamax, k):
 @pytest.mark.parametrize(("sequences", "n"), [(N, 1), (128, 8), (4, 256)])
 def test_sample_paths(against_dynamax, k, sequences, n):
     model, x = batch(k)
-    (start, moves, table), x = chain_and_table(model), x[:sequences]
+    (start, transitions, table), x = chain_and_table(model), x[:sequences]
 
     def draws(own_keys, s):  # vmap leaves the filter, which no key reaches, to run once
-        return jax.vmap(lambda key: hmm_posterior_sample(key, start, moves, table[s])[1])(own_keys)
+        return jax.vmap(lambda key: hmm_posterior_sample(key, start, transitions, table[s])[1])(
+            own_keys
+        )
 
     def check(paths):
         assert_allclose(shares_of(paths, k), model.posteriors(x).mean((0, 1)), atol=0.02)
@@ -126,10 +128,10 @@ VARYING = {
 def test_per_step_transitions(against_dynamax, k, job):
     model, x = batch(k)
     (start, _, table), x = chain_and_table(model), x[: min(N, 2**16 // k**2)]
-    moves = model.transitions * np.random.default_rng(0).uniform(0.5, 2, (len(x), T - 1, k, k))
-    moves /= moves.sum(-1, keepdims=True)
-    ours = functools.partial(getattr(model, job), x, transitions=moves)
-    theirs = compiled(lambda own, s: VARYING[job](start, own, table[s]), moves, x)
+    matrices = model.transitions * np.random.default_rng(0).uniform(0.5, 2, (len(x), T - 1, k, k))
+    matrices /= matrices.sum(-1, keepdims=True)
+    ours = functools.partial(getattr(model, job), x, transitions=matrices)
+    theirs = compiled(lambda own, s: VARYING[job](start, own, table[s]), matrices, x)
 
     def check(answer):
         assert_allclose(answer, ours().path if job == "viterbi" else ours(), atol=1e-9)
@@ -197,7 +199,7 @@ def test_gradients(race, dtype, layout, k):
 
 
 @pytest.mark.parametrize("k", [4, 16], ids="K{:02}".format)
-def test_gradients_by_move(race, k):
+def test_gradients_by_transition(race, k):
     torch.manual_seed(0)
     shapes = [(k,), (256, 199, k, k), (256, 200, k)]
     scores = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]

@@ -89,11 +89,13 @@ def test_long_simulated(race, family, k, length, job):
 def unforgetting(chain, family, k, length=1_000_000):
     """The states follow one another in equal stretches."""
     if chain == "left_right":
-        moves = np.eye(k) + k / length * np.eye(k, k=1)
+        transitions = np.eye(k) + k / length * np.eye(k, k=1)
     else:
-        moves = np.eye(k) + 1e-12 / (k - 1) * (1 - np.eye(k))
-    moves /= moves.sum(axis=1, keepdims=True)
-    model = random_model(family, k, None, moves, np.eye(k)[0] if chain == "left_right" else None)
+        transitions = np.eye(k) + 1e-12 / (k - 1) * (1 - np.eye(k))
+    transitions /= transitions.sum(axis=1, keepdims=True)
+    model = random_model(
+        family, k, None, transitions, np.eye(k)[0] if chain == "left_right" else None
+    )
     return single(model, stretches(model, range(k), length // k))
 
 
@@ -178,9 +180,15 @@ def test_dense_rate(record, family, k, count):
     model, x, lengths = simulated(family, k, count, 64)
     square = np.random.default_rng(0).random((2048, 2048))
     peak = 2048**3 / seconds(lambda: square @ square)
-    moves = len(x) - count
+    n_transitions = len(x) - count
     for method, passes in [(model.log_likelihood, 1), (model.statistics, 3)]:
-        rate = passes * k * k * moves / seconds(functools.partial(method, x, lengths), rounds=3)
+        rate = (
+            passes
+            * k
+            * k
+            * n_transitions
+            / seconds(functools.partial(method, x, lengths), rounds=3)
+        )
         record(FMA, f"{family}, K={k}", method.__name__, 100 * rate / peak)
 
 
@@ -190,8 +198,8 @@ def librosa_viterbi(case, job):
 
     model, frames = case.model, densities.log_density(np, case.model.emission, case.x)
     tables = np.split(np.exp(frames - frames.max(axis=1, keepdims=True)), case.offsets[1:-1])
-    moves, start = model.transitions.copy(), model.start.copy()
-    return lambda: [viterbi(table.T, moves, p_init=start) for table in tables], np.concatenate
+    transitions, start = model.transitions.copy(), model.start.copy()
+    return lambda: [viterbi(table.T, transitions, p_init=start) for table in tables], np.concatenate
 
 
 @pytest.mark.parametrize(("k", "count"), [(256, 512), (1024, 128)])
@@ -212,15 +220,15 @@ def test_dense_viterbi(race, record, family, k, count):
 @each_family
 def test_sparse(record, family, pattern):
     k, rng = 1000, np.random.default_rng(0)
-    rows, moves = np.arange(k)[:, None], np.zeros((k, k))
+    rows, transitions = np.arange(k)[:, None], np.zeros((k, k))
     reached = {
         "banded": (rows + np.arange(-2, 3)).clip(0, k - 1),
         "left_right": (rows + np.arange(5)).clip(0, k - 1),
         "scattered": rng.random((k, k)).argsort()[:, :5],
     }[pattern]
-    np.add.at(moves, (rows, reached), rng.dirichlet(np.full(5, 4), k))
-    sparse = simulate(random_model(family, k, None, moves), [128] * 64)
-    dense = sparse._replace(model=random_model(family, k, None, 0.999 * moves + 0.001 / k))
+    np.add.at(transitions, (rows, reached), rng.dirichlet(np.full(5, 4), k))
+    sparse = simulate(random_model(family, k, None, transitions), [128] * 64)
+    dense = sparse._replace(model=random_model(family, k, None, 0.999 * transitions + 0.001 / k))
     for job in JOBS:
         ratio = seconds(our_call(dense, job), rounds=2) / seconds(our_call(sparse, job))
         record(SPARSE, f"{pattern}, {family}", job, ratio)
@@ -299,8 +307,8 @@ def test_two_cores(record, family, layout):
 def test_two_cores_on_other_results(record, method):
     model, x, _ = simulated("gaussian", 3, 1, 1_000_000)
     if method == "transitions=":
-        moves = np.tile(model.transitions, (len(x) - 1, 1, 1))
-        call = functools.partial(model.posteriors, x, transitions=moves)
+        matrices = np.tile(model.transitions, (len(x) - 1, 1, 1))
+        call = functools.partial(model.posteriors, x, transitions=matrices)
     else:
         call = functools.partial(getattr(model, method), x)
     record(OTHER_CORES, "gaussian, single, K=3", method, gain_of_two_cores(call))

@@ -1,4 +1,4 @@
-"""The kinds of transitions: against the plain chain, statsmodels, dense twins and plain loops."""
+"""The kinds of transitions: against a fixed matrix, statsmodels, dense equivalents and loops."""
 
 import functools
 
@@ -71,7 +71,7 @@ def test_whole_fits(race, steps):
     race(f"{steps:,} steps", "fit", ours, {STATSMODELS: Contender(theirs, check, n / steps)})
 
 
-def five_moves(k, is_banded):
+def five_transitions(k, is_banded):
     rng, origins = np.random.default_rng(0), np.arange(k).repeat(5)
     offsets = np.tile(np.arange(5), k) if is_banded else rng.integers(k, size=5 * k)
     probs = rng.dirichlet(np.full(5, 3.0), k).ravel()
@@ -88,13 +88,13 @@ JOBS = {
 @pytest.mark.parametrize("job", JOBS)
 @pytest.mark.parametrize("pattern", ["banded", "scattered"])
 def test_sparse(race, pattern, job):
-    """The twin has 1e-50 for each zero, or it would be found to be sparse."""
-    k, matrix = 1000, five_moves(1000, pattern == "banded")
-    model, twin = (
+    """The dense model has 1e-50 for each zero, or it would be found to be sparse."""
+    k, matrix = 1000, five_transitions(1000, pattern == "banded")
+    model, dense = (
         fh.HMM(np.full(k, 1 / k), m, symbols(k)) for m in (matrix, matrix.toarray() + 1e-50)
     )
     x = np.array(model.sample([100] * 64, seed=0).observations)
-    ours, theirs = (functools.partial(JOBS[job], own, x) for own in (model, twin))
+    ours, theirs = (functools.partial(JOBS[job], own, x) for own in (model, dense))
     race(
         pattern, job, ours, {DENSE: Contender(theirs, lambda found: assert_allclose(found, ours()))}
     )
@@ -103,7 +103,7 @@ def test_sparse(race, pattern, job):
 @pytest.mark.parametrize("job", JOBS)
 def test_a_million_states(record, job):
     k, steps = 1_000_000, 32
-    model = fh.HMM(np.full(k, 1 / k), five_moves(k, True), symbols(k, 2))
+    model = fh.HMM(np.full(k, 1 / k), five_transitions(k, True), symbols(k, 2))
     x = model.sample(steps, seed=0).observations
     seconds, _ = best_time(lambda: JOBS[job](model, x), rounds=2)
     record(MILLION, "banded", job, seconds / (5 * k * steps) * 1e9)

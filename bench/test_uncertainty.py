@@ -31,7 +31,7 @@ def test_beside_statsmodels(race):
     x = truth.sample(100_000, seed=0).observations[:, 0]
     fit = truth.fit(x)
     model, peer = fit.model, MarkovRegression(x, 2, switching_variance=True)
-    top = np.r_[
+    estimates = np.r_[
         model.transitions[:, 0], model.emission.means[:, 0], model.emission.covariances[:, 0]
     ]
     errors = fit.uncertainty(x).standard_errors
@@ -40,7 +40,9 @@ def test_beside_statsmodels(race):
     def check(theirs):
         assert np.allclose(theirs, ours, rtol=1e-3)
 
-    contender = Contender(lambda: np.sqrt(np.linalg.inv(-peer.hessian(top)).diagonal()), check)
+    contender = Contender(
+        lambda: np.sqrt(np.linalg.inv(-peer.hessian(estimates)).diagonal()), check
+    )
     race("Gaussian, K=2", "speed", lambda: fit.uncertainty(x), {STATSMODELS: contender})
 
 

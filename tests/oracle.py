@@ -1,6 +1,6 @@
 """The slow, obvious answers, written from the formulas and sharing no code with fasthmm.
 
-Everything takes probabilities `start` (K,) and `transitions`, either (K, K) or one matrix per move
+Everything takes probabilities `start` (K,) and `transitions`, either (K, K) or one matrix per step
 (T-1, K, K); a table `frames` (T, K) of log-likelihoods; and optional stopping probabilities `end`.
 Sums run in log space and in extended precision, so that their own rounding does not count.
 """
@@ -43,14 +43,14 @@ def categorical_frames(probs, symbols):
 
 def _logs(start, transitions, frames, end):
     k = len(start)
-    moves = np.broadcast_to(log(transitions), (max(len(frames) - 1, 0), k, k))
+    log_matrices = np.broadcast_to(log(transitions), (max(len(frames) - 1, 0), k, k))
     stop = log(np.ones(k) if end is None else end)
-    return log(start), moves, np.asarray(frames, np.longdouble).reshape(-1, k), stop
+    return log(start), log_matrices, np.asarray(frames, np.longdouble).reshape(-1, k), stop
 
 
 def solve(start, transitions, frames, end=None):
     """The forward, backward and Viterbi recursions."""
-    first, moves, frames, stop = _logs(start, transitions, frames, end)
+    first, log_matrices, frames, stop = _logs(start, transitions, frames, end)
     steps, k = frames.shape
     if steps == 0:
         return Answer(0.0, *[np.empty((0, k))] * 4, np.empty((0, k, k)), 0.0)
@@ -58,29 +58,29 @@ def solve(start, transitions, frames, end=None):
     alpha, beta = np.empty_like(frames), np.empty_like(frames)
     alpha[0] = delta = first + frames[0]
     for t in range(1, steps):
-        alpha[t] = log_sum(alpha[t - 1, :, None] + moves[t - 1], axis=0) + frames[t]
-        delta = (delta[:, None] + moves[t - 1]).max(axis=0) + frames[t]
+        alpha[t] = log_sum(alpha[t - 1, :, None] + log_matrices[t - 1], axis=0) + frames[t]
+        delta = (delta[:, None] + log_matrices[t - 1]).max(axis=0) + frames[t]
     beta[-1] = stop
     for t in reversed(range(steps - 1)):
-        beta[t] = log_sum(moves[t] + frames[t + 1] + beta[t + 1], axis=1)
+        beta[t] = log_sum(log_matrices[t] + frames[t + 1] + beta[t + 1], axis=1)
 
     total = log_sum(alpha[-1] + stop)
     with np.errstate(invalid="ignore"):
         filtered = np.exp(alpha - log_sum(alpha, axis=1)[:, None])
         gamma = np.exp(alpha + beta - total)
-        xi = np.exp(alpha[:-1, :, None] + moves + (frames + beta)[1:, None, :] - total)
+        xi = np.exp(alpha[:-1, :, None] + log_matrices + (frames + beta)[1:, None, :] - total)
     tables = [table.astype(float) for table in (alpha, beta, filtered, gamma, xi)]
     return Answer(float(total), *tables, float((delta + stop).max()))
 
 
 def path_score(start, transitions, frames, path, end=None):
     """log P(path, observations)."""
-    first, moves, frames, stop = _logs(start, transitions, frames, end)
+    first, log_matrices, frames, stop = _logs(start, transitions, frames, end)
     path, steps = np.asarray(path, int), np.arange(len(frames))
     if len(path) == 0:
         return 0.0
-    moved = moves[steps[:-1], path[:-1], path[1:]].sum()
-    return float(first[path[0]] + moved + frames[steps, path].sum() + stop[path[-1]])
+    log_transitions = log_matrices[steps[:-1], path[:-1], path[1:]].sum()
+    return float(first[path[0]] + log_transitions + frames[steps, path].sum() + stop[path[-1]])
 
 
 def enumerate_paths(start, transitions, frames, end=None):
@@ -97,7 +97,7 @@ def normalised(counts, fallback):
 
 def categorical_counts(start, transitions, probs, sequences):
     """The E-step: log-likelihood and the expected start, transition and symbol counts."""
-    total, starts, moves, emitted = (
+    total, starts, transition_counts, emitted = (
         0.0,
         *(np.zeros(np.shape(p)) for p in (start, transitions, probs)),
     )
@@ -105,10 +105,10 @@ def categorical_counts(start, transitions, probs, sequences):
         answer = solve(start, transitions, categorical_frames(probs, symbols))
         total += answer.log_likelihood
         starts += answer.gamma[:1].sum(axis=0)
-        moves += answer.xi.sum(axis=0)
+        transition_counts += answer.xi.sum(axis=0)
         for symbol in range(emitted.shape[1]):
             emitted[:, symbol] += answer.gamma[np.asarray(symbols) == symbol].sum(axis=0)
-    return total, starts, moves, emitted
+    return total, starts, transition_counts, emitted
 
 
 def baum_welch(start, transitions, probs, sequences):

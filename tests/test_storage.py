@@ -14,7 +14,7 @@ from scipy import sparse
 import fasthmm as fh
 from tests.support import ROOT, random_model
 
-START, MOVES = [0.25, 0.75], [[0.9, 0.1], [1e-300, 1.0]]
+START, TRANSITIONS = [0.25, 0.75], [[0.9, 0.1], [1e-300, 1.0]]
 PROBS, MEANS = [[0.1, 0.9], [1.0, 0.0]], [[-1.5, 1e9], [0.1, 2.0]]
 FULL = np.array([[[2.0, 0.3], [0.3, 1.0]], [[1.0, -0.1], [-0.1, 0.5]]])
 COVARIANCES = {"diag": [[1.0, 2.0], [0.1, 3.0]], "spherical": [1.0, 0.1], "full": FULL}
@@ -38,7 +38,7 @@ EMISSIONS = {
         fh.Categorical(PROBS), fh.Independent(fh.Gaussian(MEANS, FULL, "full"), fh.Bernoulli(PROBS))
     ),
 }
-MODELS = {name: fh.HMM(START, MOVES, emission) for name, emission in EMISSIONS.items()}
+MODELS = {name: fh.HMM(START, TRANSITIONS, emission) for name, emission in EMISSIONS.items()}
 MODELS["end"] = fh.HMM(START, [[0.7, 0.1], [0.3, 0.7]], fh.Categorical(PROBS), [0.2, 0.0])
 
 
@@ -117,7 +117,7 @@ def test_an_undeclared_family_is_refused_and_the_old_file_stays(path):
 
     for emission in Mine(), fh.Independent(fh.Bernoulli(PROBS), Mine()):
         with pytest.raises(TypeError, match="Mine must declare"):
-            fh.HMM(START, MOVES, emission).save(path)
+            fh.HMM(START, TRANSITIONS, emission).save(path)
     assert bits(fh.load(path)) == bits(MODELS["independent"])
 
 

@@ -17,17 +17,17 @@ LENGTHS = [7, 0, 3, 1, 7, 5]
 
 def scores(n=6, steps=7, k=3, dtype=torch.float64, scale=1.0, offset=0.0, per_transition=False):
     generator = torch.Generator().manual_seed(0)
-    moves = (n, max(steps - 1, 0), k, k) if per_transition else (k, k)
-    draws = (torch.randn(s, generator=generator) for s in [(k,), moves, (n, steps, k)])
+    shape = (n, max(steps - 1, 0), k, k) if per_transition else (k, k)
+    draws = (torch.randn(s, generator=generator) for s in [(k,), shape, (n, steps, k)])
     return [(draw.to(dtype) * scale + offset).requires_grad_() for draw in draws]
 
 
 def by_autograd(start, transitions, emissions, lengths=None):
     totals, (n, steps, k) = [], emissions.shape
     matrices = transitions.double().expand(n, steps - 1, k, k)
-    for rows, moves, length in zip(emissions.double(), matrices, lengths or [steps] * n):
+    for rows, per_step, length in zip(emissions.double(), matrices, lengths or [steps] * n):
         alpha = start.double() + rows[0]
-        for row, matrix in zip(rows[1 : max(length, 1)], moves):
+        for row, matrix in zip(rows[1 : max(length, 1)], per_step):
             alpha = torch.logsumexp(alpha[:, None] + matrix, 0) + row
         totals.append(torch.logsumexp(alpha, 0) if length else alpha.new_zeros(()))
     return torch.stack(totals)
@@ -57,8 +57,8 @@ def by_enumeration(start, transitions, emissions):
     """Every path of one sequence, and its score."""
     steps, k = emissions.shape
     paths, t = torch.tensor(list(itertools.product(range(k), repeat=steps))), torch.arange(steps)
-    moves = transitions.expand(steps - 1, k, k)[t[:-1], paths[:, :-1], paths[:, 1:]]
-    return paths, start[paths[:, 0]] + moves.sum(1) + emissions[t, paths].sum(1)
+    log_transitions = transitions.expand(steps - 1, k, k)[t[:-1], paths[:, :-1], paths[:, 1:]]
+    return paths, start[paths[:, 0]] + log_transitions.sum(1) + emissions[t, paths].sum(1)
 
 
 FUNCTIONS = pytest.mark.parametrize("function", [log_likelihood, posteriors, best_scores])
@@ -87,8 +87,8 @@ def test_paths_and_posteriors_against_every_path(per_transition, scale, offset):
     for n, length in enumerate(LENGTHS):
         assert (paths[n, length:] == -1).all()
         if length:
-            moves = transitions[n, : length - 1] if per_transition else transitions
-            every, totals = by_enumeration(start, moves, emissions[n, :length])
+            log_transitions = transitions[n, : length - 1] if per_transition else transitions
+            every, totals = by_enumeration(start, log_transitions, emissions[n, :length])
             assert_same([paths[n, :length], best[n]], [every[totals.argmax()], totals.max()])
             states = torch.eye(3).double()[every]
             expected[n, :length] = torch.einsum("p,ptk->tk", totals.softmax(0), states)
@@ -161,16 +161,18 @@ def test_padding_may_hold_anything(per_transition, rng, function, filler):
     inputs, lengths = scores(70, 40, per_transition=per_transition), rng.integers(0, 41, 70)
     padding = torch.arange(40) >= torch.tensor(lengths)[:, None]
     dirty = inputs[2].detach().masked_fill(padding[:, :, None], filler).requires_grad_()
-    moves = inputs[1]
+    transitions = inputs[1]
     if per_transition:
-        moves = moves.detach().masked_fill(padding[:, 1:, None, None], filler).requires_grad_()
-    ours = results(function, [inputs[0], moves, dirty], lengths)
+        transitions = (
+            transitions.detach().masked_fill(padding[:, 1:, None, None], filler).requires_grad_()
+        )
+    ours = results(function, [inputs[0], transitions, dirty], lengths)
     assert_same(ours, results(function, inputs, lengths), 0)
     assert not ours[3][padding].any()
 
 
 @pytest.mark.parametrize("mask", [-torch.inf, -1e4, -1e30, torch.finfo(torch.float64).min])
-def test_forbidden_states_and_moves(mask):
+def test_forbidden_states_and_transitions(mask):
     inputs, finite = scores(), scores()
     with torch.no_grad():
         for (start, transitions, emissions), value in [(inputs, mask), (finite, -1e4)]:
@@ -202,7 +204,7 @@ def test_an_impossible_sequence_has_no_path_and_no_posteriors(per_transition):
 
 
 @PER_TRANSITION
-def test_with_no_moves_allowed_only_single_steps_are_possible(per_transition):
+def test_with_no_transitions_allowed_only_single_steps_are_possible(per_transition):
     start, transitions, emissions = scores(per_transition=per_transition)
     total = log_likelihood(start, transitions - torch.inf, emissions, LENGTHS)
     assert total.isfinite().tolist() == [length < 2 for length in LENGTHS]
@@ -227,7 +229,7 @@ def test_hard_cases(per_transition, name):
 
 @FUNCTIONS
 @pytest.mark.parametrize(("n", "steps", "k"), [(1, 300, 2), (1, 50, 20), (40, 30, 9), (3, 1, 2)])
-def test_one_matrix_for_every_move_is_the_shared_one(function, n, steps, k):
+def test_one_matrix_for_every_transition_is_the_shared_one(function, n, steps, k):
     def repeated(start, transitions, emissions, lengths):
         return function(start, transitions.expand(n, steps - 1, k, k), emissions, lengths)
 
@@ -237,11 +239,11 @@ def test_one_matrix_for_every_move_is_the_shared_one(function, n, steps, k):
     assert_same(results(repeated, inputs), results(function, inputs))
 
 
-def test_a_move_that_is_no_number_is_named():
-    start, moves, emissions = (tensor.detach() for tensor in scores(per_transition=True))
-    moves[2, 1, 0, 2] = torch.nan
+def test_a_transition_that_is_no_number_is_named():
+    start, transitions, emissions = (tensor.detach() for tensor in scores(per_transition=True))
+    transitions[2, 1, 0, 2] = torch.nan
     with pytest.raises(ValueError, match=r"log_transitions\[2, 1, 0, 2\] is nan"):
-        log_likelihood(start, moves, emissions, LENGTHS)
+        log_likelihood(start, transitions, emissions, LENGTHS)
 
 
 def test_long_padded_sequences_are_cut_like_any_other():

@@ -38,9 +38,9 @@ def buckets(case):
 
 
 def program(model, job, padded):
-    start, moves, k = jnp.asarray(model.start), jnp.asarray(model.transitions), len(model.start)
+    start, matrix, k = jnp.asarray(model.start), jnp.asarray(model.transitions), len(model.start)
     # A padded step must change nothing. For Viterbi that means making it free to stay put, which is
-    # then the best move as long as each column of the transitions peaks on the diagonal.
+    # then the best transition as long as each column of the matrix peaks on the diagonal.
     filler = -np.log(model.transitions.max(axis=0)) if job == "viterbi" else 0
 
     def run(x, real):
@@ -48,15 +48,15 @@ def program(model, job, padded):
         frames = densities.log_density(jnp, model.emission, flat).reshape(*real.shape, k)
         frames = jnp.where(real[..., None], frames, filler) if padded else frames
         if job == "log_likelihood":
-            return jax.vmap(lambda f: hmm_filter(start, moves, f).marginal_loglik)(frames).sum()
+            return jax.vmap(lambda f: hmm_filter(start, matrix, f).marginal_loglik)(frames).sum()
         if job == "viterbi":
-            return jax.vmap(lambda f: hmm_posterior_mode(start, moves, f))(frames)
-        post = jax.vmap(lambda f: hmm_smoother(start, moves, f))(frames)
+            return jax.vmap(lambda f: hmm_posterior_mode(start, matrix, f))(frames)
+        post = jax.vmap(lambda f: hmm_smoother(start, matrix, f))(frames)
         if job == "posteriors":
             return post.smoothed_probs
         gamma = post.smoothed_probs * real[..., None] if padded else post.smoothed_probs
         gains = (gamma / post.predicted_probs)[:, 1:]
-        counts = moves * jnp.einsum("nti,ntj->ij", post.filtered_probs[:, :-1], gains)
+        counts = matrix * jnp.einsum("nti,ntj->ij", post.filtered_probs[:, :-1], gains)
         sums = densities.sums(jnp, model.emission, flat, gamma.reshape(-1, k))
         return counts, *sums, gamma[:, 0].sum(0), post.marginal_loglik.sum()
 

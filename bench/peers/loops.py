@@ -15,7 +15,7 @@ jit = numba.njit(parallel=True, fastmath=True, cache=True)
 
 
 @jit
-def forward_backward(start, moves, emits, x, offsets, goal):
+def forward_backward(start, matrix, emits, x, offsets, goal):
     k, parts = len(start), min(PARTS, len(offsets) - 1)
     gamma = np.empty((len(x) if goal == SMOOTH else 0, k))
     totals, all_counts, all_emitted = (
@@ -37,7 +37,7 @@ def forward_backward(start, moves, emits, x, offsets, goal):
                     for i in range(k):
                         before = alpha[t - 1, i]
                         for j in range(k):
-                            row[j] += before * moves[i, j]
+                            row[j] += before * matrix[i, j]
                 for j in range(k):
                     row[j] *= emit[j]
                     scale += row[j]
@@ -58,7 +58,7 @@ def forward_backward(start, moves, emits, x, offsets, goal):
                 for i in range(k if t else 0):
                     onward, before = 0.0, alpha[t - 1, i]
                     for j in range(k):
-                        onward += moves[i, j] * gain[j]
+                        onward += matrix[i, j] * gain[j]
                     beta[i] = onward
                     if goal == LEARN:
                         for j in range(k):
@@ -68,7 +68,7 @@ def forward_backward(start, moves, emits, x, offsets, goal):
 
 
 @jit
-def viterbi(start, moves, emits, x, offsets):
+def viterbi(start, matrix, emits, x, offsets):
     """The parameters are logarithms."""
     k, parts, paths = len(start), min(PARTS, len(offsets) - 1), np.empty(len(x), np.intp)
     for part in prange(parts):
@@ -83,14 +83,14 @@ def viterbi(start, moves, emits, x, offsets):
                     for i in range(k):
                         before = delta[t - 1, i]
                         for j in range(k):
-                            row[j] = max(row[j], before + moves[i, j])
+                            row[j] = max(row[j], before + matrix[i, j])
                 for j in range(k):
                     row[j] += emits[symbols[t], j]
             state = -1
             for t in range(len(symbols) - 1, -1, -1):
                 best, after = -1e300, state
                 for i in range(k):
-                    score = delta[t, i] + (moves[i, after] if after >= 0 else 0.0)
+                    score = delta[t, i] + (matrix[i, after] if after >= 0 else 0.0)
                     if score > best:
                         best, state = score, i
                 paths[offsets[n] + t] = state

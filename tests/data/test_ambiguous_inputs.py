@@ -207,18 +207,18 @@ def test_lists_of_what_is_no_step():
 def test_parameters_in_dicts():
     start = {"wet": 0.5, "dry": 0.5}
     assert follow(lambda: fh.HMM(start, STICKY), "list(start.values())", start=start) == HALF
-    moves = {"wet": {"wet": 0.95, "dry": 0.05}, "dry": {"dry": 0.9, "wet": 0.1}}
+    transitions = {"wet": {"wet": 0.95, "dry": 0.05}, "dry": {"dry": 0.9, "wet": 0.1}}
     cure = "[[transitions[i][j] for j in columns] for i in rows]"
-    names = {"transitions": moves, "rows": list(start), "columns": list(start)}
-    assert follow(lambda: fh.HMM(HALF, moves), cure, **names) == STICKY
+    names = {"transitions": transitions, "rows": list(start), "columns": list(start)}
+    assert follow(lambda: fh.HMM(HALF, transitions), cure, **names) == STICKY
 
 
 def test_transposed_matrices():
     wrong = np.transpose(STICKY).tolist()
     right = follow(lambda: fh.HMM(HALF, wrong), "np.transpose(transitions)", transitions=wrong)
     assert_array_equal(right, STICKY)
-    moves, cure = [wrong] * 59, "np.swapaxes(transitions, -1, -2)"
-    right = follow(lambda: LEVELS.filter(Y, transitions=moves), cure, transitions=moves)
+    transitions, cure = [wrong] * 59, "np.swapaxes(transitions, -1, -2)"
+    right = follow(lambda: LEVELS.filter(Y, transitions=transitions), cure, transitions=transitions)
     assert_allclose(LEVELS.filter(Y, transitions=right), LEVELS.filter(Y))
 
 

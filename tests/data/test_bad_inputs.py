@@ -10,7 +10,7 @@ from tests.support import METHODS, random_model
 
 MODEL = random_model(3, 4)
 CHAIN = fh.HMM(MODEL.start, MODEL.transitions)
-START, MOVES, PROBS = [0.6, 0.4], [[0.7, 0.3], [0.4, 0.6]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]]
+START, TRANSITIONS, PROBS = [0.6, 0.4], [[0.7, 0.3], [0.4, 0.6]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]]
 
 
 def refused(*patterns, errors=(ValueError, TypeError)):
@@ -120,11 +120,12 @@ def test_a_log_likelihood_that_has_no_meaning(method, value):
 
 
 @pytest.mark.parametrize(
-    "start", [[0.5, 0.4], [1.2, -0.2], [np.nan, 1], [np.inf, 0], [0, 0], [], [1], MOVES, None, "ab"]
+    "start",
+    [[0.5, 0.4], [1.2, -0.2], [np.nan, 1], [np.inf, 0], [0, 0], [], [1], TRANSITIONS, None, "ab"],
 )
 def test_bad_start(start):
     with refused("start"):
-        fh.HMM(start, MOVES, fh.Categorical(PROBS))
+        fh.HMM(start, TRANSITIONS, fh.Categorical(PROBS))
 
 
 BAD_ROWS = [[0.5, 0.4], [1.2, -0.2], [np.nan, 1], [np.inf, 0], [0, 0], [70, 30], [1], [1j, 1]]
@@ -138,7 +139,7 @@ def test_bad_rows(row):
         fh.Categorical([[0.7, 0.3], row])
 
 
-@pytest.mark.parametrize("transitions", [PROBS, START, np.eye(3), [MOVES]])
+@pytest.mark.parametrize("transitions", [PROBS, START, np.eye(3), [TRANSITIONS]])
 def test_transitions_of_the_wrong_shape(transitions):
     with refused("transitions"):
         fh.HMM(START, transitions)
@@ -146,7 +147,7 @@ def test_transitions_of_the_wrong_shape(transitions):
 
 def test_a_transposed_matrix_is_recognised():
     with refused("transitions", "columns", r"transpose\w*"):
-        fh.HMM(START, np.transpose(MOVES))
+        fh.HMM(START, np.transpose(TRANSITIONS))
     with refused("probs", "columns", r"transpose\w*"):
         fh.Categorical(np.transpose(PROBS))
 
@@ -154,7 +155,7 @@ def test_a_transposed_matrix_is_recognised():
 @pytest.mark.parametrize("emission", [PROBS, fh.Categorical, MODEL.emission])
 def test_an_emission_that_does_not_fit(emission):
     with refused("emission"):
-        fh.HMM(START, MOVES, emission)
+        fh.HMM(START, TRANSITIONS, emission)
 
 
 @pytest.mark.parametrize("other", [random_model(2, 4), random_model(3, 5), CHAIN])

@@ -113,8 +113,8 @@ INDEXES = [slice(1, 3), slice(None, None, -1), [3, 0, 0], [-1], np.arange(4) != 
 
 @pytest.mark.parametrize("index", INDEXES)
 def test_some_sequences_score_as_they_do_among_all(index):
-    moves = fh.Logistic([[[0, 0], [-2, 1]], [[-1, -1], [0, 0]]])
-    model, c = fh.HMM(MODEL.start, moves, MODEL.emission), TABLE.c.to_numpy()
+    transitions = fh.Logistic([[[0, 0], [-2, 1]], [[-1, -1], [0, 0]]])
+    model, c = fh.HMM(MODEL.start, transitions, MODEL.emission), TABLE.c.to_numpy()
     for data in (
         long(SHUFFLED, covariates="c"),
         fh.Sequences(X, LENGTHS, c),

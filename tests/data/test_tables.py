@@ -104,7 +104,7 @@ def test_an_empty_table(convert):
     assert MODEL.log_likelihood(data).shape == data.ids.shape == (0,)
 
 
-def test_labels_follow_the_rows_and_moves_follow_the_sequences():
+def test_labels_follow_the_rows_and_transitions_follow_the_sequences():
     data = Sequences.from_table(CLEAN.iloc[SHUFFLE], ["a", "b"], by="id", time="t")
     data = pickle.loads(pickle.dumps(data))
     ours = MODEL.statistics(data, labels=STATES[SHUFFLE], weights=[1, 2, 3, 4])

@@ -101,8 +101,8 @@ def test_lags_stay_within_a_sequence_and_carry_over_in_a_stream():
     x[10, 0] = z[20] = np.nan
     inputs = np.hstack([x, np.roll(x, 1, 0), np.roll(x, 2, 0), z])
     inputs[np.concatenate([np.arange(n) for n in lengths]) < 2] = np.nan
-    twin = fh.HMM(model.start, model.transitions)
-    expected = twin.log_likelihood(log_density(emission, inputs), lengths)
+    equivalent = fh.HMM(model.start, model.transitions)
+    expected = equivalent.log_likelihood(log_density(emission, inputs), lengths)
     assert_logs(model.log_likelihood(fh.Sequences(x, lengths, regressors=z)), expected)
 
     stream = model.stream()

@@ -275,8 +275,8 @@ def test_elk():
     given = reference["published"]
     steps = Gamma(given["step_mean"], given["step_sd"], given["zero_mass"])
     turns = VonMises(given["angle_mean"], given["angle_concentration"])
-    moves = fh.Logistic([[[0, 0], given["logit_1_to_2"]], [given["logit_2_to_1"], [0, 0]]])
-    published = fh.HMM(given["start"], moves, fh.Independent(steps, turns))
+    transitions = fh.Logistic([[[0, 0], given["logit_1_to_2"]], [given["logit_2_to_1"], [0, 0]]])
+    published = fh.HMM(given["start"], transitions, fh.Independent(steps, turns))
     expected = reference["computed"]["log_likelihood_at_published"]
     assert_allclose(published.log_likelihood(data).sum(), expected, atol=1e-6)
 

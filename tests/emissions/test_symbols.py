@@ -35,12 +35,12 @@ def test_lags_are_scored_and_counted_within_each_sequence(m, lags, is_complete):
     batch = [rng.integers(m, size=n, dtype=np.uint8) for n in (200, 1, 0, lags, 40)]
     if not is_complete:
         batch = [np.where(rng.random(len(x)) < 0.05, np.nan, x) for x in batch]
-    twin = fh.HMM(model.start, model.transitions)
+    equivalent = fh.HMM(model.start, model.transitions)
     tables = [table_of(model.emission, x) for x in batch]
-    assert_logs(model.log_likelihood(batch), twin.log_likelihood(tables))
+    assert_logs(model.log_likelihood(batch), equivalent.log_likelihood(tables))
 
     counts = np.zeros(model.emission.probs.shape)
-    for x, posteriors in zip(batch, twin.posteriors(tables)):
+    for x, posteriors in zip(batch, equivalent.posteriors(tables)):
         for t, window in windows(x, lags):
             counts[:, *window] += posteriors[t]
     assert_allclose(model.statistics(batch).emission, counts, atol=1e-9)

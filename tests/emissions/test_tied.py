@@ -1,4 +1,4 @@
-"""Tied, against the twin that repeats each shared state."""
+"""Tied, against the equivalent model that repeats each shared state."""
 
 import pickle
 

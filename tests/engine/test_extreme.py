@@ -151,12 +151,12 @@ def test_labels_may_rule_out_the_state_that_explains_an_outlier(chain, family):
 
 
 @pytest.mark.parametrize("family", ["an alike column", "a wide state"])
-def test_a_matrix_for_each_move(family):
+def test_a_matrix_for_each_transition(family):
     model, rng = model_of("mixing", family), seeded(family, "moves")
     choices = np.array([CHAINS[name][1] for name in ("mixing", "never stays", "apart")])
     batch = [np.ones((3, 2)), *(spoiled(model.emission, rng) for _ in range(6))]
-    moves = [choices[rng.integers(3, size=len(x) - 1)] for x in batch]
-    found = zip(batch, moves, model.pair_posteriors(batch, transitions=moves))
+    matrices = [choices[rng.integers(3, size=len(x) - 1)] for x in batch]
+    found = zip(batch, matrices, model.pair_posteriors(batch, transitions=matrices))
     for x, own, pairs in found:
         truth = Truth(model, x, transitions=own)
         close(pairs, truth.pairs)

@@ -28,11 +28,11 @@ def ln(value):
 
 def shares(logs):
     """The log of the sum of the exponentials, and each one's share of that sum."""
-    top = max(logs)
-    if top == NEVER:
+    peak = max(logs)
+    if peak == NEVER:
         return NEVER, np.zeros(len(logs))
-    terms = np.array([math.exp(log - top) if log > top - 800 else 0.0 for log in logs])
-    return top + Fraction(math.log(terms.sum())), terms / terms.sum()
+    terms = np.array([math.exp(log - peak) if log > peak - 800 else 0.0 for log in logs])
+    return peak + Fraction(math.log(terms.sum())), terms / terms.sum()
 
 
 def determinant(rows):
@@ -128,9 +128,9 @@ class Truth:
             states = range(k) if labels is None or labels[t] < 0 else [labels[t]]
             own = {i: log_density(model.emission, x[t], i) for i in states}
             logs = {
-                (*path, i): log + own[i] + ln(move)
+                (*path, i): log + own[i] + ln(transition)
                 for (path, log), i in product(logs.items(), states)
-                if (move := transitions[t - 1][path[-1], i] if t else model.start[i])
+                if (transition := transitions[t - 1][path[-1], i] if t else model.start[i])
                 and own[i] > NEVER
             }
             np.add.at(self.filter[t], [path[-1] for path in logs], shares([*logs.values()])[1])

@@ -19,9 +19,9 @@ from tests.support import assert_logs, assert_probabilities, random_model
 def sticky(k, leave, contrast, seed=0):
     """A chain that forgets slowly when `leave` and `contrast` are small."""
     rng = np.random.default_rng(seed)
-    moves = (1 - leave) * np.eye(k) + leave * rng.dirichlet(np.ones(k), k)
+    transitions = (1 - leave) * np.eye(k) + leave * rng.dirichlet(np.ones(k), k)
     probs = (1 - contrast) / 4 + contrast * rng.dirichlet(np.ones(4), k)
-    return fh.HMM(np.full(k, 1 / k), moves, fh.Categorical(probs))
+    return fh.HMM(np.full(k, 1 / k), transitions, fh.Categorical(probs))
 
 
 def results(model, *data):
@@ -97,7 +97,7 @@ def test_transfer_matrices_cut_a_chain_that_never_forgets(k, leave):
     ("k", "varies", "guess"),
     [(3, False, "warm-ups"), (3, True, "warm-ups"), (3, True, "transfers"), (13, True, "warm-ups")],
 )
-def test_lattices_pairs_and_given_moves_are_cut(rng, method, k, varies, guess):
+def test_lattices_pairs_and_given_transitions_are_cut(rng, method, k, varies, guess):
     model, lengths = sticky(k, 0.5, 1), [9000, 7000]
     x = rng.integers(4, size=sum(lengths))
     given = {"transitions": rng.dirichlet(np.ones(k), (len(x) - 2, k))} if varies else {}
@@ -169,8 +169,8 @@ def test_results_are_written_in_the_callers_array(rng, route, task, dtype):
 
 @pytest.mark.parametrize(("k", "band"), [(130, 130), (300, 3)])
 def test_many_states(rng, k, band):
-    moves = np.triu(np.tril(rng.random((k, k)) + 0.01, band), -band)
-    model = fh.HMM(np.full(k, 1 / k), moves / moves.sum(1, keepdims=True))
+    transitions = np.triu(np.tril(rng.random((k, k)) + 0.01, band), -band)
+    model = fh.HMM(np.full(k, 1 / k), transitions / transitions.sum(1, keepdims=True))
     batch = [rng.normal(size=(length, k)) for length in [40, *[11] * 35]]
     gamma, counts = model.posteriors(batch), model.statistics(batch[:2])
     answers = [oracle.solve(model.start, model.transitions, table) for table in batch[:2]]

@@ -62,8 +62,8 @@ def test_simulated_data_keeps_gaps_trials_and_places_of_labels(rng):
 
 def test_text_and_covariates(rng):
     coins = fh.Categorical([[0.95, 0.05], [0.05, 0.95]], symbols=["heads", "tails"])
-    moves = fh.Logistic([[[0, 0], [-2, 1.5]], [[-2, 0], [0, 0]]])
-    truth, covariates = fh.HMM([0.5, 0.5], moves, coins), rng.normal(size=(3000, 1))
+    transitions = fh.Logistic([[[0, 0], [-2, 1.5]], [[-2, 0], [0, 0]]])
+    truth, covariates = fh.HMM([0.5, 0.5], transitions, coins), rng.normal(size=(3000, 1))
     x = truth.sample(3000, seed=0, covariates=covariates).observations
     data = fh.Sequences(x, covariates=covariates)
     for model in truth.fit(data).bootstrap(data, 2, seed=0):

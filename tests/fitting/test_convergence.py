@@ -25,7 +25,7 @@ def shortfall(fit, x):
 
 
 @pytest.mark.parametrize("name", CLOSE)
-def test_acceleration_reaches_plain_ems_top_in_far_fewer_passes(name):
+def test_acceleration_reaches_the_maximum_of_plain_em_in_far_fewer_passes(name):
     x = fh.HMM(HALF, STICKY, CLOSE[name]).sample([500] * 10, seed=0).observations
     guess, passes = fh.HMM(HALF, [[0.7, 0.3], [0.3, 0.7]], CLOSE[name]), []
     plain = guess.fit(x, tol=None, max_iter=1500).history
@@ -140,7 +140,7 @@ def test_underflow_does_not_make_training_data_impossible():
     assert model.fit([np.ones(20), np.array([0, 1, 1])], weights=[1, 1e-17]).converged
 
 
-def test_twins_on_the_variance_floor_are_left_alone():
+def test_identical_states_on_the_variance_floor_are_left_alone():
     with pytest.warns(fh.FitWarning, match="does not vary"):
         fit = fh.fit(np.full(30, 0.5), 2, fh.Gaussian, seed=0)
     assert fit.converged and len(fit.history) < 10

@@ -88,10 +88,12 @@ def test_one_update_is_the_oracles():
     series = ragged(model, [40, 33, 2, 64])
     for x, fit in zip(series, model.fit_each(series, max_iter=1, tol=None)):
         answer = oracle.solve(START, STICKY, oracle.categorical_frames(PROBS, x))
-        moves, symbols = answer.xi.sum(0), answer.gamma.T @ np.eye(4)[x]
+        transition_counts, symbols = answer.xi.sum(0), answer.gamma.T @ np.eye(4)[x]
         assert_allclose(fit.history[0], answer.log_likelihood, rtol=1e-12)
         assert_allclose(fit.model.start, answer.gamma[0], atol=1e-12)
-        assert_allclose(fit.model.transitions, moves / moves.sum(1)[:, None], atol=1e-12)
+        assert_allclose(
+            fit.model.transitions, transition_counts / transition_counts.sum(1)[:, None], atol=1e-12
+        )
         assert_allclose(fit.model.emission.probs, symbols / symbols.sum(1)[:, None], atol=1e-12)
 
 
@@ -179,10 +181,10 @@ def test_a_family_of_the_users_own():
 
 def test_false_maxima_are_left():
     series = ragged(CHAINS["two states"])
-    twins = fh.HMM([0.5, 0.5], np.full((2, 2), 0.5), fh.Poisson([3, 3]))
+    identical = fh.HMM([0.5, 0.5], np.full((2, 2), 0.5), fh.Poisson([3, 3]))
     stuck = fh.HMM([0.5, 0.5], [[1 - 1e-30, 1e-30], [0.2, 0.8]], fh.Poisson([1, 7]))
     best = [fit.log_likelihood for fit in CHAINS["two states"].fit_each(series)]
-    for model in (twins, stuck):
+    for model in (identical, stuck):
         assert_allclose([fit.log_likelihood for fit in model.fit_each(series)], best, atol=1e-3)
 
 

@@ -35,13 +35,15 @@ def assert_same(a, b):
 
 def counted(paths, sequences, shares, pseudocount=0.0):
     """The tables that counting gives, with each (path, sequence) pair seen `share` times."""
-    start, moves, symbols = (np.full(shape, pseudocount) for shape in [3, (3, 3), (3, 4)])
+    start, transitions, symbols = (np.full(shape, pseudocount) for shape in [3, (3, 3), (3, 4)])
     for path, x, share in zip(paths, sequences, shares):
         start[path[0]] += share
-        np.add.at(moves, (path[:-1], path[1:]), share)
+        np.add.at(transitions, (path[:-1], path[1:]), share)
         np.add.at(symbols, (path, x), share)
-    start, moves, symbols = (t / t.sum(-1, keepdims=True) for t in (start, moves, symbols))
-    return fh.HMM(start, moves, fh.Categorical(symbols))
+    start, transitions, symbols = (
+        t / t.sum(-1, keepdims=True) for t in (start, transitions, symbols)
+    )
+    return fh.HMM(start, transitions, fh.Categorical(symbols))
 
 
 def test_history_has_a_value_before_each_update_and_one_after():
@@ -54,7 +56,7 @@ def test_history_has_a_value_before_each_update_and_one_after():
     assert GUESS.fit(X, max_iter=0, tol=None).model is GUESS
 
 
-def test_converged_is_false_at_the_cap_and_true_at_the_top():
+def test_converged_is_false_at_the_cap_and_true_at_the_maximum():
     with pytest.warns(fh.FitWarning, match="max_iter=2") as caught:
         assert not GUESS.fit(X, max_iter=2).converged
     assert caught[0].filename == __file__
@@ -63,7 +65,7 @@ def test_converged_is_false_at_the_cap_and_true_at_the_top():
     assert fit.model.fit(X, max_iter=300, tol=None).log_likelihood - fit.log_likelihood < 1e-3
 
 
-def test_a_plateau_is_not_taken_for_the_top():
+def test_a_plateau_is_not_taken_for_the_maximum():
     x = np.tile([0, 1], 500)
     nearly_flat = fh.Categorical(0.5 + 1e-6 * np.array([[1, -1], [-1, 1]]))
     fit = fh.HMM([0.5, 0.5], [[0.1, 0.9], [0.9, 0.1]], nearly_flat).fit(x)
@@ -110,8 +112,8 @@ def test_known_labels_are_counted_with_no_iteration(pseudocount):
 def test_partly_known_labels_rule_out_the_other_paths():
     x, labels = np.array([0, 3, 1, 2, 2, 0]), np.array([-1, 2, -1, -1, 0, -1])
     paths = np.array([p for p in itertools.product(range(3), repeat=6) if (p[1], p[4]) == (2, 0)])
-    start, moves, symbols = tables(GUESS)
-    joint = [start[p[0]] * moves[p[:-1], p[1:]].prod() * symbols[p, x].prod() for p in paths]
+    start, transitions, symbols = tables(GUESS)
+    joint = [start[p[0]] * transitions[p[:-1], p[1:]].prod() * symbols[p, x].prod() for p in paths]
     fit = GUESS.fit(x, labels=labels, max_iter=1, tol=None)
     assert_logs(fit.history[0], np.log(sum(joint)))
     assert_same(fit.model, counted(paths, [x] * len(paths), joint))
@@ -169,8 +171,8 @@ def test_where_sequences_end_is_learned():
 
 
 def test_a_state_with_no_data_keeps_its_parameters():
-    moves = [[0.5, 0.5, 0], [0.3, 0.7, 0], [0.2, 0.3, 0.5]]
-    model = fh.HMM([0.5, 0.5, 0], moves, GUESS.emission)
+    transitions = [[0.5, 0.5, 0], [0.3, 0.7, 0], [0.2, 0.3, 0.5]]
+    model = fh.HMM([0.5, 0.5, 0], transitions, GUESS.emission)
     with pytest.warns(fh.FitWarning, match="no data falls to state 2"):
         fitted = model.fit(X, max_iter=3, tol=None).model
     for before, after in zip(tables(model)[1:], tables(fitted)[1:]):

@@ -183,16 +183,16 @@ class Movement(fh.Emission):
 
     @classmethod
     def update(cls, statistics):
-        zeros, moves, total, logs, turns, cosines, sines = statistics + 1e-12
+        zeros, nonzeros, total, logs, turns, cosines, sines = statistics + 1e-12
         shape = [
             optimize.brentq(lambda a, gap=gap: np.log(a) - special.digamma(a) - gap, 1e-3, 1e6)
-            for gap in np.maximum(np.log(total / moves) - logs / moves, 1e-3)
+            for gap in np.maximum(np.log(total / nonzeros) - logs / nonzeros, 1e-3)
         ]
         concentration = [
             optimize.brentq(lambda c, r=r: special.i1e(c) / special.i0e(c) - r, 0, 1e3)
             for r in np.minimum(np.hypot(cosines, sines) / turns, 0.99)
         ]
-        zero, scale = zeros / (zeros + moves), total / moves / shape
+        zero, scale = zeros / (zeros + nonzeros), total / nonzeros / shape
         return cls(
             zero, np.array(shape), scale, np.arctan2(sines, cosines), np.array(concentration)
         )
@@ -212,8 +212,10 @@ def test_a_family_of_ones_own_on_the_elk_tracks():
     # The published transitions depend on the distance to water.
     water = stats.zscore(elk["dist_water"], ddof=1)[elk["ID"].duplicated()]
     a, b = (special.expit(p[n][0] + p[n][1] * water) for n in ("logit_1_to_2", "logit_2_to_1"))
-    moves = np.moveaxis([[1 - a, a], [b, 1 - b]], -1, 0)
-    scores = fh.HMM(p["start"], np.eye(2), emission).log_likelihood(x, lengths, transitions=moves)
+    transitions = np.moveaxis([[1 - a, a], [b, 1 - b]], -1, 0)
+    scores = fh.HMM(p["start"], np.eye(2), emission).log_likelihood(
+        x, lengths, transitions=transitions
+    )
     assert_allclose(scores.sum(), reference["computed"]["log_likelihood_at_published"], rtol=1e-9)
 
     def independent_score(model):

@@ -182,11 +182,11 @@ def test_two_states_on_one_cluster_are_rearranged():
 
 @pytest.mark.parametrize("lengths", [[40] * 30, [100_000]])
 def test_a_left_right_model(lengths):
-    moves = np.eye(3) + np.array([[-1, 1, 0], [0, -1, 1], [0, 0, 0]]) * 4 / lengths[0]
-    x, _ = fh.HMM([1, 0, 0], moves, TRUTH.emission).sample(lengths, seed=3)
+    transitions = np.eye(3) + np.array([[-1, 1, 0], [0, -1, 1], [0, 0, 0]]) * 4 / lengths[0]
+    x, _ = fh.HMM([1, 0, 0], transitions, TRUTH.emission).sample(lengths, seed=3)
     model = fh.fit(x, 3, fh.Gaussian, left_right=True, **QUICK).model
     assert_array_equal(model.start, [1, 0, 0])
-    assert_array_equal(model.transitions > 0, moves > 0)
+    assert_array_equal(model.transitions > 0, transitions > 0)
     assert_allclose(model.emission.means, TRUTH.emission.means, atol=3)
 
 

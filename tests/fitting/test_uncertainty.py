@@ -78,7 +78,7 @@ def test_tinnitus():
 
 
 @pytest.mark.parametrize(("k", "entry"), [(2, "two_states"), (3, "three_states")])
-def test_earthquakes_and_a_move_on_the_boundary(k, entry):
+def test_earthquakes_and_a_transition_on_the_boundary(k, entry):
     x = table("earthquakes")["count"]
     expected = shared_json("earthquakes/stationary.json")["computed"][entry]
     fit = fh.fit(x, k, fh.Poisson, start="stationary", seed=0)
@@ -211,8 +211,8 @@ def test_batches_and_weights():
 
 
 def test_what_is_not_identified_is_named_and_spoils_nothing_else():
-    moves = [[0.9, 0.1, 0], [0.2, 0.8, 0], [0.3, 0.3, 0.4]]
-    spare = fh.HMM([0.5, 0.5, 0], moves, fh.Gaussian([0, 3, 9], [1, 2, 1]))
+    transitions = [[0.9, 0.1, 0], [0.2, 0.8, 0], [0.3, 0.3, 0.4]]
+    spare = fh.HMM([0.5, 0.5, 0], transitions, fh.Gaussian([0, 3, 9], [1, 2, 1]))
     with pytest.warns(fh.FitWarning, match="no data falls"):
         found = spare.fit(X).uncertainty(X)
     assert (

@@ -85,11 +85,11 @@ def test_attributes_can_be_set_in_any_order(family):
 def test_pickles_and_copies(family):
     model, x = fitted(family), data(family)
     score = model.score(x)
-    for twin in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
-        assert twin.score(x) == score
-        assert twin.monitor_.history == model.monitor_.history
-        twin.transmat_[:] = 1 / 3
-        assert twin.score(x) != score == model.score(x)
+    for duplicate in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
+        assert duplicate.score(x) == score
+        assert duplicate.monitor_.history == model.monitor_.history
+        duplicate.transmat_[:] = 1 / 3
+        assert duplicate.score(x) != score == model.score(x)
 
 
 def test_what_pickles_name_stays_where_it_is():
@@ -120,10 +120,10 @@ def test_a_clone_fits_alike(family):
     model, x = make(family, n_iter=3), data(family)
     x = x * 1e-3 if x.dtype == float else x  # so that the defaults must stay defaults
     settings = json.loads(json.dumps(model.get_params()))
-    twins = clone(model), pickle.loads(pickle.dumps(model)), type(model)(**settings)
+    duplicates = clone(model), pickle.loads(pickle.dumps(model)), type(model)(**settings)
     model.fit(x)
-    for twin in twins:
-        assert_same_parameters(twin.fit(x), model, 0)
+    for duplicate in duplicates:
+        assert_same_parameters(duplicate.fit(x), model, 0)
     assert not parameters(clone(model))
     assert repr(hmm.GaussianHMM(3)) == "GaussianHMM(n_components=3)"
 

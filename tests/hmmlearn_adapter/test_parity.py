@@ -111,9 +111,9 @@ def test_a_mixture_differs_only_in_its_centring(kind):
     class Recentred(real().GMMHMM):
         def _do_mstep(self, stats):
             visits = stats["post_mix_sum"]
-            moves = stats["m_n"] / visits[..., None] - self.means_
+            shifts = stats["m_n"] / visits[..., None] - self.means_
             kept = {"diag": "i->kci", "spherical": "i->kc", "full": "j->kcij", "tied": "j->kij"}
-            stats["c_n"] -= np.einsum(f"kc,kci,kc{kept[kind]}", visits, moves, moves)
+            stats["c_n"] -= np.einsum(f"kc,kci,kc{kept[kind]}", visits, shifts, shifts)
             super()._do_mstep(stats)
 
     theirs = Recentred(3, 2, covariance_type=kind, random_state=0).fit(data("GMMHMM"), LENGTHS)

@@ -173,8 +173,8 @@ def test_weights_too_small_for_a_float_still_count(stay):
         setattr(model, f"{name}_posterior_", value)
         logs.append(digamma(value) - digamma(value.sum(-1, keepdims=True)))
     paths = np.array(list(itertools.product(range(2), repeat=len(x))))
-    moves = logs[1][paths[:, :-1], paths[:, 1:]]
-    totals = logs[0][paths[:, 0]] + moves.sum(1) + logs[2][paths, x].sum(1)
+    log_transitions = logs[1][paths[:, :-1], paths[:, 1:]]
+    totals = logs[0][paths[:, 0]] + log_transitions.sum(1) + logs[2][paths, x].sum(1)
     assert_close(model.fit(x).monitor_.history[0], logsumexp(totals))
 
 
@@ -255,7 +255,7 @@ def test_copies_and_continued_fits(family, options):
     x, model = data(f"{family}HMM"), make(family, n_iter=4, **options)
     with pytest.raises(ValueError, match="not fitted"):
         model.score(x)
-    twin = pickle.loads(pickle.dumps(model.fit(x)))
-    assert twin.score(x) == model.score(x)
+    restored = pickle.loads(pickle.dumps(model.fit(x)))
+    assert restored.score(x) == model.score(x)
     longer = clone(model).set_params(n_iter=8).fit(x)
-    assert_close(twin.set_params(init_params="").fit(x).score(x), longer.score(x))
+    assert_close(restored.set_params(init_params="").fit(x).score(x), longer.score(x))

@@ -45,9 +45,11 @@ def main(arguments):
     options = ["-q", "--tb=line", "-c", os.devnull, f"--rootdir={folder}", "-p", "no:cacheprovider"]
     tally = Tally()
     pytest.main([*options, *arguments, *files], plugins=[tally])
-    surprises = sorted(tally.failed - EXPLAINED)
-    print(f"{tally.passed} of {PASS_ON_HMMLEARN} pass. Unexplained failures: {surprises or 'none'}")
-    return bool(surprises) or (not arguments and tally.passed < PASS_ON_HMMLEARN - len(EXPLAINED))
+    unexplained = sorted(tally.failed - EXPLAINED)
+    print(
+        f"{tally.passed} of {PASS_ON_HMMLEARN} pass. Unexplained failures: {unexplained or 'none'}"
+    )
+    return bool(unexplained) or (not arguments and tally.passed < PASS_ON_HMMLEARN - len(EXPLAINED))
 
 
 if __name__ == "__main__":

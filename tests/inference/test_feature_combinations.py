@@ -146,7 +146,7 @@ def test_a_shuffled_table_with_named_labels(case):
     assert_allclose(case.updates(data, named, labels=table.label).history, plain.history, 1e-6)
 
 
-def test_a_fit_tops_out_resumes_and_is_saved(case, tmp_path):
+def test_a_fit_converges_resumes_and_is_saved(case, tmp_path):
     data, path = case.data(), tmp_path / "fit.npz"
     fit = case.model.fit(data)
     assert fit.converged and np.diff(fit.history).min() > -1e-9
@@ -159,7 +159,7 @@ def test_a_fit_tops_out_resumes_and_is_saved(case, tmp_path):
 
 @pytest.mark.parametrize("kind", [SLOPES, JUMPS, Waning(0.4)], ids=lambda k: type(k).__name__)
 @pytest.mark.parametrize("fill", [np.nan, -9999])
-def test_a_regression_under_changing_moves_matches_the_oracle(kind, fill, rng):
+def test_a_regression_under_changing_transitions_matches_the_oracle(kind, fill, rng):
     model, gaps, doses = fh.HMM(START, kind, LINES), rng.exponential(size=(40, 1)), rng.random(40)
     x = model.sample(40, seed=0, covariates=gaps, regressors=doses).observations.ravel()
     x[20] = fill
@@ -173,7 +173,7 @@ def test_a_regression_under_changing_moves_matches_the_oracle(kind, fill, rng):
     assert_probabilities(model.pair_posteriors(data), expected.xi)
 
 
-def test_a_numerical_update_reaches_the_top_despite_an_outlier(rng):
+def test_a_numerical_update_reaches_the_maximum_despite_an_outlier(rng):
     x, own = np.append(rng.logistic(size=50), -9999), Bell([0], [1])
     found = own.update(own.statistics(x, np.ones((51, 1))))
     assert_allclose([*found.centres, *found.scales], stats.logistic.fit(x), rtol=1e-2)

@@ -24,8 +24,8 @@ class Uniform(fh.Emission):
     n_states, n_features = 3, 2
 
     def log_density(self, x):
-        tops = 1.0 + np.arange(3)
-        return np.where(x.max(axis=1)[:, None] <= tops, -2 * np.log(tops), -np.inf)
+        upper_bounds = 1.0 + np.arange(3)
+        return np.where(x.max(axis=1)[:, None] <= upper_bounds, -2 * np.log(upper_bounds), -np.inf)
 
     def sample(self, states, rng):
         return rng.random((len(states), 2)) * (1 + states[:, None])

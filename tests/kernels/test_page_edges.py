@@ -89,11 +89,11 @@ def test_parameters(rng, edge, k):
 
 @pytest.mark.parametrize("k", [1, 3, 39])
 @pytest.mark.parametrize("lengths", [[2], [1, 40, 1], [3] * 33])
-def test_a_matrix_for_each_move(rng, edge, lengths, k):
+def test_a_matrix_for_each_transition(rng, edge, lengths, k):
     model, x = random_model(k, 3), rng.integers(3, size=sum(lengths))
-    moves = rng.dirichlet(np.ones(k), (len(x) - len(lengths), k))
-    near = model.posteriors(x, lengths, transitions=fenced(moves, edge))
-    assert np.array_equal(near, model.posteriors(x, lengths, transitions=moves))
+    matrices = rng.dirichlet(np.ones(k), (len(x) - len(lengths), k))
+    near = model.posteriors(x, lengths, transitions=fenced(matrices, edge))
+    assert np.array_equal(near, model.posteriors(x, lengths, transitions=matrices))
 
 
 @pytest.mark.parametrize(

@@ -26,13 +26,16 @@ def example(kind, k, lengths, seed=0):
         rng.dirichlet(np.ones(k)), rows[:, :k], end=rows[:, k] if kind == "end" else None
     )
     batch = [rng.normal(size=(length, k)) for length in lengths]
-    moves = [rng.dirichlet(np.ones(k), (max(length - 1, 0), k)) for length in lengths]
-    return model, batch, moves if kind == "varying" else None
+    matrices = [rng.dirichlet(np.ones(k), (max(length - 1, 0), k)) for length in lengths]
+    return model, batch, matrices if kind == "varying" else None
 
 
-def problems(model, batch, moves):
+def problems(model, batch, matrices):
     """The oracle's first three arguments, for each sequence."""
-    return [(model.start, moves[n] if moves else model.transitions, x) for n, x in enumerate(batch)]
+    return [
+        (model.start, matrices[n] if matrices else model.transitions, x)
+        for n, x in enumerate(batch)
+    ]
 
 
 def scores_of(model, arguments, paths):
@@ -41,10 +44,10 @@ def scores_of(model, arguments, paths):
 
 def best_scores(start, transitions, frames, end, n):
     """The list Viterbi algorithm: n scores for each state."""
-    moves = np.broadcast_to(oracle.log(transitions), (len(frames) - 1, len(start), len(start)))
+    matrices = np.broadcast_to(oracle.log(transitions), (len(frames) - 1, len(start), len(start)))
     scores = (oracle.log(start) + frames[0])[None]
-    for move, frame in zip(moves, frames[1:]):
-        scores = np.sort((scores[:, :, None] + move).reshape(-1, len(start)), axis=0)[-n:] + frame
+    for matrix, frame in zip(matrices, frames[1:]):
+        scores = np.sort((scores[:, :, None] + matrix).reshape(-1, len(start)), axis=0)[-n:] + frame
     scores = np.sort((scores + (0 if end is None else oracle.log(end))).ravel())[::-1]
     return np.append(scores, np.full(n, -np.inf))[:n].astype(float)
 
@@ -60,9 +63,9 @@ def assert_ranked(model, arguments, paths, log_probs, expected):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("k", "n"), [(1, 2), (2, 1), (2, 7), (2, 40)])
 def test_best_paths_against_enumeration(kind, k, n):
-    model, batch, moves = example(kind, k, [5, 1, 4, 2, 3])
-    results = model.best_paths(batch, n, transitions=moves)
-    for arguments, paths, log_probs in zip(problems(model, batch, moves), *results, strict=True):
+    model, batch, matrices = example(kind, k, [5, 1, 4, 2, 3])
+    results = model.best_paths(batch, n, transitions=matrices)
+    for arguments, paths, log_probs in zip(problems(model, batch, matrices), *results, strict=True):
         scores = np.sort(oracle.enumerate_paths(*arguments, model.end)[1])[::-1]
         expected = np.append(scores, np.full(n, -np.inf))[:n]
         assert_ranked(model, arguments, paths, log_probs, expected)
@@ -70,9 +73,9 @@ def test_best_paths_against_enumeration(kind, k, n):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_best_paths_of_longer_sequences(kind):
-    model, batch, moves = example(kind, 19, [150, 64, 65, 33, 32, *range(1, 31)])
-    results = model.best_paths(batch, 6, transitions=moves)
-    for arguments, paths, log_probs in zip(problems(model, batch, moves), *results, strict=True):
+    model, batch, matrices = example(kind, 19, [150, 64, 65, 33, 32, *range(1, 31)])
+    results = model.best_paths(batch, 6, transitions=matrices)
+    for arguments, paths, log_probs in zip(problems(model, batch, matrices), *results, strict=True):
         assert_ranked(model, arguments, paths, log_probs, best_scores(*arguments, model.end, 6))
 
 
@@ -95,38 +98,40 @@ def assert_drawn_from(arguments, end, paths):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("k", "length"), [(2, 7), (19, 2)])
 def test_draws_follow_the_enumerated_posterior(kind, k, length):
-    model, batch, moves = example(kind, k, [1, length, 2])
-    drawn = model.sample_paths(batch, 20_001, seed=0, transitions=moves)
-    for arguments, paths in zip(problems(model, batch, moves), drawn, strict=True):
+    model, batch, matrices = example(kind, k, [1, length, 2])
+    drawn = model.sample_paths(batch, 20_001, seed=0, transitions=matrices)
+    for arguments, paths in zip(problems(model, batch, matrices), drawn, strict=True):
         assert_drawn_from(arguments, model.end, paths)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_single_draws_of_many_sequences_follow_it_too(kind):
-    model, batch, moves = example(kind, 2, [5])
-    drawn = model.sample_paths(np.array(batch * 5000), 1, 0, transitions=moves and moves * 5000)
-    assert_drawn_from(problems(model, batch, moves)[0], model.end, drawn[:, 0])
+    model, batch, matrices = example(kind, 2, [5])
+    drawn = model.sample_paths(
+        np.array(batch * 5000), 1, 0, transitions=matrices and matrices * 5000
+    )
+    assert_drawn_from(problems(model, batch, matrices)[0], model.end, drawn[:, 0])
 
 
 def drawn_by_hand(start, transitions, frames, end, uniforms):
     """Backward sampling by the inverse of the cumulative distribution: (T, n) like `uniforms`."""
     alpha = oracle.solve(start, transitions, frames, end).log_alpha
-    moves = np.broadcast_to(oracle.log(transitions), (len(frames) - 1, len(start), len(start)))
+    matrices = np.broadcast_to(oracle.log(transitions), (len(frames) - 1, len(start), len(start)))
     paths = np.empty(uniforms.shape, int)
     ahead = oracle.log(np.ones(len(start)) if end is None else end)[:, None]
     for t in reversed(range(len(frames))):
         scores = alpha[t, :, None] + ahead
         sums = np.exp(scores - oracle.log_sum(scores, axis=0)).cumsum(axis=0)
         paths[t] = (sums <= uniforms[t]).sum(axis=0)
-        ahead = moves[t - 1][:, paths[t]] if t else None
+        ahead = matrices[t - 1][:, paths[t]] if t else None
     return paths
 
 
-def assert_same_draws(model, batch, frames, moves, n, which):
-    drawn = model.sample_paths(batch, n, seed=3, transitions=moves)
+def assert_same_draws(model, batch, frames, matrices, n, which):
+    drawn = model.sample_paths(batch, n, seed=3, transitions=matrices)
     ends = np.cumsum([len(x) for x in batch])
     uniforms = np.split(np.random.default_rng(3).random((ends[-1], n)), ends)
-    for i, arguments in enumerate(problems(model, frames, moves)):
+    for i, arguments in enumerate(problems(model, frames, matrices)):
         if i in which:
             assert np.array_equal(drawn[i].T, drawn_by_hand(*arguments, model.end, uniforms[i]))
 
@@ -134,8 +139,8 @@ def assert_same_draws(model, batch, frames, moves, n, which):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("k", "n"), [(1, 1), (2, 3), (2, 70), (19, 1), (19, 40)])
 def test_a_seed_gives_the_same_draws_on_every_route(kind, k, n):
-    model, batch, moves = example(kind, k, [150, 64, 65, 33, 32, *range(1, 31)])
-    assert_same_draws(model, batch, batch, moves, n, range(0, 35, 2))
+    model, batch, matrices = example(kind, k, [150, 64, 65, 33, 32, *range(1, 31)])
+    assert_same_draws(model, batch, batch, matrices, n, range(0, 35, 2))
 
 
 @pytest.mark.parametrize("name", POSSIBLE)

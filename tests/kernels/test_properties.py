@@ -29,23 +29,27 @@ def thinned(rng, shape, filler):
 
 def hostile_model(rng, kind, k):
     shapes = (k,), (k, k), (k, N_SYMBOLS)
-    start, moves, probs = (rng.random(shape) + 0.01 for shape in shapes)
+    start, transitions, probs = (rng.random(shape) + 0.01 for shape in shapes)
     match kind:
         case "zeros":
-            start, moves, probs = (thinned(rng, shape, 0) for shape in shapes)
+            start, transitions, probs = (thinned(rng, shape, 0) for shape in shapes)
         case "tiny":
-            start, moves, probs = (thinned(rng, shape, 1e-300) for shape in shapes)
+            start, transitions, probs = (thinned(rng, shape, 1e-300) for shape in shapes)
         case "every_scale":
-            start, moves, probs = (thinned(rng, s, 10 ** rng.uniform(-330, 0, s)) for s in shapes)
+            start, transitions, probs = (
+                thinned(rng, s, 10 ** rng.uniform(-330, 0, s)) for s in shapes
+            )
         case "left_right":
-            start, moves = np.eye(k)[0], np.triu(np.tril(moves, 1))
+            start, transitions = np.eye(k)[0], np.triu(np.tril(transitions, 1))
             probs = thinned(rng, probs.shape, 1e-60)
         case "periodic":
-            moves, probs = np.roll(np.eye(k), 1, axis=1), thinned(rng, probs.shape, 1e-90)
+            transitions, probs = np.roll(np.eye(k), 1, axis=1), thinned(rng, probs.shape, 1e-90)
         case "sticky":
-            moves = np.eye(k) + 1e-12
-    start, moves, probs = (p / p.sum(axis=-1, keepdims=True) for p in (start, moves, probs))
-    return fh.HMM(start, moves, fh.Categorical(probs))
+            transitions = np.eye(k) + 1e-12
+    start, transitions, probs = (
+        p / p.sum(axis=-1, keepdims=True) for p in (start, transitions, probs)
+    )
+    return fh.HMM(start, transitions, fh.Categorical(probs))
 
 
 def unlikely_sequence(rng, model, length):
@@ -160,10 +164,10 @@ def test_impossible_sequences_are_exactly_those_of_the_oracle(rng, k):
 
 
 def test_a_state_that_gets_no_data_keeps_its_parameters(rng):
-    moves = [[0.6, 0.4, 0], [0.3, 0.7, 0], [0.2, 0.3, 0.5]]
-    model = fh.HMM([0.5, 0.5, 0], moves, random_model(3, 4).emission)
+    transitions = [[0.6, 0.4, 0], [0.3, 0.7, 0], [0.2, 0.3, 0.5]]
+    model = fh.HMM([0.5, 0.5, 0], transitions, random_model(3, 4).emission)
     updated = model.update(model.statistics(rng.integers(4, size=(40, 20))))
-    assert_probabilities(updated.transitions[2], moves[2])
+    assert_probabilities(updated.transitions[2], transitions[2])
     assert_probabilities(updated.emission.probs[2], model.emission.probs[2])
 
 
@@ -181,9 +185,9 @@ def test_statistics_of_parts_add_up(kind):
 @pytest.mark.parametrize(("k", "group"), [(2, 2), (4, 4), (6, 2), (40, 40)])
 def test_the_lowest_of_tied_states_ends_the_path_and_the_highest_precedes(rng, k, group, varies):
     """Every path that stays within one group of states is as good as any other."""
-    moves = np.kron(np.eye(k // group), np.full((group, group), 1 / group))
-    model = fh.HMM(np.full(k, 1 / k), moves, fh.Categorical(np.full((k, 2), 0.5)))
-    given = {"transitions": np.broadcast_to(moves, (5, 49, k, k))} if varies else {}
+    transitions = np.kron(np.eye(k // group), np.full((group, group), 1 / group))
+    model = fh.HMM(np.full(k, 1 / k), transitions, fh.Categorical(np.full((k, 2), 0.5)))
+    given = {"transitions": np.broadcast_to(transitions, (5, 49, k, k))} if varies else {}
     paths = model.viterbi(rng.integers(2, size=(5, 50)), **given).path
     assert paths.tolist() == [[group - 1] * 49 + [0]] * 5
 

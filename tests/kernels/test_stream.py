@@ -50,7 +50,7 @@ def test_a_hard_case_among_ordinary_streams(rng, name):
 @pytest.mark.parametrize("floor", [0.0, 1e-300, 1e-70, 1e-59, 1e-3])
 @pytest.mark.parametrize("spread", [1, 100, 1000])
 def test_hostile_streams(rng, floor, spread):
-    """Moves at the edge of what counts as mixing, under evidence that swings by up to e^1000."""
+    """Transitions at the edge of counting as mixing, under evidence that swings by up to e^1000."""
     for k in (2, 5):
         transitions = np.triu(rng.uniform(0.1, 1, (k, k))) + floor
         model = fh.HMM(np.eye(k)[0], transitions / transitions.sum(axis=1, keepdims=True))

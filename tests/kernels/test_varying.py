@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("route")
 
 @functools.cache
 def example(k, has_end, varies, is_hostile):
-    """Hostile ones have zeros and 1e-200 among their moves and ends, and wild evidence."""
+    """Hostile ones have zeros and 1e-200 among their transitions and ends, and wild evidence."""
     rng = np.random.default_rng(k)
     end = rng.uniform(0.01, 0.5, k) * has_end
     if is_hostile:
@@ -30,21 +30,25 @@ def example(k, has_end, varies, is_hostile):
     model = fh.HMM(rng.dirichlet(np.ones(k)), matrices(), end=end if has_end else None)
     lengths = [70, 32, 1, 0, 33, 2, *rng.integers(0, 2 + 64 // k, 30)]
     batch = [rng.normal(0, 300 if is_hostile else 1, (length, k)) for length in lengths]
-    moves = [matrices(max(length - 1, 0)) if varies else model.transitions for length in lengths]
-    answers = [oracle.solve(model.start, *pair, model.end) for pair in zip(moves, batch)]
-    return model, batch, moves, oracle.Answer(*zip(*answers))
+    transitions = [
+        matrices(max(length - 1, 0)) if varies else model.transitions for length in lengths
+    ]
+    answers = [oracle.solve(model.start, *pair, model.end) for pair in zip(transitions, batch)]
+    return model, batch, transitions, oracle.Answer(*zip(*answers))
 
 
 @pytest.mark.parametrize("is_hostile", [False, True])
 @pytest.mark.parametrize(("has_end", "varies"), [(True, False), (False, True), (True, True)])
 @pytest.mark.parametrize("k", [1, 2, 39])
 def test_every_method(k, has_end, varies, is_hostile):
-    model, batch, moves, expected = example(k, has_end, varies, is_hostile)
-    given = {"transitions": moves} if varies else {}
+    model, batch, transitions, expected = example(k, has_end, varies, is_hostile)
+    given = {"transitions": transitions} if varies else {}
     assert_logs(model.log_likelihood(batch, **given), expected.log_likelihood)
     paths, log_probs = model.viterbi(batch, **given)
     assert_logs(log_probs, expected.viterbi_score)
-    scores = [oracle.path_score(model.start, *own, model.end) for own in zip(moves, batch, paths)]
+    scores = [
+        oracle.path_score(model.start, *own, model.end) for own in zip(transitions, batch, paths)
+    ]
     assert_logs(scores, log_probs)
     for method, tables, check in [
         (model.posteriors, expected.gamma, assert_probabilities),
@@ -63,8 +67,8 @@ def test_every_method(k, has_end, varies, is_hostile):
 @pytest.mark.parametrize("k", [2, 39])
 @pytest.mark.parametrize("error", [9e-7, -9e-7, 4e-3])
 def test_rows_that_nearly_sum_to_one_are_renormalised(rng, k, error):
-    model, batch, moves, expected = example(k, False, True, False)
-    rounded = [own * (1 + error * rng.random((len(own), k, 1))) for own in moves]
+    model, batch, transitions, expected = example(k, False, True, False)
+    rounded = [own * (1 + error * rng.random((len(own), k, 1))) for own in transitions]
     assert_logs(model.log_likelihood(batch, transitions=rounded), expected.log_likelihood)
     assert_logs(model.viterbi(batch, transitions=rounded).log_prob, expected.viterbi_score)
 
@@ -72,16 +76,16 @@ def test_rows_that_nearly_sum_to_one_are_renormalised(rng, k, error):
 @pytest.mark.parametrize("value", [np.nan, np.inf, -1e-9, 0.6])
 @pytest.mark.parametrize("place", [(0, 0), (1, 77), (1, 98)])
 def test_no_matrix_escapes_the_check(value, place):
-    model, moves = fh.HMM([0.5, 0.5], np.eye(2)), np.tile(np.eye(2), (2, 99, 1, 1))
-    moves[place][1, 0] = value
+    model, transitions = fh.HMM([0.5, 0.5], np.eye(2)), np.tile(np.eye(2), (2, 99, 1, 1))
+    transitions[place][1, 0] = value
     for method in (model.log_likelihood, model.viterbi, model.log_beta):
         with pytest.raises(ValueError, match=rf"\b{place[0] * 99 + place[1]}, 1\b"):
-            method(np.zeros((2, 100, 2)), transitions=moves)
+            method(np.zeros((2, 100, 2)), transitions=transitions)
 
 
-def test_a_move_may_be_as_unlikely_as_the_smallest_float():
+def test_a_transition_may_be_as_unlikely_as_the_smallest_float():
     model, x = fh.HMM([1, 0], np.eye(2)), np.array([[0, 0], [-np.inf, 0]])
     for least in (5e-324, 1e-310, 2.0**-1022):
-        moves = np.array([[[1, least], [-0.0, 1]]])
-        assert_logs(model.log_likelihood(x, transitions=moves), np.log(least))
-        assert_logs(model.viterbi(x, transitions=moves).log_prob, np.log(least))
+        transitions = np.array([[[1, least], [-0.0, 1]]])
+        assert_logs(model.log_likelihood(x, transitions=transitions), np.log(least))
+        assert_logs(model.viterbi(x, transitions=transitions).log_prob, np.log(least))

@@ -34,31 +34,34 @@ class Fading(fh.Transitions):
 
 
 OWN = fh.HMM(HALF, STICKY, Normal([0, 3], [1, 2]))
-TWIN = fh.HMM(HALF, STICKY, fh.Gaussian([0, 3], [1, 4]))
-X = TWIN.sample([60, 1, 200, 90], seed=0).observations
+BUILT_IN = fh.HMM(HALF, STICKY, fh.Gaussian([0, 3], [1, 4]))
+X = BUILT_IN.sample([60, 1, 200, 90], seed=0).observations
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-6, 0), (1e5, 1e7)])
 def test_the_numerical_m_step_is_the_maximum_in_any_units(scale, shift):
     x = [scale * part + shift for part in X]
     model = fh.HMM(HALF, STICKY, Normal(np.array([0, 3]) * scale + shift, [scale, 2 * scale]))
-    ours, exact = model.update(model.statistics(x)), TWIN.update(TWIN.statistics(X)).emission
+    ours, exact = (
+        model.update(model.statistics(x)),
+        BUILT_IN.update(BUILT_IN.statistics(X)).emission,
+    )
     assert_allclose((ours.emission.centres - shift) / scale, exact.means[:, 0], atol=1e-3)
     assert_allclose((ours.emission.spreads / scale) ** 2, exact.covariances[:, 0], rtol=1e-3)
 
 
 def test_a_density_and_a_declaration_are_enough_for_a_fit_from_scratch():
     x = [part * 50 + 1000 for part in X]
-    ours, twin = (fh.fit(x, 2, family, seed=0, restarts=2) for family in (Normal, fh.Gaussian))
-    assert_allclose(ours.log_likelihood, twin.log_likelihood, atol=1e-3)
-    assert_allclose(ours.model.emission.centres, twin.model.emission.means[:, 0], rtol=1e-4)
-    assert ours.n_parameters == twin.n_parameters == 7
+    ours, built_in = (fh.fit(x, 2, family, seed=0, restarts=2) for family in (Normal, fh.Gaussian))
+    assert_allclose(ours.log_likelihood, built_in.log_likelihood, atol=1e-3)
+    assert_allclose(ours.model.emission.centres, built_in.model.emission.means[:, 0], rtol=1e-4)
+    assert ours.n_parameters == built_in.n_parameters == 7
 
 
 def test_a_parameter_is_frozen_by_name():
-    ours, twin = OWN.fit(X, frozen="centres"), TWIN.fit(X, frozen="means")
+    ours, built_in = OWN.fit(X, frozen="centres"), BUILT_IN.fit(X, frozen="means")
     assert_array_equal(ours.model.emission.centres, [0, 3])
-    assert_allclose(ours.log_likelihood, twin.log_likelihood, atol=1e-4)
+    assert_allclose(ours.log_likelihood, built_in.log_likelihood, atol=1e-4)
     assert (ours.n_parameters, ours.model.n_parameters) == (5, 7)
     assert_allclose(ours.aic, 10 - 2 * ours.log_likelihood)
     assert_allclose(ours.bic, 5 * np.log(351) - 2 * ours.log_likelihood)
@@ -124,7 +127,7 @@ class FirstIsWide(fh.Emission):
 @pytest.mark.parametrize(
     "parts",
     [
-        (UpAndDown(0.1, 0.4), TWIN.emission),
+        (UpAndDown(0.1, 0.4), BUILT_IN.emission),
         (STICKY, fh.Independent(fh.Bernoulli([0.1, 0.9]), FirstIsWide([0, 3]))),
     ],
 )
@@ -215,10 +218,10 @@ def test_a_users_family_runs_on_a_bounded_portion_at_a_time(rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2 * x.nbytes * 0.7  # a table of it all, with no temporaries, is twice x
-    assert_logs(scores, TWIN.log_likelihood(x))
-    assert_array_equal(OWN.viterbi(x[:600]).path, TWIN.viterbi(x[:600]).path)
-    ours, twin = (model.statistics(x[:600], weights=weights[:600]) for model in (OWN, TWIN))
-    assert_probabilities(ours.transitions, twin.transitions)
+    assert_logs(scores, BUILT_IN.log_likelihood(x))
+    assert_array_equal(OWN.viterbi(x[:600]).path, BUILT_IN.viterbi(x[:600]).path)
+    ours, built_in = (model.statistics(x[:600], weights=weights[:600]) for model in (OWN, BUILT_IN))
+    assert_probabilities(ours.transitions, built_in.transitions)
 
 
 class Walk(fh.Emission):
@@ -275,9 +278,9 @@ def test_own_transitions_reach_the_maximum_of_an_independent_likelihood(rng):
 
 @pytest.mark.parametrize("lengths", [[300], [3] * 200])
 def test_a_stationary_start_is_fitted_to_its_exact_maximum(lengths):
-    model = fh.HMM("stationary", STICKY, TWIN.emission)
+    model = fh.HMM("stationary", STICKY, BUILT_IN.emission)
     assert_allclose(model.start, [2 / 3, 1 / 3])
-    x = TWIN.sample(lengths, seed=1).observations
+    x = BUILT_IN.sample(lengths, seed=1).observations
     frames = [stats.norm.logpdf(part, [0, 3], [1, 2]) for part in x]
 
     def loss(leaving):

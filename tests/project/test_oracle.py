@@ -12,11 +12,11 @@ from tests import oracle
 @pytest.mark.parametrize(("k", "steps"), [(1, 3), (2, 1), (2, 6), (3, 4)])
 def test_recursions_equal_enumeration(rng, k, steps, per_move, stops):
     start, frames = rng.dirichlet(np.ones(k)), rng.normal(size=(steps, k))
-    moves = rng.dirichlet(np.ones(k), (steps - 1, k) if per_move else k)
+    transitions = rng.dirichlet(np.ones(k), (steps - 1, k) if per_move else k)
     end = rng.random(k) if stops else None
-    answer = oracle.solve(start, moves, frames, end)
+    answer = oracle.solve(start, transitions, frames, end)
 
-    paths, scores = oracle.enumerate_paths(start, moves, frames, end)
+    paths, scores = oracle.enumerate_paths(start, transitions, frames, end)
     joint, visits = np.exp(scores), np.eye(k)[paths]
     assert_allclose(answer.log_likelihood, np.log(joint.sum()))
     assert_allclose(answer.viterbi_score, scores.max())
@@ -29,7 +29,7 @@ def test_recursions_equal_enumeration(rng, k, steps, per_move, stops):
 
     for t in range(steps):
         paths, scores = oracle.enumerate_paths(
-            start, moves[:t] if per_move else moves, frames[: t + 1]
+            start, transitions[:t] if per_move else transitions, frames[: t + 1]
         )
         alpha = np.bincount(paths[:, -1], np.exp(scores))
         assert_allclose(np.exp(answer.log_alpha[t]), alpha)

@@ -15,25 +15,31 @@ from tests.support import PER_STEP, assert_logs, assert_probabilities, frames_of
 LENGTHS = [1, 70, 0, 2, 33, 9]
 
 
-def assert_same_answers(model, x, twin, twin_x=None, **options):
-    """On a list of sequences. `options` go to the twin's methods."""
-    twin_x = x if twin_x is None else twin_x
-    assert_logs(model.log_likelihood(x), twin.log_likelihood(twin_x, **options))
-    assert_logs(model.viterbi(x).log_prob, twin.viterbi(twin_x, **options).log_prob)
+def assert_same_answers(model, x, equivalent, equivalent_x=None, **options):
+    """On a list of sequences. `options` go to the methods of `equivalent`."""
+    equivalent_x = x if equivalent_x is None else equivalent_x
+    assert_logs(model.log_likelihood(x), equivalent.log_likelihood(equivalent_x, **options))
+    assert_logs(model.viterbi(x).log_prob, equivalent.viterbi(equivalent_x, **options).log_prob)
     for name in PER_STEP:
         check = assert_logs if name.startswith("log") else assert_probabilities
-        ours, theirs = getattr(model, name)(x), getattr(twin, name)(twin_x, **options)
+        ours, theirs = getattr(model, name)(x), getattr(equivalent, name)(equivalent_x, **options)
         check(np.concatenate(ours), np.concatenate(theirs))
-    assert_logs(model.best_paths(x, 3).log_probs, twin.best_paths(twin_x, 3, **options).log_probs)
+    assert_logs(
+        model.best_paths(x, 3).log_probs,
+        equivalent.best_paths(equivalent_x, 3, **options).log_probs,
+    )
 
 
-def assert_same_paths(model, x, twin, twin_x=None, **options):
+def assert_same_paths(model, x, equivalent, equivalent_x=None, **options):
     """For data that leaves no ties."""
-    twin_x = x if twin_x is None else twin_x
+    equivalent_x = x if equivalent_x is None else equivalent_x
     for ours, theirs in [
-        (model.viterbi(x).path, twin.viterbi(twin_x, **options).path),
-        (model.best_paths(x, 3).paths, twin.best_paths(twin_x, 3, **options).paths),
-        (model.sample_paths(x, 2, seed=0), twin.sample_paths(twin_x, 2, seed=0, **options)),
+        (model.viterbi(x).path, equivalent.viterbi(equivalent_x, **options).path),
+        (model.best_paths(x, 3).paths, equivalent.best_paths(equivalent_x, 3, **options).paths),
+        (
+            model.sample_paths(x, 2, seed=0),
+            equivalent.sample_paths(equivalent_x, 2, seed=0, **options),
+        ),
     ]:
         assert_array_equal(np.concatenate(ours, -1), np.concatenate(theirs, -1))
 
@@ -81,9 +87,9 @@ def assert_survives(model, x, folder):
     assert_probabilities(np.vstack(turned.posteriors(x)), expected)
 
 
-def assert_same_fit(model, twin, x, matrix_of, **options):
+def assert_same_fit(model, equivalent, x, matrix_of, **options):
     """Of a few plain updates. `matrix_of` makes a model's transitions dense."""
-    ours, theirs = (own.fit(x, max_iter=3, tol=None, **options) for own in (model, twin))
+    ours, theirs = (own.fit(x, max_iter=3, tol=None, **options) for own in (model, equivalent))
     assert_logs(ours.history, theirs.history)
     assert_probabilities(matrix_of(ours.model.transitions), theirs.model.transitions)
     assert ours.n_parameters == theirs.n_parameters

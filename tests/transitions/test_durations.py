@@ -175,11 +175,11 @@ def test_a_left_right_chain_is_fitted(durations, tmp_path):
 def test_an_absorbing_state_is_that_of_a_matrix(route, last_row, start):
     kind = fh.SemiMarkov([*ONWARD[:2], last_row], [[0.2, 0.16], [0.1, 0.09], [0.5, 0.5]])
     model = fh.HMM(start, kind, THREE_LEVELS)
-    twin = fh.HMM(start, [[0.8, 0.2, 0], [0, 0.9, 0.1], [0, 0, 1]], THREE_LEVELS)
-    x = twin.sample([40, 3, 25], seed=0).observations
-    equivalence.assert_same_answers(model, x, twin)
+    equivalent = fh.HMM(start, [[0.8, 0.2, 0], [0, 0.9, 0.1], [0, 0, 1]], THREE_LEVELS)
+    x = equivalent.sample([40, 3, 25], seed=0).observations
+    equivalence.assert_same_answers(model, x, equivalent)
     assert_allclose(kind.means, [5, 10, np.inf])
-    assert_allclose(model.forecast(x[1], 4), twin.forecast(x[1], 4), atol=1e-12)
+    assert_allclose(model.forecast(x[1], 4), equivalent.forecast(x[1], 4), atol=1e-12)
     assert (np.diff(model.sample(300, seed=0).states) >= 0).all()
 
 

@@ -64,7 +64,7 @@ def test_a_sequence_that_cannot_end_where_it_does():
 
 
 def test_elk():
-    """The moveHMM guide's model, whose moves depend on the distance to water."""
+    """The moveHMM guide's model, whose transitions depend on the distance to water."""
     reference = shared_json("elk/reference.json")
     fit = {name: np.array(value) for name, value in reference["published"].items()}
     table = np.genfromtxt(shared_data("elk/elk.csv"), delimiter=",", skip_header=1)
@@ -77,8 +77,8 @@ def test_elk():
     water = (water - water.mean()) / water.std(ddof=1)
     up, down = (special.expit(a + b * water) for a, b in (fit["logit_1_to_2"], fit["logit_2_to_1"]))
     lengths = np.array([194, 159, 164, 218])
-    moves = np.array([[1 - up, up], [down, 1 - down]]).transpose(2, 0, 1)
-    given = {"lengths": lengths, "transitions": np.delete(moves, lengths.cumsum() - lengths, 0)}
+    matrices = np.array([[1 - up, up], [down, 1 - down]]).transpose(2, 0, 1)
+    given = {"lengths": lengths, "transitions": np.delete(matrices, lengths.cumsum() - lengths, 0)}
 
     model = fh.HMM(fit["start"], np.eye(2))
     total = model.log_likelihood(x, **given).sum()
@@ -90,20 +90,26 @@ def test_elk():
 
 def test_transitions_in_every_form(rng):
     model, x = random_model(3, 4), rng.integers(0, 4, (5, 6))
-    moves = rng.dirichlet(np.ones(3), (5, 5, 3))
-    expected = [model.log_likelihood(s, transitions=own) for s, own in zip(x, moves)]
-    for given in (moves, list(moves), moves.tolist(), moves.reshape(-1, 3, 3), moves.astype("f4")):
+    matrices = rng.dirichlet(np.ones(3), (5, 5, 3))
+    expected = [model.log_likelihood(s, transitions=own) for s, own in zip(x, matrices)]
+    for given in (
+        matrices,
+        list(matrices),
+        matrices.tolist(),
+        matrices.reshape(-1, 3, 3),
+        matrices.astype("f4"),
+    ):
         for data in [(x,), (list(x),), (x.ravel(), [6] * 5)]:
             assert_allclose(model.log_likelihood(*data, transitions=given), expected, rtol=1e-6)
-    repeated = np.broadcast_to(model.transitions, moves.shape)
+    repeated = np.broadcast_to(model.transitions, matrices.shape)
     assert_logs(model.log_likelihood(x, transitions=repeated), model.log_likelihood(x))
 
 
 def test_transitions_typed_with_rounding_are_renormalised_and_left_untouched():
-    model, moves = random_model(3, 4), np.full((2, 3, 3), 0.333)
+    model, matrices = random_model(3, 4), np.full((2, 3, 3), 0.333)
     exact = model.log_likelihood([0, 1, 2], transitions=np.full((2, 3, 3), 1 / 3))
-    assert_logs(model.log_likelihood([0, 1, 2], transitions=moves), exact)
-    assert (moves == 0.333).all()
+    assert_logs(model.log_likelihood([0, 1, 2], transitions=matrices), exact)
+    assert (matrices == 0.333).all()
 
 
 @pytest.mark.parametrize(
@@ -122,9 +128,9 @@ def test_bad_transitions_are_named(moves, cause):
         random_model(2, 3).posteriors([0, 1, 2], transitions=moves)
 
 
-def test_a_move_that_rules_a_sequence_out_is_named():
+def test_a_transition_that_rules_a_sequence_out_is_named():
     model = fh.HMM([1, 0], np.full((2, 2), 0.5), fh.Categorical(np.eye(2)))
-    moves = np.full((2, 3, 2, 2), 0.5)
-    moves[1, 1] = np.eye(2)
+    matrices = np.full((2, 3, 2, 2), 0.5)
+    matrices[1, 1] = np.eye(2)
     with pytest.raises(fh.ImpossibleSequenceError, match=r"sequence 1 .* step 2\b"):
-        model.posteriors([[0, 0, 1, 1]] * 2, transitions=moves)
+        model.posteriors([[0, 0, 1, 1]] * 2, transitions=matrices)

@@ -32,19 +32,19 @@ def flat(width):
     return fh.HMM(THIRDS, Logistic(np.zeros((3, 3, 1 + width))), EMISSION)
 
 
-def test_every_method_agrees_with_a_matrix_for_each_move(route):
+def test_every_method_agrees_with_a_matrix_for_each_transition(route):
     model, x, covariates = problem()
     x[1][5:8] = covariates[1][0] = np.nan
-    data, twin = fh.Sequences(x, covariates=covariates), fh.HMM(THIRDS, np.eye(3), EMISSION)
-    moves = [softmax(model.transitions.coefficients, own[1:]) for own in covariates]
-    equivalence.assert_same_answers(model, data, twin, x, transitions=moves)
-    equivalence.assert_same_paths(model, data, twin, x, transitions=moves)
+    data, equivalent = fh.Sequences(x, covariates=covariates), fh.HMM(THIRDS, np.eye(3), EMISSION)
+    matrices = [softmax(model.transitions.coefficients, own[1:]) for own in covariates]
+    equivalence.assert_same_answers(model, data, equivalent, x, transitions=matrices)
+    equivalence.assert_same_paths(model, data, equivalent, x, transitions=matrices)
     equivalence.assert_gradient(model, data)
     visits = model.statistics(data).visits
     assert_probabilities(visits, np.vstack(model.posteriors(data)).sum(0))
 
 
-def test_a_move_too_unlikely_for_a_float_is_still_exact():
+def test_a_transition_too_unlikely_for_a_float_is_still_exact():
     model = fh.HMM(
         [1, 0], Logistic([[[0, 0], [0, 1]], [[0, 0], [0, 0]]]), fh.Categorical(np.eye(2))
     )
@@ -53,14 +53,14 @@ def test_a_move_too_unlikely_for_a_float_is_still_exact():
 
 
 @pytest.mark.parametrize("width", [1, 3])
-def test_labelled_moves_reach_the_maximum_of_the_regression(width, rng):
+def test_labelled_transitions_reach_the_maximum_of_the_regression(width, rng):
     covariates, states = rng.normal(size=(400, width)), rng.integers(3, size=400)
     data = fh.Sequences(np.zeros(400), covariates=covariates)
     fit = flat(width).fit(data, labels=states, frozen="emission", max_iter=8, tol=None)
 
     def loss(vector):
-        moves = softmax(vector.reshape(3, 3, -1), covariates[1:])
-        return -np.log(moves[np.arange(399), states[:-1], states[1:]]).sum()
+        matrices = softmax(vector.reshape(3, 3, -1), covariates[1:])
+        return -np.log(matrices[np.arange(399), states[:-1], states[1:]]).sum()
 
     best = optimize.minimize(loss, np.zeros(9 * (1 + width))).x.reshape(3, 3, -1)
     assert_allclose(
@@ -99,7 +99,7 @@ def test_units_and_redundant_covariates_change_no_fit(columns):
     assert_allclose(awkward.log_likelihood, plain.log_likelihood, atol=0.02)
 
 
-def test_a_move_that_is_predicted_perfectly_gives_a_finite_model(rng):
+def test_a_transition_that_is_predicted_perfectly_gives_a_finite_model(rng):
     covariates = rng.normal(size=300)
     states = (covariates > 0).astype(int)
     data = fh.Sequences(states, covariates=covariates)

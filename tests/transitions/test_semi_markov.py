@@ -77,22 +77,22 @@ def test_results_are_those_of_a_sum_over_all_paths(outlier):
 
 
 @pytest.mark.parametrize("start", [START, "stationary"])
-def test_every_method_agrees_with_the_dense_twin(route, start):
-    model, twin, x = (
+def test_every_method_agrees_with_the_dense_equivalent(route, start):
+    model, dense, x = (
         fh.HMM(start, MODEL.transitions, EMISSION),
         expanded(start),
         [*X, X[1] * np.nan],
     )
-    assert_logs(model.log_likelihood(x), twin.log_likelihood(x))
-    if start is START:  # otherwise the twin's paths also tell the first stay's age
-        assert_logs(model.best_paths(X, 3).log_probs, twin.best_paths(X, 3).log_probs)
-        assert_array_equal(np.hstack(model.viterbi(X).path), np.hstack(twin.viterbi(X).path) // 4)
-    assert_probabilities(np.vstack(model.filter(x)), by_state(twin.filter(x)))
-    assert_probabilities(np.vstack(model.posteriors(x)), by_state(twin.posteriors(x)))
-    pairs = np.vstack(twin.pair_posteriors(x)).reshape(-1, 3, 4, 3, 4).sum((2, 4))
+    assert_logs(model.log_likelihood(x), dense.log_likelihood(x))
+    if start is START:  # Otherwise the dense model's paths also give the first state's age.
+        assert_logs(model.best_paths(X, 3).log_probs, dense.best_paths(X, 3).log_probs)
+        assert_array_equal(np.hstack(model.viterbi(X).path), np.hstack(dense.viterbi(X).path) // 4)
+    assert_probabilities(np.vstack(model.filter(x)), by_state(dense.filter(x)))
+    assert_probabilities(np.vstack(model.posteriors(x)), by_state(dense.posteriors(x)))
+    pairs = np.vstack(dense.pair_posteriors(x)).reshape(-1, 3, 4, 3, 4).sum((2, 4))
     assert_probabilities(np.vstack(model.pair_posteriors(x)), pairs)
-    assert_probabilities(np.vstack(model.forecast(x, 3)), by_state(twin.forecast(x, 3)))
-    log_alpha = special.logsumexp(twin.log_alpha(X[1]).reshape(-1, 3, 4), 2)
+    assert_probabilities(np.vstack(model.forecast(x, 3)), by_state(dense.forecast(x, 3)))
+    log_alpha = special.logsumexp(dense.log_alpha(X[1]).reshape(-1, 3, 4), 2)
     assert_logs(model.log_alpha(X[1]), log_alpha)
     joint = log_alpha + model.log_beta(X[1]) - model.log_likelihood(X[1])
     assert_probabilities(np.exp(joint), model.posteriors(X[1]))
@@ -117,16 +117,16 @@ def test_hard_cases_with_geometric_stays(start, matrix, table):
 
 
 def test_best_paths_from_a_stationary_start_sum_over_the_first_age(route):
-    model, twin, x = (
+    model, dense, x = (
         fh.HMM("stationary", MODEL.transitions, EMISSION),
         expanded("stationary"),
         X[1][:6],
     )
     paths = np.array(list(itertools.product(range(3), repeat=6)))
     only_theirs = np.where(
-        np.arange(12) // 4 == paths[..., None], twin.emission.log_density(x), -np.inf
+        np.arange(12) // 4 == paths[..., None], dense.emission.log_density(x), -np.inf
     )
-    scores = fh.HMM(twin.start, twin.transitions).log_likelihood(only_theirs)
+    scores = fh.HMM(dense.start, dense.transitions).log_likelihood(only_theirs)
     order = np.argsort(-scores)[:20]
     assert_array_equal(model.best_paths(x, 20).paths, paths[order])
     assert_logs(model.best_paths(x, 20).log_probs, scores[order])
@@ -249,23 +249,23 @@ def test_a_musk_ox_reaches_the_published_fit():
 
 
 @pytest.mark.parametrize(("k", "longest"), [(2, 1), (2, 2), (5, 9), (11, 3)])
-def test_any_shape_agrees_with_its_list_of_moves(route, k, longest, rng):
+def test_any_shape_agrees_with_its_list_of_transitions(route, k, longest, rng):
     jumps = rng.random((k, k)) * (1 - np.eye(k))
     kind = SemiMarkov(jumps / jumps.sum(1, keepdims=True), rng.random((k, longest)) / longest)
     emission = fh.Gaussian(rng.normal(2, 2, k), np.ones(k))
     model = fh.HMM("stationary", kind, emission)
     tied = fh.Tied(emission, np.arange(k * longest) % k)
-    twin = fh.HMM("stationary", kind._constant_matrix("a test"), tied)
-    assert_logs(model.log_likelihood(X), twin.log_likelihood(X))
+    dense = fh.HMM("stationary", kind._constant_matrix("a test"), tied)
+    assert_logs(model.log_likelihood(X), dense.log_likelihood(X))
     afresh = np.eye(k * longest)[0]
-    best = fh.HMM(afresh, twin.transitions, tied).viterbi(X).log_prob
+    best = fh.HMM(afresh, dense.transitions, tied).viterbi(X).log_prob
     assert_logs(fh.HMM(afresh[:k], kind, emission).viterbi(X).log_prob, best)
     ours = model.statistics(X).transitions
-    moves = twin.statistics(X).transitions.toarray().reshape(longest, k, longest, k)
-    jumped = moves * (1 - np.eye(k))[:, None]
+    counts = dense.statistics(X).transitions.toarray().reshape(longest, k, longest, k)
+    jumped = counts * (1 - np.eye(k))[:, None]
     assert_probabilities(ours["jumps"], jumped.sum((0, 2)))
     assert_probabilities(ours["leaves"], jumped.sum((2, 3)).T)
-    assert_probabilities(ours["stays"], (moves - jumped).sum((2, 3)).T)
+    assert_probabilities(ours["stays"], (counts - jumped).sum((2, 3)).T)
 
 
 @pytest.mark.parametrize(("k", "longest"), [(2, 2), (3, 4), (5, 9), (11, 3)])
@@ -276,18 +276,18 @@ def test_lattices_and_predictions_agree_with_a_table_of_ages(route, k, longest, 
     emission = fh.Gaussian(rng.normal(2, 2, k), np.ones(k))
     model = fh.HMM(np.eye(k)[0], kind, emission)  # at first, the past rules out the other states
     tied = fh.Tied(emission, np.arange(k * longest) % k)
-    twin = fh.HMM(np.eye(k * longest)[0], kind._constant_matrix("a test"), tied)
+    dense = fh.HMM(np.eye(k * longest)[0], kind._constant_matrix("a test"), tied)
     x = [own.copy() for own in X]
     x[1][60] += outlier
-    alpha = np.vstack(twin.log_alpha(x)).reshape(-1, longest, k)
-    beta = np.vstack(twin.log_beta(x)).reshape(-1, longest, k)
+    alpha = np.vstack(dense.log_alpha(x)).reshape(-1, longest, k)
+    beta = np.vstack(dense.log_beta(x)).reshape(-1, longest, k)
     assert_logs(np.vstack(model.log_alpha(x)), special.logsumexp(alpha, 1))
     alpha[:, 0][alpha.max(1) == -np.inf] = 0
     expected = special.logsumexp(special.log_softmax(alpha, 1) + beta, 1)
     assert_allclose(
         np.vstack(model.log_beta(x)), expected, rtol=1e-9, atol=1e-3 if outlier else 1e-9
     )
-    ours, theirs = (np.vstack(own.predictive(x).mean) for own in (model, twin))
+    ours, theirs = (np.vstack(own.predictive(x).mean) for own in (model, dense))
     assert_allclose(ours, theirs, atol=1e-8)
 
 

@@ -11,8 +11,8 @@ from tests.support import assert_probabilities
 from tests.transitions import equivalence
 
 
-def moves(k, offsets=None, seed=0):
-    """A ring with two more moves from each state: to these offsets, or to anywhere."""
+def ring_matrix(k, offsets=None, seed=0):
+    """A ring with two more transitions from each state: to these offsets, or to anywhere."""
     rng, origins = np.random.default_rng(seed), np.arange(k)[:, None]
     others = rng.integers(k, size=(k, 2)) if offsets is None else np.tile(offsets, (k, 1))
     targets = (origins + np.insert(others, 0, 1, 1)) % k
@@ -24,7 +24,7 @@ def pair(k=19, start=None, has_end=False):
     rng = np.random.default_rng(0)
     start = np.full(k, 1 / k) if start is None else start
     end = rng.random(k) / 20 * (np.arange(k) != 1) if has_end else None
-    matrix = moves(k) if end is None else moves(k).multiply(1 - end[:, None])
+    matrix = ring_matrix(k) if end is None else ring_matrix(k).multiply(1 - end[:, None])
     emission = fh.Gaussian(rng.normal(size=k), np.full(k, 0.3))
     return fh.HMM(start, matrix, emission, end), fh.HMM(start, matrix.toarray(), emission, end)
 
@@ -33,11 +33,11 @@ X = pair()[1].sample(equivalence.LENGTHS, seed=0).observations
 
 
 @pytest.mark.parametrize(("k", "has_end"), [(19, False), (19, True), (3, False)])
-def test_every_method_agrees_with_the_dense_twin(route, k, has_end):
-    model, twin = pair(k, has_end=has_end)
-    equivalence.assert_same_answers(model, X, twin)
-    equivalence.assert_same_paths(model, X, twin)
-    equivalence.assert_same_fit(model, twin, X, sparse.csr_array.toarray, pseudocount=0.1)
+def test_every_method_agrees_with_the_dense_equivalent(route, k, has_end):
+    model, dense = pair(k, has_end=has_end)
+    equivalence.assert_same_answers(model, X, dense)
+    equivalence.assert_same_paths(model, X, dense)
+    equivalence.assert_same_fit(model, dense, X, sparse.csr_array.toarray, pseudocount=0.1)
 
 
 @pytest.mark.parametrize(("start", "matrix", "table"), equivalence.hard_cases())
@@ -48,12 +48,12 @@ def test_hard_cases(start, matrix, table):
 
 @pytest.mark.filterwarnings("ignore::fasthmm.FitWarning")
 def test_labels_weights_and_batches():
-    model, twin = pair()
-    labels = [np.where(np.arange(len(p)) % 3, -1, p) for p in twin.viterbi(X).path]
+    model, dense = pair()
+    labels = [np.where(np.arange(len(p)) % 3, -1, p) for p in dense.viterbi(X).path]
     options = {"labels": labels, "weights": np.arange(1, 7)}
-    equivalence.assert_same_fit(model, twin, X, sparse.csr_array.toarray, **options)
+    equivalence.assert_same_fit(model, dense, X, sparse.csr_array.toarray, **options)
     equivalence.assert_same_fit(
-        model, twin, fh.Batches([X[:1], X[:1], X[3:4]]), sparse.csr_array.toarray, pseudocount=1
+        model, dense, fh.Batches([X[:1], X[:1], X[3:4]]), sparse.csr_array.toarray, pseudocount=1
     )
 
 
@@ -66,14 +66,14 @@ def test_gradients_and_storage(options, tmp_path):
 
 def test_a_stationary_start_is_fitted_as_the_dense_one():
     x = pair(5)[1].sample([6] * 100, seed=0).observations
-    ours, twin = (own.fit(x, frozen="emission") for own in pair(5, "stationary"))
-    assert_allclose(ours.log_likelihood, twin.log_likelihood, atol=1e-4)
+    ours, dense = (own.fit(x, frozen="emission") for own in pair(5, "stationary"))
+    assert_allclose(ours.log_likelihood, dense.log_likelihood, atol=1e-4)
 
 
 def test_streams_forecasts_and_samples():
-    model, twin = pair()
+    model, dense = pair()
     equivalence.assert_streams(model, X[1])
-    assert_probabilities(model.forecast(X, 4), twin.forecast(X, 4))
+    assert_probabilities(model.forecast(X, 4), dense.forecast(X, 4))
     for has_end, lengths in (False, [50, 9]), (True, [50, 9]), (True, [None] * 5):
         ours, theirs = (own.sample(lengths, seed=0).states for own in pair(has_end=has_end))
         assert_array_equal(np.concatenate(ours), np.concatenate(theirs))
@@ -81,16 +81,16 @@ def test_streams_forecasts_and_samples():
 
 @pytest.mark.parametrize("offsets", [None, [0, -1]])
 def test_the_stationary_distribution_of_many_states(offsets):
-    matrix = moves(600, offsets)
+    matrix = ring_matrix(600, offsets)
     expected = fh.HMM("stationary", matrix.toarray()).start
     assert_allclose(fh.HMM("stationary", matrix).start, expected, rtol=1e-8)
     with pytest.raises(ValueError, match="no unique stationary"):
         fh.HMM("stationary", sparse.block_diag([matrix, matrix]))
 
 
-def test_memory_is_linear_in_the_moves():
+def test_memory_is_linear_in_the_transitions():
     k = 50_000
-    matrix, emission = moves(k), fh.Poisson(np.linspace(1, 9, k))
+    matrix, emission = ring_matrix(k), fh.Poisson(np.linspace(1, 9, k))
     tracemalloc.start()
     model = fh.HMM("stationary", matrix, emission)
     x = model.sample([3] * 40, seed=0).observations

@@ -28,12 +28,15 @@ def dense(kind, gaps):
 @pytest.mark.parametrize(
     ("k", "is_shared"), [(3, False), (MANY, False), (MANY, True), (MANY, "evenly")]
 )
-def test_every_method_agrees_with_a_matrix_for_each_move(route, k, is_shared):
+def test_every_method_agrees_with_a_matrix_for_each_transition(route, k, is_shared):
     model, x, gaps = problem(k, is_shared)
-    data, twin = fh.Sequences(x, covariates=gaps), fh.HMM(model.start, np.eye(k), model.emission)
-    moves = [dense(model.transitions, own[1:]) for own in gaps]
-    equivalence.assert_same_answers(model, data, twin, x, transitions=moves)
-    equivalence.assert_same_paths(model, data, twin, x, transitions=moves)
+    data, equivalent = (
+        fh.Sequences(x, covariates=gaps),
+        fh.HMM(model.start, np.eye(k), model.emission),
+    )
+    matrices = [dense(model.transitions, own[1:]) for own in gaps]
+    equivalence.assert_same_answers(model, data, equivalent, x, transitions=matrices)
+    equivalence.assert_same_paths(model, data, equivalent, x, transitions=matrices)
     equivalence.assert_gradient(model, data)
     assert_probabilities(model.statistics(data).visits, np.vstack(model.posteriors(data)).sum(0))
 
@@ -43,28 +46,28 @@ def test_every_method_agrees_with_a_matrix_for_each_move(route, k, is_shared):
 def test_hard_cases_among_many_states(start, matrix, table, rate):
     start, table = np.resize(start, MANY), table[:300, np.arange(MANY) % len(start)]
     kind = StayOrJump(rate, np.full(MANY, 1 / MANY))
-    model, twin = (fh.HMM(start / start.sum(), own) for own in (kind, dense(kind, 1.0)))
-    if twin.log_likelihood(table) == -np.inf:
+    model, equivalent = (fh.HMM(start / start.sum(), own) for own in (kind, dense(kind, 1.0)))
+    if equivalent.log_likelihood(table) == -np.inf:
         assert model.log_likelihood(table) == -np.inf
     else:
-        equivalence.assert_same_answers(model, [table], twin)
+        equivalence.assert_same_answers(model, [table], equivalent)
 
 
 def test_a_fill_value_swallows_nothing():
     model, (x,), _ = problem(MANY, False, [9])
-    twin = fh.HMM(model.start, dense(model.transitions, 1.0), model.emission)
+    equivalent = fh.HMM(model.start, dense(model.transitions, 1.0), model.emission)
     x[4] = 1e20
-    assert_probabilities(model.posteriors(x), twin.posteriors(x))
-    assert_probabilities(model.statistics(x).visits, twin.statistics(x).visits)
+    assert_probabilities(model.posteriors(x), equivalent.posteriors(x))
+    assert_probabilities(model.statistics(x).visits, equivalent.statistics(x).visits)
 
 
 @pytest.mark.parametrize("k", [3, MANY])
 def test_with_no_covariates_every_gap_is_one(k):
     model, x, gaps = problem(k, False)
-    twin = fh.HMM(model.start, dense(model.transitions, 1.0), model.emission)
-    assert_logs(model.log_likelihood(x), twin.log_likelihood(x))
-    assert_probabilities(model.forecast(x, 3), twin.forecast(x, 3))
-    assert_probabilities(model.stationary(), twin.stationary())
+    equivalent = fh.HMM(model.start, dense(model.transitions, 1.0), model.emission)
+    assert_logs(model.log_likelihood(x), equivalent.log_likelihood(x))
+    assert_probabilities(model.forecast(x, 3), equivalent.forecast(x, 3))
+    assert_probabilities(model.stationary(), equivalent.stationary())
     equivalence.assert_streams(model, x[1])
     equivalence.assert_streams(model, x[1], gaps[1])
 
