@@ -25,7 +25,7 @@ MANY = Table("A million short sequences: speed over hmmlearn (scaling)", least=5
 LISTED = Table("The same as a list: extra time over that of np.concatenate", most=1.5)
 FMA = Table("Many states: FMA rate against NumPy's large matrix product", unit="%", least=60)
 WIDE_VITERBI = Table("Many states: Viterbi's speed over the faster of two peers", least=20)
-SPARSE = Table("K=1000 with 5 transitions a row: speed over its dense twin", least=30)
+SPARSE = Table("K=1000 with 5 transitions a row: speed over the same dense matrix", least=30)
 ALPHABET = Table("Large alphabets: time over that with 50 symbols", most=1.5)
 FALLBACK = Table("Every sequence needs log space: speed over hmmlearn (log)", least=3)
 MEMORY = Table("100 million symbols: memory beyond input and output", unit="MB", most=256)

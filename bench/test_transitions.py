@@ -15,7 +15,7 @@ from fasthmm.transitions import Logistic, SemiMarkov, StayOrJump
 
 COVARIATES = Table("Logistic, K=3 and two covariates: cost over the plain chain", most=4)
 STATSMODELS = Table("Logistic, a whole fit: speed over statsmodels", least=30)
-DENSE = Table("Sparse, 5 moves from each of 1,000 states: speed over a dense matrix", least=30)
+DENSE = Table("Sparse, 5 transitions from 1,000 states each: speed over a dense matrix", least=30)
 MILLION = Table("Sparse, a million states: a step, for each move", unit="ns")
 COPYING_BATCH = Table("StayOrJump, batches: speed over a plain O(K) prange loop", least=2)
 COPYING_ONE = Table("StayOrJump, one sequence: speed over a plain O(K) loop", least=1)

@@ -81,6 +81,8 @@ class Task:
         return f"Task({self.name!r})"
 
     def __post_init__(self) -> None:
+        if self.result not in (None, "states", "pairs", "path"):
+            raise TypeError(f"{self} has the result {self.result!r}, for which there is no table")
         if self.from_wide is None and not (self.is_lattice or self.is_stepwise):
             raise TypeError(f"{self} needs from_wide, for sequences that outgrow a float")
         if self.counts and self.from_wide not in (None, results.posteriors):

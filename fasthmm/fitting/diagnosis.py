@@ -74,7 +74,8 @@ def concerns(outcome: Outcome, is_capped: bool) -> Iterator[str]:
         if -worst > slack(objective, n_observations, 1e-8) + 1e-10 * abs(objective):
             yield (
                 f"the objective fell by {-worst:.3g} at iteration {gains.argmin() + 1}: the "
-                "emission's update does not maximise the likelihood, or the data changed"
+                "update of the emission or of the transitions does not maximise the likelihood, "
+                "or the data changed"
             )
     assert size is not None
     if np.count_nonzero(never_left(outcome.counts, size.sequences)):

@@ -49,18 +49,6 @@ class Space:
                 first, stop = within.start + span.place.start, within.start + span.place.stop
                 yield part, name, span, slice(first, stop)
 
-    def origins(self) -> Array:
-        """The parameter values for which the space was laid out, as one vector.
-
-        An angle gets the coordinate that is nearest to its origin.
-        """
-        return np.concatenate([[], *(span.origin.ravel() for _, _, span, _ in self.spans())])
-
-    def take_origins(self, origins: Array) -> None:
-        for part, name, span, _ in list(self.spans()):
-            own, origins = np.split(origins, [span.origin.size])
-            self.parts[part][0].spans[name] = span._replace(origin=own.reshape(span.origin.shape))
-
     def encode(self, model: Model) -> Array:
         pieces = [np.empty(0)]
         for (own, _), instance in zip(self.parts.values(), model.parts.values()):

@@ -55,8 +55,11 @@ class Portion:
         self.step_transitions, self.continues = step_transitions, continues
         if step_transitions is None and not model.transitions._is_compiled:
             self.step_transitions = checked_matrices(model.transitions, self.transition_covariates)
-        if model.transitions.least_covariate > -math.inf:
-            self._require_least(model.transitions.least_covariate)
+        least, most = model.transitions.least_covariate, model.transitions._most_covariate
+        if least > -math.inf:
+            self._require_covariates(np.less, least, "or more")
+        if most < math.inf:
+            self._require_covariates(np.greater, most, "or less")
         self.calls: list[slice] = []
         """The slices of rows on which a user's family is called, one for each call."""
         self.evidence = inputs if model.emission._is_compiled else self._evidence()
@@ -71,16 +74,17 @@ class Portion:
         assert table is not None
         return table if self.continues else np.delete(table, inputs.first_rows, 0)
 
-    def _require_least(self, least: float) -> None:
-        """Raise if any transition has a covariate below `least`."""
+    def _require_covariates(self, is_beyond: np.ufunc, bound: float, side: str) -> None:
+        """Raise if any transition has a covariate beyond the bound."""
         inputs = self.inputs
         assert inputs.covariates is not None
-        is_low = inputs.covariates.min(1) < least
-        is_low[inputs.first_rows] &= self.continues
-        if is_low.any():
-            row, name = int(is_low.argmax()), type(self.model.transitions).__name__
-            found = f"covariates has {inputs.covariates[row].min()} at {inputs.locate(row)}"
-            raise ValueError(f"{found}, but those of {name} must be {least:g} or more")
+        is_refused = is_beyond(inputs.covariates, bound)
+        is_refused[inputs.first_rows] &= self.continues
+        if is_refused.any():
+            row, column = np.argwhere(is_refused)[0].tolist()
+            found = f"covariates has {inputs.covariates[row, column]} at {inputs.locate(row)}"
+            name = type(self.model.transitions).__name__
+            raise ValueError(f"{found}, but those of {name} must be {bound:g} {side}")
 
     def _evidence(self) -> PackedSequences:
         """Return a table with columns for each factor of the emission.

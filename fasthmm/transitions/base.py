@@ -66,6 +66,8 @@ class Transitions(Parametric):
     n_covariates: int = 0
     default_covariate: float | None = None
     least_covariate: float = -math.inf
+    _most_covariate: float = math.inf
+    """Data with a higher covariate is refused."""
     end: Array | None = None
     _is_dense_matrix = False
     """Whether this kind is one dense matrix, which `_as_given` returns and the kernels can fit."""

@@ -22,7 +22,8 @@ NO_TROUBLE, INVALID, NEEDS_RECOUNT, NEEDS_FLOOR, NEEDS_STATISTICS = range(5)
 """INVALID: `pack` cannot put these parameters in a table of this layout.
 NEEDS_RECOUNT: `read` finds that the sums have lost too many digits to cancellation.
 NEEDS_FLOOR: `update` finds that a spread may be collapsing.
-NOTEWORTHY: the result of `update` is right, but Python needs the statistics to describe the fit."""
+NEEDS_STATISTICS: the result of `update` is right, but Python needs the statistics to describe the
+fit."""
 
 NO_DATA = 1e-250
 """An expected count under this is too near to underflow for its ratios to mean anything."""

@@ -60,3 +60,8 @@ def test_each_model_of_one_form_gets_its_own_results(rng, k, has_end, has_zeros)
         assert_allclose(model.log_likelihood(x), expected.log_likelihood, rtol=1e-12)
         assert_allclose(model.posteriors(x), expected.gamma, atol=1e-12)
         assert_allclose(model.statistics(x).transitions, expected.xi.sum(0), atol=1e-11)
+
+
+def test_a_task_with_an_unknown_result_is_refused():
+    with pytest.raises(TypeError, match="no table"):
+        Task("new", "number", is_stepwise=True)
