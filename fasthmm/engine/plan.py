@@ -234,8 +234,9 @@ def _cuts(total: int, longest: int, tiles: int, uncut: float, cost: Cost) -> tup
 
 @lru_cache(1024)
 def _on_one_thread(n: int, total: int, longest: int, cost: Cost) -> tuple[tuple[Route, ...], float]:
-    n_tiles = -(-n // LANES)
-    alone, in_lanes = total * cost.alone, n_tiles * LANES * longest * cost.in_lanes
+    # Sequences are sorted by length, so all the tiles' idle steps add up to at most one tile.
+    padded = min(-(-n // LANES) * LANES * longest, total + LANES * longest)
+    alone, in_lanes = total * cost.alone, padded * cost.in_lanes
     whole, time = (Route(1), alone) if alone <= in_lanes else (Route(LANES), in_lanes)
     cuts = _cuts(total, longest, 1, time, cost) if n < LANES and total >= tuning.NEVER_CUT else ()
     return (*cuts, whole), _piecewise(total, cost) if cuts else time
