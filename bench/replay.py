@@ -20,6 +20,7 @@ from fasthmm.kernels.driver.sweep import work
 from fasthmm.kernels.machine.cpu import read_atomically
 
 WAKING = 20e-6  # seconds that each sweep on threads is assumed to add
+WAKING_IN_PYTHON = 200e-6  # and that Python's own threads add to that
 
 
 class Sweep(NamedTuple):
@@ -115,7 +116,17 @@ def record(call, workers):
         not_serial += now() - entered - between_sweeps
         return not trouble
 
-    with ThreadPoolExecutor(1) as watcher, mock.patch.object(threads, "run", run_and_time):
+    def fit_and_time(worker, most, estimate):
+        """The compiled driver's workers take whole models, which count as equal shares."""
+        nonlocal not_serial
+        entered, result = now(), worker()
+        if most > 1 and estimate > threads.WORTH_OWN_THREADS:
+            not_serial += (taken := now() - entered)
+            sweeps.append(Sweep(WAKING_IN_PYTHON, np.full(most, taken / most)))
+        return [result]
+
+    timed = mock.patch.multiple(threads, run=run_and_time, run_at_once=fit_and_time)
+    with ThreadPoolExecutor(1) as watcher, timed:
         began = now()
         call()
         return Recording(now() - began - not_serial, sweeps)

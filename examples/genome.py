@@ -42,13 +42,10 @@ def read(path):
     return names, records
 
 
-def guess(gc_shares, stay):
-    probs = [[(1 - gc) / 2, gc / 2, gc / 2, (1 - gc) / 2] for gc in gc_shares]
-    return fh.HMM([0.5, 0.5], [[stay, 1 - stay], [1 - stay, stay]], fh.Categorical(probs))
-
-
 def simulate():
-    return ["simulated"], guess([0.35, 0.6], 0.9999).sample([100_000], seed=0).observations
+    probs = [[(1 - gc) / 2, gc / 2, gc / 2, (1 - gc) / 2] for gc in (0.35, 0.6)]
+    truth = fh.HMM([0.5, 0.5], [[0.9999, 0.0001], [0.0001, 0.9999]], fh.Categorical(probs))
+    return ["simulated"], truth.sample([100_000], seed=0).observations
 
 
 try:
@@ -56,13 +53,10 @@ try:
 except (OSError, EOFError, ValueError) as error:
     sys.exit(f"{file}: {error}")
 
-# The starting model sets the scale: left to itself, EM may learn the patterns of codons instead.
-bases = np.concatenate(records)
-usual = np.isin(bases[bases >= 0], [1, 2]).mean()
-fit = guess([0.9 * usual, 0.9 * usual + 0.1], 0.9998).fit(records, tol=1e-7)
+fit = fh.fit(records, 2, fh.Categorical, n_symbols=4, start="free", seed=0)
 gc_shares = fit.model.emission.probs[:, 1:3].sum(axis=1)
 labels = ["AT-rich", "GC-rich"] if gc_shares[0] < gc_shares[1] else ["GC-rich", "AT-rich"]
-for label, share in zip(labels, gc_shares):
+for label, share in sorted(zip(labels, gc_shares)):
     print(f"# {label}: {share:.1%} G and C")
 
 for record, state, begin, end in fit.model.segments(records):

@@ -11,7 +11,7 @@ from .data.types import Data, Labels, Lengths, Seed
 from .emissions import Emission, Independent
 from .fitting.each import Fits, search_each
 from .fitting.result import Fit
-from .fitting.search import RESTARTS, Search
+from .fitting.search import Search
 from .fitting.search.specification import Specification
 from .fitting.session import MAX_ITER, TOL, Callback, Session
 from .model import as_hmm
@@ -38,7 +38,7 @@ def fit(  # type: ignore[misc]
     *,
     lengths: Lengths = None,
     seed: Seed = None,
-    restarts: int = RESTARTS,
+    restarts: int | None = None,
     start: Literal["smoothed", "free", "stationary"] = "smoothed",
     transitions: type[Transitions] | None = None,
     left_right: bool = False,
@@ -62,7 +62,8 @@ def fit(  # type: ignore[misc]
     n_states : K
     family : a class of emissions, such as `fh.Gaussian`; or a list, with one for each column
     seed : the same seed gives the same model
-    restarts : how many starts to try
+    restarts : how many starts to try. By default, the search goes on until several agree, within
+        a budget that depends on the size of the data
     start : "smoothed" adds a pseudocount of 1/K to the start distribution (a weak Dirichlet
         prior). "free" is maximum likelihood. "stationary" is the chain's stationary distribution
     transitions : a kind, such as `fh.SemiMarkov`. By default a matrix, or `fh.Logistic` if the
@@ -90,7 +91,7 @@ def fit(  # type: ignore[misc]
     session = Session(as_hmm, max_iter, tol, progress, callback)
     wanted = Specification(n_states, family, start, transitions, left_right, end, options)
     search = Search(wanted, restarts, seed, wanted.m_step(pseudocount, frozen), session)
-    return search.fit(x, lengths, weights, labels, checkpoint)
+    return search.fit(*wanted.read(x, lengths, weights, labels), checkpoint)
 
 
 def fit_each(
@@ -100,7 +101,7 @@ def fit_each(
     *,
     lengths: Lengths = None,
     seed: Seed = None,
-    restarts: int = RESTARTS,
+    restarts: int | None = None,
     start: Literal["smoothed", "free", "stationary"] = "smoothed",
     transitions: type[Transitions] | None = None,
     left_right: bool = False,
@@ -136,4 +137,4 @@ def fit_each(
     session = Session(as_hmm, max_iter, tol, progress, None)
     wanted = Specification(n_states, family, start, transitions, left_right, end, options)
     search = Search(wanted, restarts, seed, wanted.m_step(pseudocount, frozen), session)
-    return search_each(search, x, lengths, weights, labels)
+    return search_each(search, *wanted.read(x, lengths, weights, labels))

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from . import storage
 from .data.ambiguity import refuse_lengths_as_seed
-from .data.checks import Array
+from .data.checks import Array, count
 from .data.discovery import first_headers
 from .data.reading import as_packed
 from .data.sources import Source, as_source
@@ -25,6 +25,7 @@ from .fitting.each import Fits, refine_each
 from .fitting.each.resampling import bootstrap
 from .fitting.mstep import MStep, require_own
 from .fitting.result import Fit
+from .fitting.search import Search, Structure
 from .fitting.session import MAX_ITER, TOL, Callback, Session, warn_of_unread_inputs, with_headers
 from .inference import Decoding, Model, Ranking, answers, forecasting, naming, paths, sampling
 from .inference.expectation import e_step
@@ -636,6 +637,8 @@ class HMM(Generic[E]):
         progress: bool | None = None,
         callback: Callback | None = None,
         checkpoint: storage.PathLike | None = None,
+        restarts: int = 1,
+        seed: Seed = None,
     ) -> Fit[E]:
         """Maximise the likelihood, starting from this model.
 
@@ -654,6 +657,9 @@ class HMM(Generic[E]):
         progress : whether to show a bar; None shows it for a long fit, in interactive use
         callback : gets the `Fit` so far after each iteration, and stops it by returning True
         checkpoint : a file that is saved after each iteration, and resumed from if it exists
+        restarts : how many starts to try, of which this model is one. The others are found as in
+            `fh.fit`, and keep this model's classes, written zeros and frozen parameters
+        seed : the same seed gives the same starts
 
         Returns
         -------
@@ -668,7 +674,11 @@ class HMM(Generic[E]):
         """
         session = Session(self._holding, max_iter, tol, progress, callback)
         source = as_source(self._core.schema, x, lengths, weights, labels)
-        return session.refine(self._core, source, MStep(pseudocount, frozen), checkpoint)
+        m_step = MStep(pseudocount, frozen)
+        if count("restarts", restarts, 1) == 1:
+            return session.refine(self._core, source, m_step, checkpoint)
+        search = Search(Structure(self._core, m_step), restarts, seed, m_step, session)
+        return search.fit(source, self._core.schema, checkpoint)
 
     def fit_each(
         self,

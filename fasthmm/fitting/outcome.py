@@ -10,6 +10,19 @@ from ..statistics import Statistics
 from .mstep import MStep
 
 
+class Starts(NamedTuple):
+    """How the starts of a search ended."""
+
+    shortfalls: Array
+    """How far each one's objective lay under the best, in rising order."""
+    resolution: float
+    """A start with at most this shortfall has reached the best maximum."""
+
+    @property
+    def n_best(self) -> int:
+        return int(self.shortfalls.searchsorted(self.resolution, "right"))
+
+
 class Outcome(NamedTuple):
     model: Model
     log_likelihood: float
@@ -22,6 +35,7 @@ class Outcome(NamedTuple):
     """See `Optimiser.statistics`."""
     source: Source
     m_step: MStep
+    starts: Starts | None = None
 
     def reordered(self, order: Array) -> "Outcome":
         """The same, with state order[i] as state i."""

@@ -16,6 +16,7 @@ from ..inference import Model
 from ..inference.expectation import e_step
 from .criteria import Criteria
 from .mstep import MStep
+from .outcome import Starts
 from .uncertainty import Uncertainty, assess
 
 if TYPE_CHECKING:
@@ -49,10 +50,21 @@ class Fit(Generic[E]):
     converged: bool
     _m_step: MStep = field(default=MStep())
     _n_scored: float = math.nan
+    _starts: Starts | None = None
 
     @property
     def _core(self) -> Model:
         return self.model._core
+
+    @property
+    def starts(self) -> Array:
+        """The objective that each start of the search reached, best first.
+
+        A start that was dropped early has its objective at that time. On large data, the starts
+        are compared on a sample, and their objectives are estimates. A fit without a search has
+        one start.
+        """
+        return self.history[-1:] - (self._starts.shortfalls if self._starts else 0)
 
     @property
     def n_parameters(self) -> int:
@@ -154,5 +166,15 @@ class Fit(Generic[E]):
         family = "no" if emission is None else type(emission).__name__
         return (
             f"<Fit: log-likelihood {self.log_likelihood:,.4f}, {state} after {n:,} "
-            f"iteration{'s' * (n != 1)}, of {k} state{'s' * (k != 1)} with {family} emissions>"
+            f"iteration{'s' * (n != 1)}, of {k} state{'s' * (k != 1)} with {family} emissions"
+            f"{_agreement(self._starts)}>"
         )
+
+
+def _agreement(starts: Starts | None) -> str:
+    if starts is None or len(starts.shortfalls) == 1:
+        return ""
+    n = len(starts.shortfalls)
+    if starts.n_best > 1:
+        return f"; {starts.n_best} of {n} starts reached it"
+    return f"; only 1 of {n} starts reached it, so more restarts may find a better maximum"

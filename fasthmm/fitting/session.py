@@ -182,7 +182,9 @@ class Session:
                 model = model.with_parts([model.start, model.transitions, emission])
         n_scored = self.n_scored if n_scored is None else n_scored
         public, history = self.as_hmm(model), read_only(history)
-        return Fit(public, log_likelihood, history, converged, outcome.m_step, n_scored)
+        return Fit(
+            public, log_likelihood, history, converged, outcome.m_step, n_scored, outcome.starts
+        )
 
     def hand_over(self, interrupt: KeyboardInterrupt, outcome: Outcome) -> None:
         """Attach the fit so far to a KeyboardInterrupt, so that Ctrl-C does not lose the work."""

@@ -30,14 +30,14 @@ def _count_emissions(
     has_gaps: bool,
     weights: Floats,
     guess: Guesses,
-    blur: float,
+    shares: Floats,
     packed: Floats,
     sums: Floats,
     scratch: Floats,
 ) -> None:
     """Add up the families' sums under posteriors that are made from the guessed states.
 
-    The guessed state gets 1 - `blur` of a step's weight, and all states share `blur` equally.
+    The guessed state gets a step's weight, and each state i also gets `shares[i]` of it.
     """
     block, stride, n_steps = new_observed(), k + (k & 1), len(weights)
     block.n_states, block.stride, block.missing = k, stride, has_gaps
@@ -54,8 +54,9 @@ def _count_emissions(
                 weights[first + t],
             )
             for i in range(k):
-                of_step[i * LANES] = weight * blur / k
-            of_step[guess[first + t] * LANES] += weight * (1 - blur)
+                of_step[i * LANES] = weight * shares[i]
+            if guess[first + t] >= 0:
+                of_step[guess[first + t] * LANES] += weight
         column = 0
         for part in emitter.parts:
             block.width, block.size = part.width, part.size
@@ -68,16 +69,26 @@ def _count_emissions(
 
 @inline
 def _count_transitions(
-    model: CompiledModel, weights: Floats, guess: Guesses, blur: float, counts: Floats, row: Floats
+    model: CompiledModel,
+    weights: Floats,
+    guess: Guesses,
+    smoothing: float,
+    counts: Floats,
+    row: Floats,
 ) -> None:
-    """Set the row's matrix to the guess's transition frequencies, mixed with `blur` of itself."""
+    """Set the row's matrix to the guess's transition frequencies, smoothed towards that matrix."""
     k = model.n_states
     matrix, fixed = part_of(row, model.matrix_at, k * k), rest(model.fixed, model.matrix_at)
     for t in range(1, len(weights)):
-        counts[guess[t - 1] * k + guess[t]] += weights[t]
-    normalise(counts, matrix, fixed, 0.0, k, counts)
-    for cell in range(k * k):
-        matrix[cell] = (1 - blur) * counts[cell] + blur * matrix[cell]
+        if min(guess[t - 1], guess[t]) >= 0:
+            counts[guess[t - 1] * k + guess[t]] += weights[t]
+    for i in range(k):
+        leaving = -counts[i * k + i]
+        for cell in range(i * k, (i + 1) * k):
+            leaving += counts[cell]
+        for cell in range(i * k, (i + 1) * k):
+            counts[cell] += (1 + smoothing * leaving) * matrix[cell]
+    normalise(counts, matrix, fixed, 0.0, k, matrix)
 
 
 @Entry
@@ -88,37 +99,42 @@ def from_guesses(
     has_gaps: bool,
     weights: Floats,
     guesses: Guesses,
-    emission_blur: float,
-    transition_blur: float,
+    emission_smoothing: float,
+    transition_smoothing: float,
     rows: Floats,
     is_done: Flags,
     memory: Floats,
 ) -> None:
     """Run one M-step for each guess of the states, and write its result to that guess's row.
 
-    On entry, every row holds the same model, whose states are identical. `features` are all the
-    steps, folded as one sequence. The fraction `emission_blur` of each step's weight is spread
-    evenly over the states, and the new matrix keeps the fraction `transition_blur` of the old one.
+    On entry, every row holds the same model. `features` are all the steps, folded as one sequence.
+    A negative guess leaves a step's state unknown. Each smoothing is a number of pseudocounts for
+    each count, and every state gets one more.
     `is_done` is False for a row whose M-step met a rare case that needs Python.
     """
     width = len(model.fixed)
     k, size = model.n_states, len(model.blank)
     packed, sums = memory, rest(memory, size)
-    pooled, units = rest(sums, model.n_sums), rest(sums, model.n_sums + width)
-    pivots, scratch = rest(units, width), rest(units, width + model.n_pivots)
+    template, units = rest(sums, model.n_sums), rest(sums, model.n_sums + width)
+    pivots, shares = rest(units, width), rest(units, width + model.n_pivots)
+    scratch = rest(shares, k)
     fill(pivots, model.n_pivots, 0.0)
     copy(model.blank, packed, size)
-    copy(rows, pooled, width)
+    copy(rows, template, width)
     is_valid = False
     for n in range(len(is_done)):
         guess, row = rest(guesses, n * len(weights)), rest(rows, n * width)
         if n == 0 or not is_done[n - 1]:  # A failed M-step may have improved the pivots.
-            is_valid = not np.isnan(pack_emission(model, pooled, pivots, packed, units, scratch))
+            is_valid = not np.isnan(pack_emission(model, template, pivots, packed, units, scratch))
         fill(sums, model.n_sums, 0.0)
+        fill(shares, k, 1 / len(weights))
+        for state in part_of(guess, 0, len(weights) if emission_smoothing else 0):
+            shares[max(state, 0)] += (state >= 0) * emission_smoothing / len(weights)
         _count_emissions(
-            emitter, k, features, has_gaps, weights, guess, emission_blur, packed, sums, scratch
+            emitter, k, features, has_gaps, weights, guess, shares, packed, sums, scratch
         )
-        _count_transitions(model, weights, guess, transition_blur, rest(sums, offsets(k)[1]), row)
+        counts = rest(sums, offsets(k)[1])
+        _count_transitions(model, weights, guess, transition_smoothing, counts, row)
         is_done[n] = is_valid and update_emission(
-            model, pooled, pivots, packed, sums, row, units, scratch
+            model, template, pivots, packed, sums, row, units, scratch
         )

@@ -38,6 +38,10 @@ def test_phage_lambda(run):
     assert figures(r"\t(\d+)\t\d", output) == [0, *expected["viterbi_change_points"]]
 
 
+def test_clustering_sequences(run):
+    assert accuracy(run("clusters")) > 98
+
+
 def test_tagging_a_simulated_language(run):
     assert accuracy(run("tagging")) > 95
 
@@ -77,7 +81,9 @@ def test_prices_from_a_spreadsheet_newest_first(run, tmp_path, rng, spelling):
 
 
 def test_records_in_lower_case_with_unknown_bases(run, tmp_path):
-    parts = "ATTACA" * 300, "N" * 60, "GCGCCA" * 300
+    rng = np.random.default_rng(0)
+    poor, rich = ("".join(rng.choice(list(bases), 1800)) for bases in ("ATTACA", "GCGCCA"))
+    parts = poor, "N" * 60, rich
     clean = f">one\n{''.join(parts)}\n>empty\n>two\n{parts[0]}\n"
     saved = "\n".join([">one of two", *parts, "", ">empty", ">two", parts[0]]).lower()
     ours, theirs = both_ways(run, tmp_path, "genome", clean, saved)

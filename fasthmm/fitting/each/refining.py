@@ -64,19 +64,19 @@ class Refiner:
         series: Array,
         first: int,
         ledger: Ledger,
-        order: Order | None = None,
+        orders: Sequence[Order] | None = None,
     ) -> Iterator[int]:
         """Fit these series in one optimiser. Yields how many are done.
 
         `models` has a start for each series, or one for all. Series n is number `first + n` in the
-        ledger. `order` sorts the states of each result.
+        ledger. `orders` has a function for each result, which sorts its states.
         """
         assert data.batch is not None
         settings = Settings(self.session.tol, is_one_of_many=True, max_iter=self.session.max_iter)
         optimiser = Optimiser(models, data, self.m_step, settings, series)
         optimiser.errors, states = {}, optimiser.states
         n_scored = scored_steps(models[0], data.batch).reshape(data.n_series, -1).sum(1)[series]
-        enter = partial(self._enter, optimiser, first + series, n_scored, ledger, order)
+        enter = partial(self._enter, optimiser, first + series, n_scored, ledger, orders)
         try:
             for _ in optimiser.run(self.session.max_iter):
                 yield int(np.count_nonzero(states["status"] >= CONVERGED))
@@ -109,7 +109,7 @@ class Refiner:
         numbers: Array,
         n_scored: Array,
         ledger: Ledger,
-        order: Order | None,
+        orders: Sequence[Order] | None,
         which: Array,
     ) -> None:
         """Record the optimiser's models `which` in the ledger.
@@ -118,10 +118,11 @@ class Refiner:
         """
         states, work = optimiser.states, optimiser.work
         converged = states["status"] == CONVERGED
-        is_special = self.session.is_capped(converged) | (order is not None)
+        is_special = self.session.is_capped(converged) | (orders is not None)
         is_special |= never_left(work.counts, optimiser.data.per_series).any(1)
         is_special[optimiser.python.evaluated_models()] = True
         for n in which[is_special[which]].tolist():
+            order = orders[n] if orders else None
             self._enter_one(optimiser, n, numbers[n], n_scored.item(n), ledger, order)
 
         if len(which := which[~is_special[which]]):

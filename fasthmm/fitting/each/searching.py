@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ...data.schema import Schema
-from ...data.sources import Batch
-from ...inference import Model
+from ...data.sources import Batch, Source
 from ..compiled_driver import form_of
-from ..search import Search
+from ..search import STARTS, Search
+from ..search.attempts import Found
 from ..search.rounds import run_together
 from ..series import Series
 from .refining import Refiner
@@ -22,12 +22,11 @@ _MOST_STARTS = 6144
 _MOST_SEARCHED = 1 << 18  # the most values in a group; each needs a guess for every start
 
 
-def search_each(search: Search, x: Any, lengths: Any, weights: Any, labels: Any) -> Any:
+def search_each(search: Search, source: Source, schema: Schema) -> Any:
     """Fit each sequence from scratch, for `fh.fit_each`.
 
     Every sequence gets the same seed, so that its result does not depend on the others.
     """
-    source, schema = search.read(x, lengths, weights, labels)
     seed = int(search.rng.integers(2**63)) if search.seed is None else search.seed
     work = partial(_each, search, schema, seed)
     return fit_each(work, source, schema, search.session.progress)
@@ -37,7 +36,7 @@ def _each(search: Search, schema: Schema, seed: int, batch: Batch, ledger: Ledge
     refiner = Refiner(search.session, search.m_step)
     sizes = batch.sequences.lengths * batch.sequences.values.shape[1]
     # Only built-in families gain from running together. Others go in turn, and so show progress.
-    most = max(_MOST_STARTS // search.restarts, 1) if search.wanted.family._is_built_in else 1
+    most = max(_MOST_STARTS // STARTS, 1) if search.design.is_built_in else 1
     for first, stop in groups(sizes, most, _MOST_SEARCHED):
         data = Series(batch.part(first, stop), 1)
         searches = [
@@ -46,14 +45,15 @@ def _each(search: Search, schema: Schema, seed: int, batch: Batch, ledger: Ledge
             )
             for n in range(stop - first)
         ]
-        by_form: dict[Hashable, dict[int, Model]] = defaultdict(dict)
+        by_form: dict[Hashable, dict[int, Found]] = defaultdict(dict)
         for n, found in enumerate(run_together(searches)):
             if isinstance(found, Exception):
                 ledger.fail(first + n, found)
             else:
-                by_form[form_of(found, search.m_step) or n][n] = found
+                by_form[form_of(found.model, search.m_step) or n][n] = found
         for starts in by_form.values():
-            models, series = list(starts.values()), np.array(list(starts))
-            for _ in refiner.together(models, data, series, first, ledger, search.in_order):
+            models, series = [found.model for found in starts.values()], np.array(list(starts))
+            orders = [partial(search.finished, found.starts) for found in starts.values()]
+            for _ in refiner.together(models, data, series, first, ledger, orders):
                 yield first
         yield stop

@@ -1,5 +1,7 @@
-"""The search for starting values, given only the data."""
+"""The search for starting values. strategy.py describes it."""
 
-from .strategy import RESTARTS, Search
+from .finder import STARTS
+from .strategy import Search
+from .structure import Structure
 
-__all__ = ["RESTARTS", "Search"]
+__all__ = ["STARTS", "Search", "Structure"]

@@ -23,11 +23,18 @@ SETTINGS = Settings(tol=3e-7, onset=0.1, is_thorough=False, is_one_of_many=True)
 TIE = 2e-6
 """Objectives that differ by less than this for each observation are the same."""
 
+_SAME_MAXIMUM = 0.5  # nats, in a sample whose steps have a mean weight of 1
+
 # The penalty in nats for each value onto which a state has collapsed. It exceeds what the value can
 # gain at the variance floor.
 _CHARGE = 20
 
 Watch = Callable[[Optimiser], None]
+
+
+def settings_for(n_candidates: int) -> Settings:
+    """A few candidates cannot fill the lanes or the cores, so each one's E-step must do that."""
+    return SETTINGS._replace(is_one_of_many=n_candidates > 3)
 
 
 class Candidate(NamedTuple):
@@ -42,6 +49,14 @@ class Candidate(NamedTuple):
     @property
     def outcome(self) -> Outcome:
         return self.optimiser.outcome(self.n)
+
+    @property
+    def resolution(self) -> float:
+        """A score within this of the candidate's counts as the same maximum."""
+        state, optimiser = self.optimiser.states[self.n], self.optimiser
+        size = optimiser.data[optimiser.series_of[self.n]].size
+        assert size is not None
+        return float(state["n_observations"] * max(_SAME_MAXIMUM / size.steps, TIE))
 
     def is_better(self, other: "Candidate", margin: float = TIE) -> bool:
         """Whether this candidate beats `other` by more than `margin` for each observation.

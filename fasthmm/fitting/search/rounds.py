@@ -7,12 +7,11 @@ and the cores. No result depends on what else was in that optimiser.
 
 from collections import defaultdict
 from collections.abc import Generator, Hashable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from ...data.checks import Array
-from ...inference import Model
 from ..optimiser import Optimiser
 from .halving import SETTINGS, Standing, halve
 from .starts import starting_rows
@@ -26,20 +25,17 @@ class Round(NamedTuple):
 
     trials: Trials
     guesses: list[Array]
-    blur: float
-    """The share of each guess that is spread evenly over the states, since it may be wrong."""
     limits: tuple[int, ...]
     """The iterations after which the candidates are halved."""
     keep: int
 
 
-Steps = Generator[Round, Standing, Model]
-"""A search, whose result is the model to start the final fit from."""
+T = TypeVar("T")
 
 
-def run_together(searches: Sequence[Steps]) -> list[Model | Exception]:
+def run_together(searches: Sequence[Generator[Round, Standing, T]]) -> list[T | Exception]:
     """The result of each search, or the error that ended it."""
-    results: dict[int, Model | Exception] = {}
+    results: dict[int, T | Exception] = {}
     answers: dict[int, Standing | Exception | None] = dict.fromkeys(range(len(searches)))
     while answers:
         alike: dict[Hashable, dict[int, Round]] = defaultdict(dict)
@@ -61,17 +57,17 @@ def run_together(searches: Sequence[Steps]) -> list[Model | Exception]:
 
 def _run(rounds: list[Round]) -> Sequence[Standing | Exception]:
     """Run compatible rounds in one optimiser. If that raises, each round is run again alone."""
-    trials, guesses, blur, limits, keep = rounds[0]
+    trials, guesses, limits, keep = rounds[0]
     try:
         if trials.form:
             each = [own.trials for own in rounds]
-            rows = starting_rows(each, [own.guesses for own in rounds], blur)
+            rows = starting_rows(each, [own.guesses for own in rounds])
             series = np.repeat([own.number for own in each], len(guesses))
             optimiser = Optimiser(
-                [trials.pooled], trials.data, trials.m_step, SETTINGS, series, rows
+                [trials.template], trials.data, trials.m_step, SETTINGS, series, rows
             )
         else:
-            optimiser = trials.optimiser([trials.start(states, blur) for states in guesses])
+            optimiser = trials.optimiser([trials.start(states) for states in guesses])
         optimiser.errors = {} if rounds[1:] else None
         standings = halve(optimiser, len(rounds), limits, keep, trials.allowance, trials.watch)
     except _ERRORS as error:

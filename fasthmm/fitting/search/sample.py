@@ -66,7 +66,7 @@ def thinned(batch: Batch, longest: int, n_lags: int) -> Batch:
         return batch
     weights = np.ones(len(sequences)) if batch.weights is None else batch.weights
     strides = -(-sequences.lengths // longest)
-    steps = np.arange(len(sequences.values)) - sequences.begins.repeat(sequences.lengths)
+    steps = sequences.steps_within
     is_kept = steps % strides.repeat(sequences.lengths) == 0
     is_kept[extreme_rows(sequences.values)] = True
     lengths = np.add.reduceat(is_kept, sequences.begins, dtype=np.intp)
@@ -140,14 +140,15 @@ class _Draw(NamedTuple):
     """The job that samples one batch."""
 
     found: Survey
-    whole: bool
+    window: int | None
+    """None for whole sequences."""
     n_lags: int
     offset: float
     budget: int
     importance: Importance | None
 
     def __call__(self, index: int, batch: Batch) -> Reservoir:
-        windows = windows_of(batch, None if self.whole else window_length(self.n_lags))
+        windows = windows_of(batch, self.window)
         counts = self.found.n_windows
         assert windows.weights is not None
         is_used = windows.weights > 0
@@ -159,7 +160,7 @@ class _Draw(NamedTuple):
             [_Windows(windows, is_used * importances / uniforms, importances)], self.budget, 0.0
         )
         # Thinning might break a labelled path.
-        if self.whole and self.found.n_steps > self.budget and batch.labels is None:
+        if self.window is None and self.found.n_steps > self.budget and batch.labels is None:
             (kept,), longest = sample.pieces, 4 * self.budget // min(sum(counts), _FEWEST_WINDOWS)
             sample.pieces = [kept._replace(batch=thinned(kept.batch, longest, self.n_lags))]
         return sample
@@ -180,31 +181,36 @@ def as_own_sample(source: Source, schema: Schema, budget: int) -> Batch | None:
 
 
 class Sampler:
-    """Draws samples of windows or, with `whole`, of entire sequences.
+    """Draws samples of windows of `window` steps, or of whole sequences if that is None.
 
     The constructor takes one pass over the data. Every sample includes what a random one might
     miss: each column's extremes, and examples of each label.
     """
 
     def __init__(
-        self, source: Source, schema: Schema, whole: bool, rng: np.random.Generator, n_lags: int
+        self,
+        source: Source,
+        schema: Schema,
+        window: int | None,
+        rng: np.random.Generator,
+        n_lags: int,
     ) -> None:
-        self.source, self.schema, self.whole, self._offset = source, schema, whole, rng.random()
-        self.n_lags = n_lags
-        self._found = survey(source, schema, None if whole else window_length(n_lags))
+        self.source, self.schema, self.window, self._offset = source, schema, window, rng.random()
+        self.n_lags, self._found = n_lags, survey(source, schema, window)
         self.n_steps, self.width = self._found.n_steps, self._found.extremes.shape[1]
+        self.longest = self._found.longest
 
     def draw(self, budget: int, importance: Importance | None = None) -> Reservoir:
         """Sample about `budget` steps, in one pass. Data that fits in the budget is kept whole."""
         if self.n_steps <= budget:
-            job = _Draw(self._found, True, self.n_lags, self._offset, budget, None)
+            job = _Draw(self._found, None, self.n_lags, self._offset, budget, None)
         else:
-            job = _Draw(self._found, self.whole, self.n_lags, self._offset, budget, importance)
+            job = _Draw(self._found, self.window, self.n_lags, self._offset, budget, importance)
         sample: Reservoir = self.source.sum(job, self.schema)  # type: ignore[arg-type]
         return sample
 
 
-def surprise(model: Model, typical: Batch) -> Importance:
+def favouring_misfits(model: Model, typical: Batch) -> Importance:
     """An importance function that favours the windows that the model explains badly.
 
     A window's log-likelihood is compared with the median and the spread of the `typical` windows.

@@ -1,27 +1,28 @@
 """What `fh.fit` is asked to build, and a starting model from a guess of the state at each step."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from copy import copy
 from typing import Any
 
 import numpy as np
 
 from ...data.checks import Array, count
+from ...data.discovery import discover
 from ...data.packed import PackedSequences
 from ...data.schema import Schema
-from ...data.sources import Batch
+from ...data.sources import Batch, Source, as_source
 from ...emissions import Emission, Independent
 from ...emissions.circle import from_mean_direction
 from ...emissions.requested import Requested
 from ...inference import MAX_STATES, Model
-from ...parameters.counts import normalised
 from ...transitions import Matrix, Start, StationaryStart, Transitions
 from ...transitions.kinds import default_kind
 from ..mstep import MStep
-from . import guesses
+from .design import Design, step_weights
+from .outliers import are_outliers
 
-BLUR, _SLIGHT_BLUR = 0.3, 0.01
+_SLIGHT_SMOOTHING = 0.01
 _OTHER_LIBRARIES = {
     "random_state": "seed",
     "n_iter": "max_iter",
@@ -52,21 +53,7 @@ def _options_of(initial: Callable[..., Any]) -> tuple[list[str], bool]:
     return named, len(named) < len(taken)
 
 
-def _one_hot(states: Array, k: int) -> Array:
-    table = np.zeros((len(states), k))
-    table[np.arange(len(states)), states] = 1
-    return table
-
-
-def step_weights(batch: Batch) -> Array:
-    """The weight of each step, scaled to a mean of 1."""
-    if batch.weights is None:
-        return np.ones(batch.size.steps)
-    weights = batch.weights.repeat(batch.sequences.lengths)
-    return weights / weights.mean()
-
-
-class Specification:
+class Specification(Design):
     """The checked arguments of `fh.fit` that describe the model. It builds starting models."""
 
     def __init__(
@@ -91,6 +78,9 @@ class Specification:
         self.family, self.options = self._read_family(
             family, {name: options[name] for name in options if name not in own}
         )
+        self.n_lags, self.is_built_in = self.requested().most_lags(), self.family._is_built_in
+        self.takes_symbols = self.family.takes_symbols is True
+        self.needs_whole_sequences = bool(left_right or end)
 
     def _check_chain(self) -> None:
         if not (isinstance(self.start, str) and self.start in ("smoothed", "free", "stationary")):
@@ -147,7 +137,7 @@ class Specification:
         """What is known of the data's schema before the data is seen."""
         own = (vars(base).get("n_features") for base in self.family.__mro__ if base is not Emission)
         width = next((width for width in own if isinstance(width, int)), None)
-        takes_symbols = self.family.takes_symbols is True
+        takes_symbols = self.takes_symbols
         alphabets = self.requested().alphabets()
         return Schema(
             1 if takes_symbols else width, takes_symbols, self.n_states, alphabets=alphabets
@@ -161,6 +151,11 @@ class Specification:
     def symbol_columns(self, width: int) -> list[bool]:
         return self.requested(width).text_columns()
 
+    def read(self, x: Any, lengths: Any, weights: Any, labels: Any) -> tuple[Source, Schema]:
+        """The user's data, and its schema."""
+        schema = discover(x, lengths, labels, self.schema, self.symbol_columns, self.may_be_scalar)
+        return as_source(schema, x, lengths, weights, labels), schema
+
     def settings(self) -> dict[str, Any]:
         """The settings that must match for a checkpoint to be resumed."""
         names = "n_states", "start", "left_right", "end"
@@ -173,45 +168,26 @@ class Specification:
 
         Symbols are never outliers, nor are the values of a user's family, which may expect them.
         """
-        if self.schema.takes_symbols or not self.family._is_built_in:
+        if self.takes_symbols or not self.is_built_in:
             return np.zeros(values.shape, bool)
         is_angle = self.requested(values.shape[1]).angle_columns()
         if is_angle.any():
             values = np.where(is_angle, from_mean_direction(values), values)
-        is_far = guesses.outliers(values)
+        is_far = are_outliers(values)
         is_far[:, self.symbol_columns(values.shape[1])] = False
         return is_far
 
-    def views(self, sequences: PackedSequences, rng: np.random.Generator) -> Iterator[Array]:
-        is_angle = self.requested(sequences.values.shape[1]).angle_columns()
-        if is_angle.any():
-            sequences = sequences.with_values(guesses.with_unit_vectors(sequences.values, is_angle))
-        views = guesses.symbol_views if self.schema.takes_symbols else guesses.vector_views
-        return views(sequences, rng)
+    def features(self, sequences: PackedSequences) -> PackedSequences:
+        """Each column of angles becomes a cosine and a sine, about its mean direction.
 
-    def guesses(
-        self,
-        batch: Batch,
-        views: Iterator[Array],
-        rng: np.random.Generator,
-        is_far: Array | None = None,
-    ) -> Iterator[Array]:
-        """Endless guesses of the state at each step. `is_far` marks the steps with outliers."""
-        if self.left_right:
-            return guesses.in_order(batch.sequences, self.n_states, views, rng)
-        return guesses.clustered(views, self.n_states, is_far, rng)
-
-    def _posteriors(self, batch: Batch, states: Array, blur: float) -> Array:
-        k, labels = self.n_states, batch.labels
-        posteriors = _one_hot(states, k)
-        # Unblurred, a state would give the other states' symbols probability 0.
-        if self.schema.takes_symbols:
-            posteriors = (1 - blur) * posteriors + blur / k
-        if labels is not None:  # A state with labels starts from its labelled steps alone.
-            is_known = labels >= 0
-            posteriors[:, np.unique(labels[is_known])] = 0
-            posteriors[is_known] = _one_hot(labels[is_known], k)
-        return posteriors
+        Rotating all the angles of a column therefore does not change the views.
+        """
+        values = sequences.values
+        if not (is_angle := self.requested(values.shape[1]).angle_columns()).any():
+            return sequences
+        angles = from_mean_direction(values[:, is_angle])
+        columns = values[:, ~is_angle], np.cos(angles), np.sin(angles)
+        return sequences.with_values(np.hstack(columns))
 
     def _blank_matrix(self, batch: Batch) -> Array:
         """The transition matrix to start from when nothing is known of the states."""
@@ -222,14 +198,6 @@ class Specification:
         matrix = (1 - leaving) * np.eye(k) + leaving * np.eye(k, k=1)
         matrix[-1, -1] = 1
         return matrix
-
-    def _matrix(self, batch: Batch, states: Array, blur: float) -> Array:
-        """The transition frequencies of a guess, mixed with the blank matrix by `blur`."""
-        k, blank = self.n_states, self._blank_matrix(batch)
-        if self.left_right:
-            return blank
-        pairs = np.bincount(states[:-1] * np.intp(k) + states[1:], step_weights(batch)[1:], k * k)
-        return (1 - blur) * normalised(pairs.reshape(k, k), blank) + blur * blank
 
     def _transitions(self, batch: Batch, matrix: Array, rng: np.random.Generator) -> Transitions:
         k, sequences = self.n_states, batch.sequences
@@ -268,22 +236,12 @@ class Specification:
             )
         return emission
 
-    def model(
-        self,
-        batch: Batch,
-        states: Array,
-        schema: Schema,
-        rng: np.random.Generator,
-        blur: float = BLUR,
-    ) -> Model:
-        """A starting model from a guess of the state at each step.
+    def model(self, batch: Batch, states: Array, schema: Schema, rng: np.random.Generator) -> Model:
+        emission = self.emission(batch, self._posteriors(states), rng)
+        matrix = self._matrix(batch, states, self._blank_matrix(batch))
+        return self._assembled(batch, matrix, emission, schema, rng)
 
-        `blur` is the share of the guess that is spread evenly over the states, as it may be wrong.
-        """
-        emission = self.emission(batch, self._posteriors(batch, states, blur), rng)
-        return self._assembled(batch, self._matrix(batch, states, blur), emission, schema, rng)
-
-    def pooled(self, batch: Batch, schema: Schema, rng: np.random.Generator) -> Model:
+    def template(self, batch: Batch, schema: Schema, rng: np.random.Generator) -> Model:
         """A model in which every state is fitted to all the data."""
         k, n = self.n_states, len(batch.sequences.values)
         emission = self.emission(batch, np.full((n, k), 1 / k), rng)
@@ -300,12 +258,12 @@ class Specification:
         return dense
 
     def converted(
-        self, batch: Batch, plain: Model, schema: Schema, rng: np.random.Generator
+        self, batch: Batch, dense: Model, schema: Schema, rng: np.random.Generator
     ) -> Model:
         """A starting model with the wanted transitions, from one fitted `with_a_matrix`."""
-        matrix = plain.transitions._as_given()
-        matrix = matrix + _SLIGHT_BLUR * (self._blank_matrix(batch) - matrix)
-        return self._assembled(batch, matrix, plain.emission, schema, rng)
+        matrix = dense.transitions._as_given()
+        matrix = matrix + _SLIGHT_SMOOTHING * (self._blank_matrix(batch) - matrix)
+        return self._assembled(batch, matrix, dense.emission, schema, rng)
 
     def _assembled(
         self,

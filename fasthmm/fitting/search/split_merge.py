@@ -4,7 +4,7 @@ Two similar states are merged, and the state that this frees is used elsewhere.
 """
 
 from collections.abc import Iterator
-from itertools import count, cycle
+from itertools import cycle
 
 import numpy as np
 
@@ -14,23 +14,14 @@ from ...engine import Task
 from ...inference import Model
 from ...inference.answers import solve
 from ...inference.paths import draw_paths
-from .guesses import clusters, moving_averages, running_sums
+from .views import Views, moving_averages, running_sums
 
-MOST_TURNS = 20
-WORTH_IT = 3e-5  # A turn counts as progress if it gains this much for each observation.
-BLUR = 0.15
-
-_WORST_EVERY = 3  # Every third guess gives the freed state the worst-explained steps.
-
-
-def n_guesses(k: int, restarts: int) -> int:
-    """The number of split-merge guesses to try in one turn."""
-    return max(restarts * min(max(k, 6 if k > 2 else 2), 24) // 24, 1)
-
-
-def patience(k: int) -> int:
-    """The number of turns without progress after which the search stops."""
-    return min(1 + k // 4, 4)
+_N_UNUSUAL = 3  # So many guesses, which come first, give the freed state the most unusual steps.
+_MOST_GUESSES = 24
+_MOST_ALIKE = 0.25  # the chance of merging the most similar pair, and then of each next one
+_LONGEST_REACH = 50
+_LEAST_VARIANCE = 0.01  # of standardised values, so that a few equal ones do not stand out
+_LOOKED_AT = 20_000  # the most steps on which states are compared
 
 
 def _alike(gamma: Array, log_densities: Array) -> list[Array]:
@@ -54,35 +45,46 @@ def _shortfalls(path: Array, log_densities: Array) -> Array:
     return usual[path] - own
 
 
-def _worst_explained(sums: Array, sequences: PackedSequences, rng: np.random.Generator) -> Array:
-    """A random number of steps: those with the largest moving average of the shortfalls."""
-    averages = moving_averages(sums, sequences, rng)[:, 0]
-    n = int(np.clip(len(averages) * 10 ** rng.uniform(-2.7, -1.3), 5, len(averages) // 2))
-    return np.argsort(-averages.round(6), kind="stable")[:n]
+def _unusual_steps(sums: Array, lengths: Array, rng: np.random.Generator) -> Array:
+    """A mask of the stretches, of a random width, that would gain most from a state of their own.
 
-
-def rearranged(
-    model: Model, sequences: PackedSequences, views: Iterator[Array], rng: np.random.Generator
-) -> Iterator[Array]:
-    """Endless guesses of the states, each of which merges two states in a path of `model`.
-
-    The freed state takes the steps that the model explains worst, or is used to split another state
-    in two.
+    `sums` are the running sums of the shortfalls, of the points and of their squares. A Gaussian
+    that is fitted to one stretch has the mean log-density -log(variance) / 2, plus a constant.
     """
-    k, emission = model.n_states, model.emission
-    path = draw_paths(model, sequences, 1, rng).ravel()
+    n_steps = len(sums) - 1
+    reach = round(2 * max(min(n_steps / 20, _LONGEST_REACH) / 2, 1) ** rng.random())
+    averages = moving_averages(sums, lengths, reach)
+    means, squares = np.split(averages[:, 1:], 2, axis=1)
+    gains = averages[:, 0] - 0.5 * np.log(squares - means**2 + _LEAST_VARIANCE).sum(1)
+    gains = gains.round(6)  # Rounding errors, which depend on the units, must not decide a tie.
+    n = int(max(n_steps / 50, 1) ** rng.random() ** 2)  # Most guesses take only a few stretches.
+    is_centre = gains >= np.partition(gains, -n)[-n]
+    return moving_averages(running_sums(is_centre[:, None]), lengths, reach)[:, 0] > 0
+
+
+def rearranged(model: Model, sequences: PackedSequences, views: Views) -> Iterator[Array]:
+    """Guesses of the states, each of which merges two states in a path of `model`.
+
+    The freed state takes the most unusual steps, or is used to split a state in two. Every third
+    split is of the merged pair itself, which draws the border between them afresh.
+    """
+    k, emission, rng = model.n_states, model.emission, views.rng
+    path = draw_paths(model, sequences, 1, rng).ravel().astype(np.int16)
     log_densities = emission.log_density(emission._inputs(sequences))
-    rankings = _alike(solve(model, Task.POSTERIORS, sequences)[1], log_densities)
-    sums = running_sums(_shortfalls(path, log_densities)[:, None])
+    some = slice(None, None, len(path) // _LOOKED_AT + 1)
+    rankings = _alike(solve(model, Task.POSTERIORS, sequences)[1][some], log_densities[some])
+    sums = running_sums(np.column_stack([_shortfalls(path, log_densities), *views.powers()]))
     to_split = cycle(np.argsort(-np.sqrt(np.bincount(path, minlength=k)) * rng.random(k)))
-    for turn in count():
-        split = -1 if k < 3 or turn % _WORST_EVERY == 0 else next(to_split)
+    for turn in range(min(_N_UNUSUAL + 2 * k, _MOST_GUESSES)):
+        split = next(to_split) if turn >= _N_UNUSUAL else -1
+        splits_the_pair = split >= 0 and turn % 3 == 0
         pairs = [divmod(pair, k) for pair in rankings[turn % 2][: 2 * k].tolist()]
-        pairs = [pair for pair in pairs if split not in pair]
-        spare, kept = pairs[min(rng.geometric(0.6), len(pairs)) - 1]
-        states, rows = np.where(path == spare, kept, path), np.flatnonzero(path == split)
-        if len(rows):
-            states[rows[clusters(next(views)[rows], 2, True, rng) == 1]] = spare
+        pairs = [pair for pair in pairs if (split in pair) == splits_the_pair] or pairs
+        spare, kept = pairs[min(rng.geometric(_MOST_ALIKE), len(pairs)) - 1]
+        states = np.where(path == spare, kept, path)
+        steps = np.flatnonzero(states == (kept if split == spare else split))
+        if len(steps):
+            states[steps[views.clusters(2, steps) == 1]] = spare
         else:
-            states[_worst_explained(sums, sequences, rng)] = spare
+            states[_unusual_steps(sums, sequences.lengths, rng)] = spare
         yield states

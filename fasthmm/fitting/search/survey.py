@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from ...data.checks import Array
-from ...data.packed import Form
+from ...data.packed import Form, PackedSequences
 from ...data.schema import Schema
 from ...data.sources import Batch, Source
 
@@ -21,20 +21,25 @@ def window_length(n_lags: int) -> int:
     return max(_WINDOW, _STEPS_PER_LAG * n_lags)
 
 
+def window_bounds(sequences: PackedSequences, window: int | None) -> tuple[Array, Array, Array]:
+    """For each window of at most `window` steps: its sequence, its first row and its length."""
+    window = window or int(sequences.lengths.max(initial=1))
+    counts = -(-sequences.lengths // window)
+    owners = np.arange(len(sequences)).repeat(counts)
+    skipped = (np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]) * window
+    lengths = np.minimum(sequences.lengths[owners] - skipped, window)
+    return owners, sequences.begins[owners] + skipped, lengths
+
+
 def windows_of(batch: Batch, window: int | None) -> Batch:
     """The same steps as sequences of at most `window` steps, or as whole ones if that is None.
 
     None of them is empty, and each has its own weight.
     """
     given = batch.sequences
-    window = window or int(given.lengths.max(initial=1))
-    counts = -(-given.lengths // window)
-    owners = np.arange(len(given)).repeat(counts)
-    skipped = (np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]) * window
     windows = given.with_values(given.values)
     windows.form, windows.ids = Form.CONCATENATED, None
-    windows.begins = given.begins[owners] + skipped
-    windows.lengths = np.minimum(given.lengths[owners] - skipped, window)
+    owners, windows.begins, windows.lengths = window_bounds(given, window)
     weights = np.ones(len(owners)) if batch.weights is None else batch.weights[owners]
     return Batch(windows, weights, batch.labels)
 
@@ -73,6 +78,8 @@ class Survey:
     n_windows: list[int]
     """The number of windows in each batch."""
     n_steps: int
+    longest: int
+    """The length of the longest sequence."""
     extremes: Array
     """The steps that hold each column's least and greatest value."""
     extreme_windows: Array
@@ -91,7 +98,8 @@ class Survey:
         windows = np.append(self.extreme_windows, other.extreme_windows + before)
         rows = extreme_rows(values)
         examples = _first_examples(np.vstack([self.examples, other.examples + [0, before]]))
-        return Survey(counts, self.n_steps + other.n_steps, values[rows], windows[rows], examples)
+        n_steps, longest = self.n_steps + other.n_steps, max(self.longest, other.longest)
+        return Survey(counts, n_steps, longest, values[rows], windows[rows], examples)
 
     def rare_windows(self) -> Array:
         return np.append(self.extreme_windows[:_MOST_EXTREMES], self.examples[:, 1])
@@ -119,7 +127,8 @@ def _survey(window: int | None, index: int, batch: Batch) -> Survey:
             np.column_stack([labels[known], ends.searchsorted(known, "right")])
         )
     extremes = values[rows].astype(np.float64), ends.searchsorted(rows, "right")
-    return Survey([len(lengths)], len(values), *extremes, examples)
+    longest = int(batch.sequences.lengths.max(initial=0))
+    return Survey([len(lengths)], len(values), longest, *extremes, examples)
 
 
 def require_enough(n_observations: int, n_states: int) -> None:

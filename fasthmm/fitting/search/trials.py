@@ -13,7 +13,8 @@ from ..compiled_driver import form_of
 from ..mstep import MStep
 from ..optimiser import Optimiser
 from ..series import Series
-from .halving import SETTINGS, Candidate, Watch, halve
+from .design import Design
+from .halving import Candidate, Watch, halve, settings_for
 from .specification import Specification
 
 
@@ -28,28 +29,28 @@ class Trials:
         data: Series,
         number: int,
         batch: Batch,
-        wanted: Specification,
+        design: Design,
         schema: Schema,
         m_step: MStep,
         allowance: float,
         rng: np.random.Generator,
         watch: Watch,
     ) -> None:
-        self.data, self.number, self.wanted, self.schema = data, number, wanted, schema
+        self.data, self.number, self.design, self.schema = data, number, design, schema
         self.m_step, self.rng, self.watch = m_step, rng, watch
         self.batch = batch
         """The series itself, as floats."""
         self.allowance = allowance
         """The number of values onto which a candidate may collapse, since they are outliers."""
 
-    def start(self, states: Array, blur: float) -> Model:
+    def start(self, states: Array) -> Model:
         """A starting model from a guess of the state at each step."""
-        return self.wanted.model(self.batch, states, self.schema, self.rng, blur)
+        return self.design.model(self.batch, states, self.schema, self.rng)
 
     @cached_property
-    def pooled(self) -> Model:
-        """A model in which every state is fitted to all the data."""
-        return self.wanted.pooled(self.batch, self.schema, self.rng)
+    def template(self) -> Model:
+        """See `Design.template`."""
+        return self.design.template(self.batch, self.schema, self.rng)
 
     @cached_property
     def form(self) -> Hashable | None:
@@ -57,25 +58,36 @@ class Trials:
 
         It is None if the candidates must be `Model` objects.
         """
-        if not self.wanted.family._is_built_in or self.allowance:
+        if not self.design.is_built_in or self.allowance:
             return None
-        form = form_of(self.pooled, self.m_step)
+        form = form_of(self.template, self.m_step)
         return form and (id(self.data), id(self.m_step), form)
 
     @cached_property
-    def with_a_matrix(self) -> "Trials":
-        """These trials with a dense transition matrix, or `self` if they have one already."""
-        if (wanted := self.wanted.with_a_matrix(self.batch)) is self.wanted:
-            return self
+    def with_a_matrix(self) -> "Trials | None":
+        """These trials with a dense matrix in place of slower transitions, or None."""
+        design, covariates = self.design, self.batch.sequences.covariates
+        # With more states, some may differ only in their response to covariates.
+        is_needed = covariates is not None and design.n_states > 2
+        if is_needed or self.m_step.frozen or not isinstance(design, Specification):
+            return None
+        if (dense := design.with_a_matrix(self.batch)) is design:
+            return None
         sequences = self.batch.sequences.with_values(self.batch.sequences.values)
         sequences.covariates = None
         batch = Batch(sequences, self.batch.weights, self.batch.labels)
         rest = self.schema, self.m_step, self.allowance, self.rng, self.watch
-        return Trials(Series(batch), 0, batch, wanted, *rest)
+        simpler = Trials(Series(batch), 0, batch, dense, *rest)
+        return simpler if simpler.form else None
+
+    def converted(self, dense: Model) -> Model:
+        """A starting model with the wanted transitions, from one fitted `with_a_matrix`."""
+        assert isinstance(self.design, Specification)
+        return self.design.converted(self.batch, dense, self.schema, self.rng)
 
     def optimiser(self, models: Sequence[Model]) -> Optimiser:
         series = np.full(len(models), self.number)
-        return Optimiser(models, self.data, self.m_step, SETTINGS, series)
+        return Optimiser(models, self.data, self.m_step, settings_for(len(models)), series)
 
     def best(
         self, models: Sequence[Model], rounds: Sequence[int], keep: int = 1

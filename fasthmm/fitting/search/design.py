@@ -1,0 +1,105 @@
+"""What a search needs to know of the model that it looks for, and how a guess becomes a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ...data.checks import Array
+from ...data.packed import PackedSequences
+from ...data.schema import Schema
+from ...data.sources import Batch
+from ...inference import Model
+from ...parameters.counts import normalised
+from ..mstep import MStep
+from . import guesses
+from .guesses import UNKNOWN
+from .views import Views
+
+SMOOTHING = 0.3
+"""A guess may be wrong, so its transitions and its symbols get this many pseudocounts for each
+count. Every state also gets one observation's worth of the data as a whole."""
+
+
+def step_weights(batch: Batch) -> Array:
+    """The weight of each step, scaled to a mean of 1."""
+    if batch.weights is None:
+        return np.ones(batch.size.steps)
+    weights = batch.weights.repeat(batch.sequences.lengths)
+    return weights / weights.mean()
+
+
+class Design(ABC):
+    """The form of the wanted model: a `Specification` from `fh.fit`, or a given `Structure`."""
+
+    n_states: int
+    n_lags: int
+    left_right: bool
+    """Whether no transition leads back to an earlier state."""
+    needs_whole_sequences: bool
+    """Whether a window from the middle of a sequence may be impossible under the model."""
+    takes_symbols: bool
+    is_built_in: bool
+    """Whether the emission is of this library."""
+    given: Model | None = None
+    """The user's own starting model."""
+    first_m_step = MStep()
+    """The M-step that makes a starting model from a guess."""
+
+    @abstractmethod
+    def model(self, batch: Batch, states: Array, schema: Schema, rng: np.random.Generator) -> Model:
+        """A starting model from a guess of the state at each step."""
+
+    @abstractmethod
+    def template(self, batch: Batch, schema: Schema, rng: np.random.Generator) -> Model:
+        """A model from which one M-step with `first_m_step` gives the result of `model`."""
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """The settings that must match for a checkpoint to be resumed."""
+
+    def features(self, sequences: PackedSequences) -> PackedSequences:
+        """The columns from which views are made."""
+        return sequences
+
+    def outliers(self, values: Array) -> Array:
+        """Which of the values (T, D) are outliers."""
+        return np.zeros(values.shape, bool)
+
+    def guesses(self, batch: Batch, views: Views, is_far: Array | None) -> Iterator[Array]:
+        """Endless guesses of the state at each step. `is_far` marks the steps with outliers."""
+        if self.left_right:
+            return guesses.left_to_right(batch.sequences, views, self.n_states)
+        return guesses.unordered(batch.sequences, views, self.n_states, is_far)
+
+    def renumbered(self, batch: Batch, states: Array) -> Array:
+        """The guess with its states numbered to suit a left-to-right order, or else the labels."""
+        k, labels = self.n_states, batch.labels
+        if self.left_right:
+            times = np.bincount(states, guesses.elapsed(batch.sequences), k)
+            states = (times / np.bincount(states, None, k).clip(1)).argsort().argsort()[states]
+        elif labels is not None:
+            from scipy.optimize import linear_sum_assignment
+
+            is_known = (labels >= 0) & (states >= 0)
+            pairs = states[is_known] * np.intp(k) + labels[is_known]
+            agreements = np.bincount(pairs, minlength=k * k).reshape(k, k)
+            states = np.append(linear_sum_assignment(-agreements)[1], UNKNOWN)[states]
+        states = states if labels is None else np.where(labels >= 0, labels, states)
+        return states.astype(np.int16, copy=False)
+
+    def _posteriors(self, states: Array) -> Array:
+        """The guess as weights (T, K). Those of symbols are smoothed, so that none is ruled out."""
+        posteriors = (states[:, None] == np.arange(self.n_states)).astype(float)
+        if self.takes_symbols:
+            posteriors += (1 + SMOOTHING * posteriors.sum(0)) / len(states)
+        return posteriors
+
+    def _matrix(self, batch: Batch, states: Array, blank: Array) -> Array:
+        """The transition frequencies of a guess, smoothed towards the matrix `blank`."""
+        k, weights = self.n_states, step_weights(batch)[1:] * (states[:-1] >= 0) * (states[1:] >= 0)
+        pairs = (states[:-1] * np.intp(k) + states[1:]).clip(0)
+        counts = np.bincount(pairs, weights, k * k).reshape(k, k)
+        leaving = counts.sum(1) - counts.diagonal()
+        return normalised(counts + (1 + SMOOTHING * leaving[:, None]) * blank, blank)

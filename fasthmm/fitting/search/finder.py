@@ -1,0 +1,240 @@
+"""One search on one series. It chooses the samples of the data on which the attempts run.
+
+Small data is searched whole. On large data, the starts compete on a small sample of short windows,
+and the best go on to a larger one that favours what the leader explains worst. Short windows cannot
+show a weak regime that lasts thousands of steps. So if the data has such a long memory, a second
+search runs on long windows, and all the data decides between the two results.
+"""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from ...data.checks import Array
+from ...data.schema import Schema
+from ...data.sources import Batch
+from ...inference import Model
+from ...inference.expectation import e_step
+from ..mstep import MStep
+from ..optimiser import Optimiser
+from ..outcome import Starts
+from ..series import Series
+from . import alphabets
+from .attempts import FEWEST_TO_IMPROVE, Attempts, Found, Stage
+from .design import Design
+from .halving import ROUNDS, Candidate, Standing, Watch, halve, settings_for
+from .rounds import Round
+from .sample import Sampler, as_own_sample, favouring_misfits, thinned
+from .specification import Specification
+from .survey import require_enough, window_length
+from .trials import Trials
+from .views import BlockViews, SymbolViews, Views
+
+STARTS = 24
+"""The number of starts in one attempt."""
+_MOST_ATTEMPTS, _MOST_CELLS = 12, 3000
+"""A search may make the most attempts on up to so many steps * states * sqrt(columns). Above that,
+their number falls with the cube root of the size."""
+
+# The small sample has _SMALL steps, or _SMALL_PER_STATE for each state if that is more.
+_SMALL, _SMALL_PER_STATE = 16_000, 2000
+# The large sample is this many times the small one, or a quarter of the data if that is more.
+_LARGE = 8
+_MOST_VALUES = 6_000_000  # the limit on a sample's steps * max(columns, states)
+_LABELLED_CELLS = 100_000  # the limit on a sample's steps * states, if all steps have labels
+
+# The search for long regimes has this many steps, in this many windows.
+_LONG_SAMPLE, _LONG_WINDOWS = 1 << 19, 32
+_LONG_STARTS, _LONG_ROUNDS = 6, (2, 4, 8, 30)
+
+_Steps = Generator[Round, Standing, Found]
+
+
+@dataclass
+class Finder:
+    """The search on the series `number` of the data."""
+
+    design: Design
+    m_step: MStep
+    restarts: int | None
+    max_iter: int
+    data: Series
+    number: int
+    schema: Schema
+    rng: np.random.Generator
+    warn: Callable[[str], None]
+    watch: Watch
+
+    def __post_init__(self) -> None:
+        self.source = self.data[self.number]
+        self.leader: Candidate | None = None
+        self._whole: Batch | None = None
+        """All the data, if it is small enough to serve as the sample."""
+        self._n_steps = self._width = self._n_outliers = 0
+
+    def steps(self) -> _Steps:
+        design, k, (sample, small) = self.design, self.design.n_states, self._first_sample()
+        if self._n_steps <= small:
+            require_enough(self._n_steps - np.isnan(sample.sequences.values).all(1).sum(), k)
+        if k == 1 or self.source.is_labelled:
+            self._outliers(sample)
+            # With many states, even the smallest number of windows is expensive.
+            if sample.size.steps > 2 * small:
+                sample = thinned(sample, max(small // len(sample.sequences), 8), design.n_lags)
+            return Found(design.given or self._any_model(sample), Starts(np.zeros(1), 0.0))
+        if isinstance(design, Specification) and (compact := alphabets.compacted(design, sample)):
+            self.design, smaller = compact
+            found = yield from self._on_short_windows(smaller, small, may_grow=False)
+            model = alphabets.expanded(found.model, smaller, design, sample, self.rng)
+            return found._replace(model=model)
+        found = yield from self._on_short_windows(sample, small, may_grow=True)
+        return (yield from self._on_long_windows(found)) if self._n_steps > small else found
+
+    # Samples
+
+    def _sampler_of(self, window: int) -> Sampler:
+        own = None if self.design.needs_whole_sequences else window
+        return Sampler(self.source, self.schema, own, self.rng, self.design.n_lags)
+
+    @cached_property
+    def _sampler(self) -> Sampler:
+        return self._sampler_of(window_length(self.design.n_lags))
+
+    def _first_sample(self) -> tuple[Batch, int]:
+        """The sample on which the starts compete, and its budget of steps."""
+        k, whole = self.design.n_states, as_own_sample(self.source, self.schema, 2 * _SMALL)
+        sizes = (
+            whole.sequences.values.shape if whole else (self._sampler.n_steps, self._sampler.width)
+        )
+        self._n_steps, self._width = sizes
+        small = max(_SMALL, _SMALL_PER_STATE * k)
+        small = self._affordable(2 * small if self._n_steps <= 2 * small else small)
+        if self.source.is_labelled:  # Any start will do.
+            small = min(small, _LABELLED_CELLS // k)
+        if whole and self._n_steps <= small:
+            self._whole = whole
+            return whole, small
+        return self._sampler.draw(small).batch(self.schema, small), small
+
+    def _affordable(self, steps: int) -> int:
+        """`steps`, reduced if a sample of that size would hold too many values."""
+        k = self.design.n_states
+        return min(steps, max(_MOST_VALUES // max(self._width, k), 100 * k))
+
+    def _trials(self, sample: Batch) -> Trials:
+        m_step, unit = self.m_step, 1.0 if sample.weights is None else np.median(sample.weights)
+        # A pseudocount keeps symbols and transitions that the sample lacks from becoming
+        # impossible.
+        if sample.size.steps < self._n_steps:
+            m_step = MStep(m_step.pseudocount + 0.01 * unit, m_step.frozen, m_step.smooths_start)
+        data, number = (self.data, self.number) if sample is self._whole else (Series(sample), 0)
+        allowance = 1.5 * self._n_outliers * self._width * unit
+        rest = self.design, self.schema, m_step, allowance, self.rng, self.watch
+        return Trials(data, number, sample, *rest)
+
+    def _views(self, sample: Batch) -> Views:
+        kind = SymbolViews if self.design.takes_symbols else Views
+        return kind(self.design.features(sample.sequences), self.design.n_states, self.rng)
+
+    def _outliers(self, sample: Batch) -> Array | None:
+        """Warn of outliers and count them. Returns a mask of their steps, or None if none."""
+        values = sample.sequences.values
+        if not (is_far := self.design.outliers(values)).any():
+            return None
+        row, column = np.argwhere(is_far)[0]
+        self.warn(
+            f"x has the outlier {values[row, column]:.6g} in column {column}, which either "
+            "takes a state or distorts one. If it is no real value, make it NaN"
+        )
+        self._n_outliers = int(is_far.any(1).sum())
+        return np.asarray(is_far.any(1))
+
+    def _any_model(self, sample: Batch) -> Model:
+        """A model under which the sample is possible."""
+        states, labels = np.arange(sample.size.steps) % self.design.n_states, sample.labels
+        states = states if labels is None else np.where(labels >= 0, labels, states)
+        return self.design.model(sample, states, self.schema, self.rng)
+
+    def _require_valid(self, sample: Batch) -> None:
+        """Raise if the sample has invalid values, naming their place in the full data."""
+        model = self.design.given or self._any_model(sample)
+        try:
+            e_step(model, sample)
+        except ValueError:
+            e_step(model, self.source)
+            raise
+
+    # The two searches
+
+    def _sizes(self, trials: Trials) -> list[int]:
+        """The number of starts in each attempt that may be made."""
+        if self.restarts is None:
+            size = self._n_steps * self.design.n_states * self._width**0.5
+            n_attempts = round(_MOST_ATTEMPTS * min(_MOST_CELLS / size, 1) ** (1 / 3))
+            # Starts that the kernels cannot fit together take many times as long.
+            is_quick = trials.form or trials.with_a_matrix
+            return [STARTS] * max(n_attempts if is_quick else n_attempts // 4, 1)
+        n_whole, rest = divmod(self.restarts - (self.design.given is not None), STARTS)
+        return [STARTS] * n_whole + [rest] * (rest > 0)
+
+    def _note_leader(self, leader: Candidate) -> None:
+        self.leader = leader
+
+    def _on_short_windows(self, sample: Batch, small: int, may_grow: bool) -> _Steps:
+        """`small` is the sample's budget of steps. With `may_grow`, a larger sample follows."""
+        is_far = self._outliers(sample)
+        if sample is not self._whole:
+            self._require_valid(sample)
+        trials = self._trials(sample)
+        stage, grow = Stage(trials, self._views(sample), trials), None
+        if may_grow and self._n_steps > small and self._sampler.window:
+            stage = stage._replace(rounds=ROUNDS[:-2])
+            grow = partial(self._grown, stage, small)
+        attempts = Attempts(stage, self.max_iter, self._note_leader, is_far, grow)
+        return attempts.run(self._sizes(trials), self.restarts is None, self.design.given)
+
+    def _grown(self, stage: Stage, small: int, leader: Model) -> Stage:
+        """The stage with new samples, which favour the windows that the leader explains badly."""
+        large = self._affordable(max(_LARGE * small, self._n_steps // 4))
+        drawn = self._sampler.draw(large, favouring_misfits(leader, stage.trials.batch))
+        stage = stage._replace(deciding=self._trials(drawn.batch(self.schema, large)))
+        if self._n_steps <= large:
+            return stage
+        sample = drawn.batch(self.schema, small)
+        return stage._replace(trials=self._trials(sample), views=self._views(sample))
+
+    def _on_long_windows(self, found: Found) -> _Steps:
+        """The better of what was `found` on short windows, and the result on long ones."""
+        window, is_hurried = self._sampler.window, (self.restarts or STARTS) < FEWEST_TO_IMPROVE
+        if is_hurried or not window or self._sampler.longest < 4 * window:
+            return found
+        size = self._affordable(_LONG_SAMPLE)
+        sampler = self._sampler_of(max(size // _LONG_WINDOWS, window))
+        sample, design = sampler.draw(size).batch(self.schema, size), self.design
+        features = design.features(sample.sequences)
+        views = BlockViews(features, design.n_states, self.rng, design.takes_symbols)
+        if not views.have_memory():
+            return found
+        trials = self._trials(sample)
+        stage = Stage(trials, views, trials, _LONG_ROUNDS)
+        attempts = Attempts(stage, self.max_iter, self._note_leader)
+        other = yield from attempts.run([_LONG_STARTS], True, found.model)
+        return self._better(found, other, trials.allowance)
+
+    def _better(self, first: Found, second: Found, allowance: float) -> Found:
+        """The one that does better on all the data, with the starts of both.
+
+        The best start of `first` went on as a start of `second`, so it is counted only there.
+        """
+        models, series = [first.model, second.model], np.full(2, self.number)
+        optimiser = Optimiser(models, self.data, self.m_step, settings_for(2), series)
+        rounds = [min(_LONG_ROUNDS[0], self.max_iter)]
+        (standing,) = halve(optimiser, 1, rounds, 1, allowance, self.watch)
+        (best,), gaps = standing.best, (standing.best[0].score - standing.scores).clip(0)
+        gaps[best.n] = 0
+        each = first.starts.shortfalls[1:] + gaps[0], second.starts.shortfalls + gaps[1]
+        shortfalls = np.sort(np.concatenate(each))
+        shortfalls[0] = 0
+        return Found(best.outcome.model, Starts(shortfalls, best.resolution))

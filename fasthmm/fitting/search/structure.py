@@ -1,0 +1,68 @@
+"""The search of `HMM.fit`, whose starting models all have the structure of a given one."""
+
+from typing import Any
+
+import numpy as np
+
+from ...data.checks import Array
+from ...data.schema import Schema
+from ...data.sources import Batch
+from ...inference import Model
+from ...parameters.counts import normalised
+from ...parameters.updating import updated
+from ..checkpoint import fingerprints
+from ..mstep import MStep
+from ..rows import lifted
+from .design import Design, step_weights
+
+
+def _evenly(probs: Array, is_fixed: Array) -> Array:
+    """Rows of probabilities in which the entries that are not fixed are equal."""
+    return normalised(np.ones(probs.shape), probs, 0.0, is_fixed)
+
+
+class Structure(Design):
+    """A start is one M-step of the given model, so it keeps all that any fit of that model keeps.
+
+    Transitions other than a dense matrix begin as they were given.
+    """
+
+    given: Model
+
+    def __init__(self, model: Model, m_step: MStep) -> None:
+        self.given, self.first_m_step = model, MStep(frozen=m_step.frozen)
+        self.n_states, self.n_lags = model.n_states, model.emission.n_lags
+        self.takes_symbols = bool(model.emission.takes_symbols)
+        self.is_built_in = model.emission._is_built_in
+        self._frozen = m_step.frozen_by_part(model)
+
+        start, transitions = model.start, model.transitions
+        self.left_right, self.needs_whole_sequences = False, transitions.end is not None
+        if start.parameters and not self._frozen["start"]:
+            is_fixed = start._fixed_entries["probs"]
+            start = start._with_values({"probs": _evenly(start.probs, is_fixed)})
+        self._is_matrix_free = transitions._is_dense_matrix and not self._frozen["transitions"]
+        if self._is_matrix_free:
+            probs = transitions._parameter_values()["probs"]
+            probs = _evenly(probs, transitions._fixed_entries["probs"])
+            transitions = transitions._with_values({"probs": probs})
+            self.left_right = not np.tril(probs, -1).any() and bool(np.triu(probs, 1).any())
+        self._template = lifted(model.with_parts([start, transitions, model.emission]), m_step)
+        self.needs_whole_sequences |= self.left_right or not self._template.start_probs.all()
+
+    def settings(self) -> dict[str, Any]:
+        return fingerprints(self.given)
+
+    def template(self, batch: Batch, schema: Schema, rng: np.random.Generator) -> Model:
+        return self._template
+
+    def model(self, batch: Batch, states: Array, schema: Schema, rng: np.random.Generator) -> Model:
+        transitions, emission = self._template.transitions, self._template.emission
+        if self._is_matrix_free:
+            probs = self._matrix(batch, states, transitions._parameter_values()["probs"])
+            transitions = transitions._with_values({"probs": probs})
+        if "emission" not in self.first_m_step.frozen:
+            posteriors = (self._posteriors(states) + 1 / len(states)) * step_weights(batch)[:, None]
+            statistics = emission.statistics(emission._inputs(batch.sequences), posteriors)
+            emission = updated(emission, statistics, 0.0, self._frozen["emission"])
+        return self._template.with_parts([self._template.start, transitions, emission])

@@ -1,0 +1,156 @@
+"""The search on hard problems, its record of starts, and the search within a given structure."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse, stats
+from scipy.linalg import block_diag
+
+import fasthmm as fh
+from tests.fitting import search_problems as problems
+from tests.support import genome, shared_data
+
+pytestmark = pytest.mark.filterwarnings("ignore:the fit did not converge")
+
+
+@pytest.mark.parametrize(
+    ("problem", "seed"),
+    [
+        (problems.two_genome_regions, 1),
+        (problems.three_genome_regions, 0),
+        (problems.slow_levels, 1),
+        (problems.rare_counts, 1),
+        (problems.left_right, 5),
+        (problems.alternating_autoregression, 2),
+        (problems.rare_narrow_state, 3),
+        (problems.twelve_labels, 0),
+        (problems.cycle_of_symbols, 3),
+        (problems.slow_variances, 2),
+    ],
+)
+def test_a_default_fit_matches_one_from_the_truth(problem, seed):
+    truth, x, options = problems.draw(problem, seed)
+    fit = fh.fit(x, truth.n_states, type(truth.emission), seed=seed, start="free", **options)
+    assert fit.log_likelihood > truth.fit(x, labels=options.get("labels")).log_likelihood - 2
+
+
+def test_long_regimes_are_found_in_batches():
+    truth = problems.model([[0.9998, 0.0002], [0.0002, 0.9998]], problems.bases(0.38, 0.44))
+    parts = [np.array(truth.sample([50_000] * 4, seed=seed).observations) for seed in range(4)]
+    fit = fh.fit(fh.Batches(parts), 2, fh.Categorical, seed=0, start="free")
+    assert fit.log_likelihood > truth.fit(fh.Batches(parts)).log_likelihood - 2
+
+
+def test_e_coli_is_cut_by_its_share_of_g_and_c():
+    x = genome("ecoli536_NC_008253.fasta.gz")
+    guess = problems.model([[0.9998, 0.0002], [0.0002, 0.9998]], problems.bases(0.45, 0.55))
+    assert fh.fit(x, 2, fh.Categorical, seed=0).log_likelihood > guess.fit(x).log_likelihood - 2
+
+
+def test_three_regimes_of_the_fed_funds_rate():
+    table = pd.read_csv(shared_data("fed_funds/fed_funds.csv"))
+    regressors = np.c_[table.fedfunds[3:-1], table.ogap[4:], table["inf"][4:]]
+    data = fh.Sequences(table.fedfunds.to_numpy()[4:], regressors=regressors)
+    found = [fh.fit(data, 3, fh.Regression, seed=seed).log_likelihood for seed in range(20)]
+    assert np.count_nonzero(np.array(found) > -171.25) >= 19
+
+
+EASY = fh.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], fh.Poisson([1, 9]))
+X = EASY.sample(400, seed=0).observations
+
+
+def test_an_easy_search_stops_after_one_attempt_and_says_how_many_agreed():
+    fit = fh.fit(X, 2, fh.Poisson, seed=0)
+    n_best = np.count_nonzero(fit.starts >= fit.history[-1] - 0.5)
+    assert len(fit.starts) == 24 and fit.starts[0] == fit.history[-1] and n_best >= 10
+    assert (np.diff(fit.starts) <= 0).all() and f"{n_best} of 24 starts" in str(fit)
+    assert_array_equal(pickle.loads(pickle.dumps(fit)).starts, fit.starts)
+    assert_allclose(fh.fit_each([X, X[::-1]], 2, fh.Poisson, seed=0)[0].starts, fit.starts)
+
+
+def test_a_hard_search_goes_on():
+    truth, x, _ = problems.draw(problems.short_series, 0)
+    assert len(fh.fit(x, 6, type(truth.emission), seed=0).starts) > 24
+
+
+@pytest.mark.parametrize("restarts", [1, 2, 24, 30])
+def test_restarts_is_the_number_of_starts(restarts):
+    assert len(fh.fit(X, 2, fh.Poisson, restarts=restarts, seed=0).starts) == restarts
+    assert len(EASY.fit(X, restarts=restarts, seed=0).starts) == restarts
+
+
+def test_a_best_that_was_seen_once_is_reported():
+    x = problems.draw(problems.ordinary, 0)[1]
+    assert "only 1 of 3 starts" in str(fh.fit(x, 12, fh.Gaussian, restarts=3, seed=0))
+
+
+class Logistic(fh.Emission):
+    parameters = {"centres": fh.Parameter("K", "real")}
+    n_features = 1
+
+    def __init__(self, centres):
+        self.centres = np.asarray(centres, float)
+
+    @property
+    def n_states(self):
+        return len(self.centres)
+
+    def log_density(self, x):
+        return stats.logistic.logpdf(x, self.centres, 0.5)
+
+
+CYCLE = 0.9 * np.eye(3) + 0.1 * np.roll(np.eye(3), 1, 1)
+LEVELS = fh.HMM(np.full(3, 1 / 3), CYCLE, fh.Gaussian([0, 4, 8], [1, 1, 1]))
+POOR = fh.Gaussian([-0.5, 0.5, 6], [1, 1, 5])
+STRUCTURES = {
+    "zeros": (CYCLE, POOR, ()),
+    "sparse": (sparse.csr_array(CYCLE), POOR, ()),
+    "frozen transitions": (CYCLE, POOR, ["transitions"]),
+    "frozen variances": (CYCLE, fh.Gaussian([-0.5, 0.5, 6], [1, 1, 1]), ["covariances"]),
+    "semi-Markov": (fh.SemiMarkov(np.roll(np.eye(3), 1, 1), np.full((3, 4), 0.1)), POOR, ()),
+}
+
+
+@pytest.mark.parametrize("name", STRUCTURES)
+def test_a_search_keeps_the_structure_and_finds_its_optimum(name):
+    transitions, emission, frozen = STRUCTURES[name]
+    x, start = LEVELS.sample(1500, seed=0).observations, LEVELS.start
+    model = fh.HMM(start, transitions, emission)
+    fit = model.fit(x, frozen=frozen, restarts=24, seed=0)
+    best = fh.HMM(start, transitions, LEVELS.emission).fit(x, frozen=frozen)
+    assert fit.log_likelihood > best.log_likelihood - 0.5
+    assert fit.n_parameters == best.n_parameters
+    assert type(fit.model.transitions) is type(model.transitions)
+    if "covariances" in frozen:
+        assert_array_equal(fit.model.emission.covariances, emission.covariances)
+    if name in ("zeros", "frozen transitions"):
+        assert_array_equal(fit.model.transitions == 0, CYCLE == 0)
+
+
+def test_a_search_keeps_tied_states():
+    truth = fh.HMM(LEVELS.start, CYCLE, fh.Tied(fh.Poisson([2, 12]), [0, 1, 0]))
+    x = truth.sample(1500, seed=0).observations
+    model = fh.HMM(LEVELS.start, CYCLE, fh.Tied(fh.Poisson([12, 2]), [0, 1, 0]))
+    fit = model.fit(x, restarts=12, seed=0)
+    assert fit.log_likelihood > truth.fit(x).log_likelihood - 0.5
+    assert_array_equal(fit.model.emission.index, [0, 1, 0])
+
+
+def test_a_search_with_a_users_family_that_has_no_initial():
+    x = LEVELS.sample(300, seed=0).observations
+    fit = fh.HMM(LEVELS.start, CYCLE, Logistic([30, 40, 50])).fit(x, restarts=8, seed=0)
+    assert_allclose(np.sort(fit.model.emission.centres), [0, 4, 8], atol=0.4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_mixture_of_hmms_beats_the_best_known_fit_to_mvad(seed):
+    """seqHMM ships a fit of -16,488.98 (Helske and Helske, 2019)."""
+    x = pd.read_csv(shared_data("mvad/mvad.csv")).activity.to_numpy().reshape(712, 72)
+    matrix = block_diag(np.full((3, 3), 1 / 3), np.full((4, 4), 1 / 4))
+    model = fh.HMM(np.full(7, 1 / 7), matrix, fh.Categorical(np.full((7, 6), 1 / 6)))
+    fit = model.fit(x, restarts=250, seed=seed)
+    assert fit.log_likelihood > -16_232.9
+    assert not fit.model.transitions[matrix == 0].any()
