@@ -22,12 +22,13 @@ _PERTURBATION = 0.5  # How far a state is perturbed, in standard errors from one
 _LOOKED_AT = 4096  # How many steps `_refitted` uses.
 
 
-def _perturbed(
+def perturbed(
     emission: Emission,
     units: dict[str, Array],
     frozen: frozenset[str],
     marks: Array,
     axes: tuple[str, ...],
+    rng: np.random.Generator,
 ) -> Emission | None:
     """The emission with noise added to the marked states, or None if they have nothing free.
 
@@ -40,7 +41,7 @@ def _perturbed(
         if declared.axes[: len(axes)] == axes and not is_weights:
             spread = np.full(values[name].shape, declared.range.spread) * units.get(name, 1.0)
             spreads[name] = spread.reshape(math.prod(spread.shape[: len(axes)]), -1)
-    coordinates, rng = Coordinates(emission, frozen), np.random.default_rng(0)
+    coordinates = Coordinates(emission, frozen)
     if not (names := sorted(spreads.keys() & coordinates.spans.keys())):
         return None
     vector = coordinates.encode(emission)
@@ -91,7 +92,8 @@ def separated(point: Point, marks: Array | None, of_components: bool) -> Model |
         return None  # A perturbation could take a variance under the floor.
     if emission._is_declared and marks is not None:
         axes = ("K", "C") if of_components else ("K",)
-        other = _perturbed(emission, emission._units(statistics.emission), frozen, marks, axes)
+        units, rng = emission._units(statistics.emission), np.random.default_rng(0)
+        other = perturbed(emission, units, frozen, marks, axes, rng)
     else:
         other = None if frozen else next(source.each(partial(_refitted, emission), model.schema))
     return None if other is None else model.with_parts([model.start, model.transitions, other])

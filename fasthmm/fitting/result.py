@@ -60,9 +60,9 @@ class Fit(Generic[E]):
     def starts(self) -> Array:
         """The objective that each start of the search reached, best first.
 
-        A start that was dropped early has its objective at that time. On large data, the starts
-        are compared on a sample, and their objectives are estimates. A fit without a search has
-        one start.
+        A start that was dropped early has its objective at that time, and one whose variance
+        collapsed has -inf. On large data, the starts are compared on a sample, and their objectives
+        are estimates. A fit without a search has one start.
         """
         return self.history[-1:] - (self._starts.shortfalls if self._starts else 0)
 

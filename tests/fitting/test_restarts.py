@@ -154,3 +154,46 @@ def test_a_mixture_of_hmms_beats_the_best_known_fit_to_mvad(seed):
     fit = model.fit(x, restarts=250, seed=seed)
     assert fit.log_likelihood > -16_232.9
     assert not fit.model.transitions[matrix == 0].any()
+
+
+def test_a_long_sequence_keeps_its_steps_under_a_start_with_zeros():
+    probs = [[0.5, 0.5, 0], [0, 0.5, 0.5], [0.5, 0, 0.5]]
+    model = fh.HMM(
+        [1, 0, 0], 0.1 * np.eye(3) + 0.9 * np.roll(np.eye(3), 1, 1), fh.Categorical(probs)
+    )
+    x = model.sample(100_000, seed=0).observations
+    assert model.fit(x, restarts=4, seed=0).log_likelihood > model.fit(x).log_likelihood - 0.01
+
+
+def test_a_state_that_only_the_given_model_knows_is_kept(rng):
+    x = rng.normal(size=300_000) + 3 * (np.arange(300_000) // 100 % 2)
+    x[1020:1050] = 1.5 + 0.01 * rng.normal(size=30)
+    matrix = [[0.99, 0.0099, 0.0001], [0.0099, 0.99, 0.0001], [0.05, 0.05, 0.9]]
+    model = fh.HMM(LEVELS.start, matrix, fh.Gaussian([0, 3, 1.5], [1, 1, 1e-4]))
+    fit = model.fit(x, restarts=4, seed=0)
+    assert fit.log_likelihood > model.fit(x).log_likelihood - 0.1
+
+
+@pytest.mark.parametrize("means", [[0, 0], [100, 200]])
+def test_a_search_restarts_the_components_of_a_mixture(means):
+    def mixture(means):
+        emission = fh.GaussianMixture(np.full((2, 2), 0.5), means, np.ones((2, 2, 1)))
+        return fh.HMM(EASY.start, EASY.transitions, emission)
+
+    truth = mixture(np.reshape([0, 5, 10, 15], (2, 2, 1)))
+    x = truth.sample(2000, seed=0).observations
+    fit = mixture(np.reshape(2 * means, (2, 2, 1))).fit(x, restarts=24, seed=0)
+    assert fit.log_likelihood > truth.fit(x).log_likelihood - 0.5
+
+
+def test_a_search_on_log_densities_that_rule_states_out():
+    logs = stats.poisson.logpmf(X[:, None], [1, 9])
+    logs[X > 8, 0] = -np.inf
+    model = fh.HMM(EASY.start, EASY.transitions, None)
+    assert_allclose(model.fit(logs, restarts=8, seed=0).history[-1], model.fit(logs).history[-1])
+
+
+def test_batching_does_not_change_the_search():
+    truth, x, _ = problems.draw(problems.short_series, 0)
+    whole, batched = (fh.fit(own, 6, type(truth.emission), seed=0) for own in (x, fh.Batches([x])))
+    assert_allclose(batched.starts, whole.starts, atol=1e-3)

@@ -39,6 +39,8 @@ class Design(ABC):
     """Whether no transition leads back to an earlier state."""
     needs_whole_sequences: bool
     """Whether a window from the middle of a sequence may be impossible under the model."""
+    may_thin = True
+    """Whether a whole sequence that is too long for a sample may lose some of its steps."""
     takes_symbols: bool
     is_built_in: bool
     """Whether the emission is of this library."""

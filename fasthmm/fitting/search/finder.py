@@ -49,6 +49,7 @@ _LABELLED_CELLS = 100_000  # the limit on a sample's steps * states, if all step
 _LONG_SAMPLE, _LONG_WINDOWS = 1 << 19, 32
 _LONG_STARTS, _LONG_ROUNDS = 6, (2, 4, 8, 30)
 
+_ONE_START = Starts(np.zeros(1), 0.0)
 _Steps = Generator[Round, Standing, Found]
 
 
@@ -69,6 +70,9 @@ class Finder:
 
     def __post_init__(self) -> None:
         self.source = self.data[self.number]
+        self._offset = self.rng.random()
+        """It places the samples. It is drawn even if none is needed, so that later draws do not
+        depend on how the data is batched."""
         self.leader: Candidate | None = None
         self._whole: Batch | None = None
         """All the data, if it is small enough to serve as the sample."""
@@ -83,20 +87,23 @@ class Finder:
             # With many states, even the smallest number of windows is expensive.
             if sample.size.steps > 2 * small:
                 sample = thinned(sample, max(small // len(sample.sequences), 8), design.n_lags)
-            return Found(design.given or self._any_model(sample), Starts(np.zeros(1), 0.0))
+            return Found(design.given or self._any_model(sample), _ONE_START)
         if isinstance(design, Specification) and (compact := alphabets.compacted(design, sample)):
             self.design, smaller = compact
             found = yield from self._on_short_windows(smaller, small, may_grow=False)
             model = alphabets.expanded(found.model, smaller, design, sample, self.rng)
             return found._replace(model=model)
         found = yield from self._on_short_windows(sample, small, may_grow=True)
-        return (yield from self._on_long_windows(found)) if self._n_steps > small else found
+        if self._n_steps <= small:
+            return found
+        found = yield from self._on_long_windows(found)
+        return self._or_given(found, design.given) if design.given else found
 
     # Samples
 
     def _sampler_of(self, window: int) -> Sampler:
         own = None if self.design.needs_whole_sequences else window
-        return Sampler(self.source, self.schema, own, self.rng, self.design.n_lags)
+        return Sampler(self.source, self.schema, own, self._offset, self.design)
 
     @cached_property
     def _sampler(self) -> Sampler:
@@ -130,9 +137,12 @@ class Finder:
         if sample.size.steps < self._n_steps:
             m_step = MStep(m_step.pseudocount + 0.01 * unit, m_step.frozen, m_step.smooths_start)
         data, number = (self.data, self.number) if sample is self._whole else (Series(sample), 0)
-        allowance = 1.5 * self._n_outliers * self._width * unit
-        rest = self.design, self.schema, m_step, allowance, self.rng, self.watch
+        rest = self.design, self.schema, m_step, self._allowance(unit), self.rng, self.watch
         return Trials(data, number, sample, *rest)
+
+    def _allowance(self, weight: float) -> float:
+        """The values onto which a candidate may collapse, if each has this weight: the outliers."""
+        return 1.5 * self._n_outliers * self._width * weight
 
     def _views(self, sample: Batch) -> Views:
         kind = SymbolViews if self.design.takes_symbols else Views
@@ -221,20 +231,22 @@ class Finder:
         stage = Stage(trials, views, trials, _LONG_ROUNDS)
         attempts = Attempts(stage, self.max_iter, self._note_leader)
         other = yield from attempts.run([_LONG_STARTS], True, found.model)
-        return self._better(found, other, trials.allowance)
+        # The best start of `found` went on as a start of `other`, so it is counted only there.
+        earlier = found.starts._replace(shortfalls=found.starts.shortfalls[1:])
+        return self._best([Found(found.model, earlier), other], _LONG_ROUNDS[0])
 
-    def _better(self, first: Found, second: Found, allowance: float) -> Found:
-        """The one that does better on all the data, with the starts of both.
+    def _or_given(self, found: Found, given: Model) -> Found:
+        """A sample may lack what only the given model explains, so all the data must judge that."""
+        others = found.starts._replace(shortfalls=found.starts.shortfalls[:-1])
+        return self._best([Found(found.model, others), Found(given, _ONE_START)], ROUNDS[-1])
 
-        The best start of `first` went on as a start of `second`, so it is counted only there.
-        """
-        models, series = [first.model, second.model], np.full(2, self.number)
-        optimiser = Optimiser(models, self.data, self.m_step, settings_for(2), series)
-        rounds = [min(_LONG_ROUNDS[0], self.max_iter)]
-        (standing,) = halve(optimiser, 1, rounds, 1, allowance, self.watch)
-        (best,), gaps = standing.best, (standing.best[0].score - standing.scores).clip(0)
-        gaps[best.n] = 0
-        each = first.starts.shortfalls[1:] + gaps[0], second.starts.shortfalls + gaps[1]
-        shortfalls = np.sort(np.concatenate(each))
+    def _best(self, each: list[Found], n_iterations: int) -> Found:
+        """The best after so many iterations on all the data, with the starts of all."""
+        models, series = [found.model for found in each], np.full(len(each), self.number)
+        optimiser = Optimiser(models, self.data, self.m_step, settings_for(len(each)), series)
+        rounds, allowance = [min(n_iterations, self.max_iter)], self._allowance(1.0)
+        (((best,), scores),) = halve(optimiser, 1, rounds, 1, allowance, self.watch)
+        gaps = np.where(np.arange(len(each)) == best.n, 0, (best.score - scores).clip(0))
+        shortfalls = np.sort(np.concatenate([f.starts.shortfalls + g for f, g in zip(each, gaps)]))
         shortfalls[0] = 0
         return Found(best.outcome.model, Starts(shortfalls, best.resolution))

@@ -19,6 +19,7 @@ from ...data.sources import Batch, Source
 from ...engine import Task
 from ...inference import Model
 from ...inference.answers import solve
+from .design import Design
 from .survey import Survey, extreme_rows, survey, window_length, windows_of
 
 _FEWEST_WINDOWS = 16
@@ -142,7 +143,7 @@ class _Draw(NamedTuple):
     found: Survey
     window: int | None
     """None for whole sequences."""
-    n_lags: int
+    design: Design
     offset: float
     budget: int
     importance: Importance | None
@@ -160,9 +161,10 @@ class _Draw(NamedTuple):
             [_Windows(windows, is_used * importances / uniforms, importances)], self.budget, 0.0
         )
         # Thinning might break a labelled path.
-        if self.window is None and self.found.n_steps > self.budget and batch.labels is None:
+        may_thin = self.design.may_thin and batch.labels is None
+        if may_thin and self.window is None and self.found.n_steps > self.budget:
             (kept,), longest = sample.pieces, 4 * self.budget // min(sum(counts), _FEWEST_WINDOWS)
-            sample.pieces = [kept._replace(batch=thinned(kept.batch, longest, self.n_lags))]
+            sample.pieces = [kept._replace(batch=thinned(kept.batch, longest, self.design.n_lags))]
         return sample
 
 
@@ -184,28 +186,23 @@ class Sampler:
     """Draws samples of windows of `window` steps, or of whole sequences if that is None.
 
     The constructor takes one pass over the data. Every sample includes what a random one might
-    miss: each column's extremes, and examples of each label.
+    miss: each column's extremes, and examples of each label. `offset` is a uniform random number.
     """
 
     def __init__(
-        self,
-        source: Source,
-        schema: Schema,
-        window: int | None,
-        rng: np.random.Generator,
-        n_lags: int,
+        self, source: Source, schema: Schema, window: int | None, offset: float, design: Design
     ) -> None:
-        self.source, self.schema, self.window, self._offset = source, schema, window, rng.random()
-        self.n_lags, self._found = n_lags, survey(source, schema, window)
+        self.source, self.schema, self.window, self._offset = source, schema, window, offset
+        self._design, self._found = design, survey(source, schema, window, design.given is None)
         self.n_steps, self.width = self._found.n_steps, self._found.extremes.shape[1]
         self.longest = self._found.longest
 
     def draw(self, budget: int, importance: Importance | None = None) -> Reservoir:
         """Sample about `budget` steps, in one pass. Data that fits in the budget is kept whole."""
         if self.n_steps <= budget:
-            job = _Draw(self._found, None, self.n_lags, self._offset, budget, None)
+            job = _Draw(self._found, None, self._design, self._offset, budget, None)
         else:
-            job = _Draw(self._found, self.window, self.n_lags, self._offset, budget, importance)
+            job = _Draw(self._found, self.window, self._design, self._offset, budget, importance)
         sample: Reservoir = self.source.sum(job, self.schema)  # type: ignore[arg-type]
         return sample
 

@@ -1,5 +1,6 @@
 """The search of `HMM.fit`, whose starting models all have the structure of a given one."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -7,18 +8,36 @@ import numpy as np
 from ...data.checks import Array
 from ...data.schema import Schema
 from ...data.sources import Batch
+from ...emissions import Emission
 from ...inference import Model
 from ...parameters.counts import normalised
 from ...parameters.updating import updated
 from ..checkpoint import fingerprints
+from ..identical import perturbed
 from ..mstep import MStep
 from ..rows import lifted
 from .design import Design, step_weights
+
+_COMPONENTS = "K", "C"  # the leading axes of a mixture's parameters
 
 
 def _evenly(probs: Array, is_fixed: Array) -> Array:
     """Rows of probabilities in which the entries that are not fixed are equal."""
     return normalised(np.ones(probs.shape), probs, 0.0, is_fixed)
+
+
+def _with_equal_components(emission: Emission, frozen: Collection[str]) -> Emission:
+    """The emission with each state's free mixture components alike, so that all get data."""
+    if not emission._is_declared:
+        return emission
+    values, equal = emission._parameter_values(), {}
+    for name, declared in emission.parameters.items():
+        if declared.axes[:2] == _COMPONENTS and name not in frozen:
+            own, is_fixed = values[name], emission._fixed_entries[name]
+            is_weights = declared.axes == _COMPONENTS and declared.range.is_distribution
+            alike = _evenly(own, is_fixed) if is_weights else own[:, :1].repeat(own.shape[1], 1)
+            equal[name] = alike if is_weights or not is_fixed.any() else own
+    return emission._with_values(equal) if equal else emission
 
 
 class Structure(Design):
@@ -28,6 +47,7 @@ class Structure(Design):
     """
 
     given: Model
+    may_thin = False  # Skipping steps could make a sequence impossible under the written zeros.
 
     def __init__(self, model: Model, m_step: MStep) -> None:
         self.given, self.first_m_step = model, MStep(frozen=m_step.frozen)
@@ -47,7 +67,9 @@ class Structure(Design):
             probs = _evenly(probs, transitions._fixed_entries["probs"])
             transitions = transitions._with_values({"probs": probs})
             self.left_right = not np.tril(probs, -1).any() and bool(np.triu(probs, 1).any())
-        self._template = lifted(model.with_parts([start, transitions, model.emission]), m_step)
+        emission = _with_equal_components(model.emission, self._frozen["emission"])
+        self._has_components = emission is not model.emission
+        self._template = lifted(model.with_parts([start, transitions, emission]), m_step)
         self.needs_whole_sequences |= self.left_right or not self._template.start_probs.all()
 
     def settings(self) -> dict[str, Any]:
@@ -64,5 +86,9 @@ class Structure(Design):
         if "emission" not in self.first_m_step.frozen:
             posteriors = (self._posteriors(states) + 1 / len(states)) * step_weights(batch)[:, None]
             statistics = emission.statistics(emission._inputs(batch.sequences), posteriors)
-            emission = updated(emission, statistics, 0.0, self._frozen["emission"])
+            emission = updated(emission, statistics, 0.0, frozen := self._frozen["emission"])
+            if self._has_components:
+                units = emission._units()
+                marks = np.ones(max(map(np.size, emission._parameter_values().values())), bool)
+                emission = perturbed(emission, units, frozen, marks, _COMPONENTS, rng) or emission
         return self._template.with_parts([self._template.start, transitions, emission])

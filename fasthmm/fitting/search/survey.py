@@ -105,7 +105,7 @@ class Survey:
         return np.append(self.extreme_windows[:_MOST_EXTREMES], self.examples[:, 1])
 
 
-def _survey(window: int | None, index: int, batch: Batch) -> Survey:
+def _survey(window: int | None, must_be_finite: bool, index: int, batch: Batch) -> Survey:
     windows = windows_of(batch, window)
     assert windows.weights is not None
     values, labels, lengths = windows.sequences.values, batch.labels, windows.sequences.lengths
@@ -114,7 +114,7 @@ def _survey(window: int | None, index: int, batch: Batch) -> Survey:
         values, labels = values[is_used], None if labels is None else labels[is_used]
         lengths = lengths[windows.weights > 0]
     ends, rows = np.cumsum(lengths), extreme_rows(values)
-    if np.isinf(values[rows]).any():
+    if must_be_finite and np.isinf(values[rows]).any():
         row, column = np.argwhere(np.isinf(batch.sequences.values))[0]
         raise ValueError(
             f"x has {batch.sequences.values[row, column]} at {batch.sequences.locate(row)}, column "
@@ -139,7 +139,7 @@ def require_enough(n_observations: int, n_states: int) -> None:
         )
 
 
-def survey(source: Source, schema: Schema, window: int | None) -> Survey:
-    found = source.sum(partial(_survey, window), schema)
+def survey(source: Source, schema: Schema, window: int | None, must_be_finite: bool) -> Survey:
+    found = source.sum(partial(_survey, window, must_be_finite), schema)
     require_enough(0 if np.isnan(found.extremes).all() else found.n_steps, schema.n_states)
     return found

@@ -34,7 +34,7 @@ def _standardised(values: Array) -> Array:
     """Columns of mean 0 and variance 1, with outliers clipped and missing values at 0."""
     columns = np.zeros(values.shape[::-1])
     for column, raw in zip(columns, values.T):
-        is_known = raw == raw
+        is_known = np.isfinite(raw)
         if len(known := raw[is_known]):
             low, high = bulk(known)
             if low < high:
@@ -198,6 +198,6 @@ def _moments(values: Array, begins: Array) -> Array:
     """For each block, the sums of the deviations from the median, and of their magnitudes."""
     some = np.sort(values[:: len(values) // _CLUSTERED + 1], 0)
     medians = some[(some == some).sum(0) // 2, np.arange(values.shape[1])]
-    deviations = values - medians
-    deviations[deviations != deviations] = 0
+    deviations = values - np.where(np.isfinite(medians), medians, 0)
+    deviations[~np.isfinite(deviations)] = 0
     return np.hstack([np.add.reduceat(own, begins) for own in (deviations, abs(deviations))])
