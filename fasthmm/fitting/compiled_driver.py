@@ -70,7 +70,9 @@ class CompiledDriver:
             chosen = which if len(self._plans) == 1 else which[plan.takes[series_of[which]]]
             if not len(chosen):
                 continue
-            model, max_passes = self._model, max(int(_TIME_SLICE / plan.longest_time), 1)
+            model = self._model
+            pass_time = plan.longest_time + min(plan.n_seats, len(chosen)) * model.m_step_time
+            max_passes = max(int(_TIME_SLICE / pass_time), 1)
             description = (
                 work.for_kernels,
                 model.layout.for_kernels,
@@ -88,7 +90,7 @@ class CompiledDriver:
             size = plan.n_seats * (len(model.blank) + model.n_sums)
             worker = partial(_work, description, size + max(model.n_scratch, plan.n_scratch))
             n_tiles = -(-len(chosen) // plan.n_seats)
-            time = n_tiles * plan.longest_time * _USUAL_PASSES
+            time = n_tiles * pass_time * _USUAL_PASSES
             for missing_job in threads.run_at_once(worker, n_tiles, time):
                 if missing_job >= 0:
                     plan.prepare(missing_job)

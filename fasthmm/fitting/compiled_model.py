@@ -15,6 +15,7 @@ from .mstep import MStep
 from .rows import RowLayout
 
 _WIDEST = 1 << 17  # With more parameters, Python's overhead is nothing beside an M-step.
+_PER_PARAMETER, _STATIONARY = 60, 100  # nanoseconds, the second for each K^3
 
 
 def can_compile(model: Model, layout: RowLayout) -> bool:
@@ -40,6 +41,8 @@ class CompiledModel:
         if not start:
             solve, self.n_scratch = stationary.solve.address(), stationary.scratch_size(k)
             update = 0 if layout.fixed[matrix.entries].all() else stationary.update.address()
+        self.m_step_time = _PER_PARAMETER * layout.width + (_STATIONARY * k**3 if update else 0)
+        """Roughly, the most nanoseconds of an M-step and the optimiser's step that follows it."""
         families, lengths = self._families(m_step, (end or [matrix])[0].entries.stop)
         self.for_kernels = (
             k,

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fasthmm as fh
-from fasthmm.engine import side_by_side
+from fasthmm.engine import side_by_side, threads
 from fasthmm.fitting import passes
 from fasthmm.fitting.compiled_driver import CompiledDriver
 from fasthmm.fitting.each import refining
@@ -196,12 +196,12 @@ def test_neighbours_and_threads_change_no_bit(name, monkeypatch):
     series = ragged(model, np.random.default_rng(0).integers(20, 600, 70), gaps=name != "full")
     together = model.fit_each(series)
     monkeypatch.setattr(refining, "_MOST_MODELS", 33)
-    threads = numba.get_num_threads()
+    n_threads = numba.get_num_threads()
     numba.set_num_threads(1)
     try:
         backward = model.fit_each(series[::-1])[::-1]
     finally:
-        numba.set_num_threads(threads)
+        numba.set_num_threads(n_threads)
     for fit, other in [*zip(together, backward), (together[3], model.fit_each([series[3]])[0])]:
         assert_array_equal(fit.history, other.history)
         assert_array_equal(values(fit), values(other))
@@ -360,3 +360,13 @@ def test_a_search_for_each_with_labels_weights_and_batches():
     for given, fit in zip(batches, fh.fit_each(fh.Batches(batches), 3, fh.Gaussian, seed=0)):
         alone = fh.fit(n_states=3, family=fh.Gaussian, seed=0, **given)
         assert_allclose(values(fit), values(alone), rtol=1e-5, atol=1e-7)
+
+
+def test_slow_m_steps_return_to_python_often_enough_for_ctrl_c(rng, monkeypatch):
+    """The M-step of a stationary start takes milliseconds here, and the E-step microseconds."""
+    launches, run = [], threads.run_at_once
+    monkeypatch.setattr(threads, "run_at_once", lambda *job: launches.append(1) or run(*job))
+    probs = rng.dirichlet(np.ones(5), 30)
+    model = fh.HMM("stationary", rng.dirichlet(np.ones(30), 30), fh.Categorical(probs))
+    model.fit_each(rng.integers(5, size=(20, 20, 1)), max_iter=20, tol=None)
+    assert len(launches) >= 8

@@ -13,7 +13,7 @@ import fasthmm as fh
 from tests.fitting import search_problems as problems
 from tests.support import genome, shared_data
 
-pytestmark = pytest.mark.filterwarnings("ignore:the fit did not converge")
+pytestmark = pytest.mark.filterwarnings("ignore:the fit did not converge", "ignore:max_duration")
 
 
 @pytest.mark.parametrize(
@@ -187,8 +187,8 @@ def test_a_search_restarts_the_components_of_a_mixture(means):
 
 
 def test_a_search_on_log_densities_that_rule_states_out():
-    logs = stats.poisson.logpmf(X[:, None], [1, 9])
-    logs[X > 8, 0] = -np.inf
+    logs = stats.poisson.logpmf(X.reshape(-1, 1), [1, 9])
+    logs[X.ravel() > 8, 0] = -np.inf
     model = fh.HMM(EASY.start, EASY.transitions, None)
     assert_allclose(model.fit(logs, restarts=8, seed=0).history[-1], model.fit(logs).history[-1])
 
