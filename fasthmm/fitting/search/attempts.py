@@ -42,6 +42,9 @@ class Stage(NamedTuple):
     """The sample on which the best few are compared. It is `trials`, or a larger one."""
     rounds: tuple[int, ...] = ROUNDS
     """The iterations on `trials` after which the candidates are halved."""
+    most_guesses: int | None = None
+    """If set, a turn of split-merge has only so many guesses, and one without progress is the last.
+    It bounds the time on a large sample."""
 
 
 class Found(NamedTuple):
@@ -109,7 +112,7 @@ class Attempts:
 
     def _against(self, given: Model, winner: Candidate) -> Candidate:
         """The better of the latest winner and a fit from `given`, whose score it records."""
-        (own,) = self.stage.deciding.best([given], self._limits(ROUNDS[-1:]))
+        (own,) = self.stage.deciding.best([given], self._limits(self.stage.rounds[-1:]))
         is_better = own.is_better(winner)
         self._scores[-1] = np.insert(self._scores[-1], 0 if is_better else 1, own.score)
         return own if is_better else winner
@@ -159,11 +162,11 @@ class Attempts:
     def _improved(self, best: Candidate) -> Generator[Round, Standing, Candidate]:
         """Try split-merge guesses, a turn at a time, until some turns have brought no progress."""
         trials, k = self.stage.trials, self.stage.trials.design.n_states
-        patience = min(1 + k // 4, 4)
+        patience = 1 if self.stage.most_guesses else min(1 + k // 4, 4)
         for _ in range(_MOST_TURNS):
             model = lifted(best.outcome.model, trials.m_step)
             guesses = split_merge.rearranged(model, trials.batch.sequences, self.stage.views)
-            finalists, _ = yield from self._best(guesses, are_new=False)
+            finalists, _ = yield from self._best(islice(guesses, self.stage.most_guesses), are_new=False)
             candidate = self._winner(finalists)
             patience -= not candidate.is_better(best, _PROGRESS)
             best = candidate if candidate.is_better(best) else best

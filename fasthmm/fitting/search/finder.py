@@ -45,8 +45,8 @@ _LARGE = 8
 _MOST_VALUES = 6_000_000  # the limit on a sample's steps * max(columns, states)
 _LABELLED_CELLS = 100_000  # the limit on a sample's steps * states, if all steps have labels
 
-# The search for long regimes has this many steps, in this many windows.
-_LONG_SAMPLE, _LONG_WINDOWS = 1 << 19, 32
+# The search for long regimes has this many steps * states, in this many windows.
+_LONG_SAMPLE, _LONG_WINDOWS = 1 << 20, 32
 _LONG_STARTS, _LONG_ROUNDS = 6, (2, 4, 8, 30)
 
 _ONE_START = Starts(np.zeros(1), 0.0)
@@ -220,7 +220,7 @@ class Finder:
         window, is_hurried = self._sampler.window, (self.restarts or STARTS) < FEWEST_TO_IMPROVE
         if is_hurried or not window or self._sampler.longest < 4 * window:
             return found
-        size = self._affordable(_LONG_SAMPLE)
+        size = self._affordable(max(_LONG_SAMPLE // self.design.n_states, _LARGE * _SMALL))
         sampler = self._sampler_of(max(size // _LONG_WINDOWS, window))
         sample, design = sampler.draw(size).batch(self.schema, size), self.design
         features = design.features(sample.sequences)
@@ -228,7 +228,7 @@ class Finder:
         if not views.have_memory():
             return found
         trials = self._trials(sample)
-        stage = Stage(trials, views, trials, _LONG_ROUNDS)
+        stage = Stage(trials, views, trials, _LONG_ROUNDS, most_guesses=_LONG_STARTS)
         attempts = Attempts(stage, self.max_iter, self._note_leader)
         other = yield from attempts.run([_LONG_STARTS], True, found.model)
         # The best start of `found` went on as a start of `other`, so it is counted only there.

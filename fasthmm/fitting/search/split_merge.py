@@ -80,7 +80,7 @@ def rearranged(model: Model, sequences: PackedSequences, views: Views) -> Iterat
         splits_the_pair = split >= 0 and turn % 3 == 0
         pairs = [divmod(pair, k) for pair in rankings[turn % 2][: 2 * k].tolist()]
         pairs = [pair for pair in pairs if (split in pair) == splits_the_pair] or pairs
-        spare, kept = pairs[min(rng.geometric(_MOST_ALIKE), len(pairs)) - 1]
+        spare, kept = pairs[(rng.geometric(_MOST_ALIKE) - 1) % len(pairs) if split >= 0 else 0]
         states = np.where(path == spare, kept, path)
         steps = np.flatnonzero(states == (kept if split == spare else split))
         if len(steps):
