@@ -57,7 +57,9 @@ class LongTable:
         self.times, ticks = None, []
         if times:
             self.times = times_in([table], times[0].name)
-            ticks = [_beside(times[0], self.times.ticks)]
+            # pandas sorts dates a third faster than their ticks.
+            is_dates = times[0].dtype == nw.Datetime
+            ticks = times if is_dates else [_beside(times[0], self.times.ticks)]
         order, self.begins, ordered = _order([key.column for key in ids], ticks, len(frame))
         if self.times is not None and ordered is not None:
             self.times = self.times._replace(ticks=ordered)
@@ -170,7 +172,7 @@ def _order(
         is_first[1:] |= _differs(keys[str(level)])
     if not times:
         return _in_table_order(order, is_first), np.flatnonzero(is_first), None
-    return order, np.flatnonzero(is_first), keys[str(len(ids))].to_numpy()
+    return order, np.flatnonzero(is_first), times_in([keys.to_native()], str(len(ids))).ticks
 
 
 def _in_table_order(order: Array, is_first: Array) -> Array:

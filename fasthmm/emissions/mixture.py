@@ -124,7 +124,7 @@ class GaussianMixture(Normals):
         )
 
     def _statistics_from(self, *arrays: Array) -> MixtureMoments:
-        return MixtureMoments(arrays[0], Moments(self.covariance, *arrays[1:]))
+        return MixtureMoments(arrays[0], Moments(self.covariance, *arrays[1:]).compacted())
 
     def _arrays_of(self, statistics: MixtureMoments) -> list[Array]:
         return [statistics.visits, *super()._arrays_of(statistics)]

@@ -25,6 +25,11 @@ class Moments:
     guessed: Any = 0.0
     """The part of the scatter that comes from the conditional covariance of missing values."""
 
+    def compacted(self) -> "Moments":
+        """The same, with the number 0 for `guessed` if nothing is missing. That halves its size."""
+        is_zero = isinstance(self.guessed, np.ndarray) and not np.count_nonzero(self.guessed)
+        return Moments(self.covariance, self.counts, self.means, self.scatter) if is_zero else self
+
     @property
     def kind(self) -> CovarianceKind:
         return KINDS[self.covariance]

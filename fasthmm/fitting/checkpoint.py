@@ -16,6 +16,7 @@ from ..kernels.fitting.optimiser import slack
 from ..kernels.fitting.workspace import ORIGIN, TRIAL
 from .mstep import MStep
 from .optimiser import Optimiser
+from .outcome import Starts
 from .rows import RowLayout
 
 _START = "starting model"
@@ -47,6 +48,8 @@ class Checkpoint:
         self.path, self.m_step = os.path.abspath(path), m_step
         settings = {**origin, "pseudocount": m_step.pseudocount, "frozen": sorted(m_step.frozen)}
         self.settings = {name: str(value) for name, value in settings.items()}
+        self.starts: Starts | None = None
+        """The record of the search that came before the fit. `resume` reads it from the file."""
 
     def save(self, optimiser: Optimiser) -> None:
         outcome = optimiser.outcome()
@@ -55,6 +58,8 @@ class Checkpoint:
             "fit.size": outcome.source.size,
             "fit.history": outcome.history,
         }
+        if self.starts:
+            extras["fit.starts"] = np.append(self.starts.resolution, self.starts.shortfalls)
         storage.write(self.path, storage.pack(outcome.model) | extras | _memory(optimiser))
 
     def _refusal(self, cause: str) -> ValueError:
@@ -96,6 +101,8 @@ class Checkpoint:
             # cannot be compared.
             settings |= {name: self.settings.get(name) for name in (_START, _FORM)}
         self._require_same(settings)
+        if (record := arrays.get("fit.starts")) is not None:
+            self.starts = Starts(record[1:], float(record[0]))
         history, size = arrays["fit.history"].tolist(), Size(*arrays["fit.size"])
         if len(history) - 1 > max_iter:
             raise self._refusal(f"it is {len(history) - 1} iterations in, past max_iter={max_iter}")

@@ -62,7 +62,7 @@ class Gaussian(Normals):
         return cls(values["means"], values["covariances"], covariance)
 
     def _statistics_from(self, *arrays: Array) -> Moments:
-        return Moments(self.covariance, *arrays)
+        return Moments(self.covariance, *arrays).compacted()
 
     def _along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Moments]:
         if self._kind.is_matrix or np.fmax.reduce(abs(x), None, initial=0) > 1e100:

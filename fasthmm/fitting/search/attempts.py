@@ -16,6 +16,7 @@ from ..outcome import Starts
 from ..rows import lifted
 from . import split_merge
 from .halving import ROUNDS, Candidate, Standing
+from .ordering import ordered
 from .rounds import Round
 from .trials import Trials
 from .views import Views
@@ -97,7 +98,9 @@ class Attempts:
                 break
         assert leader is not None
         shortfalls = np.sort(leader.score - np.concatenate(self._scores)).clip(0)
-        return Found(leader.outcome.model, Starts(shortfalls, leader.resolution))
+        # Sorting the states now gives callbacks and checkpoints the order of the result.
+        model = ordered(leader.outcome, self.stage.trials.design).model
+        return Found(model, Starts(shortfalls, leader.resolution))
 
     def _new_winner(self, size: int) -> Generator[Round, Standing, Candidate]:
         """The best of so many new starts. It records their scores, on the winner's scale."""
@@ -166,7 +169,9 @@ class Attempts:
         for _ in range(_MOST_TURNS):
             model = lifted(best.outcome.model, trials.m_step)
             guesses = split_merge.rearranged(model, trials.batch.sequences, self.stage.views)
-            finalists, _ = yield from self._best(islice(guesses, self.stage.most_guesses), are_new=False)
+            finalists, _ = yield from self._best(
+                islice(guesses, self.stage.most_guesses), are_new=False
+            )
             candidate = self._winner(finalists)
             patience -= not candidate.is_better(best, _PROGRESS)
             best = candidate if candidate.is_better(best) else best

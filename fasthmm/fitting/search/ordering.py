@@ -13,6 +13,7 @@ from ...inference.naming import can_reorder
 from ...inference.portions import Portion, each_portion
 from ...parameters.declaration import leaves
 from ..outcome import Outcome
+from .design import Design
 
 
 def _first_column(model: Model, index: int, batch: Batch) -> Array:
@@ -39,9 +40,11 @@ def _keys(emission: Emission, visits: Array) -> Array | None:
     return keys
 
 
-def ordered(outcome: Outcome) -> Outcome:
-    """The outcome with its states sorted, or unchanged if the model cannot be reordered."""
-    model = outcome.model
+def ordered(outcome: Outcome, design: Design) -> Outcome:
+    """The outcome with its states sorted, unless the design or labels fix their order."""
+    model, size = outcome.model, outcome.source.size
+    if design.left_right or design.given is not None or (size is not None and size.labelled):
+        return outcome
     if not model.is_declared:
         return outcome  # Undeclared parameters cannot be reordered.
     if (keys := _keys(model.emission, outcome.counts[2])) is None:

@@ -58,10 +58,12 @@ class Search:
         def find_start() -> Model:
             nonlocal starts
             model, starts = self._find(Series(source), schema)
+            if checkpoint:
+                checkpoint.starts = starts
             return model
 
         def finish(outcome: Outcome) -> Outcome:
-            return self.finished(starts, outcome)
+            return self.finished(checkpoint.starts if checkpoint else starts, outcome)
 
         return self.session.fit(find_start, source, self.m_step, checkpoint, finish)
 
@@ -103,10 +105,7 @@ class Search:
 
     def finished(self, starts: Starts | None, outcome: Outcome) -> Outcome:
         """The outcome with its starts. Its states are sorted, unless something fixes the order."""
-        size, outcome = outcome.source.size, outcome._replace(starts=starts)
-        has_labels = size is not None and size.labelled > 0
-        is_fixed = self.design.left_right or self.design.given is not None or has_labels
-        return outcome if is_fixed else ordered(outcome)
+        return ordered(outcome._replace(starts=starts), self.design)
 
 
 class _Watcher(Progress):
