@@ -10,6 +10,7 @@ from scipy import sparse, stats
 from scipy.linalg import block_diag
 
 import fasthmm as fh
+from fasthmm.fitting import compiled_model
 from tests.fitting import search_problems as problems
 from tests.support import genome, shared_data
 
@@ -197,3 +198,11 @@ def test_batching_does_not_change_the_search():
     truth, x, _ = problems.draw(problems.short_series, 0)
     whole, batched = (fh.fit(own, 6, type(truth.emission), seed=0) for own in (x, fh.Batches([x])))
     assert_allclose(batched.starts, whole.starts, atol=1e-3)
+
+
+@pytest.mark.parametrize("family", [fh.Gamma, fh.Poisson, fh.Bernoulli, fh.NegativeBinomial])
+def test_a_start_from_a_few_steps_rules_out_none_of_the_others(rng, family, monkeypatch):
+    monkeypatch.setattr(compiled_model, "_WIDEST", 0)  # so that the starts come from `initial`
+    x = rng.gamma(2, size=300) if family is fh.Gamma else np.zeros(300)
+    x[[7, 200]] = family is not fh.Gamma
+    assert np.isfinite(fh.fit(x, 2, family, restarts=9, seed=0).log_likelihood)

@@ -92,8 +92,12 @@ class Design(ABC):
         return states.astype(np.int16, copy=False)
 
     def _posteriors(self, states: Array) -> Array:
-        """The guess as weights (T, K). Those of symbols are smoothed, so that none is ruled out."""
+        """The guess as weights (T, K). Every step has some weight, or it might become impossible.
+
+        Those of symbols are smoothed further, so that no state rules out a symbol.
+        """
         posteriors = (states[:, None] == np.arange(self.n_states)).astype(float)
+        posteriors[states == UNKNOWN] = 1 / len(states)
         if self.takes_symbols:
             posteriors += (1 + SMOOTHING * posteriors.sum(0)) / len(states)
         return posteriors
