@@ -22,7 +22,10 @@ class Progress:
 
     def show(self, done: int, log_likelihood: float | None = None) -> None:
         if self.bar is None:
-            if time.monotonic() < self._due or not (self._wanted or is_watched()):
+            if time.monotonic() < self._due:
+                return
+            if not (self._wanted or is_watched()):
+                self._due = math.inf
                 return
             from tqdm import tqdm
 

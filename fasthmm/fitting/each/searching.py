@@ -36,13 +36,15 @@ def _each(search: Search, schema: Schema, seed: int, batch: Batch, ledger: Ledge
     refiner = Refiner(search.session, search.m_step)
     sizes = batch.sequences.lengths * batch.sequences.values.shape[1]
     # Only built-in families gain from running together. Others go in turn, and so show progress.
-    most = max(_MOST_STARTS // STARTS, 1) if search.design.is_built_in else 1
+    most = (
+        _MOST_STARTS // min(search.restarts or STARTS, STARTS) if search.design.is_built_in else 1
+    )
     for first, stop in groups(sizes, most, _MOST_SEARCHED):
         data = Series(batch.part(first, stop), 1)
         searches = [
-            search.steps(
+            search.finder(
                 data, n, schema, np.random.default_rng(seed), partial(ledger.note, first + n)
-            )
+            ).steps()
             for n in range(stop - first)
         ]
         by_form: dict[Hashable, dict[int, Found]] = defaultdict(dict)

@@ -137,8 +137,7 @@ class Specification(Design):
         """What is known of the data's schema before the data is seen."""
         own = (vars(base).get("n_features") for base in self.family.__mro__ if base is not Emission)
         width = next((width for width in own if isinstance(width, int)), None)
-        takes_symbols = self.takes_symbols
-        alphabets = self.requested().alphabets()
+        takes_symbols, alphabets = self.takes_symbols, self.requested().alphabets()
         return Schema(
             1 if takes_symbols else width, takes_symbols, self.n_states, alphabets=alphabets
         )
@@ -169,7 +168,7 @@ class Specification(Design):
         Symbols are never outliers, nor are the values of a user's family, which may expect them.
         """
         if self.takes_symbols or not self.is_built_in:
-            return np.zeros(values.shape, bool)
+            return super().outliers(values)
         is_angle = self.requested(values.shape[1]).angle_columns()
         if is_angle.any():
             values = np.where(is_angle, from_mean_direction(values), values)

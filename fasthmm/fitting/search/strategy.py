@@ -9,7 +9,7 @@
 | finder.py       | Choosing the samples of large data on which all this runs               |
 """
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -32,9 +32,9 @@ from ..session import Session
 from .attempts import Found
 from .design import Design
 from .finder import STARTS, Finder
-from .halving import Standing, Watch
+from .halving import Watch
 from .ordering import ordered
-from .rounds import Round, run_together
+from .rounds import run_together
 
 
 class Search:
@@ -67,21 +67,22 @@ class Search:
 
         return self.session.fit(find_start, source, self.m_step, checkpoint, finish)
 
-    def _finder(
+    def finder(
         self,
         data: Series,
         number: int,
         schema: Schema,
         rng: np.random.Generator,
         warn: Callable[[str], None],
-        watch: Watch,
+        watch: Watch = lambda optimiser: None,
     ) -> Finder:
+        """The search on the series `number` of the data."""
         effort = self.restarts, self.session.max_iter
         return Finder(self.design, self.m_step, *effort, data, number, schema, rng, warn, watch)
 
     def _find(self, data: Series, schema: Schema) -> Found:
         with _Watcher(self.session.progress, "Trying starts", None) as watcher:
-            finder = self._finder(data, 0, schema, self.rng, warn, watcher.watch)
+            finder = self.finder(data, 0, schema, self.rng, warn, watcher.watch)
             try:
                 (found,) = run_together([finder.steps()])
             except KeyboardInterrupt as interrupt:
@@ -91,17 +92,6 @@ class Search:
         if isinstance(found, Exception):
             raise found
         return found
-
-    def steps(
-        self,
-        data: Series,
-        number: int,
-        schema: Schema,
-        rng: np.random.Generator,
-        warn: Callable[[str], None],
-    ) -> Generator[Round, Standing, Found]:
-        """The search on one of many series."""
-        return self._finder(data, number, schema, rng, warn, lambda optimiser: None).steps()
 
     def finished(self, starts: Starts | None, outcome: Outcome) -> Outcome:
         """The outcome with its starts. Its states are sorted, unless something fixes the order."""
