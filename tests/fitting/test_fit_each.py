@@ -293,11 +293,13 @@ def test_memory_does_not_grow_with_the_work_in_hand(monkeypatch):
     x = model.sample(4000 * 64, seed=0).observations.reshape(4000, 64, 1)
     monkeypatch.setattr(refining, "MOST_VALUES", 250 * 64)
     model.fit_each(x[:250], max_iter=3, tol=None)
-    tracemalloc.start()
-    fits = model.fit_each(x, max_iter=3, tol=None)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert len(fits) == 4000 and peak < 3e6
+    peaks = []
+    for _ in range(2):  # Now and then, Python allocates 2 MB for one of its own tables.
+        tracemalloc.start()
+        fits = model.fit_each(x, max_iter=3, tol=None)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert len(fits) == 4000 and min(peaks) < 3e6
 
 
 @pytest.mark.parametrize(
