@@ -1,7 +1,8 @@
-"""Tests for two kinds of point at which EM gains nothing, although they are not maxima.
+"""Tests for three kinds of point at which EM gains nothing, although they are not maxima.
 
 EM multiplies a probability or a rate, so one at 0 stays there, and one near 0 grows very slowly.
-And the M-step keeps states with identical emissions identical, so EM never separates them.
+The M-step keeps states with identical emissions identical, so EM never separates them. And a state
+that the data hardly tells from another puts the fit on a plateau, which EM crosses very slowly.
 """
 
 from typing import Any
@@ -21,6 +22,9 @@ _GROWTH = 1 + 1e-4  # An entry is growing if the M-step multiplies it by more th
 _LEAST_UNDER_ONE = 1e-12  # With less, 1 - p would have too few digits to show a change.
 # States closer than this, in standard errors from one observation, count as identical.
 IDENTICAL = 0.1
+# A state is spare if the Wald statistic for its difference from another, with the states taken as
+# known, is under this.
+_SPARE = 1000.0
 _MOST_COMPARED = 1024  # A state is compared with this many before it, which bounds the time.
 
 
@@ -69,11 +73,17 @@ def lift(layout: RowLayout, row: Floats) -> bool:
     return enlarge(layout, row, TINY, row, False)
 
 
-@inline
-def _are_identical(
-    layout: RowLayout, point: Floats, units: Floats, of_components: bool, i: int, j: int
+@kernel
+def _are_within(
+    layout: RowLayout,
+    point: Floats,
+    units: Floats,
+    of_components: bool,
+    i: int,
+    j: int,
+    limit: float,
 ) -> bool:
-    """Whether states i and j, or components i and j, are less than IDENTICAL apart."""
+    """Whether states i and j, or components i and j, have a squared distance under `limit`."""
     square, n_compared = 0.0, 0
     for slot in layout.slots:
         size = (slot.per_component if of_components else slot.per_state) * slot.is_emission
@@ -82,7 +92,7 @@ def _are_identical(
             gap = one[cell] - other[cell]
             unit = max(units[slot.at + i * size + cell], units[slot.at + j * size + cell])
             square += ((wrapped(gap) if slot.range == ANGLE else gap) / (slot.spread * unit)) ** 2
-            if not square < IDENTICAL**2:
+            if not square < limit:
                 return False
         n_compared += size
     return n_compared > 0
@@ -102,6 +112,19 @@ def mark_identical(
     for i in range(k * size if of_components else k):
         marks[i] = False
         for j in range(i - 1, max(i - i % size, i - _MOST_COMPARED) - 1, -1):
-            if _are_identical(layout, point, units, of_components, i, j):
+            if _are_within(layout, point, units, of_components, i, j, IDENTICAL**2):
                 marks[i] = marks[j] = is_found = True
     return is_found
+
+
+@inline
+def has_spare_state(layout: RowLayout, point: Floats, units: Floats, visits: Floats) -> bool:
+    """Whether some state has too few visits to be told from the state that is most like it."""
+    for i in range(layout.n_states):
+        for j in range(max(i - _MOST_COMPARED, 0), i):
+            if min(visits[i], visits[j]) < 1:  # The likelihood hardly depends on an unused state.
+                continue
+            limit = _SPARE * (1 / visits[i] + 1 / visits[j])
+            if _are_within(layout, point, units, False, i, j, limit):
+                return True
+    return False

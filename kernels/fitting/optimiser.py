@@ -43,6 +43,7 @@ from .workspace import (
 )
 
 _DECIDED = -1  # Returned in place of a kind of step when the status is already set.
+_FEW_OBSERVATIONS = 1e4  # Up to this many, the default `tol` suffices to cross a plateau.
 _ROOMS = np.array([escapes.TINY, 1e-2, 1e-3, 1e-5, 1e-7])
 """The distances from a bound at which small entries are tried, in order. The first is for the
 LIFTED trial, and the others are for ENLARGED trials."""
@@ -91,6 +92,38 @@ def _take_step(run: Run, state: Any, kind: int) -> None:
         copy(rest(run.current, slot.at), rest(run.trial, slot.at), slot.size if is_same else 0)
 
 
+@kernel
+def _encode_emission(run: Run) -> bool:
+    """Write a coordinate to `run.point` for every entry of the states' emissions, fixed or not.
+
+    Returns whether there are any. It overwrites `run.spreads` with zeros.
+    """
+    fill(run.spreads, len(run.spreads), 0.0)
+    none_fixed: Flags = array_at(run.spreads.ctypes.data, 8 * len(run.spreads), np.bool_)
+    has_entries = False
+    for slot in run.layout.slots:
+        if slot.is_emission and slot.per_state > 0:
+            values, point = part_of(run.current, slot.at, slot.size), rest(run.point, slot.at)
+            to_coordinates(slot.range, slot.columns, values, values, none_fixed, point)
+            has_entries = True
+    return has_entries
+
+
+@inline
+def _tolerance(run: Run, state: Any) -> float:
+    """The user's `tol`, or a smaller one if the fit of a large data set has a spare state.
+
+    With such a state, the objective rises by only a few nats over a long distance, whatever the
+    number of observations n. An EM step then gains about 1 / n, while `tol` allows n * tol.
+    """
+    work, layout, n = run.work, run.layout, state.n_observations
+    if work.is_thorough and n > _FEW_OBSERVATIONS and _encode_emission(run):
+        visits = rest(run.counts, 2 * layout.n_states)
+        if escapes.has_spare_state(layout, run.point, run.units, visits):
+            return work.tol * (_FEW_OBSERVATIONS / n) ** 2
+    return work.tol
+
+
 @inline
 def _look_for_identical_states(run: Run, state: Any) -> None:
     """The last test of convergence: set MAY_BE_SADDLE for identical states, or else CONVERGED.
@@ -99,16 +132,7 @@ def _look_for_identical_states(run: Run, state: Any) -> None:
     for each state or component, which marks the identical ones.
     """
     marks: Flags = array_at(run.spreads.ctypes.data, 8 * len(run.spreads), np.bool_)
-    # The zeroed `marks` first serve as the mask of fixed entries, so that every entry gets a
-    # coordinate.
-    fill(run.spreads, len(run.spreads), 0.0)
-    state.status, is_comparable = CONVERGED, False
-    for slot in run.layout.slots:
-        if slot.is_emission and slot.per_state > 0:
-            values, is_comparable = part_of(run.current, slot.at, slot.size), True
-            to_coordinates(
-                slot.range, slot.columns, values, values, marks, rest(run.point, slot.at)
-            )
+    state.status, is_comparable = CONVERGED, _encode_emission(run)
     for what in range(NO_MARKS if is_comparable else 0):
         if escapes.mark_identical(run.layout, run.point, run.units, what == COMPONENTS, marks):
             state.status, state.identical = MAY_BE_SADDLE, what
@@ -171,6 +195,7 @@ def _after_m_step(run: Run, state: Any) -> int:
         return SECOND_COUNT if state.n_iterations else EM
     if len(work.saved_memories):
         copy(run.memory, rest(work.saved_memories, run.n * len(run.memory)), len(run.memory))
+    tol = _tolerance(run, state)
     if state.may_accelerate:
         encode(layout, run.current, run.origin, run.point)
         encode(layout, run.updated, run.origin, run.updated_point)
@@ -187,7 +212,7 @@ def _after_m_step(run: Run, state: Any) -> int:
         run.updated_point,
         run.information,
         run.spreads,
-        work.tol,
+        tol,
         work.onset,
     )
     if run.preconditioner.leave:

@@ -167,3 +167,13 @@ def test_a_fit_converges_where_rounding_disturbs_each_m_step(origin, unit, covar
     slopes = np.linalg.lstsq(np.c_[np.ones(1999), x[:-1]], x[1:], rcond=None)[0][1:].T
     assert fit.converged and len(fit.history) < 20
     assert np.allclose(fit.model.emission.coefficients[0, :, 1:], slopes, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", [1, 9])
+def test_a_spare_state_does_not_stop_on_a_plateau(seed):
+    """With the same `tol` in every iteration, these fits end 2.7 and 1.7 nats short."""
+    truth = fh.HMM(HALF, [[0.97, 0.03], [0.03, 0.97]], fh.Poisson([2, 7]))
+    x = truth.sample(300_000, seed=seed).observations
+    matrix = [[0.97, 0.015, 0.015], [0.03, 0.5, 0.47], [0.03, 0.47, 0.5]]
+    fit = fh.HMM(np.full(3, 1 / 3), matrix, fh.Poisson([2, 6.7, 7.3])).fit(x)
+    assert fit.converged and fit.model.fit(x, tol=1e-13).log_likelihood < fit.log_likelihood + 0.1
