@@ -211,6 +211,29 @@ class HMM(Generic[E]):
             return source.scores(partial(answers.batch_scores, self._core), self._core.schema)
         return answers.answer(self._core, Task.SCORE, x, lengths, transitions)[0]
 
+    def step_log_likelihoods(
+        self, x: Data, lengths: Lengths = None, *, transitions: StepTransitions = None
+    ) -> PerStep:
+        """log P(each observation | those before it). They add up to `log_likelihood`.
+
+        Parameters
+        ----------
+        x, lengths, transitions : as for `log_likelihood`
+
+        Returns
+        -------
+        (T,), with 0 where nothing is scored, and -inf from an impossible step on. With `end`, each
+        includes the probability that the sequence got so far, and the last that it ends there.
+
+        Examples
+        --------
+        >>> model = fh.HMM([1, 0], [[0.75, 0.25], [0, 1]], fh.Categorical(np.eye(2)))
+        >>> np.exp(model.step_log_likelihoods([0, 0, 1, 1]))
+        array([1.  , 0.75, 0.25, 1.  ])
+        """
+        sequences = as_packed(x, lengths, self._core.schema)
+        return sequences.per_step(answers.step_scores(self._core, sequences, transitions))
+
     def viterbi(
         self,
         x: Data,

@@ -108,6 +108,11 @@ def assert_matches_oracle(model, batch, frames=None, answers=None):
         assert [len(result) for result in results] == [len(table) for table in tables]
         check(np.concatenate(results), np.concatenate(tables))
 
+    totals = [oracle.log_sum(alpha, axis=1) for alpha in expected.log_alpha]
+    differences = np.concatenate([np.diff(own, prepend=0) for own in totals])
+    rounding = 1e-11 + 1e-15 * abs(np.concatenate(totals)).max(initial=0)  # the oracle's own
+    assert_allclose(np.concatenate(model.step_log_likelihoods(batch)), differences, 1e-10, rounding)
+
     statistics = model.statistics(batch)
     assert_logs(statistics.log_likelihood, sum(expected.log_likelihood))
     assert_probabilities(statistics.start, sum(gamma[:1].sum(axis=0) for gamma in expected.gamma))

@@ -43,7 +43,7 @@ def cost(task: Task, k: int, links: int, reading: float, semiring: int, varies: 
     if task.maximises:
         backward *= tuning.BACKTRACK_IN_LANES
         backward_alone *= tuning.BACKTRACK_ALONE
-    rest = reading + (forward if task.counts or task.result in ("states", "pairs") else 0.0)
+    rest = reading + (forward if task.counts or task.result not in (None, "path") else 0.0)
     in_lanes, alone = forward + backward + rest, forward_alone + backward_alone + rest
     if k > (tuning.MOST_VARYING_STATES if varies else tuning.MOST_STATES_IN_LANES):
         in_lanes, forward, backward = np.inf, forward_alone, backward_alone

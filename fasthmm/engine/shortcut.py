@@ -51,7 +51,6 @@ _MOST_FORMS, _MOST_SHARED_STATES, _LARGEST_SHARED_TABLES = 256, 32, 4096
 """These bound the memory of `_forms`. For a larger model, making a template takes negligible time
 compared with the call."""
 _ZERO = np.zeros(1)
-_FLOAT, _INTEGER = np.dtype(float), np.dtype(np.intp)
 
 
 class Template(NamedTuple):
@@ -155,8 +154,8 @@ def _new_template(
     continues: bool,
     is_labelled: bool,
 ) -> Template:
-    dtype, k = _INTEGER if task.result == "path" else _FLOAT, sweeper.markov.n_states
-    setup = sweeper.setup(task, semiring, route.lanes, dtype, is_labelled, planner)
+    k = sweeper.markov.n_states
+    setup = sweeper.setup(task, semiring, route.lanes, task.dtype, is_labelled, planner)
     job = blank_job(*setup[:4], setup.counts_size)
     if continues:
         ones = np.full(k, float(semiring == SCALED))
@@ -184,8 +183,7 @@ def _new_table(task: Task, steps: int, markov: Markov) -> tuple[Array, Array]:
     """Return an uninitialised table for the task's result, and a flat view of it."""
     if task.result is None:
         return NO_FLOATS, NO_FLOATS
-    k = markov.n_visible
-    table = np.empty(steps, np.intp) if task.result == "path" else np.empty((steps, k))
+    table = np.empty(task.shape(steps, markov.n_visible), task.dtype)
     return table, table.ravel()
 
 

@@ -18,6 +18,7 @@ from ..kernels.recursions import (
     guard,
     lattices,
     ranking,
+    steps,
     viterbi,
     xi,
 )
@@ -108,9 +109,22 @@ def _gather(case: Case) -> Stages:
     return [(sparse.gather_output, None)] if case.is_listed or case.variant.aged else []
 
 
+def _check_each_step(case: Case) -> Stages:
+    return [(guard.check_each_step, case.variant)] if case.follows_error else []
+
+
 def filtered(case: Case) -> Stages:
-    stages = [(guard.check_each_step, case.variant)] if case.follows_error else []
-    return [*stages, (lattices.take_filtered, case.variant), *_gather(case), *_write(case)]
+    stages = [*_check_each_step(case), (lattices.take_filtered, case.variant)]
+    return stages + _gather(case) + _write(case)
+
+
+def step_scores(case: Case) -> Stages:
+    stages = [*_check_each_step(case), (steps.take_step_scores, case.variant)]
+    return [*stages, (writing.write_step_scores, None)]
+
+
+def ending(case: Case) -> Stages:
+    return [(steps.add_ending, case.variant)]
 
 
 def _has_ages_in_logs(case: Case) -> bool:

@@ -5,7 +5,10 @@ The record says all that the engine needs, so no other file asks which task it h
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import ClassVar, Literal
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+import numpy as np
 
 from ..kernels.recursions import forward, guard
 from ..kernels.recursions.variants import LOG, MAX, SCALED
@@ -13,15 +16,17 @@ from . import stages
 from .extreme import results
 from .stages import Case, Stages
 
+_STATE_AXES = {"states": 1, "pairs": 2, "path": 0, "scores": 0}
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Task:
     """One computation on a trellis. Every task also gives the scores, unless it is stepwise."""
 
     name: str
-    result: Literal["states", "pairs", "path"] | None = None
-    """What the table has: K numbers for each step, K x K for each transition, or a state for each
-    step."""
+    result: Literal["states", "pairs", "path", "scores"] | None = None
+    """What the table has: K numbers for each step, K x K for each transition, a state for each
+    step, or a log-likelihood for each step."""
     _: KW_ONLY
 
     # The stages. See `Program` for when each list runs.
@@ -60,6 +65,7 @@ class Task:
     """Whether its result is defined for a sequence of probability 0."""
 
     SCORE: ClassVar["Task"]
+    STEP_SCORES: ClassVar["Task"]
     FILTER: ClassVar["Task"]
     LOG_ALPHA: ClassVar["Task"]
     LOG_BETA: ClassVar["Task"]
@@ -81,7 +87,7 @@ class Task:
         return f"Task({self.name!r})"
 
     def __post_init__(self) -> None:
-        if self.result not in (None, "states", "pairs", "path"):
+        if self.result not in (None, *_STATE_AXES):
             raise TypeError(f"{self} has the result {self.result!r}, for which there is no table")
         if self.from_wide is None and not (self.is_lattice or self.is_stepwise):
             raise TypeError(f"{self} needs from_wide, for sequences that outgrow a float")
@@ -91,6 +97,15 @@ class Task:
     @property
     def only_scores(self) -> bool:
         return self.result is None and not (self.goes_back or self.counts)
+
+    def shape(self, n_rows: int, n_states: int) -> tuple[int, ...]:
+        """The shape of a table with so many steps, or transitions."""
+        return (n_rows,) + (n_states,) * _STATE_AXES[self.result or "states"]
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """The dtype of the table, unless the caller gives one to write into."""
+        return np.dtype(np.intp if self.result == "path" else np.float64)
 
     def first_semiring(self, is_mixing: bool, continues: bool) -> int:
         """Return the semiring to try first.
@@ -117,6 +132,15 @@ class Task:
 
 
 Task.SCORE = Task("scores", from_wide=results.nothing, can_be_cut=True, allows_impossible=True)
+Task.STEP_SCORES = Task(
+    "steps' log-likelihoods",
+    "scores",
+    record=stages.step_scores,
+    close=stages.ending,
+    from_wide=results.step_scores,
+    can_be_cut=True,
+    allows_impossible=True,
+)
 Task.FILTER = Task(
     "filter",
     "states",

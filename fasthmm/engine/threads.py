@@ -4,7 +4,7 @@ import importlib
 import multiprocessing
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache, partial
@@ -214,3 +214,15 @@ def run_at_once(worker: Callable[[], T], most: int, time: float) -> list[T]:
         finally:
             pool.release()
     return [worker()]
+
+
+def results_of(calls: Sequence[Callable[[], T]], time: float) -> list[T]:
+    """Make independent calls that mostly release the GIL, on threads if `time` justifies them."""
+    waiting, results = enumerate(calls), {}
+
+    def worker() -> None:
+        for n, call in waiting:
+            results[n] = call()
+
+    run_at_once(worker, len(calls), time)
+    return [results[n] for n in range(len(calls))]

@@ -129,14 +129,10 @@ class Trellis(Solver):
     def _new_table(self, task: Task, sequences: PackedSequences, given: Array | None) -> Array:
         if task.result is None:
             return NO_FLOATS
-        k = self.markov.n_visible
-        steps, name = len(sequences.values), f"the {task.name}"
-        if task.result == "path":
-            return new_result(name, (steps,), np.intp)
+        n_rows = len(sequences.values)
         if task.result == "pairs":
-            n_transitions = int(sequences.n_transitions().sum()) if given is None else len(given)
-            return new_result(name, (n_transitions, k, k))
-        return new_result(name, (steps, k))
+            n_rows = int(sequences.n_transitions().sum()) if given is None else len(given)
+        return new_result(f"the {task.name}", task.shape(n_rows, self.markov.n_visible), task.dtype)
 
     def emission_sums(self, sequences: PackedSequences, posteriors: Array) -> Array:
         """Return the densities' sufficient statistics under posteriors (T, K) from any source."""

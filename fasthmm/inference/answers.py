@@ -130,6 +130,18 @@ def answer(
     return sequences.per_sequence(scores), sequences.per_step(table) if task.result else None
 
 
+def step_scores(model: Model, sequences: PackedSequences, transitions: object = None) -> Array:
+    """Return the log-likelihood of each step, given those before it.
+
+    An impossible step gets -inf, and so does each later step of its sequence.
+    """
+    scores, table = solve(model, Task.STEP_SCORES, sequences, transitions)
+    for n in np.flatnonzero(scores == -np.inf).tolist():
+        own = table[sequences.begins[n] :][: sequences.lengths[n]]
+        own[np.logical_or.accumulate(own == -np.inf)] = -np.inf
+    return table
+
+
 def batch_scores(model: Model, index: int, batch: Batch) -> Array:
     """Return the log-likelihood of each sequence in a batch. This is a job for a `Source`."""
     return solve(model, Task.SCORE, batch.sequences)[0]

@@ -133,6 +133,7 @@ def test_every_result_is_right(chain, family):
     for x, truth in zip(batch, truths):
         close(model.posteriors(x), truth.posteriors)
         close(model.filter(x), truth.filter)
+        same_score(model.step_log_likelihoods(x), truth.steps)
         check_paths(model, x, truth)
     same_score(model.log_likelihood(batch), [truth.log_likelihood for truth in truths])
     close(model.pair_posteriors(batch), [truth.pairs for truth in truths])

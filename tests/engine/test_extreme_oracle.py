@@ -123,7 +123,7 @@ class Truth:
     def __init__(self, model, x, labels=None, transitions=None):
         k, n_steps = model.n_states, len(x)
         transitions = [model.transitions] * n_steps if transitions is None else transitions
-        logs, self.filter = {(): 0}, np.zeros((n_steps, k))
+        logs, totals, self.filter = {(): 0}, [0], np.zeros((n_steps, k))
         for t in range(n_steps):
             states = range(k) if labels is None or labels[t] < 0 else [labels[t]]
             own = {i: log_density(model.emission, x[t], i) for i in states}
@@ -133,12 +133,15 @@ class Truth:
                 if (transition := transitions[t - 1][path[-1], i] if t else model.start[i])
                 and own[i] > NEVER
             }
-            np.add.at(self.filter[t], [path[-1] for path in logs], shares([*logs.values()])[1])
+            so_far, probabilities = shares([*logs.values()])
+            np.add.at(self.filter[t], [path[-1] for path in logs], probabilities)
+            totals.append(so_far)
         end = np.ones(k) if model.end is None else model.end
         self.logs = {path: log + ln(end[path[-1]]) for path, log in logs.items() if end[path[-1]]}
 
         total, probabilities = shares([*self.logs.values()])
         self.log_likelihood, self.probabilities = float(total), dict(zip(self.logs, probabilities))
+        self.steps = [float(b - a) for a, b in pairwise([*totals[:-1], total])]
         self.posteriors, self.pairs = np.zeros((n_steps, k)), np.zeros((n_steps - 1, k, k))
         for path, probability in self.probabilities.items():
             self.posteriors[range(n_steps), path] += probability

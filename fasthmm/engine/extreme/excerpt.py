@@ -58,12 +58,12 @@ class Excerpt:
 
     def _own_table(self) -> Array:
         """Allocate the result's table. A task that counts gets one too, for the posteriors."""
-        n_steps, k, result = len(self.rows), self._n_visible, self._task.result
-        if result == "path":
-            return wide.room((n_steps,), np.intp)
-        if result == "pairs":
-            return np.zeros_like(wide.room((n_steps, k, k)))
-        return wide.room((n_steps, k)) if result or self._task.counts else NO_FLOATS
+        task = self._task
+        if not (task.result or task.counts):
+            return NO_FLOATS
+        table = wide.room(task.shape(len(self.rows), self._n_visible), task.dtype)
+        table.fill(0)  # No transition leads into a first step, so its pairs are never written.
+        return table
 
     def _own_results(self) -> Results:
         whole, n = self._whole, len(self._which)

@@ -93,6 +93,13 @@ class Lattice:
         """Return log alpha at the last step, minus its largest entry."""
         return wide.below_peak(self._alpha[-2:-1, : self._k])[0]
 
+    def step_scores(self) -> Array:
+        """The log-likelihood of each step given those before. The last includes the ending."""
+        alpha = np.delete(self._alpha, -2, 0)
+        below = wide.below_peak(alpha)
+        peaks = alpha[np.arange(len(alpha)), below.argmax(1)]
+        return wide.rounded(np.diff(peaks, axis=0)) + np.diff(np.log(np.exp(below).sum(1)))
+
     def filtered(self) -> Array:
         return _normalised(self._alpha[1:-1, : self._k])
 

@@ -142,6 +142,8 @@ class _Redo:
         counts = self._on_gaps.solve(request, pieces, results, self._is_plain)
         maxima = evidence.table.max(1)
         results.scores[:] += np.add.reduceat(maxima, pieces.begins)
+        if self._task.result == "scores":
+            excerpt.table += maxima
         # Huge terms of both signs may have cancelled in that sum.
         results.magnitudes[:] += np.add.reduceat(
             np.where(maxima > COARSE, maxima, 0.0), pieces.begins

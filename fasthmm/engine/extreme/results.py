@@ -32,6 +32,10 @@ def nothing(sequence: WideSequence) -> None:
     """For a task whose only result is the score."""
 
 
+def step_scores(sequence: WideSequence) -> None:
+    sequence.table[:] = sequence.lattice.step_scores()
+
+
 def filtered(sequence: WideSequence) -> None:
     sequence.table[:] = sequence.markov.visible(sequence.lattice.filtered())
 

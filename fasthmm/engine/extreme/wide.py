@@ -3,13 +3,14 @@
 import math
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ...data.checks import Array
 from ...data.limits import allocate
 from ...kernels.recursions.extreme import RADIX
 
 
-def room(shape: tuple[int, ...], dtype: type = np.float64) -> Array:
+def room(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
     return allocate("the working memory for extreme values", shape, dtype)
 
 
