@@ -28,7 +28,6 @@ def _count_emissions(
     k: int,
     features: Floats,
     has_gaps: bool,
-    weights: Floats,
     guess: Guesses,
     shares: Floats,
     packed: Floats,
@@ -37,9 +36,9 @@ def _count_emissions(
 ) -> None:
     """Add up the families' sums under posteriors that are made from the guessed states.
 
-    The guessed state gets a step's weight, and each state i also gets `shares[i]` of it.
+    The guessed state gets a weight of 1, and each state i also gets `shares[i]`.
     """
-    block, stride, n_steps = new_observed(), k + (k & 1), len(weights)
+    block, stride, n_steps = new_observed(), k + (k & 1), len(guess)
     block.n_states, block.stride, block.missing = k, stride, has_gaps
     block.feature_stride, block.starts = emitter.width, zeroed(LANES, np.intp)
     block.posteriors = posteriors = scratch
@@ -49,14 +48,11 @@ def _count_emissions(
         block.steps = (size + LANES - 1) // LANES
         fill(posteriors, block.steps * stride * LANES, 0.0)
         for t in range(size):
-            of_step, weight = (
-                rest(posteriors, t // LANES * stride * LANES + t % LANES),
-                weights[first + t],
-            )
+            of_step = rest(posteriors, t // LANES * stride * LANES + t % LANES)
             for i in range(k):
-                of_step[i * LANES] = weight * shares[i]
+                of_step[i * LANES] = shares[i]
             if guess[first + t] >= 0:
-                of_step[guess[first + t] * LANES] += weight
+                of_step[guess[first + t] * LANES] += 1.0
         column = 0
         for part in emitter.parts:
             block.width, block.size = part.width, part.size
@@ -70,7 +66,6 @@ def _count_emissions(
 @inline
 def _count_transitions(
     model: CompiledModel,
-    weights: Floats,
     guess: Guesses,
     smoothing: float,
     counts: Floats,
@@ -79,9 +74,9 @@ def _count_transitions(
     """Set the row's matrix to the guess's transition frequencies, smoothed towards that matrix."""
     k = model.n_states
     matrix, fixed = part_of(row, model.matrix_at, k * k), rest(model.fixed, model.matrix_at)
-    for t in range(1, len(weights)):
+    for t in range(1, len(guess)):
         if min(guess[t - 1], guess[t]) >= 0:
-            counts[guess[t - 1] * k + guess[t]] += weights[t]
+            counts[guess[t - 1] * k + guess[t]] += 1.0
     for i in range(k):
         leaving = -counts[i * k + i]
         for cell in range(i * k, (i + 1) * k):
@@ -97,7 +92,7 @@ def from_guesses(
     emitter: Emitter,
     features: Floats,
     has_gaps: bool,
-    weights: Floats,
+    n_steps: int,
     guesses: Guesses,
     emission_smoothing: float,
     transition_smoothing: float,
@@ -123,18 +118,16 @@ def from_guesses(
     copy(rows, template, width)
     is_valid = False
     for n in range(len(is_done)):
-        guess, row = rest(guesses, n * len(weights)), rest(rows, n * width)
+        guess, row = part_of(guesses, n * n_steps, n_steps), rest(rows, n * width)
         if n == 0 or not is_done[n - 1]:  # A failed M-step may have improved the pivots.
             is_valid = not np.isnan(pack_emission(model, template, pivots, packed, units, scratch))
         fill(sums, model.n_sums, 0.0)
-        fill(shares, k, 1 / len(weights))
-        for state in part_of(guess, 0, len(weights) if emission_smoothing else 0):
-            shares[max(state, 0)] += (state >= 0) * emission_smoothing / len(weights)
-        _count_emissions(
-            emitter, k, features, has_gaps, weights, guess, shares, packed, sums, scratch
-        )
+        fill(shares, k, 1 / n_steps)
+        for state in part_of(guess, 0, n_steps if emission_smoothing else 0):
+            shares[max(state, 0)] += (state >= 0) * emission_smoothing / n_steps
+        _count_emissions(emitter, k, features, has_gaps, guess, shares, packed, sums, scratch)
         counts = rest(sums, offsets(k)[1])
-        _count_transitions(model, weights, guess, transition_smoothing, counts, row)
+        _count_transitions(model, guess, transition_smoothing, counts, row)
         is_done[n] = is_valid and update_emission(
             model, template, pivots, packed, sums, row, units, scratch
         )

@@ -57,6 +57,21 @@ def rare_narrow_state(rng):
     return model(matrix, fh.Gaussian([0, 2, -0.7], [1, 1, 0.06])), 20_000, {}
 
 
+def rare_state_in_large_data(rng):
+    """A narrow state or one with few symbols, at one step in 500 to 2,000."""
+    entering = rng.uniform(5e-5, 2e-4)
+    matrix = [
+        [0.97, 0.03 - entering, entering],
+        [0.03 - entering, 0.97, entering],
+        [0.04, 0.04, 0.92],
+    ]
+    emissions = [
+        fh.Gaussian([0, 2, rng.uniform(-1, 3)], [1, 1, 0.05]),
+        fh.Categorical([*rng.dirichlet(np.full(8, 3), 2), rng.dirichlet(np.full(8, 0.2))]),
+    ]
+    return model(matrix, emissions[rng.integers(2)]), int(rng.integers(100_000, 700_000)), {}
+
+
 def twelve_labels(rng):
     emission = fh.Gaussian(rng.normal(0, 2, (6, 2)), np.ones((6, 2)))
     return model(chain(rng, 6, 0.8, 0.98), emission), 5000, {"labels": 12}
@@ -97,6 +112,7 @@ PROBLEMS = [
     left_right,
     alternating_autoregression,
     rare_narrow_state,
+    rare_state_in_large_data,
     twelve_labels,
     ordinary,
     short_series,

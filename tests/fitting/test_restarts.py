@@ -27,6 +27,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:the fit did not converge", "igno
         (problems.left_right, 5),
         (problems.alternating_autoregression, 2),
         (problems.rare_narrow_state, 3),
+        *((problems.rare_state_in_large_data, seed) for seed in range(6)),
         (problems.twelve_labels, 0),
         (problems.cycle_of_symbols, 3),
         (problems.slow_variances, 2),
@@ -152,7 +153,7 @@ def test_a_mixture_of_hmms_beats_the_best_known_fit_to_mvad(seed):
     x = pd.read_csv(shared_data("mvad/mvad.csv")).activity.to_numpy().reshape(712, 72)
     matrix = block_diag(np.full((3, 3), 1 / 3), np.full((4, 4), 1 / 4))
     model = fh.HMM(np.full(7, 1 / 7), matrix, fh.Categorical(np.full((7, 6), 1 / 6)))
-    fit = model.fit(x, restarts=250, seed=seed)
+    fit = model.fit(x, restarts=100, seed=seed)
     assert fit.log_likelihood > -16_232.9
     assert not fit.model.transitions[matrix == 0].any()
 

@@ -1,7 +1,7 @@
 """What a search needs to know of the model that it looks for, and how a guess becomes a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,20 +14,12 @@ from ...inference import Model
 from ...parameters.counts import normalised
 from ..mstep import MStep
 from . import guesses
-from .guesses import UNKNOWN
+from .guesses import UNKNOWN, Guesser
 from .views import Views
 
 SMOOTHING = 0.3
 """A guess may be wrong, so its transitions and its symbols get this many pseudocounts for each
 count. Every state also gets one observation's worth of the data as a whole."""
-
-
-def step_weights(batch: Batch) -> Array:
-    """The weight of each step, scaled to a mean of 1."""
-    if batch.weights is None:
-        return np.ones(batch.size.steps)
-    weights = batch.weights.repeat(batch.sequences.lengths)
-    return weights / weights.mean()
 
 
 class Design(ABC):
@@ -51,7 +43,11 @@ class Design(ABC):
 
     @abstractmethod
     def model(self, batch: Batch, states: Array, schema: Schema, rng: np.random.Generator) -> Model:
-        """A starting model from a guess of the state at each step."""
+        """A starting model from a guess of the state at each step.
+
+        It ignores the sequences' weights. A sample gives a low weight to the windows that it
+        favours, and the smoothing would then hide a state that only they have.
+        """
 
     @abstractmethod
     def template(self, batch: Batch, schema: Schema, rng: np.random.Generator) -> Model:
@@ -69,11 +65,12 @@ class Design(ABC):
         """Which of the values (T, D) are outliers."""
         return np.zeros(values.shape, bool)
 
-    def guesses(self, batch: Batch, views: Views, is_far: Array | None) -> Iterator[Array]:
-        """Endless guesses of the state at each step. `is_far` marks the steps with outliers."""
+    def guesser(self, batch: Batch, views: Views, is_far: Array | None) -> Guesser:
+        """The source of new guesses. `is_far` marks the steps with outliers."""
+        k, sequences = self.n_states, batch.sequences
         if self.left_right:
-            return guesses.left_to_right(batch.sequences, views, self.n_states)
-        return guesses.unordered(batch.sequences, views, self.n_states, is_far)
+            return partial(guesses.left_to_right, guesses.elapsed(sequences), views, k)
+        return partial(guesses.unordered, sequences.values.shape, views, k, is_far)
 
     def renumbered(self, batch: Batch, states: Array) -> Array:
         """The guess with its states numbered to suit a left-to-right order, or else the labels."""
@@ -102,10 +99,10 @@ class Design(ABC):
             posteriors += (1 + SMOOTHING * posteriors.sum(0)) / len(states)
         return posteriors
 
-    def _matrix(self, batch: Batch, states: Array, blank: Array) -> Array:
+    def _matrix(self, states: Array, blank: Array) -> Array:
         """The transition frequencies of a guess, smoothed towards the matrix `blank`."""
-        k, weights = self.n_states, step_weights(batch)[1:] * (states[:-1] >= 0) * (states[1:] >= 0)
+        k, is_known = self.n_states, (states[:-1] >= 0) & (states[1:] >= 0)
         pairs = (states[:-1] * np.intp(k) + states[1:]).clip(0)
-        counts = np.bincount(pairs, weights, k * k).reshape(k, k)
+        counts = np.bincount(pairs, is_known, k * k).reshape(k, k)
         leaving = counts.sum(1) - counts.diagonal()
         return normalised(counts + (1 + SMOOTHING * leaving[:, None]) * blank, blank)

@@ -1,9 +1,9 @@
 """One search on one series. It chooses the samples of the data on which the attempts run.
 
 Small data is searched whole. On large data, the starts compete on a small sample of short windows,
-and the best go on to a larger one that favours what the leader explains worst. Short windows cannot
-show a weak regime that lasts thousands of steps. So if the data has such a long memory, a second
-search runs on long windows, and all the data decides between the two results.
+and the best go on to a larger one that favours unusual windows. Short windows cannot show a weak
+regime that lasts thousands of steps. So if the data has such a long memory, a second search runs on
+long windows, and all the data decides between the two results.
 """
 
 from collections.abc import Callable, Generator
@@ -22,35 +22,36 @@ from ..optimiser import Optimiser
 from ..outcome import Starts
 from ..series import Series
 from . import alphabets
-from .attempts import FEWEST_TO_IMPROVE, Attempts, Found, Stage
+from .attempts import FEWEST_TO_IMPROVE, Attempts, Found, Large, Stage
 from .design import Design
 from .halving import ROUNDS, Candidate, Standing, Watch, halve, settings_for
 from .rounds import Round
-from .sample import Sampler, as_own_sample, favouring_misfits, thinned
+from .sample import Sampler, as_own_sample, most_unusual, thinned
 from .specification import Specification
 from .survey import require_enough, window_length
 from .trials import Trials
+from .unusual import Importance
 from .views import BlockViews, SymbolViews, Views
 
 STARTS = 24
 """The number of starts in one attempt."""
 _MOST_ATTEMPTS, _MOST_CELLS = 12, 3000
 """A search may make the most attempts on up to so many steps * states * sqrt(columns). Above that,
-their number falls with the cube root of the size."""
+their number falls with the fourth root of the size."""
 
 # The small sample has _SMALL steps, or _SMALL_PER_STATE for each state if that is more.
 _SMALL, _SMALL_PER_STATE = 16_000, 2000
 # The large sample is this many times the small one, or a quarter of the data if that is more.
 _LARGE = 8
+_ROUNDS_ON_A_SAMPLE = ROUNDS[:-2]  # The large sample takes over from there.
 _MOST_VALUES = 6_000_000  # the limit on a sample's steps * max(columns, states)
 _LABELLED_CELLS = 100_000  # the limit on a sample's steps * states, if all steps have labels
 
 # The search for long regimes has this many steps * states, in this many windows.
 _LONG_SAMPLE, _LONG_WINDOWS = 1 << 20, 32
-_LONG_STARTS, _LONG_ROUNDS = 6, (2, 4, 8, 30)
+_LONG_STARTS, _LONG_SPLITS, _LONG_ROUNDS = 6, 4, (2, 4, 8, 30)
 
 _ONE_START = Starts(np.zeros(1), 0.0)
-_Steps = Generator[Round, Standing, Found]
 
 
 @dataclass
@@ -78,7 +79,7 @@ class Finder:
         """All the data, if it is small enough to serve as the sample."""
         self._n_steps = self._width = self._n_outliers = 0
 
-    def steps(self) -> _Steps:
+    def steps(self) -> Generator[Round, Standing, Found]:
         design, k, (sample, small) = self.design, self.design.n_states, self._first_sample()
         if self._n_steps <= small:
             require_enough(self._n_steps - np.isnan(sample.sequences.values).all(1).sum(), k)
@@ -90,20 +91,26 @@ class Finder:
             return Found(design.given or self._any_model(sample), _ONE_START)
         if isinstance(design, Specification) and (compact := alphabets.compacted(design, sample)):
             self.design, smaller = compact
-            found = yield from self._on_short_windows(smaller, small, may_grow=False)
+            attempts, sizes = self._on_short_windows(smaller, small, may_grow=False)
+            found = yield from attempts.run(sizes, self.restarts is None)
             model = alphabets.expanded(found.model, smaller, design, sample, self.rng)
             return found._replace(model=model)
-        found = yield from self._on_short_windows(sample, small, may_grow=True)
+        attempts, sizes = self._on_short_windows(sample, small, may_grow=True)
+        may_stop = self.restarts is None
         if self._n_steps <= small:
-            return found
-        found = yield from self._on_long_windows(found)
+            return (yield from attempts.run(sizes, may_stop, design.given))
+        # More attempts on short windows are useless if the optimum shows only on long ones.
+        n_first = 1 if may_stop else len(sizes)
+        found = yield from attempts.run(sizes[:n_first], may_stop, design.given)
+        better = yield from self._on_long_windows(found)
+        found = better or (yield from attempts.run(sizes[n_first:], may_stop))
         return self._or_given(found, design.given) if design.given else found
 
     # Samples
 
     def _sampler_of(self, window: int) -> Sampler:
         own = None if self.design.needs_whole_sequences else window
-        return Sampler(self.source, self.schema, own, self._offset, self.design)
+        return Sampler(self.source, self.schema, own, self.design)
 
     @cached_property
     def _sampler(self) -> Sampler:
@@ -123,7 +130,7 @@ class Finder:
         if whole and self._n_steps <= small:
             self._whole = whole
             return whole, small
-        return self._sampler.draw(small).batch(self.schema, small), small
+        return self._sampler.draw(small, self._offset), small
 
     def _affordable(self, steps: int) -> int:
         """`steps`, reduced if a sample of that size would hold too many values."""
@@ -146,7 +153,7 @@ class Finder:
 
     def _views(self, sample: Batch) -> Views:
         kind = SymbolViews if self.design.takes_symbols else Views
-        return kind(self.design.features(sample.sequences), self.design.n_states, self.rng)
+        return kind(self.design.features(sample.sequences), self.design.n_states)
 
     def _outliers(self, sample: Batch) -> Array | None:
         """Warn of outliers and count them. Returns a mask of their steps, or None if none."""
@@ -182,7 +189,7 @@ class Finder:
         """The number of starts in each attempt that may be made."""
         if self.restarts is None:
             size = self._n_steps * self.design.n_states * self._width**0.5
-            n_attempts = round(_MOST_ATTEMPTS * min(_MOST_CELLS / size, 1) ** (1 / 3))
+            n_attempts = round(_MOST_ATTEMPTS * min(_MOST_CELLS / size, 1) ** (1 / 4))
             # Starts that the kernels cannot fit together take many times as long.
             is_quick = trials.form or trials.with_a_matrix
             return [STARTS] * max(n_attempts if is_quick else n_attempts // 4, 1)
@@ -192,45 +199,58 @@ class Finder:
     def _note_leader(self, leader: Candidate) -> None:
         self.leader = leader
 
-    def _on_short_windows(self, sample: Batch, small: int, may_grow: bool) -> _Steps:
-        """`small` is the sample's budget of steps. With `may_grow`, a larger sample follows."""
+    def _on_short_windows(
+        self, sample: Batch, small: int, may_grow: bool
+    ) -> tuple[Attempts, list[int]]:
+        """The attempts on this sample, and their sizes.
+
+        `small` is the sample's budget of steps. With `may_grow`, a larger sample follows.
+        """
         is_far = self._outliers(sample)
         if sample is not self._whole:
             self._require_valid(sample)
         trials = self._trials(sample)
-        stage, grow = Stage(trials, self._views(sample), trials), None
+        stage, grow = Stage(trials, self._views(sample)), None
         if may_grow and self._n_steps > small and self._sampler.window:
-            stage = stage._replace(rounds=ROUNDS[:-2])
-            grow = partial(self._grown, stage, small)
-        attempts = Attempts(stage, self.max_iter, self._note_leader, is_far, grow)
-        return attempts.run(self._sizes(trials), self.restarts is None, self.design.given)
+            stage = stage._replace(rounds=_ROUNDS_ON_A_SAMPLE)
+            grow = partial(self._grown, trials, small)
+        return Attempts(stage, self.max_iter, self._note_leader, is_far, grow), self._sizes(trials)
 
-    def _grown(self, stage: Stage, small: int, leader: Model) -> Stage:
-        """The stage with new samples, which favour the windows that the leader explains badly."""
-        large = self._affordable(max(_LARGE * small, self._n_steps // 4))
-        drawn = self._sampler.draw(large, favouring_misfits(leader, stage.trials.batch))
-        stage = stage._replace(deciding=self._trials(drawn.batch(self.schema, large)))
-        if self._n_steps <= large:
-            return stage
-        sample = drawn.batch(self.schema, small)
-        return stage._replace(trials=self._trials(sample), views=self._views(sample))
+    def _grown(self, first: Trials, small: int, leader: Model) -> Large:
+        """The large sample, which favours the windows that are unusual under the leader."""
+        large, window = (
+            self._affordable(max(_LARGE * small, self._n_steps // 4)),
+            self._sampler.window,
+        )
+        importance = Importance(first.batch, leader, first.gains)
+        sample = self._sampler.draw(large, self._offset, importance)
+        unusual = most_unusual(sample, window, importance.gains_of, small)
+        sampler = Sampler(sample, self.schema, window, self.design)
 
-    def _on_long_windows(self, found: Found) -> _Steps:
-        """The better of what was `found` on short windows, and the result on long ones."""
+        def resample() -> Stage:
+            batch = sampler.draw(small, self.rng.random())
+            return Stage(self._trials(batch), self._views(batch), _ROUNDS_ON_A_SAMPLE)
+
+        return Large(self._trials(sample), self._trials(unusual), resample)
+
+    def _on_long_windows(self, found: Found) -> Generator[Round, Standing, Found | None]:
+        """The best model, if long windows show a better one than was `found` on short windows."""
         window, is_hurried = self._sampler.window, (self.restarts or STARTS) < FEWEST_TO_IMPROVE
         if is_hurried or not window or self._sampler.longest < 4 * window:
-            return found
+            return None
         size = self._affordable(max(_LONG_SAMPLE // self.design.n_states, _LARGE * _SMALL))
         sampler = self._sampler_of(max(size // _LONG_WINDOWS, window))
-        sample, design = sampler.draw(size).batch(self.schema, size), self.design
+        sample, design = sampler.draw(size, self._offset), self.design
         features = design.features(sample.sequences)
-        views = BlockViews(features, design.n_states, self.rng, design.takes_symbols)
+        views = BlockViews(features, design.n_states, design.takes_symbols)
         if not views.have_memory():
-            return found
+            return None
         trials = self._trials(sample)
-        stage = Stage(trials, views, trials, _LONG_ROUNDS, most_guesses=_LONG_STARTS)
+        stage = Stage(trials, views, _LONG_ROUNDS, _LONG_SPLITS)
         attempts = Attempts(stage, self.max_iter, self._note_leader)
         other = yield from attempts.run([_LONG_STARTS], True, found.model)
+        if not attempts.has_beaten_given:
+            return None
         # The best start of `found` went on as a start of `other`, so it is counted only there.
         earlier = found.starts._replace(shortfalls=found.starts.shortfalls[1:])
         return self._best([Found(found.model, earlier), other], _LONG_ROUNDS[0])
@@ -245,7 +265,7 @@ class Finder:
         models, series = [found.model for found in each], np.full(len(each), self.number)
         optimiser = Optimiser(models, self.data, self.m_step, settings_for(len(each)), series)
         rounds, allowance = [min(n_iterations, self.max_iter)], self._allowance(1.0)
-        (((best,), scores),) = halve(optimiser, 1, rounds, 1, allowance, self.watch)
+        (((best,), scores),) = halve(optimiser, [-np.inf], rounds, 1, allowance, self.watch)
         gaps = np.where(np.arange(len(each)) == best.n, 0, (best.score - scores).clip(0))
         shortfalls = np.sort(np.concatenate([f.starts.shortfalls + g for f, g in zip(each, gaps)]))
         shortfalls[0] = 0

@@ -1,20 +1,23 @@
 """First guesses of the state at each step. One M-step turns a guess into a starting model.
 
-There are three sources: clusters of a view of the data, random subsets of the steps, and for a
-left-to-right model, cuts of each sequence. Unlike clusters, subsets give a very different start
-each time, and need no feature that tells the states apart. They leave most states UNKNOWN.
+The two general sources are clusters of a view of the data, and random subsets of the steps. Unlike
+clusters, subsets give a very different start each time, and need no feature that tells the states
+apart. They leave most states UNKNOWN. A left-to-right model and a mixture of HMMs each have a
+source that respects their zeros.
 """
 
-from collections.abc import Iterator
-from itertools import count, cycle
+from collections.abc import Callable
 
 import numpy as np
 
 from ...data.checks import Array
 from ...data.packed import PackedSequences
-from .views import Views
+from .views import Views, clusters_of
 
 UNKNOWN = -1
+
+Guesser = Callable[[int, np.random.Generator], Array]
+"""Gives the guess whose turn it is. Guesses are independent, so that threads can make them."""
 
 _FEWEST_STEPS = 3  # in a random subset, for each column of the data
 _SUBSET_EVERY = 3  # Every third guess is a random subset.
@@ -30,16 +33,10 @@ def _stretches(n: int, k: int, fewest: int, rng: np.random.Generator) -> Array:
     return states
 
 
-def _scattered(n: int, k: int, fewest: int, rng: np.random.Generator) -> Array:
-    """A few single steps for each state. They suggest states that are independent in time."""
-    states = np.full(n, UNKNOWN, np.int16)
-    states[rng.integers(n, size=(int(fewest * 3 ** rng.random()), k))] = np.arange(k)
-    return states
-
-
 def _cycle(n: int, k: int, fewest: int, rng: np.random.Generator) -> Array:
-    """Scattered steps, and one stretch in which some states follow each other in a cycle."""
-    states, period = _scattered(n, k, fewest, rng), int(rng.integers(min(2, k), k + 1))
+    """A few single steps for each state, and one stretch in which some states form a cycle."""
+    states, period = np.full(n, UNKNOWN, np.int16), int(rng.integers(min(2, k), k + 1))
+    states[rng.integers(n, size=(int(fewest * 3 ** rng.random()), k))] = np.arange(k)
     size = min(int(period * fewest * 6 ** rng.random()), n // 2)
     first = int(rng.integers(n - size))
     states[first : first + size] = np.arange(size) % period
@@ -47,25 +44,26 @@ def _cycle(n: int, k: int, fewest: int, rng: np.random.Generator) -> Array:
 
 
 def unordered(
-    sequences: PackedSequences, views: Views, k: int, is_far: Array | None
-) -> Iterator[Array]:
-    """Endless guesses, which take turns among the sources.
+    shape: tuple[int, ...],
+    views: Views,
+    k: int,
+    is_far: Array | None,
+    turn: int,
+    rng: np.random.Generator,
+) -> Array:
+    """A guess for values of this shape. The sources take turns.
 
-    Converged k-means tends to give the same clusters each time, so every fourth clustering uses
-    only the random seeding. The views hide outliers, so every second guess gives the steps that
-    `is_far` marks a state of their own.
+    The views hide outliers, so every second guess gives the steps that `is_far` marks a state of
+    their own.
     """
-    n, width = sequences.values.shape
-    fewest = min(_FEWEST_STEPS * (width + 1), max(n // k, 1))
-    subsets = cycle([_stretches, _cycle, _scattered])
-    for turn in count():
-        apart = is_far if turn % 2 == 0 else None
-        n_states = k if apart is None else k - 1
-        if turn % _SUBSET_EVERY == _SUBSET_EVERY - 1:
-            states = next(subsets)(n, n_states, fewest, views.rng)
-        else:
-            states = views.clusters(n_states, is_careful=turn % 4 != 3)
-        yield states if apart is None else np.where(apart, k - 1, states)
+    (n, width), apart = shape, is_far if turn % 2 == 0 else None
+    n_states, n_subsets = k if apart is None else k - 1, turn // _SUBSET_EVERY
+    if turn % _SUBSET_EVERY == _SUBSET_EVERY - 1:
+        fewest = min(_FEWEST_STEPS * (width + 1), max(n // k, 1))
+        states = (_cycle if n_subsets % 3 else _stretches)(n, n_states, fewest, rng)
+    else:
+        states = views.clusters(n_states, turn - n_subsets, rng)
+    return states if apart is None else np.where(apart, k - 1, states)
 
 
 def elapsed(sequences: PackedSequences) -> Array:
@@ -73,13 +71,33 @@ def elapsed(sequences: PackedSequences) -> Array:
     return sequences.steps_within / np.repeat(sequences.lengths, sequences.lengths)
 
 
-def left_to_right(sequences: PackedSequences, views: Views, k: int) -> Iterator[Array]:
-    """Endless guesses for a left-to-right model.
+def left_to_right(
+    fractions: Array, views: Views, k: int, turn: int, rng: np.random.Generator
+) -> Array:
+    """A guess for a left-to-right model, from the `elapsed` fractions.
 
     The first cuts each sequence into k equal stretches. Then clusters and random cuts take turns.
     """
-    fractions = elapsed(sequences)
-    yield (np.arange(1, k) / k).searchsorted(fractions, "right")
-    while True:
-        yield views.clusters(k)
-        yield np.cumsum(views.rng.dirichlet(np.full(k, 3.0)))[:-1].searchsorted(fractions, "right")
+    if turn % 2:
+        return views.clusters(k, turn // 2, rng)
+    shares = rng.dirichlet(np.full(k, 3.0)) if turn else np.full(k, 1 / k)
+    return np.cumsum(shares)[:-1].searchsorted(fractions, "right")
+
+
+def in_blocks(
+    lengths: Array, views: Views, blocks: list[Array], turn: int, rng: np.random.Generator
+) -> Array:
+    """A guess in which each sequence stays within one of these blocks of states.
+
+    The sequences are clustered by the share of their steps in each of K clusters of steps.
+    """
+    n, k = len(lengths), sum(map(len, blocks))
+    cells = np.arange(n).repeat(lengths) * k + views.clusters(k, turn, rng)
+    shares = np.bincount(cells, minlength=n * k).reshape(n, k) / lengths[:, None]
+    groups = clusters_of(shares * rng.exponential(size=k), len(blocks), rng)
+    owners = rng.permutation(len(blocks))[groups].repeat(lengths)
+    states = np.empty(len(owners), np.int16)
+    for n, block in enumerate(blocks):
+        if len(steps := np.flatnonzero(owners == n)):
+            states[steps] = block[views.clusters(len(block), turn + 1, rng, steps)]
+    return states

@@ -23,6 +23,9 @@ SETTINGS = Settings(tol=3e-7, onset=0.1, is_thorough=False, is_one_of_many=True)
 TIE = 2e-6
 """Objectives that differ by less than this for each observation are the same."""
 
+_OPTIMISM = 10
+"""A candidate may yet gain this many times what the later half of its iterations gained."""
+
 _SAME_MAXIMUM = 0.5  # nats, in a sample whose steps have a mean weight of 1
 
 # The penalty in nats for each value onto which a state has collapsed. It exceeds what the value can
@@ -58,13 +61,19 @@ class Candidate(NamedTuple):
         assert size is not None
         return float(state["n_observations"] * max(_SAME_MAXIMUM / size.steps, TIE))
 
+    @property
+    def goal(self) -> float:
+        """The score that another candidate must pass to be better."""
+        return -np.inf if self.has_collapsed else self.score
+
     def is_better(self, other: "Candidate", margin: float = TIE) -> bool:
         """Whether this candidate beats `other` by more than `margin` for each observation.
 
         A collapsed candidate loses to any that has not collapsed.
         """
         n_observations = self.optimiser.states[self.n]["n_observations"]
-        own = self.score - slack(self.score, n_observations, margin)
+        # A candidate that has only converged further to the same maximum is not better.
+        own = self.score - max(slack(self.score, n_observations, margin), self.resolution / 50)
         return (not self.has_collapsed, own) > (not other.has_collapsed, other.score)
 
 
@@ -83,9 +92,9 @@ class _Halving:
     The optimiser's models are ordered by series. `chosen` is always a mask (S, R) of candidates.
     """
 
-    def __init__(self, optimiser: Optimiser, n_series: int, allowance: float, watch: Watch) -> None:
-        self.optimiser, self.allowance, self.watch = optimiser, allowance, watch
-        self.numbers = optimiser.everyone.reshape(n_series, -1)
+    def __init__(self, optimiser: Optimiser, goals: Array, allowance: float, watch: Watch) -> None:
+        self.optimiser, self.goals, self.allowance, self.watch = optimiser, goals, allowance, watch
+        self.numbers = optimiser.everyone.reshape(len(goals), -1)
         self._is_earlier = np.tri(self.numbers.shape[1], k=-1, dtype=bool)
 
     def advance(self, chosen: Array, n_iterations: int) -> None:
@@ -119,17 +128,26 @@ class _Halving:
         order = np.lexsort((-scores, has_collapsed, is_out))[:, :size]
         return order, ~is_out[np.arange(len(order))[:, None], order]
 
+    def are_hopeful(self) -> Array:
+        """(S, R): whether a candidate might still reach its series' goal, by its recent gains."""
+        optimiser = self.optimiser
+        objectives, halfway = optimiser.states["objective"], optimiser.states["n_iterations"] // 2
+        with np.errstate(invalid="ignore"):
+            gains = objectives - optimiser.work.history[halfway, optimiser.everyone]
+        return ~((objectives + _OPTIMISM * gains)[self.numbers] < self.goals[:, None])
+
     def halve(self, chosen: Array, rounds: Sequence[int], keep: int) -> Array:
         """Run the rounds, halving down to `keep`. Returns the mask of the remaining candidates."""
         size, rows = chosen.shape[1], np.arange(len(chosen))[:, None]
         self.advance(chosen, rounds[0])
         for n_iterations in rounds[1:]:
-            if not len(self.optimiser.going_on(self.numbers[chosen], rounds[-1])):
+            are_hopeful = self.are_hopeful()
+            if not len(self.optimiser.going_on(self.numbers[chosen & are_hopeful], rounds[-1])):
                 break
             order, is_chosen = self.best(chosen, size := max((size + 1) // 2, keep))
             chosen = np.zeros(chosen.shape, bool)
             chosen[rows, order] = is_chosen
-            self.advance(chosen, n_iterations)
+            self.advance(chosen & are_hopeful, n_iterations)
         return chosen
 
     def lack_a_sound_one(self, chosen: Array) -> Array:
@@ -140,7 +158,7 @@ class _Halving:
 
 def halve(
     optimiser: Optimiser,
-    n_series: int,
+    goals: Sequence[float],
     rounds: Sequence[int],
     keep: int,
     allowance: float,
@@ -148,9 +166,10 @@ def halve(
 ) -> list[Standing]:
     """The best `keep` candidates for each series. The models are in equal blocks, by series.
 
-    A candidate has collapsed if the variance floor scores more than `allowance` of its values.
+    Each series has a goal, which is the score to beat, or -inf. A candidate has collapsed if the
+    variance floor scores more than `allowance` of its values.
     """
-    halving = _Halving(optimiser, n_series, allowance, watch)
+    halving = _Halving(optimiser, np.array(goals), allowance, watch)
     optimiser.python.most_collapsed = allowance
     chosen = halving.halve(np.ones(halving.numbers.shape, bool), rounds, keep)
     # Where every survivor has collapsed, the dropped candidates are run to the end too.

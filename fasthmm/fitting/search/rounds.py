@@ -28,6 +28,8 @@ class Round(NamedTuple):
     limits: tuple[int, ...]
     """The iterations after which the candidates are halved."""
     keep: int
+    goal: float = -np.inf
+    """The score to beat. A candidate that is not likely to gets no more iterations."""
 
 
 T = TypeVar("T")
@@ -44,7 +46,7 @@ def run_together(searches: Sequence[Generator[Round, Standing, T]]) -> list[T | 
                 if isinstance(answer, Exception):
                     raise answer
                 own = next(searches[n]) if answer is None else searches[n].send(answer)
-                alike[own.trials.form or n, len(own.guesses), *own[2:]][n] = own
+                alike[own.trials.form or n, len(own.guesses), own.limits, own.keep][n] = own
             except StopIteration as stop:
                 results[n] = stop.value
             except _ERRORS as error:
@@ -57,7 +59,7 @@ def run_together(searches: Sequence[Generator[Round, Standing, T]]) -> list[T | 
 
 def _run(rounds: list[Round]) -> Sequence[Standing | Exception]:
     """Run compatible rounds in one optimiser. If that raises, each round is run again alone."""
-    trials, guesses, limits, keep = rounds[0]
+    trials, guesses, limits, keep, _ = rounds[0]
     try:
         if trials.form:
             each = [own.trials for own in rounds]
@@ -69,7 +71,8 @@ def _run(rounds: list[Round]) -> Sequence[Standing | Exception]:
         else:
             optimiser = trials.optimiser([trials.start(states) for states in guesses])
         optimiser.errors = {} if rounds[1:] else None
-        standings = halve(optimiser, len(rounds), limits, keep, trials.allowance, trials.watch)
+        goals = [own.goal for own in rounds]
+        standings = halve(optimiser, goals, limits, keep, trials.allowance, trials.watch)
     except _ERRORS as error:
         return [_run([own])[0] for own in rounds] if rounds[1:] else [error]
     errors = reversed((optimiser.errors or {}).items())  # The first error of a series is kept.

@@ -7,7 +7,6 @@ represent the rest.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +15,6 @@ from ...data.checks import Array
 from ...data.packed import Form, PackedSequences
 from ...data.schema import Schema
 from ...data.sources import Batch, Source
-from ...engine import Task
-from ...inference import Model
-from ...inference.answers import solve
 from .design import Design
 from .survey import Survey, extreme_rows, survey, window_length, windows_of
 
@@ -94,14 +90,11 @@ class Reservoir:
             self.pieces + other.pieces, self.budget, max(self.threshold, other.threshold)
         )
         is_large = sum(piece.batch.size.steps for piece in both.pieces) > 1.5 * self.budget
-        return both.within(self.budget) if is_large else both
+        return _highest(both.pieces, both.budget, both.threshold) if is_large else both
 
-    def within(self, budget: int) -> "Reservoir":
-        return _highest(self.pieces, budget, self.threshold)
-
-    def batch(self, schema: Schema, budget: int) -> Batch:
-        """A sample of about `budget` steps, weighted to represent all the data."""
-        sample = self.within(budget)
+    def batch(self, schema: Schema) -> Batch:
+        """The sample, weighted to represent all the data."""
+        sample = _highest(self.pieces, self.budget, self.threshold) if self.pieces[1:] else self
         ((batch, _, importances),) = sample.pieces
         assert batch.weights is not None
         weights = batch.weights * np.maximum(sample.threshold / importances, 1)
@@ -186,41 +179,32 @@ class Sampler:
     """Draws samples of windows of `window` steps, or of whole sequences if that is None.
 
     The constructor takes one pass over the data. Every sample includes what a random one might
-    miss: each column's extremes, and examples of each label. `offset` is a uniform random number.
+    miss: each column's extremes, and examples of each label.
     """
 
-    def __init__(
-        self, source: Source, schema: Schema, window: int | None, offset: float, design: Design
-    ) -> None:
-        self.source, self.schema, self.window, self._offset = source, schema, window, offset
+    def __init__(self, source: Source, schema: Schema, window: int | None, design: Design) -> None:
+        self.source, self.schema, self.window = source, schema, window
         self._design, self._found = design, survey(source, schema, window, design.given is None)
         self.n_steps, self.width = self._found.n_steps, self._found.extremes.shape[1]
         self.longest = self._found.longest
 
-    def draw(self, budget: int, importance: Importance | None = None) -> Reservoir:
-        """Sample about `budget` steps, in one pass. Data that fits in the budget is kept whole."""
+    def draw(self, budget: int, offset: float, importance: Importance | None = None) -> Batch:
+        """Sample about `budget` steps, in one pass. Data that fits in the budget is kept whole.
+
+        `offset` is a uniform random number.
+        """
         if self.n_steps <= budget:
-            job = _Draw(self._found, None, self._design, self._offset, budget, None)
+            job = _Draw(self._found, None, self._design, offset, budget, None)
         else:
-            job = _Draw(self._found, self.window, self._design, self._offset, budget, importance)
+            job = _Draw(self._found, self.window, self._design, offset, budget, importance)
         sample: Reservoir = self.source.sum(job, self.schema)  # type: ignore[arg-type]
-        return sample
+        return sample.batch(self.schema)
 
 
-def favouring_misfits(model: Model, typical: Batch) -> Importance:
-    """An importance function that favours the windows that the model explains badly.
-
-    A window's log-likelihood is compared with the median and the spread of the `typical` windows.
-    """
-    scores, lengths = _scores(model, typical), typical.sequences.lengths
-    usual = float(np.median(scores / lengths))
-    spread = float(np.median(abs(scores - usual * lengths)))
-    return partial(_outlier_scores, model, usual, 2 * spread + 2)
-
-
-def _scores(model: Model, windows: Batch) -> Array:
-    return np.maximum(solve(model, Task.SCORE, windows.sequences)[0], -1e100)
-
-
-def _outlier_scores(model: Model, usual: float, unit: float, windows: Batch) -> Array:
-    return np.maximum((usual * windows.sequences.lengths - _scores(model, windows)) / unit, 1.0)
+def most_unusual(sample: Batch, window: int | None, measure: Importance, budget: int) -> Batch:
+    """The windows for which `measure` is highest, about `budget` steps in all, without weights."""
+    windows = windows_of(sample, window)
+    order = np.argsort(-measure(windows), kind="stable")
+    n = np.cumsum(windows.sequences.lengths[order]).searchsorted(budget, "right")
+    chosen = _chosen(windows, np.sort(order[: max(n, 1)]))
+    return Batch(chosen.sequences, None, chosen.labels if chosen.size.labelled else None)

@@ -19,7 +19,7 @@ from ...inference import MAX_STATES, Model
 from ...transitions import Matrix, Start, StationaryStart, Transitions
 from ...transitions.kinds import default_kind
 from ..mstep import MStep
-from .design import Design, step_weights
+from .design import Design
 from .outliers import are_outliers
 
 _SLIGHT_SMOOTHING = 0.01
@@ -225,8 +225,6 @@ class Specification(Design):
 
     def emission(self, batch: Batch, posteriors: Array, rng: np.random.Generator) -> Emission:
         sequences = batch.sequences
-        if batch.weights is not None:
-            posteriors = posteriors * step_weights(batch)[:, None]
         emission = self.family._initial_for(sequences, posteriors, rng, **self.options)
         if sequences.regressors is not None and not emission.n_regressors:
             raise ValueError(
@@ -237,7 +235,7 @@ class Specification(Design):
 
     def model(self, batch: Batch, states: Array, schema: Schema, rng: np.random.Generator) -> Model:
         emission = self.emission(batch, self._posteriors(states), rng)
-        matrix = self._matrix(batch, states, self._blank_matrix(batch))
+        matrix = self._matrix(states, self._blank_matrix(batch))
         return self._assembled(batch, matrix, emission, schema, rng)
 
     def template(self, batch: Batch, schema: Schema, rng: np.random.Generator) -> Model:

@@ -1,16 +1,18 @@
 """Starting values from guesses of the states, as rows. See kernels/fitting/starts.py."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from ...data.checks import Array
-from ...engine import side_by_side
+from ...engine import side_by_side, threads
+from ...engine.tuning import WORTH_OWN_THREADS
 from ...kernels.fitting import starts
 from ...kernels.machine.cpu import LANES
 from ..compiled_model import CompiledModel
 from ..rows import RowLayout
-from .design import SMOOTHING, step_weights
+from .design import SMOOTHING
 from .trials import Trials
 
 
@@ -51,17 +53,16 @@ def _count(
     size = (
         len(model.blank) + model.n_sums + 2 * model.layout.width + model.n_pivots + model.n_scratch
     )
-    starts.from_guesses.compiled(
-        model.for_kernels,
-        emitter,
-        folded.features,
-        bool(folded.places[0, 1]),
-        step_weights(batch),
-        np.concatenate(guesses, dtype=np.int16),
-        SMOOTHING if trials.design.takes_symbols else 0.0,
-        SMOOTHING,
-        rows.ravel(),
-        is_done,
-        np.empty(size + k + LANES * scratch_rows),
-    )
+    smoothing = SMOOTHING if trials.design.takes_symbols else 0.0
+    data = model.for_kernels, emitter, folded.features, bool(folded.places[0, 1]), n_steps
+
+    def count(some: slice) -> None:
+        states, memory = np.concatenate(guesses[some]), np.empty(size + k + LANES * scratch_rows)
+        results = rows[some].ravel(), is_done[some]
+        starts.from_guesses.compiled(*data, states, smoothing, SMOOTHING, *results, memory)
+
+    time = len(guesses) * trials.guess_time
+    step = 1 if time > WORTH_OWN_THREADS else len(guesses)
+    parts = (slice(n, n + step) for n in range(0, len(guesses), step))
+    threads.results_of([partial(count, some) for some in parts], time)
     return np.flatnonzero(~is_done).tolist()

@@ -5,6 +5,7 @@
 | guesses.py      | Guesses of the state at each step, which `design.py` turns into starts  |
 | halving.py      | Ranking the starts, by successive halving                               |
 | split_merge.py  | Improving the best one                                                  |
+| unusual.py      | The stretches of the data that may need a rare state of their own       |
 | attempts.py     | Repeating those three steps until the results agree                     |
 | finder.py       | Choosing the samples of large data on which all this runs               |
 """

@@ -1,6 +1,7 @@
 """The search of `HMM.fit`, whose starting models all have the structure of a given one."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,14 @@ from ...emissions import Emission
 from ...inference import Model
 from ...parameters.counts import normalised
 from ...parameters.updating import updated
+from ...transitions import Transitions
 from ..checkpoint import fingerprints
 from ..identical import perturbed
 from ..mstep import MStep
 from ..rows import lifted
-from .design import Design, step_weights
+from .design import Design
+from .guesses import Guesser, in_blocks
+from .views import Views
 
 _COMPONENTS = "K", "C"  # the leading axes of a mixture's parameters
 
@@ -38,6 +42,19 @@ def _with_equal_components(emission: Emission, frozen: Collection[str]) -> Emiss
             alike = _evenly(own, is_fixed) if is_weights else own[:, :1].repeat(own.shape[1], 1)
             equal[name] = alike if is_weights or not is_fixed.any() else own
     return emission._with_values(equal) if equal else emission
+
+
+def _blocks(transitions: Transitions) -> list[Array]:
+    """The groups of states between which a matrix has only written zeros."""
+    from scipy.sparse.csgraph import connected_components
+
+    if not transitions._is_dense_matrix:
+        return []
+    is_allowed = (transitions._parameter_values()["probs"] > 0) | ~transitions._fixed_entries[
+        "probs"
+    ]
+    n, groups = connected_components(is_allowed, directed=False)
+    return [np.flatnonzero(groups == group) for group in range(n)]
 
 
 class Structure(Design):
@@ -67,10 +84,16 @@ class Structure(Design):
             probs = _evenly(probs, transitions._fixed_entries["probs"])
             transitions = transitions._with_values({"probs": probs})
             self.left_right = not np.tril(probs, -1).any() and bool(np.triu(probs, 1).any())
+        self._blocks = _blocks(transitions)
         emission = _with_equal_components(model.emission, self._frozen["emission"])
         self._has_components = emission is not model.emission
         self._template = lifted(model.with_parts([start, transitions, emission]), m_step)
         self.needs_whole_sequences |= self.left_right or not self._template.start_probs.all()
+
+    def guesser(self, batch: Batch, views: Views, is_far: Array | None) -> Guesser:
+        if 1 < len(self._blocks) <= len(batch.sequences):
+            return partial(in_blocks, batch.sequences.lengths, views, self._blocks)
+        return super().guesser(batch, views, is_far)
 
     def settings(self) -> dict[str, Any]:
         return fingerprints(self.given)
@@ -81,10 +104,10 @@ class Structure(Design):
     def model(self, batch: Batch, states: Array, schema: Schema, rng: np.random.Generator) -> Model:
         transitions, emission = self._template.transitions, self._template.emission
         if self._is_matrix_free:
-            probs = self._matrix(batch, states, transitions._parameter_values()["probs"])
+            probs = self._matrix(states, transitions._parameter_values()["probs"])
             transitions = transitions._with_values({"probs": probs})
         if "emission" not in self.first_m_step.frozen:
-            posteriors = (self._posteriors(states) + 1 / len(states)) * step_weights(batch)[:, None]
+            posteriors = self._posteriors(states) + 1 / len(states)
             statistics = emission.statistics(emission._inputs(batch.sequences), posteriors)
             emission = updated(emission, statistics, 0.0, frozen := self._frozen["emission"])
             if self._has_components:

@@ -9,6 +9,7 @@ from ...data.checks import Array
 from ...data.packed import Form, PackedSequences
 from ...data.schema import Schema
 from ...data.sources import Batch, Source
+from ...engine import threads
 
 _WINDOW = 256  # steps
 # A window's first steps have no lagged values, so a window must be much longer than the lags.
@@ -50,7 +51,9 @@ def extreme_rows(values: Array) -> Array:
         return np.empty(0, np.intp)
     if len(values) > _STRETCH:
         firsts = range(0, len(values), _STRETCH)
-        rows = np.concatenate([at + extreme_rows(values[at : at + _STRETCH]) for at in firsts])
+        calls = [partial(extreme_rows, values[at : at + _STRETCH]) for at in firsts]
+        found = threads.results_of(calls, values.size)  # about a nanosecond for each value
+        rows = np.concatenate([at + own for at, own in zip(firsts, found)])
         if len(rows) < len(values):
             return rows[extreme_rows(values[rows])]
     columns = np.ascontiguousarray(values.T)

@@ -1,21 +1,27 @@
 """The data on which the candidates of one search are compared, and their starting models."""
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from ...data.checks import Array
 from ...data.schema import Schema
 from ...data.sources import Batch
+from ...engine import threads
+from ...engine.tuning import WORTH_OWN_THREADS
 from ...inference import Model
 from ..compiled_driver import form_of
 from ..mstep import MStep
 from ..optimiser import Optimiser
 from ..series import Series
 from .design import Design
+from .guesses import Guesser
 from .halving import Candidate, Watch, halve, settings_for
 from .specification import Specification
+from .unusual import Gains
+
+_TIME_A_VALUE = 2.0  # nanoseconds
 
 
 class Trials:
@@ -42,6 +48,29 @@ class Trials:
         """The series itself, as floats."""
         self.allowance = allowance
         """The number of values onto which a candidate may collapse, since they are outliers."""
+
+    def guesses(self, guesser: Guesser, turns: range) -> list[Array]:
+        """The guesses of these turns, with their states numbered to suit the design."""
+
+        def guess(turn: int, rng: np.random.Generator) -> Array:
+            return self.design.renumbered(self.batch, guesser(turn, rng))
+
+        time = len(turns) * self.guess_time
+        if time <= WORTH_OWN_THREADS:
+            return [guess(turn, self.rng) for turn in turns]
+        # Each has its own generator, so that no result depends on the number of threads.
+        rngs = map(np.random.default_rng, self.rng.integers(1 << 62, size=len(turns)))
+        return threads.results_of([partial(guess, *pair) for pair in zip(turns, rngs)], time)
+
+    @property
+    def guess_time(self) -> float:
+        """Roughly the nanoseconds that it takes to make a guess, or a start from one."""
+        n_steps, width = self.batch.sequences.values.shape
+        return _TIME_A_VALUE * n_steps * (width + self.design.n_states)
+
+    @cached_property
+    def gains(self) -> Gains:
+        return Gains(self.design, self.batch.sequences)
 
     def start(self, states: Array) -> Model:
         """A starting model from a guess of the state at each step."""
@@ -90,7 +119,9 @@ class Trials:
         return Optimiser(models, self.data, self.m_step, settings_for(len(models)), series)
 
     def best(
-        self, models: Sequence[Model], rounds: Sequence[int], keep: int = 1
+        self, models: Sequence[Model], rounds: Sequence[int], keep: int = 1, goal: float = -np.inf
     ) -> list[Candidate]:
         """The best of these models, by successive halving."""
-        return halve(self.optimiser(models), 1, rounds, keep, self.allowance, self.watch)[0].best
+        return halve(self.optimiser(models), [goal], rounds, keep, self.allowance, self.watch)[
+            0
+        ].best

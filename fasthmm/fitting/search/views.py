@@ -4,7 +4,6 @@ A *view* is an array with a feature vector for each step, such as the step's val
 average. Steps with similar features are guessed to share a state.
 """
 
-from collections.abc import Iterator
 from functools import cached_property
 from math import hypot
 
@@ -18,7 +17,7 @@ from .outliers import bulk
 from .survey import window_bounds
 
 _CLUSTERED = 2000  # the most steps on which k-means places its centres
-_LLOYD_STEPS = 10
+_DRAWS, _LLOYD_STEPS = 4, 10  # Each first centre is the best of so many draws.
 _JITTER = 0.03
 """Noise that breaks ties in k-means.
 
@@ -41,10 +40,10 @@ def _standardised(values: Array) -> Array:
                 kept = (known.clip(low, high) - low) / (high - low)
                 kept -= np.add.reduce(kept) / len(kept)
                 column[is_known] = kept * (len(kept) / np.add.reduce(kept * kept)) ** 0.5
-    return columns.T
+    return np.ascontiguousarray(columns.T)
 
 
-def _ranks(values: Array) -> Array:
+def _mid_ranks(values: Array) -> Array:
     """The mid-ranks within each column, which separate small counts as well as large ones."""
     ranks = np.empty(values.shape)
     for own, column in zip(ranks.T, values.T):
@@ -53,76 +52,90 @@ def _ranks(values: Array) -> Array:
     return ranks
 
 
-def running_sums(points: Array) -> Array:
+def _running_sums(points: Array) -> Array:
     """Row t is the sum of the first t points."""
     sums = np.zeros((len(points) + 1, points.shape[1]))
     points.cumsum(0, out=sums[1:])
     return sums
 
 
-def moving_averages(sums: Array, lengths: Array, reach: int) -> Array:
-    """The mean of the points within `reach` of each step, from their `running_sums`."""
-    averages = np.empty((len(sums) - 1, sums.shape[1]))
-    average.compiled(sums.ravel(), sums.shape[1], lengths, reach, averages.ravel())
-    return averages
+def _sums_with_spreads(points: Array) -> Array:
+    return _running_sums(np.hstack([points, _standardised(abs(points))]))
 
 
-def _clusters(points: Array, k: int, is_careful: bool, rng: np.random.Generator) -> Array:
-    n_draws = 4 if is_careful else 1
-    uniforms = rng.random(1 + k * n_draws)
+def clusters_of(points: Array, k: int, rng: np.random.Generator) -> Array:
+    """The cluster of each row, by k-means++."""
+    uniforms = rng.random(1 + k * _DRAWS)
     sample = every = Points(points, _JITTER, uniforms.item(-1))
     if len(points) > _CLUSTERED:
         points = points[rng.integers(len(points), size=_CLUSTERED)]
         sample = Points(points, _JITTER, uniforms.item(-1))
-    drawn = [int(uniform * len(points)) for uniform in uniforms[:n_draws].tolist()]
+    drawn = [int(uniform * len(points)) for uniform in uniforms[:_DRAWS].tolist()]
     # The most central of them comes first. The rounding keeps the units from deciding a tie.
     norms = [int(1e6 * hypot(*points[row].tolist()) ** 2 + 0.5) for row in drawn]
-    first, others = drawn[norms.index(min(norms))], uniforms[n_draws:-1].reshape(-1, n_draws)
-    found = sample.kmeans(first, others, _LLOYD_STEPS * is_careful)
+    first, others = drawn[norms.index(min(norms))], uniforms[_DRAWS:-1].reshape(-1, _DRAWS)
+    found = sample.kmeans(first, others, _LLOYD_STEPS)
     return (found if sample is every else every.nearest(found.centres)).labels.astype(np.int16)
 
 
 class Views:
     """Endless views of numbers: the values, their ranks, and their local levels and spreads."""
 
-    def __init__(self, sequences: PackedSequences, k: int, rng: np.random.Generator) -> None:
-        self.sequences, self.rng = sequences, rng
+    def __init__(self, sequences: PackedSequences, k: int) -> None:
+        self.sequences = sequences
         self._widest = max(min(len(sequences.values) / (10 * k), sequences.lengths.max()), 1)
-        self._views = self._each()
-
-    def _each(self) -> Iterator[Array]:
-        yield (points := self.points)
-        ranks = _standardised(_ranks(self.sequences.values))
-        spreads = running_sums(np.hstack([points, _standardised(abs(points))]))
-        ranked = running_sums(np.hstack([ranks, _standardised(abs(ranks))]))
-        levels = running_sums(points)
-        while True:
-            yield self.smoothed(spreads)
-            yield ranks
-            yield self.smoothed(ranked)
-            yield self.smoothed(levels)
-            yield points
 
     @cached_property
     def points(self) -> Array:
         return _standardised(self.sequences.values)
 
-    def powers(self) -> list[Array]:
-        """Each step's standardised values and their squares, or [] if there are no such values."""
-        return [self.points, self.points**2]
+    @cached_property
+    def _ranks(self) -> Array:
+        return _standardised(_mid_ranks(self.sequences.values))
 
-    def smoothed(self, sums: Array) -> Array:
+    @cached_property
+    def _level_sums(self) -> Array:
+        return _running_sums(self.points)
+
+    @cached_property
+    def _spread_sums(self) -> Array:
+        return _sums_with_spreads(self.points)
+
+    @cached_property
+    def _rank_sums(self) -> Array:
+        return _sums_with_spreads(self._ranks)
+
+    def view(self, turn: int, rng: np.random.Generator) -> Array:
+        """The view whose turn it is."""
+        match turn % 5:
+            case 0:
+                return self.points
+            case 1:
+                return self._smoothed(self._spread_sums, rng)
+            case 2:
+                return self._ranks
+            case 3:
+                return self._smoothed(self._rank_sums, rng)
+            case _:
+                return self._smoothed(self._level_sums, rng)
+
+    def _smoothed(self, sums: Array, rng: np.random.Generator) -> Array:
         """Moving averages of a random width, from running sums. Every time scale is as likely."""
-        reach = round(self._widest ** self.rng.random())
-        return moving_averages(sums, self.sequences.lengths, reach)
+        averages, reach = (
+            np.empty((len(sums) - 1, sums.shape[1])),
+            round(self._widest ** rng.random()),
+        )
+        average.compiled(
+            sums.ravel(), sums.shape[1], self.sequences.lengths, reach, averages.ravel()
+        )
+        return averages
 
-    def clusters(self, k: int, steps: Array | None = None, is_careful: bool = True) -> Array:
-        """The cluster of each of these steps in the next view, by k-means++.
-
-        With `is_careful`, each centre is the best of several draws, and Lloyd's iteration follows.
-        """
-        view = next(self._views)
-        return _clusters(view if steps is None else view[steps], k, is_careful, self.rng)
+    def clusters(
+        self, k: int, turn: int, rng: np.random.Generator, steps: Array | None = None
+    ) -> Array:
+        """The cluster of each of these steps in one view."""
+        view = self.view(turn, rng)
+        return clusters_of(view if steps is None else view[steps], k, rng)
 
 
 class SymbolViews(Views):
@@ -132,33 +145,34 @@ class SymbolViews(Views):
     embeddings, and the embedding itself.
     """
 
-    def powers(self) -> list[Array]:
-        return []
+    def __init__(self, sequences: PackedSequences, k: int) -> None:
+        super().__init__(sequences, k)
+        column = sequences.values[:, 0]
+        _, self._symbols, self._counts = np.unique(column, return_inverse=True, return_counts=True)
 
-    def _each(self) -> Iterator[Array]:
-        column = self.sequences.values[:, 0]
-        _, symbols, counts = np.unique(column, return_inverse=True, return_counts=True)
-        while True:
-            points = self.rng.standard_normal((len(counts), _EMBEDDING)).take(symbols, 0)
-            points -= points.mean(0)
-            neighbours = [*np.roll(points, 1, 0).T[::2], *np.roll(points, -1, 0).T[1::2]]
-            contexts = np.stack([np.bincount(symbols, n) / (counts + 5) for n in neighbours], 1)
-            yield (contexts / (contexts.std() or 1)).take(symbols, 0)
-            yield self.smoothed(running_sums(points))
-            yield points[:, :3]
+    def view(self, turn: int, rng: np.random.Generator) -> Array:
+        symbols, counts = self._symbols, self._counts
+        embedding = rng.standard_normal((len(counts), _EMBEDDING))
+        embedding -= counts @ embedding / len(symbols)
+        if turn % 3 == 2:
+            return embedding[:, :3].take(symbols, 0)
+        if turn % 3 == 1:
+            return self._smoothed(_running_sums(embedding.take(symbols, 0)), rng)
+        neighbours = np.roll(symbols, 1), np.roll(symbols, -1)
+        sums = [np.bincount(symbols, own[neighbours[j % 2]]) for j, own in enumerate(embedding.T)]
+        contexts = np.stack(sums, 1) / (counts[:, None] + 5)
+        return (contexts / (contexts.std() or 1)).take(symbols, 0)
 
 
 class BlockViews(Views):
     """Views of long regimes: moving averages of the means of blocks of steps."""
 
-    def __init__(
-        self, sequences: PackedSequences, k: int, rng: np.random.Generator, of_symbols: bool
-    ) -> None:
+    def __init__(self, sequences: PackedSequences, k: int, of_symbols: bool) -> None:
         owners, begins, self._sizes = window_bounds(sequences, _BLOCK)
         self._blocks = np.arange(len(begins)).repeat(self._sizes)
         sums = self._symbol_counts(sequences) if of_symbols else _moments(sequences.values, begins)
         means = sums / self._sizes[:, None]
-        super().__init__(PackedSequences(means, np.bincount(owners), Form.CONCATENATED), k, rng)
+        super().__init__(PackedSequences(means, np.bincount(owners), Form.CONCATENATED), k)
 
     def _symbol_counts(self, sequences: PackedSequences) -> Array:
         """How often each symbol occurs in each block. Those of a large alphabet share columns."""
@@ -167,12 +181,9 @@ class BlockViews(Views):
         counts = np.bincount(cells, minlength=size).reshape(-1, _EMBEDDING)
         return counts[:, counts.any(0)]
 
-    def powers(self) -> list[Array]:
-        return []
-
     def have_memory(self) -> bool:
         """Whether the means of 256 steps, or of any longer stretches, resemble their neighbours."""
-        sums, size = running_sums(self.points), 256 // _BLOCK
+        sums, size = self._level_sums, 256 // _BLOCK
         while len(means := np.diff(sums[::size], axis=0)) > _SIGNIFICANT**2:
             lagged, squares = (means[1:] * means[:-1]).sum(0), (means**2).sum(0)
             if (lagged * len(means) ** 0.5 > _SIGNIFICANT * squares).any():
@@ -180,18 +191,18 @@ class BlockViews(Views):
             size *= 4
         return False
 
-    def _each(self) -> Iterator[Array]:
-        sums = running_sums(self.points)
-        while True:
-            view = self.smoothed(sums)
-            yield view / (view.std() or 1)
+    def view(self, turn: int, rng: np.random.Generator) -> Array:
+        view = self._smoothed(self._level_sums, rng)
+        return view / (view.std() or 1)
 
-    def clusters(self, k: int, steps: Array | None = None, is_careful: bool = True) -> Array:
+    def clusters(
+        self, k: int, turn: int, rng: np.random.Generator, steps: Array | None = None
+    ) -> Array:
         if steps is None:
-            return super().clusters(k, None, is_careful).repeat(self._sizes)
+            return super().clusters(k, turn, rng).repeat(self._sizes)
         n_steps = np.bincount(self._blocks[steps])
         blocks = np.flatnonzero(n_steps)
-        return super().clusters(k, blocks, is_careful).repeat(n_steps[blocks])
+        return super().clusters(k, turn, rng, blocks).repeat(n_steps[blocks])
 
 
 def _moments(values: Array, begins: Array) -> Array:

@@ -1,0 +1,131 @@
+"""Finding the short stretches of steps that would gain most from a state of their own.
+
+A stretch's *gain* is its log-likelihood under a distribution that is fitted to it alone, less that
+under the model. That distribution is a Gaussian for numbers, and the frequencies for symbols.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from ...data.checks import Array
+from ...data.packed import PackedSequences
+from ...data.sources import Batch
+from ...engine import threads
+from ...inference import Model
+from ...inference.answers import step_scores
+from ...kernels.fitting.guesses import gains_of_numbers, gains_of_symbols
+from .design import Design
+from .outliers import bulk
+from .survey import window_bounds
+
+_SIZES, _SIZE_IN_WINDOWS = (6, 12, 24, 48), 12  # the steps in a stretch
+_MOST_RANKED = 200
+_NARROWEST = 1 / 60  # The least standard deviation, as a fraction of the width of the `bulk`.
+_LOOKED_AT = 4000  # the most steps from which that width is taken
+_LEAST_SCORE = -1e100  # It stands in for -inf, so that scores can be subtracted.
+_MOST_STEPS, _STRETCHES_A_CALL = 1 << 21, 4096
+_TIME_A_VALUE = 2.0  # nanoseconds
+
+
+def _least_variance(column: Array) -> float:
+    """A floor for the variance in a stretch, or 0 if the column does not vary.
+
+    It is high enough that a run of equal counts, or rounded values, has a probability of at most 1.
+    """
+    known = column[np.isfinite(column)]
+    if len(distinct := np.unique(known)) < 2:
+        return 0.0
+    low, high = bulk(known)
+    return max(_NARROWEST * (high - low), np.diff(distinct).min() / (2 * np.pi * np.e) ** 0.5) ** 2
+
+
+class Gains:
+    """Measures gains. The `typical` sequences set the scale of each column."""
+
+    def __init__(self, design: Design, typical: PackedSequences) -> None:
+        self._design = design
+        some = self._numbers(typical)[:: len(typical.values) // _LOOKED_AT + 1]
+        with np.errstate(over="ignore", under="ignore"):
+            self._floors = np.array([_least_variance(column) for column in some.T])
+
+    def _numbers(self, sequences: PackedSequences) -> Array:
+        return np.ascontiguousarray(self._design.features(sequences).values, np.float64)
+
+    def of(self, sequences: PackedSequences, scores: Array, firsts: Array, sizes: Array) -> Array:
+        """The gain of each stretch of rows. `scores` are the steps' log-likelihoods."""
+        values, gains = self._numbers(sequences).ravel(), np.empty(len(firsts))
+        if self._design.takes_symbols:
+            gain = partial(gains_of_symbols.compiled, values, scores)
+        else:
+            gain = partial(gains_of_numbers.compiled, values, self._floors, scores)
+        parts = [slice(n, n + _STRETCHES_A_CALL) for n in range(0, len(gains), _STRETCHES_A_CALL)]
+        calls = [partial(gain, firsts[part], sizes[part], gains[part]) for part in parts]
+        threads.results_of(calls, _TIME_A_VALUE * sizes.sum() * (len(self._floors) + 1))
+        return gains.round(6)  # Rounding errors, which depend on the units, must not decide a tie.
+
+
+def _scores(model: Model, sequences: PackedSequences) -> Array:
+    scores = step_scores(model, sequences)
+    return np.maximum(scores, _LEAST_SCORE, out=scores)
+
+
+def _stretches(sequences: PackedSequences, size: int) -> tuple[Array, Array, Array]:
+    """Stretches of at most `size` steps that overlap by half: their sequences, rows and sizes."""
+    owners, firsts, _ = window_bounds(sequences, size // 2)
+    return owners, firsts, np.minimum((sequences.begins + sequences.lengths)[owners] - firsts, size)
+
+
+def ranked_stretches(model: Model, sequences: PackedSequences, gains: Gains) -> list[slice]:
+    """Stretches of several sizes that do not overlap, with the highest gain first."""
+    _, firsts, sizes = np.hstack([_stretches(sequences, size) for size in _SIZES])
+    own = gains.of(sequences, _scores(model, sequences), firsts, sizes)
+    best = np.argpartition(-own, n := min(_MOST_RANKED, len(own) - 1))[: n + 1]
+    best = best[np.lexsort((best, -own[best]))]
+    is_taken, stretches = bytearray(len(sequences.values)), []
+    for first, size in zip(firsts[best].tolist(), sizes[best].tolist()):
+        if not any(is_taken[rows := slice(first, first + size)]):
+            is_taken[rows] = b"\1" * size
+            stretches.append(rows)
+    return stretches
+
+
+def _oddities(model: Model, gains: Gains, windows: PackedSequences) -> Array:
+    """(2, N): minus each window's log-likelihood, and the highest gain of a stretch within it."""
+    found, size = [], max(_MOST_STEPS // int(windows.lengths.max(initial=1)), 1)
+    for first in range(0, len(windows), size):
+        part = windows.part(first, first + size)
+        scores, (owners, firsts, sizes) = (
+            _scores(model, part),
+            _stretches(part, _SIZE_IN_WINDOWS),
+        )
+        own = gains.of(part, scores, firsts, sizes)
+        best = np.maximum.reduceat(own, owners.searchsorted(np.arange(len(part))))
+        found.append([-np.add.reduceat(scores, part.begins), best])
+    return np.hstack([np.empty((2, 0)), *found])
+
+
+class Importance:
+    """The importance of each window for a sample, which is high if it has an unusual stretch.
+
+    It is also high if the model explains the whole window badly. Both are measured against the
+    median and the spread among the `typical` windows.
+    """
+
+    def __init__(self, typical: Batch, model: Model, gains: Gains) -> None:
+        self.model, self.gains, lengths = model, gains, typical.sequences.lengths
+        losses, best = _oddities(model, gains, typical.sequences)
+        self.usual_loss, self.usual_gain = np.median(losses / lengths), np.median(best)
+        deviations = np.array([losses - self.usual_loss * lengths, best - self.usual_gain])
+        self.units = 2 * np.median(abs(deviations), 1) + [2, 0.5]
+
+    def __call__(self, windows: Batch) -> Array:
+        losses, best = _oddities(self.model, self.gains, windows.sequences)
+        excess_loss = (losses - self.usual_loss * windows.sequences.lengths) / self.units[0]
+        # Noise reaches 2 units. The limit keeps most of the sample for ordinary windows.
+        excess_gain = (best - self.usual_gain) / self.units[1] - 2
+        return np.maximum(excess_loss, np.exp(excess_gain.clip(0, 3)))
+
+    def gains_of(self, windows: Batch) -> Array:
+        """The highest gain within each window."""
+        return _oddities(self.model, self.gains, windows.sequences)[1]
