@@ -48,6 +48,9 @@ class Headers(NamedTuple):
         return kept._replace(every=data.every or self.every)
 
 
+NO_HEADERS = Headers()
+
+
 class Schema(NamedTuple):
     width: int | None
     """The number of columns in one observation; None allows any."""

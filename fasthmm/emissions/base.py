@@ -21,6 +21,7 @@ from ..data.schema import Alphabet, Schema
 from ..engine import Density, Markov, Trellis
 from ..parameters import Parametric, WeightedRows, maximised
 from ..parameters.declaration import neutral
+from ..parameters.maximum import ROUGH_GAIN, stopping_early
 from ..parameters.signatures import open_signature
 from .inputs import with_predictors
 from .marginals import Marginals
@@ -125,7 +126,7 @@ class Emission(Parametric):
         sequences = self._read(x)
         posteriors = self._posteriors(posteriors, len(sequences.values))
         if not self._densities(False):
-            return WeightedRows(((sequences.as_floats(), posteriors),))
+            return WeightedRows.of(sequences.as_floats(), posteriors)
 
         def recount(densities: tuple[Density, ...]) -> Array:
             trellis = Trellis(self._trellis.markov, lambda plain: densities)
@@ -185,7 +186,8 @@ class Emission(Parametric):
         first = neutral(cls, {"K": posteriors.shape[1], "D": width, "R": cls.n_regressors})
         pooled = np.broadcast_to(posteriors.mean(1, keepdims=True), posteriors.shape)
         for guess in (pooled, blended(posteriors)):
-            first = first.update(first.statistics(x, guess))
+            with stopping_early(ROUGH_GAIN):
+                first = first.update(first.statistics(x, guess))
         return first
 
     @open_signature

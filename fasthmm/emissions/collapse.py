@@ -69,7 +69,7 @@ def collapsed_shares(
     if is_exact.any() and emission._is_declared:
         # A state with one value has not collapsed if its spread is frozen, fixed or shared.
         wider = moved_off_unbounded(
-            emission, checked_log_density, WeightedRows(((x, weights),)), frozen
+            emission, checked_log_density, WeightedRows.of(x, weights), frozen
         )
         is_exact &= ((checked_log_density(wider, x) < table - 1e-9) & (weights > 0)).any(0)
     return np.where(is_exact, 1.0, np.nan_to_num(shares))

@@ -15,11 +15,12 @@ from ..emissions.base import unwrapped, where_predicted
 from ..emissions.collapse import RowSample, collapsed_shares
 from ..inference import Model
 from ..inference.expectation import e_step
+from ..parameters.maximum import stopping_early
 from ..statistics import Statistics
 from .mstep import MStep
 
-_samples: WeakKeyDictionary[Statistics, RowSample] = WeakKeyDictionary()
-"""A search asks about the same E-step many times, and each sample costs a pass over the data."""
+_shares: WeakKeyDictionary[Statistics, Array] = WeakKeyDictionary()
+"""A search asks about the same E-step many times, and each answer costs a pass over the data."""
 
 
 def _has_free_spread(model: Model, m_step: MStep) -> bool:
@@ -42,11 +43,11 @@ def collapsed_counts(model: Model, statistics: Statistics, source: Source, m_ste
     if _has_free_spread(model, m_step):
         counts += emission._collapsed(statistics.emission)
     if not emission._is_compiled and "emission" not in m_step.frozen:
-        if statistics not in _samples:
-            _samples[statistics] = source.sum(partial(_sample, model), model.schema)
-        frozen = m_step.frozen_by_part(model)["emission"]
-        shares = _shares_of_own_factors(model, _samples[statistics], frozen)
-        counts = np.maximum(counts, shares * statistics.visits)
+        if statistics not in _shares:
+            sample = source.sum(partial(_sample, model), model.schema)
+            frozen = m_step.frozen_by_part(model)["emission"]
+            _shares[statistics] = _shares_of_own_factors(model, sample, frozen)
+        counts = np.maximum(counts, _shares[statistics] * statistics.visits)
     return counts
 
 
@@ -103,7 +104,8 @@ def guarded_update(model: Model, statistics: Statistics, source: Source, m_step:
     warning that names the state.
     """
     try:
-        return m_step.update(model, statistics)
+        with stopping_early(np.inf):
+            return m_step.update(model, statistics)
     except ValueError:
         if (
             model.emission._is_compiled

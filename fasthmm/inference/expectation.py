@@ -1,7 +1,7 @@
 """The E-step."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from operator import add
 from typing import Any
@@ -11,8 +11,9 @@ import numpy as np
 from ..data.checks import Array
 from ..data.merging import merged
 from ..data.sources import Batch, Source
-from ..emissions.base import where_predicted
+from ..emissions.base import Emission, where_predicted
 from ..engine import Annotations, Counts, Density, GivenTransitions, Task, Trellis
+from ..parameters import WeightedRows
 from ..statistics import Statistics
 from .counting import counted, is_worth_counting
 from .model import Model
@@ -64,10 +65,7 @@ def _of_portion(batch: Batch, portion: Portion, summarise: Summarise | None = No
     if emission._is_compiled:
         emitted = emission._from_sums(counts.sums, partial(_recount, batch, model, portion=portion))
     else:
-        x = portion.inputs.as_floats()
-        posteriors = where_predicted(emission, x, outcome.table)
-        summarise = summarise or emission.statistics
-        emitted = reduce(merged, (summarise(x[at], posteriors[at]) for at in portion.calls))
+        emitted = reduce(merged, _of_own_family(portion, outcome.table, summarise))
 
     if model.transitions._is_compiled:
         transition_stats, arrivals = _transitions(model, counts, batch)
@@ -78,6 +76,18 @@ def _of_portion(batch: Batch, portion: Portion, summarise: Summarise | None = No
     return _assembled(
         model, float(np.add.reduce(scores)), counts, transition_stats, arrivals, emitted
     )
+
+
+def _of_own_family(portion: Portion, gamma: Array, summarise: Summarise | None) -> Iterator[Any]:
+    """Yield the statistics of an emission that is not compiled, for each call on its rows."""
+    emission, x = portion.model.emission, portion.inputs.as_floats()
+    posteriors = where_predicted(emission, x, gamma)
+    for at in portion.calls:
+        found = (summarise or emission.statistics)(x[at], posteriors[at])
+        is_default = type(emission).statistics is Emission.statistics and not summarise
+        if is_default and isinstance(found, WeightedRows):
+            found = found.with_terms(portion.evidence.values[at], emission)
+        yield found
 
 
 def _annotations(batch: Batch, portion: Portion) -> Annotations:

@@ -2,6 +2,7 @@
 
 from .coordinates import Coordinates
 from .declaration import Parameter, Parametric, find_class
-from .maximum import WeightedRows, maximised
+from .maximum import maximised
+from .objective import WeightedRows
 
 __all__ = ["Coordinates", "Parameter", "Parametric", "WeightedRows", "find_class", "maximised"]

@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Self, SupportsIndex, TypeVar
 import numpy as np
 
 from ..data.checks import Array, numbers
-from ..data.schema import Headers
+from ..data.schema import NO_HEADERS
 from .counts import count_ratios
 from .ranges import RANGES, RangeName, bounded
 
@@ -94,11 +94,14 @@ class Parametric:
     settings: tuple[str, ...] = ()
     """The other arguments: numbers, text, arrays or other `Parametric` objects."""
     n_states: int
+    _headers = NO_HEADERS
+    """The headers by which this part reads a table: those of the fitted model it came from."""
 
     _is_built_in: ClassVar[bool] = False
     _built_in_class: ClassVar[type]
     """The first built-in class among this class and its bases."""
     _cached_names: ClassVar[frozenset[str]] = frozenset()
+    """The attributes that `_state` leaves out."""
 
     def __init_subclass__(cls) -> None:
         cls._is_built_in = cls.__module__.startswith("fasthmm.")
@@ -106,7 +109,7 @@ class Parametric:
             cls._built_in_class = cls
         cls._cached_names = frozenset(
             name for name in dir(cls) if isinstance(getattr(cls, name, None), cached_property)
-        )
+        ) | {"_headers"}
         # `find_class` relies on the latest definition coming last.
         _classes.pop((cls.__module__, cls.__name__), None)
         _classes[cls.__module__, cls.__name__] = cls
@@ -135,14 +138,6 @@ class Parametric:
         if "K" in lengths:
             vars(self)["n_states"] = lengths["K"]
         return lengths
-
-    @cached_property
-    def _headers(self) -> Headers:
-        """The headers by which this part reads a table: those of the fitted model it came from.
-
-        They are a cached property so that `_state` leaves them out.
-        """
-        return Headers()
 
     # Reading a part's values, and making changed copies
 

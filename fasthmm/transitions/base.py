@@ -121,7 +121,7 @@ class Transitions(Parametric):
         array([[0.75, 0.75],
                [0.75, 0.75]])
         """
-        return WeightedRows(((covariates, pairs),))
+        return WeightedRows.of(covariates, pairs)
 
     @open_signature
     def update(self, statistics: Any, *, frozen: Collection[str] = ()) -> Self:
@@ -312,7 +312,7 @@ class Transitions(Parametric):
         def log_terms(kind: Transitions, rows: Array) -> Array:
             return logarithm(kind.stationary()) if rows is firsts else _log_matrices(kind, rows)
 
-        return maximised(self, log_terms, statistics + WeightedRows(((firsts, firsts),)), frozen)
+        return maximised(self, log_terms, statistics + WeightedRows.of(firsts, firsts), frozen)
 
     def _gradient_as_stationary(self, statistics: Any, firsts: Array) -> dict[str, Array]:
         """Return `_gradient` plus the term of a stationary start, whose counts are `firsts`."""

@@ -24,6 +24,15 @@ def test_a_fit_repeats_its_recorded_history(name):
     assert len(found["accelerated"]) <= 1.25 * len(recorded["accelerated"]) + 1
 
 
+def test_a_numerical_update_is_a_whole_m_step():
+    """A fit takes one Newton step in each iteration, but `update` goes on to the maximum."""
+    model, x, _ = problem(**PROBLEMS["a user's family"])
+    for recorded in RECORDED["a user's family"]["exact"]:
+        statistics = model.statistics(x)
+        assert statistics.log_likelihood == pytest.approx(recorded, rel=1e-8)
+        model = model.update(statistics)
+
+
 @pytest.mark.parametrize("name", ["StayOrJump", "VonMises", "Logistic"])
 def test_a_checkpoint_of_version_0_2_resumes(name, tmp_path):
     """Each was written after six iterations."""

@@ -1,5 +1,7 @@
 """One-line families from scipy.stats, fitted by the numerical M-step."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -223,3 +225,56 @@ def test_own_transitions_approach_a_limit_only_while_they_have_digits():
     fit = fh.HMM(HALF, Switching(2), fh.Categorical(np.eye(2))).fit(x)
     stays = np.count_nonzero(np.diff(x) == 0)
     assert_allclose(fit.log_likelihood, -stays + (120 - stays) * np.log(1 - 1 / np.e), atol=1e-3)
+
+
+def normal(x, means, sds):
+    return stats.norm.logpdf(x, means, sds)
+
+
+@pytest.mark.parametrize("k", [2, 6])
+def test_an_iteration_calls_the_density_twice_for_each_parameter_of_a_state_and_twice_more(k):
+    calls, counts = [], []
+
+    def log_density(x, means, sds):
+        calls.append(len(x))
+        return normal(x, means, sds)
+
+    chain = np.full(k, 1 / k), 0.8 * np.eye(k) + 0.2 / k
+    x = fh.HMM(*chain, fh.Gaussian(2 * np.arange(k), np.ones(k))).sample(3000, seed=0).observations
+    first = family(log_density, REAL, POSITIVE)(2 * np.arange(k) + 0.7, np.full(k, 1.5))
+    fit = fh.HMM(*chain, first).fit(
+        x, tol=None, max_iter=10, callback=lambda fit: counts.append(len(calls))
+    )
+    assert np.diff(counts).max() == 2 * 2 + 2 and (np.diff(fit.history) > 0).all()
+
+
+@pytest.mark.parametrize(
+    "coupled",
+    [
+        lambda x, means, sds: normal(x, means, sds.mean()),
+        lambda x, means, sds: normal(x, means[::-1], sds.mean()),
+        lambda x, gaps, sds: normal(x, np.cumsum(gaps), sds.prod()),
+        lambda x, a, sds: normal(x, np.array([a[0] - a[1], a[0] + a[1]]), sds[0]),
+    ],
+)
+def test_a_parameter_with_a_k_axis_may_change_other_states(coupled):
+    x = np.random.default_rng(0).normal(np.array([0, 3])[STATES], np.array([1, 2])[STATES])
+    fit = fh.HMM(HALF, STICKY, family(coupled, REAL, POSITIVE)([0.5, 2], [1, 1.5])).fit(x)
+    tied = fh.HMM(HALF, STICKY, fh.Gaussian([0, 3], [[2]], "tied")).fit(x)
+    assert fit.log_likelihood == pytest.approx(tied.log_likelihood, abs=1e-3)
+
+
+def test_the_m_step_takes_the_memory_of_a_few_tables_whatever_the_parameters():
+    n, ranges = 400_000, [REAL] * 6
+    x = np.random.default_rng(0).normal(np.resize([0, 0, 0, 4, 4], n))
+
+    def log_density(x, *shifts):
+        return -0.5 * (x - sum(shifts)) ** 2
+
+    model = fh.HMM(HALF, STICKY, family(log_density, *ranges)(*[[0.1, 0.5]] * 6))
+    model.fit(x[:100], max_iter=2, tol=None)
+    tracemalloc.start()
+    model.fit(np.tile(x, 4), max_iter=2, tol=None)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * (8 * 4 * n * 2)
