@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.checks import Array
 from ..data.schema import Alphabet
 from .base import Emission
 
@@ -26,16 +25,9 @@ class Requested(NamedTuple):
         for child in children:
             yield from Requested(*child).leaves()
 
-    def text_columns(self) -> list[bool]:
-        """Which columns may hold text."""
-        return [own.family._takes_text() for own in self._leaf_of_each_column()]
-
-    def angle_columns(self) -> Array:
-        """Which columns hold angles."""
-        return np.array([own.family._takes_angles for own in self._leaf_of_each_column()], bool)
-
-    def _leaf_of_each_column(self) -> list["Requested"]:
-        return [leaf for leaf in self.leaves() for _ in range(leaf.width or 0)]
+    def families(self) -> list[type[Emission]]:
+        """The family of each column."""
+        return [leaf.family for leaf in self.leaves() for _ in range(leaf.width or 0)]
 
     def alphabets(self) -> tuple[Alphabet | None, ...]:
         """For each column, the symbols that the options name. It is empty if they name none."""

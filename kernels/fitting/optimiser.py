@@ -115,12 +115,13 @@ def _tolerance(run: Run, state: Any) -> float:
 
     With such a state, the objective rises by only a few nats over a long distance, whatever the
     number of observations n. An EM step then gains about 1 / n, while `tol` allows n * tol.
+    The slowest stretches gain far less, so from about 300,000 observations only rounding ends them.
     """
     work, layout, n = run.work, run.layout, state.n_observations
     if work.is_thorough and n > _FEW_OBSERVATIONS and _encode_emission(run):
         visits = rest(run.counts, 2 * layout.n_states)
         if escapes.has_spare_state(layout, run.point, run.units, visits):
-            return work.tol * (_FEW_OBSERVATIONS / n) ** 2
+            return work.tol * (_FEW_OBSERVATIONS / n) ** 4
     return work.tol
 
 

@@ -94,6 +94,7 @@ def from_guesses(
     has_gaps: bool,
     n_steps: int,
     guesses: Guesses,
+    pooling: float,
     emission_smoothing: float,
     transition_smoothing: float,
     rows: Floats,
@@ -104,7 +105,7 @@ def from_guesses(
 
     On entry, every row holds the same model. `features` are all the steps, folded as one sequence.
     A negative guess leaves a step's state unknown. Each smoothing is a number of pseudocounts for
-    each count, and every state gets one more.
+    each count, and every state's emission gets `pooling` more.
     `is_done` is False for a row whose M-step met a rare case that needs Python.
     """
     width = len(model.fixed)
@@ -122,7 +123,7 @@ def from_guesses(
         if n == 0 or not is_done[n - 1]:  # A failed M-step may have improved the pivots.
             is_valid = not np.isnan(pack_emission(model, template, pivots, packed, units, scratch))
         fill(sums, model.n_sums, 0.0)
-        fill(shares, k, 1 / n_steps)
+        fill(shares, k, pooling / n_steps)
         for state in part_of(guess, 0, n_steps if emission_smoothing else 0):
             shares[max(state, 0)] += (state >= 0) * emission_smoothing / n_steps
         _count_emissions(emitter, k, features, has_gaps, guess, shares, packed, sums, scratch)

@@ -73,8 +73,7 @@ def test_what_a_family_says_of_its_columns_holds_inside_any_composite():
     shared = {"emission": fh.VonMises, "index": [0, 0]}
     parts = [(fh.Tied, 2, shared), (fh.Categorical, 1, {"symbols": "ab", "lags": 3})]
     requested = Requested(fh.Independent, {"parts": parts}, 3)
-    assert requested.angle_columns().tolist() == [True, True, False]
-    assert requested.text_columns() == [False, False, True]
+    assert requested.families() == [fh.VonMises, fh.VonMises, fh.Categorical]
     assert requested.alphabets() == (None, None, ("a", "b"))
     assert requested.most_lags() == 3
 

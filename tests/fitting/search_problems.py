@@ -72,6 +72,12 @@ def rare_state_in_large_data(rng):
     return model(matrix, emissions[rng.integers(2)]), int(rng.integers(100_000, 700_000)), {}
 
 
+def rare_state_beside_a_wide_one(rng):
+    matrix = [[0.98, 0.0199, 0.0001], [0.0199, 0.98, 0.0001], [0.025, 0.025, 0.95]]
+    means, sds = [0, rng.choice([0, 300]), rng.uniform(-1, 1)], [1, 10 ** rng.uniform(0.5, 2), 0.1]
+    return model(matrix, fh.Gaussian(means, np.square(sds))), int(rng.integers(20_000, 200_000)), {}
+
+
 def twelve_labels(rng):
     emission = fh.Gaussian(rng.normal(0, 2, (6, 2)), np.ones((6, 2)))
     return model(chain(rng, 6, 0.8, 0.98), emission), 5000, {"labels": 12}
@@ -113,6 +119,7 @@ PROBLEMS = [
     alternating_autoregression,
     rare_narrow_state,
     rare_state_in_large_data,
+    rare_state_beside_a_wide_one,
     twelve_labels,
     ordinary,
     short_series,

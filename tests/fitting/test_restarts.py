@@ -207,3 +207,47 @@ def test_a_start_from_a_few_steps_rules_out_none_of_the_others(rng, family, monk
     x = rng.gamma(2, size=300) if family is fh.Gamma else np.zeros(300)
     x[[7, 200]] = family is not fh.Gamma
     assert np.isfinite(fh.fit(x, 2, family, restarts=9, seed=0).log_likelihood)
+
+
+def with_a_rare_state(emission):
+    return problems.model([[0.98, 0.02, 4e-5], [0.02, 0.98, 4e-5], [0.025, 0.025, 0.95]], emission)
+
+
+@pytest.mark.parametrize(
+    "emission",
+    [
+        fh.Gaussian([0, 0, 1], [1, 1e4, 0.01]),
+        fh.Gaussian([0, 500, 1], [1, 1, 0.01]),
+        fh.Gamma([2, 200, 3], [1, 150, 0.1]),
+    ],
+)
+def test_a_rare_narrow_state_is_found_beside_a_wide_or_distant_one(emission):
+    truth = with_a_rare_state(emission)
+    x = truth.sample(150_000, seed=5).observations
+    fit = fh.fit(x, 3, type(emission), seed=0, start="free")
+    assert fit.log_likelihood > truth.fit(x).log_likelihood - 2
+
+
+@pytest.mark.parametrize("is_given", [False, True])
+@pytest.mark.parametrize(("fill", "n"), [(-9999.0, 1500), (1e20, 2), (1e20, 600)])
+def test_a_fill_value_takes_one_state_and_spoils_no_other(rng, fill, n, is_given):
+    truth = problems.model(0.9 * np.eye(3) + 0.1 / 3, fh.Gaussian([0, 3, 6], [1, 1, 1]))
+    x = truth.sample(50_000, seed=2).observations
+    x[rng.choice(len(x), n, replace=False)] = fill
+    given = problems.model(np.full((4, 4), 0.25), fh.Gaussian(np.arange(4), np.ones(4)))
+    with pytest.warns(fh.FitWarning):
+        fit = given.fit(x, restarts=24, seed=0) if is_given else fh.fit(x, 4, fh.Gaussian, seed=0)
+    expected = np.sort([fill, 0, 3, 6])
+    assert_allclose(np.sort(fit.model.emission.means.ravel()), expected, atol=0.05, rtol=1e-9)
+
+
+@pytest.mark.parametrize("seed", [2, 3, 4])
+def test_the_states_of_a_cycle_are_numbered_from_its_written_start(seed):
+    def cycle(stay, emission):
+        matrix = stay * np.eye(5) + (1 - stay) * np.roll(np.eye(5), 1, 1)
+        return fh.HMM(np.eye(5)[0], matrix, emission)
+
+    truth = cycle(0.9, fh.Gaussian([0, 4, 2, 8, 6], np.ones(5)))
+    x = truth.sample(3000, seed=seed).observations
+    fit = cycle(0.5, fh.Gaussian(np.arange(5), np.full(5, 4))).fit(x, restarts=24, seed=seed)
+    assert fit.log_likelihood > truth.fit(x).log_likelihood - 2

@@ -99,7 +99,9 @@ class Attempts:
                 winner = self._against(given, winner)
             is_known = leader is not None and abs(winner.score - leader.score) <= leader.resolution
             self._consider(winner)
-            is_settled = may_stop and (is_known or self._agree())
+            # The starts of a left-to-right model are alike, so they may all miss a short state.
+            is_agreed = self._agree() and not self.stage.trials.design.left_right
+            is_settled = may_stop and (is_known or is_agreed)
             if not is_settled and sum(sizes) >= FEWEST_TO_IMPROVE:
                 winner = yield from self._improved(winner)
                 self._scores[-1][0] = winner.score
@@ -184,12 +186,15 @@ class Attempts:
         """The winner of one turn of split-merge guesses from `best`, which may be `best` itself."""
         trials, views, rounds, most_splits = self._large.resample() if self._large else self.stage
         turn = SplitMerge(lifted(best.outcome.model, trials.m_step), trials, views)
-        splits = turn.splits(most_splits)
+        splits, pooling = turn.splits(most_splits), trials.least_pooling
         if not self._large:
             guesses = splits if most_splits else turn.rare_states(trials) + splits
-            return (yield Round(trials, guesses, self._limits(rounds), 1, best.goal)).best[0]
+            limits = self._limits(rounds)
+            return (yield Round(trials, guesses, limits, 1, best.goal, pooling)).best[0]
         limits, unusual = self._limits(_SCREENING_ROUNDS), self._large.unusual
-        finalists = (yield Round(unusual, turn.rare_states(unusual), limits, 1)).best
+        finalists = (
+            yield Round(unusual, turn.rare_states(unusual), limits, 1, pooling=pooling)
+        ).best
         # The first guess is the path as it is. A split must beat that on the same sample.
         guesses, keep = [turn.path(trials), *splits], 1 + (trials.design.n_states > 4)
         standing = yield Round(trials, guesses, limits, keep)

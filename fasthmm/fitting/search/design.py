@@ -10,11 +10,16 @@ from ...data.checks import Array
 from ...data.packed import PackedSequences
 from ...data.schema import Schema
 from ...data.sources import Batch
+from ...emissions import Emission
+from ...emissions.circle import from_mean_direction
 from ...inference import Model
 from ...parameters.counts import normalised
+from ...parameters.maximum import ROUGH_GAIN, stopping_early
+from ...parameters.updating import updated
 from ..mstep import MStep
 from . import guesses
 from .guesses import UNKNOWN, Guesser
+from .outliers import are_outliers
 from .views import Views
 
 SMOOTHING = 0.3
@@ -57,13 +62,48 @@ class Design(ABC):
     def settings(self) -> dict[str, Any]:
         """The settings that must match for a checkpoint to be resumed."""
 
+    @abstractmethod
+    def families(self, width: int) -> list[type[Emission]]:
+        """The family of each of the data's columns."""
+
+    def _angle_columns(self, width: int) -> Array:
+        return np.array([own._takes_angles for own in self.families(width)], bool)
+
     def features(self, sequences: PackedSequences) -> PackedSequences:
-        """The columns from which views are made."""
-        return sequences
+        """The columns from which views are made.
+
+        Each column of angles becomes a cosine and a sine, about its mean direction. Rotating all
+        its angles therefore does not change the views.
+        """
+        values = sequences.values
+        if not (is_angle := self._angle_columns(values.shape[1])).any():
+            return sequences
+        angles = from_mean_direction(values[:, is_angle])
+        columns = values[:, ~is_angle], np.cos(angles), np.sin(angles)
+        return sequences.with_values(np.hstack(columns))
 
     def outliers(self, values: Array) -> Array:
-        """Which of the values (T, D) are outliers."""
-        return np.zeros(values.shape, bool)
+        """Which of the values (T, D) lie very far from the rest of their column.
+
+        Symbols are never outliers, nor are the values of a user's family, which may expect them.
+        """
+        if self.takes_symbols or not self.is_built_in:
+            return np.zeros(values.shape, bool)
+        if (is_angle := self._angle_columns(values.shape[1])).any():
+            values = np.where(is_angle, from_mean_direction(values), values)
+        is_far = are_outliers(values)
+        is_far[:, [own._takes_text() for own in self.families(values.shape[1])]] = False
+        return is_far
+
+    def refitted(self, model: Model, batch: Batch, states: Array, pooling: float) -> Emission:
+        """The model's emission after an M-step on a guess. `pooling` is as in `Trials.start`."""
+        if "emission" in self.first_m_step.frozen:
+            return model.emission
+        emission, frozen = model.emission, self.first_m_step.frozen_by_part(model)["emission"]
+        posteriors = self._posteriors(states) + pooling / len(states)
+        statistics = emission.statistics(emission._inputs(batch.sequences), posteriors)
+        with stopping_early(ROUGH_GAIN):
+            return updated(emission, statistics, 0.0, frozen)
 
     def guesser(self, batch: Batch, views: Views, is_far: Array | None) -> Guesser:
         """The source of new guesses. `is_far` marks the steps with outliers."""
@@ -99,10 +139,13 @@ class Design(ABC):
             posteriors += (1 + SMOOTHING * posteriors.sum(0)) / len(states)
         return posteriors
 
-    def _matrix(self, states: Array, blank: Array) -> Array:
-        """The transition frequencies of a guess, smoothed towards the matrix `blank`."""
+    def _pair_counts(self, states: Array) -> Array:
         k, is_known = self.n_states, (states[:-1] >= 0) & (states[1:] >= 0)
         pairs = (states[:-1] * np.intp(k) + states[1:]).clip(0)
-        counts = np.bincount(pairs, is_known, k * k).reshape(k, k)
+        return np.bincount(pairs, is_known, k * k).reshape(k, k)
+
+    def _matrix(self, states: Array, blank: Array) -> Array:
+        """The transition frequencies of a guess, smoothed towards the matrix `blank`."""
+        counts = self._pair_counts(states)
         leaving = counts.sum(1) - counts.diagonal()
         return normalised(counts + (1 + SMOOTHING * leaving[:, None]) * blank, blank)

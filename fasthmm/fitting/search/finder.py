@@ -25,6 +25,7 @@ from . import alphabets
 from .attempts import FEWEST_TO_IMPROVE, Attempts, Found, Large, Stage
 from .design import Design
 from .halving import ROUNDS, Candidate, Standing, Watch, halve, settings_for
+from .outliers import Outliers
 from .rounds import Round
 from .sample import Sampler, as_own_sample, most_unusual, thinned
 from .specification import Specification
@@ -41,6 +42,7 @@ their number falls with the fourth root of the size."""
 
 # The small sample has _SMALL steps, or _SMALL_PER_STATE for each state if that is more.
 _SMALL, _SMALL_PER_STATE = 16_000, 2000
+_SLOWER = 4  # It is so many times smaller for a user's family, whose iterations take far longer.
 # The large sample is this many times the small one, or a quarter of the data if that is more.
 _LARGE = 8
 _ROUNDS_ON_A_SAMPLE = ROUNDS[:-2]  # The large sample takes over from there.
@@ -77,7 +79,8 @@ class Finder:
         self.leader: Candidate | None = None
         self._whole: Batch | None = None
         """All the data, if it is small enough to serve as the sample."""
-        self._n_steps = self._width = self._n_outliers = 0
+        self._n_steps = self._width = 0
+        self._far = Outliers()
 
     def steps(self) -> Generator[Round, Standing, Found]:
         design, k, (sample, small) = self.design, self.design.n_states, self._first_sample()
@@ -123,7 +126,7 @@ class Finder:
             whole.sequences.values.shape if whole else (self._sampler.n_steps, self._sampler.width)
         )
         self._n_steps, self._width = sizes
-        small = max(_SMALL, _SMALL_PER_STATE * k)
+        small = max(_SMALL, _SMALL_PER_STATE * k) // (1 if self.design.is_built_in else _SLOWER)
         small = self._affordable(2 * small if self._n_steps <= 2 * small else small)
         if self.source.is_labelled:  # Any start will do.
             small = min(small, _LABELLED_CELLS // k)
@@ -144,19 +147,15 @@ class Finder:
         if sample.size.steps < self._n_steps:
             m_step = MStep(m_step.pseudocount + 0.01 * unit, m_step.frozen, m_step.smooths_start)
         data, number = (self.data, self.number) if sample is self._whole else (Series(sample), 0)
-        rest = self.design, self.schema, m_step, self._allowance(unit), self.rng, self.watch
+        rest = self.design, self.schema, m_step, self._far, self.rng, self.watch
         return Trials(data, number, sample, *rest)
-
-    def _allowance(self, weight: float) -> float:
-        """The values onto which a candidate may collapse, if each has this weight: the outliers."""
-        return 1.5 * self._n_outliers * self._width * weight
 
     def _views(self, sample: Batch) -> Views:
         kind = SymbolViews if self.design.takes_symbols else Views
         return kind(self.design.features(sample.sequences), self.design.n_states)
 
     def _outliers(self, sample: Batch) -> Array | None:
-        """Warn of outliers and count them. Returns a mask of their steps, or None if none."""
+        """Warn of outliers and record them. Returns a mask of their steps, or None if none."""
         values = sample.sequences.values
         if not (is_far := self.design.outliers(values)).any():
             return None
@@ -165,8 +164,11 @@ class Finder:
             f"x has the outlier {values[row, column]:.6g} in column {column}, which either "
             "takes a state or distorts one. If it is no real value, make it NaN"
         )
-        self._n_outliers = int(is_far.any(1).sum())
-        return np.asarray(is_far.any(1))
+        is_far, lengths = np.asarray(is_far.any(1)), sample.sequences.lengths
+        weights = np.ones(len(lengths)) if sample.weights is None else sample.weights
+        inputs = self._any_model(sample).emission._inputs(sample.sequences)
+        self._far = Outliers.of(values, inputs, is_far, weights.repeat(lengths))
+        return is_far
 
     def _any_model(self, sample: Batch) -> Model:
         """A model under which the sample is possible."""
@@ -192,7 +194,10 @@ class Finder:
             n_attempts = round(_MOST_ATTEMPTS * min(_MOST_CELLS / size, 1) ** (1 / 4))
             # Starts that the kernels cannot fit together take many times as long.
             is_quick = trials.form or trials.with_a_matrix
-            return [STARTS] * max(n_attempts if is_quick else n_attempts // 4, 1)
+            n_attempts = max(n_attempts if is_quick else n_attempts // 4, 1)
+            return (
+                [STARTS] * n_attempts if self.design.is_built_in else [STARTS // 2] * 2 * n_attempts
+            )
         n_whole, rest = divmod(self.restarts - (self.design.given is not None), STARTS)
         return [STARTS] * n_whole + [rest] * (rest > 0)
 
@@ -206,12 +211,12 @@ class Finder:
 
         `small` is the sample's budget of steps. With `may_grow`, a larger sample follows.
         """
-        is_far = self._outliers(sample)
         if sample is not self._whole:
             self._require_valid(sample)
+        is_far = self._outliers(sample)
         trials = self._trials(sample)
         stage, grow = Stage(trials, self._views(sample)), None
-        if may_grow and self._n_steps > small and self._sampler.window:
+        if may_grow and self._n_steps > max(small, sample.size.steps):
             stage = stage._replace(rounds=_ROUNDS_ON_A_SAMPLE)
             grow = partial(self._grown, trials, small)
         return Attempts(stage, self.max_iter, self._note_leader, is_far, grow), self._sizes(trials)
@@ -264,8 +269,8 @@ class Finder:
         """The best after so many iterations on all the data, with the starts of all."""
         models, series = [found.model for found in each], np.full(len(each), self.number)
         optimiser = Optimiser(models, self.data, self.m_step, settings_for(len(each)), series)
-        rounds, allowance = [min(n_iterations, self.max_iter)], self._allowance(1.0)
-        (((best,), scores),) = halve(optimiser, [-np.inf], rounds, 1, allowance, self.watch)
+        rounds = [min(n_iterations, self.max_iter)]
+        (((best,), scores),) = halve(optimiser, [-np.inf], rounds, 1, self._far, self.watch)
         gaps = np.where(np.arange(len(each)) == best.n, 0, (best.score - scores).clip(0))
         shortfalls = np.sort(np.concatenate([f.starts.shortfalls + g for f, g in zip(each, gaps)]))
         shortfalls[0] = 0

@@ -13,6 +13,7 @@ from ..collapse import collapsed_counts
 from ..optimiser import Optimiser
 from ..outcome import Outcome
 from ..workspace import Settings
+from .outliers import Outliers
 
 ROUNDS = (6, 12, 24, 48, 96, 200)
 """The iterations after which the candidates are halved."""
@@ -29,7 +30,7 @@ _OPTIMISM = 10
 _SAME_MAXIMUM = 0.5  # nats, in a sample whose steps have a mean weight of 1
 
 # The penalty in nats for each value onto which a state has collapsed. It exceeds what the value can
-# gain at the variance floor.
+# gain at the variance floor. A state for outliers pays half of it, once.
 _CHARGE = 20
 
 Watch = Callable[[Optimiser], None]
@@ -92,8 +93,10 @@ class _Halving:
     The optimiser's models are ordered by series. `chosen` is always a mask (S, R) of candidates.
     """
 
-    def __init__(self, optimiser: Optimiser, goals: Array, allowance: float, watch: Watch) -> None:
-        self.optimiser, self.goals, self.allowance, self.watch = optimiser, goals, allowance, watch
+    def __init__(
+        self, optimiser: Optimiser, goals: Array, outliers: Outliers, watch: Watch
+    ) -> None:
+        self.optimiser, self.goals, self.outliers, self.watch = optimiser, goals, outliers, watch
         self.numbers = optimiser.everyone.reshape(len(goals), -1)
         self._is_earlier = np.tri(self.numbers.shape[1], k=-1, dtype=bool)
 
@@ -104,15 +107,22 @@ class _Halving:
     def scores(self) -> tuple[Array, Array]:
         """Each candidate's score, and whether it has collapsed. Both are (S, R)."""
         optimiser, states = self.optimiser, self.optimiser.states
-        n_collapsed = np.zeros(len(states))
+        collapsed = np.zeros((len(states), optimiser.work.counts.shape[-1]))
         for n in optimiser.python.evaluated_models():
             point = optimiser.python.current(n)
             assert point is not None
-            n_collapsed[n] = collapsed_counts(*point).sum()
-        scores = states["objective"] - _CHARGE * n_collapsed
+            collapsed[n] = collapsed_counts(*point)
+        scores = states["objective"].copy()
+        for n in range(len(states)) if self.outliers.n_steps else ():
+            visits = optimiser.work.counts[n, 2]
+            is_own, excess = self.outliers.own_states(optimiser.model(n).emission, visits)
+            is_own &= (excess > 0) | (collapsed[n] > 0)
+            scores[n] -= (visits * excess + _CHARGE / 2)[is_own].sum()
+            collapsed[n, is_own] = 0.0
+        scores -= _CHARGE * collapsed.sum(1)
         if optimiser.errors:
             scores[states["status"] == FAILED] = -np.inf
-        return scores.reshape(self.numbers.shape), n_collapsed[self.numbers] > self.allowance
+        return scores.reshape(self.numbers.shape), collapsed.sum(1)[self.numbers] > 0
 
     def best(self, chosen: Array, size: int) -> tuple[Array, Array]:
         """The indices (S, size) of the best chosen candidates, and a mask of the valid indices.
@@ -161,16 +171,16 @@ def halve(
     goals: Sequence[float],
     rounds: Sequence[int],
     keep: int,
-    allowance: float,
+    outliers: Outliers,
     watch: Watch,
 ) -> list[Standing]:
     """The best `keep` candidates for each series. The models are in equal blocks, by series.
 
     Each series has a goal, which is the score to beat, or -inf. A candidate has collapsed if the
-    variance floor scores more than `allowance` of its values.
+    variance floor holds up a state, other than one for outliers.
     """
-    halving = _Halving(optimiser, np.array(goals), allowance, watch)
-    optimiser.python.most_collapsed = allowance
+    halving = _Halving(optimiser, np.array(goals), outliers, watch)
+    optimiser.python.most_collapsed = 2 * outliers.n_steps * outliers.examples.shape[1]
     chosen = halving.halve(np.ones(halving.numbers.shape, bool), rounds, keep)
     # Where every survivor has collapsed, the dropped candidates are run to the end too.
     if (again := halving.lack_a_sound_one(chosen)).any():

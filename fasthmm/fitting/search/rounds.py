@@ -30,6 +30,8 @@ class Round(NamedTuple):
     keep: int
     goal: float = -np.inf
     """The score to beat. A candidate that is not likely to gets no more iterations."""
+    pooling: float = 1.0
+    """See `Trials.start`."""
 
 
 T = TypeVar("T")
@@ -46,7 +48,8 @@ def run_together(searches: Sequence[Generator[Round, Standing, T]]) -> list[T | 
                 if isinstance(answer, Exception):
                     raise answer
                 own = next(searches[n]) if answer is None else searches[n].send(answer)
-                alike[own.trials.form or n, len(own.guesses), own.limits, own.keep][n] = own
+                settings = len(own.guesses), own.limits, own.keep, own.pooling
+                alike[own.trials.form or n, settings][n] = own
             except StopIteration as stop:
                 results[n] = stop.value
             except _ERRORS as error:
@@ -59,20 +62,20 @@ def run_together(searches: Sequence[Generator[Round, Standing, T]]) -> list[T | 
 
 def _run(rounds: list[Round]) -> Sequence[Standing | Exception]:
     """Run compatible rounds in one optimiser. If that raises, each round is run again alone."""
-    trials, guesses, limits, keep, _ = rounds[0]
+    trials, guesses, limits, keep, _, pooling = rounds[0]
     try:
         if trials.form:
             each = [own.trials for own in rounds]
-            rows = starting_rows(each, [own.guesses for own in rounds])
+            rows = starting_rows(each, [own.guesses for own in rounds], pooling)
             series = np.repeat([own.number for own in each], len(guesses))
             optimiser = Optimiser(
                 [trials.template], trials.data, trials.m_step, SETTINGS, series, rows
             )
         else:
-            optimiser = trials.optimiser([trials.start(states) for states in guesses])
+            optimiser = trials.optimiser([trials.start(states, pooling) for states in guesses])
         optimiser.errors = {} if rounds[1:] else None
         goals = [own.goal for own in rounds]
-        standings = halve(optimiser, goals, limits, keep, trials.allowance, trials.watch)
+        standings = halve(optimiser, goals, limits, keep, trials.outliers, trials.watch)
     except _ERRORS as error:
         return [_run([own])[0] for own in rounds] if rounds[1:] else [error]
     errors = reversed((optimiser.errors or {}).items())  # The first error of a series is kept.

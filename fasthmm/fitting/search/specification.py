@@ -9,18 +9,15 @@ import numpy as np
 
 from ...data.checks import Array, count
 from ...data.discovery import discover
-from ...data.packed import PackedSequences
 from ...data.schema import Schema
 from ...data.sources import Batch, Source, as_source
 from ...emissions import Emission, Independent
-from ...emissions.circle import from_mean_direction
 from ...emissions.requested import Requested
 from ...inference import MAX_STATES, Model
 from ...transitions import Matrix, Start, StationaryStart, Transitions
 from ...transitions.kinds import default_kind
 from ..mstep import MStep
 from .design import Design
-from .outliers import are_outliers
 
 _SLIGHT_SMOOTHING = 0.01
 _OTHER_LIBRARIES = {
@@ -148,7 +145,7 @@ class Specification(Design):
         return self.requested().may_be_scalar()
 
     def symbol_columns(self, width: int) -> list[bool]:
-        return self.requested(width).text_columns()
+        return [own._takes_text() for own in self.families(width)]
 
     def read(self, x: Any, lengths: Any, weights: Any, labels: Any) -> tuple[Source, Schema]:
         """The user's data, and its schema."""
@@ -162,31 +159,8 @@ class Specification(Design):
         own |= {"transitions": self.kind.__name__} if self.kind else {}
         return {"family": self.family.__name__, **own}
 
-    def outliers(self, values: Array) -> Array:
-        """Which values lie very far from the rest of their column.
-
-        Symbols are never outliers, nor are the values of a user's family, which may expect them.
-        """
-        if self.takes_symbols or not self.is_built_in:
-            return super().outliers(values)
-        is_angle = self.requested(values.shape[1]).angle_columns()
-        if is_angle.any():
-            values = np.where(is_angle, from_mean_direction(values), values)
-        is_far = are_outliers(values)
-        is_far[:, self.symbol_columns(values.shape[1])] = False
-        return is_far
-
-    def features(self, sequences: PackedSequences) -> PackedSequences:
-        """Each column of angles becomes a cosine and a sine, about its mean direction.
-
-        Rotating all the angles of a column therefore does not change the views.
-        """
-        values = sequences.values
-        if not (is_angle := self.requested(values.shape[1]).angle_columns()).any():
-            return sequences
-        angles = from_mean_direction(values[:, is_angle])
-        columns = values[:, ~is_angle], np.cos(angles), np.sin(angles)
-        return sequences.with_values(np.hstack(columns))
+    def families(self, width: int) -> list[type[Emission]]:
+        return self.requested(width).families()
 
     def _blank_matrix(self, batch: Batch) -> Array:
         """The transition matrix to start from when nothing is known of the states."""

@@ -16,7 +16,7 @@ from .design import SMOOTHING
 from .trials import Trials
 
 
-def starting_rows(each: Sequence[Trials], guesses: Sequence[list[Array]]) -> Array:
+def starting_rows(each: Sequence[Trials], guesses: Sequence[list[Array]], pooling: float) -> Array:
     """A row of starting values for each guess. `guesses[i]` lists the guesses for `each[i]`.
 
     A start is one M-step of the template, with the guess in place of the posteriors. All
@@ -28,13 +28,13 @@ def starting_rows(each: Sequence[Trials], guesses: Sequence[list[Array]]) -> Arr
     for trials, own, some in zip(each, guesses, rows):
         layout.write(trials.template, some[0])
         some[1:] = some[0]
-        for n in _count(model, trials, own, some):
-            layout.write(trials.start(own[n]), some[n])
+        for n in _count(model, trials, own, pooling, some):
+            layout.write(trials.start(own[n], pooling), some[n])
     return rows.reshape(-1, layout.width)
 
 
 def _count(
-    model: CompiledModel, trials: Trials, guesses: list[Array], rows: Array
+    model: CompiledModel, trials: Trials, guesses: list[Array], pooling: float, rows: Array
 ) -> Sequence[int]:
     """Apply one M-step for each guess to its row, which holds the template on entry.
 
@@ -59,7 +59,7 @@ def _count(
     def count(some: slice) -> None:
         states, memory = np.concatenate(guesses[some]), np.empty(size + k + LANES * scratch_rows)
         results = rows[some].ravel(), is_done[some]
-        starts.from_guesses.compiled(*data, states, smoothing, SMOOTHING, *results, memory)
+        starts.from_guesses.compiled(*data, states, pooling, smoothing, SMOOTHING, *results, memory)
 
     time = len(guesses) * trials.guess_time
     step = 1 if time > WORTH_OWN_THREADS else len(guesses)

@@ -12,14 +12,14 @@ from ...data.sources import Batch
 from ...emissions import Emission
 from ...inference import Model
 from ...parameters.counts import normalised
-from ...parameters.updating import updated
+from ...parameters.declaration import leaves
 from ...transitions import Transitions
 from ..checkpoint import fingerprints
 from ..identical import perturbed
 from ..mstep import MStep
 from ..rows import lifted
 from .design import Design
-from .guesses import Guesser, in_blocks
+from .guesses import UNKNOWN, Guesser, in_blocks
 from .views import Views
 
 _COMPONENTS = "K", "C"  # the leading axes of a mixture's parameters
@@ -44,17 +44,41 @@ def _with_equal_components(emission: Emission, frozen: Collection[str]) -> Emiss
     return emission._with_values(equal) if equal else emission
 
 
-def _blocks(transitions: Transitions) -> list[Array]:
+def _allowed(transitions: Transitions) -> Array:
+    """The entries of a dense matrix that are not written zeros. It is empty for other kinds."""
+    if not transitions._is_dense_matrix:
+        return np.empty((0, 0), bool)
+    return (transitions._parameter_values()["probs"] > 0) | ~transitions._fixed_entries["probs"]
+
+
+def _blocks(is_allowed: Array) -> list[Array]:
     """The groups of states between which a matrix has only written zeros."""
     from scipy.sparse.csgraph import connected_components
 
-    if not transitions._is_dense_matrix:
-        return []
-    is_allowed = (transitions._parameter_values()["probs"] > 0) | ~transitions._fixed_entries[
-        "probs"
-    ]
     n, groups = connected_components(is_allowed, directed=False)
     return [np.flatnonzero(groups == group) for group in range(n)]
+
+
+def _suiting_zeros(starts: Array, pairs: Array, may_start: Array, may_go: Array) -> Array:
+    """New numbers for a guess's states, under which more of its starts and changes are allowed.
+
+    The states are placed greedily, each where it agrees most with those that are placed already.
+    """
+    k = len(starts)
+    changes = pairs * (1 - np.eye(k))
+    starts, changes = starts / max(starts.sum(), 1), changes / max(changes.sum(), 1)
+    agreements, numbers = np.outer(starts, may_start), np.arange(k)
+    for _ in range(k):
+        state, number = np.unravel_index(agreements.argmax(), (k, k))
+        numbers[state] = number
+        agreements += np.outer(changes[state], may_go[number])
+        agreements += np.outer(changes[:, state], may_go[:, number])
+        agreements[state], agreements[:, number] = -np.inf, -np.inf
+
+    def share_allowed(numbers: Array) -> float:
+        return float(starts @ may_start[numbers] + (changes * may_go[numbers][:, numbers]).sum())
+
+    return max([np.arange(k), numbers], key=share_allowed)
 
 
 class Structure(Design):
@@ -84,7 +108,8 @@ class Structure(Design):
             probs = _evenly(probs, transitions._fixed_entries["probs"])
             transitions = transitions._with_values({"probs": probs})
             self.left_right = not np.tril(probs, -1).any() and bool(np.triu(probs, 1).any())
-        self._blocks = _blocks(transitions)
+        self._may_go = _allowed(transitions)
+        self._blocks = _blocks(self._may_go)
         emission = _with_equal_components(model.emission, self._frozen["emission"])
         self._has_components = emission is not model.emission
         self._template = lifted(model.with_parts([start, transitions, emission]), m_step)
@@ -95,6 +120,21 @@ class Structure(Design):
             return partial(in_blocks, batch.sequences.lengths, views, self._blocks)
         return super().guesser(batch, views, is_far)
 
+    def families(self, width: int) -> list[type[Emission]]:
+        found = [type(own) for own in leaves(self.given.emission) for _ in range(own.n_features)]
+        return found if len(found) == width else [Emission] * width
+
+    def renumbered(self, batch: Batch, states: Array) -> Array:
+        """The states are also numbered to suit the written zeros, as those of a cycle."""
+        may_start, may_go = self._template.start_probs > 0, self._may_go
+        is_settled = self.left_right or batch.labels is not None or len(self._blocks) != 1
+        if not (is_settled or (may_start.all() and may_go.all())):
+            firsts = states[batch.sequences.first_rows]
+            starts = np.bincount(firsts[firsts >= 0], minlength=self.n_states)
+            numbers = _suiting_zeros(starts, self._pair_counts(states), may_start, may_go)
+            states = np.append(numbers, UNKNOWN)[states]
+        return super().renumbered(batch, states)
+
     def settings(self) -> dict[str, Any]:
         return fingerprints(self.given)
 
@@ -102,16 +142,13 @@ class Structure(Design):
         return self._template
 
     def model(self, batch: Batch, states: Array, schema: Schema, rng: np.random.Generator) -> Model:
-        transitions, emission = self._template.transitions, self._template.emission
+        transitions = self._template.transitions
         if self._is_matrix_free:
             probs = self._matrix(states, transitions._parameter_values()["probs"])
             transitions = transitions._with_values({"probs": probs})
-        if "emission" not in self.first_m_step.frozen:
-            posteriors = self._posteriors(states) + 1 / len(states)
-            statistics = emission.statistics(emission._inputs(batch.sequences), posteriors)
-            emission = updated(emission, statistics, 0.0, frozen := self._frozen["emission"])
-            if self._has_components:
-                units = emission._units()
-                marks = np.ones(max(map(np.size, emission._parameter_values().values())), bool)
-                emission = perturbed(emission, units, frozen, marks, _COMPONENTS, rng) or emission
+        emission = self.refitted(self._template, batch, states, 1.0)
+        if self._has_components:
+            units, frozen = emission._units(), self._frozen["emission"]
+            marks = np.ones(max(map(np.size, emission._parameter_values().values())), bool)
+            emission = perturbed(emission, units, frozen, marks, _COMPONENTS, rng) or emission
         return self._template.with_parts([self._template.start, transitions, emission])

@@ -18,6 +18,7 @@ from ..series import Series
 from .design import Design
 from .guesses import Guesser
 from .halving import Candidate, Watch, halve, settings_for
+from .outliers import Outliers
 from .specification import Specification
 from .unusual import Gains
 
@@ -38,7 +39,7 @@ class Trials:
         design: Design,
         schema: Schema,
         m_step: MStep,
-        allowance: float,
+        outliers: Outliers,
         rng: np.random.Generator,
         watch: Watch,
     ) -> None:
@@ -46,8 +47,7 @@ class Trials:
         self.m_step, self.rng, self.watch = m_step, rng, watch
         self.batch = batch
         """The series itself, as floats."""
-        self.allowance = allowance
-        """The number of values onto which a candidate may collapse, since they are outliers."""
+        self.outliers = outliers
 
     def guesses(self, guesser: Guesser, turns: range) -> list[Array]:
         """The guesses of these turns, with their states numbered to suit the design."""
@@ -72,9 +72,27 @@ class Trials:
     def gains(self) -> Gains:
         return Gains(self.design, self.batch.sequences)
 
-    def start(self, states: Array) -> Model:
-        """A starting model from a guess of the state at each step."""
-        return self.design.model(self.batch, states, self.schema, self.rng)
+    @property
+    def least_pooling(self) -> float:
+        """The `pooling` for a guess in which a small state must stay as narrow as its steps are.
+
+        In a few steps, neither a rare symbol nor a model of many columns can be estimated.
+        """
+        sequences, design = self.batch.sequences, self.design
+        n_regressors = 0 if sequences.regressors is None else sequences.regressors.shape[1]
+        width = sequences.values.shape[1] * (1 + design.n_lags) + n_regressors
+        return 1.0 if design.takes_symbols or width > 3 else 1e-6
+
+    def start(self, states: Array, pooling: float = 1.0) -> Model:
+        """A starting model from a guess of the state at each step.
+
+        Each state also gets `pooling` observations' worth of the data as a whole.
+        """
+        model = self.design.model(self.batch, states, self.schema, self.rng)
+        if pooling == 1:
+            return model
+        emission = self.design.refitted(model, self.batch, states, pooling)
+        return model.with_parts([model.start, model.transitions, emission])
 
     @cached_property
     def template(self) -> Model:
@@ -87,7 +105,7 @@ class Trials:
 
         It is None if the candidates must be `Model` objects.
         """
-        if not self.design.is_built_in or self.allowance:
+        if not self.design.is_built_in or self.outliers.n_steps:
             return None
         form = form_of(self.template, self.m_step)
         return form and (id(self.data), id(self.m_step), form)
@@ -105,7 +123,7 @@ class Trials:
         sequences = self.batch.sequences.with_values(self.batch.sequences.values)
         sequences.covariates = None
         batch = Batch(sequences, self.batch.weights, self.batch.labels)
-        rest = self.schema, self.m_step, self.allowance, self.rng, self.watch
+        rest = self.schema, self.m_step, self.outliers, self.rng, self.watch
         simpler = Trials(Series(batch), 0, batch, dense, *rest)
         return simpler if simpler.form else None
 
@@ -122,6 +140,6 @@ class Trials:
         self, models: Sequence[Model], rounds: Sequence[int], keep: int = 1, goal: float = -np.inf
     ) -> list[Candidate]:
         """The best of these models, by successive halving."""
-        return halve(self.optimiser(models), [goal], rounds, keep, self.allowance, self.watch)[
+        return halve(self.optimiser(models), [goal], rounds, keep, self.outliers, self.watch)[
             0
         ].best

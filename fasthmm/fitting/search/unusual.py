@@ -20,8 +20,8 @@ from .outliers import bulk
 from .survey import window_bounds
 
 _SIZES, _SIZE_IN_WINDOWS = (6, 12, 24, 48), 12  # the steps in a stretch
-_MOST_RANKED = 200
-_NARROWEST = 1 / 60  # The least standard deviation, as a fraction of the width of the `bulk`.
+_MOST_RANKED, _RUN = 200, 8
+_NARROWEST = 1 / 60  # The least standard deviation, as a fraction of a state's width.
 _LOOKED_AT = 4000  # the most steps from which that width is taken
 _LEAST_SCORE = -1e100  # It stands in for -inf, so that scores can be subtracted.
 _MOST_STEPS, _STRETCHES_A_CALL = 1 << 21, 4096
@@ -36,8 +36,16 @@ def _least_variance(column: Array) -> float:
     known = column[np.isfinite(column)]
     if len(distinct := np.unique(known)) < 2:
         return 0.0
-    low, high = bulk(known)
-    return max(_NARROWEST * (high - low), np.diff(distinct).min() / (2 * np.pi * np.e) ** 0.5) ** 2
+    # The widest state sets the width of the bulk. Short runs of values show that of a narrow one.
+    ranges = np.ptp(known[: len(known) // _RUN * _RUN].reshape(-1, _RUN), axis=1)
+    ranges = np.sort(np.append(3 * ranges[ranges > 0], np.ptp(bulk(known))))
+    return (
+        max(
+            _NARROWEST * ranges[len(ranges) // 10],
+            np.diff(distinct).min() / (2 * np.pi * np.e) ** 0.5,
+        )
+        ** 2
+    )
 
 
 class Gains:
