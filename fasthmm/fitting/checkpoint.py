@@ -13,7 +13,7 @@ from ..data.checks import Array
 from ..data.sources import Size, Source
 from ..inference import Model
 from ..kernels.fitting.optimiser import slack
-from ..kernels.fitting.workspace import ORIGIN, TRIAL
+from ..kernels.fitting.workspace import CURRENT, ORIGIN, TRIAL
 from .mstep import MStep
 from .optimiser import Optimiser
 from .outcome import Starts
@@ -144,10 +144,13 @@ def _has_coordinates(layout: RowLayout) -> Array:
 def _memory(optimiser: Optimiser) -> dict[str, Array]:
     """The arrays, apart from the model and the history, that make a resumed fit exact."""
     work, state, layout = optimiser.work, optimiser.states[0], optimiser.work.layout(0)
+    # With `end`, the parameters follow from the model's matrix only to within rounding.
+    has_end = optimiser.python.like(0).transitions.end is not None
+    row = {"fit.parameters": work.rows[0, CURRENT, : layout.width]} if has_end else {}
     if optimiser.settings.tol is None or (state["is_labelled"] and state["n_iterations"] < 2):
-        return {}
+        return row
     size = work.memory_size(layout.n_coordinates if state["may_accelerate"] else 0)
-    return {
+    return row | {
         "fit.memory": work.saved_memories[:, :size],
         "fit.may_leap": np.array(bool(state["may_accelerate"])),
         "fit.origins": work.rows[0, ORIGIN, _has_coordinates(layout)],
@@ -162,6 +165,8 @@ def _restore(optimiser: Optimiser, model: Model, arrays: dict[str, Array]) -> No
     work.history[: len(earlier), 0], state["n_iterations"] = earlier, len(earlier) - 1
     # The optimiser lifted the model's zeros above 0, which the uninterrupted fit did not do here.
     layout.write(model, work.rows[0, TRIAL])
+    if "fit.parameters" in arrays:
+        work.rows[0, TRIAL, : layout.width] = arrays["fit.parameters"]
     if "fit.memory" in arrays and optimiser.settings.tol is not None:
         state["may_accelerate"] = arrays["fit.may_leap"]
         work.memories[:, : arrays["fit.memory"].shape[1]] = arrays["fit.memory"]
