@@ -13,9 +13,9 @@ demo: .venv/core
 test: .venv/test
 	$(BIN)/python -m pytest $(ARGS)
 
-# PyTorch is a large download, so `make test` skips its tests until this has run.
+# PyTorch and JAX are large downloads, so `make test` skips their tests until this has run.
 test-torch: .venv/torch
-	$(BIN)/python -m pytest -k torch $(ARGS)
+	$(BIN)/python -m pytest -k "torch or jax" $(ARGS)
 
 lint: .venv/lint
 	$(BIN)/ruff check .
@@ -44,7 +44,7 @@ hmmlearn-clients: .venv-clients/libraries
 	touch $@
 
 .venv/torch: .venv/test
-	$(BIN)/python -m pip install --quiet torch==2.13.0
+	$(BIN)/python -m pip install --quiet torch==2.13.0 jax numpyro
 	touch $@
 
 .venv-clients/libraries: pyproject.toml

@@ -25,6 +25,7 @@ from fasthmm.torch import log_likelihood
 DYNAMAX = Table("More inference: speed over dynamax", least=3)
 OURS = Table("More inference: fasthmm, per observation", unit="ns")
 BEST_PATHS = Table("best_paths: time over viterbi's")
+STEPS = Table("step_log_likelihoods: time over filter's", most=1.5)
 STREAM = Table("One step of a stream: time over a 50-step log_likelihood's", most=1)
 STREAM_STEP = Table("One step of a stream", unit="ns")
 AUTOGRAD = Table("Forward and backward: speed over autograd through a logsumexp loop", least=10)
@@ -76,6 +77,15 @@ def test_filter(against_dynamax, k):
     ours = functools.partial(model.filter, x)
     theirs = compiled(lambda s: hmm_filter(start, transitions, table[s]).filtered_probs, x)
     against_dynamax("filter", k, ours, theirs, lambda p: assert_allclose(p, ours(), atol=1e-9))
+
+
+@STATES
+def test_step_log_likelihoods(record, k):
+    model, x = batch(k)
+    for name, data in ("a batch", x), ("one sequence", x.ravel()):
+        calls = (functools.partial(own, data) for own in (model.step_log_likelihoods, model.filter))
+        ours, theirs = (best_time(call, rounds=3)[0] for call in calls)
+        record(STEPS, name, f"K={k}", ours / theirs)
 
 
 @STATES

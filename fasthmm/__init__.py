@@ -1,6 +1,6 @@
 """Exact, fast hidden Markov models."""
 
-from . import old_pickles
+from . import old_pickles, scores
 from .contract import check_family
 from .data.sequences import Sequences
 from .data.sources import Batches
@@ -67,6 +67,7 @@ __all__ = [
     "fit",
     "fit_each",
     "load",
+    "scores",
 ]
 
 old_pickles.register()

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +17,7 @@ from .data.checks import Array, count
 from .data.discovery import first_headers
 from .data.reading import as_packed
 from .data.sources import Source, as_source
-from .data.types import Data, Labels, Lengths, PerSequence, PerStep, Seed
+from .data.types import Data, Labels, Lengths, PerSequence, PerStep, Seed, SparseMatrix
 from .emissions import Emission
 from .engine import Task
 from .fitting.criteria import criteria
@@ -38,13 +38,6 @@ from .transitions import Transitions
 E = TypeVar("E", bound=Emission | None, covariant=True)
 
 StartLike = ArrayLike | Literal["stationary"]
-
-
-class SparseMatrix(Protocol):
-    """A SciPy sparse matrix or array."""
-
-    def tocsr(self) -> object: ...
-
 
 TransitionsLike = ArrayLike | SparseMatrix | Transitions
 StepTransitions = ArrayLike | Sequence[ArrayLike] | None
@@ -186,7 +179,12 @@ class HMM(Generic[E]):
     # Inference
 
     def log_likelihood(
-        self, x: Data, lengths: Lengths = None, *, transitions: StepTransitions = None
+        self,
+        x: Data,
+        lengths: Lengths = None,
+        *,
+        transitions: StepTransitions = None,
+        labels: Labels = None,
     ) -> PerSequence:
         """log P(x) of each sequence.
 
@@ -195,6 +193,8 @@ class HMM(Generic[E]):
         x : one sequence, a batch, a list of sequences or `Batches`
         lengths : where `x` holds sequences end to end, the length of each
         transitions : (T - 1, K, K), a matrix for each transition in place of the model's
+        labels : for each step, a state or its name; -1 or None where it is unknown. Only paths
+            that agree with them count, so the result is log P(x, labels)
 
         Returns
         -------
@@ -207,9 +207,9 @@ class HMM(Generic[E]):
         array([0.125, 0.5  ])
         """
         if type(x) is not np.ndarray and isinstance(x, Source):
-            source = x.alone(lengths=lengths, transitions=transitions)
+            source = x.unlabelled(labels).alone(lengths=lengths, transitions=transitions)
             return source.scores(partial(answers.batch_scores, self._core), self._core.schema)
-        return answers.answer(self._core, Task.SCORE, x, lengths, transitions)[0]
+        return answers.answer(self._core, Task.SCORE, x, lengths, transitions, labels)[0]
 
     def step_log_likelihoods(
         self, x: Data, lengths: Lengths = None, *, transitions: StepTransitions = None
@@ -240,13 +240,16 @@ class HMM(Generic[E]):
         lengths: Lengths = None,
         *,
         transitions: StepTransitions = None,
+        labels: Labels = None,
+        strict: bool = True,
         out: Array | None = None,
     ) -> Decoding:
         """The most likely path of states.
 
         Parameters
         ----------
-        x, lengths, transitions : as for `log_likelihood`
+        x, lengths, transitions, labels : as for `log_likelihood`
+        strict : whether an impossible sequence is an error. If not, its path is all -1
         out : an array or a memory map for the path, of any integer type that holds the states
 
         Returns
@@ -260,11 +263,12 @@ class HMM(Generic[E]):
         array([0, 0, 1])
         """
         if type(x) is not np.ndarray and isinstance(x, Source):
-            source = x.alone(lengths=lengths, transitions=transitions, out=out)
-            return Decoding(
-                *source.paths(partial(paths.batch_paths, self._core), self._core.schema)
-            )
-        log_prob, path = answers.answer(self._core, Task.VITERBI, x, lengths, transitions, out)
+            source = x.unlabelled(labels).alone(lengths=lengths, transitions=transitions, out=out)
+            job = partial(paths.batch_paths, self._core, strict)
+            return Decoding(*source.paths(job, self._core.schema))
+        log_prob, path = answers.answer(
+            self._core, Task.VITERBI, x, lengths, transitions, labels, strict, out
+        )
         return Decoding(path, log_prob)
 
     def segments(
@@ -295,13 +299,16 @@ class HMM(Generic[E]):
         lengths: Lengths = None,
         *,
         transitions: StepTransitions = None,
+        labels: Labels = None,
+        strict: bool = True,
         out: Array | None = None,
     ) -> PerStep:
         """The probability of each state at each step, given the whole sequence.
 
         Parameters
         ----------
-        x, lengths, transitions : as for `log_likelihood`
+        x, lengths, transitions, labels : as for `log_likelihood`
+        strict : whether an impossible sequence is an error. If not, its rows are NaN
         out : an array or a memory map for the result, of float32 or float64
 
         Returns
@@ -314,7 +321,9 @@ class HMM(Generic[E]):
         >>> model.posteriors([0, 4, 8]).round(1)[:, 1]
         array([0. , 0.7, 1. ])
         """
-        return answers.answer(self._core, Task.POSTERIORS, x, lengths, transitions, out)[1]
+        return answers.answer(
+            self._core, Task.POSTERIORS, x, lengths, transitions, labels, strict, out
+        )[1]
 
     def pair_posteriors(
         self, x: Data, lengths: Lengths = None, *, transitions: StepTransitions = None
@@ -337,7 +346,7 @@ class HMM(Generic[E]):
                 [0., 0.]]])
         """
         sequences = as_packed(x, lengths, self._core.schema)
-        table = answers.solve(self._core, Task.PAIRS, sequences, transitions)[1]
+        table = answers.solve(self._core, Task.PAIRS, sequences, answers.Options(transitions))[1]
         return sequences.per_step(table, sequences.n_transitions())
 
     def filter(

@@ -15,7 +15,7 @@ import numba
 from tqdm import tqdm
 
 from .data.checks import READABLE
-from .engine import programs, side_by_side
+from .engine import own_chains, programs, side_by_side
 from .kernels.io.reading import reader
 from .kernels.machine.compiler import cache, sources
 from .kernels.machine.compiler.kernel import KERNELS, Compilable
@@ -39,6 +39,7 @@ def every_kernel() -> Iterator[tuple[Compilable, Any]]:
     yield from ((kernel, None) for kernel in KERNELS.values() if not _has_variants(kernel))
     yield from ((reader, dtype) for dtype in READABLE)
     yield from programs.every_stage()
+    yield from own_chains.every_stage()
     yield from side_by_side.every_stage()
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from .data.types import Data, Lengths, PerSequence, PerStep
 from .engine import Continuation, Shortcut, Task
 from .engine.markov import logarithm
 from .inference import Model
+from .inference.answers import with_absent_scores
 from .inference.lookback import Lookback
 from .inference.portions import Portion
 
@@ -27,6 +28,24 @@ _NUMBERS = frozenset({int, float, *(dtype.type for dtype in READABLE)})
 
 def _is_rectangle(x: Any) -> bool:
     return not isinstance(x, Sequences) and np.ndim(x) == 2
+
+
+class _Steps(NamedTuple):
+    """The steps of an update, with their own copy of the user's arrays."""
+
+    given: PackedSequences
+    inputs: PackedSequences
+    is_one_step: bool
+
+    @classmethod
+    def copied(cls, given: PackedSequences, inputs: PackedSequences, is_one_step: bool) -> Self:
+        inputs = inputs.with_values(inputs.values.copy())
+        inputs.lengths = inputs.lengths.copy()
+        inputs.covariates = None if inputs.covariates is None else inputs.covariates.copy()
+        return cls(given, inputs, is_one_step)
+
+    def result(self, table: Array) -> Any:
+        return table[-1] if self.is_one_step else self.given.per_step(table)
 
 
 class Stream:
@@ -54,6 +73,10 @@ class Stream:
         self._log_peak: Any = 0.0 if n is None else np.zeros(n)
         self._lookback = Lookback.blank(model, 1 if n is None else n)
         self._clock: Clock | None = None
+        # What `step_log_likelihoods` needs of the last update: its gain on the fast path, or else
+        # its steps. Only an update that is asked about pays for the second pass.
+        self._last: float | _Steps | None = None
+        self._alpha_before = self._alpha.copy()
         self._shortcut = None
         if n is None and model.reads_only_numbers:
             self._shortcut = Shortcut(trellis, Task.FILTER, continues=True)
@@ -78,9 +101,27 @@ class Stream:
     @property
     def log_likelihood(self) -> PerSequence:
         """log P(the observations so far), for each stream."""
-        mass = (self._alpha if self._is_plain else np.exp(self._alpha)).reshape(-1, self._k).sum(1)
-        total = self._log_peak + np.log(np.fmax(mass, 1.0))
+        total = self._log_peak + self._log_mass(self._alpha)
         return total[0].item() if self._n is None else total
+
+    @property
+    def step_log_likelihoods(self) -> PerStep | float:
+        """log P(observation | all before it) at each step of the last update."""
+        last, alpha = self._last, self._alpha_before
+        if last is None:
+            raise ValueError("this stream has had no update since it was made or loaded")
+        if not isinstance(last, _Steps):
+            return last + (self._log_mass(self._alpha) - self._log_mass(alpha)).item()
+        portion = Portion(self._model, last.inputs, continues=True)
+        continuation = Continuation(alpha.reshape(-1, self._k))
+        table = portion.run(Task.STEP_SCORES, ends=False, continuation=continuation).table
+        scores: PerStep = last.result(with_absent_scores(last.given, table))
+        return scores
+
+    def _log_mass(self, alpha: Array) -> Array:
+        """The logarithm of the sum of each stream's alpha, which is 0 before the first step."""
+        mass = (alpha if self._is_plain else np.exp(alpha)).reshape(-1, self._k).sum(1)
+        return np.log(np.fmax(mass, 1.0))
 
     def _is_surely_one_step(self, x: Any) -> bool:
         if type(x) is np.ndarray:
@@ -170,7 +211,8 @@ class Stream:
             self._step[0], filtered = step, np.empty(self._model.n_states)
             gain = self._shortcut.run(self._step, filtered, self._alpha, self._next_alpha)
             if gain > -math.inf:
-                self._alpha, self._next_alpha = self._next_alpha, self._alpha
+                spare, self._alpha_before = self._alpha_before, self._alpha
+                self._alpha, self._next_alpha, self._last = self._next_alpha, spare, gain
                 self._log_peak += gain
                 return filtered
         refuse_a_pair_with_lengths(observations)
@@ -188,6 +230,8 @@ class Stream:
         outcome = portion.run(Task.FILTER, ends=False, continuation=continuation)
         portion.refuse_impossible(outcome.scores, ends=False, continuation=continuation)
         total = self._log_peak + (outcome.scores.item() if self._n is None else outcome.scores)
-        self._alpha, self._log_peak, self._lookback = outcome.alpha_out, total, lookback
-        self._clock = clock
-        return outcome.table[-1] if is_one_step else sequences.per_step(outcome.table)
+        self._last = steps = _Steps.copied(sequences, inputs, is_one_step)
+        self._alpha_before, self._alpha = self._alpha, outcome.alpha_out
+        self._log_peak, self._lookback, self._clock = total, lookback, clock
+        table: PerStep = steps.result(outcome.table)
+        return table

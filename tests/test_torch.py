@@ -1,6 +1,7 @@
 """fasthmm.torch against autograd through the textbook recursion."""
 
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from tests.kernels.test_hard_cases import POSSIBLE, problem
 from tests.support import assert_logs, assert_probabilities, frames_of, run_python
 
 torch = pytest.importorskip("torch")
-from fasthmm.torch import log_likelihood, posteriors, viterbi  # noqa: E402
+from fasthmm.scores import Graphs  # noqa: E402
+from fasthmm.torch import graph_log_likelihood, log_likelihood, posteriors, viterbi  # noqa: E402
 
 LENGTHS = [7, 0, 3, 1, 7, 5]
 
@@ -319,7 +321,7 @@ def test_a_score_that_is_no_number_is_named(function, which, place, value, cause
         (3, torch.zeros(6, device="meta"), "lengths is on the device meta"),
         (0, np.zeros(3), "log_start must be a tensor of floats, not ndarray"),
         (1, torch.zeros(3, 3, dtype=torch.int64), "tensor of floats, not torch.int64"),
-        (2, torch.zeros(7, 3), r"\(N, T, K\).*\(7, 3\)"),
+        (2, torch.zeros(7), r"\(N, T, K\).*\(7,\)"),
         (1, torch.zeros(3, 4), r"\(K, K\).*\(3, 4\)"),
         (1, torch.zeros(6, 7, 3, 3), r"here \(6, 6, 3, 3\); not \(6, 7, 3, 3\)"),
         (3, [1, 2], "lengths has 2 entries, but log_emissions has 6"),
@@ -332,6 +334,54 @@ def test_bad_arguments_are_named(which, value, cause):
     arguments[which] = value
     with pytest.raises((TypeError, ValueError), match=cause):
         log_likelihood(*arguments)
+
+
+@FUNCTIONS
+@pytest.mark.parametrize(
+    ("ends", "matrices", "batch"),
+    [((), (), ()), ((), (3,), ()), ((2,), (2,), (2,)), ((2,), (), (2,)), ((), (1, 3), (2,))],
+)
+def test_gradcheck_of_the_other_shapes(function, ends, matrices, batch):
+    torch.manual_seed(0)
+    shapes = (*ends, 2), (*matrices, 2, 2), (*batch, 4, 2), (*ends, 2)
+    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    lengths = [4, 2] if batch else None
+    assert torch.autograd.gradcheck(lambda *own: function(*own[:3], lengths, own[3]), inputs)
+
+
+@pytest.mark.parametrize("function", [log_likelihood, best_scores])
+@pytest.mark.parametrize("axes", [(), (40, 1), (1, 199)])
+def test_a_large_expanded_tensor_takes_no_memory(function, axes):
+    start, _, emissions = scores(40, 200, 32)
+    given = torch.randn(*axes, 32, 32, dtype=torch.float64, requires_grad=True)
+    expected = results(function, [start, given, emissions])
+    tracemalloc.start()
+    total = function(start, given.expand(40, 199, 32, 32), emissions)
+    gradients = torch.autograd.grad(total.sum(), [start, given, emissions])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_same([total.detach(), *gradients], expected)
+    assert peak < 0.3 * 8 * 40 * 199 * 32 * 32
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 2e-3)])
+@pytest.mark.parametrize("scale", [1, 20])
+def test_ctc_is_pytorchs(dtype, tolerance, scale):
+    torch.manual_seed(0)
+    logits = (scale * torch.randn(7, 120, 6, dtype=dtype)).requires_grad_()
+    labels = [torch.randint(5, (size,)) for size in (50, 1, 0, 17, 33, 9, 4)]
+    lengths, weights = torch.tensor([120, 1, 5, 120, 77, 8, 120]), torch.randn(7, dtype=dtype)
+    log_probs, sizes = logits.log_softmax(2), torch.tensor(list(map(len, labels)))
+    losses = torch.nn.functional.ctc_loss(
+        log_probs.transpose(0, 1), torch.cat(labels), lengths, sizes, 5, "none", zero_infinity=True
+    )
+    totals = graph_log_likelihood(Graphs.from_labels(labels, blank=5), log_probs, lengths)
+    assert totals.dtype == dtype and totals.isinf().tolist() == [n == 5 for n in range(7)]
+    found, expected = (
+        [own.detach().nan_to_num(neginf=0), *torch.autograd.grad(own, logits, weights, True)]
+        for own in (totals, -losses)
+    )
+    assert_same(found, expected, tolerance)
 
 
 BESIDE_WORKERS = """

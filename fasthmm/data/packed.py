@@ -271,7 +271,7 @@ class PackedSequences:
                 f"labels has {array[row]} at {self.locate(row)}, but a label must be a state in "
                 f"0..{n_states - 1}, or -1 where it is unknown"
             )
-        return array
+        return array.astype(np.int16 if n_states <= 2**15 else np.int32, copy=False)
 
     def _named_states(self, codes: Array, alphabet: Alphabet, names: Names) -> Array:
         """Convert the codes of text labels to states, by the states' `names`."""

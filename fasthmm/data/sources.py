@@ -86,6 +86,17 @@ class Source(ABC):
                 raise ValueError(f"{name} cannot stand beside Batches: {cure}")
         return self
 
+    def unlabelled(self, labels: object) -> Self:
+        """Return this source, and raise if inference on it was given `labels`.
+
+        Inference ignores the labels inside batches, since they may be the answers to a test.
+        """
+        if labels is not None:
+            raise ValueError(
+                "labels cannot stand beside Batches: call this method on one batch at a time"
+            )
+        return self
+
     def scores(self, job: Callable[[int, Batch], Array], schema: Schema) -> Any:
         """Return a number for each sequence, from a job that returns the numbers of one batch."""
         return np.concatenate(self.sum(partial(_listed, job), schema))
@@ -131,8 +142,7 @@ class Batch(Source):
         if labels is not None and schema.is_open:
             batch.labels, batch.label_names = sequences.label_codes(labels)
         elif labels is not None:
-            dtype = np.int16 if schema.n_states <= 2**15 else np.int32
-            batch.labels = sequences.labels(labels, schema).astype(dtype, copy=False)
+            batch.labels = sequences.labels(labels, schema)
         return batch
 
     def part(self, first: int, stop: int) -> Batch:

@@ -5,7 +5,7 @@ arrays, whose indexing, iteration and arithmetic also fit a list of arrays or a 
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,3 +33,9 @@ Seed: TypeAlias = (
     int | np.integer | Sequence[int] | np.random.SeedSequence | np.random.Generator | None
 )
 """What `np.random.default_rng` takes."""
+
+
+class SparseMatrix(Protocol):
+    """A SciPy sparse matrix or array."""
+
+    def tocsr(self) -> object: ...

@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -79,6 +80,8 @@ class Density:
     whole: bool = False
     indivisible: bool = False
     """Whether a step's columns can only be missing all together."""
+    is_required: bool = False
+    """Whether no value may be missing. The caller must then find the entry that was refused."""
 
     exact: Callable[[Array], Array] | None = None
     """Log-densities as Decimals, for observations too extreme for floats."""
@@ -122,18 +125,30 @@ def pack(densities: Sequence[Density], counting: bool) -> tuple[Emitter, int]:
         kernels = d.fill.address(), d.count.address() if counting else 0
         places = d.width, d.size, table_at, sums_at
         bounds = d.low, d.high, min(d.ordinary, d.high)
-        parts.append((*kernels, *places, *bounds, d.whole, d.indivisible))
+        parts.append((*kernels, *places, *bounds, d.whole, d.indivisible, d.is_required))
         table_at, sums_at, width = table_at + d.table.size, sums_at + d.n_sums, width + d.width
         scratch = max(scratch[0], d.scratch_rows), max(scratch[1], d.workspace_rows)
-    first = densities[0]
-    tables = np.concatenate([d.table for d in densities], None) if parts[1:] else first.table
-    tables = np.ascontiguousarray(tables, np.float64).ravel()
-    return Emitter(_records(*parts), tables, *scratch, width, first.is_plain), sums_at
+    return Emitter(
+        _records(*parts), tables_of(densities), *scratch, width, densities[0].is_plain
+    ), sums_at
 
 
-def key_of(emitter: Emitter) -> Hashable:
-    """Return a key that is equal for emitters that differ only in the values of their tables."""
-    return emitter.parts.tobytes(), len(emitter.tables), *emitter[2:]
+def tables_of(densities: Sequence[Density]) -> Array:
+    tables = (
+        np.concatenate([d.table for d in densities], None) if densities[1:] else densities[0].table
+    )
+    return np.ascontiguousarray(tables, np.float64).ravel()
+
+
+_form_of = attrgetter(
+    "table.size",
+    *{field.name for field in fields(Density)} - {"table", "estimator", "exact", "mixture"},
+)
+
+
+def key_of(densities: Sequence[Density]) -> Hashable:
+    """Return a key that is equal for densities that differ only in the values of their tables."""
+    return tuple(map(_form_of, densities))
 
 
 def _first_fault(density: Density, x: Array) -> tuple[int, int, str] | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from functools import cached_property, lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -109,14 +109,12 @@ class Markov:
         else:
             self.n_links, self._pattern = n_allowed, np.packbits(allowed).tobytes()
 
-    @classmethod
-    def from_logs(cls, log_start: Array, log_transitions: Array) -> "Markov":
-        """Make a chain from log-weights, which may be too small to hold as probabilities."""
-        markov = cls(np.exp(log_start), np.exp(log_transitions))
-        markov.log_ends = log_start, np.zeros(len(log_start))
-        markov.log_transitions = log_transitions
-        markov._find_links(log_transitions > -np.inf)
-        return markov
+    def with_logs(self, log_start: Array, log_transitions: Array, log_end: Array) -> Self:
+        """Take the weights' logarithms, which keep those too small for a float, and return self."""
+        self.log_ends, self.log_transitions = (log_start, log_end), log_transitions
+        if self.form == "matrix" and not self.is_mixing:
+            self._find_links(log_transitions > -np.inf)
+        return self
 
     @cached_property
     def log_ends(self) -> tuple[Array, Array]:

@@ -21,7 +21,7 @@ class GivenTransitions(NamedTuple):
     probabilities: Array | None = None
     """(n, K, K)"""
     scores: Array | None = None
-    """(n, K, K): logarithms, 0 or less, that need not be normalised."""
+    """(n, K, K): log-weights. The scores lack the largest entry of each matrix."""
     first_rows: Array | None = None
     """(N,): the row at which each sequence's matrices, and its pair posteriors, begin. By default
     the sequences lie end to end."""

@@ -37,7 +37,7 @@ def addresses(*lists: Stages) -> list[Array]:
 
 @cache
 def program(task: Task, case: Case) -> Program:
-    advance, record, close, retreat = addresses(*task.stage_lists(case))
+    first, advance, record, close, retreat = addresses(*task.stage_lists(case))
     return Program(
         advance,
         record,
@@ -47,6 +47,7 @@ def program(task: Task, case: Case) -> Program:
         counts=task.counts,
         is_shifted=case.is_shifted,
         keeps_likelihoods=task.goes_back and (case.variant.varying or not task.maximises),
+        open=first,
     )
 
 

@@ -87,13 +87,32 @@ class _Form:
         end = k * k + 1 + k + np.arange(k)
         return np.concatenate([start, end, into, back if setup.program.goes_back else into])
 
-    def template_for(self, markov: Markov, emitter: Emitter) -> Template:
+    def template_for(self, sweeper: Sweeper) -> Template:
+        markov, tables = sweeper.markov, densities.tables_of(sweeper.describe(True))
         numbers = np.concatenate((markov.transitions, _ZERO, markov.start, markov.end), None)
-        weights = np.concatenate((numbers.take(self._places), emitter.tables))
+        weights = np.concatenate((numbers.take(self._places), tables))
         return Template(*self._template[:-1], weights)
 
 
 _forms: dict[Hashable, _Form] = {}
+_first_forms: dict[Hashable, tuple[_Form, Route]] = {}
+"""For a form, a task and a length, the first try of `Shortcut`. It spares a new model the plan."""
+
+
+def _form_key(sweeper: Sweeper, semiring: int) -> Hashable | None:
+    """A key that is equal for models of one form, or None if this one shares no template."""
+    markov = sweeper.markov
+    if semiring != SCALED or markov.n_states > _MOST_SHARED_STATES:
+        return None
+    chain, parts = markov.structure_key, sweeper.describe(True)
+    is_small = sum([part.table.size for part in parts]) <= _LARGEST_SHARED_TABLES
+    return (chain, densities.key_of(parts)) if chain and is_small else None
+
+
+def _remember(known: dict[Hashable, Any], key: Hashable, value: Any) -> None:
+    if len(known) >= _MOST_FORMS:
+        known.clear()
+    known[key] = value
 
 
 def blank_job(
@@ -127,19 +146,13 @@ def template(
     key = task, route.lanes, route.guess, continues, is_labelled, planner
     if (found := sweeper.templates.get(key)) is not None:
         return found  # type: ignore[no-any-return]
-    markov, form_key = sweeper.markov, None
-    if semiring == SCALED and markov.n_states <= _MOST_SHARED_STATES and markov.structure_key:
-        emitter, n_sums = densities.pack(sweeper.describe(True), task.counts)
-        if len(emitter.tables) <= _LARGEST_SHARED_TABLES:
-            form_key = key, markov.structure_key, densities.key_of(emitter), n_sums
-    if (form := _forms.get(form_key)) is not None:
-        found = form.template_for(markov, emitter)
+    form_key = _form_key(sweeper, semiring)
+    if (form := _forms.get((key, form_key))) is not None:
+        found = form.template_for(sweeper)
     else:
         found = _new_template(sweeper, task, semiring, route, planner, continues, is_labelled)
         if form_key is not None:
-            if len(_forms) >= _MOST_FORMS:
-                _forms.clear()
-            _forms[form_key] = _Form(found, markov)
+            _remember(_forms, (key, form_key), _Form(found, sweeper.markov))
     # The template is cached only when complete, since another thread may run it at once.
     sweeper.templates[key] = found
     return found
@@ -230,7 +243,6 @@ class Shortcut:
         self._sweeper, self._task, self._continues = sweeper, task, continues
         self._semiring = task.first_semiring(sweeper.markov.is_mixing, continues)
         self._width = sum([part.width for part in sweeper.describe(self._semiring == SCALED)])
-        self._cost = sweeper.cost(task, self._semiring)
         self._first_tries: dict[tuple[Planner, int], tuple[Template, Route]] = {}
 
     def __call__(self, x: Any) -> tuple[float, Array] | None:
@@ -266,16 +278,26 @@ class Shortcut:
 
     def _tries(self, steps: int) -> Iterator[tuple[Template, Route]]:
         sweeper, task, planner = self._sweeper, self._task, current_planner()
-        for route in planner.shortcuts(1, steps, steps, self._cost):
+        for route in planner.shortcuts(1, steps, steps, sweeper.cost(task, self._semiring)):
             yield template(sweeper, task, self._semiring, route, planner, self._continues), route
 
     def _first_try(self, steps: int) -> tuple[Template, Route] | None:
         """Return the first template and route to try for this length, or None."""
         key = current_planner(), steps
         if (first := self._first_tries.get(key)) is None and not self._sweeper.markov.varies:
-            first = next(self._tries(steps), None)
+            first = self._new_first_try(*key)
             if first and len(self._first_tries) < _MOST_REMEMBERED:
                 self._first_tries[key] = first
+        return first
+
+    def _new_first_try(self, planner: Planner, steps: int) -> tuple[Template, Route] | None:
+        sweeper, form_key = self._sweeper, _form_key(self._sweeper, self._semiring)
+        key = form_key, self._task, self._continues, planner, steps
+        if (known := _first_forms.get(key)) is not None:
+            return known[0].template_for(sweeper), known[1]
+        first = next(self._tries(steps), None)
+        if first and form_key is not None:
+            _remember(_first_forms, key, (_Form(first[0], sweeper.markov), first[1]))
         return first
 
     def _solve(

@@ -11,6 +11,7 @@ from ..kernels.driver.job import NO_FLOATS, Chain, Emitter, Job, Links, Program,
 from ..kernels.io import observations
 from ..kernels.lanes import chains, emissions, layout
 from ..kernels.machine.cpu import LANES
+from ..kernels.own import matrices
 from ..kernels.recursions import backward, forward, guard
 from ..kernels.recursions.variants import SCALED, Variant
 from . import memory, shortcut, tuning
@@ -59,9 +60,9 @@ def _stages(is_plain: bool, is_labelled: bool, is_mixing: bool) -> list[Stages]:
         (chains.put_scales_back, VARIANT),
     ]
     retreat: Stages = [
-        (chains.use_backward_matrices, None),
+        (matrices.use_backward_matrices, None),
         (backward.backward, VARIANT),
-        (chains.count_chains, None),
+        (chains.count_chains, VARIANT),
         (emissions.count_own_emissions, None),
     ]
     return [advance, record, close, retreat]
@@ -88,7 +89,8 @@ def template(k: int, emitter: Emitter, is_labelled: bool, is_mixing: bool) -> tu
 
     block, segment = _BLOCK_OF_FEW if k <= _FEW else _BLOCK, _SEGMENT // (2 * k * LANES)
     rows = layout.REST * k * k + (LANES + 1) * emissions.rows_of_a_piece(k, block)
-    emitter = emitter._replace(workspace_rows=emitter.workspace_rows + rows)
+    rows += emitter.workspace_rows + block * emitter.scratch_rows
+    chain = chain._replace(own_size=rows * LANES)
     job = shortcut.blank_job(chain, emitter, program, Spans(block, segment, segment, 1))
     return shortcut.laid_out(job), job
 

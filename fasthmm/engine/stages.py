@@ -73,7 +73,7 @@ def _matrices(case: Case, transposed: bool = False) -> Stages:
     return [(stage, None)] if case.variant.varying else []
 
 
-def _evidence(case: Case) -> Stages:
+def evidence(case: Case) -> Stages:
     """The stages that compute the block's likelihoods, in the layout of the recursions."""
     stages = _densities(case)
     if case.is_labelled:
@@ -88,19 +88,22 @@ def _evidence(case: Case) -> Stages:
 
 
 def alpha(case: Case) -> Stages:
-    return [*_evidence(case), *_matrices(case), (forward.forward, case.variant)]
+    return [*evidence(case), *_matrices(case), (forward.forward, case.variant)]
 
 
 def beta(case: Case) -> Stages:
     return [*_matrices(case, transposed=True), (backward.backward, case.variant)]
 
 
+def plain_gamma(case: Case) -> Stages:
+    return [(backward.leave_log_space, case.variant)] if case.variant.semiring == LOG else []
+
+
 def _gamma(case: Case) -> Stages:
-    is_log = case.variant.semiring == LOG
-    return beta(case) + ([(backward.leave_log_space, case.variant)] if is_log else [])
+    return beta(case) + plain_gamma(case)
 
 
-def _write(case: Case) -> Stages:
+def write(case: Case) -> Stages:
     return [(writing.write_output, case.dtype)]
 
 
@@ -115,7 +118,7 @@ def _check_each_step(case: Case) -> Stages:
 
 def filtered(case: Case) -> Stages:
     stages = [*_check_each_step(case), (lattices.take_filtered, case.variant)]
-    return stages + _gather(case) + _write(case)
+    return stages + _gather(case) + write(case)
 
 
 def step_scores(case: Case) -> Stages:
@@ -135,19 +138,19 @@ def log_alpha(case: Case) -> Stages:
     stages: Stages = [(lattices.take_log_alpha, case.variant)]
     if _has_ages_in_logs(case):
         stages.append((age_lattices.sum_over_ages, case.variant))
-    return stages + _write(case)
+    return stages + write(case)
 
 
 def log_predicted(case: Case) -> Stages:
     if not _has_ages_in_logs(case):
         return []  # any other chain is predicted from its filter
     kernels = age_lattices.take_log_predicted, age_lattices.sum_over_ages
-    return [*((kernel, case.variant) for kernel in kernels), *_write(case)]
+    return [*((kernel, case.variant) for kernel in kernels), *write(case)]
 
 
 def before_log_beta(case: Case) -> Stages:
     if case.variant.semiring == LOG and not case.variant.aged:
-        return [*_evidence(case), (lattices.skip_forward, case.variant)]
+        return [*evidence(case), (lattices.skip_forward, case.variant)]
     return alpha(case)
 
 
@@ -159,12 +162,12 @@ def log_beta(case: Case) -> Stages:
     elif variant.aged:
         # The likelihoods are read again, since the forward pass has multiplied them by its scales.
         before = [(age_lattices.set_alpha_aside, variant), (lattices.forget_alpha, variant)]
-        stages = [*_evidence(case), *before, *stages, (age_lattices.average_over_ages, variant)]
-    return stages + _write(case)
+        stages = [*evidence(case), *before, *stages, (age_lattices.average_over_ages, variant)]
+    return stages + write(case)
 
 
 def posteriors(case: Case) -> Stages:
-    return _gamma(case) + _gather(case) + _write(case)
+    return _gamma(case) + _gather(case) + write(case)
 
 
 def pairs(case: Case) -> Stages:
@@ -173,18 +176,22 @@ def pairs(case: Case) -> Stages:
     return [*_gamma(case), *_matrices(case), (writing.write_pairs, case.variant)]
 
 
-def counts(case: Case, write: Callable[[Case], Stages] = nothing) -> Stages:
+def folded_xi(case: Case) -> Stages:
+    variant = Variant(case.variant.semiring, 2, LANES, varying=True, own=case.variant.own)
+    return [(folding.fold_alpha_and_ahead, None)] * (case.variant.lanes == 1) + [
+        (xi.take_xi, variant)
+    ]
+
+
+def counts(case: Case, output: Callable[[Case], Stages] = nothing) -> Stages:
     variant = case.variant
-    stages: Stages = [*_gamma(case), (backward.count_ends, variant), *_gather(case), *write(case)]
+    stages: Stages = [*_gamma(case), (backward.count_ends, variant), *_gather(case), *output(case)]
     if variant.pooled:
         stages.append((jumping.count_jumps, variant))
     elif variant.aged:
         stages.append((ages.sum_xi, variant))
     elif variant.varying:
-        if variant.lanes == 1:
-            stages.append((folding.fold_alpha_and_ahead, None))
-        stages.append((xi.take_xi, Variant(variant.semiring, 2, LANES, varying=True)))
-        stages.append((transitions.count_transitions, None))
+        stages += [*folded_xi(case), (transitions.count_transitions, None)]
     else:
         stages.append((xi.sum_xi, variant))
     if variant.lanes == 1:
@@ -225,11 +232,11 @@ def rank(case: Case) -> Stages:
 
 
 def posteriors_and_counts(case: Case) -> Stages:
-    return counts(case, _write)
+    return counts(case, write)
 
 
 def log_densities(case: Case) -> Stages:
-    return [*_densities(case), (observations.take_likelihoods, None), *_write(case)]
+    return [*_densities(case), (observations.take_likelihoods, None), *write(case)]
 
 
 def emission_counts(case: Case) -> Stages:

@@ -25,7 +25,7 @@ from ..kernels.driver.job import (
 )
 from ..kernels.io.reading import reader
 from ..kernels.machine.cpu import LANES
-from ..kernels.recursions.variants import SCALED
+from ..kernels.recursions.variants import SCALED, Variant
 from . import costs, densities, plan, programs, threads, tuning
 from .densities import Density
 from .markov import Markov
@@ -122,6 +122,15 @@ class Sweeper:
             self._costs[task, semiring] = found
         return found
 
+    def variant(self, semiring: int, lanes: int, whole: bool) -> Variant:
+        """Return what the stages are compiled for. With `whole`, zeros are kept as links."""
+        markov = self.markov
+        if markov.form in ("pooled", "aged") and not whole:
+            return plan.structured_variant(semiring, lanes, markov.form)
+        return plan.variant(
+            semiring, markov.n_states, whole or markov.is_dense, lanes, markov.varies
+        )
+
     def setup(
         self, task: Task, semiring: int, lanes: int, dtype: Any, is_labelled: bool, planner: Planner
     ) -> Setup:
@@ -129,13 +138,11 @@ class Sweeper:
         key = task, semiring, lanes, dtype, is_labelled, planner
         if (found := self._setups.get(key)) is not None:
             return found
-        markov, form = self.markov, self.markov.form
-        is_listed = form in ("sparse", "aged")
+        markov = self.markov
+        is_listed = markov.form in ("sparse", "aged")
         whole = task.result == "pairs" and not is_listed
         is_dense = whole or markov.is_dense
-        variant = plan.variant(semiring, markov.n_states, is_dense, lanes, markov.varies)
-        if form in ("pooled", "aged") and not whole:
-            variant = plan.structured_variant(semiring, lanes, form)
+        variant = self.variant(semiring, lanes, whole)
         chain = markov.pack(variant, whole, task.goes_back, task.counts)
         emitter, n_sums = densities.pack(self.describe(semiring == SCALED), task.counts)
         is_wide = markov.is_given and variant.states == LANES and not task.counts

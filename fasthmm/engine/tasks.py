@@ -30,6 +30,7 @@ class Task:
     _: KW_ONLY
 
     # The stages. See `Program` for when each list runs.
+    open: Callable[[Case], Stages] = stages.nothing
     advance: Callable[[Case], Stages] = stages.alpha
     record: Callable[[Case], Stages] = stages.nothing
     close: Callable[[Case], Stages] = stages.nothing
@@ -117,10 +118,10 @@ class Task:
             return MAX
         return LOG if (continues or self.is_lattice) and not is_mixing else SCALED
 
-    def stage_lists(self, case: Case) -> tuple[Stages, Stages, Stages, Stages]:
-        """Return the advance, record, close and retreat stages, with the guard and scoring."""
+    def stage_lists(self, case: Case) -> tuple[Stages, ...]:
+        """Return the five lists of stages, with those of the guard and of scoring added."""
         if self.is_stepwise:
-            return self.advance(case), [], [], []
+            return [], self.advance(case), [], [], []
         variant, follow, check = case.variant, [], []
         if case.follows_error:
             follow, check = [(guard.follow_error, variant)], [(guard.check_error, variant)]
@@ -128,7 +129,7 @@ class Task:
             check = [(guard.check_scales, variant)]
         record = [*follow, *self.record(case), (forward.add_log_scales, variant)]
         close = [*check, (forward.close, variant), *self.close(case)]
-        return self.advance(case), record, close, self.retreat(case)
+        return self.open(case), self.advance(case), record, close, self.retreat(case)
 
 
 Task.SCORE = Task("scores", from_wide=results.nothing, can_be_cut=True, allows_impossible=True)

@@ -36,6 +36,9 @@ without."""
 JUMPING_STATE = 0.5
 """The time to compute one state's stay and jump probabilities: StayOrJump with K rates, minus
 StayOrJump with one."""
+GRAPH_STATE, GRAPH_ARC = 0.6, 0.1
+"""The time of one step for a state, and for an arc, of a sequence's own graph: `log_likelihood` of
+graphs from labels, with and without a blank."""
 RANKED_CHOICE = 20.0
 """The worst-case time to consider one predecessor of one of the n best paths: `best_paths` on a
 uniform model."""
@@ -118,6 +121,8 @@ BLOCK_BYTES = 96 << 10
 """The size of a block's buffers, which is about twice the first-level cache."""
 LONGEST_BLOCK, DEEPEST_FOLD = 64, 16
 """The most steps in a block in lanes, and the most in each lane of a lone piece's folded block."""
+GRAPH_BLOCK = 1536
+"""The states times the steps in a block of a sequence's own graph."""
 STEPWISE_PIECE = 264
 """The length of a piece in a stepwise task. With a power of two, the lanes would map to the same
 cache sets."""
@@ -136,5 +141,7 @@ CACHE_SHARERS = 16
 MOST_VARYING_STATES = 12
 """With more states, a tile's matrices for each step do not fit the cache, and pieces run faster
 alone."""
+MOST_SINGLE_STATES = 64
+"""With more states, the fast path of scores/single.py saves nothing worth its memory."""
 MOST_STATES_IN_LANES = 1 << 15
 """With more states, which only a sparse chain can have, a tile would take gigabytes."""

@@ -36,7 +36,7 @@ def given_probabilities(stopping: Array) -> StepTransitions:
 
 
 def given_scores(n_states: int) -> StepTransitions:
-    """Describe matrices of log-weights, 0 or less, that the caller gives for each transition."""
+    """Describe matrices of log-weights that the caller gives for each transition."""
     return _given(given.fill_scores, NO_FLOATS, n_states)
 
 

@@ -14,7 +14,7 @@ from ..data.packed import PackedSequences
 from ..engine import Markov, Task, Trellis, shortcut, side_by_side, tuning
 from ..engine.plan import Planner, Route
 from ..engine.sweeps import as_input
-from ..kernels.driver.job import NO_FLOATS, Input
+from ..kernels.driver.job import NO_FLOATS, Input, Inputs
 from ..kernels.fitting import passes
 from ..kernels.fitting.loop import N_JOBS
 from ..kernels.machine.cpu import LANES
@@ -99,7 +99,7 @@ class Passes:
         self._jobs, labels, weights = jobs, data.batch.labels, data.batch.weights
         labels_input = _NO_INPUT if labels is None else as_input(labels[:, None])
         self.series = (
-            (as_input(inputs.values), labels_input, _NO_INPUT, _NO_INPUT),
+            Inputs(as_input(inputs.values), labels_input),
             data.per_series,
             inputs.begins,
             inputs.lengths,

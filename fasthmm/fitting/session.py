@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..data.checks import count, flag, read_only
-from ..data.schema import Headers
+from ..data.schema import NO_HEADERS, Headers
 from ..data.sources import Batch, Source
 from ..inference import Model
 from ..inference.expectation import e_step
@@ -30,7 +30,6 @@ from .workspace import Settings
 
 MAX_ITER = 1000
 TOL = 1e-8
-_NO_HEADERS = Headers()
 
 Callback = Callable[[Fit[Any]], object]
 Order = Callable[[Outcome], Outcome]
@@ -43,7 +42,7 @@ def _first_pass(model: Model, index: int, batch: Batch) -> tuple[Statistics, flo
 
 def with_headers(model: Model, found: Headers) -> Model:
     """The model with the data's headers `found`. Column names that it already has are kept."""
-    if found == _NO_HEADERS:
+    if found == NO_HEADERS:
         return model
     if not model.transitions.n_covariates:
         found = found._replace(covariates=None, covariate_levels=())
@@ -74,7 +73,7 @@ class Session:
     progress: bool | None
     callback: Callback | None
     n_scored: float = np.nan
-    data_headers: Headers = _NO_HEADERS
+    data_headers: Headers = NO_HEADERS
 
     def __post_init__(self) -> None:
         self.max_iter = count("max_iter", self.max_iter)

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from ..data.checks import Array, numbers, require
 from ..engine import Task
 from ..engine.markov import logarithm
-from ..inference.unnormalised import UnnormalisedChain
 from ..parameters.checks import parameter
+from ..scores.chain import UnnormalisedChain
 from .inputs import packed, require_shape
 
 

@@ -14,8 +14,8 @@ from sklearn.utils import check_random_state
 from ..data.checks import Array, count, numbers
 from ..data.types import Lengths
 from ..engine.markov import logarithm
-from ..inference.unnormalised import UnnormalisedChain
 from ..parameters.counts import normalised
+from ..scores.chain import UnnormalisedChain
 from .estimator import Estimator
 from .hooks import CHAIN
 from .inputs import RandomState, spans, with_dirichlet

@@ -7,7 +7,7 @@ import numpy as np
 from ..data.checks import Array
 from ..engine import Task
 from ..engine.markov import logarithm
-from ..inference.unnormalised import UnnormalisedChain
+from ..scores.chain import UnnormalisedChain
 from .inputs import packed
 
 

@@ -15,7 +15,7 @@ from sklearn.utils import check_random_state
 from ..data.checks import Array, require
 from ..engine import Task
 from ..engine.markov import logarithm
-from ..inference.unnormalised import UnnormalisedChain
+from ..scores.chain import UnnormalisedChain
 from .conjugate import dirichlet_divergence, dirichlet_logs, dirichlet_means
 from .em import BaseHMM, Stats
 from .inputs import RandomState, packed, prior, require_shape

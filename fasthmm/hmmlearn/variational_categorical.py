@@ -10,8 +10,8 @@ from sklearn.utils import check_random_state
 
 from ..data.checks import Array, numbers, require
 from ..emissions import Categorical
-from ..inference.unnormalised import expected_counts
 from ..learning import fit
+from ..scores.chain import expected_counts
 from ..statistics import Statistics
 from .categorical import CategoricalHMM
 from .conjugate import dirichlet_divergence, dirichlet_logs

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ..data.checks import Array
 from ..emissions import Gaussian
 from ..emissions.moments import Moments
-from ..inference.unnormalised import expected_counts
+from ..scores.chain import expected_counts
 from .conjugate import NormalWishart, along_states
 from .covariances import (
     MIN_COVAR,

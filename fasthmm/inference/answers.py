@@ -1,16 +1,27 @@
 """Runs a task of the engine, and returns each sequence's score and each step's result."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.checks import Array
+from ..data.checks import Array, flag
 from ..data.packed import Form, PackedSequences
 from ..data.reading import as_packed
 from ..data.sources import Batch
-from ..engine import Continuation, Outputs, Solution, Task
+from ..engine import Annotations, Continuation, Outputs, Solution, Task
 from .model import Model
 from .portions import Portion, each_portion, model_inputs
+
+
+class Options(NamedTuple):
+    """The keyword arguments of inference, as the user gave them."""
+
+    transitions: object = None
+    labels: object = None
+    strict: bool = True
+
+
+_NO_OPTIONS = Options()
 
 
 def joined(arrays: Any) -> Array:
@@ -32,39 +43,49 @@ def read_step_transitions(model: Model, sequences: PackedSequences, given: objec
     return sequences.align("transitions", given, sequences.n_transitions(), (k, k))
 
 
-def _visible_path(portion: Portion, task: Task, out: Array | None) -> Solution:
+def _visible_path(portion: Portion, task: Task, known: Annotations, out: Array | None) -> Solution:
     """Run Viterbi on an expanded chain, and map its hidden states to the K visible ones."""
-    outcome = portion.run(task)
+    outcome = portion.run(task, annotations=known)
     path = outcome.table if out is None else out
     np.remainder(outcome.table, portion.model.n_states, out=path, casting="unsafe")
     return outcome._replace(table=path)
+
+
+def _blank_impossible(outcome: Solution, task: Task, sequences: PackedSequences) -> None:
+    """Give each impossible sequence a path of -1, or rows of NaN."""
+    rows = sequences.rows_of(np.flatnonzero(outcome.scores == -np.inf))
+    outcome.table[rows] = -1 if task.result == "path" else np.nan
 
 
 def solve(
     model: Model,
     task: Task,
     sequences: PackedSequences,
-    transitions: object = None,
+    options: Options = _NO_OPTIONS,
     out: Array | None = None,
 ) -> tuple[Array, Array]:
     """Run a task, and return the score of each sequence and the task's table of results.
 
-    `transitions` is the user's `transitions=` argument. If `out` is given, it has a row for each
-    step, and the table is written into it.
+    If `out` is given, it has a row for each step, and the table is written into it.
     """
     ends, is_hidden = task.uses_end, model.transitions._n_hidden != model.n_states
+    labels = None if options.labels is None else sequences.labels(options.labels, model.schema)
+    is_strict = flag("strict", options.strict)
 
     def job(portion: Portion) -> tuple[Array, Array]:
         out_rows = None if out is None else out[portion.rows]
+        known = Annotations(None, None if labels is None else labels[portion.rows])
         if is_hidden and task.result == "path":
-            outcome = _visible_path(portion, task, out_rows)
+            outcome = _visible_path(portion, task, known, out_rows)
         else:
-            outcome = portion.run(task, ends, outputs=Outputs(out_rows))
-        if not task.allows_impossible:
-            portion.refuse_impossible(outcome.scores, ends)
+            outcome = portion.run(task, ends, annotations=known, outputs=Outputs(out_rows))
+        if not is_strict:
+            _blank_impossible(outcome, task, portion.inputs)
+        elif not task.allows_impossible:
+            portion.refuse_impossible(outcome.scores, ends, annotations=known)
         return outcome.scores, outcome.table
 
-    matrices = read_step_transitions(model, sequences, transitions)
+    matrices = read_step_transitions(model, sequences, options.transitions)
     if is_hidden and task.maximises:
         model = model.for_best_paths or model
     if model.is_compiled:
@@ -99,15 +120,17 @@ def _rows_of(out: Any, task: Task, sequences: PackedSequences, k: int) -> Array:
 
 
 def _answer_in(
-    out: Any, model: Model, task: Task, sequences: PackedSequences, transitions: object
+    out: Any, model: Model, task: Task, sequences: PackedSequences, options: Options
 ) -> tuple[Any, Any]:
     """Do the work of `answer` when the table is to be written into the user's array `out`."""
     rows = _rows_of(out, task, sequences, model.n_states)
+    if rows.dtype.kind == "u" and not options.strict:
+        raise TypeError(f"with strict=False a path may be -1, so out cannot be {rows.dtype}")
     if sequences.order is None:
-        scores = solve(model, task, sequences, transitions, rows)[0]
+        scores = solve(model, task, sequences, options, rows)[0]
     else:
         steps = np.empty_like(rows, shape=(len(sequences.values), *rows.shape[1:]))
-        scores, table = solve(model, task, sequences, transitions, steps)
+        scores, table = solve(model, task, sequences, options, steps)
         rows[:] = sequences.in_given_order(table)
     is_list = sequences.form is Form.LIST
     return sequences.per_sequence(scores), sequences.split(
@@ -116,17 +139,24 @@ def _answer_in(
 
 
 def answer(
-    model: Model, task: Task, x: object, lengths: object, transitions: object, out: object = None
+    model: Model,
+    task: Task,
+    x: object,
+    lengths: object,
+    transitions: object,
+    labels: object = None,
+    strict: bool = True,
+    out: object = None,
 ) -> Any:
     """Read `x`, run a task on it, and return the scores and the table in the form of `x`."""
-    if out is not None:
-        return _answer_in(out, model, task, as_packed(x, lengths, model.schema), transitions)
-    if lengths is None and transitions is None:
+    if lengths is None and transitions is None and labels is None and out is None:
         shortcut = model.shortcut(task)
         if shortcut and (found := shortcut(x)):
             return found
-    sequences = as_packed(x, lengths, model.schema)
-    scores, table = solve(model, task, sequences, transitions)
+    sequences, options = as_packed(x, lengths, model.schema), Options(transitions, labels, strict)
+    if out is not None:
+        return _answer_in(out, model, task, sequences, options)
+    scores, table = solve(model, task, sequences, options)
     return sequences.per_sequence(scores), sequences.per_step(table) if task.result else None
 
 
@@ -135,11 +165,22 @@ def step_scores(model: Model, sequences: PackedSequences, transitions: object = 
 
     An impossible step gets -inf, and so does each later step of its sequence.
     """
-    scores, table = solve(model, Task.STEP_SCORES, sequences, transitions)
+    scores, table = solve(model, Task.STEP_SCORES, sequences, Options(transitions))
     for n in np.flatnonzero(scores == -np.inf).tolist():
         own = table[sequences.begins[n] :][: sequences.lengths[n]]
         own[np.logical_or.accumulate(own == -np.inf)] = -np.inf
-    return table
+    return with_absent_scores(sequences, table)
+
+
+def with_absent_scores(sequences: PackedSequences, scores: Array) -> Array:
+    """Add the score of each absent step to that of the user's next row, in place.
+
+    It is not 0 in a model with `end`, where it is the log-probability of not ending.
+    """
+    if sequences.order is not None and sequences.rows_of_each is not None:
+        given = np.flatnonzero(sequences.order >= 0)
+        scores[given] = np.add.reduceat(scores, np.append(0, given[:-1] + 1))
+    return scores
 
 
 def batch_scores(model: Model, index: int, batch: Batch) -> Array:

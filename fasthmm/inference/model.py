@@ -11,7 +11,7 @@ import numpy as np
 from ..data.checks import Array, is_table
 from ..data.columns import names_in
 from ..data.indexes import index_of, require_one_order
-from ..data.schema import Headers, Schema
+from ..data.schema import NO_HEADERS, Headers, Schema
 from ..emissions import Emission
 from ..emissions.precomputed import Precomputed
 from ..engine import Density, Shortcut, Task, Trellis
@@ -19,8 +19,6 @@ from ..engine.densities import log_likelihood_table
 from ..parameters import Parametric
 from ..parameters.declaration import descendants
 from ..transitions import Start, StationaryStart, Transitions, as_transitions
-
-_NO_HEADERS = Headers()
 
 
 class Model:
@@ -35,7 +33,7 @@ class Model:
         transitions: Transitions,
         emission: Emission,
         names: tuple[str, ...] | None = None,
-        headers: Headers = _NO_HEADERS,
+        headers: Headers = NO_HEADERS,
     ) -> None:
         self.start, self.transitions, self.emission = start, transitions, emission
         self.names, self.headers, self.n_states = names, headers, transitions.n_states
@@ -120,7 +118,7 @@ class Model:
         The part is given the model's headers, so that it reads a table by the same column names.
         """
         given = getattr(self, part)._as_given()
-        if isinstance(given, Parametric) and self.headers != _NO_HEADERS:
+        if isinstance(given, Parametric) and self.headers != NO_HEADERS:
             given = copy(given)
             vars(given)["_headers"] = self.headers
         return given
@@ -235,6 +233,8 @@ def _headers_of_inputs(transitions: Transitions, emission: Emission) -> Headers:
     Parts that are taken from a fitted model then read their inputs in the same way in a new model.
     """
     covariates, regressors = transitions._headers, emission._headers
+    if covariates is regressors is NO_HEADERS:
+        return NO_HEADERS
     return Headers(
         covariates=covariates.covariates,
         covariate_levels=covariates.covariate_levels,

@@ -11,7 +11,7 @@ from ..data.sources import Batch
 from ..data.types import PerSequence, PerStep, Seed
 from ..engine import Outputs, Task
 from ..kernels.driver.job import Paths
-from .answers import joined, read_step_transitions, solve
+from .answers import Options, joined, read_step_transitions, solve
 from .model import Model
 from .portions import Portion, each_portion
 
@@ -32,15 +32,15 @@ class Ranking(NamedTuple):
     log_probs: Array
 
 
-def batch_paths(model: Model, index: int, batch: Batch) -> tuple[Array, Array]:
+def batch_paths(model: Model, strict: bool, index: int, batch: Batch) -> tuple[Array, Array]:
     """Return the Viterbi paths of a batch, end to end, and their log-probabilities."""
-    scores, path = solve(model, Task.VITERBI, batch.sequences)
+    scores, path = solve(model, Task.VITERBI, batch.sequences, Options(strict=strict))
     return path, scores
 
 
 def segments(model: Model, sequences: PackedSequences, transitions: object) -> Array:
     """Return the runs of one state in the Viterbi paths, as an array of `SEGMENT` records."""
-    path = solve(model, Task.VITERBI, sequences, transitions)[1]
+    path = solve(model, Task.VITERBI, sequences, Options(transitions))[1]
     is_first = np.ones(len(path), bool)
     is_first[1:] = path[1:] != path[:-1]
     is_first[sequences.first_rows] = True

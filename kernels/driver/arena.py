@@ -75,6 +75,7 @@ def lay_out(tile: Tile, workers: int) -> None:
     tile.beta = reserve(tile, vector, float64)
     tile.pool = reserve(tile, vector, float64)
     tile.edges = reserve(tile, vector, float64)
+    tile.own_start = reserve(tile, vector, float64)
 
     tile.error = reserve(tile, (block + 1) * vector, float64)
     tile.gamma = tile.output = tile.path = reserve(tile, block * vector, float64)
@@ -97,7 +98,7 @@ def lay_out(tile: Tile, workers: int) -> None:
         tile.covariates = reserve(tile, block * lanes * chain.maker.width, float64)
         tile.matrices = reserve(tile, size, float64)
         tile.folded_matrices = reserve(tile, size, float64) if lanes == 1 else tile.matrices
-        tile.xi = reserve(tile, size if program.counts else 0, float64)
+        tile.xi = reserve(tile, size if program.goes_back else 0, float64)
 
     if program.makes_transfers:
         tile.transfers = reserve(tile, chain.n_states * vector, float64)
@@ -115,3 +116,5 @@ def lay_out(tile: Tile, workers: int) -> None:
         tile.checkpoints = reserve(
             tile, (job.shares.longest // tile.short_segment + 1) * vector, float64
         )
+    # It comes last, because a band of own/graphs.py may load a little past the end of alpha.
+    tile.own_memory = reserve(tile, chain.own_size, float64)

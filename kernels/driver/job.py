@@ -12,6 +12,7 @@ from ..families.protocol import PartRecords
 from ..machine.structs import AnyArray, AnyTable, Flags, Floats, Indices, Ints
 
 NO_FLOATS, NO_INTEGERS, NO_FLAGS = np.empty(0), np.empty(0, np.intp), np.empty(0, bool)
+NO_INDICES = np.empty(0, np.uint32)
 
 N_SIGNALS = 11
 NEXT_WORKER, NEXT_SHARE, STOPPED, TROUBLE, CAME_LATE = range(5)
@@ -97,6 +98,8 @@ class Chain(NamedTuple):
     n_ages: int = 1
     """The hidden states for each visible one. See transitions/sparse.py."""
     ages: Ages = Ages()
+    own_size: int = 0
+    """The length of `Tile.own_memory`."""
 
 
 class Emitter(NamedTuple):
@@ -130,6 +133,8 @@ class Program(NamedTuple):
     keeps_likelihoods: bool
     """Whether the likelihoods are kept for the backward pass."""
     makes_transfers: bool = False
+    open: Ints = NO_INTEGERS
+    """Run once, before the first block of a tile."""
 
 
 class Spans(NamedTuple):
@@ -155,12 +160,40 @@ class Input(NamedTuple):
     table: AnyTable = np.empty((0, 0))
 
 
+NO_LINKS = Links(NO_INDICES, NO_INDICES, NO_FLOATS)
+
+
+class OwnChains(NamedTuple):
+    """The log-weights of a chain for each sequence. See kernels/own.
+
+    A pitch is the distance from one sequence's numbers to the next's. It is 0 if they share them.
+    """
+
+    starts: Floats = NO_FLOATS
+    start_pitch: int = 0
+    ends: Floats = NO_FLOATS
+    end_pitch: int = 0
+    matrices: Floats = NO_FLOATS
+    matrix_pitch: int = 0
+    xi: Floats = NO_FLOATS
+    """A result: each sequence's xi, for each step or added up, as its matrices are."""
+    xi_pitch: int = 0
+
+    first_states: Ints = NO_INTEGERS
+    """For graphs: where each one's states begin in `starts`, `ends`, `columns` and the bounds."""
+    columns: Indices = NO_INDICES
+    into: Links = NO_LINKS
+    """The arcs into each state, with the states numbered within their graph."""
+    back: Links = NO_LINKS
+
+
 class Inputs(NamedTuple):
     values: Input
     labels: Input = Input()
     covariates: Input = Input()
     posteriors: Input = Input()
     """Posteriors from the caller, under which the emission's sums are computed."""
+    own: OwnChains = OwnChains()
 
 
 class Pieces(NamedTuple):

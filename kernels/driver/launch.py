@@ -1,5 +1,8 @@
 """Where Python enters the kernels: `work` on the calling thread, or on Numba's threads."""
 
+# Kernels may set the fields of a named tuple.
+# mypy: disable-error-code="misc"
+
 from typing import Any
 
 import numpy as np
@@ -46,7 +49,7 @@ UNSURE, UNCUT = -2, -3
 """Two more kinds of trouble that `small` returns. UNSURE: a result may be inexact, because of
 underflow or very large logarithms. UNCUT: the attempt to cut the sequences was given up."""
 
-_new_launch, _launch_at = allocator(Launch), viewer(Launch)
+new_launch, _launch_at = allocator(Launch), viewer(Launch)
 
 
 @Entry
@@ -69,6 +72,45 @@ def _use_weights(job: Any, weights: Floats) -> None:
     chain.into.weights = part_of(weights, 0, n_into)
     chain.back.weights = part_of(weights, n_into, n_back)
     job.emitter.tables = rest(weights, n_into + n_back)
+
+
+@inline
+def open_small(launch: Launch, template: Floats, arena: Floats, signals: Ints) -> None:
+    """Begin a launch for one worker, with a copy of the job in `template`."""
+    launch.job = _launch_at(template.ctypes.data).job
+    launch.arena, launch.workers, launch.signals = arena, 1, signals
+
+
+@inline
+def run_small(
+    work: int, launch: Launch, begins: Ints, lengths: Ints, scores: Floats
+) -> tuple[int, float]:
+    """Run these sequences as one share. Returns the kind of trouble, or 0, and the first score."""
+    job = launch.job
+    pieces, results, shares = job.pieces, job.results, job.shares
+    pieces.begins, pieces.lengths, results.scores = begins, lengths, scores
+    results.underflowed = zeroed(MOST_SMALL, np.bool_)
+    results.magnitudes = zeroed(MOST_SMALL, np.float64)
+    job.cutting.is_solved = zeroed(1, np.bool_)
+
+    order, n = zeroed(MOST_SMALL, np.intp), 0
+    for sequence in range(len(lengths)):
+        if lengths[sequence]:
+            order[n], n = sequence, n + 1
+            shares.longest = max(shares.longest, lengths[sequence])
+    shares.order = array_at(order.ctypes.data, n, np.intp)
+    shares.bounds, shares.rows = zeroed(2, np.intp), zeroed(1, np.intp)
+    shares.bounds[1] = n
+
+    call(work, launch)
+    if launch.signals[TROUBLE]:
+        return launch.signals[TROUBLE], 0.0
+    if job.is_cut and not job.cutting.is_solved[0]:
+        return UNCUT, 0.0
+    for sequence in shares.order:
+        if results.underflowed[sequence] or results.magnitudes[sequence] > COARSE:
+            return UNSURE, 0.0
+    return 0, scores[0]
 
 
 @Entry
@@ -96,40 +138,17 @@ def small(
     a single sequence, and `begins`, `lengths` and `scores` are ignored. Unless `weights` is empty,
     it replaces the numbers of the model that the template was made for.
     """
-    launch = _new_launch()
-    launch.job = _launch_at(template.ctypes.data).job
-    launch.arena, launch.workers, launch.signals = arena, 1, zeroed(N_SIGNALS, np.intp)
+    launch = new_launch()
+    open_small(launch, template, arena, zeroed(N_SIGNALS, np.intp))
     job = launch.job
     if len(weights):
         _use_weights(job, weights)
-    pieces, results, shares = job.pieces, job.results, job.shares
     if is_one:
         begins, lengths, scores = zeroed(1, np.intp), zeroed(1, np.intp), zeroed(1, np.float64)
         lengths[0] = len(values.table)
     job.inputs.values, job.inputs.covariates = values, covariates
-    pieces.begins, pieces.lengths, pieces.alpha_in = begins, lengths, alpha_in
-    pieces.opens = zeroed(1, np.bool_)
-    pieces.opens[0] = opens
-    results.scores, results.table, results.alpha_out = scores, table, alpha_out
-    results.underflowed = zeroed(MOST_SMALL, np.bool_)
-    results.magnitudes = zeroed(MOST_SMALL, np.float64)
-    job.cutting.longest_warm_up, job.cutting.is_solved = longest_warm_up, zeroed(1, np.bool_)
-
-    order, n = zeroed(MOST_SMALL, np.intp), 0
-    for sequence in range(len(lengths)):
-        if lengths[sequence]:
-            order[n], n = sequence, n + 1
-            shares.longest = max(shares.longest, lengths[sequence])
-    shares.order, shares.counts = array_at(order.ctypes.data, n, np.intp), counts
-    shares.bounds, shares.rows = zeroed(2, np.intp), zeroed(1, np.intp)
-    shares.bounds[1] = n
-
-    call(work, launch)
-    if launch.signals[TROUBLE]:
-        return launch.signals[TROUBLE], 0.0
-    if job.is_cut and not job.cutting.is_solved[0]:
-        return UNCUT, 0.0
-    for sequence in shares.order:
-        if results.underflowed[sequence] or results.magnitudes[sequence] > COARSE:
-            return UNSURE, 0.0
-    return 0, scores[0]
+    job.pieces.alpha_in, job.pieces.opens = alpha_in, zeroed(1, np.bool_)
+    job.pieces.opens[0] = opens
+    job.results.table, job.results.alpha_out = table, alpha_out
+    job.cutting.longest_warm_up, job.shares.counts = longest_warm_up, counts
+    return run_small(work, launch, begins, lengths, scores)

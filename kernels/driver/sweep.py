@@ -101,6 +101,7 @@ def _do_share(tile: Tile, share: int) -> None:
         tile.order, tile.live = rest(shares.order, first), n_pieces
         assign_lanes(tile)
         begin(tile)
+        _run(tile.job.program.open, tile)
         _sweep(tile)
         report(tile, n_pieces)
     if tile.job.program.counts:

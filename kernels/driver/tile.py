@@ -7,9 +7,9 @@ meaning, but names that are never in use together share memory: see `arena.py`.
 from typing import Any, ClassVar
 
 from ..machine.jit import inline, kernel, macro
-from ..machine.structs import Floats, Ints, allocator, rest
+from ..machine.structs import Floats, Indices, Ints, allocator, rest
 from ..recursions.variants import Variant, load_row
-from .job import REFUSED, STOPPED, TROUBLE, Job
+from .job import REFUSED, STOPPED, TROUBLE, Job, Links
 
 
 class Tile:
@@ -26,6 +26,7 @@ class Tile:
     | The families' block     | `io/`, and the stages that fold a lone piece                  |
     | The block's transitions | `transitions/`, and `product.py` and `xi.py` on their behalf  |
     | The products            | `recursions/pool.py`, `ages.py` and `transitions/jumping.py`  |
+    | The pieces' own chains  | `own/` and `lanes/`, and the recursions on their behalf       |
     | The transfers           | `cutting/transfers.py`                                        |
     | The segment             | `sweep.py` and `boundaries.py`                                |
 
@@ -166,6 +167,18 @@ class Tile:
     pools_leaving: Floats
     """This and `pools_ahead` hold a pool for each step of the block."""
     pools_ahead: Floats
+
+    # The chains that belong to the tile's pieces.
+    own_start: Floats
+    own_into: Links
+    own_back: Links
+    own_columns: Indices
+    """The columns of the scores that a graph reads."""
+    own_places: Indices
+    """In the SCALED semiring, where each state's column is in `own_columns`."""
+    own_memory: Floats
+    is_mixing: bool
+    """Whether all of them are mixing, so that the guard need not follow the error."""
 
     # The transfers of cutting/transfers.py.
     origin: int

@@ -51,6 +51,8 @@ def _sort_out(tile: Tile, part: Any, s: int, row: int) -> None:
     for d in range(row, row + part.width):
         x = load(features, d)
         invalid = (x == x) & (x != nearest_valid(part, x))
+        if part.is_required:
+            invalid = invalid | (x != x)
         if part.indivisible:
             invalid = invalid | ((x == x) & (first != first)) | ((x != x) & (first == first))
         if any_lane(invalid & is_live):

@@ -10,7 +10,7 @@ import numpy as np
 from ..driver.tile import Tile
 from ..machine.cpu import WIDTH
 from ..machine.jit import Callback, inline, macro
-from ..machine.structs import array_at, rest
+from ..machine.structs import Floats, array_at, rest
 from ..machine.transposes import lanes_to_rows
 from ..recursions.xi import take_pairs_from
 
@@ -22,12 +22,14 @@ def _table(tile: Tile, dtype: Any) -> Any:
 
 
 @inline
-def _write(tile: Tile, k: int, rows: int, table: Any, pitch: int, first: int) -> None:
+def write_rows(
+    tile: Tile, source: Floats, k: int, rows: int, table: Any, pitch: int, first: int
+) -> None:
     """Copy each lane's steps from `first` on to table[tile.starts[lane]:], `pitch` apart.
 
-    A step has `rows` rows of `tile.output`, of which the first k are copied.
+    A step has `rows` rows of `source`, of which the first k are copied.
     """
-    source, lanes = tile.output, tile.job.chain.lanes
+    lanes = tile.job.chain.lanes
     t0, steps, starts, stride = tile.t0, tile.steps, tile.starts, rows * lanes
     if lanes == 1 and stride == k == pitch:
         target = rest(table, starts[0])
@@ -54,14 +56,14 @@ def write_output(tile: Tile) -> None:
     k = tile.n_visible
     for lane in range(tile.job.chain.lanes):
         tile.starts[lane] = (tile.begins[lane] + tile.t0) * k
-    _write(tile, k, tile.rows, _table(tile, tile.dtype), k, 0)
+    write_rows(tile, tile.output, k, tile.rows, _table(tile, tile.dtype), k, 0)
 
 
 @Callback
 def write_step_scores(tile: Tile) -> None:
     for lane in range(tile.job.chain.lanes):
         tile.starts[lane] = tile.begins[lane] + tile.t0
-    _write(tile, 1, 1, _table(tile, np.float64), 1, 0)
+    write_rows(tile, tile.output, 1, 1, _table(tile, np.float64), 1, 0)
 
 
 @Callback
@@ -80,7 +82,7 @@ def write_pairs(tile: Tile) -> None:
             if first and not tile.opens[lane]:
                 for j in range(k):
                     table[(row * k + i) * k + j] = tile.output[j * variant.lanes + lane]
-        _write(tile, k, tile.rows, table, k * k, first)
+        write_rows(tile, tile.output, k, tile.rows, table, k * k, first)
 
 
 @Callback

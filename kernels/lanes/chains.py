@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from ..driver.tile import Tile, fill
+from ..driver.tile import Tile
 from ..machine.cpu import LANES
 from ..machine.elementary import exponent, log
 from ..machine.jit import Callback
 from ..machine.simd import floor, fma, load, splat, store, where
+from ..own.matrices import BACK, INTO, XI, square
 from ..recursions.semirings import scale_and_sum
-from .layout import BACK, EXPONENT, INTO, XI, offsets, parameters_of, square, sums_of
-
-_STEPS_IN_CACHE = 8
+from ..recursions.xi import add_xi_of_lanes
+from .layout import EXPONENT, offsets, parameters_of, sums_of
 
 
 @Callback
@@ -52,7 +52,7 @@ def set_scales_aside(tile: Tile) -> None:
 
 @Callback
 def begin_backward(tile: Tile) -> None:
-    """Set `last_beta` to each lane's end probabilities, and clear the sums of xi.
+    """Set `last_beta` to each lane's end probabilities.
 
     This must run before the guard's final check, which reads `last_beta`.
     """
@@ -61,7 +61,6 @@ def begin_backward(tile: Tile) -> None:
         parameters = parameters_of(tile, lane)
         for i in range(k):
             tile.last_beta[np.uintp(i * LANES + lane)] = parameters[np.uintp(ends + i)]
-    fill(square(tile, XI), k * k * LANES, 0.0)
 
 
 @Callback
@@ -77,26 +76,14 @@ def put_scales_back(tile: Tile) -> None:
 
 
 @Callback
-def use_backward_matrices(tile: Tile) -> None:
-    tile.matrices = square(tile, BACK)
-
-
-@Callback
 def count_chains(tile: Tile) -> None:
     """Accumulate the block's xi, and at step 0 write each piece's expected counts.
 
     The counts are of starts, ends and transitions. The transition probability is a common factor of
     xi at all steps, so it is multiplied in once, at the end.
     """
-    k, alpha, ahead, xi = tile.rows, tile.alpha, tile.ahead, square(tile, XI)
-    for first in range(0, tile.steps, _STEPS_IN_CACHE):
-        stop = min(first + _STEPS_IN_CACHE, tile.steps)
-        for i in range(k):
-            for j in range(k):
-                total = load(xi, i * k + j)
-                for s in range(first, stop):
-                    total = fma(load(alpha, s * k + i), load(ahead, s * k + j), total)
-                store(xi, i * k + j, total)
+    k, xi = tile.rows, square(tile, XI)
+    add_xi_of_lanes(tile.variant, tile, square(tile, INTO), xi)
     if tile.t0 > 0:
         return
     into, (ends, transitions, _) = square(tile, INTO), offsets(k)

@@ -17,7 +17,8 @@ from ..machine.jit import Callback, Entry, inline, kernel
 from ..machine.simd import any_lane, load, splat, store
 from ..machine.structs import Flags, Floats, Ints, call, rest
 from ..machine.transposes import rows_to_lanes
-from .layout import FIRST_ROW, HAS_GAPS, REST, offsets, parameters_of, place, square, sums_of
+from ..own.matrices import square
+from .layout import FIRST_ROW, HAS_GAPS, REST, offsets, parameters_of, place, sums_of
 
 
 @Entry

@@ -3,17 +3,16 @@
 from numba.extending import register_jitable
 
 from ..driver.tile import Tile
-from ..machine.cpu import LANES
 from ..machine.jit import inline, macro
 from ..machine.structs import Floats, rest
+from ..own.matrices import N_SQUARES
 
 MODEL, FIRST_ROW, HAS_GAPS, N_PLACES = range(4)
 """A piece's entries in `Models.places`."""
 
-INTO, BACK, XI, EXPONENT, REST = range(5)
-"""Indices of the squares of K * K rows at the head of `Tile.scratch`: the transition matrices,
-their transposes, the sums of xi, and the power of two that alpha has been divided by. The families'
-buffers begin at REST."""
+EXPONENT, REST = N_SQUARES, N_SQUARES + 1
+"""The squares of `Tile.own_memory` that follow those of own/matrices.py: the power of two that
+alpha has been divided by, and from REST on, the families' buffers."""
 
 
 @register_jitable(_nrt=False)
@@ -40,8 +39,3 @@ def parameters_of(tile: Tile, lane: int) -> Floats:
 @macro
 def sums_of(tile: Tile, lane: int) -> Floats:
     return rest(tile.job.models.sums, tile.order[lane] * tile.job.models.n_sums)
-
-
-@macro
-def square(tile: Tile, n: int) -> Floats:
-    return rest(tile.scratch, n * tile.rows * tile.rows * LANES)

@@ -6,6 +6,7 @@ It always inlines, costs Numba almost nothing to compile, and other primitives c
 
 import operator
 from collections.abc import Callable
+from copy import copy
 from typing import Any, NoReturn, TypeVar
 
 from llvmlite import ir
@@ -120,9 +121,16 @@ class Memory:
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
         self.context, self.builder, self.dtype = context, builder, kind.dtype
         self._array = context.make_array(kind)(context, builder, value)
+        self._is_checked = config.BOUNDSCHECK  # type: ignore[attr-defined]
+
+    def unchecked(self) -> "Memory":
+        """The same array, for an access that is meant to reach outside it."""
+        other = copy(self)
+        other._is_checked = False
+        return other
 
     def _pointer(self, at: Index, count: int) -> Any:
-        if config.BOUNDSCHECK:  # type: ignore[attr-defined]
+        if self._is_checked:
             for end in (at, at + (count - 1)):
                 cgutils.do_boundscheck(self.context, self.builder, end.value, self._array.nitems)
         item = self.context.get_data_type(self.dtype)

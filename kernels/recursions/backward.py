@@ -15,7 +15,7 @@ from ..machine.jit import Callback, inline
 from ..machine.simd import fma, maximum, where
 from ..machine.structs import Floats
 from .guard import add_magnitude
-from .product import product
+from .product import links_back, product
 from .semirings import from_plain, panels_in, scale_and_sum, times, to_plain
 from .variants import Variant, collect, load_panel, load_row, panel_of, store_panel, sum_of
 
@@ -38,7 +38,7 @@ def _meet(variant: Variant, tile: Tile, s: int, panel: int, beta: Any) -> Any:
 @Callback
 def backward(tile: Tile) -> None:
     """Take beta from the block's last step to before its first, storing gamma and ahead."""
-    variant, back = tile.variant, tile.job.chain.back
+    variant, back = tile.variant, links_back(tile.variant, tile)
     n_panels, held = panels_in(variant, tile.rows), panel_of(variant, variant.zero)
     for panel in range(n_panels):
         beta = load_panel(variant, tile.beta, panel * variant.states)

@@ -17,7 +17,7 @@ from ..machine.elementary import log
 from ..machine.jit import Callback, inline, kernel
 from ..machine.simd import any_lane, load, maximum, splat, where
 from .guard import add_magnitude, excess
-from .product import product
+from .product import links_into, product
 from .semirings import (
     from_plain,
     largest,
@@ -35,6 +35,7 @@ from .variants import (
     Variant,
     load_panel,
     load_row,
+    partial_peak_of,
     peak_of,
     row_of,
     spread,
@@ -51,10 +52,13 @@ def predict(variant: Variant, tile: Tile, s: int, panel: int, held: Any) -> Any:
     `held` is as in `product`. At the first step of a sequence the result is the start distribution.
     """
     before = vector_at(variant, tile, tile.alpha, s)
-    predicted = product(variant, tile, tile.job.chain.into, s, panel, before, held)
+    predicted = product(variant, tile, links_into(variant, tile), s, panel, before, held)
     if tile.t0 + s > 0:
         return predicted
-    start = spread(variant, tile.job.chain.start, panel * variant.states)
+    if variant.own:
+        start = load_panel(variant, tile.own_start, panel * variant.states)
+    else:
+        start = spread(variant, tile.job.chain.start, panel * variant.states)
     return where(load_row(variant, tile.opens, 0) > 0.0, start, predicted)
 
 
@@ -114,9 +118,9 @@ def forward(tile: Tile) -> None:
             predicted = predict(variant, tile, s, panel, value)
             value = times(variant, predicted, load_panel(variant, likelihoods, at))
             store_panel(variant, alpha, at + rows, value)
-            peak = maximum(peak_of(variant, value), peak)
+            peak = maximum(partial_peak_of(variant, value), peak)
         store_row(variant, scales, s, row_of(variant, variant.one))
-        if any_lane(_strays(variant, peak)):
+        if any_lane(_strays(variant, peak_of(variant, peak))):
             _rescale(tile, s)
             value = load_panel(variant, alpha, (s + 1) * rows)
 

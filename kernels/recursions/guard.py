@@ -12,13 +12,14 @@ from ..machine.jit import Callback, inline
 from ..machine.simd import fma, maximum, where
 from ..machine.structs import Floats
 from ..machine.tracing import lanewise
-from .product import product
+from .product import links_into, product
 from .semirings import largest, panels_in
 from .variants import (
     Variant,
     load_panel,
     load_row,
     panel_of,
+    partial_peak_of,
     peak_of,
     row_of,
     store_panel,
@@ -39,8 +40,8 @@ next piece."""
 
 MIXING = 1e-60
 MAX_SCALE = 1e100
-"""If no transition is under MIXING and no scale over STEEPEST, a step loses at most a fraction K *
-LEAK * STEEPEST / MIXING of the likelihood, and the error need not be followed."""
+"""If no transition is under MIXING and no scale over MAX_SCALE, a step loses at most a fraction K *
+LEAK * MAX_SCALE / MIXING of the likelihood, and the error need not be followed."""
 
 COARSE = 2.0**21
 """The largest magnitude at which a piece's results are trusted. Rounding a logarithm causes an
@@ -76,13 +77,17 @@ def _dot(variant: Variant, a: Floats, b: Floats, rows: int) -> Any:
     return sum_of(variant, total)
 
 
-@Callback
-def check_scales(tile: Tile) -> None:
-    """For a mixing chain, flag pieces with too large a scale or too small a final likelihood."""
-    variant = tile.variant
+@inline
+def _check_scales(variant: Variant, tile: Tile) -> None:
     total = _dot(variant, tile.last_alpha, tile.last_beta, tile.rows)
     is_gentle = load_row(variant, tile.largest_scale, 0) < MAX_SCALE
     flag_unless(variant, tile, is_gentle & (total > 1 / MAX_SCALE))
+
+
+@Callback
+def check_scales(tile: Tile) -> None:
+    """For a mixing chain, flag pieces with too large a scale or too small a final likelihood."""
+    _check_scales(tile.variant, tile)
 
 
 @Callback
@@ -91,8 +96,10 @@ def follow_error(tile: Tile) -> None:
 
     error[t] = (error[t - 1] @ transitions) * likelihoods[t] + LEAK * scales[t]
     """
-    variant, rows, into = tile.variant, tile.rows, tile.job.chain.into
+    variant, rows, into = tile.variant, tile.rows, links_into(tile.variant, tile)
     error, likelihoods = tile.error, tile.likelihoods
+    if tile.is_mixing:
+        return
     if tile.t0 > 0:
         copy(vector_at(variant, tile, error, tile.job.spans.block), error, rows * variant.lanes)
     else:
@@ -109,9 +116,9 @@ def follow_error(tile: Tile) -> None:
             carried = product(variant, tile, into, s, panel, before, value)
             value = fma(carried, load_panel(variant, likelihoods, at), leak)
             store_panel(variant, error, at + rows, value)
-            peak = maximum(peak_of(variant, value), peak)
+            peak = maximum(partial_peak_of(variant, value), peak)
         worst = where(last_step >= tile.t0 + s, maximum(peak, worst), worst)
-    flag_unless(variant, tile, worst < _LARGEST_ERROR)
+    flag_unless(variant, tile, peak_of(variant, worst) < _LARGEST_ERROR)
 
 
 @Callback
@@ -134,10 +141,13 @@ def check_error(tile: Tile) -> None:
     If the last alpha is passed to another piece, each of its entries must also be accurate.
     """
     variant, rows, alpha, error = tile.variant, tile.rows, tile.last_alpha, tile.last_error
+    if tile.is_mixing:
+        _check_scales(variant, tile)
+        return
     lost = _dot(variant, error, tile.last_beta, rows)
     flag_unless(variant, tile, lost < NEGLIGIBLE * _dot(variant, alpha, tile.last_beta, rows))
     allowed = largest(variant, alpha, rows) * ALLOWANCE
     closes = load_row(variant, tile.closes, 0) > 0.0
-    for i in range(tile.job.chain.n_states):
+    for i in range(min(tile.job.chain.n_states, rows)):
         limit = fma(load_row(variant, alpha, i), NEGLIGIBLE, allowed)
         flag_unless(variant, tile, closes | (load_row(variant, error, i) <= limit))

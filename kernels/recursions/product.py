@@ -13,8 +13,8 @@ from typing import Any
 from ..driver.job import Links
 from ..driver.tile import Tile
 from ..machine.elementary import exp, log
-from ..machine.jit import inline
-from ..machine.simd import fma, maximum
+from ..machine.jit import inline, macro
+from ..machine.simd import fma, maximum, where
 from ..machine.structs import Floats, rest
 from ..machine.tracing import Index, lanewise, primitive
 from .ages import aged_product
@@ -32,6 +32,29 @@ from .variants import (
     panel_of,
     spread,
 )
+
+
+@macro
+def links_into(variant: Variant, tile: Tile) -> Links:
+    return tile.own_into if variant.banded else tile.job.chain.into
+
+
+@macro
+def links_back(variant: Variant, tile: Tile) -> Links:
+    return tile.own_back if variant.banded else tile.job.chain.back
+
+
+@primitive(a_panel)
+def _at_source(variant: Variant, vector: Any, source: Any, weights: Any) -> Any:
+    """Return the entries of `vector` that a link's weights multiply: one, or a band of them.
+
+    A band may reach past either end of the vector. Its weights are zero there, and what it loads
+    is discarded, because that may be NaN.
+    """
+    if not variant.banded:
+        return load_row(variant, vector, source)
+    band = load_panel(variant, vector.unchecked(), source + -variant.states)
+    return where(weights > variant.zero, band, variant.zero)
 
 
 @inline
@@ -105,13 +128,13 @@ def product(
     one = 1.0 + links.bounds[0]
     for link in range(first, stop):
         weights = weights_of(variant, tile, links, s, panel, link)
-        x = load_row(variant, vector, links.sources[link])
+        x = _at_source(variant, vector, links.sources[link], weights)
         total = _add_term(variant, total, weights, x, one)
     if variant.semiring != LOG:
         return total
     exp_sum = panel_of(variant, 0.0)  # so far `total` is only the largest term
     for link in range(first, stop):
         weights = weights_of(variant, tile, links, s, panel, link)
-        x = load_row(variant, vector, links.sources[link])
+        x = _at_source(variant, vector, links.sources[link], weights)
         exp_sum = _add_share(variant, exp_sum, weights, x, total)
     return total + from_plain(variant, exp_sum)

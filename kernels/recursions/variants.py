@@ -48,11 +48,15 @@ class Variant(NamedTuple):
     """Whether the chain stays or jumps, with no matrix: see pool.py."""
     aged: bool = False
     """Whether the chain is semi-Markov: see ages.py."""
+    own: bool = False
+    """Whether each piece has a start of its own: see kernels/own."""
+    banded: bool = False
+    """Whether the piece has links of its own, which are bands: see own/graphs.py."""
 
     def __str__(self) -> str:
         semiring = ("scaled", "log", "max")[self.semiring]
         flags = "v" * self.varying + "h" * self.held + "n" * self.narrow
-        flags += "p" * self.pooled + "a" * self.aged
+        flags += "p" * self.pooled + "a" * self.aged + "o" * self.own + "b" * self.banded
         return f"{semiring}{self.states}x{self.lanes}{flags}"
 
     @property
@@ -199,6 +203,12 @@ def _over_states(variant: Variant, combine: Any, x: Vector) -> Vector:
 def peak_of(variant: Variant, x: Any) -> Any:
     """Return a row with each sequence's maximum over the states of the panel."""
     return _over_states(variant, maximum, x)
+
+
+@primitive(_a_row)
+def partial_peak_of(variant: Variant, x: Any) -> Any:
+    """Do the part of `peak_of` that needs no shuffles. `peak_of` completes it, after a loop."""
+    return fold_registers(maximum, x, variant.row_size)
 
 
 @primitive(_a_row)

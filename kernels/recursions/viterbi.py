@@ -20,7 +20,7 @@ from ..machine.lookup import TINY, look_up, look_up_tiny
 from ..machine.simd import load, maximum, splat, store, store_integers, where
 from ..machine.structs import rest
 from ..machine.transposes import rows_to_lanes
-from .product import weights_of
+from .product import links_back, weights_of
 from .semirings import panels_in
 from .variants import Variant, load_row, panel_of, store_panel
 
@@ -33,7 +33,7 @@ def choose_last(tile: Tile) -> None:
     lanes = tile.job.chain.lanes
     for lane in range(lanes):
         best, argbest = -np.inf, 0
-        for i in range(tile.job.chain.n_states):
+        for i in range(tile.rows):
             x = tile.last_joint[i * lanes + lane]
             best, argbest = (x, i) if x > best else (best, argbest)
         tile.state[lane] = argbest
@@ -87,7 +87,7 @@ def _predecessor(variant: Variant, tile: Tile, s: int, lane: int, state: int) ->
     at = s * tile.rows * variant.lanes + lane
     if variant.varying:
         return np.intp(tile.predecessors[np.uintp(at + state * variant.lanes)])
-    back, delta = tile.job.chain.back, rest(tile.alpha, at)
+    back, delta = links_back(variant, tile), rest(tile.alpha, at)
     best, argbest = LEAST, np.uint32(0)
     first = np.intp(back.bounds[np.uintp(state)])
     for n in range(variant.states if variant.held else back.bounds[np.uintp(state + 1)] - first):

@@ -7,11 +7,11 @@ Like gamma, it is normalised already. EM needs only its sum over t, which is nev
 
 from typing import Any
 
-from ..driver.tile import Tile
+from ..driver.tile import Tile, fill
 from ..machine.cpu import WIDTH
 from ..machine.jit import Callback, inline
 from ..machine.simd import fma, load, store, where
-from ..machine.structs import rest
+from ..machine.structs import Floats, rest
 from ..machine.tracing import lanewise
 from .product import weights_of
 from .semirings import panels_in, times, to_plain
@@ -27,7 +27,7 @@ from .variants import (
     store_panel,
 )
 
-_SOURCES_IN_CACHE = 64
+_SOURCES_IN_CACHE, _NUMBERS_IN_CACHE = 64, 256
 
 
 @lanewise
@@ -52,7 +52,8 @@ def take_pairs_from(variant: Variant, tile: Tile, i: int) -> None:
 def take_xi(tile: Tile) -> None:
     """Store the block's xi in `tile.xi`, for a chain that varies.
 
-    The result is folded, and indexed [j][i] like the transposed matrices of the backward pass.
+    The result is folded, and indexed [j][i] like the transposed matrices of the backward pass. If
+    it is for the pieces' own results, it is indexed [i][j] with no padding instead.
     """
     variant, rows, k = tile.variant, tile.rows, tile.job.chain.n_states
     for s in range(tile.depth):
@@ -63,6 +64,7 @@ def take_xi(tile: Tile) -> None:
                 at = s * tile.matrix_rows + j * rows + i
                 alpha = load(tile.folded_alpha, s * rows + i)
                 xi = _xi(variant, alpha, load(tile.folded_matrices, at), ahead)
+                at = s * tile.matrix_rows + i * k + j if variant.own else at
                 store(tile.xi, at, where(is_transition, xi, 0.0))
 
 
@@ -81,6 +83,30 @@ def _add_step(variant: Variant, total: Any, alpha: Any, transition: Any, ahead: 
 @lanewise
 def _finish(variant: Variant, total: Any, transition: Any) -> Any:
     return total * transition if variant.semiring == SCALED else total
+
+
+@inline
+def add_xi_of_lanes(variant: Variant, tile: Tile, matrices: Floats, sums: Floats) -> None:
+    """Add the block's xi to `sums`, where each lane has its own matrix and its own sums.
+
+    Both are laid out [i][j][lane]. In the SCALED semiring, the sums lack the matrix as a factor.
+    """
+    rows, alpha, ahead = tile.rows, tile.alpha, tile.ahead
+    if tile.t0 + tile.steps == tile.lengths[0]:
+        fill(sums, rows * rows * variant.lanes, 0.0)
+    for first in range(0, tile.steps, _NUMBERS_IN_CACHE // variant.lanes):
+        stop = min(first + _NUMBERS_IN_CACHE // variant.lanes, tile.steps)
+        for i in range(tile.job.chain.n_states):
+            for j in range(0, rows, variant.states):
+                total = load_panel(variant, sums, i * rows + j)
+                transitions = load_panel(variant, matrices, i * rows + j)
+                for s in range(first, stop):
+                    before, after = (
+                        load_row(variant, alpha, s * rows + i),
+                        load_panel(variant, ahead, s * rows + j),
+                    )
+                    total = _add_step(variant, total, before, transitions, after)
+                store_panel(variant, sums, i * rows + j, total)
 
 
 @inline

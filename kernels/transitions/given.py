@@ -10,7 +10,7 @@ from typing import Any
 
 from ..machine.elementary import exp, log
 from ..machine.jit import Callback, inline
-from ..machine.simd import any_lane, lane_sum, load, minimum, on_bits, splat, store, where
+from ..machine.simd import any_lane, lane_sum, load, maximum, minimum, on_bits, splat, store, where
 from ..machine.tracing import lanewise
 from .protocol import TransitionBlock, cell
 
@@ -65,15 +65,25 @@ def fill_probabilities(block: TransitionBlock) -> None:
 
 @Callback
 def fill_scores(block: TransitionBlock) -> None:
-    """Fill the matrices from given log-weights, which are 0 or less and not normalised."""
-    k = block.n_states
+    """Fill the matrices from given log-weights, each matrix divided by its largest weight.
+
+    The first row of `scratch` gets the sum of the logarithms of those divisors.
+    """
+    k, total = block.n_states, splat(0.0)
     for s in range(block.steps):
+        peak, has_nan = splat(-math.inf), splat(0.0) > 0.0
+        for row in range(s * k * k, (s + 1) * k * k):
+            x = load(block.covariates, row)
+            peak, has_nan = maximum(x, peak), has_nan | (x != x)
+        if any_lane(has_nan | (peak == math.inf)):
+            block.is_refused = True
+        peak = where(peak > -math.inf, peak, 0.0)
+        total = total + peak
         for i in range(k):
             for j in range(k):
-                x = load(block.covariates, (s * k + i) * k + j)
-                if any_lane((x != x) | (x > 0.0)):
-                    block.is_refused = True
+                x = load(block.covariates, (s * k + i) * k + j) - peak
                 store(block.matrices, cell(block, s, i, j), x if block.in_logs else exp(x))
+    store(block.scratch, 0, total)
 
 
 @Callback

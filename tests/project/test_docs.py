@@ -8,10 +8,10 @@ import pytest
 import fasthmm as fh
 from tests.support import ROOT
 
-OPTIONAL = {"sklearn", "hmmlearn", "dask", "distributed", "torch", "matplotlib"}
+OPTIONAL = {"sklearn", "hmmlearn", "dask", "distributed", "torch", "jax", "matplotlib"}
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
-ADAPTERS = ["textbook", "dask", "torch", "plot", "hmmlearn"]
+ADAPTERS = ["scores", "textbook", "dask", "torch", "jax", "plot", "hmmlearn"]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_the_reference_lists_each_name_of_the_core_in_its_place():
     fit = model.fit([1, 2])
     assert listed("fasthmm") == {*fh.__all__, "__version__"}
     results = fit, model.statistics([1]), fit.uncertainty([1, 2]), model.predictive([1])
-    for own in model, model.stream(), *results:
+    for own in model, model.stream(), fh.scores.Graphs([]), *results:
         names = {name for name in dir(own) if not name.startswith("_")} - {"require_like"}
         assert listed(type(own).__name__) == names
 

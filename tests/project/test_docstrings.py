@@ -19,8 +19,8 @@ def modules_with_examples():
 
 @pytest.mark.parametrize("name", list(modules_with_examples()))
 def test_examples(name, tmp_path, monkeypatch):
-    if name == "fasthmm.torch":
-        pytest.importorskip("torch")
+    if name in ("fasthmm.torch", "fasthmm.jax"):
+        pytest.importorskip(name.removeprefix("fasthmm."))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
     failed, attempted = doctest.testmod(

@@ -59,6 +59,14 @@ def test_classifying_speakers(run):
     assert accuracy(run("classifier", file, "--label", "speaker")) > 92
 
 
+def test_simulated_words_from_transcripts(run):
+    assert accuracy(run("transcripts")) > 95
+
+
+def test_spoken_digits_from_transcripts(run):
+    assert accuracy(run("transcripts", shared_data("spoken_digits/mfcc.csv.gz"))) > 90
+
+
 def test_replacing_a_loop(run):
     totals = figures(r": (-[\d,.]+) in", run("replace_loop"))
     assert totals == pytest.approx([totals[0]] * 3, abs=1e-5)

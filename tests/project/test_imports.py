@@ -16,11 +16,11 @@ LAYERS = [
     ["parameters"],
     ["emissions", "transitions"],
     ["inference"],
-    ["storage", "stream"],
+    ["storage", "stream", "scores"],
     ["fitting"],
     ["model"],
     ["learning", "contract", "old_pickles"],
-    ["__init__", "hmmlearn", "textbook", "torch", "dask", "plot", "precompile"],
+    ["__init__", "hmmlearn", "textbook", "torch", "jax", "dask", "plot", "precompile"],
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
 

@@ -23,5 +23,15 @@ def test_every_module_ships(tmp_path):
 
 def test_the_core_imports_no_heavy_library():
     loaded = run_python("-c", "import sys, fasthmm; print(*sys.modules)").split()
-    heavy = {"sklearn", "hmmlearn", "dask", "torch", "matplotlib", "pandas", "tqdm", "scipy.stats"}
+    heavy = {
+        "sklearn",
+        "hmmlearn",
+        "dask",
+        "torch",
+        "jax",
+        "matplotlib",
+        "pandas",
+        "tqdm",
+        "scipy.stats",
+    }
     assert heavy.isdisjoint(loaded)

@@ -51,7 +51,9 @@ def public_callables(owner):
     return [own for own in everything if getattr(own, "__module__", "").startswith("fasthmm")]
 
 
-@pytest.mark.parametrize("module", ["", ".textbook", ".plot", ".torch", ".dask", ".hmmlearn.hmm"])
+@pytest.mark.parametrize(
+    "module", ["", ".scores", ".textbook", ".plot", ".torch", ".jax", ".dask", ".hmmlearn.hmm"]
+)
 def test_signatures_show_the_names_of_type_aliases(module):
     names = vars(pytest.importorskip("fasthmm" + module))
     exported = names.get("__all__") or [

@@ -44,7 +44,7 @@ def redo(
     counts: Counts | None,
 ) -> Counts | None:
     """Correct `results` in place, after `Solver.solve` with these arguments. Return the counts."""
-    is_coarse = _are_coarse(request.task, results)
+    is_coarse = are_coarse(request.task, results)
     sizes = pieces.lengths * solver.markov.n_states
     with np.errstate(over="ignore", under="ignore"):  # either is a probability of zero
         for n in np.flatnonzero(is_coarse & (sizes > _MOST_NUMBERS)).tolist():
@@ -59,7 +59,7 @@ def redo(
     return counts
 
 
-def _are_coarse(task: Task, results: Results) -> Array:
+def are_coarse(task: Task, results: Results) -> Array:
     """Return, for each sequence, whether rounding may have spoiled its results.
 
     Scores and lattices are only promised to a relative error, so a large magnitude alone does not
@@ -149,7 +149,7 @@ class _Redo:
             np.where(maxima > COARSE, maxima, 0.0), pieces.begins
         )
 
-        is_coarse = _are_coarse(self._task, results)
+        is_coarse = are_coarse(self._task, results)
         if is_coarse.any():
             counts = _counts_without(is_coarse, self._on_gaps, request, pieces)
             terms, n_ages = evidence.terms(), self._markov.n_states // self._markov.n_visible

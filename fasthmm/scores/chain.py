@@ -10,6 +10,7 @@ from ..data.packed import PackedSequences
 from ..emissions import Emission
 from ..engine import Density, Markov, Solution, Task, Trellis
 from ..engine.densities import log_likelihood_table
+from ..engine.sparse import Pattern, SparseMarkov
 from ..statistics import Statistics
 
 Densities = Callable[[bool], tuple[Density, ...]]
@@ -18,24 +19,32 @@ _LEAST_PEAK = -3.0
 
 
 class UnnormalisedChain:
-    """A chain given by the log-weights of its starts, (K,), and its transitions, (K, K).
+    """A chain given by the log-weights of its starts, (K,), its transitions, (K, K), and its ends.
 
     Each log-weight is finite or -inf. The engine needs weights of at most 1, so each set is divided
     by its largest where necessary, and `run` corrects the results for that. With no `densities`, a
-    sequence is a table of log-likelihoods.
+    sequence is a table of log-likelihoods. With a `pattern`, `log_transitions` has an entry for
+    each of its transitions.
     """
 
     def __init__(
-        self, log_start: Array, log_transitions: Array, densities: Densities | None = None
+        self,
+        log_start: Array,
+        log_transitions: Array,
+        densities: Densities | None = None,
+        log_end: Array | None = None,
+        pattern: Pattern | None = None,
     ) -> None:
         self.n_states = len(log_start)
-        self._start_peak, self._transition_peak = _peak(log_start), _peak(log_transitions)
-        log_start, log_transitions = (
-            log_start - self._start_peak,
-            log_transitions - self._transition_peak,
-        )
+        given = log_start, log_transitions, np.zeros(self.n_states) if log_end is None else log_end
+        self._peaks = [_peak(own) for own in given]
+        logs = [own - peak for own, peak in zip(given, self._peaks)]
         with np.errstate(under="ignore"):
-            markov = Markov.from_logs(log_start, log_transitions)
+            start, transitions, end = map(np.exp, logs)
+        if pattern is None:
+            markov = Markov(start, transitions, end).with_logs(*logs)
+        else:
+            markov = SparseMarkov(start, pattern, transitions, end).with_logs(*logs)
         table = (log_likelihood_table(self.n_states),)
         self.trellis = Trellis(markov, densities or (lambda plain: table))
 
@@ -45,18 +54,17 @@ class UnnormalisedChain:
         For log alpha and log beta, the sequences must lie end to end.
         """
         outcome = self.trellis.run(task, sequences, **options)
-        if self._start_peak == self._transition_peak == 0:
+        if not any(self._peaks):
             return outcome
         scores, table, lengths = outcome.scores, outcome.table, sequences.lengths
-        scores += np.where(
-            lengths > 0, self._start_peak + (lengths - 1) * self._transition_peak, 0.0
-        )
+        start, transition, end = self._peaks
+        scores += np.where(lengths > 0, start + (lengths - 1) * transition + end, 0.0)
         if task.is_lattice:
             before = np.arange(len(table)) - sequences.begins.repeat(lengths)
             if not task.goes_back:
-                table += self._start_peak + self._transition_peak * before[:, None]
+                table += start + transition * before[:, None]
             else:
-                table += self._transition_peak * (lengths.repeat(lengths) - 1 - before)[:, None]
+                table += transition * (lengths.repeat(lengths) - 1 - before)[:, None] + end
         return outcome
 
     def run_possible(self, task: Task, sequences: PackedSequences) -> Solution:
@@ -93,5 +101,7 @@ def _peak(logs: Array) -> float:
 
     It is 0 if all are -inf, or if the weights are already on the scale of probabilities.
     """
-    peak = float(logs.max())
+    peak = float(logs.max(initial=-np.inf))
+    if not peak < np.inf:
+        raise ValueError(f"a log-weight of the chain is {peak}")
     return 0.0 if peak == -np.inf or _LEAST_PEAK <= peak <= 0 else peak

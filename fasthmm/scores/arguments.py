@@ -1,0 +1,121 @@
+"""Checking the shapes and the values of scores."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..data.checks import Array, numbers, require, whole_numbers
+from ..data.packed import Form, PackedSequences
+from ..kernels.own.graphs import LARGEST_SCORE
+
+_A_SCORE = "finite, or -inf"
+
+
+class Padded(NamedTuple):
+    """A batch of tables, of which sequence n is `table[n, :lengths[n]]`."""
+
+    table: Array
+    lengths: Array
+    is_single: bool
+    """Whether the user gave one sequence, with no axis for the batch."""
+
+    @classmethod
+    def checked(cls, log_emissions: Any, lengths: Any) -> "Padded":
+        table = numbers("log_emissions", log_emissions)
+        if table.ndim not in (2, 3) or not table.shape[-1]:
+            raise ValueError(
+                "log_emissions must have the shape (T, K), or (N, T, K) for a batch, with K at "
+                f"least 1, not {table.shape}"
+            )
+        if table.ndim == 2 and lengths is not None:
+            raise ValueError(
+                f"log_emissions has the shape {table.shape}, which is one sequence. lengths is for "
+                "a padded batch, (N, T, K)"
+            )
+        batch = table[None] if table.ndim == 2 else table
+        n, steps, _ = batch.shape
+        if lengths is None:
+            return cls(batch, np.full(n, steps, np.intp), table.ndim == 2)
+        lengths = whole_numbers("lengths", lengths)
+        if len(lengths) != n:
+            raise ValueError(
+                f"lengths has {len(lengths)} entries, but log_emissions has {n} sequences"
+            )
+        require(
+            "lengths", lengths, lengths <= steps, f"at most {steps}, the steps in log_emissions"
+        )
+        return cls(batch, lengths, False)
+
+    def packed(self) -> PackedSequences:
+        n, steps, k = self.table.shape
+        rows = self.table.reshape(n * steps, k)
+        return PackedSequences(rows, self.lengths, Form.CONCATENATED, np.arange(n) * steps)
+
+    def padding(self) -> Array:
+        """A mask (N, T) of the steps past the end of their sequence."""
+        return np.arange(self.table.shape[1]) >= self.lengths[:, None]
+
+    def filled(self, rows: Array, scores: Array, filler: float) -> Array:
+        """A result as (N, T, ...), with `filler` in the padding and for impossible sequences."""
+        n, steps, _ = self.table.shape
+        table = rows.reshape(n, steps, *rows.shape[1:])
+        lengths = np.where(scores > -np.inf, self.lengths, 0)
+        if lengths.min(initial=steps) < steps:
+            table[self._replace(lengths=lengths).padding()] = filler
+        return table
+
+    def as_given(self, result: Array) -> Any:
+        """A result with a row for each sequence, without that axis if the input had none."""
+        if not self.is_single:
+            return result
+        return result.item() if result.ndim == 1 else result[0]
+
+    def require_valid(self, is_unread: Array | bool = False) -> None:
+        """Raise an error that names the first invalid score, if there is one."""
+        is_free = self.padding()[:, :, None] | is_unread
+        table, is_free = (self.table[0], is_free[0]) if self.is_single else (self.table, is_free)
+        require("log_emissions", table, (table < np.inf) | is_free, _A_SCORE)
+        require(
+            "log_emissions", table, (table <= np.float64(LARGEST_SCORE)) | is_free, "under 1e100"
+        )
+
+
+def require_scores(name: str, scores: Array, is_unread: Array | bool = False) -> None:
+    require(name, scores, (scores < np.inf) | is_unread, _A_SCORE)
+
+
+def without_repeats(array: Array, n_axes: int) -> Array:
+    """A view in which each of the first axes has the length 1 if its stride is 0."""
+    return array[tuple(slice(None if stride else 1) for stride in array.strides[:n_axes])]
+
+
+def state_scores(name: str, value: Any, emissions: Padded) -> Array:
+    """Check the shape of `log_start` or `log_end`, and return it with its repeats left out."""
+    array, (n, _, k) = numbers(name, value), emissions.table.shape
+    if array.shape != (k,) and (emissions.is_single or array.shape not in ((1, k), (n, k))):
+        each = "" if emissions.is_single else f", or (N, K), here {(n, k)}"
+        raise ValueError(
+            f"{name} must have the shape (K,), here {(k,)}{each}; not {array.shape}. K is the last "
+            "axis of log_emissions"
+        )
+    return without_repeats(array, array.ndim - 1)
+
+
+def matrix_axes(shape: tuple[int, ...], emissions: Padded) -> tuple[int, int]:
+    """Check the shape of `log_transitions`. Return its numbers of sequences and of steps."""
+    n, steps, k = emissions.table.shape
+    full, leading = (n, max(steps - 1, 0)), shape[:-2]
+    axes = (1, *leading, 1)[:2] if emissions.is_single else (*leading, 1, 1)[:2]
+    has_too_many = len(leading) > (1 if emissions.is_single else 2)
+    if shape[-2:] == (k, k) and not has_too_many and all(a in (1, b) for a, b in zip(axes, full)):
+        return axes[0], axes[1]
+    if emissions.is_single:
+        others = f"or for a matrix at each transition (T - 1, K, K), here {(full[1], k, k)}"
+    else:
+        others = (
+            f"for a matrix for each sequence (N, K, K), here {(n, k, k)}; or for one at each "
+            f"transition (N, T - 1, K, K), here {(*full, k, k)}"
+        )
+    raise ValueError(
+        f"log_transitions must have the shape (K, K), here {(k, k)}; {others}; not {shape}"
+    )
