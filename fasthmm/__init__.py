@@ -22,6 +22,7 @@ from .emissions import (
     VonMises,
 )
 from .errors import ImpossibleSequenceError
+from .fitting.comparison import compare
 from .fitting.diagnosis import FitWarning
 from .fitting.each import FitEachError, Fits
 from .fitting.result import Fit
@@ -64,6 +65,7 @@ __all__ = [
     "Transitions",
     "VonMises",
     "check_family",
+    "compare",
     "fit",
     "fit_each",
     "load",

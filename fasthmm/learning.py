@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, TypeVar, overload
 
 from numpy.typing import ArrayLike
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from .data.types import Data, Labels, Lengths, Seed
 from .emissions import Emission, Independent
 from .fitting.each import Fits, search_each
+from .fitting.entries import ByName, Frozen
 from .fitting.result import Fit
 from .fitting.search import Search
 from .fitting.search.specification import Specification
@@ -47,8 +48,10 @@ def fit(  # type: ignore[misc]
     tol: float | None = TOL,
     weights: ArrayLike | None = None,
     labels: Labels = None,
-    pseudocount: float = 0.0,
-    frozen: Collection[str] = (),
+    pseudocount: float | ByName = 0.0,
+    frozen: Frozen = (),
+    equal: ByName | None = None,
+    prior_sds: ByName | None = None,
     progress: bool | None = None,
     callback: Callback | None = None,
     checkpoint: PathLike | None = None,
@@ -70,8 +73,8 @@ def fit(  # type: ignore[misc]
         data has covariates
     left_right : begin in state 0, and allow transitions only to the same state or the next
     end : also learn where sequences stop. With "last", they stop only in the last state
-    lengths, max_iter, tol, weights, labels, pseudocount, frozen, progress, callback, checkpoint :
-        as for `HMM.fit`. A frozen parameter keeps its starting value
+    lengths, max_iter, tol, weights, labels, pseudocount, frozen, equal, prior_sds, progress,
+    callback, checkpoint : as for `HMM.fit`. A frozen parameter keeps its starting value
     **options : for the family or the transitions, such as `covariance="full"`, `n_symbols=`
         or `lags=`
 
@@ -90,7 +93,9 @@ def fit(  # type: ignore[misc]
     """
     session = Session(as_hmm, max_iter, tol, progress, callback)
     wanted = Specification(n_states, family, start, transitions, left_right, end, options)
-    search = Search(wanted, restarts, seed, wanted.m_step(pseudocount, frozen), session)
+    search = Search(
+        wanted, restarts, seed, wanted.m_step(pseudocount, frozen, equal, prior_sds), session
+    )
     return search.fit(*wanted.read(x, lengths, weights, labels), checkpoint)
 
 
@@ -110,8 +115,10 @@ def fit_each(
     tol: float | None = TOL,
     weights: ArrayLike | None = None,
     labels: Labels = None,
-    pseudocount: float = 0.0,
-    frozen: Collection[str] = (),
+    pseudocount: float | ByName = 0.0,
+    frozen: Frozen = (),
+    equal: ByName | None = None,
+    prior_sds: ByName | None = None,
     progress: bool | None = None,
     **options: object,
 ) -> Fits[Any]:
@@ -121,7 +128,7 @@ def fit_each(
     ----------
     x : a batch, a list of sequences, a `Sequences` or `Batches`
     n_states, family, lengths, seed, restarts, start, transitions, left_right, end, max_iter, tol,
-    weights, labels, pseudocount, frozen, progress, **options : as for `fit`
+    weights, labels, pseudocount, frozen, equal, prior_sds, progress, **options : as for `fit`
 
     Returns
     -------
@@ -136,5 +143,7 @@ def fit_each(
     """
     session = Session(as_hmm, max_iter, tol, progress, None)
     wanted = Specification(n_states, family, start, transitions, left_right, end, options)
-    search = Search(wanted, restarts, seed, wanted.m_step(pseudocount, frozen), session)
+    search = Search(
+        wanted, restarts, seed, wanted.m_step(pseudocount, frozen, equal, prior_sds), session
+    )
     return search_each(search, *wanted.read(x, lengths, weights, labels))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, overload
@@ -23,6 +23,7 @@ from .engine import Task
 from .fitting.criteria import criteria
 from .fitting.each import Fits, refine_each
 from .fitting.each.resampling import bootstrap
+from .fitting.entries import ByName, Frozen
 from .fitting.mstep import MStep, require_own
 from .fitting.result import Fit
 from .fitting.search import Search, Structure
@@ -421,6 +422,7 @@ class HMM(Generic[E]):
         *,
         covariates: ArrayLike | None = None,
         regressors: ArrayLike | None = None,
+        given: Data | None = None,
     ) -> sampling.Sample:
         """Draw sequences.
 
@@ -431,6 +433,7 @@ class HMM(Generic[E]):
         seed : anything that `np.random.default_rng` takes
         covariates, regressors : a row for each step, if the model takes them. A table is read by
             the names and the levels that the model was fitted on
+        given : one sequence. Each draw is then a future of it, which begins where it ends
 
         Returns
         -------
@@ -442,7 +445,7 @@ class HMM(Generic[E]):
         >>> model.sample(4, seed=0).observations
         array([0, 1, 0, 1])
         """
-        return sampling.sample(self._core, lengths, seed, covariates, regressors)
+        return sampling.sample(self._core, lengths, seed, covariates, regressors, given)
 
     def sample_paths(
         self,
@@ -583,19 +586,25 @@ class HMM(Generic[E]):
         refuse_lengths_as_seed(seed, sequences.lengths)
         return residuals(self._core, sequences, seed)
 
-    def stationary(self) -> Array:
+    def stationary(self, covariates: ArrayLike | None = None) -> Array:
         """The stationary distribution of the chain.
+
+        Parameters
+        ----------
+        covariates : (n, C), values at which to hold the covariates. A table is read by its names
 
         Returns
         -------
-        (K,). If there is none, or more than one, that is a `ValueError`.
+        (K,), or with covariates (n, K). If there is none, or more than one, that is a `ValueError`.
 
         Examples
         --------
         >>> fh.HMM([1, 0], [[0.9, 0.1], [0.3, 0.7]]).stationary()
         array([0.75, 0.25])
         """
-        return self._core.transitions.stationary()
+        if covariates is None:
+            return self._core.transitions.stationary()
+        return forecasting.stationary_at(self._core, covariates)
 
     # Learning
 
@@ -629,14 +638,20 @@ class HMM(Generic[E]):
         return statistics
 
     def update(
-        self, statistics: Statistics, *, pseudocount: float = 0.0, frozen: Collection[str] = ()
+        self,
+        statistics: Statistics,
+        *,
+        pseudocount: float | ByName = 0.0,
+        frozen: Frozen = (),
+        equal: ByName | None = None,
+        prior_sds: ByName | None = None,
     ) -> Self:
         """The M-step.
 
         Parameters
         ----------
         statistics : a result of `statistics`, or a sum of several
-        pseudocount, frozen : as for `fit`
+        pseudocount, frozen, equal, prior_sds : as for `fit`
 
         Returns
         -------
@@ -653,7 +668,8 @@ class HMM(Generic[E]):
         # The check takes longer than a small M-step, so this model's latest statistics skip it.
         if own is None or own is not statistics:
             require_own(self._core, statistics)
-        return self._holding(MStep(pseudocount, frozen).update(self._core, statistics))
+        m_step = MStep(pseudocount, frozen, equal, prior_sds)
+        return self._holding(m_step.update(m_step.feasible(self._core), statistics))
 
     def fit(
         self,
@@ -664,8 +680,10 @@ class HMM(Generic[E]):
         tol: float | None = TOL,
         weights: ArrayLike | None = None,
         labels: Labels = None,
-        pseudocount: float = 0.0,
-        frozen: Collection[str] = (),
+        pseudocount: float | ByName = 0.0,
+        frozen: Frozen = (),
+        equal: ByName | None = None,
+        prior_sds: ByName | None = None,
         progress: bool | None = None,
         callback: Callback | None = None,
         checkpoint: storage.PathLike | None = None,
@@ -683,14 +701,18 @@ class HMM(Generic[E]):
             makes exactly `max_iter` iterations of Baum-Welch, without acceleration
         weights : a number for each sequence: 2 counts it twice, and 0 leaves it out
         labels : for each step, a state or its name; -1 or None where it is unknown
-        pseudocount : added to each start, transition, end and symbol count, but for fixed zeros
+        pseudocount : added to each start, transition, end and symbol count, but for fixed zeros. Or
+            a dict of arrays of counts, for "start", "transitions" or "probs"
         frozen : what to hold fixed: "start", "transitions", "end", "emission", or one of the
-            family's parameters, such as "means" or "1.rates"
+            family's parameters, such as "means" or "1.rates". Or a dict from names to masks
+        equal : a dict from names to integers. Entries with one positive integer share a value
+        prior_sds : a dict from names of coefficients to the standard deviations of a normal prior
+            about 0. The arrays of all these dicts are broadcast to their parameters
         progress : whether to show a bar; None shows it for a long fit, in interactive use
         callback : gets the `Fit` so far after each iteration, and stops it by returning True
         checkpoint : a file that is saved after each iteration, and resumed from if it exists
         restarts : how many starts to try, of which this model is one. The others are found as in
-            `fh.fit`, and keep this model's classes, written zeros and frozen parameters
+            `fh.fit`, and keep this model's classes, written zeros and constraints
         seed : the same seed gives the same starts
 
         Returns
@@ -706,7 +728,7 @@ class HMM(Generic[E]):
         """
         session = Session(self._holding, max_iter, tol, progress, callback)
         source = as_source(self._core.schema, x, lengths, weights, labels)
-        m_step = MStep(pseudocount, frozen)
+        m_step = MStep(pseudocount, frozen, equal, prior_sds)
         if count("restarts", restarts, 1) == 1:
             return session.refine(self._core, source, m_step, checkpoint)
         search = Search(Structure(self._core, m_step), restarts, seed, m_step, session)
@@ -721,8 +743,10 @@ class HMM(Generic[E]):
         tol: float | None = TOL,
         weights: ArrayLike | None = None,
         labels: Labels = None,
-        pseudocount: float = 0.0,
-        frozen: Collection[str] = (),
+        pseudocount: float | ByName = 0.0,
+        frozen: Frozen = (),
+        equal: ByName | None = None,
+        prior_sds: ByName | None = None,
         progress: bool | None = None,
     ) -> Fits[E]:
         """Fit a separate model to each sequence, starting from this one.
@@ -730,7 +754,8 @@ class HMM(Generic[E]):
         Parameters
         ----------
         x : a batch, a list of sequences, a `Sequences` or `Batches`
-        lengths, max_iter, tol, weights, labels, pseudocount, frozen, progress : as for `fit`
+        lengths, max_iter, tol, weights, labels, pseudocount, frozen, equal, prior_sds, progress :
+            as for `fit`
 
         Returns
         -------
@@ -753,7 +778,7 @@ class HMM(Generic[E]):
         headers = first_headers(source, self._core.schema)
         warn_of_unread_inputs(self._core, headers)
         core = with_headers(self._core, headers)
-        return refine_each(core, source, MStep(pseudocount, frozen), session)
+        return refine_each(core, source, MStep(pseudocount, frozen, equal, prior_sds), session)
 
     _bootstrap = staticmethod(bootstrap)
     """`Fit.bootstrap` calls this, because `Fit` cannot import the code that refits."""

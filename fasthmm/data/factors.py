@@ -102,6 +102,17 @@ def covariate_rows(value: Any, headers: Headers, width: int) -> Array:
     return rows
 
 
+def indicator_names(names: Names, levels: Levels, width: int, word: str) -> list[str]:
+    """A name for each of the `width` numbers that a model reads, such as "sex[male]"."""
+    levels = levels or (None,) * len(names or range(width))
+    given = names or [f"{word} {n}" for n in range(len(levels))]
+    each = (
+        [f"{name}[{level}]" for level in own[1:]] if own else [name]
+        for name, own in zip(given, levels)
+    )
+    return [name for own in each for name in own]
+
+
 def _storable(level: Hashable) -> Hashable:
     """Return a level in a form that a model file can hold. An interval, say, becomes text."""
     return level if type(level) in (str, int, float, bool) else str(level)

@@ -323,6 +323,24 @@ class Emission(Parametric):
             return draw_with_predictors(self, paths, rng)
         return self.sample(paths.values[:, 0], rng)
 
+    def _sample_after(
+        self, paths: PackedSequences, past: Array, rng: np.random.Generator
+    ) -> Array | None:
+        """Draw along paths that all continue the observations `past`, (T, D)."""
+        if not self.n_lags:
+            return self._sample_along(paths, rng)
+        recent = past[::-1][: self.n_lags]
+        if len(recent) < self.n_lags or np.isnan(recent).any():
+            raise ValueError(
+                f"given must end in {self.n_lags} steps with no missing value, which are the lags "
+                "of the next. Leave out the missing steps at its end, and draw them too"
+            )
+        return draw_with_predictors(self, paths, rng, recent.ravel())
+
+    def _linear_form(self) -> tuple[Array, Array] | None:
+        """For a linear regression with Gaussian noise, its coefficients and covariance matrices."""
+        return None
+
     def _sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
         """Draw floats (T, D) that stand in for the real observations `x`.
 
@@ -367,6 +385,10 @@ class Emission(Parametric):
             x = with_predictors(sequences, cls.n_lags, cls.n_regressors)
             posteriors = np.where(np.isnan(x).all(1, keepdims=True), 0.0, posteriors)
         return cls.initial(x, posteriors, rng, **options)
+
+    def _with_pseudocounts(self, statistics: Any, counts: Mapping[str, Array]) -> Any:
+        """The statistics, with these pseudocounts added to the counts of "probs"."""
+        return statistics + counts["probs"]
 
     # Optional: what a fit asks about its result. `Parametric` has the hooks that all parts share.
 

@@ -317,6 +317,15 @@ class Categorical(Proportions):
         draw_after(bounds, m, m**self.n_lags, contexts, lengths, states, uniforms, symbols)
         return self._named(symbols)
 
+    def _sample_after(
+        self, paths: PackedSequences, past: Array, rng: np.random.Generator
+    ) -> Array | None:
+        if self.symbols is None:
+            return super()._sample_after(paths, past, rng)
+        return self._named(
+            np.asarray(Categorical(self.probs)._sample_after(paths, past, rng), np.intp)
+        )
+
     def _sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
         if self.symbols is None:
             return super()._sample_like(paths, x, rng)

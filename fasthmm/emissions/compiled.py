@@ -153,6 +153,9 @@ class Compiled(Emission):
             vars(other).update(_flat_parameters=estimate.parameters, _fixed_row=self._fixed_row)
         return other
 
+    def _holds_entries(self, name: str) -> bool:
+        return True
+
     def _log_prior(self) -> float:
         return estimation.log_prior(self._estimator, self._flat_parameters)
 

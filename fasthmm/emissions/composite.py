@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from ..data.checks import Array
+from ..parameters.constraints import Restrictions, restrictions_in
 from ..parameters.updating import objective_prior, prior_gradient, updated
 from .base import Emission, exact_gradient, replaces
 
@@ -81,8 +82,21 @@ class Composite(Emission):
         """The frozen names of child n. A name with no prefix applies to every child that has it."""
         if not frozen:
             return ()
-        names = self._children[n].parameters
-        return {name for name in names if self._prefix(n) + name in frozen or name in frozen}
+        joined = {name: self._prefix(n) + name for name in self._children[n].parameters}
+        given = restrictions_in(frozen)
+        return Restrictions.of(
+            [name for name in joined if joined[name] in frozen or name in frozen],
+            {
+                name: given.constraints[own]
+                for name, own in joined.items()
+                if own in given.constraints
+            },
+            {
+                name: given.precisions[own]
+                for name, own in joined.items()
+                if own in given.precisions
+            },
+        )
 
     # The declaration
 
@@ -104,6 +118,12 @@ class Composite(Emission):
     def _count_free(self, frozen: Collection[str] = ()) -> int:
         each = ((child, self._frozen_of(n, frozen)) for n, child in enumerate(self._children))
         return sum(child._count_free(own) if own else child.n_parameters for child, own in each)
+
+    def _with_pseudocounts(self, statistics: Any, counts: Mapping[str, Array]) -> Any:
+        each = zip(self._split(counts), self._split_statistics(statistics))
+        return self._joined_statistics(
+            child._with_pseudocounts(own, more) if more else own for (child, more), own in each
+        )
 
     def _with_values(self, values: Mapping[str, Array]) -> Self:
         each = self._split(values)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, Self
@@ -231,6 +232,9 @@ class Bernoulli(Compiled):
 
     def _state_means(self) -> Array:
         return self.probs[:, 0]
+
+    def _with_pseudocounts(self, statistics: Totals, counts: Mapping[str, Array]) -> Totals:
+        return statistics + Totals(2 * counts["probs"], counts["probs"], counts["probs"])
 
     def _prior_gradient(self) -> dict[str, Array]:
         return {"probs": count_ratios(1 - 2 * self.probs, self.probs * (1 - self.probs))}

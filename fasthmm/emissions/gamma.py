@@ -129,7 +129,10 @@ class Gamma(Floored):
     def _density(self, pivots: Array = NO_FLOATS) -> Density:
         (k, d), table = self.means.shape, self._table(pivots)
         if self.zeros is None:
-            expects = "over 0 and under 1e290. For zeros, give Gamma their probability: zeros=..."
+            expects = (
+                "over 0 and under 1e290, as this Gamma gives 0 no probability. Make the zeros NaN, "
+                "or run fh.fit on data that has some, or build fh.Gamma(means, sds, zeros)"
+            )
         else:
             expects = "0 or more, and under 1e290"
         return Density(

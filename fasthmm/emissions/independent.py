@@ -14,11 +14,11 @@ from ..data.merging import merged, scaled
 from ..data.packed import PackedSequences, one_sequence
 from ..data.symbols import may_be_text
 from ..engine import Density
-from ..parameters.declaration import call_repr
+from ..parameters.declaration import call_repr, leaves
 from .base import ChildFamily, Emission, Recount, checked_log_density, replaces, where_predicted
 from .composite import Composite
 from .inputs import cached_table
-from .marginals import Marginals, SideBySide
+from .marginals import Marginals, SideBySide, from_scipy
 from .parts import checked_parts, slices
 
 
@@ -146,6 +146,10 @@ class Independent(Composite):
     def reordered(self, order: Array) -> Self:
         return type(self)(*(part.reordered(order) for part in self.emissions))
 
+    def _reordered_entries(self, name: str, array: Array, order: Array) -> Array:
+        number, _, own = name.partition(".")
+        return self.emissions[int(number)]._reordered_entries(own, array, order)
+
     # Densities and statistics
 
     def _inputs(self, sequences: PackedSequences) -> Array:
@@ -201,7 +205,14 @@ class Independent(Composite):
         )
 
     def marginals(self, x: Array) -> Marginals:
-        parts = [part.marginals(own) for part, own in self._columns(x)]
+        """A column of symbols has NaN, unless all columns hold symbols, which is an error."""
+        has_numbers = not _holds_symbols(self)
+        parts = [
+            from_scipy("norm", np.array(np.nan))
+            if has_numbers and _holds_symbols(part)
+            else part.marginals(own)
+            for part, own in self._columns(x)
+        ]
         return SideBySide(parts, slices(part.n_features for part in self.emissions))
 
     def sample(self, states: Array, rng: np.random.Generator) -> Array:
@@ -210,9 +221,17 @@ class Independent(Composite):
     def _sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array:
         return _side_by_side([part._sample_along(paths, rng) for part in self.emissions])
 
+    def _sample_after(self, paths: PackedSequences, past: Array, rng: np.random.Generator) -> Array:
+        pairs = zip(self.emissions, slices(part.n_features for part in self.emissions))
+        return _side_by_side([part._sample_after(paths, past[:, at], rng) for part, at in pairs])
+
     def _sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
         pairs = zip(self.emissions, slices(part.n_features for part in self.emissions))
         return np.hstack([part._sample_like(paths, x[:, at], rng) for part, at in pairs])
+
+
+def _holds_symbols(emission: Emission) -> bool:
+    return all(leaf._is_built_in and leaf.takes_symbols for leaf in leaves(emission))
 
 
 def _side_by_side(samples: list[Any]) -> Array:

@@ -160,7 +160,7 @@ class NegativeBinomial(Compiled):
         return statistics.means
 
     def gradient(self, statistics: Dispersions) -> dict[str, Array]:
-        ratios = count_ratios(statistics.means, self.means)
+        statistics, ratios = statistics.at(self.sizes), count_ratios(statistics.means, self.means)
         return {
             "means": statistics.counts * (ratios - 1) * self.sizes / (self.sizes + self.means),
             "sizes": statistics.drops - statistics.about(self.means).slopes,

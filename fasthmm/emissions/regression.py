@@ -290,6 +290,11 @@ class Regression(GaussianNoise):
         )
         return from_scipy("norm", means, self._sds())
 
+    def _linear_form(self) -> tuple[Array, Array] | None:
+        if replaces(type(self), Regression, "log_density", "marginals"):
+            return None
+        return self.coefficients, self._kind.matrices(self.covariances, self._mean_shape)
+
     # Sampling
 
     def _drawn(self, states: Array, predictors: Array, rng: np.random.Generator) -> Array:

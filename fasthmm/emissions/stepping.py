@@ -21,17 +21,19 @@ def complete_regressors(paths: PackedSequences, n_regressors: int) -> Array:
     return np.where(is_missing, means, regressors)
 
 
-def draw_with_predictors(emission: Any, paths: PackedSequences, rng: np.random.Generator) -> Array:
+def draw_with_predictors(
+    emission: Any, paths: PackedSequences, rng: np.random.Generator, recent: Array | float = 0.0
+) -> Array:
     """Draw whole sequences with `emission.sample`, one time step of all of them in each call.
 
-    Lags that lie before the start of a sequence are 0.
+    Lags that lie before the start of a sequence are `recent`, latest first.
     """
     states, regressors = paths.values[:, 0], complete_regressors(paths, emission.n_regressors)
     if not emission.n_lags:
         return np.asarray(emission.sample(states, rng, regressors))
     d, order = emission.n_features, np.argsort(-paths.lengths, kind="stable")
     begins, lengths = paths.begins[order], paths.lengths[order]
-    x, lags = np.empty((len(states), d)), np.zeros((len(paths), emission.n_lags * d))
+    x, lags = np.empty((len(states), d)), np.full((len(paths), emission.n_lags * d), recent)
     for step in range(lengths.max(initial=0)):
         rows = begins[: np.searchsorted(-lengths, -step)] + step
         lags = lags[: len(rows)]

@@ -148,6 +148,9 @@ class Tied(Composite):
     def reordered(self, order: Array) -> Self:
         return type(self)(self.emission, self.index[order])
 
+    def _reordered_entries(self, name: str, array: Array, order: Array) -> Array:
+        return array
+
     def _count_free(self, frozen: Collection[str] = ()) -> int:
         """The number of free parameters, without those of densities that no state uses."""
         emission, used = self.emission, np.unique(self.index)
@@ -226,6 +229,15 @@ class Tied(Composite):
 
     def _sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
         return self.emission._sample_along(paths.with_values(self.index[paths.values]), rng)
+
+    def _sample_after(
+        self, paths: PackedSequences, past: Array, rng: np.random.Generator
+    ) -> Array | None:
+        return self.emission._sample_after(paths.with_values(self.index[paths.values]), past, rng)
+
+    def _linear_form(self) -> tuple[Array, Array] | None:
+        form = self.emission._linear_form()
+        return form and (form[0][self.index], form[1][self.index])
 
     def _sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
         return self.emission._sample_like(paths.with_values(self.index[paths.values]), x, rng)

@@ -29,14 +29,21 @@ def error(
     more = f" ({others} more are impossible too: see .sequences)" if others else ""
     if cause := overflow(solver, sequences, range(begin, begin + min(step + 1, length))):
         return ImpossibleSequenceError(cause + more, impossible)
-    if step < length:
-        cause = f"no state that it can be in at step {step} can produce that observation"
-        cause += " under these labels" if request.is_labelled else ""
-    else:
+    if step == length:
         cause = f"it cannot end at step {length - 1}, where it does"
+        cure = (
+            "It may be too short to reach a state whose `end` is over 0: leave it out, or let "
+            "more states end"
+        )
+    else:
+        cause = f"no state that it can be in at step {step} can produce that observation"
+        cure = "Look for zeros in the parameters. Fitting with pseudocount= avoids learned ones"
+        if solver.describe(False)[0].low == -np.inf:  # The engine reads a table of log-densities.
+            cure = "Look for log-densities of -inf, and for zeros in the start and the transitions"
+        if request.is_labelled:
+            cause, cure = f"{cause} under these labels", f"Check the labels there. {cure}"
     return ImpossibleSequenceError(
-        f"sequence {sequences.first + n} is impossible under this model: {cause}{more}"
-        ". Look for zeros in the parameters; fitting with pseudocount= avoids them",
+        f"sequence {sequences.first + n} is impossible under this model: {cause}{more}. {cure}",
         impossible,
     )
 

@@ -47,6 +47,7 @@ class Checkpoint:
     def __init__(self, path: storage.PathLike, m_step: MStep, origin: dict[str, Any]) -> None:
         self.path, self.m_step = os.path.abspath(path), m_step
         settings = {**origin, "pseudocount": m_step.pseudocount, "frozen": sorted(m_step.frozen)}
+        settings |= m_step.entries.settings()
         self.settings = {name: str(value) for name, value in settings.items()}
         self.starts: Starts | None = None
         """The record of the search that came before the fit. `resume` reads it from the file."""
@@ -74,7 +75,7 @@ class Checkpoint:
             # The fit was begun under format 1, in which every start was free, so it continues with
             # a free start.
             del self.settings["start"]
-            self.m_step = MStep(self.m_step.pseudocount, self.m_step.frozen)
+            self.m_step = self.m_step.changed(smooths_start=False)
         if _FORM not in settings:  # Format 1 did not record the form.
             self.settings.pop(_FORM, None)
         for name in self.settings | settings:

@@ -1,7 +1,6 @@
 """Which states have collapsed onto a few values, where the likelihood has no maximum."""
 
 from collections.abc import Collection, Iterator
-from copy import copy
 from functools import partial
 from typing import cast
 from weakref import WeakKeyDictionary
@@ -112,6 +111,4 @@ def guarded_update(model: Model, statistics: Statistics, source: Source, m_step:
             or not collapsed_counts(model, statistics, source, m_step).any()
         ):
             raise
-    others = copy(m_step)
-    others.frozen |= {"emission"}
-    return others.update(model, statistics)
+    return m_step.changed(frozen=m_step.frozen | {"emission"}).update(model, statistics)

@@ -20,7 +20,9 @@ _PER_PARAMETER, _STATIONARY = 60, 100  # nanoseconds, the second for each K^3
 
 def can_compile(model: Model, layout: RowLayout) -> bool:
     """Whether the kernels can pack every part of the model, and run its M-step."""
-    is_supported = model.is_built_in and model.transitions._is_dense_matrix
+    is_supported = (
+        model.is_built_in and model.transitions._is_dense_matrix and not layout.needs_python
+    )
     if not (is_supported and layout.width <= _WIDEST and model.emission._densities(True)):
         return False
     return all(density.estimator for density in model.emission._densities(True))

@@ -126,7 +126,8 @@ def _concerns_of_parts(outcome: Outcome, statistics: Statistics, n_sequences: in
             f"the data does not vary in {flat} direction{'s' * (flat > 1)}, where the variance "
             "floor sets the log-likelihood. Drop columns that are constant or collinear"
         )
-    if "transitions" not in m_step.frozen:
+    has_prior = m_step.frozen_by_part(model)["transitions"].precisions
+    if "transitions" not in m_step.frozen and not has_prior:
         yield from model.transitions._fit_warnings(statistics.transitions, m_step.pseudocount)
     if "emission" not in m_step.frozen:
         yield from model.emission._fit_warnings(statistics.emission, m_step.pseudocount)

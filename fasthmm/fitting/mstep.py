@@ -1,7 +1,8 @@
 """The M-step, and the objective that it raises."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from copy import copy
 from numbers import Real
 from typing import Any
 
@@ -10,10 +11,12 @@ import numpy as np
 from ..data.checks import Array
 from ..emissions import Emission
 from ..inference import Model
-from ..parameters.updating import objective_prior, updated
+from ..parameters.constraints import NONE, Restrictions
+from ..parameters.restricted import restricted_update
+from ..parameters.updating import objective_prior, updated, with_prior
 from ..statistics import Statistics
-
-_NONE: frozenset[str] = frozenset()
+from ..transitions import Start, Transitions
+from .entries import NO_ENTRIES, ByName, EntryOptions, Frozen, aliases
 
 
 def non_negative(name: str, value: Any) -> float:
@@ -43,7 +46,7 @@ def log_prior(model: Model) -> float:
 
 
 class MStep:
-    """The M-step, with the pseudocount that it adds and the parameters that it leaves frozen.
+    """The M-step, with its priors and with what it leaves frozen or keeps equal.
 
     With `smooths_start`, the start has a weak Dirichlet prior: a pseudocount of at least 1/K, where
     K counts the states in which a sequence may begin.
@@ -53,55 +56,87 @@ class MStep:
     objective leaves it out, so it suits only EM with no acceleration.
     """
 
-    covariance_prior: Array | None = None  # The default serves older pickles, which lack it.
+    # The defaults serve older pickles too, which lack these attributes.
+    covariance_prior: Array | None = None
+    entries = NO_ENTRIES
 
     def __init__(
         self,
-        pseudocount: float = 0.0,
-        frozen: Collection[str] = (),
+        pseudocount: float | ByName = 0.0,
+        frozen: Frozen = (),
+        equal: ByName | None = None,
+        prior_sds: ByName | None = None,
+        *,
         smooths_start: bool = False,
         covariance_prior: Array | None = None,
     ) -> None:
-        self.pseudocount = non_negative("pseudocount", pseudocount)
-        self.smooths_start, self.covariance_prior = smooths_start, covariance_prior
-        if hasattr(frozen, "items"):
-            raise TypeError(
-                "frozen must be a list of parameter names, and each parameter is frozen as a "
-                "whole, so the values of a dict would be ignored. Pass list(frozen.keys())"
-            )
-        try:
-            self.frozen = frozenset([frozen] if isinstance(frozen, str) else frozen or ())
-        except TypeError:
-            raise TypeError(f"frozen must be a list of parameter names, not {frozen!r}") from None
+        counts = pseudocount if isinstance(pseudocount, Mapping) else None
+        self.pseudocount = non_negative("pseudocount", pseudocount) if counts is None else 0.0
+        self.smooths_start = smooths_start and "start" not in (counts or ())
+        self.covariance_prior = covariance_prior
+        self.frozen, masks = _names_and_masks(frozen)
+        if masks or not (counts is equal is prior_sds is None):
+            self.entries = EntryOptions.checked(masks, equal, counts, prior_sds)
 
-    def frozen_by_part(self, model: Model) -> dict[str, frozenset[str]]:
-        """Each part's frozen parameters, by its own names for them."""
-        found = {"start": _NONE, "transitions": _NONE, "emission": _NONE}
-        if not self.frozen:
-            return found
-        known = ["start", "transitions"]
-        if model.emission._as_given() is not None:
-            known.append("emission")
-        for part, instance in model.parts.items():
-            for name in instance.parameters:
-                public = model.public_name(part, name)
-                aliases = [public.rpartition(".")[2], public] if part == "emission" else [public]
-                known += aliases
-                if part in self.frozen or self.frozen.intersection(aliases):
-                    found[part] |= {name}
-        if unknown := sorted(self.frozen.difference(known), key=str):
-            names = list(dict.fromkeys(known))
-            raise ValueError(f"frozen names {unknown[0]!r}, but this model has only {names}")
-        return found
+    def changed(self, **attributes: Any) -> "MStep":
+        other = copy(self)
+        vars(other).update(attributes)
+        return other
+
+    def without_priors(self) -> "MStep":
+        return MStep().changed(frozen=self.frozen, entries=self.entries.without_priors())
+
+    def reordered(self, model: Model, order: Array) -> "MStep":
+        """The same M-step for the model with its states in this order."""
+        return self.changed(entries=self.entries.reordered(model, order)) if self.entries else self
+
+    # What is free
+
+    def frozen_by_part(self, model: Model) -> dict[str, Restrictions]:
+        """Each part's frozen parameters, by its own names for them, and its other restrictions."""
+        found = dict.fromkeys(model.parts, NONE)
+        if self.frozen:
+            known = ["start", "transitions"] + ["emission"] * (
+                model.emission._as_given() is not None
+            )
+            for (part, name), names in aliases(model):
+                known += names
+                if part in self.frozen or self.frozen.intersection(names):
+                    found[part] = Restrictions(found[part] | {name})
+            if unknown := sorted(self.frozen.difference(known), key=str):
+                names = list(dict.fromkeys(known))
+                raise ValueError(f"frozen names {unknown[0]!r}, but this model has only {names}")
+        return self.entries.restrictions(model, found) if self.entries else found
 
     def count_free(self, model: Model) -> int:
-        """The number of the model's free parameters that are not frozen."""
-        frozen = self.frozen_by_part(model)
-        return sum(
-            instance._count_free(frozen[part]) if frozen[part] else instance.n_parameters
-            for part, instance in model.parts.items()
-            if part not in self.frozen
-        )
+        """The number of the model's free parameters."""
+        total = 0
+        for (part, instance), frozen in zip(
+            model.parts.items(), self.frozen_by_part(model).values()
+        ):
+            if part not in self.frozen:
+                names = {*frozen, *frozen.constraints}
+                total += instance._count_free(names) if names else instance.n_parameters
+                total += sum(constraint.count() for constraint in frozen.constraints.values())
+        return total
+
+    def feasible(self, model: Model, given: Model | None = None) -> Model:
+        """A model near this one that meets the constraints. Its frozen entries are `given`'s."""
+        if not self.entries:
+            return model
+        model, parts = self.entries.suited(model), []
+        for part, frozen in self.frozen_by_part(model).items():
+            values, kept = (
+                own.parts[part]._parameter_values() if frozen.constraints else {}
+                for own in (model, given or model)
+            )
+            nearest = {n: own.nearest(values[n], kept[n]) for n, own in frozen.constraints.items()}
+            changed = {name: own for name, own in nearest.items() if own is not values[name]}
+            parts.append(model.parts[part]._with_values(changed) if changed else model.parts[part])
+        other = model.with_parts(parts)
+        return model if other.has_parts_of(model) else other
+
+    # The objective and its maximum
 
     def start_pseudocount(self, model: Model) -> float:
         if not self.smooths_start:
@@ -109,14 +144,17 @@ class MStep:
         return max(self.pseudocount, 1 / (model.start.n_parameters + 1))
 
     def update(self, model: Model, statistics: Statistics) -> Model:
+        """The model must be `feasible`."""
         frozen, pseudocount = self.frozen_by_part(model), self.pseudocount
+        statistics = self.entries.with_pseudocounts(model, statistics)
         start = updated(
             model.start, statistics.start, self.start_pseudocount(model), frozen["start"]
         )
         transitions, emission = model.transitions, model.emission
         if "transitions" not in self.frozen:
-            names = frozen["transitions"]
-            transitions = start.update_transitions(transitions, statistics, pseudocount, names)
+            transitions = self._new_transitions(
+                start, transitions, statistics, frozen["transitions"]
+            )
         if self.covariance_prior is not None:
             update: Callable[..., Emission] = emission.update
             emission = update(
@@ -126,8 +164,23 @@ class MStep:
             emission = updated(emission, statistics.emission, pseudocount, frozen["emission"])
         return Model(start, transitions, emission, model.names, model.headers)
 
+    def _new_transitions(
+        self, start: Start, transitions: Transitions, statistics: Statistics, frozen: Restrictions
+    ) -> Transitions:
+        def update(own: Transitions, names: Collection[str]) -> Transitions:
+            return start.update_transitions(own, statistics, self.pseudocount, names)
+
+        def gradient(own: Transitions) -> dict[str, Array]:
+            return with_prior(own, start.transitions_gradient(own, statistics), self.pseudocount)
+
+        if not (frozen.by_entry and transitions._is_compiled):
+            return update(transitions, frozen)
+        own = statistics.transitions
+        adapted = transitions._adapted_to(own)
+        return restricted_update(adapted, own, frozen, update, gradient, bool(start.parameters))
+
     def objective(self, model: Model, statistics: Statistics) -> float:
-        """The log-likelihood of the data, and of the pseudocounts as if they had been seen."""
+        """The log-likelihood of the data, plus the log-density of the priors up to a constant."""
         total = statistics.log_likelihood
         if self.pseudocount:
             if "transitions" not in self.frozen:  # the prior must be the one that `update` uses
@@ -136,4 +189,21 @@ class MStep:
             total += self.pseudocount * log_prior(model)
         if self.pseudocount or self.smooths_start:
             total += self.start_pseudocount(model) * model.start._log_prior()
-        return total
+        return total + self.entries.log_prior(model) if self.entries else total
+
+
+def _names_and_masks(frozen: Any) -> tuple[frozenset[str], dict[str, Any]]:
+    """Split the argument `frozen` into the names of whole parameters, and masks of entries."""
+    if not hasattr(frozen, "items"):
+        try:
+            return frozenset([frozen] if isinstance(frozen, str) else frozen or ()), {}
+        except TypeError:
+            raise TypeError(f"frozen must be a list of parameter names, not {frozen!r}") from None
+    for name, mask in frozen.items():
+        if np.asarray(mask).dtype != bool:
+            raise TypeError(
+                f"frozen[{name!r}] must be a mask of True and False, not {mask!r}. An entry is "
+                "frozen at the value that it has in the starting model"
+            )
+    names = frozenset(name for name, mask in frozen.items() if np.ndim(mask) == 0 and mask)
+    return names, {name: mask for name, mask in frozen.items() if np.ndim(mask)}

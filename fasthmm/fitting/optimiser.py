@@ -49,6 +49,7 @@ class Optimiser:
         raised, and the other models continue."""
         self._last_built: dict[tuple[int, int], Model] = {}
 
+        models = [m_step.feasible(model) for model in models]
         layouts = [RowLayout(model, m_step) for model in models]
         self._compiled = CompiledDriver.for_models(models, layouts, data, m_step, settings)
         if settings.tol is None and rows is None and not self._compiled:

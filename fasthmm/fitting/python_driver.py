@@ -105,6 +105,9 @@ class PythonDriver:
     def _evaluate(self, n: int, model: Model) -> Point:
         known, self.first_statistics = self.first_statistics, None
         source = self._data[self._series_of[n]]
+        # The optimiser knows of frozen entries but not of equal ones, which its steps nearly keep.
+        if (feasible := self._m_step.feasible(model, self.like(n))) is not model:
+            model = self._set_trial(n, feasible)
         if known is not None and model.has_parts_of(self._models[0]):
             return Point(model, known, source, self._m_step)
         return Point.of(model, source, self._m_step)
@@ -128,6 +131,8 @@ class PythonDriver:
         is_slow = state["trial"] == EM and not state["may_accelerate"]
         if is_slow and (point := self._with_newton_step(n, model)):
             return point
+        if state["trial"] == EM and self._m_step.entries and (here := self.current(n)):
+            return self._shortened_until_no_worse(n, here, model)
         try:
             return self._evaluate(n, model)
         except ImpossibleSequenceError:
@@ -135,6 +140,17 @@ class PythonDriver:
                 raise
         # An expected count has underflowed to 0, which made the data behind it impossible.
         return self._evaluate(n, self._set_trial(n, lifted(model, self._m_step)))
+
+    def _shortened_until_no_worse(self, n: int, here: Point, updated: Model) -> Point:
+        """Evaluate a restricted M-step, whose Newton step may overshoot."""
+        least = here.objective - (here.goal(1e-13) - here.objective)
+        for share in 4.0 ** -np.arange(6):
+            model = updated if share == 1 else here.model.towards(updated, share)
+            if point := here.if_over(least, model):
+                self._set_trial(n, model)
+                return point
+        self._set_trial(n, here.model)
+        return here
 
     def _with_newton_step(self, n: int, updated: Model) -> Point | None:
         """Evaluate the M-step's result with a full Newton step for the transitions.
@@ -247,6 +263,7 @@ class PythonDriver:
     def _preconditioner(self, point: Point) -> Preconditioner | None:
         transitions, m_step = point.model.transitions, self._m_step
         is_free = transitions._is_declared and "transitions" not in m_step.frozen
+        is_free &= not m_step.frozen_by_part(point.model)["transitions"].by_entry
         if not is_free or self._work.settings.tol is None:
             return None
         return transitions._preconditioner(point.statistics.transitions, m_step.pseudocount)

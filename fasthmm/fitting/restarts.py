@@ -41,7 +41,9 @@ def _with_transitions(model: Model, transitions: object) -> Model:
 def _resized(point: Point) -> Model | None:
     """The model with transitions of another size, if the data calls for that, or None."""
     model, frozen = point.model, point.m_step.frozen_by_part(point.model)["transitions"]
-    transitions = model.transitions._resized(point.statistics.transitions, frozen)
+    transitions = model.transitions._resized(
+        point.statistics.transitions, {*frozen, *frozen.by_entry}
+    )
     return None if transitions is None else _with_transitions(model, transitions)
 
 
@@ -54,7 +56,7 @@ def _alternatives(point: Point) -> Iterator[Model]:
         before, after = transitions._parameter_values(), other._parameter_values()
         frozen = point.m_step.frozen_by_part(model)["transitions"]
         if all(np.array_equal(before[name], after[name]) for name in frozen):
-            yield _with_transitions(model, other)
+            yield point.m_step.feasible(_with_transitions(model, other), model)
 
 
 def _first_better(point: Point, tol: float) -> Point | None:

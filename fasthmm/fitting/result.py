@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from numpy.typing import ArrayLike
@@ -14,9 +17,11 @@ from ..data.types import Data, Labels, Lengths, Seed
 from ..emissions import Emission
 from ..inference import Model
 from ..inference.expectation import e_step
+from ..inference.naming import checked_order
 from .criteria import Criteria
 from .mstep import MStep
 from .outcome import Starts
+from .printing import aligned, log_likelihood_text, prior_notes
 from .uncertainty import Uncertainty, assess
 
 if TYPE_CHECKING:
@@ -27,14 +32,14 @@ E = TypeVar("E", bound=Emission | None, covariant=True)
 
 @dataclass(frozen=True, eq=False)
 class Fit(Generic[E]):
-    """A fitted model, and how it was reached.
+    """A fitted model, and how it was reached. `print(fit)` gives a summary.
 
     Attributes
     ----------
     model : the fitted `HMM`
     log_likelihood : of that model: summed over the sequences, weighted, and jointly with any labels
     history : the objective before each iteration and after the last, which never falls. It is the
-        log-likelihood, plus the log-prior of any pseudocounts and of a smoothed start
+        log-likelihood, plus the log-prior of any pseudocounts, `prior_sds` and smoothed start
     converged : whether the fit stopped at a maximum, and not for another reason
 
     Examples
@@ -72,6 +77,11 @@ class Fit(Generic[E]):
         return self._m_step.count_free(self._core)
 
     @property
+    def n_observations(self) -> float:
+        """The n of BIC: the number of steps at which something was scored, times their weights."""
+        return int(self._n_scored) if self._n_scored % 1 == 0 else self._n_scored
+
+    @property
     def aic(self) -> float:
         """Akaike's information criterion on the fit's data. Lower is better."""
         return Criteria(self.log_likelihood, self.n_parameters, self._n_scored).aic
@@ -80,6 +90,26 @@ class Fit(Generic[E]):
     def bic(self) -> float:
         """The Bayesian information criterion on the fit's data. Lower is better."""
         return Criteria(self.log_likelihood, self.n_parameters, self._n_scored).bic
+
+    def reordered(self, order: ArrayLike, names: Sequence[str] | None = None) -> Fit[E]:
+        """The same fit with its model's states in another order, and named.
+
+        Parameters
+        ----------
+        order, names : as for `HMM.reordered`
+
+        Returns
+        -------
+        A `Fit`, whose tables use that order and those names. Labels must then use them too.
+
+        Examples
+        --------
+        >>> fit = fh.fit([0, 2, 1, 30, 28, 31, 1, 0], 2, fh.Poisson, seed=0)
+        >>> fit.reordered([1, 0], ["busy", "quiet"]).model.names
+        ('busy', 'quiet')
+        """
+        m_step = self._m_step.reordered(self._core, numbers := checked_order(self._core, order))
+        return replace(self, model=self.model.reordered(numbers, names), _m_step=m_step)
 
     def _require_own_data(self, source: Source) -> None:
         """Refuse data on which the model does not have the fit's log-likelihood."""
@@ -117,7 +147,7 @@ class Fit(Generic[E]):
         """
         source = as_source(self._core.schema, x, lengths, weights, labels)
         self._require_own_data(source)
-        return assess(self._core, source, self._m_step)
+        return assess(self._core, source, self._m_step, type(self.model)._holding)
 
     def bootstrap(
         self,
@@ -160,15 +190,35 @@ class Fit(Generic[E]):
         source = as_source(self._core.schema, x, lengths, weights, labels)
         return self.model._bootstrap(self, source, n, seed, progress)
 
-    def __repr__(self) -> str:
-        n, k, emission = len(self.history) - 1, self.model.n_states, self.model.emission
-        state = "converged" if self.converged else "not converged"
+    def _progress(self) -> str:
+        n = len(self.history) - 1
+        return f"{'not ' * (not self.converged)}converged after {n:,} iteration{'s' * (n != 1)}"
+
+    def _kind(self) -> str:
+        k, emission = self.model.n_states, self.model.emission
         family = "no" if emission is None else type(emission).__name__
+        return f"{k} state{'s' * (k != 1)} with {family} emissions"
+
+    def __repr__(self) -> str:
+        starts = _agreement(self._starts)
         return (
-            f"<Fit: log-likelihood {self.log_likelihood:,.4f}, {state} after {n:,} "
-            f"iteration{'s' * (n != 1)}, of {k} state{'s' * (k != 1)} with {family} emissions"
-            f"{_agreement(self._starts)}>"
+            f"<Fit: log-likelihood {log_likelihood_text(self.log_likelihood, self._n_scored)}, "
+            f"{self._progress()}, of {self._kind()}{'; ' * bool(starts)}{starts}>"
         )
+
+    def __str__(self) -> str:
+        text = partial(log_likelihood_text, n_observations=self._n_scored)
+        rows = [
+            ["Log-likelihood", text(self.log_likelihood)],
+            ["Observations", f"{self.n_observations:,.10g}"],
+        ]
+        with suppress(NotImplementedError, ValueError):  # A user's class may not count parameters.
+            rows += [["Parameters", f"{self.n_parameters:,}"], ["AIC", text(self.aic)]]
+            rows += [["BIC", text(self.bic)]]
+        starts = _agreement(self._starts)
+        progress = f"The fit has {self._progress()}{'; ' * bool(starts)}{starts}."
+        notes = progress, *prior_notes(self._core, self._m_step)
+        return "\n".join([f"Hidden Markov model: {self._kind()}", aligned(rows), *notes])
 
 
 def _agreement(starts: Starts | None) -> str:
@@ -176,5 +226,5 @@ def _agreement(starts: Starts | None) -> str:
         return ""
     n = len(starts.shortfalls)
     if starts.n_best > 1:
-        return f"; {starts.n_best} of {n} starts reached it"
-    return f"; only 1 of {n} starts reached it, so more restarts may find a better maximum"
+        return f"{starts.n_best} of {n} starts reached it"
+    return f"only 1 of {n} starts reached it, so more restarts may find a better maximum"

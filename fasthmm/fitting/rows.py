@@ -1,7 +1,7 @@
 """A model as one flat row of parameters, laid out by the declarations of its parts."""
 
 import math
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,9 @@ from ..kernels.driver.job import NO_FLAGS, NO_FLOATS, NO_INTEGERS
 from ..kernels.fitting import escapes
 from ..kernels.fitting.rows import ALL_STEPS, FIRST_STEPS, SLOT
 from ..parameters import Parameter, Parametric
+from ..parameters.constraints import Restrictions
+from ..parameters.declaration import owners
+from ..parameters.ranges import Covariance
 from .mstep import MStep
 
 
@@ -37,6 +40,8 @@ class RowLayout:
         self._masks: list[Array] = [NO_FLAGS]
         self._sparse_bounds, self._component_counts = NO_INTEGERS, set[int]()
         frozen = m_step.frozen_by_part(model)
+        self.needs_python = bool(m_step.entries) and not _kernels_can_hold(model, m_step)
+        """Whether the M-step has constraints or priors that the kernels do not know."""
         for part, instance in model.parts.items():
             if instance._is_declared and not is_empty:
                 self._add(part, instance, frozen[part])
@@ -50,9 +55,12 @@ class RowLayout:
         self.for_kernels = self._table, self.fixed, self._sparse_bounds, *sizes
         """The fields of the `RowLayout` struct in kernels/fitting/rows.py."""
 
-    def _add(self, part: str, instance: Parametric, frozen: Collection[str]) -> None:
+    def _add(self, part: str, instance: Parametric, frozen: Restrictions) -> None:
         for name, declared in instance.parameters.items():
             fixed = instance._fixed_entries[name]
+            # A covariance's coordinates are not its entries, so the driver must restore those.
+            if name in frozen.constraints and not isinstance(declared.range, Covariance):
+                fixed = frozen.constraints[name].held
             self._masks.append(fixed | True if name in frozen else fixed)
             entries = slice(self.width, self.width + fixed.size)
             self.places[part].append(Place(name, fixed.shape, entries))
@@ -118,6 +126,19 @@ class RowLayout:
     def lift(self, row: Array) -> bool:
         """Raise the zeros that training reached just above 0. Returns whether there were any."""
         return bool(escapes.lift.compiled(self.for_kernels, row))
+
+
+def _kernels_can_hold(model: Model, m_step: MStep) -> bool:
+    if m_step.entries.pseudocount.arrays or m_step.entries.prior_sds.arrays:
+        return False
+    for part, frozen in m_step.frozen_by_part(model).items():
+        for name, leaf, own in owners(model.parts[part]):
+            if (constraint := frozen.constraints.get(name)) is None:
+                continue
+            sets_start = part == "transitions" and not model.start.parameters
+            if sets_start or constraint.has_ties or not leaf._holds_entries(own):
+                return False
+    return True
 
 
 def lifted(model: Model, m_step: MStep) -> Model:

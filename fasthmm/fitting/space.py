@@ -32,7 +32,7 @@ class Space:
             coordinates = Coordinates(instance, frozen[part], whitenings.get(part))
             self.parts[part] = coordinates, slice(self.size, self.size + coordinates.size)
             self.size += coordinates.size
-        self.owners, self._spreads = np.empty(self.size, np.intp), np.empty(self.size)
+        self.owners = np.empty(self.size, np.intp)
         for part, name, span, place in self.spans():
             shape, axes = span.origin.shape, model.parts[part].parameters[name].axes
             if part == "start" or axes[:1] != ("K",) or shape[0] != k:
@@ -40,7 +40,6 @@ class Space:
             else:
                 states = np.arange(k).repeat(span.origin.size // k).reshape(shape)
                 self.owners[place] = span.gather(states)
-            self._spreads[place] = span.range.spread
 
     def spans(self) -> Iterator[tuple[str, str, Span, slice]]:
         """Each parameter's part, name and span, and its place in the whole vector."""
@@ -62,23 +61,11 @@ class Space:
 
     def spreads(self, model: Model, statistics: Statistics | None = None) -> Array:
         """Roughly, the standard error of each coordinate from one observation of its state."""
-        spreads = self._spreads.copy()
+        spreads = np.empty(self.size)
         for (own, within), instance in zip(self.parts.values(), model.parts.values()):
-            if not own.size:
-                continue
-            if statistics and instance is model.emission:
-                known = model.emission._units(statistics.emission)
-            else:
-                known = instance._units()
-            for name, units in known.items():
-                if not (span := own.spans.get(name)):
-                    continue
-                if not span.whitening:
-                    spreads[within][span.place] *= span.gather(units)
-                # The transitions are skipped, since log-odds have no unit.
-                elif instance is model.emission:
-                    of_intercepts = np.broadcast_to(units[..., :1], units.shape)
-                    spreads[within][span.place] *= span.gather(of_intercepts)
+            if own.size:
+                known = statistics.emission if statistics and instance is model.emission else None
+                spreads[within] = own.spreads(instance, instance._units(known))
         return spreads
 
     def counts(self, statistics: Statistics) -> Array:

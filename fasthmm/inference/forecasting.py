@@ -2,9 +2,12 @@
 
 import numpy as np
 
-from ..data.checks import Array, count
+from ..data.checks import Array, count, require
+from ..data.factors import covariate_rows
 from ..data.packed import PackedSequences
 from ..engine import Task
+from ..transitions.base import checked_matrices
+from ..transitions.stationary import stationary
 from .answers import joined, last_filtered
 from .model import Model
 from .portions import Portion, each_portion
@@ -17,6 +20,18 @@ def forecast(model: Model, sequences: PackedSequences, steps: int) -> Array:
     """Return the distribution of the state at each step after each sequence, (N, steps, K)."""
     steps = count("steps", steps)
     return model.transitions._forecast(last_filtered(model, sequences), model.hidden_start, steps)
+
+
+def stationary_at(model: Model, covariates: object) -> Array:
+    """Return the stationary distribution with the covariates held at each row, (n, K)."""
+    transitions = model.transitions
+    if not transitions.n_covariates:
+        raise ValueError("these transitions take no covariates: call stationary() without them")
+    transitions._require_endless()
+    rows = covariate_rows(covariates, model.headers, transitions.n_covariates)
+    require("covariates", rows, np.isfinite(rows), "finite")
+    found = [stationary(matrix) for matrix in checked_matrices(transitions, rows)]
+    return np.reshape(found, (len(rows), model.n_states))
 
 
 def predicted_states(model: Model, sequences: PackedSequences) -> Array:

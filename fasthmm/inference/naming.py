@@ -51,10 +51,9 @@ def can_reorder(model: Model, order: Array) -> bool:
     )
 
 
-def reordered(model: Model, order: Any, names: Sequence[str] | None) -> Model:
-    """Check the arguments of `HMM.reordered`, and return the reordered model."""
+def checked_order(model: Model, order: Any) -> Array:
+    """Check the argument `order` of `HMM.reordered`, and return it as numbers."""
     require_list("order", order)
-    require_list("names", names)
     k, known = model.n_states, model.names or ()
     states = [known.index(state) if state in known else state for state in order]
     if any(isinstance(state, str) for state in states):
@@ -69,6 +68,13 @@ def reordered(model: Model, order: Any, names: Sequence[str] | None) -> Model:
             'a class of your own tells the states apart by more than the "K" axes of its '
             "parameters, so another order would be another model. Define reordered(order) on it"
         )
+    return checked
+
+
+def reordered(model: Model, order: Any, names: Sequence[str] | None) -> Model:
+    """Check the arguments of `HMM.reordered`, and return the reordered model."""
+    require_list("names", names)
+    checked, k = checked_order(model, order), model.n_states
     if names is None:
         return model.reordered(checked)
     given = () if isinstance(names, str) else tuple(names)

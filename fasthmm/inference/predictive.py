@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data.checks import Array, count, numbers
 from ..data.columns import by_column
-from ..data.packed import PackedSequences
+from ..data.packed import Form, PackedSequences
 from ..data.types import PerStep, Seed
+from .autoregression import Outlook, outlooks
 from .forecasting import predicted_states
 from .model import Model
 from .quantiles import least_roots
@@ -26,10 +28,11 @@ def _extended(model: Model, sequences: PackedSequences, steps: int) -> PackedSeq
             "the steps to come need their covariates and regressors. Append those to x, with NaN "
             "for the observations, and leave `steps` out"
         )
-    if emission.n_lags and steps > 1:
+    with_lags = (own for own, _ in emission._factors() if own.n_lags and not own.takes_symbols)
+    if steps > 1 and not all(own._linear_form() for own in with_lags):
         raise ValueError(
-            "a family with lags is predicted one step ahead, as later ones depend on values that "
-            "are not known yet: pass steps=1"
+            "a family of your own with lags is predicted only one step ahead. Pass steps=1, or "
+            "draw futures with model.sample(lengths, given=x)"
         )
     return sequences.extended(steps)
 
@@ -38,7 +41,8 @@ class Predictive:
     """Each observation's distribution given those before it, column by column.
 
     Every result is (T + steps, D), or for a batch, in the form of the input. A step whose lags or
-    regressors are missing has NaN. With `steps`, a table's rows come a sequence at a time.
+    regressors are missing has NaN, but an autoregression is forecast through the missing steps at
+    the end of a sequence. With `steps`, a table's rows come a sequence at a time.
 
     An angle's `mean` is its circular mean. The other results read the angle as a number within pi
     of that mean, so a quantile may lie beyond pi or -pi.
@@ -53,6 +57,7 @@ class Predictive:
     def __init__(self, model: Model, sequences: PackedSequences, steps: int = 0) -> None:
         if count("steps", steps):
             sequences = _extended(model, sequences, steps)
+        self._model = model
         self._sequences, self._shape = sequences, sequences.values.shape
         marginals = model.emission.marginals(model.emission._inputs(sequences).astype(float))
         self._shares = predicted_states(model, sequences)[:, :, None]
@@ -83,14 +88,28 @@ class Predictive:
         )
 
     @cached_property
+    def _outlooks(self) -> list[Outlook]:
+        return list(outlooks(self._model, self._sequences))
+
+    def _with_outlooks(
+        self, table: Array, of: Callable[[Outlook, Array], Array], given: Array
+    ) -> Array:
+        """Fill in the forecasts of autoregressions. The first step of each is exact already."""
+        for own in self._outlooks:
+            table[own.rows, own.columns][1:] = of(own, given[own.rows, own.columns])[1:]
+        return table
+
+    @cached_property
     def _mean(self) -> Array:
-        return self._mixed(self._marginals.mean)
+        means = self._mixed(self._marginals.mean)
+        return self._with_outlooks(means, lambda own, _: own.moments()[0], means)
 
     @cached_property
     @np.errstate(invalid="ignore")  # a heavy tail may have no mean
     def _variance(self) -> Array:
         marginals = self._marginals
-        return self._mixed(marginals.variance + (marginals.mean - self._mean[:, None]) ** 2)
+        variances = self._mixed(marginals.variance + (marginals.mean - self._mean[:, None]) ** 2)
+        return self._with_outlooks(variances, lambda own, _: own.moments()[1], variances)
 
     @property
     def mean(self) -> PerStep:
@@ -119,27 +138,42 @@ class Predictive:
         >>> fh.HMM([1], [[1]], fh.Bernoulli([0.25])).predictive([1, 0]).cdf([1, 0]).ravel()
         array([1.  , 0.75])
         """
-        return self._sequences.per_step(
-            self._at(self._marginals.cdf, self._table("values", values))
-        )
+        table = self._table("values", values)
+        found = self._with_outlooks(self._at(self._marginals.cdf, table), Outlook.cdf, table)
+        return self._sequences.per_step(found)
 
     def quantile(self, q: ArrayLike) -> PerStep:
         """The least value whose `cdf` is at least q.
 
         Parameters
         ----------
-        q : between 0 and 1: one number, one for each column, or one for each step and column
+        q : between 0 and 1: one number, one for each column, or one for each step and column. Any
+            other list holds several levels, and so does a column such as `[[0.025], [0.975]]`
 
         Returns
         -------
-        (T + steps, D)
+        (T + steps, D). For several levels, a first axis has that for each.
 
         Examples
         --------
-        >>> fh.HMM([1], [[1]], fh.Poisson([4])).predictive([3]).quantile(0.9)
-        array([[7.]])
+        >>> low, high = fh.HMM([1], [[1]], fh.Poisson([4])).predictive([3]).quantile([0.1, 0.9])
+        >>> low, high
+        (array([[2.]]), array([[7.]]))
         """
-        levels, marginals = self._table("q", q), self._marginals
+        if not self._holds_several_levels(q):
+            return self._quantiles(self._table("q", q))
+        each: Any = [self.quantile(level) for level in numbers("q", q).ravel()]
+        return each if self._sequences.form is Form.LIST else np.stack(each)
+
+    def _holds_several_levels(self, q: Any) -> bool:
+        is_list = isinstance(q, list | tuple) and len({np.shape(own) for own in q}) == 1
+        if not (is_list or type(q) is np.ndarray) or np.shape(q)[1:] not in ((), (1,)):
+            return False
+        n_rows, width = self._sequences.given_lengths.sum(), self._shape[1]
+        return np.size(q) > 1 and np.shape(q) != (width,) and (width > 1 or len(q) != n_rows)
+
+    def _quantiles(self, levels: Array) -> PerStep:
+        marginals = self._marginals
         if not ((levels > 0) & (levels < 1)).all():
             raise ValueError("q must lie between 0 and 1, such as 0.01 for the 1% quantile")
 
@@ -161,7 +195,8 @@ class Predictive:
         has_spread = (self._variance > 0) & (self._variance < np.inf)
         reaches = np.sqrt(np.where(has_spread, self._variance, 1.0)) * (1 + abs(goals))
         reaches = np.maximum(reaches, 4 * np.spacing(abs(centres)))
-        return self._sequences.per_step(least_roots(excess, centres, reaches, is_whole))
+        found = least_roots(excess, centres, reaches, is_whole)
+        return self._sequences.per_step(self._with_outlooks(found, Outlook.quantiles, levels))
 
     def _by_state(self, attribute: Array) -> Array:
         n, width = self._shape

@@ -8,11 +8,14 @@ import numpy as np
 from ..data.checks import Array, count, whole_numbers
 from ..data.limits import allocate
 from ..data.packed import Form, PackedSequences
+from ..data.reading import as_packed
 from ..data.schema import Schema
 from ..data.sequences import Sequences
 from ..data.types import PerStep, Seed
 from ..emissions.precomputed import Precomputed
 from ..errors import ImpossibleSequenceError
+from ..transitions import Start, Transitions
+from .answers import last_filtered
 from .model import Model
 from .paths import draw_paths
 from .portions import require_covariates
@@ -56,14 +59,21 @@ def _layout(
         layout.covariates, layout.regressors = given.covariates, given.regressors
         layout.covariate_levels = given.covariate_levels
         for name in model.unread_inputs(given.headers):
-            warnings.warn(f"this model takes no {name}, so the sample ignores them", stacklevel=4)
+            warnings.warn(f"this model takes no {name}, so the sample ignores them", stacklevel=5)
     require_covariates(model, layout)
     return layout
 
 
-def emit(model: Model, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
+def emit(
+    model: Model, paths: PackedSequences, rng: np.random.Generator, past: Array | None = None
+) -> Array | None:
     """Draw an observation for each state in `paths`, or return None if the emission has none."""
-    observations = model.emission._sample_along(paths, rng)
+    emission = model.emission
+    observations = (
+        emission._sample_along(paths, rng)
+        if past is None
+        else emission._sample_after(paths, past, rng)
+    )
     if observations is None:
         return None
     observations = np.asarray(observations)
@@ -83,8 +93,15 @@ def simulate(
     return emit(model, layout.with_values(states[:, None]), rng), states
 
 
-def sample(model: Model, lengths: Any, seed: Seed, covariates: Any, regressors: Any) -> Sample:
-    rng = np.random.default_rng(seed)
+def _drawn(
+    model: Model,
+    lengths: Any,
+    rng: np.random.Generator,
+    covariates: Any,
+    regressors: Any,
+    n_before: int,
+) -> PackedSequences:
+    """Paths of these lengths, which each follow `n_before` states that are drawn and left out."""
     form = Form.LIST if np.iterable(lengths) else Form.ONE
     if form is Form.ONE:
         lengths = [None if lengths is None else count("lengths", lengths)]
@@ -94,10 +111,49 @@ def sample(model: Model, lengths: Any, seed: Seed, covariates: Any, regressors: 
         if covariates is not None or regressors is not None:
             raise ValueError("covariates and regressors have a row for each step: give the lengths")
         states, lengths = walk_to_ends(model, len(lengths), rng)
-        layout = PackedSequences(states[:, None], lengths, form)
-        observations = emit(model, layout, rng)
+        longer = PackedSequences(states[:, None], lengths, form)
+        layout = PackedSequences(states[:, None], lengths - n_before, form)
     else:
-        layout = _layout(model, whole_numbers("lengths", lengths), form, covariates, regressors)
-        observations, states = simulate(model, layout, rng)
-    given: Any = None if observations is None else layout.per_step(observations)
-    return Sample(given, layout.per_step(states))
+        longer = layout = _layout(
+            model, whole_numbers("lengths", lengths), form, covariates, regressors
+        )
+        if n_before:
+            longer = PackedSequences(
+                np.insert(layout.values, layout.begins, 0, 0), layout.lengths + 1, form
+            )
+            if layout.covariates is not None:
+                longer.covariates = np.insert(layout.covariates, layout.begins, 0, 0)
+        states = _draw_states(model, longer, rng)
+    return layout.with_values((np.delete(states, longer.begins) if n_before else states)[:, None])
+
+
+class _LastState(Start):
+    """The filtered distribution at the last step of a sequence, as the start of a chain."""
+
+    def __init__(self, hidden: Array, n_states: int) -> None:
+        super().__init__(hidden.reshape(-1, n_states).sum(0))
+        self._hidden = hidden
+
+    def hidden_distribution(self, transitions: Transitions) -> Array:
+        return self._hidden
+
+
+def sample(
+    model: Model, lengths: Any, seed: Seed, covariates: Any, regressors: Any, given: Any = None
+) -> Sample:
+    rng, past = (
+        np.random.default_rng(seed),
+        None if given is None else as_packed(given, None, model.schema),
+    )
+    if past is not None and len(past) != 1:
+        raise ValueError(f"given must be one sequence, not {len(past)}: call sample for each")
+    if past is None or not len(past.values):
+        paths = _drawn(model, lengths, rng, covariates, regressors, 0)
+        observations = emit(model, paths, rng)
+    else:
+        start = _LastState(last_filtered(model, past)[0], model.n_states)
+        later = model.with_parts([start, model.transitions, model.emission])
+        paths = _drawn(later, lengths, rng, covariates, regressors, 1)
+        observations = emit(model, paths, rng, past.as_floats())
+    drawn: Any = None if observations is None else paths.per_step(observations)
+    return Sample(drawn, paths.per_step(paths.values[:, 0]))

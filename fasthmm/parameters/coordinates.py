@@ -6,6 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from ..data.checks import Array
+from .constraints import restrictions_in
 from .declaration import Parametric
 from .ranges import Range
 from .whitening import Whitening
@@ -23,6 +24,8 @@ class Span(NamedTuple):
     """Which entries have a coordinate; None for all."""
     place: slice
     whitening: Whitening | None = None
+    basis: Array | None = None
+    """If some entries follow from the free ones: the change in all entries for each of those."""
 
     def gather(self, array: Array) -> Array:
         """The free entries of `array`, flattened. It may have leading axes, for several models."""
@@ -50,10 +53,16 @@ class Span(NamedTuple):
     def decode(self, vector: Array) -> Array:
         """This parameter's values, from the whole vector."""
         values = self.range.from_coordinates(self.scatter(vector))
+        if self.basis is not None:
+            offsets = self.origin.ravel() - self.basis @ self.gather(self.origin)
+            return (offsets + self.basis @ self.gather(values)).reshape(self.origin.shape)
         return values if self.free is None else np.where(self.free, values, self.origin)
 
     def pull_back(self, vector: Array, gradient: Array) -> Array:
         """Convert a gradient for the values into one for the coordinates at `vector`."""
+        if self.basis is not None:
+            by_free, gradient = gradient.ravel() @ self.basis, np.zeros(gradient.shape)
+            gradient[self.free] = by_free
         entries = self.gather(self.range.pull_back(self.scatter(vector), gradient))
         return self.whitening.pull_back(entries) if self.whitening else entries
 
@@ -65,6 +74,7 @@ class Coordinates(Generic[P]):
 
     There may be more coordinates than degrees of freedom: a distribution has one for each entry.
     Fixed entries and frozen parameters have none, and nor has an undeclared class.
+    If `frozen` is a `Restrictions`, a value that entries share has one coordinate.
     `whitenings` is the result of `origin._whitening`.
     """
 
@@ -76,14 +86,62 @@ class Coordinates(Generic[P]):
         if not origin._is_declared:
             return
         for name, values in origin._parameter_values().items():
-            free = ~origin._fixed_entries[name]
-            if name in frozen or not (n := int(np.count_nonzero(free))):
+            if name in frozen:
+                continue
+            own, free, basis = origin.parameters[name].range, ~origin._fixed_entries[name], None
+            if constraint := restrictions_in(frozen).constraints.get(name):
+                free = ~constraint.held
+                if constraint.couples:
+                    own, (free, basis) = own.of_one_entry(), constraint.basis(values)
+            if not (n := int(np.count_nonzero(free))):
                 continue
             place, self.size = slice(self.size, self.size + n), self.size + n
-            own = origin.parameters[name].range
             matrix = whitenings.get(name) if whitenings else None
-            whitening = None if matrix is None else Whitening(matrix, free)
-            self.spans[name] = Span(own, values, None if n == free.size else free, place, whitening)
+            whitening = None if matrix is None else Whitening(matrix, free, basis)
+            is_whole = n == free.size and basis is None
+            self.spans[name] = Span(
+                own, values, None if is_whole else free, place, whitening, basis
+            )
+
+    @property
+    def has_units(self) -> Array:
+        """Which coordinates have a size that depends on the units of the data."""
+        flags = np.empty(self.size, bool)
+        for span in self.spans.values():
+            flags[span.place] = span.range.has_units
+        return flags
+
+    def spreads(self, instance: P, units: Mapping[str, Array]) -> Array:
+        """Roughly, each coordinate's standard error from one observation, given `_units`."""
+        spreads = np.empty(self.size)
+        for name, span in self.spans.items():
+            own = units.get(name, np.ones(span.origin.shape))
+            if span.whitening:
+                own = np.broadcast_to(
+                    own[..., :1] if instance._intercepts_have_units else 1.0, own.shape
+                )
+            elif span.basis is not None:
+                own = own * instance.parameters[name].range.entry_units(span.origin)
+            spreads[span.place] = span.range.spread * span.gather(own)
+        return spreads
+
+    def room(self, vector: Array) -> Array:
+        """For each coordinate, about the change that takes it to an absorbing bound, or inf."""
+        room = np.full(self.size, np.inf)
+        for span in self.spans.values():
+            if span.range.has_absorbing_bound:
+                values = span.decode(vector)
+                is_upper = span.range.room(values) < values
+                room[span.place] = span.gather(
+                    np.where(is_upper, 1, -1) * np.sqrt(span.range.room(values))
+                )
+        return room
+
+    def pull_back(self, vector: Array, gradients: Mapping[str, Array]) -> Array:
+        """Convert the gradients for the parameters into one for the coordinates at `vector`."""
+        return np.concatenate(
+            [own.pull_back(vector, gradients[name]) for name, own in self.spans.items()]
+        )
 
     def encode(self, instance: P) -> Array:
         vector = np.empty(self.size)

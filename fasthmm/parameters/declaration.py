@@ -97,6 +97,11 @@ class Parametric:
     _headers = NO_HEADERS
     """The headers by which this part reads a table: those of the fitted model it came from."""
 
+    _is_local: ClassVar[bool] = False
+    """Whether its statistics describe the M-step's objective only near their own parameters."""
+    _intercepts_have_units: ClassVar[bool] = True
+    """Whether its whitened coefficients are in the units of the data. Log-odds are not."""
+
     _is_built_in: ClassVar[bool] = False
     _built_in_class: ClassVar[type]
     """The first built-in class among this class and its bases."""
@@ -214,6 +219,10 @@ class Parametric:
         other = self._with_values(in_order(self._parameter_values()))
         return other._with_fixed(in_order(self._fixed_entries))
 
+    def _reordered_entries(self, name: str, array: Array, order: Array) -> Array:
+        """An array in the shape of a parameter, with its entries where `reordered` puts them."""
+        return self.parameters[name].reordered(array, order)
+
     @cached_property
     def _is_declared(self) -> bool:
         """Whether the declared parameters and settings are enough to rebuild this object."""
@@ -244,6 +253,14 @@ class Parametric:
         """For each parameter, a mask of the entries that lie on a bound that EM cannot leave."""
         values = self._parameter_values()
         return {name: own.range.is_absorbed(values[name]) for name, own in self.parameters.items()}
+
+    def _holds_entries(self, name: str) -> bool:
+        """Whether `update` is exact for any `_fixed_entries` of this parameter, at any values."""
+        return False
+
+    def _suited_to(self, groups: Mapping[str, Array]) -> Self:
+        """An equivalent part in which the entries of these groups of equal values are free."""
+        return self
 
     def _count_free(self, frozen: Collection[str] = ()) -> int:
         """The number of free parameters, apart from those named in `frozen`."""
@@ -417,3 +434,9 @@ def descendants(part: Parametric) -> list[Any]:
 def leaves(part: Parametric) -> list[Any]:
     """The part's `descendants` that have no children, in the order of their parameters."""
     return [leaf for child in part._children for leaf in leaves(child)] or [part]
+
+
+def owners(part: Parametric) -> Iterator[tuple[str, Any, str]]:
+    """For each parameter of the part: its name, the leaf that has it, and its name there."""
+    own = ((leaf, name) for leaf in leaves(part) for name in leaf.parameters)
+    return ((joined, *pair) for joined, pair in zip(part.parameters, own))

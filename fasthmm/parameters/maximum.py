@@ -52,6 +52,10 @@ def stopping_early(gain: float) -> Iterator[None]:
         _least_step_gain.reset(token)
 
 
+def needs_only_a_gain() -> bool:
+    return _least_step_gain.get() > 0
+
+
 def _line_search(
     objective: Objective[P],
     vector: Array,

@@ -37,7 +37,7 @@ def groups_of(instance: P, coordinates: Coordinates[P]) -> Array:
         index[... if span.free is None else span.free] = np.arange(coordinates.size)[
             span.place
         ].reshape(index.shape if span.free is None else -1)
-        if "K" in axes:
+        if "K" in axes and span.basis is None:
             groups.append(np.moveaxis(index, axes.index("K"), -1).reshape(-1, k))
         else:
             groups.append(index.reshape(-1, 1).repeat(k, 1))

@@ -157,9 +157,8 @@ class Objective(Generic[P]):
         self.least_gain = 1e-13 * self.weight
         size = coordinates.size
         self.low, self.high = np.full(size, -np.inf), np.full(size, np.inf)
-        self.has_units, self.is_root = np.zeros((2, size), bool)
+        self.has_units, self.is_root = coordinates.has_units, np.zeros(size, bool)
         for span in coordinates.spans.values():
-            self.has_units[span.place] = span.range.has_units
             self.is_root[span.place] = span.range.has_absorbing_bound
             for limits, bound in (self.low, span.range.low), (self.high, span.range.high):
                 if np.isfinite(bound):

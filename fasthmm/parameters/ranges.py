@@ -81,6 +81,14 @@ class Range:
         """The same range, in the coordinates that are best conditioned near these values."""
         return self
 
+    def of_one_entry(self) -> "Range":
+        """The range of a single entry, which does not know of the others."""
+        return self
+
+    def entry_units(self, values: Array) -> Array | float:
+        """A typical change in each coordinate of `of_one_entry`."""
+        return 1.0
+
     def unwrapped(self, values: Array, near: Array) -> Array:
         """Equivalent values whose differences from `near` are the true distances."""
         return values
@@ -182,6 +190,9 @@ class Distribution(NonNegative):
     def checked(self, name: str, value: object, axes: str) -> Array:
         return distributions(name, value, axes)
 
+    def of_one_entry(self) -> Range:
+        return NonNegative()
+
     def count(self, fixed: Array) -> int:
         return super().count(fixed) - int(np.count_nonzero(~fixed.all(-1)))
 
@@ -224,6 +235,13 @@ class Covariance(Range):
 
     def about(self, origin: Array) -> Range:
         return _RelativeCovariance(origin)
+
+    def of_one_entry(self) -> Range:
+        return Range()
+
+    def entry_units(self, values: Array) -> Array:
+        sds = np.sqrt(values.diagonal(0, -1, -2))
+        return sds[..., None] * sds[..., None, :]
 
     def checked(self, name: str, value: object, axes: str) -> Array:
         array = parameter(name, value, axes)

@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..data.checks import Array
+from .constraints import restrictions_in
 from .declaration import P, Parametric
+from .objective import WeightedRows
 from .ranges import Bounded, OutOfBoundsError
+from .restricted import restricted_update
 
 
 def updated(part: P, statistics: Any, pseudocount: float, frozen: Collection[str]) -> P:
@@ -21,6 +24,16 @@ def updated(part: P, statistics: Any, pseudocount: float, frozen: Collection[str
         return part.update(statistics)
     if frozen and len(frozen) == len(part.parameters):
         return part
+    restrictions = restrictions_in(frozen)
+    if restrictions.by_entry and not (part._children or isinstance(statistics, WeightedRows)):
+        emission: Any = part
+        return restricted_update(
+            part,
+            statistics,
+            restrictions,
+            lambda own, names: updated(own, statistics, pseudocount, names),
+            lambda own: with_prior(own, type(emission).gradient(own, statistics), pseudocount),
+        )
     keywords = _keywords(type(part).update)
     if frozen and "frozen" not in keywords:
         raise ValueError(
@@ -69,6 +82,20 @@ def prior_gradient(part: Parametric) -> dict[str, Array]:
     if objective_prior(part):
         return part._prior_gradient()
     return {name: np.zeros(values.shape) for name, values in part._parameter_values().items()}
+
+
+def with_prior(
+    part: Parametric, gradient: dict[str, Array], pseudocount: float
+) -> dict[str, Array]:
+    """The gradient plus that of the pseudocount, for the parameters for which both are known."""
+    if not pseudocount:
+        return gradient
+    of_prior = prior_gradient(part)
+    return {
+        name: own + pseudocount * of_prior[name]
+        for name, own in gradient.items()
+        if name in of_prior
+    }
 
 
 @cache

@@ -54,29 +54,37 @@ class _Rows(NamedTuple):
     factor: Array
     inverse: Array
 
+    @classmethod
+    def of(cls, places: Array, design: Array) -> "_Rows":
+        """`design` has, for each entry, its effect on the coefficients of the whitened features."""
+        upper = np.linalg.qr(design.T).R
+        factor = upper.T * np.sign(upper.diagonal())
+        return cls(places, factor, np.linalg.inv(factor.T).T)  # LU needs no pivoting on a triangle.
+
 
 class Whitening:
     """The linear map from a parameter's free entries to coefficients on whitened features.
 
     Each row is whitened over its own free entries, so the fixed ones never move. All the methods
-    work on the last axis.
+    work on the last axis. With the `basis` of a `Span`, all the rows are whitened together.
     """
 
     is_redundant: Array
     """For each coordinate, whether its feature follows from earlier ones that are all free."""
 
-    def __init__(self, matrix: Array, free: Array) -> None:
+    def __init__(self, matrix: Array, free: Array, basis: Array | None = None) -> None:
         free = free.reshape(-1, len(matrix))
         self.is_redundant = (np.logical_and.accumulate(free, 1) & (matrix.diagonal() == 0))[free]
         matrix = _invertible(matrix)
         places = free.cumsum().reshape(free.shape) - 1
-        self._groups = []
-        for pattern in np.unique(free[free.any(1)], axis=0):
-            upper = np.linalg.qr(matrix[pattern].T).R
-            factor = upper.T * np.sign(upper.diagonal())
-            inverse = np.linalg.inv(factor.T).T  # LU needs no pivoting on an upper triangle
-            own = places[(free == pattern).all(1)][:, pattern]
-            self._groups.append(_Rows(own, factor, inverse))
+        if basis is not None:
+            design = basis.T.reshape(-1, *free.shape) @ matrix
+            self._groups = [_Rows.of(places[free][None], design.reshape(len(design), -1))]
+            return
+        self._groups = [
+            _Rows.of(places[(free == pattern).all(1)][:, pattern], matrix[pattern])
+            for pattern in np.unique(free[free.any(1)], axis=0)
+        ]
 
     def whiten(self, entries: Array) -> Array:
         return self._times(entries, [rows.factor for rows in self._groups])

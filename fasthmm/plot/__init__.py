@@ -1,7 +1,8 @@
-"""Pictures of a decoded series, a model's transitions, a fit's progress and its residuals."""
+"""Pictures of a decoded series, a model, a fit's estimates, its progress and its residuals."""
 
 from .diagnostics import history, residuals
+from .estimates import curve, densities
 from .matrix import transitions
 from .series import states
 
-__all__ = ["history", "residuals", "states", "transitions"]
+__all__ = ["curve", "densities", "history", "residuals", "states", "transitions"]

@@ -25,6 +25,15 @@ from ..parameters.updating import updated
 from .forecast import propagated
 from .stationary import stationary
 
+_GIVE_COVARIATES = "Give the number of steps, and a row of covariates for each"
+_CURES = {
+    "a stationary distribution": (
+        "For its value at given covariates, call model.stationary(covariates=...). In place of "
+        'start="stationary", give start probabilities, or in fh.fit leave start out'
+    ),
+    "forecast": "To look ahead, append NaN steps with their covariates to x, and call filter",
+}
+
 
 class Transitions(Parametric):
     """The base class of transitions. Subclass it to write your own kind in NumPy.
@@ -250,9 +259,7 @@ class Transitions(Parametric):
         if self.n_covariates:
             raise ValueError(
                 f"{purpose} needs transitions that never change, but those of "
-                f"{type(self).__name__} follow covariates. For the matrix at given covariates, "
-                "call transitions.matrices. To look ahead, append NaN steps with their covariates "
-                "to x, and call filter"
+                f"{type(self).__name__} follow covariates. {_CURES.get(purpose, _GIVE_COVARIATES)}"
             )
         return checked_matrices(self, np.empty((1, 0)))[0]
 

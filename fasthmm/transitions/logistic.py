@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.checks import Array, count, numbers, read_only, require
+from ..data.checks import Array, count, numbers, read_only, require, whole_numbers
 from ..data.factors import covariate_rows
 from ..data.limits import require_room
 from ..data.sources import Batch
@@ -44,6 +44,8 @@ class Logistic(Transitions):
         records. They change no probability, but set where a `pseudocount` adds its transitions
     n_redundant : how many covariates were constant, or followed linearly from the others, in the
         data of the latest fit. Their slopes do not count in `n_parameters`
+    baselines : (K,), for each state the transition whose coefficients a fit keeps at 0, in place
+        of the diagonal
 
     Examples
     --------
@@ -61,7 +63,8 @@ class Logistic(Transitions):
         __getattr__: None  # type: ignore[assignment, misc]
 
     parameters = {"coefficients": Parameter("K, K, F")}
-    settings = ("centres", "scales", "n_redundant")
+    settings = ("centres", "scales", "n_redundant", "baselines")
+    _is_local, _intercepts_have_units = True, False
 
     def __init__(
         self,
@@ -69,6 +72,7 @@ class Logistic(Transitions):
         centres: ArrayLike | None = None,
         scales: ArrayLike | None = None,
         n_redundant: int = 0,
+        baselines: ArrayLike | None = None,
     ) -> None:
         self.coefficients = array = _checked(coefficients)
         self.n_states, self.n_covariates = len(array), array.shape[2] - 1
@@ -84,7 +88,9 @@ class Logistic(Transitions):
 
         self._is_allowed = allowed = array[:, :, 0] > -np.inf
         states = np.arange(self.n_states)
-        self._baselines = baselines = np.where(allowed.diagonal(), states, allowed.argmax(1))
+        self.baselines = None if baselines is None else _checked_baselines(baselines, allowed)
+        usual = np.where(allowed.diagonal(), states, allowed.argmax(1))
+        self._baselines = baselines = usual if self.baselines is None else self.baselines
         self._is_free = allowed & (states != baselines[:, None])
         self._contrasts = np.where(allowed[:, :, None], array - array[states, baselines, None], 0)
 
@@ -115,7 +121,26 @@ class Logistic(Transitions):
 
     def _with_contrasts(self, contrasts: Array, spread: Spread) -> Self:
         n_redundant = int((~spread.is_independent).sum()) if spread.n else self.n_redundant
-        return type(self)(self._forbidding(contrasts), *self._standard(spread), n_redundant)
+        return type(self)(
+            self._forbidding(contrasts),
+            *self._standard(spread),
+            n_redundant,
+            **self._other_baselines(),
+        )
+
+    def _other_baselines(self) -> dict[str, Any]:
+        """The argument `baselines`, unless it is the default, which a subclass may not accept."""
+        return {} if self.baselines is None else {"baselines": self.baselines}
+
+    def _suited_to(self, groups: Mapping[str, Array]) -> Self:
+        """A baseline that is in a group gives way to a transition that is in none."""
+        states, is_grouped = np.arange(self.n_states), np.asarray(groups["coefficients"].any(2))
+        is_spare = self._is_allowed & ~is_grouped
+        must_move = is_grouped[states, self._baselines] & is_spare.any(1)
+        if not must_move.any():
+            return self
+        baselines = np.where(must_move, is_spare.argmax(1), self._baselines)
+        return self._from_arguments(self._arguments() | {"baselines": baselines})
 
     def _standard(self, spread: Spread) -> tuple[Array | None, Array | None]:
         """Return the centres and scales, taking those that are not yet known from `spread`."""
@@ -132,6 +157,8 @@ class Logistic(Transitions):
         arguments = super()._arguments()
         if not self.n_redundant:  # the usual case is left out of the repr and of files
             del arguments["n_redundant"]
+        if self.baselines is None:
+            del arguments["baselines"]
         return arguments
 
     def _parameter_values(self) -> dict[str, Array]:
@@ -158,7 +185,10 @@ class Logistic(Transitions):
 
     def reordered(self, order: Array) -> Self:
         coefficients = self.coefficients[np.ix_(order, order)]
-        return type(self)(coefficients, self.centres, self.scales, self.n_redundant)
+        moved = {
+            name: np.argsort(order)[own[order]] for name, own in self._other_baselines().items()
+        }
+        return type(self)(coefficients, self.centres, self.scales, self.n_redundant, **moved)
 
     def _has_free_parameters(self) -> Array:
         return self._is_free.any(1)
@@ -321,6 +351,15 @@ def _checked(coefficients: ArrayLike) -> Array:
                 f"coefficients forbids every transition from state {stuck[0]}: allow one"
             )
     return read_only(array)
+
+
+def _checked_baselines(baselines: ArrayLike, is_allowed: Array) -> Array:
+    array, k = whole_numbers("baselines", baselines), len(is_allowed)
+    if array.shape != (k,):
+        raise ValueError(f"baselines must have the shape ({k},), not {array.shape}")
+    is_valid = (array < k) & is_allowed[range(k), array % k]
+    require("baselines", array, is_valid, "a state to which a transition is allowed")
+    return read_only(array.copy())
 
 
 @cache

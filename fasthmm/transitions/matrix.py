@@ -117,6 +117,9 @@ class Matrix(Transitions):
 
     # The M-step
 
+    def _holds_entries(self, name: str) -> bool:
+        return self.end is None
+
     def _updated_with_ends(
         self, statistics: Array, ends: Array, pseudocount: float, frozen: Collection[str]
     ) -> Self:

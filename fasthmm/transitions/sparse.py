@@ -102,9 +102,17 @@ class Sparse(Structured):
         vars(other).update({name: read_only(np.array(own)) for name, own in values.items()})
         return other._with_fixed(self._fixed_entries)
 
-    def reordered(self, order: Array) -> Self:
+    def _numbered(self, order: Array) -> Any:
+        """The reordered matrix, whose entries are 1 + their places in `probs`."""
         numbered = self._as_matrix(np.arange(1, len(self.probs) + 1))[order][:, order]
         numbered.sort_indices()
+        return numbered
+
+    def _reordered_entries(self, name: str, array: Array, order: Array) -> Array:
+        return array[self._numbered(order).data - 1 if name == "probs" else order]
+
+    def reordered(self, order: Array) -> Self:
+        numbered = self._numbered(order)
         places, end = numbered.data - 1, None if self.end is None else self.end[order]
         turned = type(self)(self.probs[places], numbered.indices, numbered.indptr, end)
         fixed = self._fixed_entries

@@ -26,6 +26,9 @@ class Start(Parametric):
     def hidden_distribution(self, transitions: Transitions) -> Array:
         return transitions._hidden_start(self.probs)
 
+    def _holds_entries(self, name: str) -> bool:
+        return True
+
     def update(
         self, statistics: Array, pseudocount: float = 0.0, frozen: Collection[str] = ()
     ) -> Self:

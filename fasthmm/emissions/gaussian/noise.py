@@ -46,6 +46,10 @@ class GaussianNoise(Compiled):
             )  # This refuses a matrix that is not positive definite.
         return lengths
 
+    def _holds_entries(self, name: str) -> bool:
+        # Correlations couple the entries of a mean, and predictors those of a regression.
+        return name == "weights" or not (self._kind.is_matrix or name == "coefficients")
+
     def _noise_moments(self, statistics: Any, spreads: Array) -> Moments:
         """The observations' counts and means, with the scatter of the noise.
 

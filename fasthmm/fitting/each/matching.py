@@ -39,12 +39,15 @@ def _keeps_what_is_given(target: Model, order: Array, m_step: MStep) -> bool:
     """
     if not can_reorder(target, order):
         return False
+    if not m_step.entries.are_alike_in(target, order):
+        return False
     frozen = m_step.frozen_by_part(target)
     for part, before in target.parts.items():
         after = before.reordered(order)
         old, new = before._parameter_values(), after._parameter_values()
         for name, is_fixed in before._fixed_entries.items():
-            is_given = is_fixed | (name in frozen[part])
+            constraint = frozen[part].constraints.get(name)
+            is_given = constraint.held if constraint else is_fixed | (name in frozen[part])
             if (is_fixed != after._fixed_entries[name]).any():
                 return False
             if not np.allclose(old[name][is_given], new[name][is_given], 1e-12, 0):

@@ -32,6 +32,7 @@ _MOST_PARAMETERS = 1 << 19  # The optimiser keeps about 35 numbers for each para
 def refine_each(model: Model, source: Source, m_step: MStep, session: Session) -> Any:
     """Fit each sequence from `model`, for `HMM.fit_each`."""
     m_step.frozen_by_part(model)  # A wrong name is refused before any work.
+    model = m_step.feasible(model)
     work = partial(Refiner(session, m_step).each, model)
     return fit_each(work, source, model.schema, session.progress)
 

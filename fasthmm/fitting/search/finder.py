@@ -92,7 +92,12 @@ class Finder:
             if sample.size.steps > 2 * small:
                 sample = thinned(sample, max(small // len(sample.sequences), 8), design.n_lags)
             return Found(design.given or self._any_model(sample), _ONE_START)
-        if isinstance(design, Specification) and (compact := alphabets.compacted(design, sample)):
+        may_compact = not self.m_step.entries  # Their arrays are for the whole alphabet.
+        if (
+            may_compact
+            and isinstance(design, Specification)
+            and (compact := alphabets.compacted(design, sample))
+        ):
             self.design, smaller = compact
             attempts, sizes = self._on_short_windows(smaller, small, may_grow=False)
             found = yield from attempts.run(sizes, self.restarts is None)
@@ -145,7 +150,7 @@ class Finder:
         # A pseudocount keeps symbols and transitions that the sample lacks from becoming
         # impossible.
         if sample.size.steps < self._n_steps:
-            m_step = MStep(m_step.pseudocount + 0.01 * unit, m_step.frozen, m_step.smooths_start)
+            m_step = m_step.changed(pseudocount=m_step.pseudocount + 0.01 * unit)
         data, number = (self.data, self.number) if sample is self._whole else (Series(sample), 0)
         rest = self.design, self.schema, m_step, self._far, self.rng, self.watch
         return Trials(data, number, sample, *rest)

@@ -53,4 +53,6 @@ def ordered(outcome: Outcome, design: Design) -> Outcome:
     order = keys.argsort(kind="stable")
     if order.tolist() == list(range(len(order))) or not can_reorder(model, order):
         return outcome
+    if not outcome.m_step.entries.are_alike_in(model, order):
+        return outcome
     return outcome.reordered(order)

@@ -1,7 +1,7 @@
 """What `fh.fit` is asked to build, and a starting model from a guess of the state at each step."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from copy import copy
 from typing import Any
 
@@ -67,7 +67,11 @@ class Specification(Design):
         if self.n_states > MAX_STATES:
             raise ValueError(f"n_states is {n_states:,}, and the limit is {MAX_STATES:,}")
         if not (kind is None or _is_subclass(kind, Transitions)):
-            raise TypeError(f"transitions must be a class, such as fh.SemiMarkov, not {kind!r}")
+            raise TypeError(
+                f"transitions must be a class, such as fh.SemiMarkov, not a {type(kind).__name__}. "
+                "To start from given transitions and keep their zeros, use fh.HMM(start, "
+                "transitions, emission).fit(x, restarts=24)"
+            )
         self.start, self.kind, self.left_right, self.end = start, kind, left_right, end
         self._check_chain()
         own = _options_of(kind.initial)[0] if kind else []
@@ -126,8 +130,11 @@ class Specification(Design):
         """The family with its options, for data of this many columns."""
         return Requested(self.family, self.options, width)
 
-    def m_step(self, pseudocount: float, frozen: Collection[str]) -> MStep:
-        return MStep(pseudocount, frozen, smooths_start=self.start == "smoothed")
+    def m_step(self, *options: Any) -> MStep:
+        """The M-step of the fit, from the arguments of `MStep`. Starts keep its equal entries."""
+        m_step = MStep(*options, smooths_start=self.start == "smoothed")
+        self.first_m_step = MStep(equal=m_step.entries.equal.arrays or None)
+        return m_step
 
     @property
     def schema(self) -> Schema:

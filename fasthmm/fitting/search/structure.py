@@ -91,7 +91,8 @@ class Structure(Design):
     may_thin = False  # Skipping steps could make a sequence impossible under the written zeros.
 
     def __init__(self, model: Model, m_step: MStep) -> None:
-        self.given, self.first_m_step = model, MStep(frozen=m_step.frozen)
+        self.given = model = m_step.feasible(model)
+        self.first_m_step = m_step.without_priors()
         self.n_states, self.n_lags = model.n_states, model.emission.n_lags
         self.takes_symbols = bool(model.emission.takes_symbols)
         self.is_built_in = model.emission._is_built_in
@@ -112,7 +113,8 @@ class Structure(Design):
         self._blocks = _blocks(self._may_go)
         emission = _with_equal_components(model.emission, self._frozen["emission"])
         self._has_components = emission is not model.emission
-        self._template = lifted(model.with_parts([start, transitions, emission]), m_step)
+        blank = m_step.feasible(model.with_parts([start, transitions, emission]), model)
+        self._template = lifted(blank, m_step)
         self.needs_whole_sequences |= self.left_right or not self._template.start_probs.all()
 
     def guesser(self, batch: Batch, views: Views, is_far: Array | None) -> Guesser:

@@ -88,8 +88,10 @@ class Trials:
 
         Each state also gets `pooling` observations' worth of the data as a whole.
         """
-        model = self.design.model(self.batch, states, self.schema, self.rng)
-        if pooling == 1:
+        design = self.design
+        model = design.model(self.batch, states, self.schema, self.rng)
+        model = design.first_m_step.feasible(model, design.given)
+        if pooling == 1 and (design.given or not design.first_m_step.entries):
             return model
         emission = self.design.refitted(model, self.batch, states, pooling)
         return model.with_parts([model.start, model.transitions, emission])
@@ -116,7 +118,12 @@ class Trials:
         design, covariates = self.design, self.batch.sequences.covariates
         # With more states, some may differ only in their response to covariates.
         is_needed = covariates is not None and design.n_states > 2
-        if is_needed or self.m_step.frozen or not isinstance(design, Specification):
+        if (
+            is_needed
+            or self.m_step.frozen
+            or self.m_step.entries
+            or not isinstance(design, Specification)
+        ):
             return None
         if (dense := design.with_a_matrix(self.batch)) is design:
             return None

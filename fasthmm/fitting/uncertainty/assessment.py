@@ -1,5 +1,9 @@
 """Standard errors from the observed information, and which parameters cannot have one."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from ...data.checks import Array
@@ -13,10 +17,13 @@ from ..diagnosis import warn
 from ..mstep import MStep
 from ..optimiser import optimised
 from ..point import Point
+from ..printing import prior_notes
 from ..space import Space
 from .chart import LocalCoordinates
+from .delta import DeltaMethod
 from .information import observed_information
-from .report import Estimate, Uncertainty
+from .report import Details, Estimate, Uncertainty
+from .rows import free_rows
 
 MAX_PARAMETERS = 3000
 
@@ -24,7 +31,9 @@ _POLISHING = 60  # the most iterations spent on reaching the exact maximum
 _NEARLY_NONE = 1e-4  # An expected count under this puts a parameter on its boundary.
 
 
-def assess(model: Model, source: Source, m_step: MStep) -> Uncertainty:
+def assess(
+    model: Model, source: Source, m_step: MStep, as_hmm: Callable[[Model], Any]
+) -> Uncertainty:
     """The standard errors of a fitted model, with a warning if it is not at a maximum."""
     frozen = m_step.frozen
     for part, instance in model.parts.items():
@@ -47,28 +56,25 @@ def assess(model: Model, source: Source, m_step: MStep) -> Uncertainty:
     chart = LocalCoordinates(maximum, statistics, source, m_step, space, np.flatnonzero(~is_held))
     information = observed_information(chart)
     # The optimiser may have stalled, so the gain that the curvature predicts is checked too.
-    if gain or information.gain > _negligible_gain(statistics.n_observations):
+    if max(gain, information.gain) > _negligible_gain(statistics.n_observations):
         warn(
             f"the fit is about {max(gain, information.gain):.3g} nats short of a maximum, so these "
             "errors are only rough. Go on with fit.model.fit(x), and ask that fit"
         )
 
-    determined, undetermined = (
-        _changes(chart, steps) for steps in (information.determined, information.undetermined)
-    )
-    estimates = {}
-    for name, (values, own) in _reported(model).items():
-        root = determined[name] @ information.root
-        errors = np.hypot.reduce(root, 1, initial=0.0, keepdims=True)
-        rounding = 8 * np.spacing(abs(values).reshape(-1, 1))
-        is_unidentified = (
-            abs(undetermined[name]) > 3 * information.lengths * errors + rounding
-        ).any(1)
+    delta, estimates = DeltaMethod(chart.neighbourhood, information), {}
+    ranges = _ranges(model)
+    found = delta.of(partial(_reported, ranges=ranges, near=_reported(maximum)))
+    for name, values in _reported(model).items():
+        root, is_unidentified = found[name]
         is_on_bound = at_bounds.get(name, np.zeros(values.shape, bool))
-        estimates[name] = Estimate(
-            values, own, root, is_on_bound, is_unidentified.reshape(values.shape)
-        )
-    return Uncertainty(estimates)
+        estimates[name] = Estimate(values, ranges[name], root, is_on_bound, is_unidentified)
+    # The estimates lie about sqrt(2 * gain) standard errors from the exact maximum.
+    digits = 3 if gain + information.gain < 1e-4 else 2
+    details = Details(
+        free_rows(model, m_step), digits, prior_notes(model, m_step), model, delta, as_hmm
+    )
+    return Uncertainty(estimates, details)
 
 
 def _negligible_gain(n_observations: float) -> float:
@@ -76,7 +82,7 @@ def _negligible_gain(n_observations: float) -> float:
 
 
 def _polished(model: Model, source: Source, m_step: MStep) -> tuple[Model, Statistics, float]:
-    """The exact maximum near the model, its statistics, and a gain of 0.
+    """The exact maximum near the model, its statistics, and what it gains over the model.
 
     Only at the exact maximum are bounds reached and flat directions truly flat. If the model is far
     from a maximum, the result is the model itself, its statistics, and a lower bound on what
@@ -87,7 +93,7 @@ def _polished(model: Model, source: Source, m_step: MStep) -> tuple[Model, Stati
     maximum, objective = optimised(model, source, m_step, 1e-15, _POLISHING, goal)
     if objective > goal:
         return model, given.statistics, objective - given.objective
-    return maximum, e_step(maximum, source), 0.0
+    return maximum, e_step(maximum, source), objective - given.objective
 
 
 def _bound_entries(span: Span, is_on_bound: Array) -> Array:
@@ -98,40 +104,36 @@ def _bound_entries(span: Span, is_on_bound: Array) -> Array:
     free = np.ones(span.origin.shape, bool) if span.free is None else span.free
     found = np.zeros(free.shape, bool)
     found[free] = is_on_bound
+    if span.basis is not None:  # An entry that follows only from such entries is held too.
+        is_moved = span.basis[:, ~is_on_bound].any(1)
+        return np.reshape(span.basis.any(1) & ~is_moved, free.shape)
     if span.range.is_distribution and span.range.row_bounds is None:
         is_alone = (free & ~found).sum(-1, keepdims=True) == 1
         found |= free & is_alone & found.any(-1, keepdims=True)
     return found
 
 
-def _reported(model: Model) -> dict[str, tuple[Array, Range]]:
-    """The parameters as the user sees them, by name."""
-    found = {"start": (model.start_probs, RANGES["distribution"])}
+def _ranges(model: Model) -> dict[str, Range]:
+    found = {"start": RANGES["distribution"]}
     for part in "transitions", "emission":
-        instance = model.parts[part]
-        for name, values in instance._parameter_values().items():
-            found[model.public_name(part, name)] = values, instance.parameters[name].range
-    # The stored matrix is conditional on the sequence not ending, unlike the one that users see.
-    if model.transitions._is_dense_matrix:
-        found["transitions"] = model.transitions._as_given(), RANGES["distribution"]
+        found |= {
+            model.public_name(part, name): own.range
+            for name, own in model.parts[part].parameters.items()
+        }
     return found
 
 
-def _changes(chart: LocalCoordinates, steps: Array) -> dict[str, Array]:
-    """How much each step changes each reported entry, as arrays (entries, steps)."""
-    here = _reported(chart.model)
-    changes = {name: np.zeros((values.size, len(steps))) for name, (values, _) in here.items()}
-    for n, step in enumerate(steps):
-        above, below = (_reported_after(chart, own) or here for own in (step, -step))
-        for name, (values, own) in here.items():
-            high, low = (own.unwrapped(side[name][0], values) for side in (above, below))
-            change = np.subtract(high, low, out=np.zeros(high.shape), where=high != low)
-            changes[name][:, n] = change.ravel() / 2
-    return changes
-
-
-def _reported_after(chart: LocalCoordinates, step: Array) -> dict[str, tuple[Array, Range]] | None:
-    try:
-        return _reported(chart.at(step))
-    except ValueError:  # an undetermined step may lead to values that a constructor refuses
-        return None
+def _reported(
+    model: Model, ranges: dict[str, Range] | None = None, near: dict[str, Array] | None = None
+) -> dict[str, Array]:
+    """The parameters as the user sees them, by name. Angles lie within pi of those of `near`."""
+    found = {"start": model.start_probs}
+    for part in "transitions", "emission":
+        for name, values in model.parts[part]._parameter_values().items():
+            found[model.public_name(part, name)] = values
+    # The stored matrix is conditional on the sequence not ending, unlike the one that users see.
+    if model.transitions._is_dense_matrix:
+        found["transitions"] = model.transitions._as_given()
+    if ranges and near:
+        return {name: ranges[name].unwrapped(own, near[name]) for name, own in found.items()}
+    return found

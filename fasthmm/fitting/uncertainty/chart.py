@@ -7,6 +7,7 @@ objective.
 """
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from ...data.sources import Batch, Source
 from ...emissions.base import exact_gradient
 from ...inference import Model
 from ...inference.expectation import e_step
-from ...parameters.updating import prior_gradient
+from ...parameters.restricted import penalty_gradient
+from ...parameters.updating import with_prior
 from ...statistics import Statistics
 from ..mstep import MStep
 from ..space import Space
@@ -24,6 +26,23 @@ Gradients = dict[str, dict[str, Array]]
 """For each part and each of its parameters, a gradient by the values."""
 
 _CORNERS = np.array([[1.0, 1], [1, -1], [-1, 1], [-1, -1]])
+
+
+class Neighbourhood(NamedTuple):
+    """The models that lie a step from one model. A step changes the coordinates `moved`."""
+
+    model: Model
+    space: Space
+    origin: Array
+    moved: Array
+
+    def vector(self, step: Array) -> Array:
+        vector = self.origin.copy()
+        vector[self.moved] += step
+        return vector
+
+    def at(self, step: Array) -> Model:
+        return self.space.decode(self.vector(step), self.model)
 
 
 class LocalCoordinates:
@@ -56,8 +75,8 @@ class LocalCoordinates:
         self.model, self._source, self._m_step = model, source, m_step
         self._space, self._moved = space, moved
         _whiten_covariances(space)
-        self._whole_origin = space.encode(model)
-        self.origin = self._whole_origin[moved]
+        self.neighbourhood = Neighbourhood(model, space, space.encode(model), moved)
+        self.origin = self.neighbourhood.origin[moved]
         self.objective = m_step.objective(model, statistics)
         self.spreads = space.spreads(model, statistics)[moved]
         self.counts = space.counts(statistics)[moved]
@@ -67,13 +86,11 @@ class LocalCoordinates:
         for part, name, span, place in space.spans():
             is_compiled = _is_compiled(model, part)
             flags[place] = name in gradients[part], is_compiled, span.range.has_units
-            if span.whitening:
+            # A prior identifies the coefficient of a redundant feature.
+            if span.whitening and name not in m_step.frozen_by_part(model)[part].precisions:
                 is_redundant[place] = span.whitening.is_redundant
         self.has_gradient, self.is_compiled, self.has_units = flags[moved].T
         self.is_redundant = is_redundant[moved]
-
-    def at(self, step: Array) -> Model:
-        return self._space.decode(self._vector(step), self.model)
 
     def evaluate(self, steps: Array) -> tuple[Array, Array]:
         """The objective and its gradient after each step, in one pass over the data.
@@ -89,11 +106,6 @@ class LocalCoordinates:
         if not len(pairs):
             return np.empty((0, 4))
         return self._source.sum(partial(self._corners_of_batch, steps, pairs), self.model.schema)
-
-    def _vector(self, step: Array) -> Array:
-        vector = self._whole_origin.copy()
-        vector[self._moved] += step
-        return vector
 
     def _evaluate_batch(self, steps: Array, index: int, batch: Batch) -> tuple[Array, Array]:
         objectives, gradients = np.full(len(steps), np.nan), np.full(steps.shape, np.nan)
@@ -115,7 +127,7 @@ class LocalCoordinates:
 
     def _e_step(self, step: Array, index: int, batch: Batch) -> tuple[Model, Statistics] | None:
         try:
-            model = self.at(step)
+            model = self.neighbourhood.at(step)
             return model, e_step(model, batch)
         except (ValueError, ArithmeticError):
             return None
@@ -129,6 +141,8 @@ class LocalCoordinates:
     def _gradients(self, model: Model, statistics: Statistics, with_priors: bool) -> Gradients:
         """The gradient of `_objective`, by the parameters for which there is a formula."""
         start, transitions, m_step = model.start, model.transitions, self._m_step
+        if with_priors:
+            statistics = m_step.entries.with_pseudocounts(model, statistics)
         gradients = {
             "start": start.gradient(
                 statistics.start + with_priors * m_step.start_pseudocount(model)
@@ -138,18 +152,18 @@ class LocalCoordinates:
         }
         if transitions._is_compiled:
             gradients["transitions"] = start.transitions_gradient(transitions, statistics)
-        if with_priors and m_step.pseudocount:
-            for part in "transitions", "emission":
-                of_data, of_prior = gradients[part], prior_gradient(model.parts[part])
-                gradients[part] = {
-                    name: of_data[name] + m_step.pseudocount * of_prior[name]
-                    for name in of_data.keys() & of_prior.keys()
-                }
+        for part in ("transitions", "emission") if with_priors else ():
+            instance = model.parts[part]
+            gradients[part] = own = with_prior(instance, gradients[part], m_step.pseudocount)
+            for name, precisions in m_step.frozen_by_part(model)[part].precisions.items():
+                own[name] = own[name] + penalty_gradient(
+                    instance._parameter_values()[name], precisions
+                )
         return gradients
 
     def _pulled_back(self, step: Array, by_values: Gradients) -> Array:
         """The gradient in the moved coordinates, from that by the parameters (the chain rule)."""
-        vector, gradient = self._vector(step), np.zeros(self._space.size)
+        vector, gradient = self.neighbourhood.vector(step), np.zeros(self._space.size)
         for part, name, span, place in self._space.spans():
             if name in by_values[part]:
                 of_part = vector[self._space.parts[part][1]]

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ...data.checks import Array
+from ...data.checks import Array, numbers
 from ...data.limits import require_room
+from ...inference import Model
 from ...parameters.ranges import Range
+from ..printing import aligned, rounded_like
+from .delta import DeltaMethod
+from .rows import Row
+
+if TYPE_CHECKING:
+    from ...model import HMM
 
 _MOST_ROWS = 200
 
@@ -31,7 +40,67 @@ class Estimate(NamedTuple):
         return np.where(self.is_on_bound | self.is_unidentified, np.nan, errors)
 
 
-def _label(name: str, index: tuple[int, ...]) -> str:
+class Details(NamedTuple):
+    """What the table and the delta method need, beside the estimates."""
+
+    rows: list[Row]
+    digits: int
+    """The significant digits of a standard error, to which its estimate is right too."""
+    notes: list[str]
+    model: Model
+    delta: DeltaMethod
+    as_hmm: Callable[[Model], Any]
+
+
+def _critical_value(level: float) -> float:
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}")
+    return NormalDist().inv_cdf((1 + level) / 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Derived:
+    """The estimate of a function of a model, from `Uncertainty.of`.
+
+    Attributes
+    ----------
+    value : the function's result for the fitted model
+    standard_error : of each entry; NaN if it depends on parameters that are not identified
+
+    Examples
+    --------
+    >>> x = [3, 5, 4, 4]
+    >>> weekly = fh.fit(x, 1, fh.Poisson).uncertainty(x).of(lambda m: 7 * m.emission.rates.item())
+    >>> print(weekly.value.round(3), weekly.standard_error.round(3))
+    28.0 7.0
+    """
+
+    value: Array
+    standard_error: Array
+
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """The Wald interval, which is symmetric about the value.
+
+        Parameters
+        ----------
+        level : the confidence level
+
+        Returns
+        -------
+        `(low, high)`, each shaped like the value.
+
+        Examples
+        --------
+        >>> x = [3, 5, 4, 4]
+        >>> rate = fh.fit(x, 1, fh.Poisson).uncertainty(x).of(lambda m: m.emission.rates.item())
+        >>> np.round(rate.interval(), 2)
+        array([2.04, 5.96])
+        """
+        margin = _critical_value(level) * self.standard_error
+        return self.value - margin, self.value + margin
+
+
+def _label(name: str, index: tuple) -> str:
     return f"{name}[{', '.join(map(str, index))}]" if index else name
 
 
@@ -51,15 +120,15 @@ class Uncertainty:
     --------
     >>> x = [[3, 0], [5, 0], [4, 0], [4, 0]]
     >>> fh.fit(x, 1, fh.Poisson).uncertainty(x)
-                       estimate  std. error  95% interval
-    start[0]                  1           0  fixed
-    transitions[0, 0]         1           0  fixed
-    rates[0, 0]               4           1  2.451 to 6.529
-    rates[0, 1]               0         nan  on a boundary
+                            estimate  std. error   95% interval
+    state 0: column 0 rate      4.00        1.00   2.45 to 6.53
+    state 0: column 1 rate         0              on a boundary
     """
 
-    def __init__(self, estimates: dict[str, Estimate]) -> None:
-        self._estimates = estimates
+    _details: Details | None = None  # Older pickles lack it.
+
+    def __init__(self, estimates: dict[str, Estimate], details: Details) -> None:
+        self._estimates, self._details = estimates, details
         self.estimates: dict[str, Array] = {name: own.values for name, own in estimates.items()}
         self.standard_errors: dict[str, Array] = {n: own.errors() for n, own in estimates.items()}
         self.undetermined: dict[str, str] = {}
@@ -85,9 +154,7 @@ class Uncertainty:
         >>> np.ravel(fh.fit(x, 1, fh.Poisson).uncertainty(x).intervals(0.9)["rates"]).round(2)
         array([2.65, 6.03])
         """
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}")
-        z = NormalDist().inv_cdf((1 + level) / 2)
+        z = _critical_value(level)
         return {
             name: own.range.interval(own.values, z * self.standard_errors[name])
             for name, own in self._estimates.items()
@@ -104,14 +171,98 @@ class Uncertainty:
         is_undetermined = np.isnan(np.concatenate(list(self.standard_errors.values()), None))
         return np.where(is_undetermined | is_undetermined[:, None], np.nan, root @ root.T)
 
+    def of(self, function: Callable[[HMM[Any]], ArrayLike]) -> Derived:
+        """The estimate and standard error of any function of the model, by the delta method.
+
+        Parameters
+        ----------
+        function : takes an `HMM`, and returns a number or an array. It is called twice for each
+            free parameter, and must be smooth
+
+        Returns
+        -------
+        An object with `value`, `standard_error` and `interval(level=0.95)`.
+
+        Examples
+        --------
+        >>> x = [3, 5, 4, 4]
+        >>> found = fh.fit(x, 1, fh.Poisson).uncertainty(x)
+        >>> found.of(lambda model: np.log(model.emission.rates)).standard_error.round(3)
+        array([[0.25]])
+        """
+        details = self._required_details()
+
+        def evaluated(model: Model) -> dict[str, Array]:
+            result = numbers("the result of function", function(details.as_hmm(model)))
+            return {"": result.astype(np.float64)}
+
+        root, is_unidentified = details.delta.of(evaluated)[""]
+        value = evaluated(details.model)[""]
+        estimate = Estimate(value, Range(), root, ~np.isfinite(value), is_unidentified)
+        return Derived(value[()], estimate.errors()[()])
+
+    def _required_details(self) -> Details:
+        if self._details is None:
+            raise ValueError("an earlier version pickled this: call fit.uncertainty(x) again")
+        return self._details
+
+    def _rows(self) -> list[Row]:
+        if self._details:
+            return self._details.rows
+        cells = (
+            (name, own, n)
+            for name, own in self.standard_errors.items()
+            for n in np.flatnonzero(own).tolist()
+        )
+        return [
+            Row(_label(name, np.unravel_index(n, own.shape)), name, n) for name, own, n in cells
+        ]
+
+    def table(self, level: float = 0.95) -> dict[str, Any]:
+        """A row for each free parameter, in the names of the states, columns and covariates.
+
+        One probability of each distribution follows from the others, and is left out.
+
+        Parameters
+        ----------
+        level : the confidence level
+
+        Returns
+        -------
+        A dict of the columns "name", "estimate", "standard_error", "low" and "high", which
+        `pandas.DataFrame` takes.
+
+        Examples
+        --------
+        >>> x = [3, 5, 4, 4]
+        >>> fh.fit(x, 1, fh.Poisson).uncertainty(x).table()["name"]
+        ['state 0: rate']
+        """
+        rows, intervals = self._rows(), self.intervals(level)
+        low, high = ({name: own[side] for name, own in intervals.items()} for side in (0, 1))
+        columns = {
+            "estimate": self.estimates,
+            "standard_error": self.standard_errors,
+            "low": low,
+            "high": high,
+        }
+        return {"name": [row.label for row in rows]} | {
+            heading: np.array([arrays[row.name].item(row.cell) for row in rows])
+            for heading, arrays in columns.items()
+        }
+
     def __repr__(self) -> str:
-        intervals, rows = self.intervals(), [("", "estimate", "std. error", "95% interval")]
-        entries = ((n, i) for n, values in self.estimates.items() for i in np.ndindex(values.shape))
-        for name, index in islice(entries, _MOST_ROWS):
-            label, error = _label(name, index), self.standard_errors[name][index]
-            low, high = (bound[index] for bound in intervals[name])
-            note = self.undetermined.get(label, f"{low:.4g} to {high:.4g}" if error else "fixed")
-            rows.append((label, f"{self.estimates[name][index]:.5g}", f"{error:.4g}", note))
-        a, b, c = (max(len(row[n]) for row in rows) for n in range(3))
-        lines = [f"{row[0]:<{a}}  {row[1]:>{b}}  {row[2]:>{c}}  {row[3]}" for row in rows]
-        return "\n".join(lines + ["..."] * (next(entries, None) is not None))
+        lines, rows = [["", "estimate", "std. error", "95% interval"]], self._rows()
+        digits, notes = (self._details.digits, self._details.notes) if self._details else (2, [])
+        for row, label, value, error, low, high in zip(rows[:_MOST_ROWS], *self.table().values()):
+            if 0 < error < np.inf:
+                *cells, under, over = rounded_like(error, digits, [value, error, low, high])
+                lines.append([label, *cells, f"{under} to {over}"])
+                continue
+            own = self._estimates[row.name]
+            is_on_bound = own.is_on_bound.item(row.cell)
+            shown = round(value, 4) if is_on_bound and own.range.has_absorbing_bound else value
+            reason = "on a boundary" if is_on_bound else "not identified" if error else "fixed"
+            lines.append([label, f"{shown:.4g}", "", reason])
+        more = [f"table() has {len(rows) - _MOST_ROWS:,} more rows."] * (len(rows) > _MOST_ROWS)
+        return "\n".join([aligned(lines), *more, *notes])

@@ -1,0 +1,44 @@
+"""Numbers and tables as text, with no more digits than are right."""
+
+import math
+from collections.abc import Sequence
+
+from ..inference import Model
+from .mstep import MStep
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """The rows as lines, with the first column at the left and the others at the right."""
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
+    return "\n".join("  ".join(cells).rstrip() for cells in lines)
+
+
+def log_likelihood_text(value: float, n_observations: float) -> str:
+    """A default fit ends within about 1e-7 of the maximum for each observation."""
+    decimals = 3 if not n_observations > 1e4 else max(math.floor(7 - math.log10(n_observations)), 0)
+    return f"{value:,.{decimals}f}"
+
+
+def rounded_like(error: float, digits: int, values: Sequence[float]) -> list[str]:
+    """The values, rounded where the standard error has so many significant digits."""
+    place = math.floor(math.log10(error)) + 1 - digits
+    if -8 <= place <= 0:
+        return [f"{value:.{-place}f}" for value in values]
+    sizes = (
+        math.floor(math.log10(abs(own))) if 0 < abs(own) < math.inf else place for own in values
+    )
+    return [f"{own:.{min(max(size - place, 0), 15)}e}" for own, size in zip(values, sizes)]
+
+
+def prior_notes(model: Model, m_step: MStep) -> list[str]:
+    """A sentence that names the priors, if the estimate is not plain maximum likelihood."""
+    priors, cure = [f"a pseudocount of {m_step.pseudocount:g}"] * (m_step.pseudocount > 0), ""
+    priors += [f"pseudocounts on {name}" for name in m_step.entries.pseudocount.arrays]
+    priors += [f"a normal prior on {name}" for name in m_step.entries.prior_sds.arrays]
+    n_free = 0 if "start" in m_step.frozen else model.start.n_parameters
+    if n_free and m_step.start_pseudocount(model) > m_step.pseudocount:
+        priors.append(f"a pseudocount of 1/{n_free + 1} on the start")
+        cure = ' start="free" removes that one.'
+    listed = " and ".join(priors)
+    return [f"This is not plain maximum likelihood: it has {listed}.{cure}"] if priors else []
