@@ -213,3 +213,39 @@ def test_transitions_that_follow_covariates_are_drawn_at_given_ones():
 )
 def test_every_kind_of_transitions(kind, printed):
     assert [text.get_text() for text in plot.transitions(fh.HMM([1, 0], kind)).texts] == printed
+
+
+def test_densities_are_each_states_own_times_its_share():
+    model = fh.HMM([0.5, 0.5], [[0.9, 0.1], [0.3, 0.7]], fh.Gaussian([0, 4], [1, 2]))
+    x = model.sample(3000, seed=0).observations
+    x[5] = 1e20
+    ax, shares = plot.densities(model, x), model.posteriors(x).mean(0)
+    *states, total = ax.lines
+    grid = total.get_xdata()
+    for line, share, mean, variance in zip(states, shares, [0, 4], [1, 2], strict=True):
+        expected = share * scipy.stats.norm.pdf(grid, mean, variance**0.5)
+        assert_allclose(line.get_ydata(), expected, atol=1e-3)
+    assert_allclose(total.get_ydata(), states[0].get_ydata() + states[1].get_ydata())
+    assert grid.max() < 12
+
+
+def test_densities_of_counts_are_probabilities_and_columns_go_by_name():
+    table = pd.DataFrame({"a": [0, 1, 0, 2, 1], "b": [3, 5, 4, 4, 9]})
+    model = fh.fit(table, 1, fh.Poisson).model
+    ax = plot.densities(model, table[["b", "a"]], "b")
+    assert_allclose(ax.lines[0].get_ydata(), scipy.stats.poisson.pmf(np.arange(3, 10), 5))
+    assert ax.get_xlabel() == "b"
+    with pytest.raises(ValueError, match=r"column must be one of \['a', 'b'\]"):
+        plot.densities(model, table, "c")
+
+
+def test_a_curve_has_the_band_of_its_estimate():
+    x, days = [3, 5, 4, 4], np.array([2.0, 0.0, 1.0])
+    totals = fh.fit(x, 1, fh.Poisson).uncertainty(x).of(lambda m: m.emission.rates[0] * days)
+    ax = plot.curve(days, totals)
+    assert_allclose(ax.lines[0].get_xydata(), [[0, 0], [1, 4], [2, 8]])
+    band = ax.collections[0].get_paths()[0].vertices
+    edges = np.unique(band[band[:, 0] == 1, 1])
+    assert_allclose(edges, [4 - 1.96, 4 + 1.96], atol=1e-3)  # The rate's standard error is 1.
+    with pytest.raises(ValueError, match="values has the shape"):
+        plot.curve([0, 1], totals)

@@ -4,6 +4,7 @@ import ast
 import re
 
 import pytest
+from statsmodels.tsa.regime_switching.markov_autoregression import MarkovAutoregression
 
 import fasthmm as fh
 from tests.support import ROOT
@@ -14,12 +15,7 @@ PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
 ADAPTERS = ["scores", "textbook", "dask", "torch", "jax", "plot", "hmmlearn"]
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.name
-)
-def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MPLBACKEND", "agg")
+def run(page):
     text, names = page.read_text("utf-8"), {"__name__": "__main__"}
     for block in BLOCK.finditer(text):
         lines_above = "\n" * text.count("\n", 0, block.start(1))  # for true line numbers
@@ -30,6 +26,25 @@ def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
             if library in OPTIONAL:
                 pytest.importorskip(library)
             raise
+    return names
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.name
+)
+def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    run(page)
+
+
+def test_the_recipe_for_hamiltons_model_agrees_with_statsmodels():
+    names = run(ROOT / "docs" / "recipes.md")
+    fit, x = names["hamilton"], names["growth"]
+    peer = MarkovAutoregression(x, 2, 1, switching_ar=False).fit(disp=0)
+    assert fit.log_likelihood == pytest.approx(peer.llf, abs=1e-3)
+    assert fit.n_parameters == len(peer.params)
+    assert fit.uncertainty(x).standard_errors["phi"] == pytest.approx(peer.bse[-1], rel=0.01)
 
 
 def listed(heading):
