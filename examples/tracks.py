@@ -35,10 +35,11 @@ else:
 
 data = fh.Sequences.from_table(table, ["step_km", "angle"], by="ID", covariates=["dist_water"])
 fit = fh.fit(data, 2, [fh.Gamma, fh.VonMises], seed=0)
+fit = fit.reordered([0, 1], ["encamped", "exploring"])
 print(fit)
 print(fit.uncertainty(data))
 
-model = fit.model.reordered([0, 1], ["encamped", "exploring"])
+model = fit.model
 table["behaviour"] = np.take(model.names, model.viterbi(data).path)
 print(pd.crosstab(table["ID"], table["behaviour"], normalize="index").round(2))
 

@@ -64,6 +64,7 @@ def log_likelihood(
     dtype = jnp.result_type(
         float, *(own for own in (start, transitions, emissions, end) if own is not None)
     )
+    dtype = jnp.promote_types(dtype, jnp.float32)  # A total would overflow in half precision.
     totals: jax.Array = _totals(
         jnp.atleast_2d(start).astype(dtype),
         transitions.reshape(*axes, k, k).astype(dtype),

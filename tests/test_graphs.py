@@ -133,3 +133,12 @@ def test_graphs_are_picklable_and_may_be_none():
 def test_bad_input_is_named(call, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         call()
+
+
+@pytest.mark.parametrize("labels", [[[]], [[1, 2], [3], []], [[], [1, 2]]])
+def test_an_empty_transcript_has_no_alignment(labels):
+    graphs, table = Graphs.from_labels(labels), np.zeros((len(labels), 60, 30))
+    (paths, best), is_empty = graphs.viterbi(table), np.array([not own for own in labels])
+    assert (paths[is_empty] == -1).all() and (paths[~is_empty] >= 0).all()
+    assert best.tolist() == np.where(is_empty, -np.inf, 0).tolist()
+    assert not graphs.posteriors(table)[is_empty].any()

@@ -136,3 +136,11 @@ def test_the_example_runs(run):
     pytest.importorskip("numpyro")
     means = [line.split()[1] for line in run("nuts").splitlines() if "means[" in line]
     assert_allclose(np.array(means, float), [3, 9], atol=0.15)
+
+
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
+def test_half_precision_gives_float32(dtype):
+    start, matrix, table = (jnp.zeros(shape, dtype) for shape in (3, (3, 3), (6, 3)))
+    total = log_likelihood(start, matrix, table - 2**14)
+    assert total.dtype == np.float32
+    assert_allclose(total, 6 * (np.log(3) - 2**14), rtol=1e-6)

@@ -249,3 +249,9 @@ def test_a_curve_has_the_band_of_its_estimate():
     assert_allclose(edges, [4 - 1.96, 4 + 1.96], atol=1e-3)  # The rate's standard error is 1.
     with pytest.raises(ValueError, match="values has the shape"):
         plot.curve([0, 1], totals)
+
+
+def test_a_point_mass_at_zero_is_drawn():
+    model = fh.HMM([1], [[1]], fh.Gamma([2], [1], zeros=[0.3]))
+    line = plot.densities(model, model.sample(2000, seed=0).observations).lines[0]
+    assert_allclose(line.get_ydata()[0] * np.diff(line.get_xdata())[0], 0.3, atol=1e-3)

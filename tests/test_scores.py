@@ -270,3 +270,13 @@ def test_calls_from_compiled_code(rng):
         assert_array_equal(paths, scores.viterbi(*arguments)[0])
         assert_array_equal(gamma, scores.posteriors(*arguments, arguments[0]))
         assert_array_equal(xi, scores.forward_backward(*arguments)[2])
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 3, 3), (2, 3, 3)])
+def test_the_matrix_of_a_sequence_with_no_transition_is_padding(shape):
+    matrices = np.zeros(shape)
+    matrices[1] = np.nan
+    arguments = np.zeros(3), matrices, np.zeros((2, 2, 3))
+    assert_allclose(scores.forward_backward(*arguments, [2, 1])[0], np.log([9, 3]))
+    with pytest.raises(ValueError, match=r"log_transitions\[1, 0, 0"):
+        scores.log_likelihood(*arguments, [1, 2])

@@ -333,7 +333,7 @@ class Emission(Parametric):
         if len(recent) < self.n_lags or np.isnan(recent).any():
             raise ValueError(
                 f"given must end in {self.n_lags} steps with no missing value, which are the lags "
-                "of the next. Leave out the missing steps at its end, and draw them too"
+                "of the next. Cut it after the last such run of steps, and draw the rest too"
             )
         return draw_with_predictors(self, paths, rng, recent.ravel())
 

@@ -131,7 +131,8 @@ class Gamma(Floored):
         if self.zeros is None:
             expects = (
                 "over 0 and under 1e290, as this Gamma gives 0 no probability. Make the zeros NaN, "
-                "or run fh.fit on data that has some, or build fh.Gamma(means, sds, zeros)"
+                "or run fh.fit on data that has some, or build fh.Gamma(..., zeros=) with a "
+                "probability of 0 for each state"
             )
         else:
             expects = "0 or more, and under 1e290"

@@ -41,7 +41,10 @@ def error(
         if solver.describe(False)[0].low == -np.inf:  # The engine reads a table of log-densities.
             cure = "Look for log-densities of -inf, and for zeros in the start and the transitions"
         if request.is_labelled:
-            cause, cure = f"{cause} under these labels", f"Check the labels there. {cure}"
+            cause = f"under these labels, no path reaches and can produce step {step}"
+            cure = "Check the labels there against the zeros of the transitions and the emission"
+    if len(scores) > 1:
+        cure += ". In viterbi and posteriors, strict=False gives the other sequences their results"
     return ImpossibleSequenceError(
         f"sequence {sequences.first + n} is impossible under this model: {cause}{more}. {cure}",
         impossible,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -15,7 +16,8 @@ from ..data.sources import Batch, Source
 from ..data.types import Data, Lengths
 from ..inference import Model
 from ..inference.answers import step_scores
-from .criteria import Criteria
+from .criteria import Criteria, criteria
+from .diagnosis import warn
 from .printing import aligned, log_likelihood_text
 from .result import Fit
 
@@ -43,7 +45,8 @@ def compare(
     Parameters
     ----------
     fits : a list of fits to the same columns, or a dict of them by name
-    x, lengths : the data, as for `HMM.fit`
+    x, lengths : the data, as for `HMM.fit`. Every fit is scored on it, so if they read different
+        covariates or regressors, it must have all of those under their names
 
     Returns
     -------
@@ -75,7 +78,10 @@ def compare(
             )
         totals, n = x.alone(lengths=lengths).sum(partial(_of_batch, models), models[0].schema)
     else:
-        totals, n = _totals(models, [as_packed(x, lengths, model.schema) for model in models])
+        packed = [as_packed(x, lengths, model.schema) for model in models]
+        for (name, fit), sequences in zip(named.items(), packed):
+            _warn_of_other_data(name, fit, Batch(sequences, None, None))
+        totals, n = _totals(models, packed)
     if not n:
         raise ValueError("x has no step that all the models score")
     each = [Criteria(total, fit.n_parameters, n) for total, fit in zip(totals, named.values())]
@@ -83,6 +89,20 @@ def compare(
     result = Comparison({name: np.array([getattr(own, name) for own in each]) for name in names})
     result.names, result.n_observations = list(named), n
     return result
+
+
+def _warn_of_other_data(name: object, fit: Fit[Any], batch: Batch) -> None:
+    """Data of another size is deliberate, but other values of the same size seldom are."""
+    found = criteria(fit._core, batch)
+    is_other = not math.isclose(
+        found.log_likelihood, fit.log_likelihood, rel_tol=1e-7, abs_tol=1e-6
+    )
+    if is_other and found.n_scored == fit.n_observations:
+        warn(
+            f"fit {name!r} has the log-likelihood {fit.log_likelihood:.7g}, but on x it has "
+            f"{found.log_likelihood:.7g}. Barring labels or weights, x is other data: use the "
+            "same units, and give covariates and regressors their names in a table"
+        )
 
 
 def _of_batch(models: list[Model], index: int, batch: Batch) -> tuple[Array, int]:

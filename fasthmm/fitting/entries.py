@@ -159,12 +159,26 @@ class EntryOptions:
 
     def suited(self, model: Model) -> Model:
         """An equivalent model in which the entries that must be equal are free."""
-        groups = {
-            name: own for (part, name), own in self.equal.of(model).items() if part == "transitions"
-        }
-        if not groups or (transitions := model.transitions._suited_to(groups)) is model.transitions:
+        groups, *others = (
+            {name: own for (part, name), own in option.of(model).items() if part == "transitions"}
+            for option in (self.equal, self.frozen, self.prior_sds)
+        )
+        if not groups:
+            return model
+        if (transitions := model.transitions._suited_to(groups, others)) is model.transitions:
             return model
         return model.with_parts([model.start, transitions, model.emission])
+
+    def require_equal(self, model: Model, part: str, frozen: Restrictions) -> None:
+        """Raise an error if a parameter that is frozen whole has a group whose values differ."""
+        instance = model.parts[part]
+        for (own, name), groups in self.equal.of(model).items():
+            if own == part and name in frozen:
+                fixed, values = instance._fixed_entries[name], instance._parameter_values()[name]
+                public, kind = model.public_name(part, name), instance.parameters[name].range
+                Constraint(public, kind, fixed, ~fixed, groups.astype(np.intp)).nearest(
+                    values, values
+                )
 
     def restrictions(
         self, model: Model, frozen: dict[str, Restrictions]
@@ -280,8 +294,8 @@ def _require_supported(name: str, leaf: Parametric, is_bad_prior: bool) -> None:
     kind = type(leaf).__name__
     if is_bad_prior:
         raise ValueError(
-            "prior_sds is for the coefficients or the means of a built-in class, not for "
-            f"{name!r} of {kind}"
+            "prior_sds is for a parameter of a built-in class that can be any real number, such as "
+            f"a slope or the mean of a Gaussian. Leave out {name!r} of {kind}"
         )
     leaf._require_declared("have frozen or equal entries")
     if not type(leaf).update.__module__.startswith("fasthmm."):

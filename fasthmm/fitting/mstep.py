@@ -12,6 +12,7 @@ from ..data.checks import Array
 from ..emissions import Emission
 from ..inference import Model
 from ..parameters.constraints import NONE, Restrictions
+from ..parameters.coordinates import Coordinates
 from ..parameters.restricted import restricted_update
 from ..parameters.updating import objective_prior, updated, with_prior
 from ..statistics import Statistics
@@ -120,12 +121,31 @@ class MStep:
                 total += sum(constraint.count() for constraint in frozen.constraints.values())
         return total
 
+    def count_redundant(self, model: Model, statistics: Statistics) -> int:
+        """How many constrained coefficients are of constant or collinear columns.
+
+        `count_free` includes them, since the model does not know which its redundant columns are.
+        """
+        total = 0
+        for part, frozen in self.frozen_by_part(model).items() if self.entries else ():
+            instance = model.parts[part]
+            whitenings = (
+                instance._whitening(getattr(statistics, part)) if frozen.constraints else {}
+            )
+            if names := whitenings.keys() & frozen.constraints:
+                others = Restrictions.of(instance.parameters.keys() - names, frozen.constraints, {})
+                total += Coordinates(instance, others, whitenings).size
+                total -= Coordinates(instance, others, whitenings, names).size
+        return total
+
     def feasible(self, model: Model, given: Model | None = None) -> Model:
         """A model near this one that meets the constraints. Its frozen entries are `given`'s."""
         if not self.entries:
             return model
         model, parts = self.entries.suited(model), []
         for part, frozen in self.frozen_by_part(model).items():
+            if given is None and len(frozen):
+                self.entries.require_equal(model, part, frozen)
             values, kept = (
                 own.parts[part]._parameter_values() if frozen.constraints else {}
                 for own in (model, given or model)

@@ -56,6 +56,7 @@ class Fit(Generic[E]):
     _m_step: MStep = field(default=MStep())
     _n_scored: float = math.nan
     _starts: Starts | None = None
+    _n_redundant: int = 0
 
     @property
     def _core(self) -> Model:
@@ -73,8 +74,8 @@ class Fit(Generic[E]):
 
     @property
     def n_parameters(self) -> int:
-        """The model's free parameters, less those that were frozen."""
-        return self._m_step.count_free(self._core)
+        """The model's free parameters, less those that were frozen. Equal entries count once."""
+        return self._m_step.count_free(self._core) - self._n_redundant
 
     @property
     def n_observations(self) -> float:

@@ -92,7 +92,7 @@ class Session:
             model = with_headers(model, self.data_headers)
             self.n_scored = count_scored(model, source)
         else:  # Every pass reads the data again, so the first E-step does the counting too.
-            model, statistics = self._first_pass(lifted(model, m_step), source)
+            model, statistics = self._first_pass(m_step.feasible(lifted(model, m_step)), source)
         settings = Settings(self.tol, saves_memory=saves_memory, max_iter=self.max_iter)
         optimiser = Optimiser([model], Series(source), m_step, settings)
         optimiser.python.first_statistics = statistics
@@ -175,15 +175,16 @@ class Session:
     def report(self, outcome: Outcome, n_scored: float | None = None) -> Fit[Any]:
         """The `Fit` that the user gets for this outcome."""
         model, log_likelihood, history, converged = outcome[:4]
+        n_redundant = 0
         if outcome.statistics:
+            n_redundant = outcome.m_step.count_redundant(model, outcome.statistics)
             emission = model.emission._adapted_to(outcome.statistics.emission)
             if emission is not model.emission:
                 model = model.with_parts([model.start, model.transitions, emission])
         n_scored = self.n_scored if n_scored is None else n_scored
         public, history = self.as_hmm(model), read_only(history)
-        return Fit(
-            public, log_likelihood, history, converged, outcome.m_step, n_scored, outcome.starts
-        )
+        details = outcome.m_step, n_scored, outcome.starts, n_redundant
+        return Fit(public, log_likelihood, history, converged, *details)
 
     def hand_over(self, interrupt: KeyboardInterrupt, outcome: Outcome) -> None:
         """Attach the fit so far to a KeyboardInterrupt, so that Ctrl-C does not lose the work."""

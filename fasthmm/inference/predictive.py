@@ -147,8 +147,8 @@ class Predictive:
 
         Parameters
         ----------
-        q : between 0 and 1: one number, one for each column, or one for each step and column. Any
-            other list holds several levels, and so does a column such as `[[0.025], [0.975]]`
+        q : between 0 and 1: one level, or a list of several. An array, a dict or a table may
+            instead give one for each column, or one for each step and column
 
         Returns
         -------
@@ -166,11 +166,11 @@ class Predictive:
         return each if self._sequences.form is Form.LIST else np.stack(each)
 
     def _holds_several_levels(self, q: Any) -> bool:
-        is_list = isinstance(q, list | tuple) and len({np.shape(own) for own in q}) == 1
-        if not (is_list or type(q) is np.ndarray) or np.shape(q)[1:] not in ((), (1,)):
-            return False
+        if isinstance(q, list | tuple):
+            return len(q) > 1 and all(map(np.isscalar, q))
         n_rows, width = self._sequences.given_lengths.sum(), self._shape[1]
-        return np.size(q) > 1 and np.shape(q) != (width,) and (width > 1 or len(q) != n_rows)
+        is_flat = type(q) is np.ndarray and q.ndim == 1
+        return is_flat and len(q) not in (1, width if width > 1 else n_rows)
 
     def _quantiles(self, levels: Array) -> PerStep:
         marginals = self._marginals

@@ -94,6 +94,13 @@ class Constraint:
         changes[~self.held.ravel()] = matrix[self._index]
         return mask.reshape(self.held.shape), changes[:, is_independent]
 
+    @property
+    def is_shared(self) -> Array:
+        """The free entries that have the same value as another."""
+        mask = np.zeros(self.held.shape, bool)
+        mask[~self.held] = np.bincount(self._index)[self._index] > 1
+        return mask
+
     def sharing(self, cell: int) -> Array:
         """The flat indices of the entries that have the same value as this free one."""
         cells = np.flatnonzero(~self.held)

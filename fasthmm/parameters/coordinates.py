@@ -9,7 +9,7 @@ from ..data.checks import Array
 from .constraints import restrictions_in
 from .declaration import Parametric
 from .ranges import Range
-from .whitening import Whitening
+from .whitening import Whitening, without_redundant
 
 P = TypeVar("P", bound=Parametric)
 
@@ -26,6 +26,8 @@ class Span(NamedTuple):
     whitening: Whitening | None = None
     basis: Array | None = None
     """If some entries follow from the free ones: the change in all entries for each of those."""
+    at_origin: Array | float = 0.0
+    """The coordinates of `origin`, which the entries that are not free keep."""
 
     def gather(self, array: Array) -> Array:
         """The free entries of `array`, flattened. It may have leading axes, for several models."""
@@ -46,7 +48,7 @@ class Span(NamedTuple):
         if self.free is None:
             return entries.reshape(shape)
         coordinates = np.empty(shape)
-        coordinates[...] = self.range.to_coordinates(self.origin, self.origin)
+        coordinates[...] = self.at_origin
         coordinates[..., self.free] = entries
         return coordinates
 
@@ -75,11 +77,16 @@ class Coordinates(Generic[P]):
     There may be more coordinates than degrees of freedom: a distribution has one for each entry.
     Fixed entries and frozen parameters have none, and nor has an undeclared class.
     If `frozen` is a `Restrictions`, a value that entries share has one coordinate.
-    `whitenings` is the result of `origin._whitening`.
+    `whitenings` is the result of `origin._whitening`. In the parameters that are named in
+    `pruned`, the coefficient of a constant or collinear column has no coordinate.
     """
 
     def __init__(
-        self, origin: P, frozen: Collection[str] = (), whitenings: Mapping[str, Array] | None = None
+        self,
+        origin: P,
+        frozen: Collection[str] = (),
+        whitenings: Mapping[str, Array] | None = None,
+        pruned: Collection[str] = (),
     ) -> None:
         self.spans: dict[str, Span] = {}
         self.size = 0
@@ -93,15 +100,17 @@ class Coordinates(Generic[P]):
                 free = ~constraint.held
                 if constraint.couples:
                     own, (free, basis) = own.of_one_entry(), constraint.basis(values)
+            matrix = whitenings.get(name) if whitenings else None
+            if name in pruned and matrix is not None and not matrix.diagonal().all():
+                free, basis = without_redundant(matrix, free, basis)
             if not (n := int(np.count_nonzero(free))):
                 continue
             place, self.size = slice(self.size, self.size + n), self.size + n
-            matrix = whitenings.get(name) if whitenings else None
             whitening = None if matrix is None else Whitening(matrix, free, basis)
-            is_whole = n == free.size and basis is None
-            self.spans[name] = Span(
-                own, values, None if is_whole else free, place, whitening, basis
-            )
+            span = Span(own, values, None, place, whitening, basis)
+            if n < free.size or basis is not None:
+                span = span._replace(free=free, at_origin=own.to_coordinates(values, values))
+            self.spans[name] = span
 
     @property
     def has_units(self) -> Array:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from typing import Any, ClassVar, Self, SupportsIndex, TypeVar
@@ -258,8 +258,13 @@ class Parametric:
         """Whether `update` is exact for any `_fixed_entries` of this parameter, at any values."""
         return False
 
-    def _suited_to(self, groups: Mapping[str, Array]) -> Self:
-        """An equivalent part in which the entries of these groups of equal values are free."""
+    def _suited_to(
+        self, groups: Mapping[str, Array], others: Sequence[Mapping[str, Array]]
+    ) -> Self:
+        """An equivalent part in which the entries of these groups of equal values are free.
+
+        `others` holds the masks and the priors, whose meaning must not change.
+        """
         return self
 
     def _count_free(self, frozen: Collection[str] = ()) -> int:

@@ -74,7 +74,8 @@ def penalty_gradient(values: Array, precisions: Array) -> Array:
 @np.errstate(all="ignore")
 def _newton(part: P, statistics: Any, frozen: Restrictions, gradient: Gradient[P]) -> P:
     """Maximise over the parameters that are not frozen, with BFGS updates of the first Hessian."""
-    coordinates = Coordinates(part, frozen, part._whitening(statistics))
+    without_prior = frozen.constraints.keys() - frozen.precisions.keys()
+    coordinates = Coordinates(part, frozen, part._whitening(statistics), without_prior)
     if not coordinates.size:
         return part
     spreads = coordinates.spreads(part, part._units(statistics))

@@ -35,6 +35,26 @@ def design_factor(means: Array, covariance: Array) -> Array:
     return matrix
 
 
+def without_redundant(
+    matrix: Array, free: Array, basis: Array | None
+) -> tuple[Array, Array | None]:
+    """The `free` and `basis` of a `Span`, less the entries whose effect others can have too.
+
+    `matrix` is a `design_factor`. Of several such entries, that of the first column is kept.
+    """
+    cells = np.flatnonzero(free)
+    changes = 1.0 * (cells[:, None] == np.arange(free.size)) if basis is None else basis.T
+    effects = (changes.reshape(-1, len(matrix)) @ matrix).reshape(changes.shape)
+    spanned, kept = np.empty((0, free.size)), np.zeros(free.shape, bool)
+    for n in np.argsort(cells % len(matrix), kind="stable"):
+        rest = effects[n]
+        for _ in range(2):  # The second pass of Gram-Schmidt removes the rounding of the first.
+            rest = rest - (spanned @ rest) @ spanned
+        if (length := np.linalg.norm(rest)) > _CANCELLED * np.linalg.norm(effects[n]):
+            spanned, kept.flat[cells[n]] = np.vstack([spanned, rest / length]), True
+    return kept, None if basis is None else basis[:, kept[free]]
+
+
 def _invertible(factor: Array) -> Array:
     """The factor, in which each redundant column is only rescaled by its root mean square."""
     sizes = np.hypot.reduce(factor, 1)

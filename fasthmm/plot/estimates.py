@@ -130,7 +130,8 @@ def _edges(values: Array, is_discrete: bool, bins: int) -> tuple[Array, Array]:
 
 def _masses(marginals: Marginals, grid: Array, shape: tuple[int, ...], column: int) -> Array:
     """(intervals, T, K): the probability between each point of the grid and the next."""
-    below = [np.broadcast_to(marginals.cdf(np.array(point)), shape)[..., column] for point in grid]
+    cdfs = [marginals.cdf_below(grid[0, ...]), *(marginals.cdf(np.array(own)) for own in grid[1:])]
+    below = [np.broadcast_to(own, shape)[..., column] for own in cdfs]
     masses = np.diff(below, axis=0)
     return np.where(masses < -1e-9, masses + 1, masses)  # The cdf of an angle wraps around.
 

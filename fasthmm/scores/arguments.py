@@ -21,6 +21,11 @@ class Padded(NamedTuple):
 
     @classmethod
     def checked(cls, log_emissions: Any, lengths: Any) -> "Padded":
+        if isinstance(log_emissions, list) and len({*map(np.shape, log_emissions)}) > 1:
+            raise ValueError(
+                "the entries of log_emissions differ in shape. Pad the sequences to (N, T, K) with "
+                "any value, and pass their lengths"
+            )
         table = numbers("log_emissions", log_emissions)
         if table.ndim not in (2, 3) or not table.shape[-1]:
             raise ValueError(

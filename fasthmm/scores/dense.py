@@ -101,9 +101,11 @@ class Scores:
         require_scores("log_start", start)
         require_scores("log_end", end)
         is_unread: Any = np.zeros((1,) * transitions.ndim, bool)
-        if self.transitions.shape[1] > 1 and not self.emissions.is_single:
-            is_unread = self.emissions.padding()[:, 1:, None, None]
-            is_unread = is_unread if len(transitions) > 1 else is_unread.all(0, keepdims=True)
+        if transitions.ndim > 2 and not self.emissions.is_single:
+            is_unread = self.emissions.padding()[:, 1:]
+            shared = tuple(n for n, size in enumerate(self.transitions.shape[:2]) if size == 1)
+            is_unread = is_unread.all(shared, keepdims=True)
+            is_unread = is_unread.reshape(*is_unread.shape[: transitions.ndim - 2], 1, 1)
         require_scores("log_transitions", transitions, is_unread)
         self.emissions.require_valid()
 
@@ -173,6 +175,8 @@ class Scores:
         try:
             if transitions.shape[1] == 1:
                 matrices = np.ascontiguousarray(transitions, np.float64)
+                if len(matrices) > 1 and (is_unread := self.emissions.lengths < 2).any():
+                    matrices = np.where(is_unread[:, None, None, None], 0.0, matrices)
                 own = own._replace(matrices=matrices.ravel(), matrix_pitch=_pitch(matrices))
                 scores, rows, coarse = matrices_solver(k).run(task, sequences, own)
             else:

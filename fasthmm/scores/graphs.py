@@ -74,7 +74,11 @@ def _classes(name: str, rows: list[Any]) -> tuple[Array, Array]:
     except (TypeError, ValueError):
         joined = None
     if joined is None or joined.dtype.kind != "i" or joined.min(initial=0) < 0:
-        rows = [whole_numbers(f"{name}[{n}]", row) for n, row in enumerate(rows)]
+        try:
+            rows = [whole_numbers(f"{name}[{n}]", row) for n, row in enumerate(rows)]
+        except ValueError as error:
+            cure = f"Give each graph a list of classes with no padding: for one graph, [{name}]"
+            raise ValueError(f"{error}. {cure}") from None
         return _classes(name, rows)
     return joined, bounds
 
@@ -326,14 +330,17 @@ class Graphs:
         table, lengths, _ = emissions
         own = self._own._replace(back=self._back) if task.has_posteriors else self._own
         solver = graphs_solver(*self._sizes, table.dtype)
+        has_states = np.diff(self._joined.first_states) > 0  # The kernels need at least one.
+        sequences = emissions._replace(lengths=lengths * has_states).packed()
         try:
-            scores, rows, coarse = solver.run(task, emissions.packed(), own, dtype)
+            scores, rows, coarse = solver.run(task, sequences, own, dtype)
         except ValueError:
             is_read = [np.isin(np.arange(table.shape[2]), columns) for columns in self.columns]
             emissions.require_valid(~np.array(is_read)[:, None])
             raise
         for n in coarse:
             scores[n] = self._redo(task, n, table[n, : lengths[n]], rows[n * table.shape[1] :])
+        scores[~has_states] = -np.inf
         return np.where(lengths > 0, scores, self._joined.empty_scores), rows
 
     def _redo(self, task: Task, n: int, emissions: Array, rows: Array) -> float:

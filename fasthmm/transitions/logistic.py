@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -132,7 +132,9 @@ class Logistic(Transitions):
         """The argument `baselines`, unless it is the default, which a subclass may not accept."""
         return {} if self.baselines is None else {"baselines": self.baselines}
 
-    def _suited_to(self, groups: Mapping[str, Array]) -> Self:
+    def _suited_to(
+        self, groups: Mapping[str, Array], others: Sequence[Mapping[str, Array]]
+    ) -> Self:
         """A baseline that is in a group gives way to a transition that is in none."""
         states, is_grouped = np.arange(self.n_states), np.asarray(groups["coefficients"].any(2))
         is_spare = self._is_allowed & ~is_grouped
@@ -140,6 +142,13 @@ class Logistic(Transitions):
         if not must_move.any():
             return self
         baselines = np.where(must_move, is_spare.argmax(1), self._baselines)
+        for rows in (array[must_move] for own in others for array in own.values()):
+            if (rows != rows[:, :1]).any():
+                raise ValueError(
+                    "equal names the baseline of a row, and another baseline would change the "
+                    "meaning of frozen and prior_sds. Start from fh.Logistic(coefficients, "
+                    f"baselines={baselines.tolist()}), and write those options for its log-odds"
+                )
         return self._from_arguments(self._arguments() | {"baselines": baselines})
 
     def _standard(self, spread: Spread) -> tuple[Array | None, Array | None]:

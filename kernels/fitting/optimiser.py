@@ -44,6 +44,7 @@ from .workspace import (
 
 _DECIDED = -1  # Returned in place of a kind of step when the status is already set.
 _FEW_OBSERVATIONS = 1e4  # Up to this many, the default `tol` suffices to cross a plateau.
+_RARE = 0.01
 _ROOMS = np.array([escapes.TINY, 1e-2, 1e-3, 1e-5, 1e-7])
 """The distances from a bound at which small entries are tried, in order. The first is for the
 LIFTED trial, and the others are for ENLARGED trials."""
@@ -111,17 +112,23 @@ def _encode_emission(run: Run) -> bool:
 
 @inline
 def _tolerance(run: Run, state: Any) -> float:
-    """The user's `tol`, or a smaller one if the fit of a large data set has a spare state.
+    """The user's `tol`, or a smaller one if the fit of a large data set has a spare or rare state.
 
-    With such a state, the objective rises by only a few nats over a long distance, whatever the
+    With a spare state, the objective rises by only a few nats over a long distance, whatever the
     number of observations n. An EM step then gains about 1 / n, while `tol` allows n * tol.
     The slowest stretches gain far less, so from about 300,000 observations only rounding ends them.
+    The gains of a very rare state are in proportion to its visits, and so then is the tolerance.
     """
     work, layout, n = run.work, run.layout, state.n_observations
     if work.is_thorough and n > _FEW_OBSERVATIONS and _encode_emission(run):
         visits = rest(run.counts, 2 * layout.n_states)
         if escapes.has_spare_state(layout, run.point, run.units, visits):
             return work.tol * (_FEW_OBSERVATIONS / n) ** 4
+        share = 1.0  # The rarest state's visits, over the average state's.
+        for i in range(layout.n_states):
+            share = min(share, layout.n_states * visits[i] / n) if visits[i] >= 1 else share
+        if share < _RARE:
+            return work.tol * share
     return work.tol
 
 

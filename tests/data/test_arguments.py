@@ -16,9 +16,9 @@ C = np.cos(np.arange(60))
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda: LEVELS.fit(Y, frozen={"means": [[True], [False]]}), ["frozen", "dict"]),
-        (lambda: fh.fit(Y, 2, fh.Gaussian, frozen={"means": False}), ["frozen", "dict"]),
-        (lambda: LEVELS.fit(Y, pseudocount={"start": 1}), ["pseudocount", "a number"]),
+        (lambda: LEVELS.fit(Y, frozen={"means": [[0.5], [3]]}), ["frozen", "mask"]),
+        (lambda: fh.fit(Y, 2, fh.Gaussian, frozen={"means": 0}), ["frozen", "mask"]),
+        (lambda: LEVELS.fit(Y, pseudocount=[1, 1]), ["pseudocount", "a number"]),
         (lambda: LEVELS.fit(Y, progress="no"), ["progress", "True or False"]),
         (lambda: fh.Batches([Y], read_ahead="no"), ["read_ahead", "True or False"]),
         (lambda: LEVELS.reordered({0: 1, 1: 0}), ["order", "dict"]),

@@ -85,7 +85,7 @@ def test_a_cdf_reads_names_and_the_index(convert):
     assert_allclose(ahead.cdf(convert(TABLE[["b", "c", "a"]])), ahead.cdf(X))
     assert_allclose(ahead.cdf(SHUFFLED), ahead.cdf(X))
     assert_allclose(ahead.cdf(pd.Series({"b": 4, "a": 1})), ahead.cdf([1, 4]))
-    assert_allclose(ahead.quantile({"b": 0.9, "a": 0.2}), ahead.quantile([0.2, 0.9]))
+    assert_allclose(ahead.quantile({"b": 0.9, "a": 0.2}), ahead.quantile(np.array([0.2, 0.9])))
     with refused("no column 'b'"):
         ahead.cdf(TABLE[["a", "c"]])
 

@@ -297,8 +297,8 @@ def test_the_speed_and_accuracy_trade_off_with_one_slope():
     rows, before = (pd.DataFrame(own.uncertainty(data).table()) for own in (named, fit))
     assert_allclose(np.sort(rows.standard_error), np.sort(before.standard_error), rtol=1e-3)
     assert rows.name.tolist() == [
-        "careful -> careful: intercept",
-        "careful -> careful = guessing -> careful: pacc",
+        "careful -> careful against guessing: intercept",
+        "careful -> careful against guessing = guessing -> careful: pacc",
         "guessing -> careful: intercept",
         "careful: rt mean",
         "guessing: rt mean",
@@ -479,9 +479,10 @@ class Updating(Own):
             },
             "cannot all sum to 1",
         ),
+        ({"equal": {"rates": 1}, "frozen": ["rates"]}, "frozen entries that differ"),
         ({"pseudocount": {"rates": 1}}, "not for 'rates' of Poisson"),
         ({"pseudocount": {"start": -1}}, "0 or more"),
-        ({"prior_sds": {"rates": 1}}, "prior_sds is for the coefficients"),
+        ({"prior_sds": {"rates": 1}}, "Leave out 'rates' of Poisson"),
         ({"prior_sds": {"rates": 0}}, "inf for no prior"),
     ],
 )
@@ -505,3 +506,51 @@ def test_a_frozen_entry_of_a_large_alphabet(rng):
     for data in x, fh.Batches([x]):
         found = hmm(fh.Categorical(probs)).fit(data, frozen={"probs": mask}, max_iter=3, tol=None)
         assert_array_equal(found.model.emission.probs[:, 0], probs[:, 0])
+
+
+def test_batches_from_a_start_that_breaks_the_constraint_and_scores_better():
+    x = hmm(fh.Gaussian([0, 3], [1, 3])).sample([100, 60, 150, 30], seed=0).observations
+    free = hmm(fh.Gaussian([0, 3], [1, 3])).fit(x).model
+    whole, batched = (
+        free.fit(data, equal={"covariances": 1}) for data in (x, fh.Batches([x[:2], x[2:]]))
+    )
+    assert_allclose(batched.log_likelihood, whole.log_likelihood, atol=1e-4)
+    assert_allclose(batched.log_likelihood, batched.model.log_likelihood(x).sum())
+
+
+def test_a_mask_is_not_lost_when_a_baseline_moves(rng):
+    z, model = rng.normal(size=400), hmm(COUNTS, logistic(-2, -2, 1, -1))
+    data = fh.Sequences(model.sample(400, covariates=z, seed=0).observations, covariates=z)
+    groups, mask = np.zeros((2, 2, 2), int), np.zeros((2, 2, 2), bool)
+    groups[:, 1, 1], mask[1, 0, 0] = 1, True
+    with pytest.raises(ValueError, match=r"baselines=\[0, 0\]"):
+        model.fit(data, equal={"transitions": groups}, frozen={"transitions": mask})
+    model = hmm(COUNTS, fh.Logistic(model.transitions.coefficients, baselines=[0, 0]))
+    fit = model.fit(data, equal={"transitions": groups}, frozen={"transitions": mask[:, ::-1]})
+    assert_allclose(fit.model.transitions.matrices([0])[0, 1], expit([-2, 2]))
+    assert "state 1 -> state 1 against state 0" in str(fit.uncertainty(data))
+
+
+@pytest.mark.parametrize("extra", [lambda z: 0 * z, lambda z: 1 + 0 * z, lambda z: 2 * z - 1])
+@pytest.mark.parametrize("role", ["regressors", "covariates"])
+def test_a_shared_redundant_column_changes_nothing(rng, extra, role):
+    z = rng.normal(size=600)
+    if role == "regressors":
+        name, family, truth = (
+            "coefficients",
+            fh.Regression,
+            hmm(fh.Regression([[0, 2], [4, 2]], [1, 1])),
+        )
+    else:
+        name, family, truth = "transitions", fh.Poisson, hmm(COUNTS, logistic(-2, -2, 1, 1))
+    x = truth.sample(600, seed=0, **{role: z}).observations
+    plain, padded = (
+        fh.fit(
+            fh.Sequences(x, **{role: columns}), 2, family, equal={name: groups}, restarts=2, seed=0
+        )
+        for columns, groups in ((z, [0, 1]), (np.c_[z, extra(z)], [0, 1, 2]))
+    )
+    assert padded.n_parameters == plain.n_parameters
+    assert_allclose(padded.log_likelihood, plain.log_likelihood, atol=1e-3)
+    part = padded.model.emission if role == "regressors" else padded.model.transitions
+    assert_allclose(part.coefficients[..., 2], 0, atol=1e-9)

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fasthmm as fh
+from tests.fitting import search_problems
 
 HALF, STICKY = [0.5, 0.5], [[0.95, 0.05], [0.05, 0.95]]
 LEVELS = fh.HMM(HALF, STICKY, fh.Gaussian([0, 3], [1, 1]))
@@ -177,3 +178,11 @@ def test_a_spare_state_does_not_stop_on_a_plateau(seed):
     matrix = [[0.97, 0.015, 0.015], [0.03, 0.5, 0.47], [0.03, 0.47, 0.5]]
     fit = fh.HMM(np.full(3, 1 / 3), matrix, fh.Poisson([2, 6.7, 7.3])).fit(x)
     assert fit.converged and fit.model.fit(x, tol=1e-13).log_likelihood < fit.log_likelihood + 0.1
+
+
+def test_a_very_rare_state_does_not_stop_on_a_plateau():
+    """With the `tol` of the common states, this fit ends 2.1 nats short of its maximum."""
+    truth, x, _ = search_problems.draw(search_problems.rare_state_in_large_data, 1027)
+    fit = fh.fit(x, truth.n_states, type(truth.emission), seed=1027, start="free")
+    further = fit.model.fit(x, tol=1e-12, max_iter=150)
+    assert not fit.converged or further.log_likelihood < fit.log_likelihood + 0.1

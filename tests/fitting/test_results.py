@@ -178,3 +178,32 @@ def test_fits_with_other_regressors_are_compared_on_their_common_rows(rng):
     assert_allclose(fh.compare(fits, table)["log_likelihood"], expected)
     with pytest.raises(ValueError, match="different columns"):
         fh.compare([fits[0], fh.fit(table[["a"]], 1, fh.Gaussian)], table)
+
+
+@pytest.mark.parametrize(
+    ("emission", "equal", "label"),
+    [
+        (
+            fh.Categorical([[0.7, 0.2, 0.1], [0.1, 0.2, 0.7]]),
+            {"probs": [0, 1, 0]},
+            "all states: P(1)",
+        ),
+        (TRUTH.emission, {"transitions": np.eye(2)}, "state 0 -> state 0 = state 1 -> state 1"),
+        (
+            fh.GaussianMixture([HALF] * 2, [[[0], [9]], [[20], [29]]], np.ones((2, 2, 1))),
+            {"covariances": 1},
+            "all states: variance",
+        ),
+    ],
+)
+def test_a_shared_value_has_a_row(emission, equal, label):
+    model = fh.HMM("stationary", STICKY, emission)
+    x = model.sample(500, seed=0).observations
+    assert label in model.fit(x, equal=equal).uncertainty(x).table()["name"]
+
+
+def test_a_fit_that_is_compared_on_other_values_is_named():
+    x = np.concatenate(X)
+    fits = {"once": fh.fit(x, 1, fh.Poisson), "twice": fh.fit(2 * x, 1, fh.Poisson)}
+    with pytest.warns(fh.FitWarning, match="fit 'twice' has the log-likelihood"):
+        fh.compare(fits, x)

@@ -86,7 +86,7 @@ def test_futures_agree_with_the_forecast(rng, transitions, emission):
     errors = np.sqrt(ahead.variance[1][20:] / n)
     assert_allclose((futures.mean(0) - ahead.mean[1][20:]) / errors, 0, atol=4)
     assert_allclose(futures.var(0), ahead.variance[1][20:], rtol=0.15)
-    high = ahead.quantile([[0.1], [0.9]])[1][1][20:, -1]
+    high = ahead.quantile([0.1, 0.9])[1][1][20:, -1]
     assert_allclose((futures[..., -1] <= high).mean(0), 0.9, atol=0.02)
 
 
@@ -146,3 +146,10 @@ def test_one_covariate_may_be_a_flat_list():
     ).shape == (2, 2)
     with pytest.raises(ValueError, match=r"must have the shape \(n, 2\)"):
         fh.Logistic(np.zeros((2, 2, 3))).matrices([0, 17, 289])
+
+
+def test_a_list_of_levels_gives_an_interval_for_two_columns_too():
+    ahead = fh.HMM([1], [[1]], fh.Gaussian([[0, 10]], [[1, 1]])).predictive(np.zeros((2, 2)))
+    low, high = ahead.quantile([0.025, 0.975])
+    assert_allclose([low[0], high[0]], [[-1.96, 8.04], [1.96, 11.96]], atol=1e-3)
+    assert_allclose(ahead.quantile(np.array([0.025, 0.975]))[0], [-1.96, 11.96], atol=1e-3)

@@ -84,9 +84,7 @@ def test_results_have_the_form_of_the_input(rng):
 
 def test_what_cannot_be_predicted_is_refused_with_a_cure():
     lagged = fh.HMM(HALF, STICKY, FAMILIES["lags"])
-    with pytest.raises(ValueError, match="steps=1"):
-        lagged.predictive([1.0, 2.0], steps=2)
-    assert np.isfinite(lagged.predictive([1.0, 2.0], steps=1).mean[1:]).all()
+    assert np.isfinite(lagged.predictive([1.0, 2.0], steps=2).mean[1:]).all()
 
     driven = fh.HMM(HALF, fh.Logistic(np.zeros((2, 2, 2))), LEVELS.emission)
     with pytest.raises(ValueError, match="Append those to x"):

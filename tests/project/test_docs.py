@@ -41,7 +41,7 @@ def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
 def test_the_recipe_for_hamiltons_model_agrees_with_statsmodels():
     names = run(ROOT / "docs" / "recipes.md")
     fit, x = names["hamilton"], names["growth"]
-    peer = MarkovAutoregression(x, 2, 1, switching_ar=False).fit(disp=0)
+    peer = MarkovAutoregression(x, 2, 1, switching_ar=False).fit([0.9, 0.2, 0, 3, 1, 0.5], disp=0)
     assert fit.log_likelihood == pytest.approx(peer.llf, abs=1e-3)
     assert fit.n_parameters == len(peer.params)
     assert fit.uncertainty(x).standard_errors["phi"] == pytest.approx(peer.bse[-1], rel=0.01)

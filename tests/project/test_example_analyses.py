@@ -16,13 +16,14 @@ def test_tracks(run, tmp_path):
     pytest.importorskip("matplotlib")
     output = run("tracks", "--plot", tmp_path / "residuals.png")
     ((low,), (high,)) = (
-        figures(p, output) for p in (r"0.means\[1, 0\].* (\S+) to", r"0.means\[1, 0\].* to (\S+)")
+        figures(p, output)
+        for p in (r"exploring: step_km mean.* (\S+) to", r"exploring: step_km mean.* to (\S+)")
     )
     assert low < 3 < high and (tmp_path / "residuals.png").exists()
 
 
 def test_the_elk_reach_the_published_optimum(run):
-    (reached,) = figures(r"log-likelihood (-[\d,.]+\d),", run("tracks", shared_data("elk/elk.csv")))
+    (reached,) = figures(r"Log-likelihood +(-[\d,.]+\d)", run("tracks", shared_data("elk/elk.csv")))
     assert reached > -1887.4456 - 1  # what a smoothed start may cost
 
 

@@ -120,9 +120,9 @@ class Uncertainty:
     --------
     >>> x = [[3, 0], [5, 0], [4, 0], [4, 0]]
     >>> fh.fit(x, 1, fh.Poisson).uncertainty(x)
-                            estimate  std. error   95% interval
-    state 0: column 0 rate      4.00        1.00   2.45 to 6.53
-    state 0: column 1 rate         0              on a boundary
+                            estimate  std. error    95% interval
+    state 0: column 0 rate     4.000       1.000  2.451 to 6.529
+    state 0: column 1 rate         0               on a boundary
     """
 
     _details: Details | None = None  # Older pickles lack it.
@@ -193,8 +193,7 @@ class Uncertainty:
         details = self._required_details()
 
         def evaluated(model: Model) -> dict[str, Array]:
-            result = numbers("the result of function", function(details.as_hmm(model)))
-            return {"": result.astype(np.float64)}
+            return {"": numbers("result", function(details.as_hmm(model))).astype(np.float64)}
 
         root, is_unidentified = details.delta.of(evaluated)[""]
         value = evaluated(details.model)[""]

@@ -1,5 +1,6 @@
 """The rows of a table of estimates: one for each free parameter, in the user's own names."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -31,7 +32,10 @@ class _Owner(NamedTuple):
 
 
 def free_rows(model: Model, m_step: MStep) -> list[Row]:
-    """In a distribution, the self-transition or else the first entry follows from the others."""
+    """In a distribution, the self-transition or else the first entry follows from the others.
+
+    A value that several entries share is always listed.
+    """
     rows, states = [], model.names or [f"state {n}" for n in range(model.n_states)]
     width = model.emission.n_features
     columns = model.headers.columns or [f"column {n}" * (width > 1) for n in range(width)]
@@ -50,14 +54,24 @@ def free_rows(model: Model, m_step: MStep) -> list[Row]:
             constraint = frozen.constraints.get(name) or Constraint(
                 public, declared.range, fixed, fixed, nothing
             )
-            sizes = np.eye(len(fixed)) if declared.axes == ("K", "K") else nothing
+            sizes = 1 + (np.eye(len(fixed)) if declared.axes == ("K", "K") else nothing)
+            sizes = np.where(constraint.is_shared, 0, sizes)
+            n_places = math.prod(
+                n for axis, n in zip(declared.axes, fixed.shape) if axis in ("K", "C")
+            )
             is_listed = constraint.basis(sizes)[0] if constraint.couples else ~constraint.held
             for cell in np.flatnonzero(is_listed).tolist():
                 cells = constraint.sharing(cell) if constraint.has_ties else [cell]
                 labels = [
                     _label(model, part, owner, own, np.unravel_index(n, fixed.shape)) for n in cells
                 ]
-                rows.append(Row(_joined(labels, states), public, cell))
+                rows.append(
+                    Row(
+                        _joined(labels, n_places if declared.axes.count("K") == 1 else 0),
+                        public,
+                        cell,
+                    )
+                )
     return rows
 
 
@@ -97,12 +111,14 @@ def _label(model: Model, part: str, owner: _Owner, name: str, index: tuple) -> t
                 leaf.n_covariates,
                 "covariate",
             )
+            if leaf.baselines is not None and (baseline := leaf.baselines[index[0]]) != index[0]:
+                place += f" against {states[baseline]}"
             return place, ["intercept", *names][at["F"][0]]
         if name == "probs":
             return place, ""
         # An emission may have a parameter of the same name, such as "rates".
         return place, f"{_indexed(word, at)} of the transitions"
-    features = list(dict.fromkeys(at.pop("D", ())))
+    features = sorted(set(at.pop("D", ())))
     if leaf._is_built_in:
         place += "".join(f", component {n}" for n in at.pop("C", ()))
         word = _emission_word(model, owner, word, at, len(features))
@@ -137,10 +153,10 @@ def _indexed(word: str, at: dict[str, list[int]]) -> str:
     return f"{word}{positions}" if positions else word
 
 
-def _joined(labels: list[tuple[str, str]], states: Sequence[str]) -> str:
-    """One label for entries that share a value."""
+def _joined(labels: list[tuple[str, str]], n_places: int) -> str:
+    """One label for entries that share a value. `n_places` counts the states or the components."""
     places, words = (list(dict.fromkeys(own)) for own in zip(*labels))
-    place = "all states" if places == list(states) and places[1:] else _listed(places)
+    place = "all states" if len(places) == n_places > 1 else _listed(places)
     return f"{place}: {_listed(words)}" if any(words) else place
 
 
