@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fasthmm as fh
+from tests.fitting import search_problems
 
 
 def simulated(family, seed):
@@ -322,3 +323,10 @@ def test_states_that_only_covariates_tell_apart(rng):
 def test_near_misses_are_told_the_cure(options, cure):
     with pytest.raises((TypeError, ValueError), match=cure):
         fh.fit([X[:2], X], 3, fh.Gaussian, **options)
+
+
+@pytest.mark.parametrize("seed", [2003, 2026])
+def test_the_first_step_of_a_window_does_not_hide_a_rare_state(seed):
+    """Under the start of one long sequence, a window that begins in another state looks unusual."""
+    truth, x, _ = search_problems.draw(search_problems.rare_state_beside_a_wide_one, seed)
+    assert fh.fit(x, 3, fh.Gaussian, seed=seed).log_likelihood > truth.fit(x).log_likelihood - 2

@@ -15,6 +15,7 @@ from ...engine import threads
 from ...inference import Model
 from ...inference.answers import step_scores
 from ...kernels.fitting.guesses import gains_of_numbers, gains_of_symbols
+from ...transitions import Start
 from .design import Design
 from .outliers import bulk
 from .survey import window_bounds
@@ -74,7 +75,9 @@ class Gains:
 
 
 def _scores(model: Model, sequences: PackedSequences) -> Array:
-    scores = step_scores(model, sequences)
+    """A window may begin in any state, so its first step is scored under a uniform start."""
+    start = Start(np.full(model.n_states, 1 / model.n_states))
+    scores = step_scores(model.with_parts([start, model.transitions, model.emission]), sequences)
     return np.maximum(scores, _LEAST_SCORE, out=scores)
 
 
