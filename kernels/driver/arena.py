@@ -86,7 +86,8 @@ def lay_out(tile: Tile, workers: int) -> None:
     spare = reserve(tile, block * vector, float64)
     tile.labels = tile.part_likelihoods = tile.folded_ahead = tile.column = tile.choices = spare
     tile.pools_leaving, tile.pools_ahead = tile.error, spare
-    tile.folded_shifts = reserve(tile, block * lanes, float64)
+    # The shifts are read a whole vector at a time, and a large graph has shorter blocks than that.
+    tile.folded_shifts = reserve(tile, max(block * lanes, LANES), float64)
     scratch = block * lanes * emitter.scratch_rows + LANES * emitter.workspace_rows
     tile.scratch = reserve(tile, max(scratch, LANES * chain.maker.scratch_rows), float64)
 
