@@ -15,7 +15,7 @@ MISSES = Table("Fits that end over 2 nats short", unit="%", most=10)
 FALSE = Table("Converged fits to which a tighter tol adds over a nat", unit="%", most=0)
 TIMES = Table("Mean time of such a fit", unit="ms")
 
-SEEDS = range(2000, 2040)  # The search was tuned on seeds under 2,000.
+SEEDS = range(3000, 3040)  # The search was tuned on seeds under 3,000.
 
 
 def trial(problem, seed):

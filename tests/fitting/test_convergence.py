@@ -181,8 +181,17 @@ def test_a_spare_state_does_not_stop_on_a_plateau(seed):
 
 
 def test_a_very_rare_state_does_not_stop_on_a_plateau():
-    """With the `tol` of the common states, this fit ends 2.1 nats short of its maximum."""
-    truth, x, _ = search_problems.draw(search_problems.rare_state_in_large_data, 1027)
-    fit = fh.fit(x, truth.n_states, type(truth.emission), seed=1027, start="free")
-    further = fit.model.fit(x, tol=1e-12, max_iter=150)
-    assert not fit.converged or further.log_likelihood < fit.log_likelihood + 0.1
+    """With the `tol` of the common states, this fit ends about 2 nats short of its maximum."""
+    _, x, _ = search_problems.draw(search_problems.rare_state_in_large_data, 1027)
+    counts = (
+        [[9710, 279, 10], [299, 9700, 1], [2, 6920, 3078]],
+        [
+            [577, 1574, 2458, 836, 1329, 1035, 420, 1771],
+            [855, 1665, 1186, 1519, 487, 1068, 1522, 1697],
+            [0.1, 5, 643, 4765, 4, 4568, 4, 10],
+        ],
+    )
+    matrix, probs = (own / np.sum(own, 1, keepdims=True) for own in counts)
+    fit = fh.HMM([0, 0, 1], matrix, fh.Categorical(probs)).fit(x)
+    further = fit.model.fit(x, tol=1e-12)
+    assert fit.converged and further.log_likelihood < fit.log_likelihood + 0.1
