@@ -2,7 +2,7 @@
 
 import math
 
-from .machine.jit import Entry, SharedKernel
+from .machine.jit import Entry, SharedKernel, inline
 from .machine.structs import Flags, Floats
 
 ROUNDING = 1e-13
@@ -39,6 +39,12 @@ def normalise(
         for cell in range(first, first + columns):
             is_kept = fixed[cell] or not total > 0
             probs[cell] = before[cell] if is_kept else left * (counts[cell] + pseudocount) / total
+
+
+@inline
+def count_ratio(count: float, p: float) -> float:
+    """The derivative of count * log(p). It is 0 at p = 0, as an impossible event has no count."""
+    return count / p if p > 0 else 0.0
 
 
 @SharedKernel

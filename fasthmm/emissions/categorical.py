@@ -25,7 +25,6 @@ from ..kernels.families.drawing import draw, draw_after
 from ..kernels.families.layout import Sized
 from ..kernels.machine.lookup import SMALL
 from ..parameters import Parameter
-from ..parameters.counts import count_ratios
 from . import estimation
 from .base import replaces
 from .builtin import are_whole_up_to, typical_weight
@@ -53,9 +52,6 @@ class Proportions(Compiled):
 
     def _arrays_of(self, statistics: Array) -> list[Array]:
         return [statistics]
-
-    def gradient(self, statistics: Array) -> dict[str, Array]:
-        return {"probs": count_ratios(statistics, self.probs)}
 
     @staticmethod
     def _smoothed(counts: Array, weight: float) -> Array:
@@ -87,6 +83,7 @@ def _estimator(shape: tuple[int, ...]) -> ScalarKernels:
         statistics=Sized({"counts": shape}),
         n_scratch=m + math.prod(shape) if contexts.n_lags else 0,
         log_prior=proportions.log_prior,
+        gradient=proportions.gradient,
     )
 
 

@@ -153,6 +153,10 @@ class Compiled(Emission):
             vars(other).update(_flat_parameters=estimate.parameters, _fixed_row=self._fixed_row)
         return other
 
+    def gradient(self, statistics: Any) -> dict[str, Array]:
+        flat = self._flat_statistics(statistics)
+        return self._split(estimation.gradient(self._estimator, self._flat_parameters, flat))
+
     def _holds_entries(self, name: str) -> bool:
         return True
 

@@ -58,23 +58,28 @@ class Totals:
 def _poisson_estimator(k: int, d: int) -> ScalarKernels:
     callbacks = kernels.pack_poisson, kernels.read_poisson, kernels.update_poisson
     table, statistics = linear.TABLE.sized(K=k, D=d), kernels.TOTALS.sized(K=k, D=d)
-    return ScalarKernels(*callbacks, np.array([k, d]), table.size, statistics)
+    gradient = kernels.gradient_of_poisson
+    return ScalarKernels(*callbacks, np.array([k, d]), table.size, statistics, gradient=gradient)
 
 
 @lru_cache
 def _bernoulli_estimator(k: int, d: int) -> ScalarKernels:
     callbacks = kernels.pack_bernoulli, kernels.read_bernoulli, kernels.update_bernoulli
     table, statistics = linear.BITS_TABLE.sized(K=k, D=d), kernels.BIT_TOTALS.sized(K=k, D=d)
-    prior = kernels.log_prior_of_bernoulli
-    return ScalarKernels(*callbacks, np.array([k, d]), table.size, statistics, log_prior=prior)
+    prior, gradient = kernels.log_prior_of_bernoulli, kernels.gradient_of_bernoulli
+    return ScalarKernels(
+        *callbacks, np.array([k, d]), table.size, statistics, log_prior=prior, gradient=gradient
+    )
 
 
 @lru_cache
 def _multinomial_estimator(k: int, d: int) -> ScalarKernels:
     callbacks = kernels.pack_multinomial, kernels.read_multinomial, proportions.update
     table, statistics = linear.TABLE.sized(K=k, D=d), Sized({"counts": (k, d)})
-    prior = proportions.log_prior
-    return ScalarKernels(*callbacks, np.array([k, d]), table.size, statistics, log_prior=prior)
+    prior, gradient = proportions.log_prior, proportions.gradient
+    return ScalarKernels(
+        *callbacks, np.array([k, d]), table.size, statistics, log_prior=prior, gradient=gradient
+    )
 
 
 def _linear_density(emission: Compiled, fill: Callback, factorials: float, **rules: Any) -> Density:
@@ -158,9 +163,6 @@ class Poisson(Compiled):
         terms = totals * np.log(self.rates) - counts * self.rates
         return terms.sum() - (weights * linear.LOG_FACTORIALS[x]).sum(), Totals(counts, totals)
 
-    def gradient(self, statistics: Totals) -> dict[str, Array]:
-        return {"rates": count_ratios(statistics.totals, self.rates) - statistics.counts}
-
     def _state_means(self) -> Array:
         return self.rates[:, 0]
 
@@ -222,13 +224,6 @@ class Bernoulli(Compiled):
             return statistics
         misses = recount((replace(density, count=linear.count_misses),))
         return replace(statistics, misses=sized.split(misses).totals)
-
-    def gradient(self, statistics: Totals) -> dict[str, Array]:
-        misses = np.broadcast_to(statistics.misses, self.probs.shape)
-        return {
-            "probs": count_ratios(statistics.totals, self.probs)
-            - count_ratios(misses, 1 - self.probs)
-        }
 
     def _state_means(self) -> Array:
         return self.probs[:, 0]

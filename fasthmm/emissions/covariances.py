@@ -1,4 +1,4 @@
-"""The four kinds of covariance: their shapes, checks, gradients and draws, in NumPy.
+"""The four kinds of covariance: their shapes, checks, floors and draws, in NumPy.
 
 A kind holds no data. `shape` is always that of the means: (K, D), or (K, C, D) in a mixture.
 """
@@ -95,14 +95,6 @@ class CovarianceKind(ABC):
     ) -> Array:
         """A zero-mean draw from each of the Gaussians whose flat indices are `rows`."""
 
-    @abstractmethod
-    def solve(self, offsets: Array, covariances: Array) -> Array:
-        """The inverse covariance times each offset. The offsets are shaped like the means."""
-
-    @abstractmethod
-    def gradient(self, scatter: Array, counts: Array, covariances: Array) -> Array:
-        """The log-likelihood's gradient for the covariances, from the results of `shared`."""
-
     def n_collinear(self, moments: MomentsLike) -> int:
         """How many columns follow from others in all the data, if the kind can tell."""
         return 0
@@ -161,12 +153,6 @@ class _Variances(CovarianceKind):
         x = rng.standard_normal((len(rows), shape[-1]))
         x *= scales.reshape(-1, scales.shape[-1]).take(rows, 0)
         return x
-
-    def solve(self, offsets: Array, covariances: Array) -> Array:
-        return offsets / self.variances(covariances)
-
-    def gradient(self, scatter: Array, counts: Array, covariances: Array) -> Array:
-        return (scatter / covariances - counts) / (2 * covariances)
 
 
 class Diag(_Variances):
@@ -257,14 +243,6 @@ class _Matrices(CovarianceKind):
         places[order] = np.arange(len(order))
         return x.take(places, 0)
 
-    def solve(self, offsets: Array, covariances: Array) -> Array:
-        precisions = self.matrices(precisions_of(covariances), offsets.shape)
-        return (precisions @ offsets[..., None])[..., 0]
-
-    def gradient(self, scatter: Array, counts: Array, covariances: Array) -> Array:
-        precisions = precisions_of(covariances)
-        return 0.5 * precisions @ (scatter - counts * covariances) @ precisions
-
     def n_collinear(self, moments: MomentsLike) -> int:
         d = moments.means.shape[-1]
         total = moments.pooled().scatter.reshape(d, d)
@@ -319,17 +297,6 @@ class TiedCovariance(_Matrices):
 
     def scatter_of(self, matrices: Array) -> Array:
         return matrices.sum(-3)
-
-
-def precisions_of(matrices: Array) -> Array:
-    """The inverses of covariance matrices.
-
-    The Cholesky factors are scaled first, so that accuracy does not depend on the features' units.
-    """
-    factors = cholesky_factors(matrices)
-    scales = np.sqrt((factors * factors).sum(2))
-    whiteners = np.tril(np.linalg.inv(factors / scales[..., None]) / scales[:, None])
-    return (whiteners.swapaxes(1, 2) @ whiteners).reshape(matrices.shape)
 
 
 def _symmetric(name: str, matrices: Array) -> Array:

@@ -12,7 +12,7 @@ from ..kernels.families import estimation
 # The fields of an `Estimation` come in groups. These stand for the groups that a kernel ignores.
 _NO_TABLE = False, NO_FLOATS, NO_FLOATS, NO_FLOATS
 _NO_STATISTICS = NO_FLOATS, NO_FLOATS
-_NO_UPDATE = NO_FLAGS, 0.0, NO_FLOATS, NO_FLOATS, NO_FLOATS, NO_FLOATS
+_NO_UPDATE = NO_FLAGS, 0.0, *[NO_FLOATS] * 5
 _OUTCOME = 0.0, estimation.NO_TROUBLE
 
 
@@ -70,10 +70,18 @@ def update(
     """Run the M-step on flat arrays. The arguments are the fields of `Estimation`."""
     spreads, updated = np.empty(estimator.n_spreads), np.empty(len(parameters))
     units = np.empty(len(parameters))
-    options = fixed, float(pseudocount), prior, spreads, floored, updated
+    options = fixed, float(pseudocount), prior, spreads, floored, updated, NO_FLOATS
     fields = False, NO_FLOATS, NO_FLOATS, units, NO_FLOATS, statistics, *options
     trouble, _ = _run(estimator.update.address(), estimator, parameters, *fields)
     return Updated(updated, spreads, units, trouble == estimation.NEEDS_FLOOR)
+
+
+def gradient(estimator: ScalarKernels, parameters: Array, statistics: Array) -> Array:
+    assert estimator.gradient is not None
+    result = np.empty(len(parameters))
+    fields = *_NO_TABLE, NO_FLOATS, statistics, *_NO_UPDATE[:-1], result
+    _run(estimator.gradient.address(), estimator, parameters, *fields)
+    return result
 
 
 def log_prior(estimator: ScalarKernels, parameters: Array) -> float:

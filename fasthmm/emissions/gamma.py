@@ -21,14 +21,13 @@ from ..kernels.families import gamma as kernels
 from ..kernels.families.gamma import LARGEST, LEAST
 from ..kernels.families.termwise import SCRATCH_ROWS
 from ..parameters import Parameter
-from ..parameters.counts import count_ratios
 from .base import blended
 from .builtin import averages
 from .exact import by_column, ln, precision_for
 from .floor import FloorResult, floored_variances
 from .floored import Floored
 from .marginals import Marginals, Mixed, from_scipy
-from .special import digamma_gap, divergence
+from .special import divergence
 
 _POSITIVE = {"means": Parameter("K, D", "positive"), "sds": Parameter("K, D", "positive")}
 _WITH_ZEROS = {**_POSITIVE, "zeros": Parameter("K, D", "probability")}
@@ -66,7 +65,9 @@ class Deviances:
 def _estimator_for(k: int, d: int, has_zeros: bool) -> ScalarKernels:
     callbacks, lengths = (kernels.pack, kernels.read, kernels.update), np.array([k, d, has_zeros])
     table, statistics = kernels.TABLE.sized(K=k, D=d), kernels.STATISTICS.sized(K=k, D=d)
-    return ScalarKernels(*callbacks, lengths, table.size, statistics, n_spreads=k * d)
+    return ScalarKernels(
+        *callbacks, lengths, table.size, statistics, n_spreads=k * d, gradient=kernels.gradient
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -167,20 +168,6 @@ class Gamma(Floored):
         """
         logs, before = np.log(statistics.means), (self.sds / self.means) ** 2
         return floored_variances(spreads, before, statistics.counts, 1 + logs.max(0) - logs)
-
-    def gradient(self, statistics: Deviances) -> dict[str, Array]:
-        means, shapes, counts = self.means, self._shapes, statistics.counts
-        by_log_shape = shapes * (counts * digamma_gap(shapes) - statistics.about(means))
-        by_log_mean = shapes * counts * (statistics.means - means) / means
-        found = {
-            "means": (by_log_mean + 2 * by_log_shape) / means,
-            "sds": -2 * by_log_shape / self.sds,
-        }
-        if self.zeros is not None:
-            found["zeros"] = count_ratios(statistics.zeros, self.zeros) - count_ratios(
-                counts, 1 - self.zeros
-            )
-        return found
 
     def _state_means(self) -> Array:
         return self.means[:, 0] * (1.0 if self.zeros is None else 1 - self.zeros[:, 0])

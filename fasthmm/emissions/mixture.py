@@ -15,7 +15,7 @@ from ..engine.densities import Mixture
 from ..kernels.driver.job import NO_FLOATS
 from ..kernels.families import mixture
 from ..parameters import Parameter
-from ..parameters.counts import count_ratios, normalised
+from ..parameters.counts import normalised
 from .builtin import typical_weight
 from .categorical import choices
 from .covariances import covariance_kind
@@ -131,12 +131,6 @@ class GaussianMixture(Normals):
 
     def _moments(self, statistics: MixtureMoments) -> Moments:
         return statistics.moments
-
-    def gradient(self, statistics: MixtureMoments) -> dict[str, Array]:
-        return {
-            "weights": count_ratios(statistics.visits, self.weights),
-            **super().gradient(statistics),
-        }
 
     def _state_means(self) -> Array:
         return (self.weights * self.means[..., 0]).sum(1)

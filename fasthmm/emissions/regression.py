@@ -18,13 +18,13 @@ from ..data.packed import PackedSequences, one_sequence
 from ..engine.densities import Density, ScalarKernels
 from ..engine.extreme.evidence import decimals
 from ..kernels.driver.job import NO_FLOATS
-from ..kernels.families import least_squares, regression
+from ..kernels.families import least_squares, regression, residuals
 from ..parameters import Parameter
 from ..parameters.whitening import cholesky_in_order, design_factor
-from . import estimation, exact
+from . import exact
 from .base import blended, replaces
 from .builtin import typical_weight
-from .covariances import CovarianceKind, covariance_kind, precisions_of
+from .covariances import CovarianceKind, covariance_kind
 from .floor import require_finite
 from .gaussian.noise import GaussianNoise
 from .gaussian.starting import rough_spread, smoothed_values, typical_variances
@@ -50,6 +50,7 @@ def _estimator(
         statistics=regression.STATISTICS.sized(**lengths),
         n_spreads=math.prod(kind.shape((k, d))),
         n_scratch=regression.SCRATCH.sized(K=k, D=d, Q=q, N=k * d).size,
+        gradient=(residuals.gradient_correlated if kind.is_matrix else residuals.gradient_diagonal),
         n_pivots=k * q,
     )
 
@@ -234,20 +235,6 @@ class Regression(GaussianNoise):
 
     # The M-step
 
-    def _estimate(
-        self,
-        statistics: Residuals,
-        pseudocount: float = 0.0,
-        frozen: Collection[str] = (),
-        prior: Array = NO_FLOATS,
-        floored: Array = NO_FLOATS,
-    ) -> estimation.Updated:
-        # With frozen coefficients, the kernel needs the residuals under those coefficients.
-        if "coefficients" in frozen:
-            self._require_own(statistics)
-            statistics = statistics.about(self.coefficients)
-        return super()._estimate(statistics, pseudocount, frozen, prior, floored)
-
     def _noise_moments(self, statistics: Residuals, spreads: Array) -> Moments:
         kind, d, joint = self._kind, self.n_features, statistics.moments
         require_finite(joint.scatter)
@@ -259,18 +246,6 @@ class Regression(GaussianNoise):
             kind.scatter_of(statistics.guessed),
         )
         return Moments(self.covariance, counts, means, scatter, imputed)
-
-    def gradient(self, statistics: Residuals) -> dict[str, Array]:
-        kind, d, own = self._kind, self.n_features, statistics.about(self.coefficients)
-        counts, products = own.moments.counts[:, :d], own.products()
-        totals = counts * own.moments.means[:, :d]
-        with_design = np.concatenate([totals[..., None], products[..., d:]], axis=2)
-        scatter, counts = kind.shared(kind.scatter_of(products[..., :d]), counts)
-        return {
-            "coefficients": precisions_of(kind.matrices(self.covariances, self._mean_shape))
-            @ with_design,
-            "covariances": kind.gradient(scatter, counts, self.covariances),
-        }
 
     def _units(self, statistics: Residuals | None = None) -> dict[str, Array]:
         if statistics is None:

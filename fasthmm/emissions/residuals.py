@@ -43,10 +43,6 @@ class Residuals:
         moments = Moments("full", self.moments.counts, means, scatter)
         return Residuals(coefficients, moments, self.guessed)
 
-    def products(self) -> Array:
-        """(K, D, Q): the sums of each residual times each residual and predictor."""
-        return self.moments.scatter_about(np.zeros(()))[:, : self.coefficients.shape[1]]
-
     def pooled_predictors(self) -> tuple[Array, Array]:
         """The predictors' means (P,) and covariance (P, P) over all the states."""
         whole, d = self.moments.pooled(), self.coefficients.shape[1]

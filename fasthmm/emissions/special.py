@@ -16,11 +16,6 @@ def _elementwise(entry: Entry, *arrays: Array) -> Array:
     return out
 
 
-def digamma_gap(x: Array) -> Array:
-    """log x - digamma(x)"""
-    return _elementwise(special.digamma_gaps, x)
-
-
 def divergence(x: Array, means: Array) -> Array:
     """t - 1 - log t, for t = x / means."""
     return _elementwise(special.divergences, x, means)

@@ -24,7 +24,6 @@ from .floored import Floored
 from .gaussian.starting import rough_spread
 from .marginals import Marginals, from_scipy
 from .moments import Moments
-from .special import digamma_gap
 
 _LARGEST = 1e150
 
@@ -65,7 +64,14 @@ class WeightedMoments:
 def _estimator_for(k: int, d: int) -> ScalarKernels:
     callbacks = kernels.pack, kernels.read, kernels.update
     table, statistics = kernels.TABLE.sized(K=k, D=d), kernels.STATISTICS.sized(K=k, D=d)
-    return ScalarKernels(*callbacks, np.array([k, d]), table.size, statistics, n_spreads=k * d)
+    return ScalarKernels(
+        *callbacks,
+        np.array([k, d]),
+        table.size,
+        statistics,
+        n_spreads=k * d,
+        gradient=kernels.gradient,
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -159,15 +165,6 @@ class StudentT(Floored):
             return held
         values = np.where(is_spike, np.maximum(held.values, before), held.values)
         return FloorResult(values, (values > spreads).sum(1) - held.n_constant, held.n_constant)
-
-    def gradient(self, statistics: WeightedMoments) -> dict[str, Array]:
-        moments, counts, variances = statistics.moments, statistics.counts, self.scales**2
-        gaps = digamma_gap(self.dofs / 2) - digamma_gap((self.dofs + 1) / 2)
-        return {
-            "means": moments.counts * (moments.means - self.means) / variances,
-            "scales": (moments.scatter_about(self.means) / variances - counts) / self.scales,
-            "dofs": (counts * gaps - statistics.weight_deviances) / 2,
-        }
 
     def _state_means(self) -> Array:
         return self.means[:, 0]

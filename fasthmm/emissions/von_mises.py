@@ -35,7 +35,14 @@ _WIDEST = 6.3  # This is over 2 pi, however that was rounded.
 def _estimator_for(k: int, d: int) -> ScalarKernels:
     callbacks = kernels.pack, kernels.read, kernels.update
     table, statistics = diagonal.TABLE.sized(K=k, D=2 * d), diagonal.MOMENTS.sized(K=k, D=2 * d)
-    return ScalarKernels(*callbacks, np.array([k, d]), table.size, statistics, n_spreads=k * d)
+    return ScalarKernels(
+        *callbacks,
+        np.array([k, d]),
+        table.size,
+        statistics,
+        n_spreads=k * d,
+        gradient=kernels.gradient,
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -117,9 +124,9 @@ class VonMises(Floored):
         before, counts = bessel_complement(self.concentrations), statistics.counts[:, ::2]
         return floored_variances(spreads, before, counts, 2 * np.pi + wrapped(means - means[0]))
 
-    def _dispersions(self, statistics: Moments, *frozen: str) -> Array:
-        """The data's dispersions about its mean directions, or about frozen `means`."""
-        return self._estimate(statistics, frozen=frozen).spreads.reshape(self.means.shape)
+    def _dispersions(self, statistics: Moments) -> Array:
+        """The data's dispersions about its mean directions."""
+        return self._estimate(statistics).spreads.reshape(self.means.shape)
 
     def _collapsed(self, statistics: Moments) -> Array:
         """As for `Floored`, but a state 1000 times narrower than the widest has also collapsed.
@@ -131,15 +138,6 @@ class VonMises(Floored):
         widest = dispersions.max(0, where=counts > 1, initial=0.0)
         is_noise = (dispersions < kernels.NARROW * widest) & (widest > kernels.NARROW)
         return np.maximum(super()._collapsed(statistics), (counts * is_noise).sum(1))
-
-    def gradient(self, statistics: Moments) -> dict[str, Array]:
-        found, counts = self._dispersions(statistics, *self.parameters), statistics.counts[:, ::2]
-        cosines, sines = statistics.means[:, ::2], statistics.means[:, 1::2]
-        turns = sines * np.cos(self.means) - cosines * np.sin(self.means)
-        return {
-            "means": counts * self.concentrations * turns,
-            "concentrations": counts * (bessel_complement(self.concentrations) - found),
-        }
 
     def _state_means(self) -> Array:
         """The concentrations, which order the states because a circle gives the means no order."""

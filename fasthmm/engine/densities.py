@@ -46,6 +46,9 @@ class ScalarKernels(NamedTuple):
     n_scratch: int = 0
     log_prior: Callback | None = None
     """It is None if `update` takes no pseudocount."""
+    gradient: Callback | None = None
+    """With None, the family has a `gradient` in NumPy, and the compiled driver leaves a fit under
+    equal entries to Python."""
     n_pivots: int = 0
     """How many pivots a fit may keep from one iteration to the next. See `Estimation.pivots`."""
 

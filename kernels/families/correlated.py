@@ -31,7 +31,15 @@ from .gaps import (
     pack_chunks,
 )
 from .layout import Layout
-from .moments import CANCELLATION, is_any_fixed, is_worth_recount, update_matrices, view_matrices
+from .moments import (
+    CANCELLATION,
+    is_any_fixed,
+    is_worth_recount,
+    to_covariance_gradient,
+    update_matrices,
+    view_matrices,
+    write_precision,
+)
 from .sums import add_products, add_visits, seen_or_zero
 from .views import Block, View, integer, traced
 
@@ -47,7 +55,7 @@ SUMS = Layout(visits="K", first="K, D", second="G, D, D")  # only the lower tria
 WHOLE_TABLE = Layout(**TABLE.arrays, **gaps.TABLE.arrays)
 WHOLE_SUMS = Layout(**SUMS.arrays, **gaps.SUMS.arrays)
 MOMENTS = Layout(counts="K, D", means="K, D", scatter="M, D, D", imputed="M, D, D")
-SCRATCH = Layout(matrix="D, D", vector="D")
+SCRATCH = Layout(matrix="D, D", vector="D", precision="D, D")
 
 _view_table, view_sums = WHOLE_TABLE.viewer(), WHOLE_SUMS.viewer()
 _view_moments, _view_scratch = MOMENTS.viewer(), SCRATCH.viewer()
@@ -309,6 +317,30 @@ def update_from(step: Estimation, first: int) -> None:
     update_matrices(step, first + k * width, found.counts, found.means, found.imputed, work.matrix)
 
 
+@kernel
+def gradient_from(step: Estimation, first: int) -> None:
+    k, width, n_matrices, _ = _lengths(step)
+    found = _view_moments(rest(step.statistics, first), K=k, D=width, M=n_matrices)
+    given = _view_parameters(rest(step.parameters, first), K=k, D=width, M=n_matrices)
+    by = _view_parameters(rest(step.gradient, first), K=k, D=width, M=n_matrices)
+    work = _view_scratch(step.scratch, D=width)
+    for m in range(n_matrices):
+        scatter, offsets, count = by.covariances[m], work.vector, 0.0
+        write_precision(given.covariances[m], work.precision, work.matrix)
+        for a in range(width):
+            for b in range(width):
+                scatter[a, b] = found.scatter[m, a, b]
+        for i in range(m * k // n_matrices, (m + 1) * k // n_matrices):
+            count += found.counts[i, 0]
+            for d in range(width):
+                offsets[d], by.means[i, d] = found.means[i, d] - given.means[i, d], 0.0
+            for d in range(width):
+                total = found.counts[i, d] * offsets[d]
+                add_multiple(by.means[i], total, work.precision[d], 0, width)
+                add_multiple(scatter[d], total, offsets, 0, width)
+        to_covariance_gradient(scatter, count, given.covariances[m], work.precision, work.matrix)
+
+
 @Callback
 def pack(step: Estimation) -> None:
     pack_from(step, 0)
@@ -322,3 +354,8 @@ def read(step: Estimation) -> None:
 @Callback
 def update(step: Estimation) -> None:
     update_from(step, 0)
+
+
+@Callback
+def gradient(step: Estimation) -> None:
+    gradient_from(step, 0)

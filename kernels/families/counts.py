@@ -5,6 +5,7 @@ The `lengths` are K and D.
 
 import math
 
+from ..distributions import count_ratio
 from ..machine.jit import Callback, inline, kernel
 from .estimation import NEEDS_RECOUNT, NO_DATA, Estimation
 from .layout import Layout
@@ -73,6 +74,13 @@ def update_poisson(step: Estimation) -> None:
         step.updated[cell] = rates[cell] if step.fixed[cell] or count <= NO_DATA else total / count
 
 
+@Callback
+def gradient_of_poisson(step: Estimation) -> None:
+    found = _view_totals(step.statistics, K=1, D=len(step.parameters))
+    for cell, rate in enumerate(step.parameters):
+        step.gradient[cell] = count_ratio(found.totals[0, cell], rate) - found.counts[0, cell]
+
+
 # Multinomial, whose M-step is in proportions.py
 
 
@@ -129,6 +137,15 @@ def update_bernoulli(step: Estimation) -> None:
         most = _BELOW_ONE if found.misses[0, cell] + pseudocount > 0 else 1.0
         is_kept = step.fixed[cell] or count <= NO_DATA
         step.updated[cell] = probs[cell] if is_kept else min(total / count, most)
+
+
+@Callback
+def gradient_of_bernoulli(step: Estimation) -> None:
+    found = _view_bit_totals(step.statistics, K=1, D=len(step.parameters))
+    for cell, p in enumerate(step.parameters):
+        hits = found.totals[0, cell] + step.pseudocount
+        misses = found.misses[0, cell] + step.pseudocount
+        step.gradient[cell] = count_ratio(hits, p) - count_ratio(misses, 1 - p)
 
 
 @Callback

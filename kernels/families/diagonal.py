@@ -12,7 +12,7 @@ from ..machine.loops import Variable, either, groups, span
 from ..machine.structs import Floats, rest
 from .estimation import INVALID, NEEDS_RECOUNT, NO_DATA, Estimation
 from .layout import Layout
-from .moments import CANCELLATION, is_worth_recount, update_variances
+from .moments import CANCELLATION, is_worth_recount, update_variances, variance_gradient
 from .sums import COUNTS, add_counts, add_moments, seen_or_zero
 from .views import Block, traced
 
@@ -155,6 +155,24 @@ def update_from(step: Estimation, first: int) -> None:
     update_variances(step, first + n_cells, counts, means, scatter, rest(scatter, len(scatter)))
 
 
+@kernel
+def gradient_from(step: Estimation, first: int) -> None:
+    n_cells = step.lengths[0] * step.lengths[1]
+    found = view_moments(rest(step.statistics, first), K=1, D=n_cells)
+    variances, by_variance = (
+        rest(step.parameters, first + n_cells),
+        rest(step.gradient, first + n_cells),
+    )
+    for v in range(len(variances)):
+        by_variance[v] = 0.0
+    for cell in range(n_cells):
+        v, count = cell * len(variances) // n_cells, found.counts[0, cell]
+        offset = found.means[0, cell] - step.parameters[first + cell]
+        step.gradient[first + cell] = count * offset / variances[v]
+        scatter = found.scatter[0, cell] + count * offset * offset
+        by_variance[v] += variance_gradient(count, scatter, variances[v])
+
+
 @Callback
 def pack(step: Estimation) -> None:
     pack_from(step, 0)
@@ -168,3 +186,8 @@ def read(step: Estimation) -> None:
 @Callback
 def update(step: Estimation) -> None:
     update_from(step, 0)
+
+
+@Callback
+def gradient(step: Estimation) -> None:
+    gradient_from(step, 0)

@@ -7,6 +7,7 @@ Each is a `Callback` that takes an `Estimation`. The fit loop and Python call th
 | `pack`      | `parameters`, `is_plain`, `pivots`           | `table`, `units`      |
 | `read`      | `parameters`, `table`, `sums`                | `statistics`          |
 | `update`    | `parameters`, `statistics`, the options      | `updated`, `spreads`  |
+| `gradient`  | `parameters`, `statistics`, `pseudocount`    | `gradient`            |
 | `log_prior` | `parameters`                                 | `log_prior`           |
 
 A kernel writes every entry of its results, since they may hold those of another model. It reports
@@ -75,6 +76,9 @@ class Estimation(Struct):
     """After NEEDS_FLOOR, Python calls `update` again with the spreads to use. Otherwise empty."""
     updated: Floats
     """The result of the M-step, laid out as `parameters`."""
+    gradient: Floats
+    """The gradient of the M-step's objective, laid out as `parameters`. Those need not be the
+    parameters that gave the statistics. It is NaN where they are invalid."""
 
     log_prior: float
     """The sum of the log-probabilities to which `update` adds the pseudocount."""

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ..distributions import count_ratio
 from ..machine.elementary import log
 from ..machine.jit import Callback, kernel
 from ..machine.loops import Integer, Variable, lanes_of, when
@@ -210,3 +211,22 @@ def update(step: Estimation) -> None:
             most = _BELOW_ONE if count > NO_DATA else 1.0
             is_kept = fixed.zeros[at] or total <= NO_DATA
             new.zeros[at] = old.zeros[at] if is_kept else min(found.zeros[at] / total, most)
+
+
+@Callback
+def gradient(step: Estimation) -> None:
+    k, width, has_zeros = step.lengths[0], step.lengths[1], step.lengths[2]
+    given = _view_parameters(step.parameters, K=k, D=width)
+    by = _view_parameters(step.gradient, K=k, D=width)
+    found = _view_statistics(step.statistics, K=k, D=width)
+    for at in np.ndindex(k, width):
+        mean, sd, count = given.means[at], given.sds[at], found.counts[at]
+        shape = (mean / sd) * (mean / sd)
+        deviance = found.deviances[at] + count * divergence(found.means[at], mean)
+        by_log_shape = shape * (count * digamma_gap(shape) - deviance)
+        by_log_mean = shape * count * (found.means[at] - mean) / mean
+        by.means[at] = (by_log_mean + 2 * by_log_shape) / mean
+        by.sds[at] = -2 * by_log_shape / sd
+        if has_zeros:
+            zero = given.zeros[at]
+            by.zeros[at] = count_ratio(found.zeros[at], zero) - count_ratio(count, 1 - zero)

@@ -1,4 +1,4 @@
-"""The M-step of a regression: least squares in each state, and the covariances of what is left.
+"""The M-step of a regression, which is least squares in each state.
 
 See regression.py for the `lengths` and the statistics.
 """
@@ -9,19 +9,20 @@ from typing import Any
 from ..machine.jit import Callback, kernel
 from ..machine.structs import rest
 from .estimation import NEEDS_FLOOR, NEEDS_STATISTICS, NO_DATA, ROUNDING, Estimation
-from .moments import is_any_fixed, update_matrices, update_variances, view_matrices
+from .moments import (
+    is_any_fixed,
+    update_matrices,
+    update_variances,
+    view_matrices,
+)
 from .regression import eliminate, view_scratch, view_statistics
+from .residuals import take_residuals
 
 _CANCELLED = 1e-13  # A remaining scatter under this share of the original is only rounding error.
 
 
 @kernel
-def _least_squares(step: Estimation, found: Any, i: int, work: Any) -> None:
-    """Write state i's least-squares coefficients, and the scatter of their residuals.
-
-    The coefficients change by the regression of the old residuals on the predictors. A feature
-    that is fitted to within rounding is left with no scatter at all.
-    """
+def _eliminate_predictors(step: Estimation, found: Any, i: int, work: Any) -> None:
     width, n_predictors = found.imputed.shape[1], found.coefficients.shape[2] - 1
     for j in range(width + n_predictors):
         of_mean = found.counts[i, j] * (ROUNDING * found.means[i, j]) ** 2
@@ -30,6 +31,16 @@ def _least_squares(step: Estimation, found: Any, i: int, work: Any) -> None:
     for p in range(n_predictors):  # Python counts the redundant predictors.
         if not (step.trouble or work.reciprocals[p]):
             step.trouble = NEEDS_STATISTICS
+
+
+@kernel
+def _least_squares(step: Estimation, found: Any, i: int, work: Any) -> None:
+    """Write state i's least-squares coefficients, and the scatter of their residuals.
+
+    The coefficients change by the regression of the old residuals on the predictors, which must be
+    eliminated already. A feature that is fitted to within rounding is left with no scatter at all.
+    """
+    width, n_predictors = found.imputed.shape[1], found.coefficients.shape[2] - 1
     reduced, changes, scatter = work.reduced, work.changes, work.scatter[i]
     for a in range(width):
         for b in range(a, width):
@@ -55,8 +66,7 @@ def _least_squares(step: Estimation, found: Any, i: int, work: Any) -> None:
 def _fit_states(step: Estimation, found: Any, work: Any) -> None:
     """Write the coefficients and their units, and the `means` and `scatter` of `work`.
 
-    The predictors couple a state's coefficients, so if any is fixed, all keep their values. The
-    residuals in the statistics must then have been taken under these same coefficients.
+    The predictors couple a state's coefficients, so if any is fixed, all keep their values.
     """
     k, width, n_columns = found.coefficients.shape
     # Predictors that the last fit found redundant may have ceased to be.
@@ -78,15 +88,14 @@ def _fit_states(step: Estimation, found: Any, work: Any) -> None:
                 mean += found.coefficients[i, d, 1 + p] * found.means[i, width + p]
                 step.units[at + 1 + p] = sd / work.sizes[p] if work.sizes[p] else sd
             work.means[i, d] = mean
+        if count > NO_DATA:
+            _eliminate_predictors(step, found, i, work)
         if not is_kept:
             _least_squares(step, found, i, work)
             continue
         for cell in range(first, first + width * n_columns):
             step.updated[cell] = step.parameters[cell]
-        for a in range(width):
-            for b in range(width):
-                about_mean = found.scatter[i, a, b]
-                work.scatter[i, a, b] = about_mean + count * found.means[i, a] * found.means[i, b]
+        take_residuals(step, found, i, work)
 
 
 @Callback

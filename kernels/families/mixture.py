@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ..distributions import normalise
+from ..distributions import count_ratio, normalise
 from ..machine.cpu import LANES
 from ..machine.elementary import exp, log
 from ..machine.jit import Callback, kernel
@@ -115,6 +115,12 @@ def _update_weights(step: Estimation) -> None:
     normalise(step.statistics, weights, step.fixed, 0.0, step.lengths[4], step.updated)
 
 
+@kernel
+def _gradient_of_weights(step: Estimation) -> None:
+    for cell in range(step.lengths[0]):
+        step.gradient[cell] = count_ratio(step.statistics[cell], step.parameters[cell])
+
+
 @Callback
 def pack_diagonal(step: Estimation) -> None:
     _pack_weights(step)
@@ -137,6 +143,12 @@ def update_diagonal(step: Estimation) -> None:
 
 
 @Callback
+def gradient_diagonal(step: Estimation) -> None:
+    _gradient_of_weights(step)
+    diagonal.gradient_from(step, step.lengths[0])
+
+
+@Callback
 def pack_correlated(step: Estimation) -> None:
     _pack_weights(step)
     correlated.pack_from(step, step.lengths[0])
@@ -155,3 +167,9 @@ def read_correlated(step: Estimation) -> None:
 def update_correlated(step: Estimation) -> None:
     _update_weights(step)
     correlated.update_from(step, step.lengths[0])
+
+
+@Callback
+def gradient_correlated(step: Estimation) -> None:
+    _gradient_of_weights(step)
+    correlated.gradient_from(step, step.lengths[0])

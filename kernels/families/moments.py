@@ -1,10 +1,12 @@
-"""The M-step of Gaussian means and covariances, from centred moments.
+"""The M-step and the gradient of Gaussian covariances, from centred moments.
 
 The covariances are a family's last parameter. Its `prior`, if it has one, is a scatter and then a
 count for each of their entries.
 """
 
-from ..machine.algebra import Matrix, cholesky
+import math
+
+from ..machine.algebra import Matrix, cholesky, gram_of_lower, invert_lower, multiply
 from ..machine.jit import inline, kernel
 from ..machine.structs import Floats
 from .estimation import (
@@ -135,3 +137,31 @@ def update_matrices(
             work[a, a] -= (ROUNDING * largest_mean) ** 2 + LEAST_VARIANCE + COLLINEAR * variance
         if not cholesky(work, work):
             step.trouble = NEEDS_FLOOR
+
+
+@inline
+def variance_gradient(count: float, scatter: float, variance: float) -> float:
+    return (scatter / variance - count) / (2 * variance)
+
+
+@kernel
+def write_precision(covariance: Matrix, precision: Matrix, work: Matrix) -> None:
+    """Write the inverse of a covariance matrix, or NaN if that is not positive definite."""
+    is_definite = cholesky(covariance, precision)
+    invert_lower(precision, work)
+    gram_of_lower(work, precision)
+    if not is_definite:
+        for a in range(len(precision)):
+            precision[a, a] = math.nan
+
+
+@kernel
+def to_covariance_gradient(
+    scatter: Matrix, count: float, covariance: Matrix, precision: Matrix, work: Matrix
+) -> None:
+    """Replace the scatter by precision (scatter - count covariance) precision / 2."""
+    for a in range(len(scatter)):
+        for b in range(len(scatter)):
+            scatter[a, b] = (scatter[a, b] - count * covariance[a, b]) / 2
+    multiply(precision, scatter, work)
+    multiply(work, precision, scatter)

@@ -3,7 +3,7 @@
 The statistics are expected counts of the same shape. `lengths[1]` is the length of a row.
 """
 
-from ..distributions import log_sum, normalise
+from ..distributions import count_ratio, log_sum, normalise
 from ..machine.jit import Callback
 from .estimation import Estimation
 
@@ -12,6 +12,12 @@ from .estimation import Estimation
 def update(step: Estimation) -> None:
     columns = step.lengths[1]
     normalise(step.statistics, step.parameters, step.fixed, step.pseudocount, columns, step.updated)
+
+
+@Callback
+def gradient(step: Estimation) -> None:
+    for cell, p in enumerate(step.parameters):
+        step.gradient[cell] = count_ratio(step.statistics[cell] + step.pseudocount, p)
 
 
 @Callback

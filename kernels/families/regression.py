@@ -63,6 +63,9 @@ SCRATCH = Layout(
     imputed="K, D, D",
     diagonals="4, N",  # N = K D
     matrix="D, D",
+    # For residuals under other coefficients, and for the gradient. One state at a time.
+    precision="D, D",
+    products="D, Q",  # the residuals' sums, and then their centred products with the predictors
 )
 
 _view_table, _view_sums = TABLE.viewer(), SUMS.viewer()

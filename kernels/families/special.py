@@ -113,13 +113,7 @@ def bessel(x: float) -> tuple[float, float, float]:
     return log_i0, 1 - difference / i0, difference / i0
 
 
-# Python calls these, for gradients and to merge statistics.
-
-
-@Entry
-def digamma_gaps(x: Floats, out: Floats) -> None:
-    for cell in range(len(out)):
-        out[cell] = digamma_gap(x[cell])
+# Python calls these, for the variance floor and to merge statistics.
 
 
 @Entry

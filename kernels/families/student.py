@@ -24,7 +24,7 @@ from ..machine.simd import fma, maximum, minimum, where
 from ..machine.tracing import Vector
 from .estimation import INVALID, NEEDS_FLOOR, NO_DATA, Estimation, after_floor
 from .layout import Layout
-from .special import divergence, invert_gap, stirling_error
+from .special import digamma_gap, divergence, invert_gap, stirling_error
 from .termwise import add_terms, fill_terms, log_of
 from .views import Block, traced
 
@@ -240,3 +240,19 @@ def update(step: Estimation) -> None:
             if bound > reached + 1e-13:
                 new.means[i, d], new.dofs[i, d] = mean, dofs
                 new.scales[i, d] = scale * math.sqrt(growth)
+
+
+@Callback
+def gradient(step: Estimation) -> None:
+    k, width = step.lengths[0], step.lengths[1]
+    given = _view_parameters(step.parameters, K=k, D=width)
+    by = _view_parameters(step.gradient, K=k, D=width)
+    found = _view_statistics(step.statistics, K=k, D=width)
+    for at in np.ndindex(k, width):
+        scale, dofs, count = given.scales[at], given.dofs[at], found.counts[at]
+        weight, offset = found.weights[at], found.means[at] - given.means[at]
+        by.means[at] = weight * offset / (scale * scale)
+        scatter = found.scatter[at] + weight * offset * offset
+        by.scales[at] = (scatter / (scale * scale) - count) / scale
+        gap = digamma_gap(dofs / 2) - digamma_gap((dofs + 1) / 2)
+        by.dofs[at] = (count * gap - found.weight_deviances[at]) / 2

@@ -110,6 +110,15 @@ def _concentration(dispersion: float) -> float:
     return found
 
 
+@kernel
+def _total_dispersion(found: Any, i: int, d: int, mean: float) -> float:
+    """The sum of 1 - cos(x - mean) over state i's observations of column d."""
+    cosine, sine = 2 * d, 2 * d + 1
+    dx, dy = found.means[i, cosine] - math.cos(mean), found.means[i, sine] - math.sin(mean)
+    scatter = found.scatter[i, cosine] + found.scatter[i, sine]
+    return 0.5 * (scatter + found.counts[i, cosine] * (dx * dx + dy * dy))
+
+
 @Callback
 def update(step: Estimation) -> None:
     """Set each mean to the data's mean direction, and fit the concentration to the dispersion.
@@ -131,9 +140,7 @@ def update(step: Estimation) -> None:
             if count > NO_DATA:
                 x, y = found.means[i, cosine], found.means[i, sine]
                 mean = mean if fixed.means[i, d] else math.atan2(y, x)
-                dx, dy = x - math.cos(mean), y - math.sin(mean)
-                scatter = found.scatter[i, cosine] + found.scatter[i, sine]
-                dispersion = 0.5 * (scatter / count + dx * dx + dy * dy)
+                dispersion = _total_dispersion(found, i, d, mean) / count
             step.spreads[cell] = dispersion
             if count > NO_DATA and not fixed.concentrations[i, d]:
                 held = after_floor(step, cell, dispersion, before, _LARGEST_ANGLE)
@@ -143,3 +150,17 @@ def update(step: Estimation) -> None:
             widest = max(widest, dispersion if count > 1 else 0.0)
         if narrowest < NARROW * widest and widest > NARROW and len(step.floored) == 0:
             step.trouble = NEEDS_FLOOR
+
+
+@Callback
+def gradient(step: Estimation) -> None:
+    k, width = step.lengths[0], step.lengths[1]
+    given = _view_parameters(step.parameters, K=k, D=width)
+    by = _view_parameters(step.gradient, K=k, D=width)
+    found = diagonal.view_moments(step.statistics, K=k, D=2 * width)
+    for i, d in np.ndindex(k, width):
+        mean, concentration = given.means[i, d], given.concentrations[i, d]
+        count, x, y = found.counts[i, 2 * d], found.means[i, 2 * d], found.means[i, 2 * d + 1]
+        by.means[i, d] = count * concentration * (y * math.cos(mean) - x * math.sin(mean))
+        expected = count * bessel(concentration)[2]
+        by.concentrations[i, d] = expected - _total_dispersion(found, i, d, mean)

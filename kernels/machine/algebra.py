@@ -26,6 +26,17 @@ def add_multiple(target: Floats, factor: float, source: Floats, start: int, stop
 
 
 @kernel
+def multiply(left: Matrix, right: Matrix, product: Matrix) -> None:
+    """product = left @ right. `product` must be neither of them."""
+    width = right.shape[1]
+    for i in range(len(left)):
+        for j in range(width):
+            product[i, j] = 0.0
+        for inner in range(len(right)):
+            add_multiple(product[i], left[i, inner], right[inner], 0, width)
+
+
+@kernel
 def cholesky(matrix: Matrix, factor: Matrix) -> bool:
     """Write the lower-triangular L with L L' = `matrix`, of which the lower triangle is read.
 

@@ -23,10 +23,20 @@ from ..moments import Moments
 from .noise import GaussianNoise
 
 _ESTIMATION_KERNELS = {  # The key is (the covariances are matrices, the family is a mixture).
-    (False, False): (diagonal.pack, diagonal.read, diagonal.update),
-    (True, False): (correlated.pack, correlated.read, correlated.update),
-    (False, True): (mixture.pack_diagonal, mixture.read_diagonal, mixture.update_diagonal),
-    (True, True): (mixture.pack_correlated, mixture.read_correlated, mixture.update_correlated),
+    (False, False): (diagonal.pack, diagonal.read, diagonal.update, diagonal.gradient),
+    (True, False): (correlated.pack, correlated.read, correlated.update, correlated.gradient),
+    (False, True): (
+        mixture.pack_diagonal,
+        mixture.read_diagonal,
+        mixture.update_diagonal,
+        mixture.gradient_diagonal,
+    ),
+    (True, True): (
+        mixture.pack_correlated,
+        mixture.read_correlated,
+        mixture.update_correlated,
+        mixture.gradient_correlated,
+    ),
 }
 
 
@@ -56,13 +66,17 @@ def _estimator(kind: CovarianceKind, shape: Shape, shares_centres: bool = True) 
     else:
         n_matrices = n_groups = 0
         table, n_scratch = diagonal.TABLE.sized(K=n, D=d), n * d
+    pack, read, update, gradient = _ESTIMATION_KERNELS[kind.is_matrix, is_mixture]
     return ScalarKernels(
-        *_ESTIMATION_KERNELS[kind.is_matrix, is_mixture],
+        pack,
+        read,
+        update,
         lengths=np.array([n, d, n_matrices, n_groups, shape[1] if is_mixture else 1]),
         table_size=table.size + (n if is_mixture else 0),
         statistics=Sized(statistics),
         n_spreads=n_spreads,
         n_scratch=n_scratch,
+        gradient=gradient,
     )
 
 
@@ -165,14 +179,6 @@ class Normals(GaussianNoise):
 
     def _pivots(self, statistics: Any) -> Array:
         return self._moments(statistics).means
-
-    def gradient(self, statistics: Any) -> dict[str, Array]:
-        kind, moments = self._kind, self._moments(statistics)
-        scatter, counts = kind.shared(moments.scatter_about(self.means), moments.counts)
-        return {
-            "means": kind.solve(moments.counts * (moments.means - self.means), self.covariances),
-            "covariances": kind.gradient(scatter, counts, self.covariances),
-        }
 
     def _draw(self, rows: Array, rng: np.random.Generator) -> Array:
         """An observation from each of the Gaussians with these flat indices."""
