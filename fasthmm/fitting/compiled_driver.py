@@ -12,7 +12,7 @@ from ..engine.plan import current_planner
 from ..inference import Model
 from ..kernels.driver.job import NO_FLOATS
 from ..kernels.fitting import loop, optimiser
-from .compiled_model import CompiledModel, can_compile
+from .compiled_model import CompiledModel, compiled_model
 from .mstep import MStep
 from .passes import Passes, plan_passes
 from .rows import RowLayout
@@ -28,8 +28,8 @@ def form_of(model: Model, m_step: MStep) -> Hashable | None:
 
     It is None if the compiled driver cannot run this model.
     """
-    layout = RowLayout(model, m_step)
-    return CompiledModel(model, layout, m_step).key if can_compile(model, layout) else None
+    compiled = compiled_model(model, RowLayout(model, m_step), m_step)
+    return compiled and compiled.key
 
 
 class CompiledDriver:
@@ -51,10 +51,10 @@ class CompiledDriver:
         settings: Settings,
     ) -> Self | None:
         """A driver for these models, or None if it could run none of their fits."""
-        if data.batch is None or not all(map(can_compile, models, layouts)):
+        if data.batch is None:
             return None
-        first, *others = (CompiledModel(*pair, m_step) for pair in zip(models, layouts))
-        if others and any(other.key != first.key for other in others):
+        first, *others = (compiled_model(*pair, m_step) for pair in zip(models, layouts))
+        if not (first and all(other and other.key == first.key for other in others)):
             return None
         key = first.engine_key, first.model.emission._inputs_key, settings.is_one_of_many
         if (plans := data.prepared.get(key)) is None:

@@ -11,6 +11,7 @@ from ..kernels.fitting.compiled_model import FAMILY
 from ..kernels.lanes.layout import offsets
 from ..kernels.transitions import stationary
 from ..parameters.declaration import leaves
+from .compiled_restrictions import CompiledRestrictions
 from .mstep import MStep
 from .rows import RowLayout
 
@@ -18,20 +19,25 @@ _WIDEST = 1 << 17  # With more parameters, Python's overhead is nothing beside a
 _PER_PARAMETER, _STATIONARY = 60, 100  # nanoseconds, the second for each K^3
 
 
-def can_compile(model: Model, layout: RowLayout) -> bool:
-    """Whether the kernels can pack every part of the model, and run its M-step."""
-    is_supported = (
-        model.is_built_in and model.transitions._is_dense_matrix and not layout.needs_python
+def compiled_model(model: Model, layout: RowLayout, m_step: MStep) -> "CompiledModel | None":
+    """The model as the kernels take it, or None unless they can pack it and run its M-step."""
+    if not (model.is_built_in and model.transitions._is_dense_matrix and layout.width <= _WIDEST):
+        return None
+    own = model.emission._densities(True)
+    if not (own and all(density.estimator for density in own)):
+        return None
+    restrictions = CompiledRestrictions(model, layout, m_step)
+    return (
+        CompiledModel(model, layout, m_step, restrictions) if restrictions.are_supported else None
     )
-    if not (is_supported and layout.width <= _WIDEST and model.emission._densities(True)):
-        return False
-    return all(density.estimator for density in model.emission._densities(True))
 
 
 class CompiledModel:
     """All that the kernels need to know of a model, beside the values in its row."""
 
-    def __init__(self, model: Model, layout: RowLayout, m_step: MStep) -> None:
+    def __init__(
+        self, model: Model, layout: RowLayout, m_step: MStep, restrictions: CompiledRestrictions
+    ) -> None:
         self.model, self.layout, k = model, layout, model.n_states
         self.densities = model.emission._densities(True)
         self.emitter, n_sums = densities.pack(self.densities, counting=True)
@@ -42,17 +48,22 @@ class CompiledModel:
         solve = update = 0
         if not start:
             solve, self.n_scratch = stationary.solve.address(), stationary.scratch_size(k)
-            update = 0 if layout.fixed[matrix.entries].all() else stationary.update.address()
-        self.m_step_time = _PER_PARAMETER * layout.width + (_STATIONARY * k**3 if update else 0)
+            update = 0 if restrictions.kept[matrix.entries].all() else stationary.update.address()
+        self.m_step_time = (
+            _PER_PARAMETER * layout.width
+            + (_STATIONARY * k**3 if update else 0)
+            + restrictions.time
+        )
         """Roughly, the most nanoseconds of an M-step and the optimiser's step that follows it."""
-        families, lengths = self._families(m_step, (end or [matrix])[0].entries.stop)
+        self._records, lengths = self._families(m_step, (end or [matrix])[0].entries.stop)
+        restricted, self.n_scratch = restrictions.for_kernels(self._records, self.n_scratch)
         self.for_kernels = (
             k,
             matrix.entries.start,
             bool(end),
             solve,
             update,
-            families,
+            self._records,
             lengths,
             self.emitter.is_plain,
             layout.fixed,
@@ -62,6 +73,7 @@ class CompiledModel:
             self.blank,
             self.n_sums,
             self.n_pivots,
+            *restricted,
         )
         """The fields of the kernels' `CompiledModel` struct."""
 
@@ -107,4 +119,4 @@ class CompiledModel:
     @property
     def key(self) -> Hashable:
         """A key that is equal for models of one search that differ only in their rows."""
-        return self.engine_key, self.layout.key, self.for_kernels[5].tobytes()
+        return self.engine_key, self.layout.key, self._records.tobytes()

@@ -13,7 +13,6 @@ from ..kernels.fitting import escapes
 from ..kernels.fitting.rows import ALL_STEPS, FIRST_STEPS, SLOT
 from ..parameters import Parameter, Parametric
 from ..parameters.constraints import Restrictions
-from ..parameters.declaration import owners
 from ..parameters.ranges import Covariance
 from .mstep import MStep
 
@@ -40,8 +39,6 @@ class RowLayout:
         self._masks: list[Array] = [NO_FLAGS]
         self._sparse_bounds, self._component_counts = NO_INTEGERS, set[int]()
         frozen = m_step.frozen_by_part(model)
-        self.needs_python = bool(m_step.entries) and not _kernels_can_hold(model, m_step)
-        """Whether the M-step has constraints or priors that the kernels do not know."""
         for part, instance in model.parts.items():
             if instance._is_declared and not is_empty:
                 self._add(part, instance, frozen[part])
@@ -126,19 +123,6 @@ class RowLayout:
     def lift(self, row: Array) -> bool:
         """Raise the zeros that training reached just above 0. Returns whether there were any."""
         return bool(escapes.lift.compiled(self.for_kernels, row))
-
-
-def _kernels_can_hold(model: Model, m_step: MStep) -> bool:
-    if m_step.entries.pseudocount.arrays or m_step.entries.prior_sds.arrays:
-        return False
-    for part, frozen in m_step.frozen_by_part(model).items():
-        for name, leaf, own in owners(model.parts[part]):
-            if (constraint := frozen.constraints.get(name)) is None:
-                continue
-            sets_start = part == "transitions" and not model.start.parameters
-            if sets_start or constraint.has_ties or not leaf._holds_entries(own):
-                return False
-    return True
 
 
 def lifted(model: Model, m_step: MStep) -> Model:

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ..data.checks import Array
-from ..kernels.distributions import ROUNDING
+from ..kernels.fitting import constraints as kernels
 from .ranges import Covariance, Range
 
 MOST_TIED = 3000
@@ -28,42 +28,65 @@ class Constraint:
         if isinstance(kind, Covariance):  # An entry and its mirror image are one value.
             own, frozen = np.minimum(cells, _mirrored(cells)), frozen | _mirrored(frozen)
             groups = np.maximum(groups, _mirrored(groups))
-        labels = np.where((groups > 0) & ~fixed, -groups, own)
-        self._is_given = fixed | frozen
-        self.held: Array = fixed | np.isin(labels, labels[frozen])
+        is_grouped = (groups > 0) & ~fixed
+        leaders = own.copy()  # For each entry, the first one that has the same value.
+        if np.count_nonzero(is_grouped):
+            _, firsts, numbers = np.unique(groups[is_grouped], True, True)
+            leaders[is_grouped] = cells[is_grouped][firsts[numbers]]
+        frozen_members = np.full(fixed.size, -1)
+        frozen_members[leaders[frozen]] = cells[frozen]
+        sources = frozen_members[leaders]
+        self.held: Array = fixed | (sources >= 0)
         """The entries that keep their values."""
-        self._sources = cells.copy()
-        for label in np.unique(labels[frozen & (labels < 0)]):
-            self._sources[labels == label] = cells[frozen & (labels == label)][0]
+        self._is_given = fixed | frozen
+        self._sources = np.where(is_grouped & self.held, sources, cells)
 
-        _, firsts, index = np.unique(labels[~self.held], return_index=True, return_inverse=True)
-        self._index = np.argsort(np.argsort(firsts))[index]
+        is_free = ~self.held
+        self._firsts = cells[is_free & (leaders == cells)]
+        self._index = self._firsts.searchsorted(leaders[is_free])
         """For each entry that is not held, the number of its distinct value."""
-        self._firsts = np.sort(cells[~self.held][firsts])
-        self.has_ties = len(firsts) < len(np.unique(own[~self.held]))
+        self.has_ties = len(self._firsts) < np.count_nonzero(is_free & (own == cells))
         self.couples = self.has_ties or kind.is_distribution or isinstance(kind, Covariance)
         """Whether some free entry follows from others."""
 
     @cached_property
-    def _rows(self) -> Array:
-        """For each entry of a distribution, the number of its row."""
+    def index(self) -> Array:
+        """For each entry in flat order, the number of its distinct value, or -1 if it is held."""
+        index = np.full(self.held.size, -1)
+        index[~self.held.ravel()] = self._index
+        return index
+
+    @cached_property
+    def index_of_shared(self) -> Array:
+        """As `index`, but only the values that several entries share have a number."""
+        is_shared = np.bincount(self._index) > 1
+        numbers = np.where(is_shared, is_shared.cumsum() - 1, -1)
+        return np.where(self.index >= 0, numbers[self.index], -1)
+
+    @cached_property
+    def rows(self) -> Array:
+        """For each entry of a distribution in flat order, the number of its row."""
         if self.range.row_bounds is not None:
             return np.arange(len(self.range.row_bounds) - 1).repeat(np.diff(self.range.row_bounds))
-        return np.arange(self.held.size).reshape(self.held.shape) // self.held.shape[-1]
+        return np.arange(self.held.size) // (self.held.shape or (1,))[-1]
 
     @cached_property
     def _sums(self) -> Array:
         """How often each row of a distribution has each distinct value. Other ranges have none."""
+        n = self._require_few_values()
+        if not self.range.is_distribution:
+            return np.zeros((0, n))
+        sums = np.zeros((self.rows[-1] + 1, n))
+        np.add.at(sums, (self.rows[self.index >= 0], self._index), 1)
+        return sums
+
+    def _require_few_values(self) -> int:
         if (n := len(self._firsts)) > MOST_TIED:
             raise ValueError(
                 f"{self.name} has {n:,} free values, and the limit with these constraints is "
                 f"{MOST_TIED:,}. To share a state's whole emission, use fh.Tied"
             )
-        if not self.range.is_distribution:
-            return np.zeros((0, n))
-        sums = np.zeros((self._rows.max() + 1, n))
-        np.add.at(sums, (self._rows[~self.held], self._index), 1)
-        return sums
+        return n
 
     def count(self) -> int:
         """The degrees of freedom."""
@@ -108,37 +131,42 @@ class Constraint:
 
     def nearest(self, values: Array, given: Array) -> Array:
         """Values near these that meet the constraints. The held entries are those of `given`."""
-        kept, is_free = given.ravel()[self._sources], ~self.held
-        if (kept != given)[self._is_given].any():
+        kept = given.ravel()[self._sources]
+        if np.count_nonzero((kept != given) & self._is_given):
             raise ValueError(f"{self.name} has frozen entries that differ, but must be equal")
-        shared = values.ravel()[self._firsts]
-        gaps = self.range.unwrapped(values[is_free], shared[self._index]) - shared[self._index]
-        if not gaps.any() and np.array_equal(values[self.held], kept[self.held]):
-            return values
-        shared = shared + np.bincount(self._index, gaps) / np.bincount(self._index)
-        if self.range.is_distribution:
-            rows = self._rows.ravel()
-            totals = (np.bincount(rows) > 0) - np.bincount(rows, (kept * self.held).ravel())
-            shared = self._adding_up(shared, totals)
-        kept[is_free] = shared[self._index]
-        return kept
+        found = np.where(self.held, kept, values).ravel()
+        if self.has_ties:
+            is_met = self._project(found)
+        elif self.range.is_distribution and not np.array_equal(found, values.ravel()):
+            is_met = self._rescale(found)
+        else:
+            is_met = True
+        if not is_met:
+            raise ValueError(
+                f"the rows of {self.name} cannot all sum to 1 with these frozen and equal entries"
+            )
+        return values if found.tobytes() == values.tobytes() else found.reshape(values.shape)
 
-    def _adding_up(self, shared: Array, totals: Array) -> Array:
-        """Positive values near `shared` with these row totals, by changes in proportion to each."""
-        rows, shared = self._rows[~self.held], shared + 1e-300
-        for _ in range(60):
-            sums = np.bincount(rows, shared[self._index], len(totals))
-            if abs(totals - sums).max() < ROUNDING / 2 + 1e-16 * len(rows):
-                return shared
-            if self.has_ties:
-                system = (self._sums * shared) @ self._sums.T
-                factors = 1 + np.linalg.lstsq(system, totals - sums, None)[0] @ self._sums
-            else:
-                factors = totals[rows] / sums[rows]
-            shared = shared * np.maximum(factors, 0.1)
-        raise ValueError(
-            f"the rows of {self.name} cannot all sum to 1 with these frozen and equal entries"
-        )
+    def _project(self, flat: Array) -> bool:
+        n, m = self._require_few_values(), (self.rows[-1] + 1) * self.range.is_distribution
+        scratch = np.empty(kernels.SCRATCH.sized(N=n, M=m).size)
+        own = self.range.code, self.index, self.rows, n, m, flat, scratch
+        return bool(kernels.project.compiled(own))
+
+    def _rescale(self, flat: Array) -> bool:
+        """As `_project` for a distribution with no ties, whose rows need no dense matrix."""
+        is_free = self.index >= 0
+        flat[is_free] += 1e-300
+        free, held = (np.bincount(self.rows, flat * mask) for mask in (is_free, ~is_free))
+        rows = self.rows[is_free]
+        flat[is_free] *= np.maximum(1 - held[rows], 0.0) / free[rows]
+        return bool(abs(np.bincount(self.rows, flat)[self.rows] - 1).max() < 1e-10)
+
+
+def unconstrained(name: str, kind: Range, fixed: Array) -> Constraint:
+    return Constraint(
+        name, kind, fixed, np.zeros(fixed.shape, bool), np.zeros(fixed.shape, np.intp)
+    )
 
 
 def _mirrored(matrices: Array) -> Array:

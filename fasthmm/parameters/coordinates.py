@@ -134,18 +134,6 @@ class Coordinates(Generic[P]):
             spreads[span.place] = span.range.spread * span.gather(own)
         return spreads
 
-    def room(self, vector: Array) -> Array:
-        """For each coordinate, about the change that takes it to an absorbing bound, or inf."""
-        room = np.full(self.size, np.inf)
-        for span in self.spans.values():
-            if span.range.has_absorbing_bound:
-                values = span.decode(vector)
-                is_upper = span.range.room(values) < values
-                room[span.place] = span.gather(
-                    np.where(is_upper, 1, -1) * np.sqrt(span.range.room(values))
-                )
-        return room
-
     def pull_back(self, vector: Array, gradients: Mapping[str, Array]) -> Array:
         """Convert the gradients for the parameters into one for the coordinates at `vector`."""
         return np.concatenate(

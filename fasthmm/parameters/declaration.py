@@ -258,6 +258,10 @@ class Parametric:
         """Whether `update` is exact for any `_fixed_entries` of this parameter, at any values."""
         return False
 
+    def _spread_names(self) -> Collection[str]:
+        """The parameters that the variance floor acts on."""
+        return ()
+
     def _suited_to(
         self, groups: Mapping[str, Array], others: Sequence[Mapping[str, Array]]
     ) -> Self:

@@ -15,6 +15,13 @@ RangeName = Literal[
     "real", "angle", "positive", "non-negative", "probability", "distribution", "covariance"
 ]
 
+_EXTENTS = {
+    kernels.POSITIVE: (0.0, np.inf),
+    kernels.NON_NEGATIVE: (0.0, np.inf),
+    kernels.DISTRIBUTION: (0.0, 1.0),
+    kernels.PROBABILITY: (0.0, 1.0),
+}
+
 
 class Range:
     """The range "real", of any finite number, and the base class of the other ranges."""
@@ -32,6 +39,12 @@ class Range:
     """Whether a value is like a variance, which a collapsing state takes to 0."""
     low, high = -np.inf, np.inf
     """The bounds that a declaration has added to the range's own."""
+
+    @property
+    def extent(self) -> tuple[float, float]:
+        """The least and the greatest value of an entry, or the limits that it may approach."""
+        least, most = _EXTENTS.get(self.code, (-np.inf, np.inf))
+        return max(least, self.low), min(most, self.high)
 
     @property
     def has_absorbing_bound(self) -> bool:
@@ -331,8 +344,7 @@ class Bounded(Range):
         usual = self.whole.neutral(shape)
         if self.low < usual.item(0) < self.high:
             return usual
-        least, most = _EXTENTS[type(self.whole)]
-        low, high = max(self.low, least), min(self.high, most)
+        low, high = self.extent
         if usual.item(0) <= low:
             return np.full(shape, min(low + max(abs(low), 1.0), (low + high) / 2))
         return np.full(shape, max(high - max(abs(high), 1.0), (low + high) / 2))
@@ -361,26 +373,17 @@ class Bounded(Range):
         return self.whole.is_absorbed(values)
 
 
-_EXTENTS = {
-    Range: (-np.inf, np.inf),
-    Positive: (0.0, np.inf),
-    NonNegative: (0.0, np.inf),
-    Probability: (0.0, 1.0),
-}
-"""The lower and upper ends of each range that accepts `low` and `high`."""
-
-
 def bounded(whole: Range, low: float | None, high: float | None) -> Range:
     """The range within these bounds. A bound that excludes nothing is dropped."""
     if low is None and high is None:
         return whole
-    if type(whole) not in _EXTENTS:
+    if type(whole) not in (Range, Positive, NonNegative, Probability):
         raise ValueError(
             'low and high are for the ranges "real", "positive", "non-negative" and "probability". '
             'Declare an angle that has bounds as "real". Build a distribution or a covariance '
             "that has bounds from parameters in those ranges"
         )
-    least, most = _EXTENTS[type(whole)]
+    least, most = whole.extent
     low = least if low is None else _bound("low", low)
     high = most if high is None else _bound("high", high)
     if max(low, least) >= min(high, most):

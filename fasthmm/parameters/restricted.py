@@ -1,29 +1,80 @@
 """The M-step of a built-in part under frozen entries, equal entries and normal priors.
 
-A part's own `update` serves if it can hold single entries. Otherwise the restricted parameters are
-maximised together by Newton's method, in the coordinates that the constraints leave free, and
-`update` then sets the others given those. This needs only the part's gradient: for fixed
-statistics, it is the gradient of the M-step's objective at any values.
+A part's own `update` sets all the entries that it can set exactly while the others are held.
+Newton's method, in kernels/fitting/newton.py, sets the others, one parameter at a time. It needs
+only the part's gradient: for fixed statistics, that is the gradient of the M-step's objective at
+any values.
 """
 
+import ctypes
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..data.checks import Array
-from .constraints import Restrictions
+from ..kernels.driver.job import NO_FLOATS
+from ..kernels.fitting import constraints, newton
+from .constraints import Restrictions, unconstrained
 from .coordinates import Coordinates, P
+from .declaration import Parametric
 from .maximum import needs_only_a_gain
-from .objective import LONGEST_STEP, damped_solution
+from .ranges import Covariance, Range
 
 Update = Callable[[P, Collection[str]], P]
 """The part's own M-step, with these parameters frozen."""
 Gradient = Callable[[P], dict[str, Array]]
 
-_MOST_STEPS, _MOST_CYCLES = 60, 200
-_DIFFERENCE = 1e-6  # in spreads
-_LEAST_GAIN = 1e-20  # as a share of the information in one spread
+_MOST_CYCLES = 200
+_COLLAPSE = 1e3  # A spread that ends this far from all its entries' own estimates has collapsed.
+_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_ssize_t)
+
+
+class NewtonTask(NamedTuple):
+    """The entries of one parameter that Newton's method sets. See the kernels' `Constrained`."""
+
+    range: Range
+    numbers: Array
+    """The kernels' `index`."""
+    rows: Array
+    precisions: Array | float = 0.0
+
+    @property
+    def n_values(self) -> int:
+        return int(self.numbers.max()) + 1
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.rows[-1]) + 1 if self.range.is_distribution else 0
+
+    @property
+    def scratch_sizes(self) -> tuple[int, int]:
+        """The sizes for the constraints and for Newton's method."""
+        n, m = self.n_values, self.n_rows
+        return constraints.SCRATCH.sized(N=n, M=m).size, newton.SCRATCH.sized(
+            N=n, H=n * (m == 0)
+        ).size
+
+
+def newton_task(
+    leaf: Parametric, own: str, frozen: Restrictions, name: str, may_hold: bool
+) -> NewtonTask | None:
+    """What the leaf's `update` cannot set of its parameter `own`, which `frozen` calls `name`."""
+    if name not in frozen.by_entry:
+        return None
+    kind, precisions = leaf.parameters[own].range, frozen.precisions.get(name)
+    constraint = frozen.constraints.get(name) or unconstrained(name, kind, leaf._fixed_entries[own])
+    index = constraint.index
+    if may_hold and precisions is None and leaf._holds_entries(own):
+        if not constraint.has_ties:
+            return None
+        if not kind.is_distribution:
+            index = constraint.index_of_shared
+    if index.max() < 0:
+        return None
+    return NewtonTask(
+        kind, index, constraint.rows, 0.0 if precisions is None else precisions.ravel()
+    )
 
 
 def restricted_update(
@@ -38,31 +89,31 @@ def restricted_update(
 
     Without `may_hold`, `update` is not trusted to hold single entries.
     """
-    held = {
-        name: constraint.held
-        for name, constraint in frozen.constraints.items()
-        if may_hold and part._holds_entries(name) and not constraint.has_ties
-    }
-    joint, fixed = frozen.by_entry - held.keys() | frozen.precisions.keys(), part._fixed_entries
-    others = Restrictions.of(part.parameters.keys() - joint, frozen.constraints, frozen.precisions)
+    fixed, tasks = part._fixed_entries, {}
+    kept = fixed | {name: own.held for name, own in frozen.constraints.items()}
+    for name in part.parameters:
+        if task := newton_task(part, name, frozen, name, may_hold):
+            tasks[name] = task
+            kept[name] = kept[name] | (task.numbers >= 0).reshape(kept[name].shape)
+    names = {*frozen, *(name for name in frozen.by_entry if kept[name].all())}
+    kept |= {name: fixed[name] for name in names}
 
     def by_update(own: P) -> P:
-        if joint | frozen == own.parameters.keys():
+        if names == own.parameters.keys():
             return own
-        return update(own._with_fixed(fixed | held), {*frozen, *joint})._with_fixed(fixed)
+        return update(own._with_fixed(kept), names)._with_fixed(fixed)
 
-    def by_newton(own: P) -> P:
-        return _newton(own, statistics, others, gradient) if joint else own
-
-    # A spread is estimated last, so that it is taken about the new centre.
-    has_spread = any(part.parameters[name].range.is_scale for name in joint)
-    first, second = (by_update, by_newton) if has_spread else (by_newton, by_update)
-    for _ in range(1 if needs_only_a_gain() or not joint or part._is_local else _MOST_CYCLES):
-        before, part = part._parameter_values(), second(first(part))
-        if all(
-            np.allclose(before[name], own, 1e-11, 0)
-            for name, own in part._parameter_values().items()
-        ):
+    part = by_update(part)
+    for _ in range(1 if needs_only_a_gain() or part._is_local else _MOST_CYCLES):
+        before = part._parameter_values()
+        for name, task in tasks.items():
+            if (whitenings := part._whitening(statistics)).get(name) is not None:
+                part = _maximum_when_whitened(part, name, statistics, frozen, whitenings, gradient)
+            else:
+                part = _maximum(part, name, statistics, task, gradient, update)
+            part = by_update(part)
+        after = part._parameter_values()
+        if needs_only_a_gain() or all(np.allclose(before[n], after[n], 1e-11, 0) for n in after):
             break
     return part
 
@@ -71,66 +122,100 @@ def penalty_gradient(values: Array, precisions: Array) -> Array:
     return -precisions * np.where(precisions > 0, values, 0.0)
 
 
-@np.errstate(all="ignore")
-def _newton(part: P, statistics: Any, frozen: Restrictions, gradient: Gradient[P]) -> P:
-    """Maximise over the parameters that are not frozen, with BFGS updates of the first Hessian."""
-    without_prior = frozen.constraints.keys() - frozen.precisions.keys()
-    coordinates = Coordinates(part, frozen, part._whitening(statistics), without_prior)
+def _maximum(
+    part: P, name: str, statistics: Any, task: NewtonTask, gradient: Gradient[P], update: Update[P]
+) -> P:
+    """The part with the best values of one parameter."""
+    first = part._parameter_values()[name]
+    units = part._units(statistics).get(name, np.ones(first.shape))
+    values, is_sure = _newton(
+        task, first, units, part._is_local, lambda at: gradient(part._with_values({name: at}))[name]
+    )
+    if not is_sure and name in part._spread_names():
+        free = update(part, part.parameters.keys() - {name})._parameter_values()[name]
+        _hold_at_floor(values, free, task)
+    return part._with_values({name: values})
+
+
+def _hold_at_floor(values: Array, free: Array, task: NewtonTask) -> None:
+    """Give a collapsed spread the nearest of its entries' `free` estimates, which are floored."""
+    index = task.numbers.reshape(values.shape)
+    if isinstance(task.range, Covariance):
+        index = np.where(np.eye(values.shape[-1], dtype=bool), index, -1)
+    for number in np.unique(index[index >= 0]):
+        cells = index == number
+        least, value, most = free[cells].min(), values[cells][0], free[cells].max()
+        if not least / _COLLAPSE < value < most * _COLLAPSE:
+            values[cells] = np.clip(value, least, most)
+
+
+def _maximum_when_whitened(
+    part: P,
+    name: str,
+    statistics: Any,
+    frozen: Restrictions,
+    whitenings: dict[str, Array],
+    gradient: Gradient[P],
+) -> P:
+    """As `_maximum`, for coefficients. On whitened features they are always well conditioned."""
+    others = Restrictions.of(part.parameters.keys() - {name}, frozen.constraints, {})
+    coordinates = Coordinates(part, others, whitenings, {name} - frozen.precisions.keys())
     if not coordinates.size:
         return part
-    spreads = coordinates.spreads(part, part._units(statistics))
 
-    def evaluated(vector: Array) -> tuple[P, Array]:
-        """The part at a point, and the gradient there in units of the spreads; NaN if invalid."""
-        try:
-            trial = coordinates.decode(vector, part)
-            by_values = gradient(trial)
-        except (ValueError, ArithmeticError):
-            return part, np.full(len(vector), np.nan)
-        for name, precisions in frozen.precisions.items():
-            by_values[name] = by_values[name] + penalty_gradient(
-                trial._parameter_values()[name], precisions
-            )
-        return trial, coordinates.pull_back(vector, by_values) * spreads
+    def slopes_at(vector: Array) -> Array:
+        trial = coordinates.decode(vector, part)
+        slopes = gradient(trial)[name]
+        if name in frozen.precisions:
+            values = trial._parameter_values()[name]
+            slopes = slopes + penalty_gradient(values, frozen.precisions[name])
+        return coordinates.pull_back(vector, {name: slopes})
 
-    vector, best = coordinates.encode(part), part
-    slopes = evaluated(vector)[1]
-    curvature = _curvature(
-        lambda at: evaluated(at)[1], vector, slopes, spreads, coordinates.room(vector)
+    each = np.arange(coordinates.size)
+    task, units = (
+        NewtonTask(Range(), each, each),
+        coordinates.spreads(part, part._units(statistics)),
     )
-    longest = np.where(coordinates.has_units & (not part._is_local), 1e12, LONGEST_STEP)
-    is_free = (curvature.diagonal() > 0) | (abs(slopes) > 0)
-    for _ in range(1 if part._is_local else _MOST_STEPS):
-        # A square root must not step over its bound, where the objective has a pole.
-        room = coordinates.room(vector) / spreads
-        limits = np.where(room * slopes > 0, np.minimum(0.9 * abs(room), longest), longest)
-        step, free = np.zeros(len(vector)), np.ix_(is_free, is_free)
-        step[is_free] = damped_solution(curvature[free], slopes[is_free], limits[is_free])
-        step = np.where(step / room > 0.9, 0.9 * room, step)
-        if not slopes @ step > _LEAST_GAIN * curvature.trace():
-            break
-        # On a parabola, the step gains if the slope at its end is over minus that at its start.
-        for _ in range(30):
-            trial, new_slopes = evaluated(vector + step * spreads)
-            if new_slopes @ step > -0.5 * slopes @ step:
-                break
-            step /= 3
-        else:
-            break
-        change, expected = slopes - new_slopes, curvature @ step
-        if change @ step > 0.1 * expected @ step > 0:
-            curvature += np.outer(change, change) / (change @ step) - np.outer(
-                expected, expected
-            ) / (expected @ step)
-        vector, best, slopes = vector + step * spreads, trial, new_slopes
-    return best
+    vector, _ = _newton(task, coordinates.encode(part), units, part._is_local, slopes_at)
+    return coordinates.decode(vector, part)
 
 
-def _curvature(
-    slopes_at: Callable[[Array], Array], vector: Array, slopes: Array, spreads: Array, room: Array
-) -> Array:
-    """Minus the Hessian in units of the spreads, by forward differences of the gradient."""
-    differences = np.maximum(_DIFFERENCE * np.minimum(spreads, abs(room)), 1e-11 * abs(vector))
-    rows = np.array([slopes - slopes_at(vector + shift) for shift in np.diag(differences)])
-    rows = np.nan_to_num(rows * (spreads / differences)[:, None], posinf=0, neginf=0)
-    return np.asarray(rows + rows.T) / 2
+@np.errstate(all="ignore")
+def _newton(
+    task: NewtonTask, first: Array, units: Array, is_local: bool, gradient: Callable[[Array], Array]
+) -> tuple[Array, bool]:
+    """Run the kernel on a gradient in Python. Returns the values, and the kernel's result."""
+    values, slopes = np.array(first, np.float64, order="C"), np.empty(first.shape)
+    errors: list[BaseException] = []
+
+    @_CALLBACK
+    def evaluate(_: int) -> None:
+        try:
+            slopes[...] = np.nan
+            if not errors:
+                slopes[...] = gradient(values.copy())
+        except (ValueError, ArithmeticError):  # The values are invalid, so the step is shortened.
+            pass
+        except BaseException as error:  # No exception can pass through a kernel, not even Ctrl-C.
+            errors.append(error)
+
+    own_scratch, scratch = map(np.empty, task.scratch_sizes)
+    sizes = task.n_values, task.n_rows
+    parameter = task.range.code, task.numbers, task.rows, *sizes, values.ravel(), own_scratch
+    is_sure = newton.maximise.compiled(
+        (
+            parameter,
+            first.shape[-1] if first.ndim else 1,
+            *task.range.extent,
+            np.ascontiguousarray(np.broadcast_to(units, first.shape), np.float64).ravel(),
+            task.precisions if isinstance(task.precisions, np.ndarray) else NO_FLOATS,
+            is_local,
+            slopes.ravel(),
+            ctypes.cast(evaluate, ctypes.c_void_p).value,
+            0,
+            scratch,
+        )
+    )
+    if errors:
+        raise errors[0]
+    return values, is_sure

@@ -15,7 +15,7 @@ from ..parameters.checks import distributions, parameter, row_sums
 from ..parameters.counts import count_ratios, log_sum, normalised
 from ..parameters.updating import updated
 from .base import Transitions, gradient_with_ends
-from .stationary import likeliest_stationary, stationary_gradient
+from .stationary import gradient_as_stationary, likeliest_stationary
 
 MAX_STATES = 20_000
 """The limit on the number of states of a dense matrix."""
@@ -162,9 +162,7 @@ class Matrix(Transitions):
         return {"probs": count_ratios(statistics, self._parameter_values()["probs"])}
 
     def _gradient_as_stationary(self, statistics: Array, firsts: Array) -> dict[str, Array]:
-        shares = self.stationary()
-        through_start = stationary_gradient(self.probs, shares, count_ratios(firsts, shares))
-        return {"probs": count_ratios(statistics, self.probs) + through_start}
+        return {"probs": gradient_as_stationary(statistics, firsts, self.probs)}
 
 
 def _with_end(probs: Array, end: object) -> tuple[Array, Array]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..data.checks import Array
 from ..kernels.driver.job import NO_FLOATS
+from ..kernels.machine.jit import Callback
 from ..kernels.transitions import stationary as kernels
 
 
@@ -62,14 +63,25 @@ def likeliest_stationary(counts: Array, firsts: Array, before: Array) -> Array:
 
     The search starts from `before`, and stays there if that has no unique stationary distribution.
     """
-    k = len(before)
+    return _run(kernels.update, counts, firsts, before)[0]
+
+
+def gradient_as_stationary(counts: Array, firsts: Array, matrix: Array) -> Array:
+    """The gradient of what `likeliest_stationary` maximises, up to a constant in each row."""
+    gradient, has_trouble = _run(kernels.gradient, counts, firsts, matrix)
+    if has_trouble:
+        raise ValueError(_why_not_unique(matrix))
+    return gradient
+
+
+def _run(kernel: Callback, counts: Array, firsts: Array, matrix: Array) -> tuple[Array, int]:
+    k = len(matrix)
     if (found := (counts.shape, firsts.shape)) != ((k, k), (k,)):  # The kernel checks no sizes.
         raise ValueError(f"statistics are of another model: their shapes are {found}")
-    updated = np.empty((k, k))
+    result = np.empty((k, k))
     statistics = _flat(counts), _flat(firsts)
-    chain = k, _flat(before), _scratch(k), NO_FLOATS, *statistics, updated.ravel(), 0
-    kernels.run.compiled(kernels.update.address(), chain)
-    return updated
+    chain = k, _flat(matrix), _scratch(k), np.empty(k), *statistics, result.ravel(), 0
+    return result, kernels.run.compiled(kernel.address(), chain)
 
 
 def _flat(array: Array) -> Array:

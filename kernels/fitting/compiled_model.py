@@ -15,7 +15,7 @@ from ..driver.tile import copy, fill
 from ..families.estimation import Estimation, new_estimation
 from ..lanes.layout import offsets
 from ..machine.jit import inline, kernel
-from ..machine.structs import Flags, Floats, Ints, Struct, call, part_of, rest
+from ..machine.structs import Flags, Floats, Ints, Struct, allocator, call, part_of, rest
 from ..transitions.matrix import update_end
 from ..transitions.stationary import new_stationary
 
@@ -27,6 +27,14 @@ FAMILY = np.dtype(
 )
 """One family of the emission: the addresses of its scalar kernels, and the places of its arrays."""
 Families = Annotated[NDArray[np.void], numba.from_dtype(FAMILY)[::1]]
+
+RESTRICTED = np.dtype(
+    [(name, np.intp) for name in ("at", "size", "columns", "n_values", "n_rows", "range")]
+    + [(name, np.intp) for name in ("family", "gradient", "newton_scratch_at")]
+    + [(name, np.float64) for name in ("low", "high")]
+)
+"""One parameter that restricted.py sets. `family` is -1 for the start and the transition matrix."""
+Restricted = Annotated[NDArray[np.void], numba.from_dtype(RESTRICTED)[::1]]
 
 
 class CompiledModel(Struct):
@@ -57,9 +65,61 @@ class CompiledModel(Struct):
     n_pivots: int
     """How many pivots each model keeps from one iteration to the next: see `Estimation`."""
 
+    kept: Flags
+    """The entries that the ordinary M-step leaves alone: the `fixed` ones, and any that
+    restricted.py holds or sets."""
+    project_restricted: int
+    update_restricted: int
+    """The addresses of the kernels in restricted.py, or 0 if no parameter is `restricted`."""
+    restricted: Restricted
+    index: Ints
+    rows: Ints
+    precisions: Floats
+    """These three are laid out as a row. See `Constrained` and `Problem`."""
+    restricted_scratch_at: int
+    """Where the scratch space of Newton's method begins. Room for two rows comes before it."""
+
+
+class RowStep(Struct):
+    """The arguments of the kernels in restricted.py."""
+
+    model: CompiledModel
+    row: Floats
+    pivots: Floats
+    packed: Floats
+    sums: Floats
+    updated: Floats
+    units: Floats
+    scratch: Floats
+    result: float
+
+
+_new_row_step = allocator(RowStep)
+
 
 @kernel
-def _describe(
+def call_restricted(
+    address: int,
+    model: CompiledModel,
+    row: Floats,
+    pivots: Floats,
+    packed: Floats,
+    sums: Floats,
+    updated: Floats,
+    units: Floats,
+    scratch: Floats,
+) -> float:
+    """The `result` of one of the kernels in restricted.py, or 0 if its address is 0."""
+    step = _new_row_step()
+    step.model, step.row, step.pivots, step.packed = model, row, pivots, packed
+    step.sums, step.updated, step.units, step.scratch = sums, updated, units, scratch
+    if address:
+        call(address, step)
+    return step.result
+
+
+@kernel
+def describe(
     step: Estimation,
     model: CompiledModel,
     family: Any,
@@ -71,7 +131,7 @@ def _describe(
     """Point `step` at this family's part of each array."""
     at = family.parameters_at
     step.lengths, step.is_plain = rest(model.lengths, family.lengths_at), model.is_plain
-    step.parameters, step.fixed = part_of(row, at, family.n_parameters), rest(model.fixed, at)
+    step.parameters, step.fixed = part_of(row, at, family.n_parameters), rest(model.kept, at)
     step.pivots = part_of(pivots, family.pivots_at, family.n_pivots)
     step.table = part_of(packed, family.table_at, family.table_size)
     step.statistics = part_of(scratch, 0, family.n_statistics)
@@ -95,7 +155,7 @@ def pack_emission(
     """
     step, log_prior = new_estimation(), 0.0
     for family in model.families:
-        _describe(step, model, family, row, pivots, packed, scratch)
+        describe(step, model, family, row, pivots, packed, scratch)
         step.units = rest(units, family.parameters_at)
         call(family.pack, step)
         if family.log_prior:
@@ -118,7 +178,7 @@ def update_emission(
     """Run the emission's M-step into the row `updated`. Returns False if Python must take over."""
     step = new_estimation()
     for family in model.families:
-        _describe(step, model, family, row, pivots, packed, scratch)
+        describe(step, model, family, row, pivots, packed, scratch)
         step.sums, step.units = rest(sums, family.sums_at), rest(units, family.parameters_at)
         step.updated = part_of(updated, family.parameters_at, family.n_parameters)
         if family.update:
@@ -162,9 +222,9 @@ def update_chain(
     Returns False if Python must take over. It may overwrite the sums.
     """
     k, at, (ends_at, matrix_at, _) = model.n_states, model.matrix_at, offsets(model.n_states)
-    counts, fixed, pseudocount = rest(sums, matrix_at), rest(model.fixed, at), model.pseudocount
+    counts, fixed, pseudocount = rest(sums, matrix_at), rest(model.kept, at), model.pseudocount
     before, matrix = part_of(row, at, k * k), part_of(updated, at, k * k)
-    normalise(sums, part_of(row, 0, at), model.fixed, model.start_pseudocount, k, updated)
+    normalise(sums, part_of(row, 0, at), model.kept, model.start_pseudocount, k, updated)
     if model.update_stationary:
         for cell in range(k * k):
             counts[cell] = 0.0 if fixed[cell] else counts[cell] + pseudocount

@@ -27,6 +27,7 @@ from ..machine.structs import (
 )
 from .compiled_model import (
     CompiledModel,
+    call_restricted,
     count_visits,
     pack_chain,
     pack_emission,
@@ -141,12 +142,23 @@ def _next_model(loop: Loop, last: int) -> int:
 def _pack(loop: Loop, run: Run, seats: Seats, seat: int) -> float:
     """Pack the model's trial into its seat.
 
-    Returns the log-probability of the pseudocounts, or NaN if Python must take over.
+    Returns the log-density of the priors, or NaN if Python must take over.
     """
     model, packed = seats.model, rest(seats.packed, seat * len(seats.model.blank))
-    log_prior = pack_chain(model, run.trial, packed, seats.scratch)
-    pivots = rest(loop.pivots, run.n * model.n_pivots)
-    return log_prior + pack_emission(model, run.trial, pivots, packed, run.units, seats.scratch)
+    pivots, scratch = rest(loop.pivots, run.n * model.n_pivots), seats.scratch
+    log_prior = call_restricted(
+        model.project_restricted,
+        model,
+        run.origin,
+        pivots,
+        packed,
+        packed,
+        run.trial,
+        run.units,
+        scratch,
+    )
+    log_prior += pack_chain(model, run.trial, packed, scratch)
+    return log_prior + pack_emission(model, run.trial, pivots, packed, run.units, scratch)
 
 
 @inline
@@ -170,7 +182,18 @@ def _answer(loop: Loop, turn: Turn, run: Run, seats: Seats, seat: int, log_prior
     is_done = update_emission(
         model, run.trial, pivots, packed, sums, run.updated, run.units, scratch
     )
-    if is_done and update_chain(model, run.trial, sums, run.updated, scratch):
+    is_done = is_done and update_chain(model, run.trial, sums, run.updated, scratch)
+    if is_done and not call_restricted(
+        model.update_restricted,
+        model,
+        run.trial,
+        pivots,
+        packed,
+        sums,
+        run.updated,
+        run.units,
+        scratch,
+    ):
         call(loop.advance, turn)
     else:
         state.needs_python = True

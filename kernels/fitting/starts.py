@@ -14,7 +14,7 @@ from ..lanes.layout import offsets
 from ..machine.cpu import LANES
 from ..machine.jit import Entry, inline
 from ..machine.structs import Flags, Floats, call, part_of, rest, zeroed
-from .compiled_model import CompiledModel, pack_emission, update_emission
+from .compiled_model import CompiledModel, call_restricted, pack_emission, update_emission
 
 Guesses = Annotated[NDArray[np.int16], types.int16[::1]]
 
@@ -131,4 +131,7 @@ def from_guesses(
         _count_transitions(model, guess, transition_smoothing, counts, row)
         is_done[n] = is_valid and update_emission(
             model, template, pivots, packed, sums, row, units, scratch
+        )
+        is_done[n] = is_done[n] and not call_restricted(
+            model.update_restricted, model, template, pivots, packed, sums, row, units, scratch
         )

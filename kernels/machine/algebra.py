@@ -99,3 +99,35 @@ def mirror_lower(matrix: Matrix) -> None:
     for i in range(len(matrix)):
         for j in range(i):
             matrix[j, i] = matrix[i, j]
+
+
+@kernel
+def factorise(matrix: Matrix, reciprocals: Floats) -> float:
+    """Factorise a symmetric matrix as U' D U in place, for `solve`. The upper triangle is read.
+
+    The matrix may be singular or indefinite. A pivot is replaced by its absolute value, and one
+    that is only rounding error is skipped. Returns the least ratio of a pivot to its diagonal.
+    """
+    n, least = len(matrix), 1.0
+    for j in range(n):
+        reciprocals[j] = abs(matrix[j, j])
+    for j in range(n):
+        size, pivot = reciprocals[j], abs(matrix[j, j])
+        least = min(least, pivot / size) if size else least
+        reciprocals[j] = 1 / pivot if pivot > 1e-14 * size + 1e-305 else 0.0
+        for i in range(j + 1, n):
+            if matrix[j, i]:
+                add_multiple(matrix[i], -matrix[j, i] * reciprocals[j], matrix[j], i, n)
+    return least
+
+
+@kernel
+def solve(factor: Matrix, reciprocals: Floats, vector: Floats) -> None:
+    """Solve in place with the results of `factorise`. The unknown of a skipped pivot becomes 0."""
+    n = len(factor)
+    for j in range(n):
+        add_multiple(vector, -vector[j] * reciprocals[j], factor[j], j + 1, n)
+    for j in range(n - 1, -1, -1):
+        for later in range(j + 1, n):
+            vector[j] -= factor[j, later] * vector[later]
+        vector[j] *= reciprocals[j]

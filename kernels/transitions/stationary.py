@@ -10,11 +10,12 @@ import math
 import sys
 from typing import Any
 
+from ..distributions import count_ratio
 from ..machine.cpu import LANES, WIDTH
 from ..machine.jit import Callback, Entry, SharedKernel, inline, kernel
 from ..machine.loops import BLOCK, Integer, Variable, span
 from ..machine.simd import load_registers, store_registers
-from ..machine.structs import Floats, Struct, allocator, call, rest
+from ..machine.structs import Floats, Struct, allocator, call, part_of, rest
 from ..machine.tracing import Vector, broadcast, effect
 
 _PANEL = 64  # The number of states that are eliminated together. LANES and BLOCK divide it.
@@ -26,10 +27,11 @@ _ROUNDING = 1e-14  # This bounds the relative rounding error of a sum.
 
 
 class Stationary(Struct):
-    """The arguments of the kernels `solve` and `update`.
+    """The arguments of the kernels `solve`, `update` and `gradient`.
 
     `solve` reads `matrix` and writes `shares`. `update` reads `matrix`, `counts` and `firsts`, and
-    writes `updated`, which must be a different array from `matrix`.
+    writes `updated`, which must be a different array from `matrix`. `gradient` reads the same, and
+    writes `shares` and, in `updated`, the gradient of what `update` maximises.
     """
 
     n_states: int
@@ -344,3 +346,18 @@ def update(chain: Stationary) -> None:
         if not reached > value + tolerance:
             return
         value = reached
+
+
+@Callback
+def gradient(chain: Stationary) -> None:
+    k, matrix, shares = chain.n_states, chain.matrix, chain.shares
+    potentials = rest(chain.scratch, k * (k + 1))
+    chain.trouble = 0 if _find_shares(matrix, k, chain.scratch, shares) else 1
+    for i in range(k):
+        potentials[i] = math.nan if chain.trouble else count_ratio(chain.firsts[i], shares[i])
+    find_potentials(matrix, k, shares, chain.scratch, potentials)
+    for i in range(k):
+        slopes = part_of(chain.updated, i * k, k)
+        _find_slopes(k, i, shares[i], potentials, rest(matrix, i * k), slopes)
+        for j in range(k):
+            slopes[j] += count_ratio(chain.counts[i * k + j], matrix[i * k + j])

@@ -10,7 +10,7 @@ from ...engine import side_by_side, threads
 from ...engine.tuning import WORTH_OWN_THREADS
 from ...kernels.fitting import starts
 from ...kernels.machine.cpu import LANES
-from ..compiled_model import CompiledModel
+from ..compiled_model import CompiledModel, compiled_model
 from ..rows import RowLayout
 from .design import SMOOTHING
 from .trials import Trials
@@ -23,7 +23,7 @@ def starting_rows(each: Sequence[Trials], guesses: Sequence[list[Array]], poolin
     the trials must have the same `form` and the same number of guesses.
     """
     layout = RowLayout(each[0].template, m_step := each[0].design.first_m_step)
-    model = CompiledModel(each[0].template, layout, m_step)
+    model = compiled_model(each[0].template, layout, m_step)
     rows = np.empty((len(each), len(guesses[0]), layout.width))
     for trials, own, some in zip(each, guesses, rows):
         layout.write(trials.template, some[0])
@@ -34,14 +34,15 @@ def starting_rows(each: Sequence[Trials], guesses: Sequence[list[Array]], poolin
 
 
 def _count(
-    model: CompiledModel, trials: Trials, guesses: list[Array], pooling: float, rows: Array
+    model: CompiledModel | None, trials: Trials, guesses: list[Array], pooling: float, rows: Array
 ) -> Sequence[int]:
     """Apply one M-step for each guess to its row, which holds the template on entry.
 
     Returns the indices of the guesses that the kernels cannot handle.
     """
     batch, k = trials.batch, trials.design.n_states
-    if model.layout.has_components:  # The components need different starting values.
+    # The components of a mixture need different starting values.
+    if model is None or model.layout.has_components:
         return range(len(guesses))
     inputs, n_steps = trials.template.emission._inputs(batch.sequences), len(guesses[0])
     folded = side_by_side.fold(model.emitter, inputs, np.zeros(1, np.intp), np.array([n_steps]))

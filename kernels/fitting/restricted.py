@@ -1,0 +1,116 @@
+"""Equal entries, frozen entries and normal priors in the compiled driver.
+
+The ordinary M-step leaves alone the entries that it cannot set exactly. `update` then maximises
+over those, one parameter at a time. The driver calls these kernels by address, so a fit that has no
+such entries never compiles them.
+"""
+
+import math
+from typing import Any
+
+from ..driver.tile import copy
+from ..families.estimation import new_estimation
+from ..lanes.layout import offsets
+from ..machine.jit import Callback, kernel
+from ..machine.structs import Floats, address_of, call, part_of, rest
+from ..transitions.stationary import new_stationary
+from . import constraints, newton
+from .compiled_model import CompiledModel, RowStep, describe
+from .constraints import Constrained
+
+
+@kernel
+def _point_at(own: Constrained, model: CompiledModel, record: Any, scratch: Floats) -> None:
+    """Set all the fields of `own` but its `values`."""
+    own.range, own.n_values, own.n_rows = record.range, record.n_values, record.n_rows
+    own.index, own.rows = rest(model.index, record.at), rest(model.rows, record.at)
+    own.scratch = rest(scratch, model.restricted_scratch_at)
+
+
+@Callback
+def project(row_step: RowStep) -> None:
+    """Make `updated` meet the constraints, with the held entries of `row`.
+
+    The optimiser does not know of equal entries, although its steps nearly keep them.
+    `result` is the log-density of the normal priors, or NaN if Python must take over.
+    """
+    model, own = row_step.model, constraints.new_constrained()
+    for record in model.restricted:
+        _point_at(own, model, record, row_step.scratch)
+        own.values = part_of(row_step.updated, record.at, record.size)
+        for cell in range(record.at, record.at + record.size):
+            if model.kept[cell] and model.index[cell] < 0:
+                row_step.updated[cell] = row_step.row[cell]
+        if not constraints.project(own):
+            row_step.result = math.nan
+        for cell, value in enumerate(own.values):
+            row_step.result -= model.precisions[record.at + cell] * value * value / 2
+
+
+@kernel
+def _maximise(
+    row_step: RowStep, record: Any, values: Floats, gradient: Floats, argument: int
+) -> None:
+    """Maximise over one parameter. Its gradient kernel reads `values` and writes `gradient`."""
+    model, problem, own = row_step.model, newton.new_problem(), constraints.new_constrained()
+    _point_at(own, model, record, row_step.scratch)
+    own.values = part_of(values, 0, record.size)
+    problem.parameter, problem.columns = own, record.columns
+    problem.low, problem.high = record.low, record.high
+    problem.units = rest(row_step.units, record.at)
+    problem.precisions = rest(model.precisions, record.at)
+    problem.gradient, problem.evaluate, problem.argument = gradient, record.gradient, argument
+    problem.scratch = rest(own.scratch, record.newton_scratch_at)
+    if not newton.maximise(problem):
+        row_step.result = math.nan
+
+
+@kernel
+def _update_family(row_step: RowStep, record: Any, values: Floats, gradient: Floats) -> None:
+    """Maximise over one parameter of a family, and then set its other parameters given that one."""
+    model, family, step = row_step.model, row_step.model.families[record.family], new_estimation()
+    describe(step, model, family, row_step.row, row_step.pivots, row_step.packed, row_step.scratch)
+    first, size = family.parameters_at, family.n_parameters
+    step.sums, step.units = rest(row_step.sums, family.sums_at), rest(row_step.units, first)
+    call(family.read, step)
+    step.updated, step.parameters = part_of(row_step.updated, first, size), part_of(values, 0, size)
+    step.gradient = part_of(gradient, 0, size)
+    copy(step.updated, values, size)
+    at = record.at - first
+    _maximise(row_step, record, rest(values, at), rest(gradient, at), address_of(step))
+    call(family.update, step)
+    if step.trouble:
+        row_step.result = math.nan
+
+
+@kernel
+def _update_chain(row_step: RowStep, record: Any, gradient: Floats) -> None:
+    """Maximise over the start or the transition matrix."""
+    model, k = row_step.model, row_step.model.n_states
+    is_start = record.at < model.matrix_at
+    values = part_of(row_step.updated, record.at, record.size)
+    counts = part_of(row_step.sums, 0 if is_start else offsets(k)[1], record.size)
+    for cell in range(record.size):
+        counts[cell] += model.start_pseudocount if is_start else model.pseudocount
+    if model.solve_stationary:
+        chain = new_stationary()
+        chain.n_states, chain.matrix, chain.scratch = k, values, row_step.scratch
+        chain.firsts, chain.counts = part_of(row_step.sums, 0, k), counts
+        chain.updated, chain.shares = gradient, part_of(gradient, k * k, k)
+        _maximise(row_step, record, values, gradient, address_of(chain))
+    else:
+        step = new_estimation()
+        step.parameters, step.statistics, step.gradient = values, counts, gradient
+        _maximise(row_step, record, values, gradient, address_of(step))
+
+
+@Callback
+def update(row_step: RowStep) -> None:
+    """Complete the M-step in `updated`. `result` is NaN if Python must take over."""
+    model, width = row_step.model, len(row_step.model.fixed)
+    values = rest(row_step.scratch, model.restricted_scratch_at - 2 * width)
+    for record in model.restricted:
+        if record.family < 0:
+            _update_chain(row_step, record, values)
+        else:
+            _update_family(row_step, record, values, rest(values, width))
