@@ -170,16 +170,21 @@ def _objective(mean: float, sd: float, data_mean: float, deviance: float) -> tup
 def _mean_for_fixed_sd(before: float, sd: float, data_mean: float, deviance: float) -> float:
     """The best mean for a fixed sd, or `before` if that is no worse.
 
-    The shape changes with the mean, so there is no closed form. Bisection finds the derivative's
-    root.
+    The shape changes with the mean, so there is no closed form. If the sd is small, there is a
+    local maximum on each side of half the data's mean. Bisection finds each of them.
     """
-    low, high = 1e-9 * min(data_mean, sd), 1e2 * max(data_mean, sd)
-    value = 0.0
-    for _ in range(64):
-        middle = math.sqrt(low) * math.sqrt(high)
-        value, slope = _objective(middle, sd, data_mean, deviance)
-        low, high = (middle, high) if slope > 0 else (low, middle)
-    return low if value > _objective(before, sd, data_mean, deviance)[0] else before
+    best, most = before, _objective(before, sd, data_mean, deviance)[0]
+    for side in range(2):
+        low = data_mean / 2 if side else 1e-9 * min(data_mean, sd)
+        high = 1e2 * max(data_mean, sd) if side else data_mean / 2
+        value = 0.0
+        for _ in range(64):
+            middle = math.sqrt(low) * math.sqrt(high)
+            value, slope = _objective(middle, sd, data_mean, deviance)
+            low, high = (middle, high) if slope > 0 else (low, middle)
+        if value > most:
+            best, most = low, value
+    return best
 
 
 @Callback

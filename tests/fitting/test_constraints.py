@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -281,6 +282,67 @@ def test_one_m_step_is_a_joint_least_squares(rng):
     assert_allclose(found.emission.covariances[:, 0], squares, rtol=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(60))
+def test_one_m_step_of_probabilities_meets_the_conditions_for_a_maximum(seed):
+    rng = np.random.default_rng(seed)
+    k, n = rng.integers(2, 5), rng.integers(3, 7)
+    groups = rng.integers(1, 4, (k, n)) * (rng.random((k, n)) < 0.6)
+    groups[:, 0] = 0
+    shared = rng.random(4) ** 4 / n
+    probs = np.where(groups > 0, shared[groups], rng.random((k, n)) ** 4 / n)
+    probs[:, 0] = 1 - probs[:, 1:].sum(1)
+    mask = (groups == 0) & (rng.random((k, n)) < 0.2) & (np.arange(n) > 0)
+    counts = np.exp(4 * rng.normal(size=(k, n))) * (rng.random((k, n)) < 0.7)
+    model = fh.HMM(np.full(k, 1 / k), np.full((k, k), 1 / k), fh.Categorical(probs))
+    statistics = replace(model.statistics([0, 1]), emission=counts)
+    found = model.update(statistics, frozen={"probs": mask}, equal={"probs": groups}).emission.probs
+    assert_allclose(found[mask], probs[mask], rtol=1e-12)
+    assert all(np.ptp(found[groups == own]) == 0 for own in np.unique(groups[groups > 0]))
+
+    # The objective is concave, so no feasible point gains more than its tangent plane does.
+    labels = np.where(groups > 0, -groups, np.arange(k * n).reshape(k, n))
+    members = np.array([labels == own for own in np.unique(labels[~mask])])
+    slopes = np.divide(counts, found, out=np.zeros((k, n)), where=counts > 0) * ~mask
+    best = optimize.linprog(
+        -(members * slopes).sum((1, 2)), A_eq=members.sum(2).T, b_eq=1 - (probs * mask).sum(1)
+    )
+    assert -best.fun - (slopes * found).sum() < 1e-5 * counts.sum()
+
+
+@pytest.mark.parametrize("sd", [0.01, 0.1, 0.4, 3, 100])
+@pytest.mark.parametrize("shape", [0.5, 4, 400])
+def test_the_mean_of_a_gamma_with_a_frozen_sd_is_the_better_of_two_maxima(rng, shape, sd):
+    x = rng.gamma(shape, 4 / shape, 100)
+    fit = fh.HMM([1], [[1]], fh.Gamma([3], [sd])).fit(x, frozen="sds")
+    means = np.geomspace(1e-6, 1e3, 5000)[:, None]
+    best = stats.gamma.logpdf(x, (means / sd) ** 2, scale=sd**2 / means).sum(1).max()
+    assert fit.log_likelihood > best - 1e-6
+
+
+@pytest.mark.parametrize(
+    ("emission", "name"),
+    [
+        (fh.Gaussian([1.5, 2.5], [1, 1]), "covariances"),
+        (fh.StudentT([1.5, 2.5], [1, 1], [5, 5]), "scales"),
+        (fh.Gamma([1.5, 2.5], [1, 1]), "sds"),
+        (fh.VonMises([1.5, 2.5], [1, 1]), "concentrations"),
+    ],
+)
+def test_the_variance_floor_holds_a_shared_spread(emission, name):
+    with pytest.warns(fh.FitWarning, match="variance floor"):
+        fit = hmm(emission).fit(np.repeat([1.0, 3, 1, 3], 20), equal={name: 1})
+    assert_allclose(fit.model.emission.means.ravel(), [1, 3], rtol=1e-5)
+    assert fit.converged and 1e-20 < getattr(fit.model.emission, name).min() < 1e20
+
+
+def test_the_variance_floor_holds_a_spread_beside_shared_ones(rng):
+    x = np.r_[rng.normal(size=100), 4 + rng.normal(size=100), np.full(30, 9.0)]
+    model = fh.HMM([1, 0, 0], 0.7 * np.eye(3) + 0.1, fh.Gaussian([0, 4, 8], [1, 1, 1]))
+    with pytest.warns(fh.FitWarning, match="holds up state 2"):
+        variances = model.fit(x, equal={"covariances": [1, 1, 0]}).model.emission.covariances
+    assert variances[2] == pytest.approx(1e-6 * variances[0], rel=0.5)
+
+
 def test_the_speed_and_accuracy_trade_off_with_one_slope():
     table = pd.read_csv(shared_data("speed_constrained/speed.csv"))
     table["series"] = np.repeat(range(3), [168, 134, 137])
@@ -554,3 +616,7 @@ def test_a_shared_redundant_column_changes_nothing(rng, extra, role):
     assert_allclose(padded.log_likelihood, plain.log_likelihood, atol=1e-3)
     part = padded.model.emission if role == "regressors" else padded.model.transitions
     assert_allclose(part.coefficients[..., 2], 0, atol=1e-9)
+    data = fh.Sequences([x], **{role: [np.c_[z, extra(z)]]})
+    assert (
+        padded.model.fit_each(data, equal={name: [0, 1, 2]})[0].n_parameters == plain.n_parameters
+    )
