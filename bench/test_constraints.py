@@ -18,6 +18,7 @@ CASES = {
     "a mean": (STICKY, fh.Gaussian([0, 3], [1, 2]), None, {"frozen": {"means": [True, False]}}),
     "variances": (STICKY, fh.Gaussian([0, 3], [1, 1]), None, {"equal": {"covariances": 1}}),
     "self-transitions": (STICKY, COUNTS, None, {"equal": {"transitions": np.eye(2)}}),
+    "with a stationary start": (STICKY, COUNTS, None, {"equal": {"transitions": np.eye(2)}}),
     "slopes": (STICKY, LINES, "regressors", {"equal": {"coefficients": [0, 1]}}),
     "logistic slopes": (DRIVEN, COUNTS, "covariates", {"equal": {"transitions": [0, 1]}}),
 }
@@ -27,7 +28,8 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_beside_the_free_fit(record, case, n_sequences):
     transitions, emission, role, options = CASES[case]
-    model, lengths = fh.HMM([0.5, 0.5], transitions, emission), [500] * n_sequences
+    start = "stationary" if "stationary" in case else [0.5, 0.5]
+    model, lengths = fh.HMM(start, transitions, emission), [500] * n_sequences
     inputs = {role: np.random.default_rng(0).normal(size=sum(lengths))} if role else {}
     x = np.concatenate(model.sample(lengths, seed=1, **inputs).observations)
     data = fh.Sequences(x, lengths, **inputs)

@@ -410,7 +410,7 @@ class Emission(Parametric):
         return 0
 
     def _spread_names(self) -> Collection[str]:
-        """By default, the parameters in a scale's range."""
+        """The parameters that the variance floor acts on: by default, those in a scale's range."""
         return [name for name, own in self.parameters.items() if own.range.is_scale]
 
     # Checks of arguments, for subclasses to call

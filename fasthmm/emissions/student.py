@@ -119,6 +119,9 @@ class StudentT(Floored):
             guess = guess.update(guess.statistics(x, weights), frozen=["dofs"])
         return guess
 
+    def _extent(self, name: str) -> tuple[float, float]:
+        return (0.0, kernels.MOST_DOFS) if name == "dofs" else super()._extent(name)
+
     def _spread_names(self) -> list[str]:
         return ["scales"]
 

@@ -85,9 +85,7 @@ class CompiledRestrictions:
             family = families["parameters_at"].searchsorted(entries.start, "right") - 1
             sizes = entries.start, len(task.numbers), place.shape[-1], task.n_values, task.n_rows
             kernels = family if is_emission else -1, gradient.address()
-            records.append(
-                (*sizes, task.range.code, *kernels, task.scratch_sizes[0], *task.range.extent)
-            )
+            records.append((*sizes, task.range.code, *kernels, task.scratch_sizes[0], *task.extent))
         addresses = restricted.project.address(), restricted.update.address()
         own_at = n_scratch + 2 * width
         fields = (

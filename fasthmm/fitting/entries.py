@@ -159,6 +159,8 @@ class EntryOptions:
 
     def suited(self, model: Model) -> Model:
         """An equivalent model in which the entries that must be equal are free."""
+        if not self.equal.arrays or model.transitions._is_dense_matrix:
+            return model
         groups, *others = (
             {name: own for (part, name), own in option.of(model).items() if part == "transitions"}
             for option in (self.equal, self.frozen, self.prior_sds)
@@ -193,45 +195,12 @@ class EntryOptions:
             for part, names in zip(model.parts.values(), frozen.values())
         )
         if key not in self._restrictions:
+            arrays = [own.of(model) for own in (self.frozen, self.equal, self.prior_sds)]
+            self.pseudocount.of(model)  # This refuses a wrong name.
             self._restrictions[key] = {
-                part: self._of_part(model, part, own) for part, own in frozen.items()
+                part: _restrictions_of(model, part, own, *arrays) for part, own in frozen.items()
             }
         return self._restrictions[key]
-
-    def _of_part(self, model: Model, part: str, frozen: Restrictions) -> Restrictions:
-        masks, groups, _, sds = (own.of(model) for own in self._all)
-        instance, constraints, precisions = model.parts[part], {}, {}
-        for name, leaf, _ in owners(instance):
-            place, public, fixed = (
-                (part, name),
-                model.public_name(part, name),
-                instance._fixed_entries[name],
-            )
-            if place not in masks | groups | sds:
-                continue
-            kind = instance.parameters[name].range
-            _require_supported(
-                public, leaf, place in sds and not (kind.has_units and leaf._is_compiled)
-            )
-            if name in frozen:
-                continue
-            if place in sds:
-                precisions[name] = np.where(fixed, 0.0, sds[place] ** -2.0)
-            if place in masks | groups:
-                mask, labels = (own.get(place, np.zeros(fixed.shape)) for own in (masks, groups))
-                constraints[name] = Constraint(
-                    public, kind, fixed, mask > 0, labels.astype(np.intp)
-                )
-        if (
-            part == "transitions"
-            and "probs" in constraints
-            and "end" in instance.parameters.keys() - frozen
-        ):
-            raise ValueError(
-                "single transitions cannot be frozen or equal while the probabilities of ending "
-                'are learned, since those scale each row. Add "end": True to frozen'
-            )
-        return Restrictions.of(frozen, constraints, precisions)
 
     # Priors
 
@@ -288,6 +257,43 @@ class EntryOptions:
                 (model.parts[part]._parameter_values()[name][is_free] / sds[is_free]) ** 2
             ).sum() / 2
         return float(total)
+
+
+def _restrictions_of(
+    model: Model,
+    part: str,
+    frozen: Restrictions,
+    masks: dict[Place, Array],
+    groups: dict[Place, Array],
+    sds: dict[Place, Array],
+) -> Restrictions:
+    instance, constraints, precisions = model.parts[part], {}, {}
+    for name, leaf, _ in owners(instance):
+        place = part, name
+        if not (place in masks or place in groups or place in sds):
+            continue
+        public, fixed = model.public_name(part, name), instance._fixed_entries[name]
+        kind = instance.parameters[name].range
+        _require_supported(
+            public, leaf, place in sds and not (kind.has_units and leaf._is_compiled)
+        )
+        if name in frozen:
+            continue
+        if place in sds:
+            precisions[name] = np.where(fixed, 0.0, sds[place] ** -2.0)
+        if place in masks | groups:
+            mask, labels = (own.get(place, np.zeros(fixed.shape)) for own in (masks, groups))
+            constraints[name] = Constraint(public, kind, fixed, mask > 0, labels.astype(np.intp))
+    if (
+        part == "transitions"
+        and "probs" in constraints
+        and "end" in instance.parameters.keys() - frozen
+    ):
+        raise ValueError(
+            "single transitions cannot be frozen or equal while the probabilities of ending "
+            'are learned, since those scale each row. Add "end": True to frozen'
+        )
+    return Restrictions.of(frozen, constraints, precisions)
 
 
 def _require_supported(name: str, leaf: Parametric, is_bad_prior: bool) -> None:

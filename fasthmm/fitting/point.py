@@ -2,11 +2,14 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from ..data.sources import Source
 from ..errors import ImpossibleSequenceError
 from ..inference import Model
 from ..inference.expectation import e_step
 from ..kernels.fitting.optimiser import slack
+from ..parameters.maximum import stopping_early
 from ..statistics import Statistics
 from .mstep import MStep
 
@@ -37,3 +40,17 @@ class Point(NamedTuple):
         except ImpossibleSequenceError:
             return None
         return other if other.objective > goal else None
+
+
+def feasible_start(model: Model, source: Source, m_step: MStep) -> Model:
+    """The model if it meets the constraints, or else one constrained M-step on its posteriors.
+
+    The mean of a group's values can be a very poor start. If a regressor is far from 0, a small
+    change in its slope moves the state's predictions away from all the data.
+    """
+    model = m_step.entries.suited(model)
+    nearest = m_step.feasible(model)
+    if nearest is model:
+        return model
+    with stopping_early(np.inf):
+        return m_step.update(nearest, e_step(model, source))

@@ -21,6 +21,7 @@ from .diagnosis import concerns, warn
 from .mstep import MStep, non_negative
 from .optimiser import Optimiser
 from .outcome import Outcome
+from .point import feasible_start
 from .progress import Progress
 from .result import Fit
 from .rows import lifted
@@ -91,8 +92,10 @@ class Session:
             self.data_headers = source.sequences.headers
             model = with_headers(model, self.data_headers)
             self.n_scored = count_scored(model, source)
+            model = feasible_start(model, source, m_step)
         else:  # Every pass reads the data again, so the first E-step does the counting too.
-            model, statistics = self._first_pass(m_step.feasible(lifted(model, m_step)), source)
+            model = feasible_start(lifted(model, m_step), source, m_step)
+            model, statistics = self._first_pass(model, source)
         settings = Settings(self.tol, saves_memory=saves_memory, max_iter=self.max_iter)
         optimiser = Optimiser([model], Series(source), m_step, settings)
         optimiser.python.first_statistics = statistics

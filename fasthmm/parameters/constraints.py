@@ -135,23 +135,35 @@ class Constraint:
         if np.count_nonzero((kept != given) & self._is_given):
             raise ValueError(f"{self.name} has frozen entries that differ, but must be equal")
         found = np.where(self.held, kept, values).ravel()
+        are_tied = not np.count_nonzero(found[self._firsts][self._index] != found[self.index >= 0])
+        if are_tied and found.tobytes() == values.tobytes():
+            return values
         if self.has_ties:
             is_met = self._project(found)
-        elif self.range.is_distribution and not np.array_equal(found, values.ravel()):
-            is_met = self._rescale(found)
         else:
-            is_met = True
+            is_met = not self.range.is_distribution or self._rescale(found)
+        if isinstance(self.range, Covariance):
+            self._make_definite(found.reshape(values.shape))
         if not is_met:
             raise ValueError(
                 f"the rows of {self.name} cannot all sum to 1 with these frozen and equal entries"
             )
-        return values if found.tobytes() == values.tobytes() else found.reshape(values.shape)
+        return found.reshape(values.shape)
 
     def _project(self, flat: Array) -> bool:
         n, m = self._require_few_values(), (self.rows[-1] + 1) * self.range.is_distribution
         scratch = np.empty(kernels.SCRATCH.sized(N=n, M=m).size)
         own = self.range.code, self.index, self.rows, n, m, flat, scratch
         return bool(kernels.project.compiled(own))
+
+    def _make_definite(self, matrices: Array) -> None:
+        """Halve the free covariances for as long as they are too large for the variances."""
+        is_halved = ~self.held & ~np.eye(matrices.shape[-1], dtype=bool)
+        for _ in range(60):
+            units = self.range.entry_units(matrices)
+            if np.linalg.eigvalsh(matrices / units).min() > 0:
+                break
+            matrices[is_halved] /= 2
 
     def _rescale(self, flat: Array) -> bool:
         """As `_project` for a distribution with no ties, whose rows need no dense matrix."""

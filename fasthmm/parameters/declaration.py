@@ -258,9 +258,9 @@ class Parametric:
         """Whether `update` is exact for any `_fixed_entries` of this parameter, at any values."""
         return False
 
-    def _spread_names(self) -> Collection[str]:
-        """The parameters that the variance floor acts on."""
-        return ()
+    def _extent(self, name: str) -> tuple[float, float]:
+        """The limits within which a fit keeps each entry of this parameter."""
+        return self.parameters[name].range.extent
 
     def _suited_to(
         self, groups: Mapping[str, Array], others: Sequence[Mapping[str, Array]]

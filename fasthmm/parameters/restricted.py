@@ -15,18 +15,20 @@ import numpy as np
 from ..data.checks import Array
 from ..kernels.driver.job import NO_FLOATS
 from ..kernels.fitting import constraints, newton
+from ..kernels.fitting.coordinates import COVARIANCE, NON_NEGATIVE, POSITIVE
 from .constraints import Restrictions, unconstrained
 from .coordinates import Coordinates, P
 from .declaration import Parametric
 from .maximum import needs_only_a_gain
-from .ranges import Covariance, Range
+from .ranges import Range
 
 Update = Callable[[P, Collection[str]], P]
 """The part's own M-step, with these parameters frozen."""
 Gradient = Callable[[P], dict[str, Array]]
 
 _MOST_CYCLES = 200
-_COLLAPSE = 1e3  # A spread that ends this far from all its entries' own estimates has collapsed.
+_MAY_RUN_AWAY = POSITIVE, NON_NEGATIVE, COVARIANCE
+_TOO_FAR = 1e3  # A value has run away if this factor separates it from its entries' free estimates.
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_ssize_t)
 
 
@@ -37,6 +39,7 @@ class NewtonTask(NamedTuple):
     numbers: Array
     """The kernels' `index`."""
     rows: Array
+    extent: tuple[float, float] = (-np.inf, np.inf)
     precisions: Array | float = 0.0
 
     @property
@@ -73,7 +76,11 @@ def newton_task(
     if index.max() < 0:
         return None
     return NewtonTask(
-        kind, index, constraint.rows, 0.0 if precisions is None else precisions.ravel()
+        kind,
+        index,
+        constraint.rows,
+        leaf._extent(own),
+        0.0 if precisions is None else precisions.ravel(),
     )
 
 
@@ -131,21 +138,24 @@ def _maximum(
     values, is_sure = _newton(
         task, first, units, part._is_local, lambda at: gradient(part._with_values({name: at}))[name]
     )
-    if not is_sure and name in part._spread_names():
+    if not is_sure and task.range.code in _MAY_RUN_AWAY:
         free = update(part, part.parameters.keys() - {name})._parameter_values()[name]
-        _hold_at_floor(values, free, task)
+        _bring_back(values, free, task)
     return part._with_values({name: values})
 
 
-def _hold_at_floor(values: Array, free: Array, task: NewtonTask) -> None:
-    """Give a collapsed spread the nearest of its entries' `free` estimates, which are floored."""
+def _bring_back(values: Array, free: Array, task: NewtonTask) -> None:
+    """Give a value that has run towards 0 or infinity the nearest of its entries' `free` estimates.
+
+    Those respect the family's limits, such as the variance floor.
+    """
     index = task.numbers.reshape(values.shape)
-    if isinstance(task.range, Covariance):
+    if task.range.code == COVARIANCE:
         index = np.where(np.eye(values.shape[-1], dtype=bool), index, -1)
     for number in np.unique(index[index >= 0]):
         cells = index == number
         least, value, most = free[cells].min(), values[cells][0], free[cells].max()
-        if not least / _COLLAPSE < value < most * _COLLAPSE:
+        if not least / _TOO_FAR < value < most * _TOO_FAR:
             values[cells] = np.clip(value, least, most)
 
 
@@ -206,7 +216,7 @@ def _newton(
         (
             parameter,
             first.shape[-1] if first.ndim else 1,
-            *task.range.extent,
+            *task.extent,
             np.ascontiguousarray(np.broadcast_to(units, first.shape), np.float64).ravel(),
             task.precisions if isinstance(task.precisions, np.ndarray) else NO_FLOATS,
             is_local,

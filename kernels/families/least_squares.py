@@ -38,7 +38,7 @@ def _least_squares(step: Estimation, found: Any, i: int, work: Any) -> None:
     """Write state i's least-squares coefficients, and the scatter of their residuals.
 
     The coefficients change by the regression of the old residuals on the predictors, which must be
-    eliminated already. A feature that is fitted to within rounding is left with no scatter at all.
+    eliminated already.
     """
     width, n_predictors = found.imputed.shape[1], found.coefficients.shape[2] - 1
     reduced, changes, scatter = work.reduced, work.changes, work.scatter[i]
@@ -46,17 +46,27 @@ def _least_squares(step: Estimation, found: Any, i: int, work: Any) -> None:
         for b in range(a, width):
             scatter[a, b] = scatter[b, a] = reduced[n_predictors + a, n_predictors + b]
     for d in range(width):
-        at, shift, terms = (i * width + d) * (1 + n_predictors), found.means[i, d], 0.0
+        at, shift = (i * width + d) * (1 + n_predictors), found.means[i, d]
         for p in range(n_predictors - 1, -1, -1):
             total = reduced[p, n_predictors + d]
             for later in range(p + 1, n_predictors):
                 total -= reduced[p, later] * changes[later]
             changes[p] = total * work.reciprocals[p]
-            step.updated[at + 1 + p] = slope = found.coefficients[i, d, 1 + p] + changes[p]
+            step.updated[at + 1 + p] = found.coefficients[i, d, 1 + p] + changes[p]
             shift -= changes[p] * found.means[i, width + p]
-            terms += abs(slope) * work.sizes[p]
-        step.updated[at] = intercept = found.coefficients[i, d, 0] + shift
-        of_terms = found.counts[i, d] * (ROUNDING * (abs(intercept) + terms)) ** 2
+        step.updated[at] = found.coefficients[i, d, 0] + shift
+
+
+@kernel
+def _clear_exact_fits(step: Estimation, found: Any, i: int, work: Any) -> None:
+    """Leave no scatter at all in a feature that state i fits to within rounding."""
+    (_, width, n_columns), scatter = found.coefficients.shape, work.scatter[i]
+    for d in range(width):
+        at = (i * width + d) * n_columns
+        terms = abs(step.updated[at])
+        for p in range(n_columns - 1):
+            terms += abs(step.updated[at + 1 + p]) * work.sizes[p]
+        of_terms = found.counts[i, d] * (ROUNDING * terms) ** 2
         if scatter[d, d] <= work.least[d] + of_terms:
             for other in range(width):
                 scatter[d, other] = scatter[other, d] = 0.0
@@ -90,12 +100,14 @@ def _fit_states(step: Estimation, found: Any, work: Any) -> None:
             work.means[i, d] = mean
         if count > NO_DATA:
             _eliminate_predictors(step, found, i, work)
-        if not is_kept:
+        if is_kept:
+            for cell in range(first, first + width * n_columns):
+                step.updated[cell] = step.parameters[cell]
+            take_residuals(step, found, i, work)
+        else:
             _least_squares(step, found, i, work)
-            continue
-        for cell in range(first, first + width * n_columns):
-            step.updated[cell] = step.parameters[cell]
-        take_residuals(step, found, i, work)
+        if count > NO_DATA:
+            _clear_exact_fits(step, found, i, work)
 
 
 @Callback

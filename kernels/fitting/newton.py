@@ -151,7 +151,7 @@ def _take_step(problem: Problem, work: Any) -> float:
     for _ in range(_MOST_SHORTENINGS):
         for v, value in enumerate(work.point):
             down, up = _TO_BOUND * (problem.low - value), _TO_BOUND * (problem.high - value)
-            work.trial[v] = value + min(max(share * work.step[v], down), up)
+            work.trial[v] = value + min(max(share * work.step[v], down), max(up, 0.0))
         share /= 3
         if not set_entries(own, work.trial):
             continue

@@ -620,3 +620,42 @@ def test_a_shared_redundant_column_changes_nothing(rng, extra, role):
     assert (
         padded.model.fit_each(data, equal={name: [0, 1, 2]})[0].n_parameters == plain.n_parameters
     )
+
+
+def test_a_shared_slope_from_the_free_fit_when_the_regressor_is_far_from_0(rng):
+    year = rng.uniform(1990, 2020, 600)
+    truth = hmm(fh.Regression([[-200, 0.1], [-395, 0.2]], [1, 1]))
+    x = truth.sample(600, seed=0, regressors=year).observations
+    data, options = fh.Sequences([x], regressors=[year]), {"equal": {"coefficients": [0, 1]}}
+    best = hmm(fh.Regression([[-300, 0.15], [-295, 0.15]], [1, 1])).fit(data, **options)
+    free = truth.fit(data).model
+    fits = free.fit(data, **options), free.fit(fh.Batches([data]), **options)
+    for fit in *fits, free.fit_each(data, **options)[0]:
+        assert fit.log_likelihood == pytest.approx(best.log_likelihood, abs=1e-3)
+
+
+def test_a_shared_variance_that_is_too_small_for_a_starting_covariance():
+    model = hmm(fh.Gaussian([[0, 0], [9, 9]], [np.eye(2) / 100, [[1, 0.9], [0.9, 1]]], "full"))
+    x = model.sample(300, seed=0).observations
+    fit = model.fit(x, equal={"covariances": [[1, 0], [0, 0]]})
+    assert fit.converged and np.ptp(fit.model.emission.covariances[:, 0, 0]) == 0
+
+
+IN_PYTHON = {"equal sizes", "a part of a composite", "a family of one's own", "equal ends"}
+
+
+@pytest.mark.parametrize("name", sorted(CASES.keys() - IN_PYTHON))
+def test_a_dense_matrix_and_built_in_families_need_no_python(name, python_passes):
+    case = CASES[name]
+    model = case.make(np.add(case.truth, 0.1))
+    model.fit(case.data(), frozen=case.frozen, equal=case.equal)
+    assert bool(python_passes) != isinstance(model.transitions, np.ndarray)
+
+
+@pytest.mark.filterwarnings("error")
+def test_equal_dofs_of_light_tails_soon_stop_growing(rng):
+    x = 4 * rng.integers(2, size=50).repeat(10) + rng.uniform(-1, 1, 500)
+    model = hmm(fh.StudentT([0, 4], [1, 1], [5, 5]))
+    fit = model.fit(x, equal={"dofs": 1})
+    assert fit.converged and len(fit.history) < 50
+    assert fit.log_likelihood == pytest.approx(model.fit(x).log_likelihood, abs=0.01)

@@ -1,6 +1,7 @@
 """From given starting values to a finished fit of each series."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from ..criteria import scored_steps
 from ..diagnosis import concerns, never_left
 from ..mstep import MStep
 from ..optimiser import Optimiser
+from ..point import feasible_start
 from ..rows import RowLayout
 from ..series import Series
 from ..session import Order, Session, with_headers
@@ -31,8 +33,7 @@ _MOST_PARAMETERS = 1 << 19  # The optimiser keeps about 35 numbers for each para
 
 def refine_each(model: Model, source: Source, m_step: MStep, session: Session) -> Any:
     """Fit each sequence from `model`, for `HMM.fit_each`."""
-    m_step.frozen_by_part(model)  # A wrong name is refused before any work.
-    model = m_step.feasible(model)
+    m_step.frozen_by_part(m_step.feasible(model))  # Wrong options are refused before any work.
     work = partial(Refiner(session, m_step).each, model)
     return fit_each(work, source, model.schema, session.progress)
 
@@ -55,8 +56,20 @@ class Refiner:
         most = min(_MOST_MODELS, _MOST_PARAMETERS // (RowLayout(model, self.m_step).width + 1))
         for first, stop in groups(sizes, max(most // per_series, 1), MOST_VALUES):
             data = Series(batch.part(first * per_series, stop * per_series), per_series)
-            for done in self.together([model], data, np.arange(stop - first), first, ledger):
+            starts = self._starts(model, data, stop - first)
+            for done in self.together(starts, data, np.arange(stop - first), first, ledger):
                 yield first + done
+
+    def _starts(self, model: Model, data: Series, n_series: int) -> list[Model]:
+        """The model alone, or if it breaks a constraint, a starting model for each series."""
+        model = self.m_step.entries.suited(model)
+        if (nearest := self.m_step.feasible(model)) is model:
+            return [model]
+        starts = [nearest] * n_series
+        for n in range(n_series):
+            with suppress(ValueError):  # The fit of that series reports the error.
+                starts[n] = feasible_start(model, data[n], self.m_step)
+        return starts
 
     def together(
         self,
