@@ -5,6 +5,7 @@ from .contract import check_family
 from .data.sequences import Sequences
 from .data.sources import Batches
 from .emissions import (
+    GLM,
     Bernoulli,
     Categorical,
     Emission,
@@ -44,6 +45,7 @@ __all__ = [
     "FitEachError",
     "FitWarning",
     "Fits",
+    "GLM",
     "Gamma",
     "Gaussian",
     "GaussianMixture",

@@ -5,6 +5,7 @@ from .categorical import Categorical
 from .counts import Bernoulli, Multinomial, Poisson
 from .gamma import Gamma
 from .gaussian import Gaussian
+from .glm import GLM
 from .independent import Independent
 from .marginals import Marginals
 from .mixture import GaussianMixture
@@ -18,6 +19,7 @@ __all__ = [
     "Bernoulli",
     "Categorical",
     "Emission",
+    "GLM",
     "Gamma",
     "Gaussian",
     "GaussianMixture",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from ..data.checks import Array
+from ..data.schema import Headers
 from ..parameters.constraints import Restrictions, restrictions_in
 from ..parameters.updating import objective_prior, prior_gradient, updated
 from .base import Emission, exact_gradient, replaces
@@ -190,9 +191,9 @@ class Composite(Emission):
         adapted = [child._adapted_to(own) for child, own in self._paired(statistics)]
         return self if all(map(is_, adapted, self._children)) else self._with_children(adapted)
 
-    def _fit_warnings(self, statistics: Any, pseudocount: float) -> Iterator[str]:
+    def _fit_warnings(self, statistics: Any, pseudocount: float, headers: Headers) -> Iterator[str]:
         for child, own in self._paired(statistics):
-            yield from child._fit_warnings(own, pseudocount)
+            yield from child._fit_warnings(own, pseudocount, headers)
 
     def _state_means(self) -> Array | None:
         means = self._children[0]._state_means()

@@ -25,6 +25,8 @@ class Floored(Compiled):
 
     def _held_in_update(self, statistics: Any) -> FloorResult:
         """The spreads that an M-step would use, with how many of them the floor holds."""
+        if not self._spread_names():
+            return FloorResult(np.empty((self.n_states, 0)))
         estimate = self._estimate(statistics)
         spreads = estimate.spreads.reshape(self.n_states, -1)
         return (

@@ -4,8 +4,9 @@ from collections.abc import Callable, Hashable
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..data.checks import Array, read_only
+from ..data.checks import Array, numbers, read_only
 from ..data.limits import allocate
 from ..data.packed import PackedSequences
 
@@ -60,3 +61,27 @@ def _table(sequences: PackedSequences, n_lags: int, n_regressors: int) -> Array:
     if np.isnan(values.min(initial=0)) or np.isnan(regressors.min(initial=0)):
         table[np.isnan(table[:, d:]).any(1)] = np.nan
     return table
+
+
+def scored_inputs(sequences: PackedSequences, lags: int) -> Array:
+    """The rows `with_predictors`, for all the regressors. It raises if none can be scored."""
+    n_regressors = 0 if sequences.regressors is None else sequences.regressors.shape[1]
+    if lags < sequences.lengths.max(initial=0):
+        x = with_predictors(sequences, lags, n_regressors)
+        if not np.isnan(x[:, : sequences.values.shape[1]]).all():
+            return x
+    raise ValueError(
+        f"no step of x has a value with all of its {lags} lags and {n_regressors} regressors. "
+        "Take fewer lags, or leave out the regressors that are missing"
+    )
+
+
+def checked_predictors(predictors: ArrayLike | None, shape: tuple[int, int]) -> Array:
+    """The argument of an emission's `sample`."""
+    given = np.empty((shape[0], 0)) if predictors is None else numbers("predictors", predictors)
+    if given.shape != shape:
+        raise ValueError(
+            f"predictors must have the shape {shape}, not {given.shape}. For whole sequences, "
+            "use model.sample"
+        )
+    return given

@@ -170,16 +170,20 @@ class NegativeBinomial(Compiled):
         return self.means[:, 0]
 
     def marginals(self, x: Array) -> Marginals:
-        # Near a Poisson, SciPy's parameter p keeps few digits of 1 - p. So the size is recomputed
-        # from the rounded p, which keeps the mean right.
-        p = np.minimum(self.sizes / (self.sizes + self.means), 1 - 1e-10)
-        sizes = self.means * p / (1 - p)
-        return from_scipy("nbinom", np.where(sizes > 0, sizes, 1.0), np.where(sizes > 0, p, 1.0))
+        return negative_binomial_marginals(self.means, self.sizes)
 
     def sample(self, states: ArrayLike, rng: np.random.Generator) -> Array:
         states = self._states(states)
         sizes = self.sizes[states]
         return np.asarray(rng.poisson(self.means[states] / sizes * rng.standard_gamma(sizes)))
+
+
+def negative_binomial_marginals(means: Array, sizes: Array) -> Marginals:
+    # Near a Poisson, SciPy's parameter p keeps few digits of 1 - p. So the size is recomputed
+    # from the rounded p, which keeps the mean right.
+    p = np.minimum(sizes / (sizes + means), 1 - 1e-10)
+    sizes = means * p / (1 - p)
+    return from_scipy("nbinom", np.where(sizes == 0, 1.0, sizes), np.where(sizes == 0, 1.0, p))
 
 
 def _in_decimals(means: Array, sizes: Array, x: Array) -> Array:

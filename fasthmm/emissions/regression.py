@@ -28,7 +28,7 @@ from .covariances import CovarianceKind, covariance_kind
 from .floor import require_finite
 from .gaussian.noise import GaussianNoise
 from .gaussian.starting import rough_spread, smoothed_values, typical_variances
-from .inputs import with_predictors
+from .inputs import checked_predictors, scored_inputs
 from .marginals import Marginals, from_scipy
 from .moments import Moments
 from .residuals import Residuals, predictions
@@ -168,7 +168,7 @@ class Regression(GaussianNoise):
         cls, sequences: PackedSequences, posteriors: Array, covariance: str = "diag", lags: int = 0
     ) -> Self:
         kind, shape = covariance_kind(covariance), (posteriors.shape[1], sequences.values.shape[1])
-        x = _scored_inputs(sequences, count("lags", lags))
+        x = scored_inputs(sequences, count("lags", lags))
         centre, spread, is_constant = rough_spread(x[:, : shape[1]])
         coefficients = np.zeros((*shape, 1 + x.shape[1] - shape[1]))
         coefficients[..., 0] = centre
@@ -291,15 +291,7 @@ class Regression(GaussianNoise):
         """
         states = self._states(states)
         shape = len(states), self.coefficients.shape[2] - 1
-        given = (
-            np.empty((len(states), 0)) if predictors is None else numbers("predictors", predictors)
-        )
-        if given.shape != shape:
-            raise ValueError(
-                f"predictors must have the shape {shape}, not {given.shape}. For whole sequences, "
-                "use model.sample"
-            )
-        return self._drawn(states, given, rng)
+        return self._drawn(states, checked_predictors(predictors, shape), rng)
 
     def _sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
         """Draw whole sequences. Lags before the start are the fixed point of the first state."""
@@ -333,16 +325,3 @@ def _in_decimals(kind: CovarianceKind, coefficients: Array, covariances: Array, 
             residuals = observed - design @ own.T
             columns.append(exact.correlated(np.zeros((1, d)), covariance[None], residuals, is_seen))
     return np.hstack(columns)
-
-
-def _scored_inputs(sequences: PackedSequences, lags: int) -> Array:
-    """The rows `with_predictors`, for all the regressors. It raises if none can be scored."""
-    n_regressors = 0 if sequences.regressors is None else sequences.regressors.shape[1]
-    if lags < sequences.lengths.max(initial=0):
-        x = with_predictors(sequences, lags, n_regressors)
-        if not np.isnan(x[:, : sequences.values.shape[1]]).all():
-            return x
-    raise ValueError(
-        f"no step of x has a value with all of its {lags} lags and {n_regressors} regressors. "
-        "Take fewer lags, or leave out the regressors that are missing"
-    )

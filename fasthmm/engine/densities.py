@@ -85,6 +85,8 @@ class Density:
     """Whether a step's columns can only be missing all together."""
     is_required: bool = False
     """Whether no value may be missing. The caller must then find the entry that was refused."""
+    n_predictors: int = 0
+    """So many of the last columns are not observations, and may hold any finite number."""
 
     exact: Callable[[Array], Array] | None = None
     """Log-densities as Decimals, for observations too extreme for floats."""
@@ -128,7 +130,8 @@ def pack(densities: Sequence[Density], counting: bool) -> tuple[Emitter, int]:
         kernels = d.fill.address(), d.count.address() if counting else 0
         places = d.width, d.size, table_at, sums_at
         bounds = d.low, d.high, min(d.ordinary, d.high)
-        parts.append((*kernels, *places, *bounds, d.whole, d.indivisible, d.is_required))
+        rules = d.whole, d.indivisible, d.is_required, d.n_predictors
+        parts.append((*kernels, *places, *bounds, *rules))
         table_at, sums_at, width = table_at + d.table.size, sums_at + d.n_sums, width + d.width
         scratch = max(scratch[0], d.scratch_rows), max(scratch[1], d.workspace_rows)
     return Emitter(
@@ -158,6 +161,8 @@ def _first_fault(density: Density, x: Array) -> tuple[int, int, str] | None:
     """Return the row, column and reason of the first invalid value in x, or None."""
     missing = np.isnan(x)
     is_valid = (x >= density.low) & (x <= density.high) & (not density.whole or x == np.floor(x))
+    n_values = density.width - density.n_predictors
+    is_valid[:, n_values:] = np.isfinite(x[:, n_values:])
     faults = ~(is_valid | missing)
     if density.indivisible:
         faults |= missing & ~missing.all(1, keepdims=True)
@@ -166,7 +171,8 @@ def _first_fault(density: Density, x: Array) -> tuple[int, int, str] | None:
     row, column = np.argwhere(faults)[0]
     if missing[row, column]:
         return row, column, "its columns can only be missing all together: set them all to NaN"
-    return row, column, f"it must be {density.expects}. A missing value is NaN"
+    expects = density.expects if column < n_values else "a finite number"
+    return row, column, f"it must be {expects}. A missing value is NaN"
 
 
 def refusal(densities: Sequence[Density], sequences: PackedSequences) -> ValueError:

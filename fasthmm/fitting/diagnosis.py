@@ -126,8 +126,7 @@ def _concerns_of_parts(outcome: Outcome, statistics: Statistics, n_sequences: in
             f"the data does not vary in {flat} direction{'s' * (flat > 1)}, where the variance "
             "floor sets the log-likelihood. Drop columns that are constant or collinear"
         )
-    has_prior = m_step.frozen_by_part(model)["transitions"].precisions
-    if "transitions" not in m_step.frozen and not has_prior:
-        yield from model.transitions._fit_warnings(statistics.transitions, m_step.pseudocount)
-    if "emission" not in m_step.frozen:
-        yield from model.emission._fit_warnings(statistics.emission, m_step.pseudocount)
+    for part, frozen in m_step.frozen_by_part(model).items():
+        if part not in m_step.frozen and not frozen.precisions:  # A prior prevents separation.
+            own = getattr(statistics, part)
+            yield from model.parts[part]._fit_warnings(own, m_step.pseudocount, model.headers)

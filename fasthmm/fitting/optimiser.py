@@ -12,6 +12,7 @@ import numpy as np
 from ..data.checks import Array
 from ..data.sources import Source
 from ..inference import Model
+from ..inference.expectation import e_step
 from ..kernels.fitting.workspace import CONVERGED, CURRENT, FAILED, NEEDS_E_STEP, ORIGIN, TRIAL
 from ..statistics import Statistics
 from .compiled_driver import CompiledDriver
@@ -152,6 +153,13 @@ class Optimiser:
             self.data[self.series_of[n]],
             self.m_step,
         )
+
+    def final_outcome(self, n: int = 0) -> Outcome:
+        """The `outcome`, with statistics if a part has coefficients that may have diverged."""
+        outcome = self.outcome(n)
+        if outcome.statistics is None and self.work.layout(n).is_local:
+            return outcome._replace(statistics=e_step(outcome.model, outcome.source))
+        return outcome
 
 
 def optimised(

@@ -11,6 +11,7 @@ import numpy as np
 from ..data.checks import Array
 from ..errors import ImpossibleSequenceError
 from ..inference import Model
+from ..kernels.fitting.optimiser import is_checked
 from ..kernels.fitting.quasi_newton import EM, QUASI_NEWTON
 from ..kernels.fitting.workspace import (
     COMPONENTS,
@@ -119,38 +120,33 @@ class PythonDriver:
         self._work.layout(n).write(model, self._work.rows[n, TRIAL])
         return model
 
-    def _evaluate_sure_trial(self, n: int) -> Point:
+    def _evaluate_sure_trial(self, n: int) -> Point | None:
         """Evaluate a trial that must be valid: a starting point, or the result of an M-step.
 
-        An exception here is therefore an error of the whole fit.
+        An exception here is therefore an error of the whole fit. The result is None if a Newton
+        step has made the data impossible.
         """
         state = self._work.states[n]
         tag, model = self._next.get(n, (None, None))
-        if model is None or tag != (state["n_iterations"], state["trial"] == RESTART):
+        is_shortened = state["trial"] == EM and state["n_tests"] > 0
+        if (
+            model is None
+            or is_shortened
+            or tag != (state["n_iterations"], state["trial"] == RESTART)
+        ):
             model = self._model_of(n, TRIAL)
-        is_slow = state["trial"] == EM and not state["may_accelerate"]
+        is_slow = state["trial"] == EM and not (state["may_accelerate"] or is_shortened)
         if is_slow and (point := self._with_newton_step(n, model)):
             return point
-        if state["trial"] == EM and self._m_step.entries and (here := self.current(n)):
-            return self._shortened_until_no_worse(n, here, model)
         try:
             return self._evaluate(n, model)
         except ImpossibleSequenceError:
             if state["n_iterations"] < 0:
                 raise
+            if is_checked(self._work.layout(n).is_local, state):
+                return None
         # An expected count has underflowed to 0, which made the data behind it impossible.
         return self._evaluate(n, self._set_trial(n, lifted(model, self._m_step)))
-
-    def _shortened_until_no_worse(self, n: int, here: Point, updated: Model) -> Point:
-        """Evaluate a restricted M-step, whose Newton step may overshoot."""
-        least = here.objective - (here.goal(1e-13) - here.objective)
-        for share in 4.0 ** -np.arange(6):
-            model = updated if share == 1 else here.model.towards(updated, share)
-            if point := here.if_over(least, model):
-                self._set_trial(n, model)
-                return point
-        self._set_trial(n, here.model)
-        return here
 
     def _with_newton_step(self, n: int, updated: Model) -> Point | None:
         """Evaluate the M-step's result with a full Newton step for the transitions.

@@ -13,6 +13,7 @@ from ..kernels.fitting import escapes
 from ..kernels.fitting.rows import ALL_STEPS, FIRST_STEPS, SLOT
 from ..parameters import Parameter, Parametric
 from ..parameters.constraints import Restrictions
+from ..parameters.declaration import leaves
 from ..parameters.ranges import Covariance
 from .mstep import MStep
 
@@ -39,8 +40,12 @@ class RowLayout:
         self._masks: list[Array] = [NO_FLAGS]
         self._sparse_bounds, self._component_counts = NO_INTEGERS, set[int]()
         frozen = m_step.frozen_by_part(model)
+        self.is_local = any(
+            leaf._is_local for part in model.parts.values() for leaf in leaves(part)
+        )
+        """Whether an M-step may have to be shortened, for which the optimiser needs the values."""
         for part, instance in model.parts.items():
-            if instance._is_declared and not is_empty:
+            if instance._is_declared and (self.is_local or not is_empty):
                 self._add(part, instance, frozen[part])
 
         self.fixed = np.concatenate(self._masks, None)
@@ -48,7 +53,7 @@ class RowLayout:
         n_components = self._component_counts.pop() if len(self._component_counts) == 1 else 0
         self.has_components = bool(n_components or self._component_counts)
         self._table = np.array(self._slots, SLOT)
-        sizes = self.n_coordinates, self._n_states, n_components
+        sizes = self.n_coordinates, self._n_states, n_components, self.is_local
         self.for_kernels = self._table, self.fixed, self._sparse_bounds, *sizes
         """The fields of the `RowLayout` struct in kernels/fitting/rows.py."""
 

@@ -135,7 +135,7 @@ class Session:
             if optimiser.states[0]["n_iterations"] >= 0:
                 self.hand_over(interrupt, optimiser.outcome())
             raise
-        outcome = optimiser.outcome()
+        outcome = optimiser.final_outcome()
         outcome = order(outcome) if order else outcome  # Warnings must name the final states.
         for concern in concerns(outcome, self.is_capped(outcome.converged) and not is_stopped):
             warn(concern)

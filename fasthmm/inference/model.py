@@ -104,19 +104,6 @@ class Model:
         start, transitions, emission = parts
         return Model(start, transitions, emission, self.names, self.headers)
 
-    def towards(self, other: "Model", share: float) -> "Model":
-        """Return the model whose parameters lie this share of the way to the other's."""
-        parts = []
-        for own, theirs in zip(self.parts.values(), other.parts.values()):
-            if own is not theirs and own._is_declared:
-                values, ends = own._parameter_values(), theirs._parameter_values()
-                for name, begin in values.items():
-                    end = own.parameters[name].range.unwrapped(ends[name], begin)
-                    values[name] = np.where(begin == end, begin, (1 - share) * begin + share * end)
-                own = theirs._with_values(values)
-            parts.append(own)
-        return self.with_parts(parts)
-
     def unread_inputs(self, data: Headers) -> list[str]:
         """Which of "covariates" and "regressors" the data has, and this model does not take."""
         is_unread = {

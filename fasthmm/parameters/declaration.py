@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Self, SupportsIndex, TypeVar
 import numpy as np
 
 from ..data.checks import Array, numbers
-from ..data.schema import NO_HEADERS
+from ..data.schema import NO_HEADERS, Headers
 from .counts import count_ratios
 from .ranges import RANGES, RangeName, bounded
 
@@ -335,7 +335,7 @@ class Parametric:
         """
         return self
 
-    def _fit_warnings(self, statistics: Any, pseudocount: float) -> Iterator[str]:
+    def _fit_warnings(self, statistics: Any, pseudocount: float, headers: Headers) -> Iterator[str]:
         """The text of each `FitWarning` about this part, after a fit with this pseudocount."""
         return iter(())
 

@@ -71,7 +71,7 @@ def newton_task(
     if may_hold and precisions is None and leaf._holds_entries(own):
         if not constraint.has_ties:
             return None
-        if not kind.is_distribution:
+        if not (kind.is_distribution or leaf._is_local):  # Its entries are then independent.
             index = constraint.index_of_shared
     if index.max() < 0:
         return None

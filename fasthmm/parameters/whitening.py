@@ -35,6 +35,13 @@ def design_factor(means: Array, covariance: Array) -> Array:
     return matrix
 
 
+def recentring(shift: Array) -> Array:
+    """The matrix that takes the features [1, z] to [1, z + shift]."""
+    matrix = np.eye(len(shift) + 1)
+    matrix[1:, 0] = shift
+    return matrix
+
+
 def without_redundant(
     matrix: Array, free: Array, basis: Array | None
 ) -> tuple[Array, Array | None]:

@@ -12,16 +12,17 @@ from numpy.typing import ArrayLike
 from ..data.checks import Array, count, numbers, read_only, require, whole_numbers
 from ..data.factors import covariate_rows
 from ..data.limits import require_room
+from ..data.schema import Headers
 from ..data.sources import Batch
 from ..engine import Counts, Markov, StepTransitions, VaryingMarkov
 from ..engine.markov import logarithm
 from ..kernels.transitions import logistic
 from ..parameters import Parameter
 from ..parameters.preconditioner import Preconditioner
-from ..parameters.whitening import design_factor
+from ..parameters.whitening import design_factor, recentring
 from .base import Transitions
 from .separation import separation_warnings
-from .softmax import SoftmaxStatistics, Spread, recentring, spread_of
+from .softmax import SoftmaxStatistics, Spread, spread_of
 
 # A covariate has a long tail if its range is this many times that of its bulk.
 _LONG_TAIL = 5.0
@@ -338,7 +339,9 @@ class Logistic(Transitions):
                 contrasts[i, j, [0, 1 + c]] += -slope * medians[c], slope
                 yield self._with_contrasts(contrasts, spread)
 
-    def _fit_warnings(self, statistics: SoftmaxStatistics, pseudocount: float) -> Iterator[str]:
+    def _fit_warnings(
+        self, statistics: SoftmaxStatistics, pseudocount: float, headers: Headers
+    ) -> Iterator[str]:
         if not pseudocount:  # A prior keeps every estimate finite.
             yield from separation_warnings(statistics, self._is_allowed, self._is_free)
 

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data.checks import Array, count, read_only, require
+from ..data.schema import Headers
 from ..data.sources import Batch
 from ..engine import Counts
 from ..engine.ageing import AgeingMarkov
@@ -268,7 +269,9 @@ class SemiMarkov(Structured):
         """Fix the table's width, so that refits and bootstrap replicates share its shape."""
         return self._from_arguments(self._parameter_values())._with_fixed(self._fixed_entries)
 
-    def _fit_warnings(self, statistics: Tallies, pseudocount: float) -> Iterator[str]:
+    def _fit_warnings(
+        self, statistics: Tallies, pseudocount: float, headers: Headers
+    ) -> Iterator[str]:
         if self._has_large_tail(statistics).any():
             shares = self._shares_outlasting(statistics, self.max_duration)
             cure = "Give fh.fit a larger max_duration, or none: it then follows the data"

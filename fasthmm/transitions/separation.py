@@ -10,7 +10,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..data.checks import Array
-from .softmax import SoftmaxStatistics, recentring
+from ..parameters.whitening import recentring
+from .softmax import SoftmaxStatistics
 
 _LARGE_LOG_ODDS = 8.0
 _NEGLIGIBLE = 0.1  # an expected count, or an effect on the log-likelihood

@@ -20,7 +20,7 @@ import numpy as np
 from ..data.checks import Array
 from ..data.packed import PackedSequences
 from ..parameters.preconditioner import Preconditioner
-from ..parameters.whitening import cholesky_in_order, whitening_matrix
+from ..parameters.whitening import cholesky_in_order, recentring, whitening_matrix
 
 _CONSTANT = 1e-13  # of a covariate's size: a range under this is rounding
 _FARTHEST, _LARGE, _HUGE = 1e5, 1e6, 1e150  # see _refuse_fill_values
@@ -156,13 +156,6 @@ def spread_of(sequences: PackedSequences, weights: Array | None) -> Spread:
         spread = Spread.of(sequences.covariates[shares > 0], shares[shares > 0])
         known = _spreads[sequences] = weights, spread
     return known[1]
-
-
-def recentring(shift: Array) -> Array:
-    """The matrix that takes the features [1, z] to [1, z + shift]."""
-    matrix = np.eye(len(shift) + 1)
-    matrix[1:, 0] = shift
-    return matrix
 
 
 def _block_diagonal(n: int, block: Array) -> Array:

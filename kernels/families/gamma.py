@@ -99,7 +99,7 @@ def count(block: Block) -> None:
 
 
 @kernel
-def _peak(shape: float) -> float:
+def peak(shape: float) -> float:
     """shape log shape - shape - log Gamma(shape)"""
     return float(0.5 * math.log(shape / (2 * math.pi)) - stirling_error(shape))
 
@@ -118,7 +118,7 @@ def pack(step: Estimation) -> None:
         table.inverse_means[at] = 1 / mean
         table.log_means[at] = math.log(mean)
         table.shapes[at] = shape
-        table.peaks[at] = _peak(shape) + math.log(1 - zero)
+        table.peaks[at] = peak(shape) + math.log(1 - zero)
         table.log_zeros[at] = math.log(zero)
         units.means[at] = min(sd / mean, 1.0)  # The optimiser works with the mean's logarithm.
 
@@ -163,7 +163,7 @@ def _objective(mean: float, sd: float, data_mean: float, deviance: float) -> tup
     """
     shape, deviance = (mean / sd) * (mean / sd), deviance + divergence(data_mean, mean)
     slope = shape * ((data_mean - mean) / mean + 2 * (digamma_gap(shape) - deviance))
-    return _peak(shape) - shape * deviance, slope
+    return peak(shape) - shape * deviance, slope
 
 
 @kernel

@@ -65,7 +65,7 @@ def _stirling(n: Vector) -> Any:
     return fma(log(n * (2 * math.pi)), 0.5, r * fma(r * r, -1 / 360, 1 / 12))
 
 
-def _log_factorial(listed: View, n: Vector) -> Vector:
+def log_factorial(listed: View, n: Vector) -> Vector:
     result = Variable(look_up(listed.memory, listed.offset, n))  # the list starts the table
     with when(lanes_of(n >= SMALL) != 0):
         result.set(listed.gathered(integers(minimum(n, _LISTED))))
@@ -97,7 +97,7 @@ def _fill_counts(block: Block, with_trials: bool) -> None:
     table = block.take_table(TABLE)
     listed, rates = table.log_factorials, table.rates
     for s in span(block.steps):
-        start, trials = _factorials(block, s, with_trials, lambda n: _log_factorial(listed, n))
+        start, trials = _factorials(block, s, with_trials, lambda n: log_factorial(listed, n))
         _linear(block, table, s, start)
         with when(lanes_of(trials > _HUGE) != 0):
             # Huge counts are scored again as deviances (Loader, 2000), which do not cancel. The

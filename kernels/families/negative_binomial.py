@@ -12,12 +12,13 @@ value and slope.
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..machine.elementary import log
-from ..machine.jit import Callback, kernel
+from ..machine.jit import Callback, inline, kernel
 from ..machine.lookup import SMALL, look_up
 from ..machine.loops import Integer, Variable, lanes_of, when
 from ..machine.simd import fma, maximum, minimum, where
@@ -77,7 +78,7 @@ def _listed(row: View, x: Vector) -> Any:
     return row.gathered(integers(minimum(x, LARGE - 1.0)))
 
 
-def _of_count(x: Vector) -> tuple[Vector, Vector]:
+def of_count(x: Vector) -> tuple[Vector, Vector]:
     """1 / x, and log x! - (x log x - x). Both are valid only in lanes with x >= LARGE."""
     inverse, remainder = Variable(x), Variable(x)
     with when(lanes_of(x >= LARGE) != 0):
@@ -86,22 +87,31 @@ def _of_count(x: Vector) -> tuple[Vector, Vector]:
     return inverse.value, remainder.value
 
 
+def log_probability(table: Any, x: Vector, shared: Any, i: Integer, d: Integer) -> Any:
+    """`shared` is the result of `of_count`."""
+    result, (inverse, remainder) = Variable(_listed(table.log_probs[i, d], x)), shared
+    with when(lanes_of(x >= LARGE) != 0):
+        mean, size = table.means[i, d], table.sizes[i, d]
+        u, ratio = (x - mean) * table.inverses[i, d], (x + size) * table.inverses[i, d]
+        total = table.peaks[i, d] - remainder + stirling_series(1.0 / (x + size))
+        total = fma(size - 0.5, log_of(ratio, u), total)
+        total = fma(x, log_of(ratio * mean * inverse, 0.0 - size * u * inverse), total)
+        result.set(where(x >= LARGE, total, result.value))
+    return result.value
+
+
+def drop(table: Any, x: Vector, i: Integer, d: Integer) -> Any:
+    """gap(size) - gap(size + x)"""
+    result = Variable(_listed(table.listed_drops[i, d], x))
+    with when(lanes_of(x >= LARGE) != 0):
+        large = table.gaps[i, d] - digamma_series(1.0 / (x + table.sizes[i, d]))
+        result.set(where(x >= LARGE, large, result.value))
+    return result.value
+
+
 @traced
 def fill(block: Block) -> None:
-    table = block.take_table(TABLE)
-
-    def term(x: Vector, of_count: tuple[Vector, Vector], i: Integer, d: Integer) -> Any:
-        result, (inverse, remainder) = Variable(_listed(table.log_probs[i, d], x)), of_count
-        with when(lanes_of(x >= LARGE) != 0):
-            mean, size = table.means[i, d], table.sizes[i, d]
-            u, ratio = (x - mean) * table.inverses[i, d], (x + size) * table.inverses[i, d]
-            total = table.peaks[i, d] - remainder + stirling_series(1.0 / (x + size))
-            total = fma(size - 0.5, log_of(ratio, u), total)
-            total = fma(x, log_of(ratio * mean * inverse, 0.0 - size * u * inverse), total)
-            result.set(where(x >= LARGE, total, result.value))
-        return result.value
-
-    fill_terms(block, term, _of_count)
+    fill_terms(block, partial(log_probability, block.take_table(TABLE)), of_count)
 
 
 @traced
@@ -112,20 +122,17 @@ def count(block: Block) -> None:
         offset, shifted = x - table.pivots[i, d], x + table.sizes[i, d]
         u = offset * table.pivot_inverses[i, d]
         logarithm = Variable(_listed(table.listed_log_ratios[i, d], x))
-        drop = Variable(_listed(table.listed_drops[i, d], x))
         with when(lanes_of(x >= LARGE) != 0):
             large = log_of(shifted * table.pivot_inverses[i, d], u)
             logarithm.set(where(x >= LARGE, large, logarithm.value))
-            large = table.gaps[i, d] - digamma_series(1.0 / shifted)
-            drop.set(where(x >= LARGE, large, drop.value))
         deviance = fma(shifted, logarithm.value, 0.0 - offset)
-        return 1.0, x, deviance, u - logarithm.value, drop.value
+        return 1.0, x, deviance, u - logarithm.value, drop(table, x, i, d)
 
     add_terms(block, [sums.counts, sums.totals, sums.deviances, sums.slopes, sums.drops], terms)
 
 
-@Callback
-def pack(step: Estimation) -> None:
+@kernel
+def write_table(step: Estimation) -> None:
     """Write the table, and the units of the means.
 
     The lists follow from P(x + 1) / P(x) = (x + size) / (x + 1) * mean / (mean + size), and
@@ -149,13 +156,18 @@ def pack(step: Estimation) -> None:
         table.gaps[i, d] = digamma_gap(size)
         units.means[i, d] = math.sqrt(1 + mean / size)
 
-        log_prob, drop = -size * log_dispersion, 0.0
+        log_prob, dropped = -size * log_dispersion, 0.0
         for x in range(LARGE):
             table.log_probs[i, d, x] = log_prob
             table.listed_log_ratios[i, d, x] = log_ratio(float(x), pivot, size)
-            table.listed_drops[i, d, x] = drop
+            table.listed_drops[i, d, x] = dropped
             log_prob += math.log((size + x) * (mean * inverse) / (x + 1))
-            drop += 1 / (size + x) - math.log1p(1 / (size + x))
+            dropped += 1 / (size + x) - math.log1p(1 / (size + x))
+
+
+@Callback
+def pack(step: Estimation) -> None:
+    write_table(step)
 
 
 @kernel
@@ -190,14 +202,26 @@ def read(step: Estimation) -> None:
         step.trouble = NEEDS_RECOUNT
 
 
+@inline
+def _elasticity(size: float, deviance: float, slope: float) -> float:
+    return min(max(size * slope / deviance, 1e-100), 1.0) if deviance > NO_DATA else 1.0
+
+
 @kernel
-def _best_size(size: float, deviance: float, slope: float, drop: float) -> float:
+def bound_slope(size: float, deviance: float, slope: float, drop: float, s: float) -> float:
+    """The derivative by s of the lower bound which touches the objective at `size`."""
+    factor = 1 + (1 - _elasticity(size, deviance, slope)) * (s * size - 1)
+    return size * size * (slope / (factor * factor) - drop)
+
+
+@kernel
+def best_size(size: float, deviance: float, slope: float, drop: float) -> float:
     """The size that maximises the lower bound which touches the objective at `size`.
 
     With the elasticity e = d log B / d log s, which is in (0, 1], s grows by the factor
     1 + (sqrt(slope / drop) - 1) / (1 - e).
     """
-    elasticity = min(max(size * slope / deviance, 1e-100), 1.0) if deviance > NO_DATA else 1.0
+    elasticity = _elasticity(size, deviance, slope)
     factor = 1 + (math.sqrt(slope / drop) - 1) / max(1 - elasticity, 1e-9)
     return size / min(max(factor, 1e-100), 1e9)
 
@@ -218,5 +242,5 @@ def update(step: Estimation) -> None:
             extra_deviance, extra_slope = _offsets(count, found.means[at], mean, found.sizes[at])
             deviance, slope = found.deviances[at] + extra_deviance, found.slopes[at] + extra_slope
             most = max(size, max(mean, 1.0) / LEAST_EXCESS)
-            size = min(_best_size(found.sizes[at], deviance, slope, found.drops[at]), most)
+            size = min(best_size(found.sizes[at], deviance, slope, found.drops[at]), most)
         new.means[at], new.sizes[at] = mean, size

@@ -52,7 +52,7 @@ new_observed = allocator(Observed)
 PART = np.dtype(
     [(name, np.intp) for name in ("fill", "count", "width", "size", "table_at", "sums_at")]
     + [(name, np.float64) for name in ("low", "high", "ordinary")]
-    + [(name, np.intp) for name in ("whole", "indivisible", "is_required")]
+    + [(name, np.intp) for name in ("whole", "indivisible", "is_required", "n_predictors")]
 )
 """One family of an emission: see `Density` in the engine."""
 PartRecords = Annotated[NDArray[np.void], numba.from_dtype(PART)[::1]]

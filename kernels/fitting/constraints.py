@@ -84,7 +84,7 @@ def _spread_over_values(own: Constrained, work: Any) -> None:
             if work.counts[v, r]:
                 factor = work.weights[v] * work.counts[v, r]
                 add_multiple(work.system[r], factor, work.counts[v], r, m)
-    factorise(work.system, work.reciprocals)
+    factorise(work.system, work.reciprocals, 1e-14)
     solve(work.system, work.reciprocals, work.by_row)
     for v in range(own.n_values):
         work.offsets[v] = 0.0

@@ -190,7 +190,7 @@ def maximise(problem: Problem) -> bool:
             if is_far:
                 _write_units(problem, work.units)
                 information = _write_curvature(problem, work)
-                is_sure &= factorise(work.curvature, work.reciprocals) > _LEAST_PIVOT
+                is_sure &= factorise(work.curvature, work.reciprocals, 1e-14) > _LEAST_PIVOT
             for v in range(n):
                 work.step[v] = work.slopes[v] * work.units[v]
             solve(work.curvature, work.reciprocals, work.step)

@@ -22,7 +22,7 @@ from ..driver.tile import copy, fill
 from ..machine.jit import Callback, Entry, inline, kernel
 from ..machine.structs import Flags, Floats, array_at, call, part_of, rest
 from . import escapes, quasi_newton
-from .coordinates import to_coordinates
+from .coordinates import ANGLE, to_coordinates, wrapped
 from .quasi_newton import EM, NO_GAIN, QUASI_NEWTON
 from .rows import decode, encode, write_information
 from .workspace import (
@@ -45,6 +45,8 @@ from .workspace import (
 _DECIDED = -1  # Returned in place of a kind of step when the status is already set.
 _FEW_OBSERVATIONS = 1e4  # Up to this many, the default `tol` suffices to cross a plateau.
 _RARE = 0.01
+_MOST_SHORTENINGS = 12
+_ROUNDING = 1e-13  # of the objective
 _ROOMS = np.array([escapes.TINY, 1e-2, 1e-3, 1e-5, 1e-7])
 """The distances from a bound at which small entries are tried, in order. The first is for the
 LIFTED trial, and the others are for ENLARGED trials."""
@@ -69,6 +71,12 @@ def slack(objective: Any, n_observations: Any, tol: float) -> Any:
     It is `tol` for each observation, or the objective's rounding error if that is larger.
     """
     return np.maximum(tol * n_observations, 1e-14 * np.abs(objective))
+
+
+@register_jitable(_nrt=False)
+def is_checked(is_local: bool, state: Any) -> Any:
+    """Whether the trial is an M-step that may overshoot, and that can still be shortened."""
+    return is_local and state["trial"] == EM and state["n_tests"] < _MOST_SHORTENINGS
 
 
 @kernel
@@ -166,12 +174,28 @@ def _test_for_maximum(run: Run, state: Any) -> None:
 
 
 @inline
+def _shorten(run: Run, state: Any) -> None:
+    """Try a quarter of an M-step that overshot, or in the end none of it."""
+    state.n_tests += 1
+    share = 0.25 if state.n_tests < _MOST_SHORTENINGS else 0.0
+    for slot in run.layout.slots:
+        for cell in range(slot.at, slot.at + slot.size):
+            value, change = run.current[cell], run.trial[cell] - run.current[cell]
+            if run.trial[cell] != value:
+                run.trial[cell] = value + share * (
+                    wrapped(change) if slot.range == ANGLE else change
+                )
+
+
+@inline
 def _after_e_step(run: Run, state: Any) -> int:
     """Accept or reject the evaluated trial. Returns the kind of the next step, or _DECIDED."""
     reached, best = state.trial_objective, state.objective
     if state.trial == QUASI_NEWTON and not reached > best:
         return quasi_newton.retreat(run.memory, run.layout.n_coordinates, reached, run.point)
-    if state.trial == SECOND_COUNT:
+    if is_checked(run.layout.is_local, state) and not reached >= best - _ROUNDING * abs(best):
+        _shorten(run, state)
+    elif state.trial == SECOND_COUNT:
         state.trial = EM
         if abs(reached - best) <= slack(best, state.n_observations, 1e-12):
             state.status = CONVERGED

@@ -33,7 +33,7 @@ STATE = np.dtype(
         ("status", np.intp),
         ("trial", np.intp),  # The kind of the trial.
         ("n_iterations", np.intp),  # It is -1 until the starting point has been evaluated.
-        ("n_tests", np.intp),  # How many of the tests for a maximum this point has had.
+        ("n_tests", np.intp),  # This point's tests for a maximum, or shortenings of its M-step.
         ("identical", np.intp),  # For MAY_BE_SADDLE: STATES, COMPONENTS or NO_MARKS.
         ("is_labelled", np.intp),  # Whether the state at every step is known.
         ("may_accelerate", np.intp),

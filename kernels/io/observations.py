@@ -21,9 +21,11 @@ def _nearest(part: Any, x: Any, high: float) -> Any:
 
 
 @inline
-def nearest_valid(part: Any, x: Any) -> Any:
-    """Return x clipped to the family's support, and rounded down if it must be an integer."""
-    return _nearest(part, x, part.high)
+def is_invalid(part: Any, x: Any, column: int) -> Any:
+    """Whether x is neither missing nor a value that this column of the family may hold."""
+    if column >= part.width - part.n_predictors:
+        return (x == x) & (x - x != 0.0)
+    return (x == x) & (x != _nearest(part, x, part.high))
 
 
 @inline
@@ -50,7 +52,7 @@ def _sort_out(tile: Tile, part: Any, s: int, row: int) -> None:
     is_live = load(tile.remaining, 0) > s  # idle lanes hold 0, which may be invalid
     for d in range(row, row + part.width):
         x = load(features, d)
-        invalid = (x == x) & (x != nearest_valid(part, x))
+        invalid = is_invalid(part, x, d - row)
         if part.is_required:
             invalid = invalid | (x != x)
         if part.indivisible:
@@ -58,7 +60,7 @@ def _sort_out(tile: Tile, part: Any, s: int, row: int) -> None:
         if any_lane(invalid & is_live):
             refuse(tile)
             store(features, d, splat(0.0))
-        elif any_lane(x > part.ordinary):
+        elif d < row + part.width - part.n_predictors and any_lane(x > part.ordinary):
             _add_magnitudes(tile, part, d)
     tile.missing = tile.ever_missing = True
 
@@ -70,12 +72,16 @@ def read_features(tile: Tile) -> None:
     read(tile, tile.job.inputs.values, tile.places, features, width)
     tile.missing, column = False, 0
     for part in tile.job.emitter.parts:
+        n_values = part.width - part.n_predictors
         for s in range(tile.depth):
             row = s * width + column
             suspect = splat(0.0) > 0.0
-            for d in range(row, row + part.width):
+            for d in range(row, row + n_values):
                 x = load(features, d)
                 suspect = suspect | (x != _nearest(part, x, part.ordinary))
+            for d in range(row + n_values, row + part.width):
+                x = load(features, d)
+                suspect = suspect | (x - x != 0.0)
             if any_lane(suspect):
                 _sort_out(tile, part, s, row)
         column += part.width

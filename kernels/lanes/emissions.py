@@ -11,7 +11,7 @@ from numba.extending import register_jitable
 
 from ..driver.tile import Tile, fill
 from ..families.protocol import Observed, PartRecords, new_observed
-from ..io.observations import nearest_valid
+from ..io.observations import is_invalid
 from ..machine.cpu import LANES
 from ..machine.jit import Callback, Entry, inline, kernel
 from ..machine.simd import any_lane, load, splat, store
@@ -46,10 +46,10 @@ def fold(
                     features[np.uintp((row + d) * LANES + lane)] = value
             for part in parts:
                 first = load(features, row)
-                for _ in range(part.width):
+                for column in range(part.width):
                     x = load(features, row)
                     has_gaps[n] |= any_lane(x != x)
-                    is_refused[n] |= any_lane((x == x) & (x != nearest_valid(part, x)))
+                    is_refused[n] |= any_lane(is_invalid(part, x, column))
                     if part.indivisible:
                         is_apart = ((x == x) & (first != first)) | ((x != x) & (first == first))
                         is_refused[n] |= any_lane(is_apart)

@@ -102,11 +102,11 @@ def mirror_lower(matrix: Matrix) -> None:
 
 
 @kernel
-def factorise(matrix: Matrix, reciprocals: Floats) -> float:
+def factorise(matrix: Matrix, reciprocals: Floats, tolerance: float) -> float:
     """Factorise a symmetric matrix as U' D U in place, for `solve`. The upper triangle is read.
 
     The matrix may be singular or indefinite. A pivot is replaced by its absolute value, and one
-    that is only rounding error is skipped. Returns the least ratio of a pivot to its diagonal.
+    under `tolerance` times its diagonal entry is skipped. Returns the least such ratio.
     """
     n, least = len(matrix), 1.0
     for j in range(n):
@@ -114,7 +114,7 @@ def factorise(matrix: Matrix, reciprocals: Floats) -> float:
     for j in range(n):
         size, pivot = reciprocals[j], abs(matrix[j, j])
         least = min(least, pivot / size) if size else least
-        reciprocals[j] = 1 / pivot if pivot > 1e-14 * size + 1e-305 else 0.0
+        reciprocals[j] = 1 / pivot if pivot > tolerance * size + 1e-305 else 0.0
         for i in range(j + 1, n):
             if matrix[j, i]:
                 add_multiple(matrix[i], -matrix[j, i] * reciprocals[j], matrix[j], i, n)

@@ -79,7 +79,7 @@ def test_what_a_family_says_of_its_columns_holds_inside_any_composite():
 
 
 class Doubtful(fh.Poisson):
-    def _fit_warnings(self, statistics, pseudocount):
+    def _fit_warnings(self, statistics, pseudocount, headers):
         yield "a doubt"
 
 

@@ -133,6 +133,7 @@ class Refiner:
         states, work = optimiser.states, optimiser.work
         converged = states["status"] == CONVERGED
         is_special = self.session.is_capped(converged) | (orders is not None)
+        is_special |= work.layout(0).is_local
         is_special |= never_left(work.counts, optimiser.data.per_series).any(1)
         is_special[optimiser.python.evaluated_models()] = True
         for n in which[is_special[which]].tolist():
@@ -164,7 +165,8 @@ class Refiner:
         ledger: Ledger,
         order: Order | None,
     ) -> None:
-        outcome = order(optimiser.outcome(n)) if order else optimiser.outcome(n)
+        outcome = optimiser.final_outcome(n)
+        outcome = order(outcome) if order else outcome
         for concern in concerns(outcome, self.session.is_capped(outcome.converged)):
             ledger.note(number, concern)
         ledger.keep(number, [self.session.report(outcome, n_scored)])

@@ -209,8 +209,8 @@ class Specification(Design):
         emission = self.family._initial_for(sequences, posteriors, rng, **self.options)
         if sequences.regressors is not None and not emission.n_regressors:
             raise ValueError(
-                f"x has regressors, but {self.family.__name__} takes none: fit fh.Regression, or "
-                "leave them out"
+                f"x has regressors, but {self.family.__name__} takes none: fit fh.Regression or "
+                "fh.GLM, or leave them out"
             )
         return emission
 

@@ -132,7 +132,7 @@ def _emission_word(
 ) -> str:
     """The name of an entry of a built-in family. It removes the axes that it uses from `at`."""
     leaf, headers = owner.leaf, model.headers
-    if "M" in at:
+    if "M" in at and "P" not in at:
         *before, symbol = (str(leaf.symbols[n] if leaf.symbols else n) for n in at.pop("M"))
         return f"P({symbol}{' | ' * bool(before)}{' '.join(before)})"
     if "P" in at:
@@ -144,7 +144,8 @@ def _emission_word(
         names = indicator_names(
             headers.regressors, headers.regressor_levels, leaf.n_regressors, "regressor"
         )
-        return "~ " * any(owner.columns) + ["intercept", *lags, *names][at.pop("P")[0]]
+        outcome = f"class {at.pop('M')[0]} ~ " if "M" in at else "~ " * any(owner.columns)
+        return outcome + ["intercept", *lags, *names][at.pop("P")[0]]
     return "variance" if word == "covariance" and n_features < 2 else word
 
 

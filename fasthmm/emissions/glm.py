@@ -1,0 +1,462 @@
+"""Generalised linear models: observations whose mean follows the regressors through a link."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..data.checks import Array, count, numbers, read_only, require
+from ..data.factors import indicator_names
+from ..data.limits import require_room
+from ..data.packed import PackedSequences
+from ..data.schema import Headers
+from ..engine.densities import Density, ScalarKernels
+from ..kernels.driver.job import NO_FLOATS
+from ..kernels.families import gamma, glm
+from ..parameters import Parameter
+from ..parameters.quadratic import Quadratic
+from .base import blended, replaces
+from .categorical import choices
+from .contexts import symbol_rules
+from .counts import COUNT_RULES
+from .floor import FloorResult, floored_variances
+from .floored import Floored
+from .inputs import checked_predictors, scored_inputs
+from .marginals import Marginals, from_scipy
+from .negative_binomial import negative_binomial_marginals
+
+MOST_CLASSES = 200
+
+_POOLED_STEPS = 8
+_BITS = {"expects": "0 or 1", "low": 0, "high": 1, "whole": True}
+_POSITIVE = {"expects": "over 0 and under 1e290", "low": gamma.LEAST, "high": gamma.LARGEST}
+
+
+class _Distribution(NamedTuple):
+    formulas: type[glm.Distribution]
+    support: dict[str, Any]
+    pack: Any = glm.pack
+    update: Any = glm.update
+    gradient: Any = glm.gradient
+
+    @property
+    def has_dispersions(self) -> bool:
+        return self.update is not glm.update
+
+
+_DISTRIBUTIONS = {
+    "bernoulli": _Distribution(glm.Bernoulli, _BITS),
+    "categorical": _Distribution(glm.Categorical, {}),
+    "poisson": _Distribution(glm.Poisson, COUNT_RULES),
+    "negative_binomial": _Distribution(
+        glm.NegativeBinomial,
+        COUNT_RULES,
+        glm.pack_negative_binomial,
+        glm.update_negative_binomial,
+        glm.gradient_negative_binomial,
+    ),
+    "gamma": _Distribution(
+        glm.Gamma, _POSITIVE, glm.pack_gamma, glm.update_gamma, glm.gradient_gamma
+    ),
+}
+_OF_FEATURES = {"coefficients": Parameter("K, D, P")}
+_OF_CLASSES = {"coefficients": Parameter("K, M, P")}
+_WITH_DISPERSIONS = _OF_FEATURES | {"dispersions": Parameter("K, D", "positive")}
+
+
+def _distribution(name: object) -> _Distribution:
+    if not (isinstance(name, str) and name in _DISTRIBUTIONS):
+        cure = ". For Gaussian noise, use fh.Regression" * (
+            str(name).lower() in ("gaussian", "normal")
+        )
+        raise ValueError(f"distribution must be one of {list(_DISTRIBUTIONS)}, not {name!r}{cure}")
+    return _DISTRIBUTIONS[name]
+
+
+@dataclass(frozen=True, eq=False)
+class GLMStatistics:
+    """The coefficients' quadratic, and sums (K, D) for the dispersions. They merge with `+`."""
+
+    counts: Array
+    deviances: Array
+    slopes: Array
+    drops: Array
+    dispersions: Array
+    """Those under which the sums were taken."""
+    quadratic: Quadratic
+
+    __array_ufunc__ = None
+
+    @property
+    def sums(self) -> list[Array]:
+        return [self.counts, self.deviances, self.slopes, self.drops]
+
+    def __add__(self, other: GLMStatistics) -> GLMStatistics:
+        counts, deviances, slopes, drops = map(np.add, self.sums, other.sums)
+        quadratic = self.quadratic + other.quadratic
+        return GLMStatistics(counts, deviances, slopes, drops, other.dispersions, quadratic)
+
+    def __rmul__(self, factor: float) -> GLMStatistics:
+        counts, deviances, slopes, drops = (factor * own for own in self.sums)
+        quadratic = factor * self.quadratic
+        return GLMStatistics(counts, deviances, slopes, drops, self.dispersions, quadratic)
+
+
+@lru_cache
+def _estimator_for(name: str, k: int, d: int, n: int, r: int) -> ScalarKernels:
+    own, size = _DISTRIBUTIONS[name], n * (r + 1)
+    n_own = own.formulas.table.sized(K=k, D=d).size
+    return ScalarKernels(
+        own.pack,
+        glm.read,
+        own.update,
+        lengths=np.array([k, d, n, r, n_own]),
+        table_size=n_own + glm.TABLE.sized(K=k, D=d, J=n, F=r + 1, R=r).size,
+        statistics=glm.STATISTICS.sized(K=k, D=d, B=k * d, N=size, R=r, F=r + 1),
+        n_spreads=k * d * own.has_dispersions,
+        n_scratch=max(size * (size + 2), 4 * k * d),
+        gradient=own.gradient,
+        n_pivots=r,
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class GLM(Floored):
+    """A generalised linear model for each state, on the data's regressors.
+
+    A step that lacks a regressor is not scored.
+
+    Parameters
+    ----------
+    coefficients : (K, D, 1 + R), an intercept and R slopes for each state and feature. With one
+        feature, (K, 1 + R) will do. For M classes it is (K, M, 1 + R), and the first class's
+        coefficients are subtracted from all, so that they are log-odds against that class
+    distribution : "bernoulli" (logit link), "categorical" (softmax of the classes 0 to M - 1), or
+        "poisson", "negative_binomial" or "gamma" (log link)
+    dispersions : (K, D) or (K,), for the last two. The variance is mean + dispersion * mean^2 for a
+        negative binomial, and dispersion * mean^2 for a gamma. The default is 1
+    n_redundant : how many regressors were constant, or followed linearly from the others, in the
+        data of the latest fit. Their coefficients do not count in `n_parameters`
+
+    Examples
+    --------
+    >>> cue = np.random.default_rng(0).normal(size=4000)
+    >>> choices = fh.GLM([[-1, 0], [1, 3]], "bernoulli")
+    >>> truth = fh.HMM([0.5, 0.5], [[0.99, 0.01], [0.01, 0.99]], choices)
+    >>> x = truth.sample(4000, regressors=cue, seed=0).observations
+    >>> data = fh.Sequences(x, regressors=cue)
+    >>> fit = fh.fit(data, 2, fh.GLM, distribution="bernoulli", seed=0)
+    >>> abs(fit.model.emission.coefficients[:, 0, 1].round())
+    array([0., 3.])
+    """
+
+    coefficients: Array
+    distribution: str
+    dispersions: Array | None = None
+    n_redundant: int = 0
+    parameters = _OF_FEATURES
+    settings = ("distribution", "n_redundant")
+    _with_units = ("coefficients",)
+    _is_local = True
+
+    def __init__(
+        self,
+        coefficients: ArrayLike,
+        distribution: str,
+        dispersions: ArrayLike | None = None,
+        n_redundant: int = 0,
+    ) -> None:
+        array, own = numbers("coefficients", coefficients), _distribution(distribution)
+        vars(self).update(
+            coefficients=array[:, None] if array.ndim == 2 else array,
+            distribution=distribution,
+            n_redundant=count("n_redundant", n_redundant),
+        )
+        if own.has_dispersions:
+            given = np.ones(self.coefficients.shape[:2]) if dispersions is None else dispersions
+            vars(self).update(dispersions=given, parameters=_WITH_DISPERSIONS)
+        elif dispersions is not None:
+            raise ValueError(
+                f"the distribution {distribution!r} has no dispersions: leave them out"
+            )
+        if self._has_classes:
+            vars(self)["parameters"] = _OF_CLASSES
+        vars(self)["n_regressors"] = self._check()["P"] - 1
+        self._check_values()
+        k, d, n, r = self._lengths
+        require_room("the statistics of this GLM", 8 * k * d * (n * (r + 1)) ** 2)
+
+    def _check_values(self) -> None:
+        if self.n_redundant > self.n_regressors:
+            raise ValueError(
+                f"n_redundant must be at most {self.n_regressors}, the number of regressors, not "
+                f"{self.n_redundant}"
+            )
+        if self.dispersions is not None:
+            is_in_range = (self.dispersions >= 1e-100) & (self.dispersions <= 1e100)
+            require("dispersions", self.dispersions, is_in_range, "in 1e-100..1e100")
+        if self._has_classes:
+            if (n := self.coefficients.shape[1]) < 2:
+                raise ValueError(
+                    "coefficients must have the shape (K, M, 1 + R), with a row for each of two or "
+                    f"more classes, but M is {n}. The first class's row may be zeros"
+                )
+            vars(self)["coefficients"] = read_only(self.coefficients - self.coefficients[:, :1])
+
+    @property
+    def _has_classes(self) -> bool:
+        return self.distribution == "categorical"
+
+    @property
+    def _lengths(self) -> tuple[int, int, int, int]:
+        """K, D, the number of linear predictors of one feature, and R."""
+        k, n_rows, f = self.coefficients.shape
+        return (k, 1, n_rows, f - 1) if self._has_classes else (k, n_rows, 1, f - 1)
+
+    def _arguments(self) -> dict[str, Any]:
+        arguments = super()._arguments()
+        if not self.n_redundant:  # The usual case is left out of the repr and of files.
+            del arguments["n_redundant"]
+        return arguments
+
+    def _on_bounds(self) -> dict[str, Array]:
+        fixed = super()._on_bounds()
+        fixed["coefficients"][:, 0] = self._has_classes
+        return fixed
+
+    def _extent(self, name: str) -> tuple[float, float]:
+        if name == "dispersions" and self.distribution == "negative_binomial":
+            return glm.LEAST_DISPERSION, np.inf
+        return super()._extent(name)
+
+    def _count_free(self, frozen: Collection[str] = ()) -> int:
+        is_free = ~self._fixed_entries["coefficients"][..., 0] & ("coefficients" not in frozen)
+        return super()._count_free(frozen) - self.n_redundant * int(is_free.sum())
+
+    def _adapted_to(self, statistics: GLMStatistics) -> Self:
+        if replaces(type(self), GLM, "__init__", "statistics") or not statistics.counts.any():
+            return self
+        if (n_redundant := statistics.quadratic.n_redundant) == self.n_redundant:
+            return self
+        return self._from_arguments(self._arguments() | {"n_redundant": n_redundant})
+
+    # Starting values
+
+    @classmethod
+    def initial(
+        cls,
+        x: Array,
+        posteriors: Array,
+        rng: np.random.Generator,
+        distribution: str | None = None,
+        n_classes: int | None = None,
+    ) -> Self:
+        """One Newton step for each state, from the GLM of all the data.
+
+        `n_classes` is by default the largest class in the data, plus one.
+        """
+        return cls._fitted(x, x.shape[1], posteriors, distribution, n_classes)
+
+    @classmethod
+    def _initial_for(
+        cls, sequences: PackedSequences, posteriors: Array, rng: np.random.Generator, **options: Any
+    ) -> Self:
+        if replaces(cls, GLM, "initial"):
+            return super()._initial_for(sequences, posteriors, rng, **options)
+        return cls._fitted(
+            scored_inputs(sequences, 0), sequences.values.shape[1], posteriors, **options
+        )
+
+    @classmethod
+    def _fitted(
+        cls,
+        x: Array,
+        width: int,
+        posteriors: Array,
+        distribution: Any = None,
+        n_classes: Any = None,
+    ) -> Self:
+        """`x` has `width` columns of observations, and then the regressors."""
+        if distribution is None:
+            raise TypeError(f"fh.GLM needs distribution=, which is one of {list(_DISTRIBUTIONS)}")
+        values, support = x[:, :width], _distribution(distribution).support
+        if distribution == "categorical":
+            intercepts = np.zeros(_n_classes(values, n_classes))
+            support = symbol_rules(len(intercepts))
+        # Invalid values are left for the first E-step to report, which knows their places.
+        is_valid = (values >= support["low"]) & (values <= support["high"])
+        is_valid &= np.isfinite(x[:, width:]).all(1, keepdims=True)
+        is_valid &= (values == np.floor(values)) | (not support.get("whole"))
+        x = np.where(is_valid.any(1, keepdims=True), x, np.nan)
+        x[:, :width][~is_valid] = np.nan
+        if distribution != "categorical":
+            means = np.nansum(x[:, :width], 0) / np.maximum(is_valid.sum(0), 1)
+            is_logged = (means > 0) & (distribution != "bernoulli")
+            intercepts = np.log(np.where(is_logged, means, 1.0))
+        coefficients = np.zeros((1, len(intercepts), 1 + x.shape[1] - width))
+        coefficients[0, :, 0] = intercepts
+        pooled = GLM(coefficients, distribution)._ascended(x, np.ones((len(x), 1)), _POOLED_STEPS)
+        k = posteriors.shape[1]
+        values_of = {name: own.repeat(k, 0) for name, own in pooled._parameter_values().items()}
+        guess = cls._from_arguments(values_of | {"distribution": distribution})
+        return guess._ascended(x, blended(posteriors), int(np.ptp(posteriors, 1).any()))
+
+    def _ascended(self, x: Array, weights: Array, n_steps: int) -> Self:
+        """The result of at most so many Newton steps, each shortened until it gains."""
+        best, value = self, np.vdot(weights, self.log_density(x)) if n_steps else 0.0
+        for _ in range(n_steps):
+            other = best.update(best.statistics(x, weights))
+            for _ in range(10):
+                if (reached := np.vdot(weights, other.log_density(x))) >= value:
+                    break
+                shorter = best.coefficients + (other.coefficients - best.coefficients) / 4
+                other = other._with_values({"coefficients": shorter})
+            if not reached > value + 1e-3:
+                break
+            best, value = other, reached
+        return best
+
+    # Densities and statistics
+
+    @property
+    def _estimator(self) -> ScalarKernels:
+        return _estimator_for(self.distribution, *self._lengths)
+
+    def _density(self, pivots: Array = NO_FLOATS) -> Density:
+        (k, d, n, r), own = self._lengths, _DISTRIBUTIONS[self.distribution]
+        return Density(
+            *glm.FILL_AND_COUNT[own.formulas],
+            self._table(pivots),
+            width=d + r,
+            n_sums=glm.SUMS.sized(K=k, D=d, J=n, F=r + 1).size,
+            cost=k * d * n * (0.6 + 0.04 * r),
+            size=d * n,
+            scratch_rows=glm.scratch_rows(n, r),
+            estimator=self._estimator,
+            n_predictors=r,
+            **(symbol_rules(n) if self._has_classes else own.support),
+        )
+
+    def _statistics_from(self, *arrays: Array) -> GLMStatistics:
+        counts, deviances, slopes, drops, dispersions, *others = arrays
+        return GLMStatistics(counts, deviances, slopes, drops, dispersions, Quadratic(*others))
+
+    def _arrays_of(self, statistics: GLMStatistics) -> list[Array]:
+        return [*statistics.sums, statistics.dispersions, *statistics.quadratic.arrays]
+
+    def _pivots(self, statistics: GLMStatistics) -> Array:
+        return statistics.quadratic.means
+
+    # The M-step
+
+    def _spread_names(self) -> list[str]:
+        return ["dispersions"] if self.distribution == "gamma" else []
+
+    def _apply_floor(self, spreads: Array, statistics: GLMStatistics) -> FloorResult:
+        assert self.dispersions is not None
+        sizes = np.full(spreads.shape, glm.LEAST_LOG_SD)
+        return floored_variances(spreads, self.dispersions, statistics.counts, sizes)
+
+    def _units(self, statistics: GLMStatistics | None = None) -> dict[str, Array]:
+        if statistics is None:
+            return super()._units()
+        return {"coefficients": self._split(self._estimate(statistics).units)["coefficients"]}
+
+    def _whitening(self, statistics: GLMStatistics) -> dict[str, Array]:
+        return {"coefficients": statistics.quadratic.design_factor}
+
+    def _state_means(self) -> Array | None:
+        return None if self.n_regressors else self.coefficients[:, int(self._has_classes), 0]
+
+    def _fit_warnings(
+        self, statistics: GLMStatistics, pseudocount: float, headers: Headers
+    ) -> Iterator[str]:
+        if self.distribution == "gamma":  # Its information does not depend on the mean.
+            return
+        fixed, counts = self._fixed_entries["coefficients"], statistics.counts.ravel()
+        diverges = np.asarray(
+            statistics.quadratic.diverging(fixed, counts).reshape(fixed.shape).any(1)
+        )
+        names = indicator_names(
+            headers.regressors, headers.regressor_levels, self.n_regressors, "regressor"
+        )
+        for state in np.flatnonzero(diverges.any(1)):
+            listed = ", ".join(name for name, own in zip(names, diverges[state, 1:]) if own)
+            yield (
+                f"there is separation in state {state}, in the "
+                + (f"coefficients of {listed}" if listed else "intercept")
+                + ": the state predicts some outcomes perfectly, or has no data that would decide "
+                "them. Those coefficients have no finite estimate, so their size means nothing. "
+                'Pass prior_sds={"coefficients": 2.5} to keep them finite, or use fewer regressors '
+                "or states"
+            )
+
+    # Predictions and sampling
+
+    def _means(self, predictors: Array) -> Array:
+        """The means or the classes' probabilities, from linear predictors along the last axis."""
+        if self._has_classes:
+            odds = np.exp(predictors - predictors.max(-1, keepdims=True))
+            return np.asarray(odds / odds.sum(-1, keepdims=True))
+        means = np.exp(np.minimum(predictors, 300))
+        return np.asarray(means / (1 + means) if self.distribution == "bernoulli" else means)
+
+    def marginals(self, x: Array) -> Marginals:
+        if self._has_classes:
+            raise TypeError(
+                "classes have no order, so a categorical GLM has no mean, quantiles or residuals. "
+                "Their probabilities in each state are np.exp(emission.log_density(x))"
+            )
+        regressors = self._read(x).as_floats()[:, self.n_features :]
+        slopes = np.tensordot(regressors, self.coefficients[..., 1:], (1, 2))
+        means = self._means(self.coefficients[..., 0] + slopes)
+        if self.dispersions is None:
+            return from_scipy(self.distribution, means)
+        if self.distribution == "gamma":
+            return from_scipy("gamma", 1 / self.dispersions, np.zeros(()), means * self.dispersions)
+        return negative_binomial_marginals(means, 1 / self.dispersions)
+
+    def sample(
+        self, states: ArrayLike, rng: np.random.Generator, predictors: ArrayLike | None = None
+    ) -> Array:
+        """Draw an observation for each of the states. `predictors` has each step's regressors."""
+        states = self._states(states)
+        regressors = checked_predictors(predictors, (len(states), self.n_regressors))
+        linear = self.coefficients[..., 0].take(states, 0)
+        for slopes, column in zip(self.coefficients.T[1:], regressors.T):
+            linear += slopes.T.take(states, 0) * column[:, None]
+        means = self._means(linear)
+        if self._has_classes:
+            return choices(means, np.arange(len(states)), rng)[:, None]
+        if self.distribution == "bernoulli":
+            return (rng.random(means.shape) < means).astype(np.intp)
+        if self.dispersions is not None:
+            dispersions = self.dispersions[states]
+            means = means * dispersions * rng.standard_gamma(1 / dispersions)
+        return (
+            np.maximum(means, gamma.LEAST) if self.distribution == "gamma" else rng.poisson(means)
+        )
+
+
+def _n_classes(values: Array, given: int | None) -> int:
+    if values.shape[1] != 1:
+        raise ValueError(
+            f"a categorical GLM takes one column of classes, but x has {values.shape[1]}. For "
+            "several, pass a list of families, with fh.GLM for each column"
+        )
+    n = (
+        np.fmax.reduce(values[:, 0], initial=1) + 1
+        if given is None
+        else count("n_classes", given, 2)
+    )
+    if not n <= MOST_CLASSES:
+        raise ValueError(
+            f"x has classes up to {n - 1:.0f}, and a GLM takes at most {MOST_CLASSES}. Number them "
+            "from 0, as np.unique(x, return_inverse=True)[1] does"
+        )
+    return int(n)

@@ -1,0 +1,126 @@
+"""The statistics of a part that is fitted by Newton steps on the coefficients of linear predictors.
+
+See kernels/families/quadratic.py for the shapes.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..data.checks import Array
+from ..kernels.families import quadratic as kernels
+from ..kernels.families.estimation import NO_DATA
+from .whitening import design_factor, recentring
+
+_WEAK = 0.01  # A direction is weak if it has under this share of the usual information.
+_NEGLIGIBLE, _NEGLIGIBLE_SHARE = 1.0, 3e-5  # A Wald statistic: in all, and for each observation.
+_INVOLVED = 0.05  # A coefficient is named if it has this share of the directions that diverge.
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """The M-step's objective, to second order about `point`. It merges with `+`."""
+
+    point: Array
+    gradient: Array
+    information: Array
+    centres: Array
+    design: Array
+
+    __array_ufunc__ = None
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [self.point, self.gradient, self.information, self.centres, self.design]
+
+    def _for_each_predictor(self, matrix: Array) -> Array:
+        """The block-diagonal matrix (N, N) that applies `matrix` to each linear predictor."""
+        return np.kron(np.eye(self.point.shape[1] // len(matrix)), matrix)
+
+    def about(self, point: Array, centres: Array) -> "Quadratic":
+        """The same quadratic, expanded about another point and with other centres."""
+        if np.array_equal(point, self.point) and np.array_equal(centres, self.centres):
+            return self
+        changes = np.subtract(point, self.point, np.zeros(point.shape), where=point != self.point)
+        changes = changes @ self._for_each_predictor(recentring(self.centres))
+        gradient = self.gradient - (self.information @ changes[..., None])[..., 0]
+        shift = recentring(self.centres - centres)
+        turn = self._for_each_predictor(shift)
+        information, design = turn @ self.information @ turn.T, shift @ self.design @ shift.T
+        return Quadratic(point, gradient @ turn.T, information, centres, design)
+
+    def __add__(self, other: "Quadratic") -> "Quadratic":
+        # The centres of a part with no data may be far from all the inputs.
+        centres = (self if self.design[0, 0] > other.design[0, 0] else other).centres
+        a, b = self.about(other.point, centres), other.about(other.point, centres)
+        sums = a.gradient + b.gradient, a.information + b.information
+        return Quadratic(other.point, *sums, centres, a.design + b.design)
+
+    def __rmul__(self, factor: float) -> "Quadratic":
+        names = "gradient", "information", "design"
+        return replace(self, **{name: factor * getattr(self, name) for name in names})
+
+    def _for_kernels(self, values: Array) -> tuple[Array, int, int, int]:
+        if values.size != self.point.size:  # The kernels check no sizes.
+            raise ValueError(
+                f"statistics are of another model: they have {self.point.size} coefficients, not "
+                f"{values.size}"
+            )
+        return np.concatenate(self.arrays, None), *self.point.shape, len(self.centres)  # type: ignore[return-value]
+
+    def maximum(self, values: Array, fixed: Array) -> Array:
+        """The coefficients after Newton's step, in which the `fixed` ones keep their `values`."""
+        found, mask = np.array(values, np.float64, order="C"), np.ascontiguousarray(fixed).ravel()
+        scratch = np.empty(kernels.SCRATCH.sized(N=self.point.shape[1]).size)
+        kernels.maximise.compiled(*self._for_kernels(values), mask, found.ravel(), scratch)
+        return found
+
+    def gradient_at(self, values: Array) -> Array:
+        flat, gradient = np.ascontiguousarray(values, np.float64).ravel(), np.empty(values.shape)
+        kernels.write_gradient.compiled(*self._for_kernels(values), flat, gradient.ravel())
+        return gradient
+
+    @property
+    def means(self) -> Array:
+        """The mean of each input."""
+        return self.centres + self.design[0, 1:] / max(self.design[0, 0], NO_DATA)
+
+    @property
+    def design_factor(self) -> Array:
+        """The matrix of `Parametric._whitening`."""
+        moments = self.design / max(self.design[0, 0], NO_DATA)
+        covariance = moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:])
+        return design_factor(self.means, covariance)
+
+    @property
+    def n_redundant(self) -> int:
+        """How many inputs are constant, or follow linearly from the others."""
+        return int(np.count_nonzero(self.design_factor.diagonal() == 0))
+
+    def diverging(self, fixed: Array, counts: Array) -> Array:
+        """A mask (B, N) of the coefficients that have no finite estimate.
+
+        The likelihood rises towards a limit along some direction (Albert and Anderson, 1984), and a
+        fit stops far out on it. The information in that direction has then almost vanished, and so
+        has the Wald statistic. `counts` has each block's number of observations.
+        """
+        factor, found = self.design_factor, np.zeros(self.point.shape, bool)
+        n_predictors = self.point.shape[1] // len(factor)
+        to_whitened, to_centred = map(self._for_each_predictor, (factor, recentring(self.centres)))
+        is_fitted = ~fixed.reshape(found.shape) & np.tile(factor.diagonal() > 0, n_predictors)
+        sizes = np.tile(np.append(1.0, np.hypot.reduce(factor[1:, 1:], 1, initial=0)), n_predictors)
+        for b in np.flatnonzero(is_fitted.any(1) & (counts > 1e-6 * counts.sum())):
+            free = is_fitted[b]
+            # A unit step in a column of `basis` changes the linear predictors by 1 on average.
+            upper = np.linalg.qr(to_whitened[free].T).R
+            basis = to_centred[free].T @ np.linalg.inv(upper)
+            values, vectors = np.linalg.eigh(basis.T @ self.information[b] @ basis)
+            components = vectors.T @ upper @ self.point[b, free]
+            least = max(_NEGLIGIBLE, _NEGLIGIBLE_SHARE * counts.sum())
+            is_slight = values * components**2 < least
+            usual = values.max() if not is_slight.all() else counts[b]
+            weak = (basis @ vectors)[:, is_slight & (values < _WEAK * usual)]
+            if weak.size:
+                shares = np.hypot.reduce(weak, 1, initial=0) * sizes
+                found[b] = free & (shares > _INVOLVED * shares.max())
+        return found
