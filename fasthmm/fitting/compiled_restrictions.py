@@ -13,6 +13,7 @@ from ..kernels.driver.job import NO_FLOATS, NO_INTEGERS
 from ..kernels.families import proportions
 from ..kernels.fitting import restricted
 from ..kernels.fitting.compiled_model import RESTRICTED
+from ..kernels.fitting.coordinates import COVARIANCE
 from ..kernels.machine.jit import Callback
 from ..kernels.transitions import stationary
 from ..parameters.declaration import owners
@@ -56,7 +57,12 @@ class CompiledRestrictions:
                     continue
                 self.kept[place.entries] |= task.numbers >= 0
                 gradient = self._gradient(part, name, leaf)
-                if gradient is None or task.n_values > _MOST_VALUES:
+                # Python whitens covariance matrices first.
+                if (
+                    gradient is None
+                    or task.n_values > _MOST_VALUES
+                    or task.range.code == COVARIANCE
+                ):
                     self.are_supported = False
                 else:
                     self._tasks.append((place, task, part == "emission", gradient))
@@ -77,13 +83,13 @@ class CompiledRestrictions:
         if not self._tasks:
             return (self.kept, 0, 0, _NO_RECORDS, NO_INTEGERS, NO_INTEGERS, NO_FLOATS, 0), n_scratch
         width, records = self._layout.width, []
-        (index, rows), precisions = np.zeros((2, width), np.intp), np.zeros(width)
-        for place, task, is_emission, gradient in self._tasks:
+        (numbers, rows), precisions = np.zeros((2, width), np.intp), np.zeros(width)
+        for place, task, is_emission, gradient in sorted(self._tasks, key=_is_not_location):
             entries = place.entries
-            index[entries], rows[entries] = task.numbers, task.rows
+            numbers[entries], rows[entries] = task.numbers, task.rows
             precisions[entries] = task.precisions
             family = families["parameters_at"].searchsorted(entries.start, "right") - 1
-            sizes = entries.start, len(task.numbers), place.shape[-1], task.n_values, task.n_rows
+            sizes = entries.start, len(task.numbers), task.n_values, task.n_rows
             kernels = family if is_emission else -1, gradient.address()
             records.append((*sizes, task.range.code, *kernels, task.scratch_sizes[0], *task.extent))
         addresses = restricted.project.address(), restricted.update.address()
@@ -92,9 +98,13 @@ class CompiledRestrictions:
             self.kept,
             *addresses,
             np.array(records, RESTRICTED),
-            index,
+            numbers,
             rows,
             precisions,
             own_at,
         )
         return fields, own_at + max(sum(task.scratch_sizes) for _, task, _, _ in self._tasks)
+
+
+def _is_not_location(item: tuple[Place, NewtonTask, int, Callback]) -> bool:
+    return not item[1].is_location

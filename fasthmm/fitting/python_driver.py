@@ -11,7 +11,7 @@ import numpy as np
 from ..data.checks import Array
 from ..errors import ImpossibleSequenceError
 from ..inference import Model
-from ..kernels.fitting.optimiser import is_checked
+from ..kernels.fitting.optimiser import may_shorten
 from ..kernels.fitting.quasi_newton import EM, QUASI_NEWTON
 from ..kernels.fitting.workspace import (
     COMPONENTS,
@@ -143,7 +143,7 @@ class PythonDriver:
         except ImpossibleSequenceError:
             if state["n_iterations"] < 0:
                 raise
-            if is_checked(self._work.layout(n).is_local, state):
+            if may_shorten(self._work.layout(n).is_checked, state):
                 return None
         # An expected count has underflowed to 0, which made the data behind it impossible.
         return self._evaluate(n, self._set_trial(n, lifted(model, self._m_step)))

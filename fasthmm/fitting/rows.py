@@ -43,9 +43,9 @@ class RowLayout:
         self.is_local = any(
             leaf._is_local for part in model.parts.values() for leaf in leaves(part)
         )
-        """Whether an M-step may have to be shortened, for which the optimiser needs the values."""
+        self.is_checked = self.is_local or bool(m_step.entries)  # Newton's method may overshoot.
         for part, instance in model.parts.items():
-            if instance._is_declared and (self.is_local or not is_empty):
+            if instance._is_declared and (self.is_checked or not is_empty):
                 self._add(part, instance, frozen[part])
 
         self.fixed = np.concatenate(self._masks, None)
@@ -53,7 +53,7 @@ class RowLayout:
         n_components = self._component_counts.pop() if len(self._component_counts) == 1 else 0
         self.has_components = bool(n_components or self._component_counts)
         self._table = np.array(self._slots, SLOT)
-        sizes = self.n_coordinates, self._n_states, n_components, self.is_local
+        sizes = self.n_coordinates, self._n_states, n_components, self.is_checked
         self.for_kernels = self._table, self.fixed, self._sparse_bounds, *sizes
         """The fields of the `RowLayout` struct in kernels/fitting/rows.py."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
@@ -29,6 +30,9 @@ class Constraint:
             own, frozen = np.minimum(cells, _mirrored(cells)), frozen | _mirrored(frozen)
             groups = np.maximum(groups, _mirrored(groups))
         is_grouped = (groups > 0) & ~fixed
+        if kind.is_distribution and np.count_nonzero(fixed) and np.count_nonzero(is_grouped):
+            rows = _rows(kind, fixed.shape)  # The only entry of a row that is not 0 is always 1.
+            is_grouped &= (np.bincount(rows, ~fixed.ravel()) > 1)[rows].reshape(fixed.shape)
         leaders = own.copy()  # For each entry, the first one that has the same value.
         if np.count_nonzero(is_grouped):
             _, firsts, numbers = np.unique(groups[is_grouped], True, True)
@@ -50,25 +54,22 @@ class Constraint:
         """Whether some free entry follows from others."""
 
     @cached_property
-    def index(self) -> Array:
+    def numbers(self) -> Array:
         """For each entry in flat order, the number of its distinct value, or -1 if it is held."""
         index = np.full(self.held.size, -1)
         index[~self.held.ravel()] = self._index
         return index
 
     @cached_property
-    def index_of_shared(self) -> Array:
-        """As `index`, but only the values that several entries share have a number."""
+    def numbers_of_shared(self) -> Array:
+        """As `numbers`, but only the values that several entries share have a number."""
         is_shared = np.bincount(self._index) > 1
         numbers = np.where(is_shared, is_shared.cumsum() - 1, -1)
-        return np.where(self.index >= 0, numbers[self.index], -1)
+        return np.where(self.numbers >= 0, numbers[self.numbers], -1)
 
     @cached_property
     def rows(self) -> Array:
-        """For each entry of a distribution in flat order, the number of its row."""
-        if self.range.row_bounds is not None:
-            return np.arange(len(self.range.row_bounds) - 1).repeat(np.diff(self.range.row_bounds))
-        return np.arange(self.held.size) // (self.held.shape or (1,))[-1]
+        return _rows(self.range, self.held.shape)
 
     @cached_property
     def _sums(self) -> Array:
@@ -77,7 +78,7 @@ class Constraint:
         if not self.range.is_distribution:
             return np.zeros((0, n))
         sums = np.zeros((self.rows[-1] + 1, n))
-        np.add.at(sums, (self.rows[self.index >= 0], self._index), 1)
+        np.add.at(sums, (self.rows[self.numbers >= 0], self._index), 1)
         return sums
 
     def _require_few_values(self) -> int:
@@ -135,7 +136,9 @@ class Constraint:
         if np.count_nonzero((kept != given) & self._is_given):
             raise ValueError(f"{self.name} has frozen entries that differ, but must be equal")
         found = np.where(self.held, kept, values).ravel()
-        are_tied = not np.count_nonzero(found[self._firsts][self._index] != found[self.index >= 0])
+        are_tied = not np.count_nonzero(
+            found[self._firsts][self._index] != found[self.numbers >= 0]
+        )
         if are_tied and found.tobytes() == values.tobytes():
             return values
         if self.has_ties:
@@ -148,26 +151,33 @@ class Constraint:
             raise ValueError(
                 f"the rows of {self.name} cannot all sum to 1 with these frozen and equal entries"
             )
+        if (
+            self.range.is_distribution
+            and ((found < 1e-11) & (values.ravel() > 1e-6))[self.numbers >= 0].any()
+        ):
+            raise ValueError(
+                f"these frozen and equal entries force another entry of {self.name} to be 0. If "
+                "that is meant, write it as 0 in the starting model"
+            )
         return found.reshape(values.shape)
 
     def _project(self, flat: Array) -> bool:
         n, m = self._require_few_values(), (self.rows[-1] + 1) * self.range.is_distribution
         scratch = np.empty(kernels.SCRATCH.sized(N=n, M=m).size)
-        own = self.range.code, self.index, self.rows, n, m, flat, scratch
+        own = self.range.code, self.numbers, self.rows, n, m, flat, scratch
         return bool(kernels.project.compiled(own))
 
     def _make_definite(self, matrices: Array) -> None:
-        """Halve the free covariances for as long as they are too large for the variances."""
-        is_halved = ~self.held & ~np.eye(matrices.shape[-1], dtype=bool)
-        for _ in range(60):
-            units = self.range.entry_units(matrices)
-            if np.linalg.eigvalsh(matrices / units).min() > 0:
+        """Shrink the free covariances, and raise the free variances, until they are definite."""
+        factors = np.where(self.held, 1.0, np.where(np.eye(matrices.shape[-1]), 1.5, 0.5))
+        for _ in range(200):
+            if np.linalg.eigvalsh(matrices / self.range.entry_units(matrices)).min() > 0:
                 break
-            matrices[is_halved] /= 2
+            matrices *= factors
 
     def _rescale(self, flat: Array) -> bool:
         """As `_project` for a distribution with no ties, whose rows need no dense matrix."""
-        is_free = self.index >= 0
+        is_free = self.numbers >= 0
         flat[is_free] += 1e-300
         free, held = (np.bincount(self.rows, flat * mask) for mask in (is_free, ~is_free))
         rows = self.rows[is_free]
@@ -179,6 +189,13 @@ def unconstrained(name: str, kind: Range, fixed: Array) -> Constraint:
     return Constraint(
         name, kind, fixed, np.zeros(fixed.shape, bool), np.zeros(fixed.shape, np.intp)
     )
+
+
+def _rows(kind: Range, shape: tuple[int, ...]) -> Array:
+    """For each entry of a distribution in flat order, the number of its row."""
+    if kind.row_bounds is not None:
+        return np.arange(len(kind.row_bounds) - 1).repeat(np.diff(kind.row_bounds))
+    return np.arange(math.prod(shape)) // (shape or (1,))[-1]
 
 
 def _mirrored(matrices: Array) -> Array:

@@ -15,7 +15,7 @@ import numpy as np
 from ..data.checks import Array
 from ..kernels.driver.job import NO_FLOATS
 from ..kernels.fitting import constraints, newton
-from ..kernels.fitting.coordinates import COVARIANCE, NON_NEGATIVE, POSITIVE
+from ..kernels.fitting.coordinates import ANGLE, COVARIANCE, NON_NEGATIVE, POSITIVE, REAL
 from .constraints import Restrictions, unconstrained
 from .coordinates import Coordinates, P
 from .declaration import Parametric
@@ -37,10 +37,13 @@ class NewtonTask(NamedTuple):
 
     range: Range
     numbers: Array
-    """The kernels' `index`."""
     rows: Array
     extent: tuple[float, float] = (-np.inf, np.inf)
     precisions: Array | float = 0.0
+
+    @property
+    def is_location(self) -> bool:
+        return self.range.code in (REAL, ANGLE)
 
     @property
     def n_values(self) -> int:
@@ -67,17 +70,17 @@ def newton_task(
         return None
     kind, precisions = leaf.parameters[own].range, frozen.precisions.get(name)
     constraint = frozen.constraints.get(name) or unconstrained(name, kind, leaf._fixed_entries[own])
-    index = constraint.index
+    numbers = constraint.numbers
     if may_hold and precisions is None and leaf._holds_entries(own):
         if not constraint.has_ties:
             return None
         if not (kind.is_distribution or leaf._is_local):  # Its entries are then independent.
-            index = constraint.index_of_shared
-    if index.max() < 0:
+            numbers = constraint.numbers_of_shared
+    if numbers.max() < 0:
         return None
     return NewtonTask(
         kind,
-        index,
+        numbers,
         constraint.rows,
         leaf._extent(own),
         0.0 if precisions is None else precisions.ravel(),
@@ -110,15 +113,15 @@ def restricted_update(
             return own
         return update(own._with_fixed(kept), names)._with_fixed(fixed)
 
-    part = by_update(part)
-    for _ in range(1 if needs_only_a_gain() or part._is_local else _MOST_CYCLES):
-        before = part._parameter_values()
+    def by_newton(own: P, are_locations: bool) -> P:
         for name, task in tasks.items():
-            if (whitenings := part._whitening(statistics)).get(name) is not None:
-                part = _maximum_when_whitened(part, name, statistics, frozen, whitenings, gradient)
-            else:
-                part = _maximum(part, name, statistics, task, gradient, update)
-            part = by_update(part)
+            if task.is_location == are_locations:
+                own = _maximum(own, name, statistics, task, frozen, gradient, update)
+        return own
+
+    for _ in range(1 if not tasks or part._is_local else _MOST_CYCLES):
+        # A spread is taken about the new location.
+        before, part = part._parameter_values(), by_newton(by_update(by_newton(part, True)), False)
         after = part._parameter_values()
         if needs_only_a_gain() or all(np.allclose(before[n], after[n], 1e-11, 0) for n in after):
             break
@@ -130,18 +133,55 @@ def penalty_gradient(values: Array, precisions: Array) -> Array:
 
 
 def _maximum(
-    part: P, name: str, statistics: Any, task: NewtonTask, gradient: Gradient[P], update: Update[P]
+    part: P,
+    name: str,
+    statistics: Any,
+    task: NewtonTask,
+    frozen: Restrictions,
+    gradient: Gradient[P],
+    update: Update[P],
 ) -> P:
     """The part with the best values of one parameter."""
+
+    def slopes_at(values: Array) -> Array:
+        return gradient(part._with_values({name: values}))[name]
+
+    if name in (whitenings := part._whitening(statistics)):
+        return _maximum_of_coefficients(part, name, statistics, frozen, whitenings, gradient)
     first = part._parameter_values()[name]
-    units = part._units(statistics).get(name, np.ones(first.shape))
-    values, is_sure = _newton(
-        task, first, units, part._is_local, lambda at: gradient(part._with_values({name: at}))[name]
-    )
+    if task.range.code == COVARIANCE:
+        values, is_sure = _maximum_of_covariances(first, task, slopes_at), False
+    else:
+        units = part._units(statistics).get(name, np.ones(first.shape))
+        values, is_sure = _newton(task, first, units, slopes_at, task.range.code == REAL)
     if not is_sure and task.range.code in _MAY_RUN_AWAY:
         free = update(part, part.parameters.keys() - {name})._parameter_values()[name]
         _bring_back(values, free, task)
     return part._with_values({name: values})
+
+
+def _maximum_of_covariances(
+    first: Array, task: NewtonTask, slopes_at: Callable[[Array], Array]
+) -> Array:
+    """Newton's method, along directions that are orthonormal after whitening by `first`.
+
+    In the entries themselves, the problem is ill-conditioned if columns are highly correlated.
+    """
+    each, is_moved = np.arange(task.n_values), task.numbers >= 0
+    members = (task.numbers == each[:, None]).reshape(-1, *first.shape)
+    whitener = np.linalg.inv(np.linalg.cholesky(first))
+    effects = (whitener @ members @ whitener.swapaxes(-1, -2)).reshape(len(each), -1)
+    directions = np.linalg.inv(np.linalg.qr(effects.T, "r")).T
+
+    def values_at(vector: Array) -> Array:
+        return first + (is_moved * (vector @ directions)[task.numbers]).reshape(first.shape)
+
+    def along_directions(vector: Array) -> Array:
+        slopes = slopes_at(values_at(vector)).ravel()
+        return directions @ np.bincount(task.numbers[is_moved], slopes[is_moved])
+
+    whitened, zeros = NewtonTask(Range(), each, each), np.zeros(len(each))
+    return values_at(_newton(whitened, zeros, zeros + 1, along_directions, False)[0])
 
 
 def _bring_back(values: Array, free: Array, task: NewtonTask) -> None:
@@ -149,17 +189,17 @@ def _bring_back(values: Array, free: Array, task: NewtonTask) -> None:
 
     Those respect the family's limits, such as the variance floor.
     """
-    index = task.numbers.reshape(values.shape)
+    numbers = task.numbers.reshape(values.shape)
     if task.range.code == COVARIANCE:
-        index = np.where(np.eye(values.shape[-1], dtype=bool), index, -1)
-    for number in np.unique(index[index >= 0]):
-        cells = index == number
+        numbers = np.where(np.eye(values.shape[-1], dtype=bool), numbers, -1)
+    for number in np.unique(numbers[numbers >= 0]):
+        cells = numbers == number
         least, value, most = free[cells].min(), values[cells][0], free[cells].max()
         if not least / _TOO_FAR < value < most * _TOO_FAR:
             values[cells] = np.clip(value, least, most)
 
 
-def _maximum_when_whitened(
+def _maximum_of_coefficients(
     part: P,
     name: str,
     statistics: Any,
@@ -167,7 +207,7 @@ def _maximum_when_whitened(
     whitenings: dict[str, Array],
     gradient: Gradient[P],
 ) -> P:
-    """As `_maximum`, for coefficients. On whitened features they are always well conditioned."""
+    """Newton's method on whitened features, on which coefficients are always well conditioned."""
     others = Restrictions.of(part.parameters.keys() - {name}, frozen.constraints, {})
     coordinates = Coordinates(part, others, whitenings, {name} - frozen.precisions.keys())
     if not coordinates.size:
@@ -181,18 +221,24 @@ def _maximum_when_whitened(
             slopes = slopes + penalty_gradient(values, frozen.precisions[name])
         return coordinates.pull_back(vector, {name: slopes})
 
-    each = np.arange(coordinates.size)
+    # The log-odds of transitions have no bound on their Newton step but this one.
+    each, is_local = np.arange(coordinates.size), part._is_local and not part._intercepts_have_units
     task, units = (
         NewtonTask(Range(), each, each),
         coordinates.spreads(part, part._units(statistics)),
     )
-    vector, _ = _newton(task, coordinates.encode(part), units, part._is_local, slopes_at)
+    vector, _ = _newton(task, coordinates.encode(part), units, slopes_at, not is_local, is_local)
     return coordinates.decode(vector, part)
 
 
 @np.errstate(all="ignore")
 def _newton(
-    task: NewtonTask, first: Array, units: Array, is_local: bool, gradient: Callable[[Array], Array]
+    task: NewtonTask,
+    first: Array,
+    units: Array,
+    gradient: Callable[[Array], Array],
+    is_quadratic: bool,
+    is_local: bool = False,
 ) -> tuple[Array, bool]:
     """Run the kernel on a gradient in Python. Returns the values, and the kernel's result."""
     values, slopes = np.array(first, np.float64, order="C"), np.empty(first.shape)
@@ -215,10 +261,10 @@ def _newton(
     is_sure = newton.maximise.compiled(
         (
             parameter,
-            first.shape[-1] if first.ndim else 1,
             *task.extent,
             np.ascontiguousarray(np.broadcast_to(units, first.shape), np.float64).ravel(),
             task.precisions if isinstance(task.precisions, np.ndarray) else NO_FLOATS,
+            is_quadratic,
             is_local,
             slopes.ravel(),
             ctypes.cast(evaluate, ctypes.c_void_p).value,

@@ -29,7 +29,7 @@ FAMILY = np.dtype(
 Families = Annotated[NDArray[np.void], numba.from_dtype(FAMILY)[::1]]
 
 RESTRICTED = np.dtype(
-    [(name, np.intp) for name in ("at", "size", "columns", "n_values", "n_rows", "range")]
+    [(name, np.intp) for name in ("at", "size", "n_values", "n_rows", "range")]
     + [(name, np.intp) for name in ("family", "gradient", "newton_scratch_at")]
     + [(name, np.float64) for name in ("low", "high")]
 )
@@ -72,7 +72,7 @@ class CompiledModel(Struct):
     update_restricted: int
     """The addresses of the kernels in restricted.py, or 0 if no parameter is `restricted`."""
     restricted: Restricted
-    index: Ints
+    numbers: Ints
     rows: Ints
     precisions: Floats
     """These three are laid out as a row. See `Constrained` and `Problem`."""
@@ -91,7 +91,8 @@ class RowStep(Struct):
     updated: Floats
     units: Floats
     scratch: Floats
-    result: float
+    log_prior: float
+    """`project` writes the normal priors' log-density. NaN asks Python to take over."""
 
 
 _new_row_step = allocator(RowStep)
@@ -109,13 +110,13 @@ def call_restricted(
     units: Floats,
     scratch: Floats,
 ) -> float:
-    """The `result` of one of the kernels in restricted.py, or 0 if its address is 0."""
+    """The `log_prior` of one of the kernels in restricted.py, or 0 if its address is 0."""
     step = _new_row_step()
     step.model, step.row, step.pivots, step.packed = model, row, pivots, packed
     step.sums, step.updated, step.units, step.scratch = sums, updated, units, scratch
     if address:
         call(address, step)
-    return step.result
+    return step.log_prior
 
 
 @kernel

@@ -19,7 +19,7 @@ _MOST_ROUNDS = 60
 class Constrained(Struct):
     range: int
     """See coordinates.py."""
-    index: Ints
+    numbers: Ints
     """For each entry, the number of its distinct value, or -1 if the entry does not move."""
     rows: Ints
     """For each entry of a distribution, the number of its row."""
@@ -47,15 +47,15 @@ _view = SCRATCH.viewer()
 
 
 @kernel
-def average(own: Constrained, distinct: Floats) -> None:
-    """Set each distinct value to the mean of its entries. It must run before the other kernels."""
+def prepare(own: Constrained, distinct: Floats) -> None:
+    """Fill the scratch space for the other kernels, and set each value to its entries' mean."""
     work = _view(own.scratch, N=own.n_values, M=own.n_rows)
     for v in range(own.n_values):
         work.sizes[v] = work.offsets[v] = 0.0
         fill(work.counts[v], own.n_rows, 0.0)
     # The mean is taken of offsets from the first entry, so that equal entries are not rounded.
     for cell, value in enumerate(own.values):
-        v = own.index[cell]
+        v = own.numbers[cell]
         if v < 0:
             continue
         if not work.sizes[v]:
@@ -119,7 +119,7 @@ def set_entries(own: Constrained, distinct: Floats) -> bool:
     for _ in range(_MOST_ROUNDS):
         fill(work.by_row, own.n_rows, 1.0)
         for cell in range(len(own.values)):
-            v = own.index[cell]
+            v = own.numbers[cell]
             if v >= 0:
                 own.values[cell] = wrapped(distinct[v]) if own.range == ANGLE else distinct[v]
             if own.n_rows:
@@ -141,5 +141,5 @@ def set_entries(own: Constrained, distinct: Floats) -> bool:
 def project(own: Constrained) -> bool:
     """Move the entries to near ones that meet the constraints. Returns whether there are any."""
     distinct = _view(own.scratch, N=own.n_values, M=own.n_rows).distinct
-    average(own, distinct)
+    prepare(own, distinct)
     return set_entries(own, distinct)

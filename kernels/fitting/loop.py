@@ -149,7 +149,7 @@ def _pack(loop: Loop, run: Run, seats: Seats, seat: int) -> float:
     log_prior = call_restricted(
         model.project_restricted,
         model,
-        run.origin,
+        run.trial,
         pivots,
         packed,
         packed,

@@ -13,8 +13,8 @@ from ..families.layout import Layout
 from ..machine.algebra import factorise, solve
 from ..machine.jit import SharedKernel, inline, kernel
 from ..machine.structs import Floats, Struct, allocator, call
-from .constraints import Constrained, average, set_entries, write_multipliers
-from .coordinates import ANGLE, COVARIANCE, REAL
+from .constraints import Constrained, prepare, set_entries, write_multipliers
+from .coordinates import ANGLE, REAL
 
 _MOST_STEPS, _MOST_SHORTENINGS = 30, 30
 _DIFFERENCE = 1e-6  # in units
@@ -29,7 +29,6 @@ _LEAST_GAIN, _ROUNDING_GAIN = 1e-20, 1e-10
 
 class Problem(Struct):
     parameter: Constrained
-    columns: int
     low: float
     high: float
     """The bounds of each entry."""
@@ -37,6 +36,8 @@ class Problem(Struct):
     """A typical change in each entry. It is read only for real numbers and angles."""
     precisions: Floats
     """For each entry, 1 / variance of its normal prior about 0. It may be empty."""
+    is_quadratic: bool
+    """Whether the objective is a quadratic in real numbers, so that a step may have any length."""
     is_local: bool
     """Whether the gradient is right only near the first values, so that one step is taken."""
     gradient: Floats
@@ -56,6 +57,7 @@ SCRATCH = Layout(
     units="N",
     step="N",
     multipliers="N",
+    weights="N",
     reciprocals="N",
     curvature="H, H",  # H is N, or 0 for a distribution.
 )
@@ -69,7 +71,7 @@ def _evaluate(problem: Problem, slopes: Floats) -> None:
     call(problem.evaluate, problem.argument)
     fill(slopes, own.n_values, 0.0)
     for cell, value in enumerate(own.values):
-        v = own.index[cell]
+        v = own.numbers[cell]
         if v >= 0:
             slopes[v] += problem.gradient[cell]
             slopes[v] -= problem.precisions[cell] * value if len(problem.precisions) else 0.0
@@ -78,24 +80,19 @@ def _evaluate(problem: Problem, slopes: Floats) -> None:
 @kernel
 def _write_units(problem: Problem, units: Floats) -> None:
     """Write a typical change in each distinct value, or 0 if it must stay where it is."""
-    own, d = problem.parameter, problem.columns
+    own = problem.parameter
     fill(units, own.n_values, math.inf)
     for cell, value in enumerate(own.values):
         unit = min(value - problem.low, problem.high - value)
-        if own.range == COVARIANCE:
-            first, i, j = cell - cell % (d * d), cell // d % d, cell % d
-            unit = math.sqrt(own.values[first + i * (d + 1)])
-            unit *= math.sqrt(own.values[first + j * (d + 1)])
-        elif own.range in (REAL, ANGLE):
+        if own.range in (REAL, ANGLE):
             unit = problem.units[cell]
-        if own.index[cell] >= 0:
-            units[own.index[cell]] = min(units[own.index[cell]], unit * (unit > _LEAST_UNIT))
+        if own.numbers[cell] >= 0:
+            units[own.numbers[cell]] = min(units[own.numbers[cell]], unit * (unit > _LEAST_UNIT))
 
 
 @inline
 def _longest_step(problem: Problem) -> float:
-    is_quadratic = problem.parameter.range == REAL and not problem.is_local
-    return math.inf if is_quadratic else _LONGEST_STEP
+    return math.inf if problem.is_quadratic else _LONGEST_STEP
 
 
 @kernel
@@ -130,7 +127,7 @@ def _step_for_distribution(problem: Problem, work: Any, is_first: bool) -> float
     For sum(counts * log p), the gradient at the maximum equals the multipliers, so the curvature is
     multipliers / p. That stays usable where a count is 0, as counts / p^2 would not.
     """
-    own, weights, total = problem.parameter, work.reciprocals, 0.0
+    own, weights, total = problem.parameter, work.weights, 0.0
     for v, p in enumerate(work.point):
         total += abs(work.slopes[v]) * p
     if is_first:
@@ -174,13 +171,13 @@ def maximise(problem: Problem) -> bool:
     """Move the parameter's `values` to the maximum.
 
     Returns False if that may not have been reached, because the problem is ill-conditioned or has
-    no maximum. The objective has not fallen even then.
+    no maximum.
     """
     own = problem.parameter
     n, is_far, is_sure, information, last_gain = own.n_values, True, True, 0.0, math.inf
     work = _view(problem.scratch, N=n, H=0 if own.n_rows else n)
     fill(work.multipliers, n, 0.0)
-    average(own, work.point)
+    prepare(own, work.point)
     set_entries(own, work.point)
     _evaluate(problem, work.slopes)
     for n_steps in range(_MOST_STEPS):

@@ -74,9 +74,9 @@ def slack(objective: Any, n_observations: Any, tol: float) -> Any:
 
 
 @register_jitable(_nrt=False)
-def is_checked(is_local: bool, state: Any) -> Any:
+def may_shorten(is_checked: bool, state: Any) -> Any:
     """Whether the trial is an M-step that may overshoot, and that can still be shortened."""
-    return is_local and state["trial"] == EM and state["n_tests"] < _MOST_SHORTENINGS
+    return is_checked and state["trial"] == EM and state["n_tests"] < _MOST_SHORTENINGS
 
 
 @kernel
@@ -193,7 +193,7 @@ def _after_e_step(run: Run, state: Any) -> int:
     reached, best = state.trial_objective, state.objective
     if state.trial == QUASI_NEWTON and not reached > best:
         return quasi_newton.retreat(run.memory, run.layout.n_coordinates, reached, run.point)
-    if is_checked(run.layout.is_local, state) and not reached >= best - _ROUNDING * abs(best):
+    if may_shorten(run.layout.is_checked, state) and not reached >= best - _ROUNDING * abs(best):
         _shorten(run, state)
     elif state.trial == SECOND_COUNT:
         state.trial = EM

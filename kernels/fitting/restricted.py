@@ -17,34 +17,31 @@ from ..transitions.stationary import new_stationary
 from . import constraints, newton
 from .compiled_model import CompiledModel, RowStep, describe
 from .constraints import Constrained
+from .coordinates import ANGLE, REAL
 
 
 @kernel
 def _point_at(own: Constrained, model: CompiledModel, record: Any, scratch: Floats) -> None:
     """Set all the fields of `own` but its `values`."""
     own.range, own.n_values, own.n_rows = record.range, record.n_values, record.n_rows
-    own.index, own.rows = rest(model.index, record.at), rest(model.rows, record.at)
+    own.numbers, own.rows = rest(model.numbers, record.at), rest(model.rows, record.at)
     own.scratch = rest(scratch, model.restricted_scratch_at)
 
 
 @Callback
 def project(row_step: RowStep) -> None:
-    """Make `updated` meet the constraints, with the held entries of `row`.
+    """Make `updated` meet the constraints.
 
     The optimiser does not know of equal entries, although its steps nearly keep them.
-    `result` is the log-density of the normal priors, or NaN if Python must take over.
     """
     model, own = row_step.model, constraints.new_constrained()
     for record in model.restricted:
         _point_at(own, model, record, row_step.scratch)
         own.values = part_of(row_step.updated, record.at, record.size)
-        for cell in range(record.at, record.at + record.size):
-            if model.kept[cell] and model.index[cell] < 0:
-                row_step.updated[cell] = row_step.row[cell]
         if not constraints.project(own):
-            row_step.result = math.nan
+            row_step.log_prior = math.nan
         for cell, value in enumerate(own.values):
-            row_step.result -= model.precisions[record.at + cell] * value * value / 2
+            row_step.log_prior -= model.precisions[record.at + cell] * value * value / 2
 
 
 @kernel
@@ -55,32 +52,37 @@ def _maximise(
     model, problem, own = row_step.model, newton.new_problem(), constraints.new_constrained()
     _point_at(own, model, record, row_step.scratch)
     own.values = part_of(values, 0, record.size)
-    problem.parameter, problem.columns = own, record.columns
+    problem.parameter, problem.is_quadratic = own, record.range == REAL
     problem.low, problem.high = record.low, record.high
     problem.units = rest(row_step.units, record.at)
     problem.precisions = rest(model.precisions, record.at)
     problem.gradient, problem.evaluate, problem.argument = gradient, record.gradient, argument
     problem.scratch = rest(own.scratch, record.newton_scratch_at)
     if not newton.maximise(problem):
-        row_step.result = math.nan
+        row_step.log_prior = math.nan
 
 
 @kernel
 def _update_family(row_step: RowStep, record: Any, values: Floats, gradient: Floats) -> None:
-    """Maximise over one parameter of a family, and then set its other parameters given that one."""
+    """Maximise over one parameter of a family.
+
+    A location, such as a mean, is set first, and the ordinary M-step is then repeated. Its record
+    must come before the family's others.
+    """
     model, family, step = row_step.model, row_step.model.families[record.family], new_estimation()
     describe(step, model, family, row_step.row, row_step.pivots, row_step.packed, row_step.scratch)
     first, size = family.parameters_at, family.n_parameters
     step.sums, step.units = rest(row_step.sums, family.sums_at), rest(row_step.units, first)
     call(family.read, step)
-    step.updated, step.parameters = part_of(row_step.updated, first, size), part_of(values, 0, size)
-    step.gradient = part_of(gradient, 0, size)
-    copy(step.updated, values, size)
-    at = record.at - first
-    _maximise(row_step, record, rest(values, at), rest(gradient, at), address_of(step))
-    call(family.update, step)
+    step.updated, step.gradient = part_of(row_step.updated, first, size), part_of(gradient, 0, size)
+    is_location, at = record.range in (REAL, ANGLE), record.at - first
+    copy(step.parameters, values, size)
+    step.parameters = part_of(values, 0, size) if is_location else step.updated
+    _maximise(row_step, record, rest(step.parameters, at), rest(gradient, at), address_of(step))
+    if is_location:
+        call(family.update, step)
     if step.trouble:
-        row_step.result = math.nan
+        row_step.log_prior = math.nan
 
 
 @kernel
@@ -106,7 +108,7 @@ def _update_chain(row_step: RowStep, record: Any, gradient: Floats) -> None:
 
 @Callback
 def update(row_step: RowStep) -> None:
-    """Complete the M-step in `updated`. `result` is NaN if Python must take over."""
+    """Complete the M-step in `updated`."""
     model, width = row_step.model, len(row_step.model.fixed)
     values = rest(row_step.scratch, model.restricted_scratch_at - 2 * width)
     for record in model.restricted:

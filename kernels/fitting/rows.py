@@ -46,8 +46,8 @@ class RowLayout(Struct):
     n_states: int
     n_components: int
     """The number of components in the emission's mixtures, or 0."""
-    is_local: bool
-    """Whether some part's M-step is a Newton step, which is not sure to gain."""
+    is_checked: bool
+    """Whether the M-step takes Newton steps, which are not sure to gain."""
 
 
 @inline

@@ -554,6 +554,9 @@ def test_bad_options_are_named(options, cause):
 
 
 def test_what_cannot_be_constrained_is_refused():
+    with pytest.raises(ValueError, match="force another entry of probs to be 0"):
+        model = hmm(fh.Categorical([[0.5, 0.5, 0], [0.3, 0.3, 0.4]]))
+        model.fit([0, 1], equal={"probs": [1, 2, 0]})
     with pytest.raises(ValueError, match="has its own `update`"):
         hmm(Updating([0, 1], [1, 1])).fit([0.0, 1], equal={"sds": 1})
     with pytest.raises(ValueError, match='Add "end": True'):
@@ -641,7 +644,50 @@ def test_a_shared_variance_that_is_too_small_for_a_starting_covariance():
     assert fit.converged and np.ptp(fit.model.emission.covariances[:, 0, 0]) == 0
 
 
-IN_PYTHON = {"equal sizes", "a part of a composite", "a family of one's own", "equal ends"}
+def test_a_shared_variance_that_is_too_small_for_a_frozen_covariance():
+    model = hmm(fh.Gaussian([[0, 0], [9, 9]], [[[1, 0.9], [0.9, 1]], np.eye(2) / 10], "full"))
+    mask = np.arange(8).reshape(2, 2, 2) == 1
+    options = {"equal": {"covariances": [[1, 0], [0, 2]]}, "frozen": {"covariances": mask}}
+    found = model.fit(model.sample(300, seed=0).observations, **options).model.emission.covariances
+    assert found[0, 0, 1] == 0.9 and found[0, 0, 0] == found[1, 0, 0]
+
+
+@pytest.mark.parametrize("correlation", [0.999, 0.99999])
+def test_equal_covariances_of_highly_correlated_columns_are_tied(correlation):
+    matrix = np.array([[1, correlation], [correlation, 1]])
+    model = hmm(fh.Gaussian([[0, 0], [4, 4]], [matrix, 3 * matrix], "full"))
+    x = model.sample(400, seed=0).observations
+    fit = model.fit(x, equal={"covariances": [[1, 3], [3, 2]]})
+    tied = hmm(fh.Gaussian([[0, 0], [4, 4]], matrix, "tied")).fit(x)
+    assert fit.log_likelihood == pytest.approx(tied.log_likelihood, abs=1e-3)
+    assert len(fit.history) < 2 * len(tied.history)
+
+
+@pytest.mark.parametrize("as_data", [np.asarray, lambda x: fh.Batches([x])])
+def test_equal_angles_from_the_other_side_of_the_circle(rng, as_data):
+    x = rng.vonmises(np.pi, np.repeat([1, 20, 1, 20], 100))
+    near, far = (
+        hmm(fh.VonMises([mean] * 2, [1, 2])).fit(as_data(x), equal={"means": 1}) for mean in (3, 0)
+    )
+    assert far.log_likelihood == pytest.approx(near.log_likelihood, abs=1e-3)
+
+
+def test_an_absorbing_state_stays_out_of_a_group_of_self_transitions():
+    model = hmm(THREE, [[0.9, 0.1, 0], [0, 0.9, 0.1], [0, 0, 1]], [1, 0, 0])
+    x = model.sample([40] * 20, seed=0).observations
+    whole, without = (model.fit(x, equal={"transitions": np.diag([1, 1, n])}) for n in (1, 0))
+    assert_array_equal(whole.model.transitions, without.model.transitions)
+    assert whole.n_parameters == without.n_parameters
+
+
+IN_PYTHON = {
+    "an equal covariance",
+    "one of two correlated means",
+    "equal sizes",
+    "a part of a composite",
+    "a family of one's own",
+    "equal ends",
+}
 
 
 @pytest.mark.parametrize("name", sorted(CASES.keys() - IN_PYTHON))
