@@ -90,7 +90,7 @@ def _form(value: Any) -> Any:
     """The shapes in an emission's statistics. A class of the user's own is known by its name."""
     if isinstance(value, np.ndarray):
         return value.shape
-    if is_dataclass(value):
+    if is_dataclass(value) and type(value).__module__.startswith("fasthmm."):
         arrays = (part.shape for part in vars(value).values() if isinstance(part, np.ndarray))
         return type(value).__name__, next(arrays, None)
     if isinstance(value, dict):

@@ -8,7 +8,6 @@ holds it up, such as a bound or a floor in the family's `update`. Both can be se
 
 import zlib
 from collections.abc import Collection
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,7 +20,6 @@ _SAMPLED_ROWS = 256  # for each state
 _SHARP_FALL = 5.0  # nats
 
 
-@dataclass(frozen=True, eq=False)
 class RowSample:
     """A bounded sample of each state's rows, with their posteriors. Samples merge with `+`.
 
@@ -29,9 +27,8 @@ class RowSample:
     The rows with the highest priorities are kept.
     """
 
-    rows: Array
-    posteriors: Array
-    priorities: Array
+    def __init__(self, rows: Array, posteriors: Array, priorities: Array) -> None:
+        self.rows, self.posteriors, self.priorities = rows, posteriors, priorities
 
     @classmethod
     def of(cls, rows: Array, posteriors: Array) -> "RowSample":

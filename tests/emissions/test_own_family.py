@@ -1,6 +1,7 @@
 """A user's family in plain NumPy: inside `Independent`, and as a subclass of a built-in one."""
 
 import runpy
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -107,3 +108,36 @@ def test_a_state_that_collapses_onto_an_outlier_is_warned_of():
     model = fh.HMM([0.5, 0.5], np.full((2, 2), 0.5), Spike([0, -9999], [1, 1]))
     with pytest.warns(fh.FitWarning, match="state 1, .* has collapsed"):
         model.fit(x)
+
+
+@dataclass
+class Kept:
+    """Statistics whose size depends on the data."""
+
+    values: np.ndarray
+    weights: np.ndarray
+
+    def __add__(self, other):
+        return Kept(np.r_[self.values, other.values], np.r_[self.weights, other.weights])
+
+
+class Keeping(fh.Emission):
+    parameters = {"means": fh.Parameter("K")}
+
+    def log_density(self, x):
+        return -((x - self.means) ** 2) / 2
+
+    def statistics(self, x, posteriors):
+        return Kept(x[:, 0], posteriors)
+
+    def update(self, statistics):
+        return Keeping(statistics.values @ statistics.weights / statistics.weights.sum(0))
+
+
+def test_batches_of_unequal_sizes_whose_statistics_hold_rows():
+    model = fh.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], fh.Gaussian([0, 3], [1, 1]))
+    x = model.sample([40, 700, 300], seed=0).observations
+    own = fh.HMM(model.start, model.transitions, Keeping([0, 3]))
+    found = own.fit(fh.Batches([x[:1], x[1:2], x[2:]])).model.emission.means
+    expected = model.fit(x, frozen="covariances").model.emission.means[:, 0]
+    np.testing.assert_allclose(found, expected, atol=1e-3)
