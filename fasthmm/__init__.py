@@ -31,7 +31,7 @@ from .learning import fit, fit_each
 from .model import HMM, load
 from .parameters import Parameter
 from .statistics import Statistics
-from .transitions import Logistic, SemiMarkov, StayOrJump, Transitions
+from .transitions import ContinuousTime, Logistic, SemiMarkov, StayOrJump, Transitions
 
 __version__ = "0.3.0"
 
@@ -41,6 +41,7 @@ __all__ = [
     "Bernoulli",
     "Categorical",
     "Emission",
+    "ContinuousTime",
     "Fit",
     "FitEachError",
     "FitWarning",

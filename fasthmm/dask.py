@@ -78,7 +78,7 @@ class Batches(Source):
     ----------
     collection : a Dask array, a bag, or a list of delayed batches or of futures
         An array is (N, T) or (N, T, D). A bag holds sequences, or dicts of "x" and any of
-        "weights", "labels", "covariates" and "regressors". A batch is as for `fh.Batches`.
+        "weights", "labels", "covariates", "regressors" and "times". A batch is as for `fh.Batches`.
 
     Examples
     --------

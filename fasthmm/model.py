@@ -422,6 +422,7 @@ class HMM(Generic[E]):
         *,
         covariates: ArrayLike | None = None,
         regressors: ArrayLike | None = None,
+        times: ArrayLike | None = None,
         given: Data | None = None,
     ) -> sampling.Sample:
         """Draw sequences.
@@ -433,6 +434,7 @@ class HMM(Generic[E]):
         seed : anything that `np.random.default_rng` takes
         covariates, regressors : a row for each step, if the model takes them. A table is read by
             the names and the levels that the model was fitted on
+        times : the time of each step, for `ContinuousTime`. The states are those at these times
         given : one sequence. Each draw is then a future of it, which begins where it ends
 
         Returns
@@ -445,7 +447,8 @@ class HMM(Generic[E]):
         >>> model.sample(4, seed=0).observations
         array([0, 1, 0, 1])
         """
-        return sampling.sample(self._core, lengths, seed, covariates, regressors, given)
+        inputs = sampling.Inputs(covariates, regressors, times)
+        return sampling.sample(self._core, lengths, seed, inputs, given)
 
     def sample_paths(
         self,

@@ -10,6 +10,7 @@ import numpy as np
 from .data.ambiguity import refuse_a_pair_with_lengths
 from .data.checks import READABLE, Array, count, is_table
 from .data.columns import Row, from_row, is_named_row
+from .data.gaps import following, last_times
 from .data.limits import allocate
 from .data.packed import Form, PackedSequences
 from .data.reading import as_packed
@@ -73,6 +74,7 @@ class Stream:
         self._log_peak: Any = 0.0 if n is None else np.zeros(n)
         self._lookback = Lookback.blank(model, 1 if n is None else n)
         self._clock: Clock | None = None
+        self._last_times = np.full(len(self._lookback.recent), np.nan)
         # What `step_log_likelihoods` needs of the last update: its gain on the fast path, or else
         # its steps. Only an update that is asked about pays for the second pass.
         self._last: float | _Steps | None = None
@@ -88,7 +90,7 @@ class Stream:
 
     def __getstate__(self) -> dict[str, Any]:
         log_alpha = logarithm(self._alpha) if self._is_plain else self._alpha.copy()
-        own = {"n": self._n, "alpha": log_alpha, "peak": self._log_peak}
+        own = {"n": self._n, "alpha": log_alpha, "peak": self._log_peak, "times": self._last_times}
         return own | {"core": self._model, "recent": self._lookback.recent, "clock": self._clock}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -96,6 +98,7 @@ class Stream:
         Stream.__init__(self, state["model"]._core if is_old else state["core"], state["n"])
         self._alpha[:] = np.exp(state["alpha"]) if self._is_plain else state["alpha"]
         self._log_peak, self._clock = state["peak"], state.get("clock")
+        self._last_times = state.get("times", self._last_times)
         self._lookback = self._lookback if is_old else Lookback(self._model, state["recent"])
 
     @property
@@ -221,6 +224,8 @@ class Stream:
         else:
             sequences, is_one_step = self._steps_of_several(observations, lengths), False
         sequences, clock = continued(sequences, self._clock)
+        if self._model.schema.reads_times:
+            sequences = following(sequences, self._last_times)
         inputs, lookback = self._lookback.continued(sequences)
         covariates = sequences.covariates if self._model.transitions.n_covariates else None
         if covariates is not None and not np.isfinite(covariates).all():
@@ -233,5 +238,7 @@ class Stream:
         self._last = steps = _Steps.copied(sequences, inputs, is_one_step)
         self._alpha_before, self._alpha = self._alpha, outcome.alpha_out
         self._log_peak, self._lookback, self._clock = total, lookback, clock
+        if self._model.schema.reads_times:
+            self._last_times = np.fmax(self._last_times, last_times(sequences))
         table: PerStep = steps.result(outcome.table)
         return table

@@ -81,6 +81,14 @@ FAMILIES = {
         errors={"probs": lambda errors: errors[:, [1, 2, 3, 0]]},
         has_residuals=False,
     ),
+    fh.GLM: Family(
+        fh.GLM([[0, 0.5, 0.5, -0.5], [3, -0.3, 0.4, 0]], "gamma", [0.3, 0.1]),
+        times(UNITS[1]),
+        UNITS[1],
+        {"coefficients": slope_errors},
+        {"distribution": "gamma"},
+        ("dose", "soil"),
+    ),
     fh.Gamma: Family(
         fh.Gamma([[1, 2], [8, 9]], SPREADS),
         times(UNITS),
@@ -140,6 +148,12 @@ FAMILIES = {
 
 KINDS = {
     None: Kind([[0.9, 0.1], [0.2, 0.8]]),
+    fh.ContinuousTime: Kind(
+        fh.ContinuousTime([[0, 0.08], [0.1, 0]], [[[0, 0], [0.3, 0]], [[0, 0.3], [0, 0]]]),
+        ("soil",),
+        # The rates are those at the first soil, which the other table swaps with the second.
+        {"transitions.rates": times(np.nan), "transitions.coefficients": times([1, np.nan])},
+    ),
     fh.Logistic: Kind(
         fh.Logistic([[[0, 0, 0, 0], [-2, 0.5, 0.3, 0]], [[-1.3, -0.5, 0, 0.3], [0, 0, 0, 0]]]),
         ("dose", "soil"),
@@ -176,7 +190,11 @@ def simulate(family, kind):
         return np.split(columns, np.cumsum(LENGTHS)[:-1])
 
     x, _ = fh.HMM([0.5, 0.5], kind.truth, family.truth).sample(
-        LENGTHS, seed=1, covariates=numbers(kind.covariates), regressors=numbers(family.regressors)
+        LENGTHS,
+        seed=1,
+        times=design.time,
+        covariates=numbers(kind.covariates),
+        regressors=numbers(family.regressors),
     )
     return design, np.concatenate(x).reshape(N_STEPS, -1)
 

@@ -21,6 +21,7 @@ from .columns import (
     side_by_side,
 )
 from .factors import add_inputs
+from .gaps import read_times, with_gaps
 from .indexes import RowIndex
 from .nesting import Column, column_contents, is_list_of_sequences, is_series
 from .packed import Form, PackedSequences, one_sequence
@@ -39,7 +40,7 @@ class Readable:
 
 def as_packed(x: Any, lengths: Any, schema: Schema) -> PackedSequences:
     """Read `x` for a model with this schema."""
-    if type(x) is np.ndarray and x.dtype in READABLE:
+    if type(x) is np.ndarray and x.dtype in READABLE and not schema.reads_times:
         sequences = _from_array(x, lengths, schema)
         return in_alphabets(sequences, schema) if schema.alphabets else sequences
     if isinstance(x, PackedSequences):
@@ -52,7 +53,7 @@ def as_packed(x: Any, lengths: Any, schema: Schema) -> PackedSequences:
 
 
 def packed_with(
-    x: Any, lengths: Any, schema: Schema, covariates: Any, regressors: Any
+    x: Any, lengths: Any, schema: Schema, covariates: Any, regressors: Any, times: Any = None
 ) -> PackedSequences:
     """Read `x` with its covariates and regressors, which a table may also hold itself."""
     sequences = in_alphabets(read_observations(x, lengths, schema), schema)
@@ -63,7 +64,11 @@ def packed_with(
     every = schema.every
     if isinstance(every, Spacing) and every.column and _has_any(x, (every.column,)):
         sequences.times = times_in([x] if is_table(x) else x, every.column)
+    if times is not None:
+        sequences.times = read_times(times, sequences)
     add_inputs(sequences, covariates, regressors, schema)
+    if schema.reads_times:
+        return sequences if schema.is_open else with_gaps(sequences)
     # Only the fit itself needs the range of the gaps, so discovery of the schema skips it.
     if schema.is_open and sequences.every is None:
         return sequences

@@ -75,6 +75,8 @@ class Schema(NamedTuple):
     regressor_levels: Levels = ()
     every: Every = None
     """The spacing of data that has times, and does not give its own."""
+    reads_times: bool = False
+    """Whether the gaps between the times are to be the last covariate."""
 
     @property
     def headers(self) -> Headers:

@@ -15,6 +15,7 @@ from .ambiguity import refuse_rows_of_symbols
 from .checks import Array, is_table
 from .columns import Columns
 from .factors import read_inputs
+from .gaps import read_times
 from .packed import Form, PackedSequences
 from .reading import Readable, described, packed_with, read_observations, require_width
 from .schema import Schema
@@ -47,6 +48,7 @@ class Sequences(Readable):
         values. Sequences of one length may share one (T, C) array.
     regressors : a row for each step, laid out like `x`
         They drive the emissions. A step with a missing one is not scored.
+    times : each step's time, laid out like `x`, for `ContinuousTime`. Dates count in days
 
     A categorical or text column among the covariates or the regressors is a factor: it stands for
     an indicator of each level but the first. `len(data)` is the number of sequences, and
@@ -65,6 +67,7 @@ class Sequences(Readable):
     """
 
     ids: Array | None = None
+    _times: Any = None
 
     def __init__(
         self,
@@ -72,16 +75,19 @@ class Sequences(Readable):
         lengths: ArrayLike | None = None,
         covariates: Steps | None = None,
         regressors: Steps | None = None,
+        times: Steps | None = None,
     ) -> None:
         self._x: Any = x
         self._lengths: Any = lengths
         self._covariates: Any = covariates
         self._regressors: Any = regressors
+        self._times = times
         self._packed: dict[Schema, PackedSequences] = {}
         if isinstance(x, Sequences) and lengths is None:
             self._x, self._lengths, self.ids = x._x, x._lengths, x.ids
             self._covariates = x._covariates if covariates is None else covariates
             self._regressors = x._regressors if regressors is None else regressors
+            self._times = x._times if times is None else times
 
     @classmethod
     def from_table(
@@ -102,7 +108,8 @@ class Sequences(Readable):
         table : a pandas, polars or pyarrow table
         columns : the column, or the columns, of the observations
         by : the column or columns of a sequence's id. With None, the table is one sequence
-        time : the column that orders a sequence's rows. With None, they keep the table's order
+        time : the column that orders a sequence's rows. With None, they keep the table's order.
+            `ContinuousTime` reads its gaps from it
         covariates, regressors : the columns that drive the transitions, and the emissions. A
             categorical or text column is a factor
         every : the time between steps, as a number or a time difference; dates count in days
@@ -195,6 +202,8 @@ class Sequences(Readable):
         sequences = read_observations(self._x, self._lengths, Schema(None))
         if sequences.form is Form.ONE and not (is_table(self._x) or isinstance(self._x, _Table)):
             refuse_rows_of_symbols(sequences.values, any(sequences.alphabets))
+        if self._times is not None:
+            sequences.times = read_times(self._times, sequences)
         covariates = read_inputs("covariates", self._covariates, sequences, None)
         return sequences, covariates, read_inputs("regressors", self._regressors, sequences, None)
 
@@ -203,7 +212,8 @@ class Sequences(Readable):
         key = schema._replace(n_states=0, names=None)
         if key in self._packed:
             return self._packed[key]
-        sequences = packed_with(self._x, self._lengths, schema, self._covariates, self._regressors)
+        inputs = self._covariates, self._regressors, self._times
+        sequences = packed_with(self._x, self._lengths, schema, *inputs)
         if not schema.is_open:
             self._packed[key] = sequences
         return sequences

@@ -24,7 +24,7 @@ from .times import Gaps
 
 T = TypeVar("T")
 
-_KEYS = ("x", "lengths", "weights", "labels", "covariates", "regressors")
+_KEYS = ("x", "lengths", "weights", "labels", "covariates", "regressors", "times")
 _ONE_AT_A_TIME = (
     "Batches stands for x in fit, statistics, log_likelihood, aic and bic. For results at each "
     "step, call this method on one batch at a time"
@@ -189,7 +189,7 @@ def read_item(schema: Schema, item: Any) -> Batch:
             found = f"its keys are {list(item)}"
             raise ValueError(f"{found}, but they must be 'x' and any of {list(_KEYS[1:])}")
         arguments = dict(item)
-        inputs = {key: arguments.pop(key) for key in ("covariates", "regressors") if key in item}
+        inputs = {key: arguments.pop(key) for key in _KEYS[-3:] if key in item}
         if inputs:
             arguments["x"] = Sequences(arguments["x"], arguments.pop("lengths", None), **inputs)
         return Batch.read(schema, **arguments)
@@ -220,7 +220,7 @@ class Batches(Source):
     ----------
     source : a collection of batches, or a function that returns a fresh iterator over them
         A batch is any form of `x`, a pair `(x, lengths)`, or a dict of "x" and any of "lengths",
-        "weights", "labels", "covariates" and "regressors".
+        "weights", "labels", "covariates", "regressors" and "times".
     read_ahead : bool
         Read the next batch on another thread while the cores work on this one, so that two are
         in memory. The source must then not reuse one array for successive batches.

@@ -3,7 +3,7 @@
 import datetime
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -56,7 +56,7 @@ class Gaps:
             f"the times are uneven, with gaps from {self.shortest:.6g} to {self.longest:.6g} "
             "(dates count in days), but each row was taken for one step. Give from_table the time "
             'between steps as every=, so that absent times are missing steps; or pass every="row" '
-            "if each row is one step"
+            "if each row is one step. For a chain in continuous time, use fh.ContinuousTime"
         )
 
 
@@ -69,6 +69,26 @@ def times_in(tables: Sequence[Any], name: Any) -> Times:
     if any(times[2:] != each[0][2:] for times in each):
         raise TypeError(f"the times in column {name!r} must be of one type in all the tables")
     return each[0]._replace(ticks=np.concatenate([times.ticks for times in each]))
+
+
+def raw_times(name: str, value: Any) -> Array:
+    """An array of times, in which dates stay dates."""
+    return (
+        _values(value)
+        if hasattr(value, "dtype") or as_arrow(value) is not None
+        else np.array(value)
+    )
+
+
+def as_times(values: Array, locate: Callable[[int], str]) -> Times:
+    """The `Times` of the argument `times`. `locate` names a row for an error message."""
+    is_missing = values != values
+    if values.dtype.kind in "fO":
+        is_missing |= np.isin(values, np.array([None, np.inf, -np.inf], values.dtype))
+    if is_missing.any():
+        place = locate(int(is_missing.argmax()))
+        raise ValueError(f"the time at {place} is missing. Fill it in, or drop that step")
+    return _times(values, "times")
 
 
 def _times(column: Any, name: Any) -> Times:

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..data.checks import Array
+from ..data.limits import allocate
 from ..kernels.driver.job import NO_FLOATS, Chain, Links, MatrixMaker
+from ..kernels.machine.cpu import LANES
 from ..kernels.machine.jit import Callback
+from ..kernels.recursions import extreme
 from ..kernels.recursions.variants import SCALED, Variant
 from ..kernels.transitions import given
 from . import tuning
@@ -29,6 +32,16 @@ class StepTransitions:
     per_transition: bool = False
     """Whether the covariates have a row for each transition, not for each step."""
 
+    def maker(self, counts: bool) -> MatrixMaker:
+        return MatrixMaker(
+            fill=self.fill.address(),
+            count=self.count.address() if counts else 0,
+            table=np.ascontiguousarray(self.table, np.float64).ravel(),
+            width=self.width,
+            scratch_rows=self.scratch_rows,
+            per_transition=self.per_transition,
+        )
+
 
 def given_probabilities(stopping: Array) -> StepTransitions:
     """Describe matrices that the caller gives for each transition. Rows sum to 1 - `stopping`."""
@@ -43,6 +56,25 @@ def given_scores(n_states: int) -> StepTransitions:
 def _given(fill: Callback, table: Array, k: int) -> StepTransitions:
     cost = tuning.GIVEN_WEIGHT * k * k
     return StepTransitions(fill, given.count, table, k * k, k * k, cost, 1, per_transition=True)
+
+
+def made_matrices(steps: StepTransitions, k: int, covariates: Array) -> Array:
+    """The matrices (n, K, K) that the kernel makes for these rows of covariates."""
+    flags, scratch = in_lanes(np.ones((len(covariates), 1))), np.empty(steps.scratch_rows * LANES)
+    logs = allocate("the matrices", (len(flags) // LANES, k, k, LANES))
+    buffers = extreme.MakerBuffers(
+        flags, in_lanes(covariates), logs.ravel(), NO_FLOATS, NO_FLOATS, scratch
+    )
+    maker = steps.maker(counts=False)
+    extreme.call_maker(maker.fill, maker, k, buffers)
+    return np.exp(logs.swapaxes(1, 3).reshape(-1, k, k)[: len(covariates)])
+
+
+def in_lanes(table: Array) -> Array:
+    """Rows of a table as the kernels take them: LANES side by side, padded with zeros."""
+    n_rows, width = table.shape
+    padded = np.pad(table.astype(np.float64), ((0, -n_rows % LANES), (0, 0)))
+    return padded.reshape(len(padded) // LANES, LANES, width).swapaxes(1, 2).ravel()
 
 
 class VaryingMarkov(Markov):
@@ -86,14 +118,7 @@ class VaryingMarkov(Markov):
         bounds = np.arange(n_panels + 1, dtype=np.uint32) * np.uint32(n_sources)
         sources = np.arange(n_panels * n_sources, dtype=np.uint32) % np.uint32(n_sources)
         links = Links(bounds, sources, NO_FLOATS)
-        maker = MatrixMaker(
-            fill=steps.fill.address(),
-            count=steps.count.address() if counts else 0,
-            table=np.ascontiguousarray(steps.table, np.float64).ravel(),
-            width=steps.width,
-            scratch_rows=steps.scratch_rows,
-            per_transition=steps.per_transition,
-        )
+        maker = steps.maker(counts)
         shape = k, len(start), variant.lanes, in_logs
         return Chain(*shape, start, end, links, links, steps.n_sums, varies=True, maker=maker)
 

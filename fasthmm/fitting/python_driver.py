@@ -248,7 +248,7 @@ class PythonDriver:
         if layout.width:
             layout.write(updated, work.rows[n, UPDATED])
             units = {
-                "transitions": model.transitions._units(),
+                "transitions": model.transitions._units(statistics.transitions),
                 "emission": model.emission._units(statistics.emission),
             }
             layout.write_units(units, work.rows[n, UNITS])

@@ -62,9 +62,9 @@ class Space:
     def spreads(self, model: Model, statistics: Statistics | None = None) -> Array:
         """Roughly, the standard error of each coordinate from one observation of its state."""
         spreads = np.empty(self.size)
-        for (own, within), instance in zip(self.parts.values(), model.parts.values()):
+        for (part, (own, within)), instance in zip(self.parts.items(), model.parts.values()):
             if own.size:
-                known = statistics.emission if statistics and instance is model.emission else None
+                known = getattr(statistics, part) if statistics else None
                 spreads[within] = own.spreads(instance, instance._units(known))
         return spreads
 

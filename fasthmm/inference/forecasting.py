@@ -6,7 +6,6 @@ from ..data.checks import Array, count, require
 from ..data.factors import covariate_rows
 from ..data.packed import PackedSequences
 from ..engine import Task
-from ..transitions.base import checked_matrices
 from ..transitions.stationary import stationary
 from .answers import joined, last_filtered
 from .model import Model
@@ -25,12 +24,12 @@ def forecast(model: Model, sequences: PackedSequences, steps: int) -> Array:
 def stationary_at(model: Model, covariates: object) -> Array:
     """Return the stationary distribution with the covariates held at each row, (n, K)."""
     transitions = model.transitions
-    if not transitions.n_covariates:
+    if not (width := transitions.n_covariates - transitions._reads_times):
         raise ValueError("these transitions take no covariates: call stationary() without them")
     transitions._require_endless()
-    rows = covariate_rows(covariates, model.headers, transitions.n_covariates)
+    rows = covariate_rows(covariates, model.headers, width)
     require("covariates", rows, np.isfinite(rows), "finite")
-    found = [stationary(matrix) for matrix in checked_matrices(transitions, rows)]
+    found = [stationary(matrix) for matrix in transitions._typical_matrices(rows)]
     return np.reshape(found, (len(rows), model.n_states))
 
 

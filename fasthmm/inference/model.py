@@ -172,6 +172,7 @@ class Model:
             self.n_states,
             self.names,
             alphabets=emission.alphabets,
+            reads_times=self.transitions._reads_times,
             **self.headers._asdict(),
         )
 

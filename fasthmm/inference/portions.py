@@ -64,6 +64,19 @@ class Portion:
         """The slices of rows on which a user's family is called, one for each call."""
         self.evidence = inputs if model.emission._is_compiled else self._evidence()
         """The table that the trellis reads: the inputs themselves, or the result of `_evidence`."""
+        self._prepare_covariates(None)
+
+    def _prepare_covariates(self, labels: Array | None) -> None:
+        """Give `evidence` the covariates that the kernels read, which may depend on the labels."""
+
+        def is_known() -> Array:
+            is_observed = ~self.model.emission._is_unscored(self.inputs.as_floats())
+            return is_observed if labels is None else is_observed | (labels >= 0)
+
+        covariates = self.model.transitions._for_kernels(self.inputs, is_known)
+        if covariates is not self.inputs.covariates:
+            self.evidence = self.evidence.with_values(self.evidence.values)
+            self.evidence.covariates = covariates
 
     @cached_property
     def transition_covariates(self) -> Array:
@@ -144,6 +157,8 @@ class Portion:
         accepts them, and are normalised for a second run.
         """
         model, matrices = self.model, self.step_transitions
+        if (annotations := options.get("annotations")) and annotations.labels is not None:
+            self._prepare_covariates(annotations.labels)
         trellis = model.trellis(ends, not self.continues and model.transitions._mixes(self.inputs))
         if matrices is None:
             return trellis.run(task, self.evidence, **options)
@@ -175,7 +190,8 @@ def require_covariates(model: Model, sequences: PackedSequences) -> None:
     must be a number.
     """
     headers, kind = model.headers, model.transitions
-    if sequences.covariates is None and headers.has_covariates and kind.n_covariates:
+    found = 0 if sequences.covariates is None else sequences.covariates.shape[1]
+    if found <= kind._reads_times < kind.n_covariates and headers.has_covariates:
         names = f" ({listed(headers.covariates)})" if headers.covariates else ""
         raise ValueError(
             f"this model was fitted with covariates{names}, but none were given. Pass them as "
@@ -203,7 +219,9 @@ def model_inputs(model: Model, sequences: PackedSequences) -> PackedSequences:
         sequences.covariates = np.full((len(sequences.values), wanted), default)
     found = 0 if sequences.covariates is None else sequences.covariates.shape[1]
     if wanted and found != wanted:
+        wanted, found = (n - model.transitions._reads_times for n in (wanted, found))
         cure = f"pass fh.Sequences(x, covariates=...) with {wanted} columns of them"
+        cure = cure if wanted else "leave them out, or give the transitions coefficients for them"
         if any(sequences.covariate_levels):
             cure = (
                 "a factor has an indicator for each level but the first. If this data lacks some "

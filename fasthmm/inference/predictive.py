@@ -25,8 +25,8 @@ def _extended(model: Model, sequences: PackedSequences, steps: int) -> PackedSeq
     is_driven = model.transitions.n_covariates and sequences.covariates is not None
     if is_driven or emission.n_regressors:
         raise ValueError(
-            "the steps to come need their covariates and regressors. Append those to x, with NaN "
-            "for the observations, and leave `steps` out"
+            "the steps to come need their covariates, regressors or times. Append those to x, "
+            "with NaN for the observations, and leave `steps` out"
         )
     with_lags = (own for own, _ in emission._factors() if own.n_lags and not own.takes_symbols)
     if steps > 1 and not all(own._linear_form() for own in with_lags):

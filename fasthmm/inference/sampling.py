@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.checks import Array, count, whole_numbers
+from ..data.gaps import following, last_times
 from ..data.limits import allocate
 from ..data.packed import Form, PackedSequences
 from ..data.reading import as_packed
@@ -37,7 +38,7 @@ def _draw_states(model: Model, layout: PackedSequences, rng: np.random.Generator
     # the sequence's length.
     nothing = layout.with_values(np.broadcast_to(0.0, (len(layout.values), model.n_states)))
     nothing.form = Form.CONCATENATED
-    chain = Model(model.start, model.transitions, Precomputed(model.n_states))
+    chain = Model(model.start, model.transitions._for_sampling(), Precomputed(model.n_states))
     try:
         return draw_paths(chain, nothing, 1, rng)[0]
     except ImpossibleSequenceError as error:
@@ -47,17 +48,27 @@ def _draw_states(model: Model, layout: PackedSequences, rng: np.random.Generator
         ) from None
 
 
-def _layout(
-    model: Model, lengths: Array, form: Form, covariates: Any, regressors: Any
-) -> PackedSequences:
+class Inputs(NamedTuple):
+    """The arguments of `HMM.sample` that have a row for each step."""
+
+    covariates: Any = None
+    regressors: Any = None
+    times: Any = None
+
+    @property
+    def are_given(self) -> bool:
+        return any(own is not None for own in self)
+
+
+def _layout(model: Model, lengths: Array, form: Form, inputs: Inputs) -> PackedSequences:
     """Sequences of these lengths, with no observations yet."""
     blank = allocate("the sample", (int(lengths.sum(dtype=np.float64)), 1), np.intp)
     layout = PackedSequences(blank, lengths, form)
-    if covariates is not None or regressors is not None:
-        by_name = Schema(1, **model.headers._asdict())
-        given = Sequences(blank, lengths, covariates, regressors).packed(by_name)
+    if inputs.are_given or model.schema.reads_times:
+        by_name = Schema(1, **model.headers._asdict(), reads_times=model.schema.reads_times)
+        given = Sequences(blank, lengths, *inputs).packed(by_name._replace(every="row"))
         layout.covariates, layout.regressors = given.covariates, given.regressors
-        layout.covariate_levels = given.covariate_levels
+        layout.covariate_levels, layout.times = given.covariate_levels, given.times
         for name in model.unread_inputs(given.headers):
             warnings.warn(f"this model takes no {name}, so the sample ignores them", stacklevel=5)
     require_covariates(model, layout)
@@ -97,27 +108,29 @@ def _drawn(
     model: Model,
     lengths: Any,
     rng: np.random.Generator,
-    covariates: Any,
-    regressors: Any,
-    n_before: int,
+    inputs: Inputs,
+    past: PackedSequences | None,
 ) -> PackedSequences:
-    """Paths of these lengths, which each follow `n_before` states that are drawn and left out."""
+    """Paths of these lengths. After a `past`, each follows a state that is drawn and left out."""
+    n_before = int(past is not None)
     form = Form.LIST if np.iterable(lengths) else Form.ONE
     if form is Form.ONE:
         lengths = [None if lengths is None else count("lengths", lengths)]
     if isinstance(lengths, list | tuple) and any(length is None for length in lengths):
         if any(length is not None for length in lengths):
             raise ValueError("lengths must all be numbers, or all be None")
-        if covariates is not None or regressors is not None:
-            raise ValueError("covariates and regressors have a row for each step: give the lengths")
+        if inputs.are_given:
+            raise ValueError(
+                "covariates, regressors and times have a row for each step: give the lengths"
+            )
         states, lengths = walk_to_ends(model, len(lengths), rng)
         longer = PackedSequences(states[:, None], lengths, form)
         layout = PackedSequences(states[:, None], lengths - n_before, form)
     else:
-        longer = layout = _layout(
-            model, whole_numbers("lengths", lengths), form, covariates, regressors
-        )
-        if n_before:
+        longer = layout = _layout(model, whole_numbers("lengths", lengths), form, inputs)
+        if past is not None:
+            if model.schema.reads_times:
+                layout = following(layout, last_times(past).repeat(len(layout)))
             longer = PackedSequences(
                 np.insert(layout.values, layout.begins, 0, 0), layout.lengths + 1, form
             )
@@ -138,9 +151,7 @@ class _LastState(Start):
         return self._hidden
 
 
-def sample(
-    model: Model, lengths: Any, seed: Seed, covariates: Any, regressors: Any, given: Any = None
-) -> Sample:
+def sample(model: Model, lengths: Any, seed: Seed, inputs: Inputs, given: Any = None) -> Sample:
     rng, past = (
         np.random.default_rng(seed),
         None if given is None else as_packed(given, None, model.schema),
@@ -148,12 +159,12 @@ def sample(
     if past is not None and len(past) != 1:
         raise ValueError(f"given must be one sequence, not {len(past)}: call sample for each")
     if past is None or not len(past.values):
-        paths = _drawn(model, lengths, rng, covariates, regressors, 0)
+        paths = _drawn(model, lengths, rng, inputs, None)
         observations = emit(model, paths, rng)
     else:
         start = _LastState(last_filtered(model, past)[0], model.n_states)
         later = model.with_parts([start, model.transitions, model.emission])
-        paths = _drawn(later, lengths, rng, covariates, regressors, 1)
+        paths = _drawn(later, lengths, rng, inputs, past)
         observations = emit(model, paths, rng, past.as_floats())
     drawn: Any = None if observations is None else paths.per_step(observations)
     return Sample(drawn, paths.per_step(paths.values[:, 0]))

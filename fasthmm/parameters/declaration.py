@@ -99,6 +99,8 @@ class Parametric:
 
     _is_local: ClassVar[bool] = False
     """Whether its statistics describe the M-step's objective only near their own parameters."""
+    _has_coupled_parameters: ClassVar[bool] = False
+    """Whether its parameters are so correlated that maximising them in turn would be slow."""
     _intercepts_have_units: ClassVar[bool] = True
     """Whether its whitened coefficients are in the units of the data. Log-odds are not."""
 
@@ -261,6 +263,10 @@ class Parametric:
     def _extent(self, name: str) -> tuple[float, float]:
         """The limits within which a fit keeps each entry of this parameter."""
         return self.parameters[name].range.extent
+
+    def _entry_name(self, name: str, index: tuple, headers: Headers) -> str | None:
+        """What a table calls this entry, after its states. None asks for the usual name."""
+        return None
 
     def _suited_to(
         self, groups: Mapping[str, Array], others: Sequence[Mapping[str, Array]]

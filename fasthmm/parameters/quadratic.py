@@ -12,6 +12,7 @@ from ..kernels.families import quadratic as kernels
 from ..kernels.families.estimation import NO_DATA
 from .whitening import design_factor, recentring
 
+_ROUNDING = 1e-13  # of a sum of squares
 _WEAK = 0.01  # A direction is weak if it has under this share of the usual information.
 _NEGLIGIBLE, _NEGLIGIBLE_SHARE = 1.0, 3e-5  # A Wald statistic: in all, and for each observation.
 _INVOLVED = 0.05  # A coefficient is named if it has this share of the directions that diverge.
@@ -90,7 +91,7 @@ class Quadratic:
         """The matrix of `Parametric._whitening`."""
         moments = self.design / max(self.design[0, 0], NO_DATA)
         covariance = moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:])
-        return design_factor(self.means, covariance)
+        return design_factor(self.means, covariance, _ROUNDING * moments.diagonal()[1:])
 
     @property
     def n_redundant(self) -> int:

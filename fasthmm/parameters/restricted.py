@@ -113,10 +113,17 @@ def restricted_update(
             return own
         return update(own._with_fixed(kept), names)._with_fixed(fixed)
 
+    def profiled(own: P) -> dict[str, Array]:
+        """The gradient when `update` has set the other entries, so that those follow each step."""
+        return gradient(by_update(own))
+
+    slopes = profiled if part._has_coupled_parameters else gradient
+
     def by_newton(own: P, are_locations: bool) -> P:
         for name, task in tasks.items():
             if task.is_location == are_locations:
-                own = _maximum(own, name, statistics, task, frozen, gradient, update)
+                own = _maximum(own, name, statistics, task, frozen, slopes, update)
+                own = by_update(own) if part._has_coupled_parameters else own
         return own
 
     for _ in range(1 if not tasks or part._is_local else _MOST_CYCLES):

@@ -11,13 +11,14 @@ _CANCELLED = 1e-13
 _ROUNDING = 1e-15  # the relative error of a stored value
 
 
-def cholesky_in_order(means: Array, covariance: Array) -> Array:
+def cholesky_in_order(means: Array, covariance: Array, errors: Array | float = 0.0) -> Array:
     """The lower Cholesky factor of the covariance of some columns, which may be singular.
 
-    A column that is constant, or that follows from earlier ones, has 0 on the diagonal.
+    A column that is constant, or that follows from earlier ones, has 0 on the diagonal. `errors`
+    bounds any further rounding error of the variances.
     """
     factor = np.zeros(covariance.shape)
-    least = _CANCELLED * covariance.diagonal() + (_ROUNDING * means) ** 2
+    least = _CANCELLED * covariance.diagonal() + (_ROUNDING * means) ** 2 + errors
     for n in range(len(factor)):
         left = covariance[n:, n] - factor[n:, :n] @ factor[n, :n]
         if left[0] > least[n]:
@@ -25,13 +26,13 @@ def cholesky_in_order(means: Array, covariance: Array) -> Array:
     return factor
 
 
-def design_factor(means: Array, covariance: Array) -> Array:
+def design_factor(means: Array, covariance: Array, errors: Array | float = 0.0) -> Array:
     """The matrix W of `Parametric._whitening`, for an intercept and columns with these moments.
 
     A redundant column has 0 on the diagonal.
     """
     matrix = np.eye(1 + len(means))
-    matrix[1:, 0], matrix[1:, 1:] = means, cholesky_in_order(means, covariance)
+    matrix[1:, 0], matrix[1:, 1:] = means, cholesky_in_order(means, covariance, errors)
     return matrix
 
 

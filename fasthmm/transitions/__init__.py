@@ -1,6 +1,7 @@
 """How states follow one another: the start, and a file for each kind of transitions."""
 
 from .base import Transitions
+from .continuous import ContinuousTime
 from .durations import NegativeBinomialDurations, PoissonDurations
 from .kinds import as_transitions
 from .logistic import Logistic
@@ -11,6 +12,7 @@ from .stay_or_jump import StayOrJump
 from .stays import NegativeBinomialStays, PoissonStays
 
 __all__ = [
+    "ContinuousTime",
     "MAX_STATES",
     "Logistic",
     "Matrix",

@@ -6,7 +6,7 @@ Its sections list what a user defines, what a compiled kind defines, and the opt
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -31,7 +31,9 @@ _CURES = {
         "For its value at given covariates, call model.stationary(covariates=...). In place of "
         'start="stationary", give start probabilities, or in fh.fit leave start out'
     ),
-    "forecast": "To look ahead, append NaN steps with their covariates to x, and call filter",
+    "forecast": (
+        "To look ahead, append NaN steps with their covariates or times to x, and call filter"
+    ),
 }
 
 
@@ -78,6 +80,8 @@ class Transitions(Parametric):
     _most_covariate: float = math.inf
     """Data with a higher covariate is refused."""
     end: Array | None = None
+    _reads_times = False
+    """Whether the last of its `n_covariates` is the gap between the data's times."""
     _is_dense_matrix = False
     """Whether this kind is one dense matrix, which `_as_given` returns and the kernels can fit."""
 
@@ -251,15 +255,24 @@ class Transitions(Parametric):
 
     # Optional: for a kind that has a quicker way than `matrices`
 
+    def _step_matrices(self, covariates: Array) -> Array:
+        """`matrices`, for rows of `n_covariates` numbers."""
+        return self.matrices(covariates)
+
+    def _typical_matrices(self, covariates: Array) -> Array:
+        """The matrices for a user's rows of covariates. In continuous time, the gap is 1."""
+        return checked_matrices(self, covariates)
+
     def _constant_matrix(self, purpose: str) -> Array | Any:
         """Return the dense or sparse matrix of the hidden states, if there are no covariates.
 
         `purpose` names what needs the matrix, for the error message.
         """
         if self.n_covariates:
+            inputs = "covariates or times" if self._reads_times else "covariates"
             raise ValueError(
                 f"{purpose} needs transitions that never change, but those of "
-                f"{type(self).__name__} follow covariates. {_CURES.get(purpose, _GIVE_COVARIATES)}"
+                f"{type(self).__name__} follow {inputs}. {_CURES.get(purpose, _GIVE_COVARIATES)}"
             )
         return checked_matrices(self, np.empty((1, 0)))[0]
 
@@ -287,6 +300,21 @@ class Transitions(Parametric):
         True saves the engine a pass, and False is always safe.
         """
         return False
+
+    # Optional: for a kind whose weights are not always probabilities
+
+    def _for_kernels(
+        self, sequences: PackedSequences, is_known: Callable[[], Array]
+    ) -> Array | None:
+        """The covariates that the kernels read.
+
+        `is_known` gives a mask of the steps that have an observation or a label.
+        """
+        return sequences.covariates
+
+    def _for_sampling(self) -> Transitions:
+        """Transitions whose weights are the probabilities of the states at the given steps."""
+        return self
 
     # Optional: for `end` and start="stationary"
 
@@ -367,7 +395,7 @@ class Transitions(Parametric):
 
     def _plotted_matrix(self, covariates: Array) -> Array:
         """The matrix (K, K) that a plot shows for one row of covariates."""
-        return checked_matrices(self, covariates[None])[0]
+        return self._typical_matrices(covariates[None])[0]
 
 
 class Structured(Transitions):
@@ -402,7 +430,7 @@ def _log_matrices(transitions: Transitions, covariates: Array) -> Array:
 def checked_matrices(transitions: Transitions, covariates: Array) -> Array:
     """What a user's `matrices` returns, as an array of the right shape."""
     name = f"{type(transitions).__name__}.matrices(covariates)"
-    matrices = numbers(name, transitions.matrices(covariates))
+    matrices = numbers(name, transitions._step_matrices(covariates))
     if matrices.shape != (shape := (len(covariates), transitions.n_states, transitions.n_states)):
         raise ValueError(f"{name} must have the shape {shape}, not {matrices.shape}")
     return matrices

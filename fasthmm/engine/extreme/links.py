@@ -9,6 +9,7 @@ from ...kernels.machine.cpu import LANES
 from ...kernels.recursions import extreme
 from ...kernels.recursions.variants import LOG, Variant
 from ..markov import Markov
+from ..varying import in_lanes
 from . import wide
 
 _ONE_BY_ONE = Variant(LOG, states=1, lanes=1)
@@ -49,8 +50,8 @@ class LinkList:
     def _filled(self, steps: slice) -> extreme.MakerBuffers:
         """Return buffers with the log transition matrices into these steps, made by the kernel."""
         chain, is_transition = self._chain, self._is_transition[steps, None]
-        covariates = _in_lanes(np.where(is_transition, self._covariates[steps], 0.0))
-        flags = _in_lanes(is_transition)
+        covariates = in_lanes(np.where(is_transition, self._covariates[steps], 0.0))
+        flags = in_lanes(is_transition)
         matrices, xi = wide.room((2, len(flags) * self.n_own))
         sums, scratch = np.zeros(chain.n_sums), np.empty(chain.maker.scratch_rows * LANES)
         buffers = extreme.MakerBuffers(flags, covariates, matrices, xi, sums, scratch)
@@ -64,15 +65,8 @@ class LinkList:
         for steps, shares in posteriors:
             xi = shares[:, : self.n_own]
             if chain.varies:
-                buffers = self._filled(steps)._replace(xi=_in_lanes(xi), sums=sums)
+                buffers = self._filled(steps)._replace(xi=in_lanes(xi), sums=sums)
                 extreme.call_maker(chain.maker.count, chain.maker, chain.n_states, buffers)
             else:
                 sums += xi.sum(0)
         return self._markov.transition_counts(_ONE_BY_ONE, sums)
-
-
-def _in_lanes(table: Array) -> Array:
-    """Rows of a table as the kernels take them: LANES side by side, padded with zeros."""
-    n_rows, width = table.shape
-    padded = np.pad(table.astype(np.float64), ((0, -n_rows % LANES), (0, 0)))
-    return padded.reshape(len(padded) // LANES, LANES, width).swapaxes(1, 2).ravel()

@@ -50,6 +50,11 @@ def bootstrap(
     n, model, ledger = count("n", n, 1), fit._core, Ledger("replicate")
     if model.emission._as_given() is None:
         raise ValueError("a model with no emission cannot simulate data to be refitted to")
+    if model.transitions._for_sampling() is not model.transitions:
+        raise ValueError(
+            "the bootstrap cannot simulate the times of exact states, since the data does not say "
+            "when the other visits would have been. Use fit.uncertainty"
+        )
     n_steps, n_labelled = source.total(_count_steps, model.schema)
     if not n_steps:
         raise ValueError("x has no observations: it must be the data of the fit")

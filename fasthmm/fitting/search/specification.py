@@ -143,7 +143,11 @@ class Specification(Design):
         width = next((width for width in own if isinstance(width, int)), None)
         takes_symbols, alphabets = self.takes_symbols, self.requested().alphabets()
         return Schema(
-            1 if takes_symbols else width, takes_symbols, self.n_states, alphabets=alphabets
+            1 if takes_symbols else width,
+            takes_symbols,
+            self.n_states,
+            alphabets=alphabets,
+            reads_times=bool(self.kind and self.kind._reads_times),
         )
 
     @property

@@ -117,7 +117,8 @@ class Trials:
         """These trials with a dense matrix in place of slower transitions, or None."""
         design, covariates = self.design, self.batch.sequences.covariates
         # With more states, some may differ only in their response to covariates.
-        is_needed = covariates is not None and design.n_states > 2
+        has_covariates = covariates is not None and covariates.shape[1] > self.schema.reads_times
+        is_needed = has_covariates and design.n_states > 2
         if (
             is_needed
             or self.m_step.frozen

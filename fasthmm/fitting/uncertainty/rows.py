@@ -98,6 +98,8 @@ def _label(model: Model, part: str, owner: _Owner, name: str, index: tuple) -> t
     if (bounds := declared.range.row_bounds) is not None:
         at = {"K": [bounds.searchsorted(index[0], "right") - 1, leaf._as_given().indices[index[0]]]}
     place = " -> ".join(states[n] for n in at.pop("K", ())) or "all states"
+    if own := leaf._entry_name(name, index, model.headers):
+        return f"start, {place}" if part == "start" else place, own
     if part == "start":
         return "start", place
     word = _WORDS.get(name, name.removesuffix("s")) if leaf._is_built_in else name

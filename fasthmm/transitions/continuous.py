@@ -1,0 +1,463 @@
+"""A chain that runs in continuous time, and is observed at uneven times."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..data.checks import Array, count, numbers, read_only, require, whole_numbers
+from ..data.factors import covariate_rows, indicator_names
+from ..data.limits import require_room
+from ..data.packed import PackedSequences
+from ..data.schema import Headers
+from ..data.sources import Batch
+from ..engine import Counts, Markov
+from ..engine.varying import StepTransitions, VaryingMarkov, made_matrices
+from ..kernels.machine.cpu import LANES
+from ..kernels.transitions import continuous as kernels
+from ..parameters import Parameter
+from ..parameters.checks import parameter
+from ..parameters.counts import count_ratios
+from ..parameters.quadratic import Quadratic
+from ..parameters.ranges import Positive
+from .base import Transitions
+from .stationary import stationary, stationary_gradient
+
+_LARGEST_LOG_RATE = 600.0
+_SHORTEST_EXACT_GAP = (
+    1e-10  # A density is at most about 1 / gap, and the guard needs a bound on it.
+)
+_MANY_JUMPS = 3.0  # With more in an average gap, the likelihood is nearly flat in the rates.
+_TERMS = 11  # Of the series, beside one for each jump that a transition needs.
+
+
+class _Rate(Positive):
+    """A positive number, or a written 0. A fit works on its logarithm, so units do not matter."""
+
+    is_scale = False
+
+    def checked(self, name: str, value: object, axes: str) -> Array:
+        array = parameter(name, value, axes)
+        require(name, array, array >= 0, "0 or more")
+        return array
+
+    def is_absorbed(self, values: Array) -> Array:
+        return values == 0
+
+
+_RATES = {"rates": Parameter("K, K", "positive")}
+_RATES["rates"].range = _Rate()
+_WITH_COEFFICIENTS = _RATES | {"coefficients": Parameter("K, K, Z")}
+
+
+class Jumps(NamedTuple):
+    """The statistics: a Poisson regression for each jump, on the time spent in its state."""
+
+    counts: Array
+    """(K, K): the expected number of each jump."""
+    quadratic: Quadratic
+    """It has a block for each of the K K jumps: the logarithm of its rate, and its coefficients."""
+
+    def __add__(self, other: Jumps) -> Jumps:  # type: ignore[override]
+        return Jumps(self.counts + other.counts, self.quadratic + other.quadratic)
+
+    def __rmul__(self, factor: float) -> Jumps:  # type: ignore[override]
+        return Jumps(factor * self.counts, factor * self.quadratic)
+
+
+@lru_cache(64)
+def _links(allowed: bytes, k: int) -> tuple[Array, Array, int]:
+    """The flat cells of the kernels' links, where each state's end, and the number of terms."""
+    is_link = np.frombuffer(allowed, bool).reshape(k, k) | np.eye(k, dtype=bool)
+    origins, targets = is_link.nonzero()
+    order = np.lexsort((origins != targets, origins))
+    reached, n_jumps = is_link, 1
+    while ((further := (1.0 * reached @ is_link) > 0) != reached).any():
+        reached, n_jumps = further, n_jumps + 1
+    return (origins * k + targets)[order], is_link.sum(1).cumsum(), _TERMS + n_jumps
+
+
+class ContinuousTime(Transitions):
+    """A chain in continuous time: across a gap between the data's times, the matrix is expm(Q gap).
+
+    Q[i, j] = rates[i, j] exp(coefficients[i, j] @ covariates). The covariates in a step's row act
+    over the gap that ends at that step.
+
+    Parameters
+    ----------
+    rates : (K, K), the rate of each jump when the covariates are 0, for each unit of time. Dates
+        count in days. A 0 forbids a jump. The diagonal is ignored, so Q itself will do
+    coefficients : (K, K, C), the logarithms of the hazard ratios; or (K, K) for one covariate
+    exact : absorbing states whose time of entry is observed exactly, such as death
+        The emission or a label must tell such a state from the others. At a step with neither an
+        observation nor a label, the state may have been entered at any time in the gap.
+    n_redundant : how many covariates were constant, or followed linearly from the others, in the
+        data of the latest fit. Their coefficients do not count in `n_parameters`
+
+    Examples
+    --------
+    >>> decay = fh.ContinuousTime([[0, 0.5], [0, 0]])
+    >>> model = fh.HMM([1, 0], decay, fh.Categorical(np.eye(2)))
+    >>> model.filter(fh.Sequences([0, np.nan], times=[0, 2])).round(3)
+    array([[1.   , 0.   ],
+           [0.368, 0.632]])
+    """
+
+    parameters = _RATES
+    settings = ("exact", "n_redundant")
+    _reads_times = _is_local = _has_coupled_parameters = True
+    rates: Array
+    coefficients: Array | None  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        rates: ArrayLike,
+        coefficients: ArrayLike | None = None,
+        exact: ArrayLike = (),
+        n_redundant: int = 0,
+    ) -> None:
+        array = numbers("rates", rates).astype(np.float64)
+        if array.ndim == 2:
+            np.fill_diagonal(array, 0.0)
+        self.rates, self.coefficients = array, None
+        if coefficients is not None:
+            slopes = numbers("coefficients", coefficients)
+            self.coefficients = slopes[..., None] if slopes.ndim == 2 else slopes
+            self.parameters = _WITH_COEFFICIENTS
+        self.n_covariates = 1 + self._check().get("Z", 0)  # The gap follows the covariates.
+        self.exact = self._checked_exact(exact)
+        self.n_redundant = count("n_redundant", n_redundant)
+        if self.n_redundant >= self.n_covariates:
+            raise ValueError(
+                f"n_redundant must be at most {self.n_covariates - 1}, the number of covariates, "
+                f"not {n_redundant}"
+            )
+        require_room("ContinuousTime with so many states", 800 * LANES * self.n_states**2)
+
+    def _checked_exact(self, exact: ArrayLike) -> tuple[int, ...]:
+        states, k = whole_numbers("exact", np.ravel(exact)), self.n_states
+        require("exact", states, states < k, f"a state in 0..{k - 1}")
+        is_absorbing = self.rates.sum(1)[states] == 0
+        require("exact", states, is_absorbing, "an absorbing state, whose row of rates is all 0")
+        return tuple(sorted(set(states.tolist())))
+
+    @classmethod
+    def initial(cls, guess: Array, covariates: Array, rng: np.random.Generator) -> Self:
+        """Starting values, under which an average gap has about the matrix `guess`."""
+        gap = covariates[:, -1].mean() if len(covariates) else 1.0
+        slopes = np.zeros((*guess.shape, covariates.shape[1] - 1))
+        return cls(guess / gap, slopes if slopes.size else None)
+
+    def _arguments(self) -> dict[str, Any]:
+        arguments = super()._arguments()
+        for name in self.settings:  # The usual cases are left out of the repr and of files.
+            if not arguments[name]:
+                del arguments[name]
+        return arguments
+
+    def _on_bounds(self) -> dict[str, Array]:
+        fixed = {"rates": self.rates == 0}
+        if self.coefficients is not None:
+            fixed["coefficients"] = fixed["rates"][..., None].repeat(self.n_covariates - 1, 2)
+        return fixed
+
+    def _count_free(self, frozen: Collection[str] = ()) -> int:
+        n_redundant = 0 if "coefficients" in frozen else self.n_redundant
+        return super()._count_free(frozen) - n_redundant * int(np.count_nonzero(self.rates))
+
+    def reordered(self, order: Array) -> Self:
+        moved = {
+            name: self.parameters[name].reordered(own, order)
+            for name, own in self._parameter_values().items()
+        }
+        exact = np.argsort(order)[list(self.exact)]
+        return self._from_arguments(
+            self._arguments() | moved | ({"exact": exact} if self.exact else {})
+        )
+
+    def _has_free_parameters(self) -> Array:
+        return np.asarray(self.rates.any(1))
+
+    # Results
+
+    def _rows(self, covariates: ArrayLike | None) -> Array:
+        """The argument `covariates` as an array (n, C)."""
+        width = self.n_covariates - 1
+        if covariates is None and width:
+            raise ValueError(f"these rates follow {width} covariates, so pass covariates=")
+        rows = (
+            np.empty((1, 0))
+            if covariates is None
+            else covariate_rows(covariates, self._headers, width)
+        )
+        require("covariates", rows, np.isfinite(rows), "finite")
+        return rows
+
+    def matrices(self, gaps: ArrayLike, covariates: ArrayLike | None = None) -> Array:  # type: ignore[override]
+        """The probability of being in each state after a gap.
+
+        Parameters
+        ----------
+        gaps : one length of time, or (n,)
+        covariates : (1, C) or (n, C), if the rates follow covariates. A table is read by name
+
+        Returns
+        -------
+        (n, K, K), with P(j after the gap | i before it) at [row, i, j].
+
+        Examples
+        --------
+        >>> fh.ContinuousTime([[0, 1], [0, 0]]).matrices([1, 3])[:, 0].round(2)
+        array([[0.37, 0.63],
+               [0.05, 0.95]])
+        """
+        times, rows = numbers("gaps", gaps).ravel(), self._rows(covariates)
+        require("gaps", times, (times >= 0) & (times < np.inf), "finite, and 0 or more")
+        if 1 != len(times) != len(rows) != 1:
+            raise ValueError(
+                f"there are {len(times)} gaps and {len(rows)} rows of covariates. Give the same "
+                "number of each, or one of either"
+            )
+        table = np.empty((len(times) if len(rows) == 1 else len(rows), self.n_covariates))
+        table[:, :-1], table[:, -1] = rows, times
+        return self._step_matrices(table)
+
+    def mean_dwell_times(self, covariates: ArrayLike | None = None) -> Array:
+        """The expected length of a stay in each state, which is also called its sojourn time.
+
+        Parameters
+        ----------
+        covariates : (n, C), if the rates follow covariates. A table is read by name
+
+        Returns
+        -------
+        (K,), or with covariates (n, K). An absorbing state has inf.
+
+        Examples
+        --------
+        >>> fh.ContinuousTime([[0, 0.25], [0, 0]]).mean_dwell_times()
+        array([ 4., inf])
+        """
+        logs = np.tensordot(self._rows(covariates), self._linear[..., 1:], (1, 2))
+        with np.errstate(divide="ignore"):
+            times = 1 / np.exp(self._linear[..., 0] + logs).sum(2, where=self.rates > 0)
+        return np.asarray(times[0] if covariates is None else times)
+
+    def stationary(self) -> Array:
+        if self.coefficients is not None:
+            self._constant_matrix("a stationary distribution")
+        return stationary(self._uniformised()[0])
+
+    def _uniformised(self) -> tuple[Array, float]:
+        """A matrix with the same stationary distribution, and the rate at which it is applied."""
+        pace = 2 * self.rates.sum(1).max() or 1.0
+        return (self.rates + np.diag(pace - self.rates.sum(1))) / pace, pace
+
+    def _step_matrices(self, covariates: Array) -> Array:
+        return made_matrices(self._steps(()), self.n_states, covariates)
+
+    def _typical_matrices(self, covariates: Array) -> Array:
+        return self._step_matrices(np.insert(covariates, covariates.shape[1], 1.0, axis=1))
+
+    def _entry_name(self, name: str, index: tuple, headers: Headers) -> str:
+        return "rate" if name == "rates" else f"{self._names(headers)[index[2]]} (log hazard ratio)"
+
+    def _names(self, headers: Headers) -> list[str]:
+        width = self.n_covariates - 1
+        return indicator_names(headers.covariates, headers.covariate_levels, width, "covariate")
+
+    # In the kernels
+
+    @property
+    def _is_compiled(self) -> bool:
+        return True
+
+    @cached_property
+    def _linear(self) -> Array:
+        """(K, K, 1 + C): each log rate and its coefficients. A forbidden jump has zeros."""
+        values = np.zeros((*self.rates.shape, self.n_covariates))
+        np.log(self.rates, out=values[..., 0], where=self.rates > 0)
+        if self.coefficients is not None:
+            values[..., 1:] = self.coefficients * (self.rates > 0)[..., None]
+        return read_only(values)
+
+    @cached_property
+    def _links(self) -> tuple[Array, Array, int]:
+        return _links((self.rates > 0).tobytes(), self.n_states)
+
+    def _steps(self, exact: tuple[int, ...]) -> StepTransitions:
+        k, f, (cells, stops, n_terms) = self.n_states, self.n_covariates, self._links
+        is_exact = np.bincount(np.array(exact, np.intp), minlength=k)
+        table = kernels.TABLE.sized(K=k, L=len(cells), F=f).pack(
+            lengths=[len(cells), f, n_terms],
+            is_exact=is_exact,
+            stops=stops,
+            targets=cells % k,
+            coefficients=self._linear.reshape(-1, f)[cells],
+        )
+        return StepTransitions(
+            kernels.fill,
+            kernels.count,
+            table,
+            width=f + bool(exact),
+            n_sums=self._sums.size,
+            cost=0.1 * k * (n_terms * len(cells) + 3 * k * k),
+            scratch_rows=kernels.scratch_rows(k, len(cells), f, n_terms),
+        )
+
+    @property
+    def _sums(self) -> Any:
+        f = self.n_covariates
+        return kernels.SUMS.sized(K=self.n_states, L=len(self._links[0]), F=f, P=f * (f + 1) // 2)
+
+    def _markov(self, start: Array, ends: bool) -> Markov:
+        return VaryingMarkov(start, self._steps(self.exact))
+
+    def _for_kernels(
+        self, sequences: PackedSequences, is_known: Callable[[], Array]
+    ) -> Array | None:
+        """With exact states, a last column flags the steps at which the state may be known."""
+        covariates = sequences.covariates
+        if not self.exact or covariates is None:
+            return covariates
+        if (is_short := covariates[:, -1] < _SHORTEST_EXACT_GAP).any():
+            row = int(is_short.argmax())
+            raise ValueError(
+                f"the gap before {sequences.locate(row)} is {covariates[row, -1]:.3g}, but with "
+                f"exact states it must be {_SHORTEST_EXACT_GAP:g} or more. Use a smaller unit "
+                "of time"
+            )
+        return np.column_stack([covariates, is_known()])
+
+    def _for_sampling(self) -> Transitions:
+        return ContinuousTime(self.rates, self.coefficients) if self.exact else self
+
+    def _from_counts(self, counts: Counts, batch: Batch) -> Jumps:
+        k, f, cells = self.n_states, self.n_covariates, self._links[0]
+        sums, pairs = self._sums.split(counts.transitions), _triangle(f)
+        jumps, gradient, information = (
+            np.zeros(k * k),
+            np.zeros((k * k, f)),
+            np.zeros((k * k, f, f)),
+        )
+        jumps[cells], gradient[cells] = sums.jumps, sums.gradient
+        information[cells] = sums.information[:, pairs]
+        point, centres = self._linear.reshape(-1, f), np.zeros(f - 1)
+        quadratic = Quadratic(point, gradient, information, centres, sums.design[pairs])
+        return Jumps(jumps.reshape(k, k), quadratic)
+
+    def _arrivals(self, counts: Counts) -> Array:
+        return counts.transitions[: self.n_states]
+
+    def _can_use(self, statistics: object) -> bool:
+        return isinstance(statistics, Jumps)
+
+    # The M-step
+
+    def _holds_entries(self, name: str) -> bool:
+        return True
+
+    def _fixed(self, frozen: Collection[str]) -> Array:
+        """A mask in the shape of `_linear`."""
+        return np.dstack([mask | (name in frozen) for name, mask in self._fixed_entries.items()])
+
+    def update(self, statistics: Jumps, frozen: Collection[str] = ()) -> Self:
+        fixed, quadratic = self._fixed(frozen), statistics.quadratic
+        found = quadratic.maximum(self._linear, fixed)
+        if abs(found[..., 0]).max() > _LARGEST_LOG_RATE:
+            raise ValueError(
+                "a rate at covariates of 0 is beyond the range of a float, because some covariate "
+                "lies very far from 0 for its spread. Subtract a typical value from it"
+            )
+        values: dict[str, Any] = {
+            "rates": np.where(fixed[..., 0], self.rates, np.exp(found[..., 0]))
+        }
+        if self.coefficients is not None:
+            values["coefficients"] = np.where(fixed[..., 1:], self.coefficients, found[..., 1:])
+            n_redundant = quadratic.n_redundant if statistics.counts.any() else self.n_redundant
+            values |= {"n_redundant": n_redundant} if n_redundant or self.n_redundant else {}
+        return self._with_values(values)
+
+    def _gradient(self, statistics: Jumps) -> dict[str, Array]:
+        gradient = statistics.quadratic.gradient_at(self._linear)
+        by_name = {
+            "rates": count_ratios(gradient[..., 0], self.rates),
+            "coefficients": gradient[..., 1:],
+        }
+        return {name: by_name[name] for name in self.parameters}
+
+    def _with_start(self, statistics: Jumps, firsts: Array) -> Jumps:
+        """The statistics, with the term of a stationary start taken to second order."""
+        (matrix, pace), shares = self._uniformised(), self.stationary()
+        by_matrix = stationary_gradient(matrix, shares, count_ratios(firsts, shares))
+        slopes = (by_matrix - by_matrix.diagonal()[:, None]) * self.rates / pace
+        own = statistics.quadratic.about(self._linear.reshape(-1, 1), np.empty(0))
+        # A quarter for each sequence bounds the curvature of a logistic function.
+        curvatures = (self.rates > 0).reshape(-1, 1, 1) * firsts.sum() / 4
+        sums = {
+            "gradient": own.gradient + slopes.reshape(-1, 1),
+            "information": own.information + curvatures,
+        }
+        return statistics._replace(quadratic=replace(own, **sums))
+
+    def _updated_as_stationary(
+        self, statistics: Jumps, firsts: Array, pseudocount: float, frozen: Collection[str]
+    ) -> Self:
+        return self.update(self._with_start(statistics, firsts), frozen)
+
+    def _gradient_as_stationary(self, statistics: Jumps, firsts: Array) -> dict[str, Array]:
+        return self._gradient(self._with_start(statistics, firsts))
+
+    def _units(self, statistics: Jumps | None = None) -> dict[str, Array]:
+        if statistics is None or self.coefficients is None:
+            return {}
+        design = statistics.quadratic.design
+        sizes = np.sqrt(count_ratios(design.diagonal()[1:], design[:1, 0]))
+        return {
+            "coefficients": np.broadcast_to(
+                1 / np.where(sizes > 0, sizes, 1.0), self.coefficients.shape
+            )
+        }
+
+    # Once a fit has converged
+
+    def _perturbations(self, statistics: Jumps) -> Iterator[Self]:
+        """Yield slower rates if a gap has so many jumps that EM hardly changes them."""
+        n_gaps = statistics.quadratic.design[0, 0]
+        if (n_jumps := statistics.counts.sum()) > _MANY_JUMPS * n_gaps > 0:
+            for wanted in 0.1, 0.3, 1.0:
+                yield self._with_values({"rates": self.rates * (wanted * n_gaps / n_jumps)})
+
+    def _fit_warnings(
+        self, statistics: Jumps, pseudocount: float, headers: Headers
+    ) -> Iterator[str]:
+        fixed, counts = self._fixed(()), statistics.counts
+        diverges = statistics.quadratic.diverging(fixed, 1 + counts.ravel()).reshape(fixed.shape)
+        for i, j in np.argwhere(diverges.any(2)).tolist():
+            listed = ", ".join(
+                name for name, own in zip(self._names(headers), diverges[i, j, 1:]) if own
+            )
+            if counts[i, j] < 0.1 or not listed:
+                yield (
+                    f"the data has no jump from state {i} to {j}, so its rate runs to 0 and has no "
+                    "standard error. To forbid that jump, write its rate as 0"
+                )
+            else:
+                yield (
+                    f"the hazard ratio of {listed} for the jump from state {i} to {j} runs to 0 or "
+                    "to infinity, because some group of the data never makes that jump. Its size "
+                    'means nothing. Pass prior_sds={"transitions.coefficients": 2.5} to keep it '
+                    "finite, or freeze that coefficient at 0"
+                )
+
+
+@lru_cache
+def _triangle(n: int) -> Array:
+    """A symmetric table of the places of a lower triangle's entries, row by row."""
+    high, low = np.maximum.outer(range(n), range(n)), np.minimum.outer(range(n), range(n))
+    return np.asarray(high * (high + 1) // 2 + low)
