@@ -27,6 +27,7 @@ from .fitting.comparison import compare
 from .fitting.diagnosis import FitWarning
 from .fitting.each import FitEachError, Fits
 from .fitting.result import Fit
+from .inference.logistic_start import LogisticStart
 from .learning import fit, fit_each
 from .model import HMM, load
 from .parameters import Parameter
@@ -53,6 +54,7 @@ __all__ = [
     "ImpossibleSequenceError",
     "Independent",
     "Logistic",
+    "LogisticStart",
     "Marginals",
     "Multinomial",
     "NegativeBinomial",

@@ -40,8 +40,8 @@ def fit(  # type: ignore[misc]
     lengths: Lengths = None,
     seed: Seed = None,
     restarts: int | None = None,
-    start: Literal["smoothed", "free", "stationary"] = "smoothed",
-    transitions: type[Transitions] | None = None,
+    start: Literal["smoothed", "free", "stationary", "logistic"] = "smoothed",
+    transitions: type[Transitions] | Literal["matrix"] | None = None,
     left_right: bool = False,
     end: bool | Literal["last"] = False,
     max_iter: int = MAX_ITER,
@@ -68,9 +68,10 @@ def fit(  # type: ignore[misc]
     restarts : how many starts to try. By default, the search goes on until several agree, within
         a budget that depends on the size of the data
     start : "smoothed" adds a pseudocount of 1/K to the start distribution (a weak Dirichlet
-        prior). "free" is maximum likelihood. "stationary" is the chain's stationary distribution
+        prior). "free" is maximum likelihood. "stationary" is the chain's stationary distribution.
+        "logistic" is a `LogisticStart` on the data's covariates
     transitions : a kind, such as `fh.SemiMarkov`. By default a matrix, or `fh.Logistic` if the
-        data has covariates
+        data has covariates. With "matrix", they do not act on the transitions
     left_right : begin in state 0, and allow transitions only to the same state or the next
     end : also learn where sequences stop. With "last", they stop only in the last state
     lengths, max_iter, tol, weights, labels, pseudocount, frozen, equal, prior_sds, progress,
@@ -107,8 +108,8 @@ def fit_each(
     lengths: Lengths = None,
     seed: Seed = None,
     restarts: int | None = None,
-    start: Literal["smoothed", "free", "stationary"] = "smoothed",
-    transitions: type[Transitions] | None = None,
+    start: Literal["smoothed", "free", "stationary", "logistic"] = "smoothed",
+    transitions: type[Transitions] | Literal["matrix"] | None = None,
     left_right: bool = False,
     end: bool | Literal["last"] = False,
     max_iter: int = MAX_ITER,

@@ -30,6 +30,7 @@ from .fitting.search import Search, Structure
 from .fitting.session import MAX_ITER, TOL, Callback, Session, warn_of_unread_inputs, with_headers
 from .inference import Decoding, Model, Ranking, answers, forecasting, naming, paths, sampling
 from .inference.expectation import e_step
+from .inference.logistic_start import LogisticStart
 from .inference.predictive import Predictive, residuals
 from .parameters.declaration import call_repr
 from .statistics import Statistics
@@ -38,7 +39,7 @@ from .transitions import Transitions
 
 E = TypeVar("E", bound=Emission | None, covariant=True)
 
-StartLike = ArrayLike | Literal["stationary"]
+StartLike = ArrayLike | Literal["stationary"] | LogisticStart
 
 TransitionsLike = ArrayLike | SparseMatrix | Transitions
 StepTransitions = ArrayLike | Sequence[ArrayLike] | None
@@ -67,7 +68,7 @@ class HMM(Generic[E]):
     array([0, 0, 1, 1])
     """
 
-    start: Array
+    start: Array | Any
     transitions: Array | Any
     emission: E
     end: Array | None
@@ -106,7 +107,7 @@ class HMM(Generic[E]):
         core.public = weakref.ref(self)
         vars(self).update(
             _core=core,
-            start=core.start_probs,
+            start=core.public_part("start") if core.start.n_covariates else core.start_probs,
             transitions=core.public_part("transitions"),
             emission=core.public_part("emission"),
             end=core.transitions.end,

@@ -27,6 +27,7 @@ class Statistics:
         transitions have their own form
     emission : the family's sufficient statistics, in its own form
     visits : (K,), how many steps are spent in each state
+    of_start : what a `LogisticStart` needs, in its own form. For any other start it is None
 
     Examples
     --------
@@ -42,6 +43,7 @@ class Statistics:
     end: Array
     emission: Array | Any
     visits: Array
+    of_start: object = None
 
     __array_ufunc__ = None  # so that `np.float64(2) * statistics` calls `__rmul__`
 
@@ -49,6 +51,10 @@ class Statistics:
     def n_observations(self) -> float:
         """The number of steps, each counted with its sequence's weight."""
         return float(self.visits.sum())
+
+    def of(self, part: str) -> Any:
+        """What the M-step of "start", "transitions" or "emission" reads."""
+        return getattr(self, part) if part != "start" or self.of_start is None else self.of_start
 
     def require_like(self, n_states: int, emission: object) -> None:
         """Raise unless these statistics have `n_states` states and the shapes of `emission`.
@@ -83,7 +89,7 @@ class Statistics:
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "visits" not in state:  # pickled by version 0.1
             state["visits"] = state["start"] + state["transitions"].sum(0)
-        vars(self).update(state)
+        vars(self).update({"of_start": None} | state)
 
 
 def _form(value: Any) -> Any:

@@ -95,6 +95,8 @@ def pack(model: Model) -> dict[str, Array]:
     header: dict[str, Any] = {"format": FORMAT}
     if not model.start.parameters:
         header["start"] = "stationary"
+    elif model.start.n_covariates:
+        header["start"] = _describe(model.start, "start.", arrays)
     if isinstance(transitions := model.transitions._as_given(), np.ndarray):
         arrays["transitions"] = transitions
         if model.transitions.end is not None:
@@ -122,6 +124,7 @@ def _model(header: dict[str, Any], arrays: Mapping[str, Array]) -> Model:
         transitions = arrays["transitions"]
     emission = header["emission"] and _build(header["emission"], "emission.", arrays)
     start = header.get("start", arrays["start"])
+    start = _build(start, "start.", arrays) if isinstance(start, dict) else start
     parts: list[Any] = []
     for part, own in Model.checked(start, transitions, emission, arrays.get("end")).parts.items():
         fixed = _under(f"fixed.{part}.", arrays)

@@ -115,7 +115,9 @@ class Stream:
             raise ValueError("this stream has had no update since it was made or loaded")
         if not isinstance(last, _Steps):
             return last + (self._log_mass(self._alpha) - self._log_mass(alpha)).item()
-        portion = Portion(self._model, last.inputs, continues=True)
+        portion = Portion(
+            self._model, last.inputs, continues=True, are_new=np.isnan(alpha[:: self._k])
+        )
         continuation = Continuation(alpha.reshape(-1, self._k))
         table = portion.run(Task.STEP_SCORES, ends=False, continuation=continuation).table
         scores: PerStep = last.result(with_absent_scores(last.given, table))
@@ -230,7 +232,8 @@ class Stream:
         covariates = sequences.covariates if self._model.transitions.n_covariates else None
         if covariates is not None and not np.isfinite(covariates).all():
             self._require_first_covariates(sequences, covariates)
-        portion = Portion(self._model, inputs, continues=True)
+        are_new = np.isnan(self._alpha[:: self._k])
+        portion = Portion(self._model, inputs, continues=True, are_new=are_new)
         continuation = Continuation(self._alpha.reshape(-1, self._k))
         outcome = portion.run(Task.FILTER, ends=False, continuation=continuation)
         portion.refuse_impossible(outcome.scores, ends=False, continuation=continuation)

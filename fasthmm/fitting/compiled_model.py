@@ -24,7 +24,7 @@ def compiled_model(model: Model, layout: RowLayout, m_step: MStep) -> "CompiledM
     if not (model.is_built_in and model.transitions._is_dense_matrix and layout.width <= _WIDEST):
         return None
     own = model.emission._densities(True)
-    if not (own and all(density.estimator for density in own)):
+    if not (model.is_compiled and own and all(density.estimator for density in own)):
         return None
     restrictions = CompiledRestrictions(model, layout, m_step)
     return (

@@ -141,7 +141,10 @@ class EntryOptions:
     def are_alike_in(self, model: Model, order: Array) -> bool:
         """Whether they say the same of the states when those are put in this order."""
         pairs = ((own.of(model), own.reordered(model, order).of(model)) for own in self._all)
-        return all(np.array_equal(a[place], b[place]) for a, b in pairs for place in a)
+        try:
+            return all(np.array_equal(a[place], b[place]) for a, b in pairs for place in a)
+        except ValueError:  # Some array has no meaning in that order.
+            return False
 
     def settings(self) -> dict[str, str]:
         """A hash of each option that is given, for a checkpoint."""

@@ -35,6 +35,8 @@ def require_own(model: Model, statistics: Statistics) -> None:
         raise TypeError(f"statistics must be the result of model.statistics(x), not {found}")
     if not model.transitions._can_use(statistics.transitions):
         raise ValueError("statistics are of another model: they count another kind of transitions")
+    if bool(model.start.n_covariates) == (statistics.of_start is None):
+        raise ValueError("statistics are of another model: they count another kind of start")
     like, emission = statistics.emission, model.emission
     if emission._is_compiled:
         like = emission._from_sums(np.zeros(sum(part.n_sums for part in emission._densities(True))))
@@ -129,9 +131,7 @@ class MStep:
         total = 0
         for part, frozen in self.frozen_by_part(model).items() if self.entries else ():
             instance = model.parts[part]
-            whitenings = (
-                instance._whitening(getattr(statistics, part)) if frozen.constraints else {}
-            )
+            whitenings = instance._whitening(statistics.of(part)) if frozen.constraints else {}
             if names := whitenings.keys() & frozen.constraints:
                 others = Restrictions.of(instance.parameters.keys() - names, frozen.constraints, {})
                 total += Coordinates(instance, others, whitenings).size
@@ -168,7 +168,7 @@ class MStep:
         frozen, pseudocount = self.frozen_by_part(model), self.pseudocount
         statistics = self.entries.with_pseudocounts(model, statistics)
         start = updated(
-            model.start, statistics.start, self.start_pseudocount(model), frozen["start"]
+            model.start, statistics.of("start"), self.start_pseudocount(model), frozen["start"]
         )
         transitions, emission = model.transitions, model.emission
         if "transitions" not in self.frozen:

@@ -247,10 +247,7 @@ class PythonDriver:
         layout = work.layout(n)
         if layout.width:
             layout.write(updated, work.rows[n, UPDATED])
-            units = {
-                "transitions": model.transitions._units(statistics.transitions),
-                "emission": model.emission._units(statistics.emission),
-            }
+            units = {part: own._units(statistics.of(part)) for part, own in model.parts.items()}
             layout.write_units(units, work.rows[n, UNITS])
         is_accelerated = state["may_accelerate"] and state["trial"] != LIFTED
         work.advance(n, self._preconditioner(point) if is_accelerated else None)

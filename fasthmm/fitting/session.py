@@ -45,7 +45,7 @@ def with_headers(model: Model, found: Headers) -> Model:
     """The model with the data's headers `found`. Column names that it already has are kept."""
     if found == NO_HEADERS:
         return model
-    if not model.transitions.n_covariates:
+    if not model.n_covariates:
         found = found._replace(covariates=None, covariate_levels=())
     if not model.emission.n_regressors:
         found = found._replace(regressors=None, regressor_levels=())

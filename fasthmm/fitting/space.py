@@ -22,10 +22,11 @@ class Space:
 
     def __init__(self, model: Model, m_step: MStep, statistics: Statistics | None = None) -> None:
         frozen, k = m_step.frozen_by_part(model), model.n_states
-        whitenings = {}
-        if statistics:
-            whitenings["transitions"] = model.transitions._whitening(statistics.transitions)
-            whitenings["emission"] = model.emission._whitening(statistics.emission)
+        whitenings = {
+            part: own._whitening(statistics.of(part))
+            for part, own in model.parts.items()
+            if statistics
+        }
         self.parts: dict[str, tuple[Coordinates, slice]] = {}
         self.size = 0
         for part, instance in model.parts.items():
@@ -64,7 +65,7 @@ class Space:
         spreads = np.empty(self.size)
         for (part, (own, within)), instance in zip(self.parts.items(), model.parts.values()):
             if own.size:
-                known = getattr(statistics, part) if statistics else None
+                known = statistics.of(part) if statistics else None
                 spreads[within] = own.spreads(instance, instance._units(known))
         return spreads
 

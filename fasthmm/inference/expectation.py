@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial, reduce
 from operator import add
 from typing import Any
@@ -17,7 +18,7 @@ from ..parameters import WeightedRows
 from ..statistics import Statistics
 from .counting import counted, is_worth_counting
 from .model import Model
-from .portions import Portion, each_portion, model_inputs
+from .portions import Portion, each_portion, first_covariates, model_inputs
 
 Summarise = Callable[[Array, Array], Any]
 """A function of rows and posteriors, to be called in place of a user's `Emission.statistics`."""
@@ -54,7 +55,7 @@ def _of_portion(batch: Batch, portion: Portion, summarise: Summarise | None = No
     """Return the E-step's statistics for one portion of a batch."""
     model, emission = portion.model, portion.model.emission
     weights, labels = annotations = _annotations(batch, portion)
-    task = Task.COUNTS if emission._is_compiled else Task.POSTERIORS_AND_COUNTS
+    task = Task.POSTERIORS_AND_COUNTS if model.reads_tables else Task.COUNTS
     outcome = portion.run(task, annotations=annotations)
     scores, counts = outcome.scores, outcome.counts
     if weights is not None:
@@ -62,7 +63,7 @@ def _of_portion(batch: Batch, portion: Portion, summarise: Summarise | None = No
     portion.refuse_impossible(scores, annotations=annotations)
     assert counts is not None
 
-    if emission._is_compiled:
+    if not model.reads_tables:
         emitted = emission._from_sums(counts.sums, partial(_recount, batch, model, portion=portion))
     else:
         emitted = reduce(merged, _of_own_family(portion, outcome.table, summarise))
@@ -73,20 +74,23 @@ def _of_portion(batch: Batch, portion: Portion, summarise: Summarise | None = No
         pairs = _pairs(portion, weights, labels)
         transition_stats = model.transitions.statistics(portion.transition_covariates, pairs)
         arrivals = pairs.sum((0, 1))
-    return _assembled(
-        model, float(np.add.reduce(scores)), counts, transition_stats, arrivals, emitted
-    )
+    total = float(np.add.reduce(scores))
+    found = _assembled(model, total, counts, transition_stats, arrivals, emitted)
+    if not model.start.n_covariates:
+        return found
+    rows, covariates = first_covariates(model, portion.inputs)
+    return replace(found, of_start=model.start.statistics(covariates, outcome.table[rows]))
 
 
 def _of_own_family(portion: Portion, gamma: Array, summarise: Summarise | None) -> Iterator[Any]:
-    """Yield the statistics of an emission that is not compiled, for each call on its rows."""
+    """Yield the statistics of the emission under these posteriors, for each call on its rows."""
     emission, x = portion.model.emission, portion.inputs.as_floats()
     posteriors = where_predicted(emission, x, gamma)
     for at in portion.calls:
         found = (summarise or emission.statistics)(x[at], posteriors[at])
         is_default = type(emission).statistics is Emission.statistics and not summarise
         if is_default and isinstance(found, WeightedRows):
-            found = found.with_terms(portion.evidence.values[at], emission)
+            found = found.with_terms(portion.evidence.values[at, : emission.n_states], emission)
         yield found
 
 

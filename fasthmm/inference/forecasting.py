@@ -9,7 +9,7 @@ from ..engine import Task
 from ..transitions.stationary import stationary
 from .answers import joined, last_filtered
 from .model import Model
-from .portions import Portion, each_portion
+from .portions import Portion, each_portion, first_covariates
 
 # The limit on the total size of the transition matrices that are built at once.
 _MOST_NUMBERS = 1 << 19
@@ -38,6 +38,9 @@ def predicted_states(model: Model, sequences: PackedSequences) -> Array:
     has_ages = model.transitions._n_hidden != model.n_states
     job = _predicted_in_kernels if has_ages else _predicted_from_filter
     predicted = joined(each_portion(model, sequences, job))
+    if model.start.n_covariates:
+        rows, covariates = first_covariates(model, sequences)
+        predicted[rows] = np.exp(model.start.log_probabilities(covariates))
     return predicted / predicted.sum(1, keepdims=True)
 
 

@@ -37,7 +37,9 @@ class Model:
     ) -> None:
         self.start, self.transitions, self.emission = start, transitions, emission
         self.names, self.headers, self.n_states = names, headers, transitions.n_states
-        self.is_compiled = transitions._is_compiled and emission._is_compiled
+        self.reads_tables = bool(start.n_covariates) or not emission._is_compiled
+        """Whether the engine reads log-likelihoods that Python has computed."""
+        self.is_compiled = transitions._is_compiled and not self.reads_tables
         self._trellises: dict[tuple[bool, bool], Trellis] = {}
         self._shortcuts: dict[Task, Shortcut | None] = {}
 
@@ -48,11 +50,18 @@ class Model:
             _require_one_order_of_states(start, transitions, end)
         if isinstance(start, str) and start != "stationary":
             raise ValueError(f'start must be probabilities or "stationary", not {start!r}')
-        first = StationaryStart() if isinstance(start, str) else Start(start)
+        start = StationaryStart() if isinstance(start, str) else start
+        first = start if isinstance(start, Start) else Start(start)
         chain = as_transitions(transitions, end)
         if (k := len(first.distribution(chain))) != chain.n_states:
             found = f"start has {k} states, so transitions must have the shape {(k, k)}"
             raise ValueError(f"{found}, not {(chain.n_states, chain.n_states)}")
+        if 0 != first.n_covariates != (own := chain.n_covariates - chain._reads_times) != 0:
+            raise ValueError(
+                f"the start takes {first.n_covariates} covariates and the transitions {own}, but "
+                "both read the same ones. Give each a coefficient for every covariate, and freeze "
+                "the unwanted ones at 0"
+            )
         emission = Precomputed(k) if emission is None else emission
         if not isinstance(emission, Emission):
             raise TypeError(
@@ -66,7 +75,13 @@ class Model:
             )
         if emission._is_compiled and type(emission)._densities is Emission._densities:
             raise TypeError(f"{type(emission).__name__} must define log_density(x)")
-        return cls(first, chain, emission, None, _headers_of_inputs(chain, emission))
+        return cls(
+            first,
+            chain,
+            emission,
+            None,
+            _headers_of_inputs(first if first.n_covariates else chain, emission),
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.start, self.transitions, self.emission, self.names, self.headers)
@@ -74,6 +89,13 @@ class Model:
     @property
     def parts(self) -> dict[str, Parametric]:
         return {"start": self.start, "transitions": self.transitions, "emission": self.emission}
+
+    @property
+    def n_covariates(self) -> int:
+        """The number of columns of covariates that it reads, with any gaps between times."""
+        return max(
+            self.transitions.n_covariates, self.start.n_covariates + self.transitions._reads_times
+        )
 
     @property
     def is_declared(self) -> bool:
@@ -107,13 +129,13 @@ class Model:
     def unread_inputs(self, data: Headers) -> list[str]:
         """Which of "covariates" and "regressors" the data has, and this model does not take."""
         is_unread = {
-            "covariates": data.covariate_levels and not self.transitions.n_covariates,
+            "covariates": data.covariate_levels and not self.n_covariates,
             "regressors": data.regressor_levels and not self.emission.n_regressors,
         }
         return [name for name in is_unread if is_unread[name]]
 
     def public_part(self, part: str) -> Any:
-        """Return the value of `HMM.transitions` or `HMM.emission`.
+        """Return the value of `HMM.transitions` or `HMM.emission`, or a start with covariates.
 
         The part is given the model's headers, so that it reads a table by the same column names.
         """
@@ -186,11 +208,10 @@ class Model:
         if (key := (ends, mixes)) not in self._trellises:
             markov = self.transitions._markov(self.hidden_start, ends)
             markov.is_mixing |= mixes
-            emission = self.emission
             describe = (
-                emission._densities
-                if emission._is_compiled
-                else partial(_densities_by_factor, emission)
+                partial(_densities_by_factor, self.emission, self.start)
+                if self.reads_tables
+                else self.emission._densities
             )
             self._trellises[key] = Trellis(markov, describe)
         return self._trellises[key]
@@ -228,12 +249,12 @@ def _require_one_order_of_states(start: object, transitions: object, end: object
     )
 
 
-def _headers_of_inputs(transitions: Transitions, emission: Emission) -> Headers:
+def _headers_of_inputs(driven: Parametric, emission: Emission) -> Headers:
     """Return the names and levels of covariates and regressors that the parts remember.
 
     Parts that are taken from a fitted model then read their inputs in the same way in a new model.
     """
-    covariates, regressors = transitions._headers, emission._headers
+    covariates, regressors = driven._headers, emission._headers
     if covariates is regressors is NO_HEADERS:
         return NO_HEADERS
     return Headers(
@@ -244,13 +265,14 @@ def _headers_of_inputs(transitions: Transitions, emission: Emission) -> Headers:
     )
 
 
-def _densities_by_factor(emission: Emission, plain: bool) -> tuple[Density, ...]:
+def _densities_by_factor(emission: Emission, start: Start, plain: bool) -> tuple[Density, ...]:
     """Return the densities that read `Portion.evidence`, for each factor of the emission.
 
-    A factor that is not compiled is read as a table of log-likelihoods.
+    A factor that is not compiled is read as a table of log-likelihoods, and so is a start that
+    follows covariates.
     """
     table = (log_likelihood_table(emission.n_states),)
     parts = (
         part._densities(False) if part._is_compiled else table for part, _ in emission._factors()
     )
-    return tuple(density for part in parts for density in part)
+    return tuple(density for part in parts for density in part) + table * bool(start.n_covariates)

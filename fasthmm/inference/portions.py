@@ -39,7 +39,7 @@ class Portion:
     `which` selects the sequences, and `rows` their steps, from the whole data. `step_transitions`
     has a matrix for each transition, and replaces the model's transitions. If the portion
     `continues` earlier steps, as in a stream, a transition also leads into each sequence's first
-    step.
+    step, except in the sequences that `are_new` marks.
     """
 
     def __init__(
@@ -50,9 +50,11 @@ class Portion:
         which: slice = _ALL,
         rows: slice = _ALL,
         continues: bool = False,
+        are_new: Array | bool = True,
     ) -> None:
         self.model, self.inputs, self.which, self.rows = model, inputs, which, rows
         self.step_transitions, self.continues = step_transitions, continues
+        self._are_new = are_new
         if step_transitions is None and not model.transitions._is_compiled:
             self.step_transitions = checked_matrices(model.transitions, self.transition_covariates)
         least, most = model.transitions.least_covariate, model.transitions._most_covariate
@@ -62,7 +64,7 @@ class Portion:
             self._require_covariates(np.greater, most, "or less")
         self.calls: list[slice] = []
         """The slices of rows on which a user's family is called, one for each call."""
-        self.evidence = inputs if model.emission._is_compiled else self._evidence()
+        self.evidence = self._evidence() if model.reads_tables else inputs
         """The table that the trellis reads: the inputs themselves, or the result of `_evidence`."""
         self._prepare_covariates(None)
 
@@ -111,6 +113,11 @@ class Portion:
             x[:, columns] if part._is_compiled else self._log_densities(part, x[:, columns], size)
             for part, columns in self.model.emission._factors()
         )
+        if self.model.start.n_covariates:
+            rows, covariates = first_covariates(self.model, self.inputs, self._are_new)
+            table = np.zeros((len(x), k := self.model.n_states))
+            table[rows] = self.model.start.log_probabilities(covariates) + math.log(k)
+            others.append(table)
         return self.inputs.with_values(np.hstack([first, *others]) if others else first)
 
     def _log_densities(self, emission: Emission, x: Array, size: int) -> Array:
@@ -183,6 +190,21 @@ class Portion:
         trellis.refuse_impossible(scores, self.evidence, transitions=given, **options)
 
 
+def first_covariates(
+    model: Model, sequences: PackedSequences, are_new: Array | bool = True
+) -> tuple[Array, Array]:
+    """The first rows of the sequences, and the covariates there that the start reads."""
+    assert sequences.covariates is not None
+    rows = sequences.begins[(sequences.lengths > 0) & are_new]
+    covariates = sequences.covariates[rows, : model.start.n_covariates].astype(np.float64)
+    if (is_invalid := ~np.isfinite(covariates).all(1)).any():
+        raise ValueError(
+            f"covariates has {covariates[is_invalid][0]} at {sequences.locate(rows[is_invalid][0])}"
+            ", but the start depends on that row. Fill it in, or drop the sequence"
+        )
+    return rows, covariates
+
+
 def require_covariates(model: Model, sequences: PackedSequences) -> None:
     """Raise if the covariates are absent or categorical where the model cannot allow that.
 
@@ -191,7 +213,7 @@ def require_covariates(model: Model, sequences: PackedSequences) -> None:
     """
     headers, kind = model.headers, model.transitions
     found = 0 if sequences.covariates is None else sequences.covariates.shape[1]
-    if found <= kind._reads_times < kind.n_covariates and headers.has_covariates:
+    if found <= kind._reads_times < model.n_covariates and headers.has_covariates:
         names = f" ({listed(headers.covariates)})" if headers.covariates else ""
         raise ValueError(
             f"this model was fitted with covariates{names}, but none were given. Pass them as "
@@ -209,17 +231,18 @@ def model_inputs(model: Model, sequences: PackedSequences) -> PackedSequences:
 
     Data without covariates gets the transitions' default covariate, if they have one.
     """
-    wanted, default = model.transitions.n_covariates, model.transitions.default_covariate
+    wanted, default = model.n_covariates, model.transitions.default_covariate
     if wanted:
         require_covariates(model, sequences)
         if not model.start.parameters:
             model.transitions._require_stationary_start(sequences)
-    if default is not None and sequences.covariates is None:
+    if default is not None and sequences.covariates is None and not model.start.n_covariates:
         sequences = copy(sequences)
         sequences.covariates = np.full((len(sequences.values), wanted), default)
     found = 0 if sequences.covariates is None else sequences.covariates.shape[1]
     if wanted and found != wanted:
         wanted, found = (n - model.transitions._reads_times for n in (wanted, found))
+        owner = "the start takes" if model.start.n_covariates else "these transitions take"
         cure = f"pass fh.Sequences(x, covariates=...) with {wanted} columns of them"
         cure = cure if wanted else "leave them out, or give the transitions coefficients for them"
         if any(sequences.covariate_levels):
@@ -227,7 +250,7 @@ def model_inputs(model: Model, sequences: PackedSequences) -> PackedSequences:
                 "a factor has an indicator for each level but the first. If this data lacks some "
                 "levels, make the column categorical and declare them all"
             )
-        raise ValueError(f"these transitions take {wanted} covariates, but x has {found}: {cure}")
+        raise ValueError(f"{owner} {wanted} covariates, but x has {found}: {cure}")
     values = model.emission._inputs(sequences)
     return sequences if values is sequences.values else sequences.with_values(values)
 

@@ -34,7 +34,11 @@ def _extended(model: Model, sequences: PackedSequences, steps: int) -> PackedSeq
             "a family of your own with lags is predicted only one step ahead. Pass steps=1, or "
             "draw futures with model.sample(lengths, given=x)"
         )
-    return sequences.extended(steps)
+    longer = sequences.extended(steps)
+    if model.start.n_covariates and sequences.covariates is not None:
+        ends = (sequences.begins + sequences.lengths).repeat(steps)
+        longer.covariates = np.insert(sequences.covariates.astype(np.float64), ends, np.nan, 0)
+    return longer
 
 
 class Predictive:

@@ -32,7 +32,7 @@ class Sample(NamedTuple):
 
 def _draw_states(model: Model, layout: PackedSequences, rng: np.random.Generator) -> Array:
     """Draw a path of states for each sequence of `layout`, end to end."""
-    if model.transitions.end is None and not model.transitions.n_covariates:
+    if model.transitions.end is None and not model.n_covariates:
         return walk(model, layout.lengths, rng)
     # With nothing observed, the posterior is the chain's own distribution of paths, conditioned on
     # the sequence's length.

@@ -78,6 +78,11 @@ _walkers: WeakKeyDictionary[Model, _Walker] = WeakKeyDictionary()
 
 
 def _walker(model: Model) -> _Walker:
+    if model.start.n_covariates:
+        raise ValueError(
+            "sequences that end by themselves cannot be drawn from a start that follows "
+            "covariates. Give model.sample their lengths and covariates"
+        )
     if model not in _walkers:
         matrix, start = model.transitions._constant_matrix("a length of None"), model.hidden_start
         end = np.zeros(len(start)) if model.transitions.end is None else model.transitions.end

@@ -87,6 +87,13 @@ class Quadratic:
         return self.centres + self.design[0, 1:] / max(self.design[0, 0], NO_DATA)
 
     @property
+    def sizes(self) -> Array:
+        """The root mean square of 1 and of each input. An input that is always 0 gets 1."""
+        shift = recentring(self.centres)
+        squares = (shift @ self.design @ shift.T).diagonal() / max(self.design[0, 0], NO_DATA)
+        return np.sqrt(np.where(squares > 0, squares, 1.0))
+
+    @property
     def design_factor(self) -> Array:
         """The matrix of `Parametric._whitening`."""
         moments = self.design / max(self.design[0, 0], NO_DATA)

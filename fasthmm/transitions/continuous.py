@@ -258,8 +258,12 @@ class ContinuousTime(Transitions):
         pace = 2 * self.rates.sum(1).max() or 1.0
         return (self.rates + np.diag(pace - self.rates.sum(1))) / pace, pace
 
+    def _own(self, covariates: Array) -> Array:
+        """The gaps alone, if the covariates before them are only for the start."""
+        return covariates if covariates.shape[1] == self.n_covariates else covariates[:, -1:]
+
     def _step_matrices(self, covariates: Array) -> Array:
-        return made_matrices(self._steps(()), self.n_states, covariates)
+        return made_matrices(self._steps(()), self.n_states, self._own(covariates))
 
     def _typical_matrices(self, covariates: Array) -> Array:
         return self._step_matrices(np.insert(covariates, covariates.shape[1], 1.0, axis=1))
@@ -322,8 +326,9 @@ class ContinuousTime(Transitions):
         self, sequences: PackedSequences, is_known: Callable[[], Array]
     ) -> Array | None:
         """With exact states, a last column flags the steps at which the state may be known."""
-        covariates = sequences.covariates
-        if not self.exact or covariates is None:
+        assert sequences.covariates is not None
+        covariates = self._own(sequences.covariates)
+        if not self.exact:
             return covariates
         if (is_short := covariates[:, -1] < _SHORTEST_EXACT_GAP).any():
             row = int(is_short.argmax())
@@ -416,13 +421,8 @@ class ContinuousTime(Transitions):
     def _units(self, statistics: Jumps | None = None) -> dict[str, Array]:
         if statistics is None or self.coefficients is None:
             return {}
-        design = statistics.quadratic.design
-        sizes = np.sqrt(count_ratios(design.diagonal()[1:], design[:1, 0]))
-        return {
-            "coefficients": np.broadcast_to(
-                1 / np.where(sizes > 0, sizes, 1.0), self.coefficients.shape
-            )
-        }
+        units = 1 / statistics.quadratic.sizes[1:]
+        return {"coefficients": np.broadcast_to(units, self.coefficients.shape)}
 
     # Once a fit has converged
 

@@ -15,6 +15,8 @@ class Start(Parametric):
     """A probability for each state."""
 
     parameters = {"probs": Parameter("K", "distribution")}
+    n_covariates = 0
+    """If it is not 0, `probs` is uniform and `log_probabilities` gives each sequence's start."""
 
     def __init__(self, probs: object) -> None:
         self.probs = distributions("start", probs, "K")
@@ -25,6 +27,17 @@ class Start(Parametric):
 
     def hidden_distribution(self, transitions: Transitions) -> Array:
         return transitions._hidden_start(self.probs)
+
+    def log_probabilities(self, covariates: Array) -> Array:
+        """(n, K), for the first rows of covariates of n sequences."""
+        raise NotImplementedError
+
+    def statistics(self, covariates: Array, posteriors: Array) -> Any:
+        """`Statistics.of_start`, from those rows and the posteriors of the first steps."""
+        raise NotImplementedError
+
+    def _as_given(self) -> Self:
+        return self
 
     def _holds_entries(self, name: str) -> bool:
         return True
@@ -40,8 +53,8 @@ class Start(Parametric):
     def _log_prior(self) -> float:
         return log_sum(self.probs)
 
-    def gradient(self, statistics: Array) -> dict[str, Array]:
-        return {"probs": count_ratios(statistics, self.probs)}
+    def gradient(self, statistics: Array, pseudocount: float = 0.0) -> dict[str, Array]:
+        return {"probs": count_ratios(statistics + pseudocount, self.probs)}
 
     def transitions_gradient(
         self, transitions: Transitions, statistics: Statistics
@@ -84,7 +97,7 @@ class StationaryStart(Start):
     def _log_prior(self) -> float:
         return 0.0
 
-    def gradient(self, statistics: Array) -> dict[str, Array]:
+    def gradient(self, statistics: Array, pseudocount: float = 0.0) -> dict[str, Array]:
         return {}
 
     def transitions_gradient(

@@ -14,12 +14,14 @@ from ...data.sources import Batch, Source, as_source
 from ...emissions import Emission, Independent
 from ...emissions.requested import Requested
 from ...inference import MAX_STATES, Model
+from ...inference.logistic_start import LogisticStart
 from ...transitions import Matrix, Start, StationaryStart, Transitions
 from ...transitions.kinds import default_kind
 from ..mstep import MStep
 from .design import Design
 
 _SLIGHT_SMOOTHING = 0.01
+_STARTS = "smoothed", "free", "stationary", "logistic"
 _OTHER_LIBRARIES = {
     "random_state": "seed",
     "n_iter": "max_iter",
@@ -58,7 +60,7 @@ class Specification(Design):
         n_states: int,
         family: Any,
         start: str,
-        kind: type[Transitions] | None,
+        kind: Any,
         left_right: bool,
         end: bool | str,
         options: dict[str, Any],
@@ -66,6 +68,7 @@ class Specification(Design):
         self.n_states = count("n_states", n_states, 1)
         if self.n_states > MAX_STATES:
             raise ValueError(f"n_states is {n_states:,}, and the limit is {MAX_STATES:,}")
+        kind = Matrix if isinstance(kind, str) and kind == "matrix" else kind
         if not (kind is None or _is_subclass(kind, Transitions)):
             raise TypeError(
                 f"transitions must be a class, such as fh.SemiMarkov, not a {type(kind).__name__}. "
@@ -81,13 +84,14 @@ class Specification(Design):
         )
         self.n_lags, self.is_built_in = self.requested().most_lags(), self.family._is_built_in
         self.takes_symbols = self.family.takes_symbols is True
-        self.needs_whole_sequences = bool(left_right or end)
+        self.needs_whole_sequences = bool(left_right or end or start == "logistic")
 
     def _check_chain(self) -> None:
-        if not (isinstance(self.start, str) and self.start in ("smoothed", "free", "stationary")):
+        if not (isinstance(self.start, str) and self.start in _STARTS):
             raise ValueError(
-                f'start must be "smoothed", "free" or "stationary", not {self.start!r}. To give '
-                "the probabilities, use fh.HMM(start, transitions, emission).fit(x, frozen='start')"
+                'start must be "smoothed", "free", "stationary" or "logistic", not '
+                f"{self.start!r}. To give the probabilities, use fh.HMM(start, transitions, "
+                "emission).fit(x, frozen='start')"
             )
         if not isinstance(self.left_right, bool | np.bool_):
             raise TypeError(f"left_right must be True or False, not {self.left_right!r}")
@@ -96,6 +100,8 @@ class Specification(Design):
             raise TypeError(f'end must be True or False, or "last", not {self.end!r}')
         if is_last and not self.left_right:
             raise ValueError('end="last" needs states in order: pass left_right=True, or end=True')
+        if self.start == "logistic" and self.left_right:
+            raise ValueError('left_right=True always begins in state 0: leave out start="logistic"')
         if self.start == "stationary" and (self.left_right or self.end):
             raise ValueError(
                 'start="stationary" needs a chain that goes on for ever and returns to each '
@@ -190,8 +196,11 @@ class Specification(Design):
         covariates = np.delete(covariates, sequences.first_rows, 0)
         kind = self.kind or default_kind(covariates.shape[1])
         transitions = kind.initial(matrix, covariates, rng, **self.kind_options)
-        if covariates.shape[1] and not transitions.n_covariates:
-            raise ValueError(f"x has covariates, but {kind.__name__} takes none: leave them out")
+        if covariates.shape[1] and not transitions.n_covariates and self.start != "logistic":
+            raise ValueError(
+                f"x has covariates, but {kind.__name__} takes none: leave them out, or pass "
+                'start="logistic"'
+            )
         if not self.end:
             return transitions
         leaving = 1 / (sequences.lengths.mean() + 1)
@@ -230,13 +239,14 @@ class Specification(Design):
         return self._assembled(batch, self._blank_matrix(batch), emission, schema, rng)
 
     def with_a_matrix(self, batch: Batch) -> "Specification":
-        """This specification with a dense transition matrix, or `self` if it has one already."""
+        """This specification with a dense matrix and no covariates, or `self` if it is such."""
         covariates = batch.sequences.covariates
         kind = self.kind or default_kind(0 if covariates is None else covariates.shape[1])
-        if kind._is_dense_matrix:
+        if kind._is_dense_matrix and self.start != "logistic":
             return self
         dense = copy(self)
         dense.kind, dense.kind_options = Matrix, {}
+        dense.start = "free" if self.start == "logistic" else self.start
         return dense
 
     def converted(
@@ -258,6 +268,12 @@ class Specification(Design):
         k, transitions = self.n_states, self._transitions(batch, matrix, rng)
         if self.start == "stationary":
             start: Start = StationaryStart()
+        elif self.start == "logistic" and k > 1:
+            covariates = batch.sequences.covariates
+            width = 0 if covariates is None else covariates.shape[1] - schema.reads_times
+            if not width:
+                raise ValueError('start="logistic" needs fh.Sequences(x, covariates=...) as x')
+            start = LogisticStart(np.zeros((k, 1 + width)))
         else:
             start = Start(np.eye(1, k)[0] if self.left_right else np.full(k, 1 / k))
         return Model(start, transitions, emission, schema.names, schema.headers)

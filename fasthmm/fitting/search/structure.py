@@ -99,8 +99,11 @@ class Structure(Design):
         self._frozen = m_step.frozen_by_part(model)
 
         start, transitions = model.start, model.transitions
-        self.left_right, self.needs_whole_sequences = False, transitions.end is not None
-        if start.parameters and not self._frozen["start"]:
+        self.left_right, self.needs_whole_sequences = (
+            False,
+            transitions.end is not None or bool(start.n_covariates),
+        )
+        if "probs" in start.parameters and not self._frozen["start"]:
             is_fixed = start._fixed_entries["probs"]
             start = start._with_values({"probs": _evenly(start.probs, is_fixed)})
         self._is_matrix_free = transitions._is_dense_matrix and not self._frozen["transitions"]

@@ -11,6 +11,7 @@ from ...data.sources import Batch
 from ...engine import threads
 from ...engine.tuning import WORTH_OWN_THREADS
 from ...inference import Model
+from ...transitions import Matrix
 from ..compiled_driver import form_of
 from ..mstep import MStep
 from ..optimiser import Optimiser
@@ -118,7 +119,9 @@ class Trials:
         design, covariates = self.design, self.batch.sequences.covariates
         # With more states, some may differ only in their response to covariates.
         has_covariates = covariates is not None and covariates.shape[1] > self.schema.reads_times
-        is_needed = has_covariates and design.n_states > 2
+        is_needed = (
+            has_covariates and design.n_states > 2 and getattr(design, "kind", None) is not Matrix
+        )
         if (
             is_needed
             or self.m_step.frozen

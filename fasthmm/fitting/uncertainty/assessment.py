@@ -115,7 +115,7 @@ def _bound_entries(span: Span, is_on_bound: Array) -> Array:
 
 def _ranges(model: Model) -> dict[str, Range]:
     found = {"start": RANGES["distribution"]}
-    for part in "transitions", "emission":
+    for part in model.parts:
         found |= {
             model.public_name(part, name): own.range
             for name, own in model.parts[part].parameters.items()
@@ -128,7 +128,7 @@ def _reported(
 ) -> dict[str, Array]:
     """The parameters as the user sees them, by name. Angles lie within pi of those of `near`."""
     found = {"start": model.start_probs}
-    for part in "transitions", "emission":
+    for part in model.parts:
         for name, values in model.parts[part]._parameter_values().items():
             found[model.public_name(part, name)] = values
     # The stored matrix is conditional on the sequence not ending, unlike the one that users see.

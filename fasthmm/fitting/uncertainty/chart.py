@@ -145,16 +145,16 @@ class LocalCoordinates:
             statistics = m_step.entries.with_pseudocounts(model, statistics)
         gradients = {
             "start": start.gradient(
-                statistics.start + with_priors * m_step.start_pseudocount(model)
+                statistics.of("start"), with_priors * m_step.start_pseudocount(model)
             ),
             "transitions": {},
             "emission": exact_gradient(model.emission, statistics.emission),
         }
         if transitions._is_compiled:
             gradients["transitions"] = start.transitions_gradient(transitions, statistics)
-        for part in ("transitions", "emission") if with_priors else ():
-            instance = model.parts[part]
-            gradients[part] = own = with_prior(instance, gradients[part], m_step.pseudocount)
+        for part, instance in model.parts.items() if with_priors else ():
+            pseudocount = 0.0 if part == "start" else m_step.pseudocount  # The start has its own.
+            gradients[part] = own = with_prior(instance, gradients[part], pseudocount)
             for name, precisions in m_step.frozen_by_part(model)[part].precisions.items():
                 own[name] = own[name] + penalty_gradient(
                     instance._parameter_values()[name], precisions

@@ -1,0 +1,160 @@
+"""A start that follows each sequence's first row of covariates.
+
+It is a categorical GLM of the first state. The engine runs a uniform start, and reads the rest as
+one more factor of the first step's likelihood.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..data.checks import Array, count, numbers, read_only, require
+from ..data.factors import covariate_rows, indicator_names
+from ..data.schema import Headers
+from ..emissions import GLM
+from ..parameters import Parameter
+from ..parameters.quadratic import Quadratic
+from ..transitions import Start
+
+
+class LogisticStart(Start):
+    """The first state's distribution is a softmax of the sequence's first row of covariates.
+
+    Parameters
+    ----------
+    coefficients : (K, 1 + C), an intercept and C slopes for each state. The first state's are
+        subtracted from all, so that they are log-odds against that state
+    n_redundant : how many covariates were constant, or followed linearly from the others, in the
+        data of the latest fit. Their coefficients do not count in `n_parameters`
+
+    Examples
+    --------
+    >>> start = fh.LogisticStart([[0, 0], [-5, 0.5]])
+    >>> model = fh.HMM(start, np.eye(2), fh.Poisson([1, 1]))
+    >>> model.posteriors(fh.Sequences([[0], [0]], covariates=[[10], [14]]))[1].round(2)
+    array([[0.12, 0.88]])
+    """
+
+    parameters = {"coefficients": Parameter("K, F")}
+    settings = ("n_redundant",)
+    _is_local = _is_compiled = True
+
+    def __init__(self, coefficients: ArrayLike, n_redundant: int = 0) -> None:
+        self.coefficients = numbers("coefficients", coefficients)
+        self.n_covariates, self.n_redundant = (
+            self._check()["F"] - 1,
+            count("n_redundant", n_redundant),
+        )
+        if min(self.coefficients.shape) < 2:
+            raise ValueError(
+                "coefficients must have the shape (K, 1 + C), for two or more states and one or "
+                f"more covariates, not {self.coefficients.shape}. Without covariates, give the "
+                "start as probabilities"
+            )
+        self.coefficients = read_only(self.coefficients - self.coefficients[0])
+        self.probs = np.full(self.n_states, 1 / self.n_states)
+
+    def probabilities(self, covariates: ArrayLike) -> Array:
+        """The distribution of the first state.
+
+        Parameters
+        ----------
+        covariates : (n, C). A table is read by name
+
+        Returns
+        -------
+        (n, K)
+
+        Examples
+        --------
+        >>> fh.LogisticStart([[0, 0], [-5, 0.5]]).probabilities([10, 14]).round(2)
+        array([[0.5 , 0.5 ],
+               [0.12, 0.88]])
+        """
+        rows = covariate_rows(covariates, self._headers, self.n_covariates)
+        require("covariates", rows, np.isfinite(rows), "finite")
+        return np.exp(self.log_probabilities(rows))
+
+    @cached_property
+    def _glm(self) -> GLM:
+        return GLM(self.coefficients[None], "categorical")
+
+    def _with_each_state(self, covariates: Array) -> Array:
+        """The GLM's rows: each row of covariates K times, after each state."""
+        states = np.tile(np.arange(self.n_states), len(covariates))
+        return np.column_stack([states, covariates.repeat(self.n_states, 0)])
+
+    def log_probabilities(self, covariates: Array) -> Array:
+        return self._glm.log_density(self._with_each_state(covariates)).reshape(-1, self.n_states)
+
+    def statistics(self, covariates: Array, posteriors: Array) -> Quadratic:
+        found = self._glm.statistics(self._with_each_state(covariates), posteriors.reshape(-1, 1))
+        quadratic: Quadratic = found.quadratic
+        return quadratic
+
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() if self.n_redundant else {"coefficients": self.coefficients}
+
+    def _on_bounds(self) -> dict[str, Array]:
+        return {"coefficients": self._glm._fixed_entries["coefficients"][0]}
+
+    def _count_free(self, frozen: Collection[str] = ()) -> int:
+        return 0 if frozen else (self.n_states - 1) * (1 + self.n_covariates - self.n_redundant)
+
+    def reordered(self, order: Array) -> Self:
+        return self._with_values({"coefficients": self.coefficients[order]})
+
+    def _reordered_entries(self, name: str, array: Array, order: Array) -> Array:
+        if order[0]:
+            raise ValueError(
+                "the start has constraints or a prior on its log-odds against the first state, so "
+                "that state must stay first. To reorder the model alone, use fit.model.reordered"
+            )
+        return array[order]
+
+    def _entry_name(self, name: str, index: tuple, headers: Headers) -> str:
+        levels = headers.covariate_levels
+        names = indicator_names(headers.covariates, levels, self.n_covariates, "covariate")
+        return str(["intercept", *names][index[1]])
+
+    # The M-step
+
+    def update(self, statistics: Quadratic, frozen: Collection[str] = ()) -> Self:  # type: ignore[override]
+        found = statistics.maximum(self.coefficients, self._fixed_entries["coefficients"])
+        n_redundant = statistics.n_redundant if statistics.design.any() else self.n_redundant
+        return type(self)(found, n_redundant)._with_fixed(self._fixed_entries)
+
+    def gradient(self, statistics: Quadratic, pseudocount: float = 0.0) -> dict[str, Array]:  # type: ignore[override]
+        return {"coefficients": statistics.gradient_at(self.coefficients)}
+
+    def _log_prior(self) -> float:
+        return 0.0
+
+    def _whitening(self, statistics: Quadratic) -> dict[str, Array]:
+        return {"coefficients": statistics.design_factor}
+
+    def _units(self, statistics: Quadratic | None = None) -> dict[str, Array]:
+        if statistics is None:
+            return {}
+        return {"coefficients": np.broadcast_to(2 / statistics.sizes, self.coefficients.shape)}
+
+    def _fit_warnings(
+        self, statistics: Quadratic, pseudocount: float, headers: Headers
+    ) -> Iterator[str]:
+        diverges = statistics.diverging(
+            self._fixed_entries["coefficients"], statistics.design[0, :1]
+        )
+        if diverges.any():
+            columns = np.flatnonzero(diverges.reshape(self.coefficients.shape).any(0))
+            listed = ", ".join(self._entry_name("coefficients", (0, n), headers) for n in columns)
+            yield (
+                f"there is separation in the start, in the coefficients of {listed}: for some or "
+                "all covariates, no sequence begins in some state. Those coefficients have no "
+                'finite estimate, so their size means nothing. Pass prior_sds={"start": 2.5} to '
+                "keep them finite, or use fewer covariates or states"
+            )
