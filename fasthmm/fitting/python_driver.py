@@ -156,9 +156,8 @@ class PythonDriver:
         here = self.current(n)
         if not (here and (preconditioner := self._preconditioner(here))):
             return None
-        ((name, values),) = here.model.transitions._parameter_values().items()
-        values = values + preconditioner.change().reshape(values.shape)
-        transitions = updated.transitions._with_values({name: values})
+        if (transitions := here.model.transitions._after(preconditioner)) is None:
+            return None
         model = updated.with_parts([updated.start, transitions, updated.emission])
         if point := here.if_over(here.objective, model):
             self._set_trial(n, model)
@@ -256,7 +255,8 @@ class PythonDriver:
     def _preconditioner(self, point: Point) -> Preconditioner | None:
         transitions, m_step = point.model.transitions, self._m_step
         is_free = transitions._is_declared and "transitions" not in m_step.frozen
-        is_free &= not m_step.frozen_by_part(point.model)["transitions"].by_entry
+        is_free &= not m_step.frozen_by_part(point.model)["transitions"]
+        is_free &= bool(point.model.start.parameters)  # A stationary start adds to the gradient.
         if not is_free or self._work.settings.tol is None:
             return None
         return transitions._preconditioner(point.statistics.transitions, m_step.pseudocount)

@@ -8,9 +8,9 @@ from ..data.checks import Array
 
 
 class Preconditioner(NamedTuple):
-    """The factored information and the Newton step of a part that has one "real" parameter.
+    """The factored information and the Newton step of a part, by its coordinates.
 
-    The parameter's rows, of M entries each, are independent of each other.
+    They form rows of M entries each, which are independent of each other.
     A row times its factor is in *local coordinates*, where the complete-data information is the
     identity matrix. See kernels/fitting/preconditioning.py.
     """
@@ -23,6 +23,16 @@ class Preconditioner(NamedTuple):
     """The inverses of `factors`. Neither matrix mixes a free entry with a fixed one."""
     newton_step: Array
     """The Newton step of each free entry in local coordinates, where it equals the gradient."""
+
+    @classmethod
+    def of(cls, gradient: Array, information: Array) -> "Preconditioner":
+        """One row of coordinates that are all free. The information may be singular."""
+        diagonal = information.diagonal()
+        factor = np.linalg.cholesky(
+            information + np.diag(np.where(diagonal > 0, 1e-10 * diagonal, 1.0))
+        )
+        inverse = np.linalg.inv(factor.T).T  # LU needs no pivoting on a triangle.
+        return cls(np.ones((1, len(factor)), bool), factor[None], inverse[None], inverse @ gradient)
 
     def change(self) -> Array:
         """The Newton step as a change in the parameter's rows."""

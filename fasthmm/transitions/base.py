@@ -372,6 +372,10 @@ class Transitions(Parametric):
         """Return the exact gradient and information, if the M-step approximates them poorly."""
         return None
 
+    def _after(self, preconditioner: Preconditioner) -> Self | None:
+        """Return these after the whole Newton step, or None if the M-step takes that already."""
+        return None
+
     def _perturbations(self, statistics: Any) -> Iterator[Self]:
         """Yield alternatives that may escape a plateau or a local maximum.
 

@@ -23,6 +23,7 @@ from ..kernels.transitions import continuous as kernels
 from ..parameters import Parameter
 from ..parameters.checks import parameter
 from ..parameters.counts import count_ratios
+from ..parameters.preconditioner import Preconditioner
 from ..parameters.quadratic import Quadratic
 from ..parameters.ranges import Positive
 from .base import Transitions
@@ -33,6 +34,7 @@ _SHORTEST_EXACT_GAP = (
     1e-10  # A density is at most about 1 / gap, and the guard needs a bound on it.
 )
 _MANY_JUMPS = 3.0  # With more in an average gap, the likelihood is nearly flat in the rates.
+_MOST_PRECONDITIONED = 400  # coordinates
 _TERMS = 11  # Of the series, beside one for each jump that a transition needs.
 
 
@@ -396,6 +398,22 @@ class ContinuousTime(Transitions):
         }
         return {name: by_name[name] for name in self.parameters}
 
+    def _preconditioner(self, statistics: Jumps, pseudocount: float) -> Preconditioner | None:
+        """The optimiser's coordinates are all the log rates, and then all the coefficients."""
+        own, f = statistics.quadratic, self.n_covariates
+        cells = np.flatnonzero(~self._fixed(()))
+        cells = cells[np.argsort(cells % f > 0, kind="stable")]
+        if (
+            not 0 < len(cells) <= _MOST_PRECONDITIONED
+            or type(self).update is not ContinuousTime.update
+        ):
+            return None
+        jumps, features = np.divmod(cells, f)
+        is_fitted = own.design_factor.diagonal()[features] > 0
+        is_coupled = (jumps == jumps[:, None]) & is_fitted & is_fitted[:, None]
+        information = own.information[jumps[:, None], features[:, None], features] * is_coupled
+        return Preconditioner.of(own.gradient.ravel()[cells] * is_fitted, information)
+
     def _with_start(self, statistics: Jumps, firsts: Array) -> Jumps:
         """The statistics, with the term of a stationary start taken to second order."""
         (matrix, pace), shares = self._uniformised(), self.stationary()
@@ -419,10 +437,12 @@ class ContinuousTime(Transitions):
         return self._gradient(self._with_start(statistics, firsts))
 
     def _units(self, statistics: Jumps | None = None) -> dict[str, Array]:
-        if statistics is None or self.coefficients is None:
+        """A step says the less about a rate, the rarer its jump is."""
+        if statistics is None:
             return {}
-        units = 1 / statistics.quadratic.sizes[1:]
-        return {"coefficients": np.broadcast_to(units, self.coefficients.shape)}
+        n_steps = statistics.quadratic.design[0, 0] / self.n_states
+        sds = np.sqrt(1 + n_steps / (1 + statistics.counts))
+        return {"rates": sds, "coefficients": sds[..., None] / statistics.quadratic.sizes[1:]}
 
     # Once a fit has converged
 

@@ -274,6 +274,12 @@ class Logistic(Transitions):
             return None
         return self._with_prior(statistics, pseudocount).preconditioner(self._is_free)
 
+    def _after(self, preconditioner: Preconditioner) -> Self:
+        values = self._parameter_values()["coefficients"]
+        return self._with_values(
+            {"coefficients": values + preconditioner.change().reshape(values.shape)}
+        )
+
     def _with_prior(self, statistics: SoftmaxStatistics, pseudocount: float) -> SoftmaxStatistics:
         """Return the statistics at the current coefficients, plus those of the pseudocount."""
         total = statistics.about(self._contrasts, self._centres)

@@ -211,6 +211,11 @@ def _exponentiate(block: TransitionBlock, s: int, work: Work) -> int:
 
 
 @inline
+def _has_transition(block: TransitionBlock, s: int) -> bool:
+    return any_lane(load(block.is_transition, s) > 0.0)
+
+
+@inline
 def _is_flagged(block: TransitionBlock, s: int) -> Any:
     return load(block.covariates, (s + 1) * block.width - 1) > 0.0
 
@@ -220,11 +225,15 @@ def fill(block: TransitionBlock) -> None:
     k, work = block.n_states, _new_work()
     _open(block, work)
     for s in range(block.steps):
-        matrix = rest(work.powers, _exponentiate(block, s, work) * k * k * LANES)
+        matrix = work.powers
+        if _has_transition(block, s):
+            matrix = rest(work.powers, _exponentiate(block, s, work) * k * k * LANES)
+        else:  # Any weights will do, and short sequences have many first steps.
+            _clear(matrix, k * k, 0.0)
         for i in range(k):
             for j in range(k):
                 weight = load(matrix, i * k + j)
-                if work.is_exact[j] and i != j:
+                if work.is_exact[j] and i != j and _has_transition(block, s):
                     density = _entry_of_product(work, matrix, work.rates, i, j)
                     weight = where(_is_flagged(block, s), density, weight)
                 store(block.matrices, cell(block, s, i, j), weight)
@@ -345,6 +354,8 @@ def count(block: TransitionBlock) -> None:
     by_link = rest(sums, n_sums * LANES)
     _clear(sums, n_sums, 0.0)
     for s in range(block.steps):
+        if not _has_transition(block, s):
+            continue
         n_halvings = _exponentiate(block, s, work)
         _count_entries(block, s, work, rest(work.powers, n_halvings * size))
         _count_halves(work, n_halvings, counts, other)
