@@ -1,45 +1,48 @@
-"""A family of your own, from its log-density alone: a logistic GLM-HMM of a mouse's choices.
+"""A family of your own, from its log-density alone: a beta-binomial for DNA methylation.
 
-When engaged, the mouse follows the stimulus. When not, it mostly goes right.
+At each site, some of the reads are methylated. Their share varies more than a binomial's would.
 
 python examples/own_family.py
 """
 
 import numpy as np
-from scipy.special import expit, log_expit
+from scipy import stats
 
 import fasthmm as fh
 
 
-class Choices(fh.Emission):
-    """A row of x is the choice, 0 or 1, and then the stimulus."""
+class BetaBinomial(fh.Emission):
+    """A row of x is the number of methylated reads, and then the number of all reads."""
 
-    parameters = {"biases": fh.Parameter("K"), "slopes": fh.Parameter("K, R")}
+    parameters = {
+        "means": fh.Parameter("K", "probability"),
+        "concentrations": fh.Parameter("K", "positive"),
+    }
     n_regressors = 1
 
     def log_density(self, x):
-        choices, logits = x[:, :1], self.biases + x[:, 1:] @ self.slopes.T
-        return np.where(np.isnan(choices), 0.0, log_expit((2 * choices - 1) * logits))
+        hits, reads = x[:, :1], x[:, 1:]
+        a, b = self.concentrations * self.means, self.concentrations * (1 - self.means)
+        return np.where(np.isnan(hits), 0.0, stats.betabinom.logpmf(hits, reads, a, b))
 
     def sample(self, states, rng, predictors):
         """Only to make the data below."""
-        logits = self.biases[states] + (predictors * self.slopes[states]).sum(axis=1)
-        return rng.random(len(states)) < expit(logits)
+        a, b = self.concentrations * self.means, self.concentrations * (1 - self.means)
+        return rng.binomial(predictors[:, 0].astype(int), rng.beta(a[states], b[states]))
 
 
-truth = fh.HMM([0.5, 0.5], [[0.98, 0.02], [0.05, 0.95]], Choices([0, 1.5], [[4], [0.3]]))
-lengths = [400] * 10
-stimulus = np.random.default_rng(0).uniform(-1, 1, sum(lengths))
-choices, states = map(np.concatenate, truth.sample(lengths, regressors=stimulus, seed=1))
+truth = fh.HMM([0.5, 0.5], [[0.95, 0.05], [0.02, 0.98]], BetaBinomial([0.15, 0.8], [5, 12]))
+reads = 1 + np.random.default_rng(0).poisson(12, 3000)
+hits, states = truth.sample(3000, regressors=reads, seed=1)
 
-data = fh.Sequences(choices, lengths, regressors=stimulus)
-fit = fh.fit(data, 2, Choices, restarts=4, seed=0)
+data = fh.Sequences(hits, regressors=reads)
+fit = fh.fit(data, 2, BetaBinomial, restarts=4, seed=0)
 found, errors = fit.model.emission, fit.uncertainty(data).standard_errors
 
-order = np.argsort(-found.slopes[:, 0])
-for name, i in zip(["engaged", "disengaged"], order):
+order = np.argsort(found.means)
+for name, i in zip(["unmethylated", "methylated"], order):
     print(
-        f"{name}: slope {found.slopes[i, 0]:.2f} +- {errors['slopes'][i, 0]:.2f}, "
-        f"bias {found.biases[i]:.2f} +- {errors['biases'][i]:.2f}"
+        f"{name}: mean {found.means[i]:.3f} +- {errors['means'][i]:.3f}, "
+        f"concentration {found.concentrations[i]:.1f} +- {errors['concentrations'][i]:.1f}"
     )
 print(f"Accuracy: {np.mean(fit.model.viterbi(data).path == order[states]):.1%} of the states")

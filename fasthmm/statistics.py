@@ -52,7 +52,7 @@ class Statistics:
         """The number of steps, each counted with its sequence's weight."""
         return float(self.visits.sum())
 
-    def of(self, part: str) -> Any:
+    def _read_by(self, part: str) -> Any:
         """What the M-step of "start", "transitions" or "emission" reads."""
         return getattr(self, part) if part != "start" or self.of_start is None else self.of_start
 

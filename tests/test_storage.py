@@ -246,6 +246,8 @@ def format_3_table():
 FORMAT_3_COLUMNS = {
     "every_and_durations": {"time": "day"},
     "factor": {"regressors": "kind"},
+    "glm": {"regressors": "gap"},
+    "continuous_time": {"time": "day", "covariates": "gap"},
     "typical_gaps": {"covariates": "gap"},
 }
 
@@ -256,6 +258,8 @@ FORMAT_3_COLUMNS = {
     [
         ("every_and_durations", -205.23696191, 5),
         ("factor", -291.98323986, 4),
+        ("glm", -219.71193347, 9),
+        ("continuous_time", -156.87498617, 14),
         ("typical_gaps", -219.97724017, 5),
     ],
 )

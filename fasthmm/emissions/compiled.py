@@ -1,5 +1,7 @@
 """The base class of the families that run wholly in the kernels."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields
 from functools import cached_property

@@ -1,5 +1,7 @@
 """The variance floor, for families that have one spread for each state and feature."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

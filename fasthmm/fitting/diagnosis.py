@@ -128,5 +128,5 @@ def _concerns_of_parts(outcome: Outcome, statistics: Statistics, n_sequences: in
         )
     for part, frozen in m_step.frozen_by_part(model).items():
         if part not in m_step.frozen and not frozen.precisions:  # A prior prevents separation.
-            own = statistics.of(part)
+            own = statistics._read_by(part)
             yield from model.parts[part]._fit_warnings(own, m_step.pseudocount, model.headers)

@@ -131,7 +131,9 @@ class MStep:
         total = 0
         for part, frozen in self.frozen_by_part(model).items() if self.entries else ():
             instance = model.parts[part]
-            whitenings = instance._whitening(statistics.of(part)) if frozen.constraints else {}
+            whitenings = (
+                instance._whitening(statistics._read_by(part)) if frozen.constraints else {}
+            )
             if names := whitenings.keys() & frozen.constraints:
                 others = Restrictions.of(instance.parameters.keys() - names, frozen.constraints, {})
                 total += Coordinates(instance, others, whitenings).size
@@ -168,7 +170,10 @@ class MStep:
         frozen, pseudocount = self.frozen_by_part(model), self.pseudocount
         statistics = self.entries.with_pseudocounts(model, statistics)
         start = updated(
-            model.start, statistics.of("start"), self.start_pseudocount(model), frozen["start"]
+            model.start,
+            statistics._read_by("start"),
+            self.start_pseudocount(model),
+            frozen["start"],
         )
         transitions, emission = model.transitions, model.emission
         if "transitions" not in self.frozen:

@@ -246,7 +246,9 @@ class PythonDriver:
         layout = work.layout(n)
         if layout.width:
             layout.write(updated, work.rows[n, UPDATED])
-            units = {part: own._units(statistics.of(part)) for part, own in model.parts.items()}
+            units = {
+                part: own._units(statistics._read_by(part)) for part, own in model.parts.items()
+            }
             layout.write_units(units, work.rows[n, UNITS])
         is_accelerated = state["may_accelerate"] and state["trial"] != LIFTED
         work.advance(n, self._preconditioner(point) if is_accelerated else None)

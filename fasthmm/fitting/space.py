@@ -23,7 +23,7 @@ class Space:
     def __init__(self, model: Model, m_step: MStep, statistics: Statistics | None = None) -> None:
         frozen, k = m_step.frozen_by_part(model), model.n_states
         whitenings = {
-            part: own._whitening(statistics.of(part))
+            part: own._whitening(statistics._read_by(part))
             for part, own in model.parts.items()
             if statistics
         }
@@ -65,7 +65,7 @@ class Space:
         spreads = np.empty(self.size)
         for (part, (own, within)), instance in zip(self.parts.items(), model.parts.values()):
             if own.size:
-                known = statistics.of(part) if statistics else None
+                known = statistics._read_by(part) if statistics else None
                 spreads[within] = own.spreads(instance, instance._units(known))
         return spreads
 

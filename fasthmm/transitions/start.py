@@ -1,5 +1,7 @@
 """The distribution of the first state."""
 
+from __future__ import annotations
+
 from collections.abc import Collection
 from typing import Any, Self
 

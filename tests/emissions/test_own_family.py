@@ -87,13 +87,13 @@ def test_a_subclass_of_a_built_in_family_is_obeyed():
     assert_allclose(halved, stats.poisson.logpmf(x, 3).sum() / 2)
 
 
-def test_the_example_recovers_a_glm():
+def test_the_example_recovers_a_beta_binomial():
     example = runpy.run_path(str(ROOT / "examples" / "own_family.py"))
     found, truth, order = example["found"], example["truth"].emission, example["order"]
     for name in truth.parameters:
-        errors = example["errors"][name][order]
-        assert errors.max() < 0.4
-        assert (abs(getattr(found, name)[order] - getattr(truth, name)) < 3 * errors).all()
+        errors, expected = example["errors"][name][order], getattr(truth, name)
+        assert (errors < 0.3 * expected).all()
+        assert (abs(getattr(found, name)[order] - expected) < 3 * errors).all()
 
 
 def test_a_state_that_collapses_onto_an_outlier_is_warned_of():

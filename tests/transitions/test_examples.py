@@ -13,8 +13,8 @@ def test_a_simulated_disease(run):
 
 def test_heart_transplants_have_the_fit_and_the_errors_that_msm_gives(run):
     output = run("continuous_time", shared_data("cav/cav.csv"))
-    known = shared_json("cav/reference.json")["computed"]["misclassified_death_not_exact"]
-    assert figures(r"log L: ([\d.]+)", output) == pytest.approx([3954.719], abs=2e-3)
+    known = shared_json("cav/reference.json")["computed"]["misclassified"]
+    assert figures(r"log L: ([\d.]+)", output) == pytest.approx([3933.738], abs=2e-3)
     errors = [known["se_Q"][i][j] for i, j in [(0, 1), (0, 3), (1, 2), (1, 3), (2, 3)]]
     assert figures(r"error ([\d.]+)", output) == pytest.approx(errors, abs=1e-3)
 

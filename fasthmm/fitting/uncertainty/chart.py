@@ -145,7 +145,7 @@ class LocalCoordinates:
             statistics = m_step.entries.with_pseudocounts(model, statistics)
         gradients = {
             "start": start.gradient(
-                statistics.of("start"), with_priors * m_step.start_pseudocount(model)
+                statistics._read_by("start"), with_priors * m_step.start_pseudocount(model)
             ),
             "transitions": {},
             "emission": exact_gradient(model.emission, statistics.emission),
