@@ -75,6 +75,7 @@ class Stream:
         self._lookback = Lookback.blank(model, 1 if n is None else n)
         self._clock: Clock | None = None
         self._last_times = np.full(len(self._lookback.recent), np.nan)
+        self._were_blank = self._were_blank_before = np.zeros(len(self._last_times), bool)
         # What `step_log_likelihoods` needs of the last update: its gain on the fast path, or else
         # its steps. Only an update that is asked about pays for the second pass.
         self._last: float | _Steps | None = None
@@ -91,6 +92,7 @@ class Stream:
     def __getstate__(self) -> dict[str, Any]:
         log_alpha = logarithm(self._alpha) if self._is_plain else self._alpha.copy()
         own = {"n": self._n, "alpha": log_alpha, "peak": self._log_peak, "times": self._last_times}
+        own["were_blank"] = self._were_blank
         return own | {"core": self._model, "recent": self._lookback.recent, "clock": self._clock}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -99,6 +101,7 @@ class Stream:
         self._alpha[:] = np.exp(state["alpha"]) if self._is_plain else state["alpha"]
         self._log_peak, self._clock = state["peak"], state.get("clock")
         self._last_times = state.get("times", self._last_times)
+        self._were_blank = state.get("were_blank", self._were_blank)
         self._lookback = self._lookback if is_old else Lookback(self._model, state["recent"])
 
     @property
@@ -115,13 +118,15 @@ class Stream:
             raise ValueError("this stream has had no update since it was made or loaded")
         if not isinstance(last, _Steps):
             return last + (self._log_mass(self._alpha) - self._log_mass(alpha)).item()
-        portion = Portion(
-            self._model, last.inputs, continues=True, are_new=np.isnan(alpha[:: self._k])
-        )
+        portion = self._portion(last.inputs, alpha, self._were_blank_before)
         continuation = Continuation(alpha.reshape(-1, self._k))
         table = portion.run(Task.STEP_SCORES, ends=False, continuation=continuation).table
         scores: PerStep = last.result(with_absent_scores(last.given, table))
         return scores
+
+    def _portion(self, inputs: PackedSequences, alpha: Array, were_blank: Array) -> Portion:
+        are_new = np.isnan(alpha[:: self._k])
+        return Portion(self._model, inputs, continues=True, are_new=are_new, were_blank=were_blank)
 
     def _log_mass(self, alpha: Array) -> Array:
         """The logarithm of the sum of each stream's alpha, which is 0 before the first step."""
@@ -232,8 +237,7 @@ class Stream:
         covariates = sequences.covariates if self._model.transitions.n_covariates else None
         if covariates is not None and not np.isfinite(covariates).all():
             self._require_first_covariates(sequences, covariates)
-        are_new = np.isnan(self._alpha[:: self._k])
-        portion = Portion(self._model, inputs, continues=True, are_new=are_new)
+        portion = self._portion(inputs, self._alpha, self._were_blank)
         continuation = Continuation(self._alpha.reshape(-1, self._k))
         outcome = portion.run(Task.FILTER, ends=False, continuation=continuation)
         portion.refuse_impossible(outcome.scores, ends=False, continuation=continuation)
@@ -243,5 +247,6 @@ class Stream:
         self._log_peak, self._lookback, self._clock = total, lookback, clock
         if self._model.schema.reads_times:
             self._last_times = np.fmax(self._last_times, last_times(sequences))
+            self._were_blank_before, self._were_blank = self._were_blank, portion.ends_blank()
         table: PerStep = steps.result(outcome.table)
         return table

@@ -141,8 +141,8 @@ def _require_valid(name: str, columns: Columns, sequences: PackedSequences) -> N
         # No transition leads into a sequence's first step, so its covariates may be missing.
         is_valid[sequences.first_rows] = True
         expected = (
-            "finite, as the transition into that step depends on them. Fill the gap, or drop the "
-            "row"
+            "finite, as the transition into that step may depend on them. Fill the gap, with the "
+            "first row's value if they were recorded only there, or drop the row"
         )
     if not is_valid.all():
         row, n = map(int, np.unravel_index(is_valid.argmin(), is_valid.shape))

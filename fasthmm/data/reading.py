@@ -323,7 +323,10 @@ def text_error(
             f"{problem}: this model's symbols have no names. Fit it to the text, or name them "
             "with fh.Categorical(probs, symbols=[...])"
         )
-    cure = "Text that spells numbers must be parsed, and symbols need fh.Categorical"
+    cure = (
+        "Text that spells numbers must be parsed, and symbols need fh.Categorical. For fh.GLM, "
+        "number the classes from 0"
+    )
     if sequences.columns:
         cure += (
             ". If it is an id, name the other columns in "

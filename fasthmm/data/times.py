@@ -104,7 +104,7 @@ def _times(column: Any, name: Any) -> Times:
     if (parsed := _parsed(levels)) is not None:
         return _measured(parsed[places], name)
     if found.is_ordered:
-        return Times(found.codes, name)
+        return Times(found.codes, name, is_measured=False)
     if not all(_is_iso(level) for level in levels if isinstance(level, str | bytes)):
         example = next(level for level in levels if not _is_iso(level))
         raise TypeError(

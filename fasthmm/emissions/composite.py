@@ -42,6 +42,10 @@ class Composite(Emission):
         """What precedes the names of the parameters of child n."""
         raise NotImplementedError
 
+    def _child_name(self, n: int) -> str:
+        """What a message calls child n."""
+        raise NotImplementedError
+
     def _split_statistics(self, statistics: Any) -> Sequence[Any]:
         """The statistics of each child."""
         raise NotImplementedError
@@ -192,8 +196,9 @@ class Composite(Emission):
         return self if all(map(is_, adapted, self._children)) else self._with_children(adapted)
 
     def _fit_warnings(self, statistics: Any, pseudocount: float, headers: Headers) -> Iterator[str]:
-        for child, own in self._paired(statistics):
-            yield from child._fit_warnings(own, pseudocount, headers)
+        for n, (child, own) in enumerate(self._paired(statistics)):
+            for message in child._fit_warnings(own, pseudocount, headers._replace(columns=None)):
+                yield f"in {self._child_name(n)}, {message}"
 
     def _state_means(self) -> Array | None:
         means = self._children[0]._state_means()

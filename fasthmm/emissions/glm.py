@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -69,11 +70,19 @@ _OF_CLASSES = {"coefficients": Parameter("K, M, P")}
 _WITH_DISPERSIONS = _OF_FEATURES | {"dispersions": Parameter("K, D", "positive")}
 
 
+_CURES = dict.fromkeys(["gaussian", "normal"], ". For Gaussian noise, use fh.Regression") | {
+    "binomial": '. For outcomes of 0 or 1, use "bernoulli"',
+    "multinomial": '. For one of several classes, use "categorical"',
+}
+_SEVERAL = (
+    ". For a different one in each column, fit fh.Independent with "
+    'parts=[(fh.GLM, 1, {"distribution": "bernoulli"}), ...]'
+)
+
+
 def _distribution(name: object) -> _Distribution:
     if not (isinstance(name, str) and name in _DISTRIBUTIONS):
-        cure = ". For Gaussian noise, use fh.Regression" * (
-            str(name).lower() in ("gaussian", "normal")
-        )
+        cure = _SEVERAL if isinstance(name, list | tuple) else _CURES.get(str(name).lower(), "")
         raise ValueError(f"distribution must be one of {list(_DISTRIBUTIONS)}, not {name!r}{cure}")
     return _DISTRIBUTIONS[name]
 
@@ -285,6 +294,8 @@ class GLM(Floored):
         if distribution is None:
             raise TypeError(f"fh.GLM needs distribution=, which is one of {list(_DISTRIBUTIONS)}")
         values, support = x[:, :width], _distribution(distribution).support
+        if n_classes is not None and distribution != "categorical":
+            raise ValueError(f"the distribution {distribution!r} has no classes: omit n_classes")
         if distribution == "categorical":
             intercepts = np.zeros(_n_classes(values, n_classes))
             support = symbol_rules(len(intercepts))
@@ -379,21 +390,26 @@ class GLM(Floored):
         if self.distribution == "gamma":  # Its information does not depend on the mean.
             return
         fixed, counts = self._fixed_entries["coefficients"], statistics.counts.ravel()
-        diverges = np.asarray(
-            statistics.quadratic.diverging(fixed, counts).reshape(fixed.shape).any(1)
-        )
+        diverges = statistics.quadratic.diverging(fixed, counts).reshape(fixed.shape)
         names = indicator_names(
             headers.regressors, headers.regressor_levels, self.n_regressors, "regressor"
         )
-        for state in np.flatnonzero(diverges.any(1)):
-            listed = ", ".join(name for name, own in zip(names, diverges[state, 1:]) if own)
+        word = "class" if self._has_classes else "column"
+        outcomes = range(fixed.shape[1]) if self._has_classes else headers.columns
+        outcomes = outcomes or range(fixed.shape[1])
+        for state in np.flatnonzero(diverges.any((1, 2))):
+            listed = ", ".join(compress(names, diverges[state, :, 1:].any(0)))
+            which = ", ".join(map(repr, compress(outcomes, diverges[state].any(1))))
             yield (
                 f"there is separation in state {state}, in the "
                 + (f"coefficients of {listed}" if listed else "intercept")
+                + f" for {word} {which}" * (fixed.shape[1] > 1)
                 + ": the state predicts some outcomes perfectly, or has no data that would decide "
                 "them. Those coefficients have no finite estimate, so their size means nothing. "
                 'Pass prior_sds={"coefficients": 2.5} to keep them finite, or use fewer regressors '
                 "or states"
+                + ". If a class never occurs, renumber the classes from 0"
+                * self._has_classes
             )
 
     # Predictions and sampling
@@ -406,15 +422,39 @@ class GLM(Floored):
         means = np.exp(np.minimum(predictors, 300))
         return np.asarray(means / (1 + means) if self.distribution == "bernoulli" else means)
 
+    def expected_values(self, regressors: ArrayLike) -> Array:
+        """Each state's mean outcome, or its probability of each class.
+
+        Parameters
+        ----------
+        regressors : (n, R), or (n,) for one regressor. A factor is given as its indicators
+
+        Returns
+        -------
+        (n, K, D), or (n, K, M) for M classes.
+
+        Examples
+        --------
+        >>> fh.GLM([[0, 1], [2, 0]], "bernoulli").expected_values([0, 3])[..., 0].round(2)
+        array([[0.5 , 0.88],
+               [0.95, 0.88]])
+        """
+        rows = numbers("regressors", regressors)
+        rows = rows.reshape(-1, 1) if rows.ndim < 2 and self.n_regressors == 1 else rows
+        if rows.shape[1:] != (self.n_regressors,):
+            raise ValueError(
+                f"regressors must have the shape (n, {self.n_regressors}), not {rows.shape}"
+            )
+        slopes = np.tensordot(rows, self.coefficients[..., 1:], (1, 2))
+        return self._means(self.coefficients[..., 0] + slopes)
+
     def marginals(self, x: Array) -> Marginals:
         if self._has_classes:
             raise TypeError(
                 "classes have no order, so a categorical GLM has no mean, quantiles or residuals. "
-                "Their probabilities in each state are np.exp(emission.log_density(x))"
+                "Their probabilities in each state are emission.expected_values(regressors)"
             )
-        regressors = self._read(x).as_floats()[:, self.n_features :]
-        slopes = np.tensordot(regressors, self.coefficients[..., 1:], (1, 2))
-        means = self._means(self.coefficients[..., 0] + slopes)
+        means = self.expected_values(self._read(x).as_floats()[:, self.n_features :])
         if self.dispersions is None:
             return from_scipy(self.distribution, means)
         if self.distribution == "gamma":

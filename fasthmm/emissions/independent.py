@@ -125,6 +125,9 @@ class Independent(Composite):
     def _prefix(self, n: int) -> str:
         return f"{n}."
 
+    def _child_name(self, n: int) -> str:
+        return f"part {n} of the emission"
+
     def _split_statistics(self, statistics: Parts) -> Sequence[Any]:
         return statistics
 

@@ -129,6 +129,9 @@ class Tied(Composite):
     def _prefix(self, n: int) -> str:
         return ""
 
+    def _child_name(self, n: int) -> str:
+        return "the shared emission, whose states are the values of its index"
+
     def _split_statistics(self, statistics: Any) -> Sequence[Any]:
         return (statistics,)
 

@@ -127,6 +127,12 @@ def _concerns_of_parts(outcome: Outcome, statistics: Statistics, n_sequences: in
             "floor sets the log-likelihood. Drop columns that are constant or collinear"
         )
     for part, frozen in m_step.frozen_by_part(model).items():
-        if part not in m_step.frozen and not frozen.precisions:  # A prior prevents separation.
-            own = statistics._read_by(part)
-            yield from model.parts[part]._fit_warnings(own, m_step.pseudocount, model.headers)
+        if part not in m_step.frozen:
+            own, counts = model.parts[part], statistics._read_by(part)
+            if (
+                frozen.precisions
+            ):  # An entry with a prior cannot diverge, just as a fixed one cannot.
+                fixed = own._fixed_entries
+                held = {name: fixed[name] | (each > 0) for name, each in frozen.precisions.items()}
+                own = own._with_fixed(fixed | held)
+            yield from own._fit_warnings(counts, m_step.pseudocount, model.headers)

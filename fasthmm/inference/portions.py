@@ -39,7 +39,8 @@ class Portion:
     `which` selects the sequences, and `rows` their steps, from the whole data. `step_transitions`
     has a matrix for each transition, and replaces the model's transitions. If the portion
     `continues` earlier steps, as in a stream, a transition also leads into each sequence's first
-    step, except in the sequences that `are_new` marks.
+    step, except in the sequences that `are_new` marks. `were_blank` marks those whose latest step
+    had no observation.
     """
 
     def __init__(
@@ -51,10 +52,11 @@ class Portion:
         rows: slice = _ALL,
         continues: bool = False,
         are_new: Array | bool = True,
+        were_blank: Array | bool = False,
     ) -> None:
         self.model, self.inputs, self.which, self.rows = model, inputs, which, rows
         self.step_transitions, self.continues = step_transitions, continues
-        self._are_new = are_new
+        self._are_new, self._were_blank = are_new, were_blank
         if step_transitions is None and not model.transitions._is_compiled:
             self.step_transitions = checked_matrices(model.transitions, self.transition_covariates)
         least, most = model.transitions.least_covariate, model.transitions._most_covariate
@@ -70,15 +72,27 @@ class Portion:
 
     def _prepare_covariates(self, labels: Array | None) -> None:
         """Give `evidence` the covariates that the kernels read, which may depend on the labels."""
-
-        def is_known() -> Array:
-            is_observed = ~self.model.emission._is_unscored(self.inputs.as_floats())
-            return is_observed if labels is None else is_observed | (labels >= 0)
-
-        covariates = self.model.transitions._for_kernels(self.inputs, is_known)
+        covariates = self.model.transitions._for_kernels(self.inputs, lambda: self._blanks(labels))
         if covariates is not self.inputs.covariates:
             self.evidence = self.evidence.with_values(self.evidence.values)
             self.evidence.covariates = covariates
+
+    def _blanks(self, labels: Array | None) -> tuple[Array, Array]:
+        """Masks of the steps with no observation and no label, and of the steps after those."""
+        inputs = self.inputs
+        is_blank = self.model.emission._is_unscored(inputs.as_floats())
+        is_blank = is_blank if labels is None else is_blank & (labels < 0)
+        follows_blank = np.roll(is_blank, 1)
+        were_blank = np.broadcast_to(self._were_blank, len(inputs))
+        follows_blank[inputs.first_rows] = were_blank[inputs.lengths > 0]
+        return is_blank, follows_blank
+
+    def ends_blank(self) -> Array:
+        """The value of `were_blank` for a portion that continues this one."""
+        inputs, found = self.inputs, np.array(np.broadcast_to(self._were_blank, len(self.inputs)))
+        last_rows = (inputs.begins + inputs.lengths - 1)[inputs.lengths > 0]
+        found[inputs.lengths > 0] = self._blanks(None)[0][last_rows]
+        return found
 
     @cached_property
     def transition_covariates(self) -> Array:

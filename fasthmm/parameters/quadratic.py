@@ -94,6 +94,11 @@ class Quadratic:
         return np.sqrt(np.where(squares > 0, squares, 1.0))
 
     @property
+    def sds(self) -> Array:
+        """The standard deviation of each input."""
+        return np.asarray(np.hypot.reduce(self.design_factor[1:, 1:], 1, initial=0))
+
+    @property
     def design_factor(self) -> Array:
         """The matrix of `Parametric._whitening`."""
         moments = self.design / max(self.design[0, 0], NO_DATA)
@@ -116,7 +121,7 @@ class Quadratic:
         n_predictors = self.point.shape[1] // len(factor)
         to_whitened, to_centred = map(self._for_each_predictor, (factor, recentring(self.centres)))
         is_fitted = ~fixed.reshape(found.shape) & np.tile(factor.diagonal() > 0, n_predictors)
-        sizes = np.tile(np.append(1.0, np.hypot.reduce(factor[1:, 1:], 1, initial=0)), n_predictors)
+        sizes = np.tile(np.append(1.0, self.sds), n_predictors)
         for b in np.flatnonzero(is_fitted.any(1) & (counts > 1e-6 * counts.sum())):
             free = is_fitted[b]
             # A unit step in a column of `basis` changes the linear predictors by 1 on average.
@@ -126,7 +131,10 @@ class Quadratic:
             components = vectors.T @ upper @ self.point[b, free]
             least = max(_NEGLIGIBLE, _NEGLIGIBLE_SHARE * counts.sum())
             is_slight = values * components**2 < least
-            usual = values.max() if not is_slight.all() else counts[b]
+            # A coefficient that is truly 0 is slight too, but has as much information as others.
+            usual = counts[b]
+            if not is_slight.all():
+                usual = min(usual, values.max(), max(values[~is_slight].min(), 1 / _WEAK))
             weak = (basis @ vectors)[:, is_slight & (values < _WEAK * usual)]
             if weak.size:
                 shares = np.hypot.reduce(weak, 1, initial=0) * sizes

@@ -304,11 +304,12 @@ class Transitions(Parametric):
     # Optional: for a kind whose weights are not always probabilities
 
     def _for_kernels(
-        self, sequences: PackedSequences, is_known: Callable[[], Array]
+        self, sequences: PackedSequences, blanks: Callable[[], tuple[Array, Array]]
     ) -> Array | None:
         """The covariates that the kernels read.
 
-        `is_known` gives a mask of the steps that have an observation or a label.
+        `blanks` gives a mask of the steps that have neither an observation nor a label, and a mask
+        of the steps that follow such a step.
         """
         return sequences.covariates
 

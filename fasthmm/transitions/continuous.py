@@ -18,6 +18,7 @@ from ..data.schema import Headers
 from ..data.sources import Batch
 from ..engine import Counts, Markov
 from ..engine.varying import StepTransitions, VaryingMarkov, made_matrices
+from ..kernels.families.quadratic import LEAST_CURVATURE
 from ..kernels.machine.cpu import LANES
 from ..kernels.transitions import continuous as kernels
 from ..parameters import Parameter
@@ -30,9 +31,10 @@ from .base import Transitions
 from .stationary import stationary, stationary_gradient
 
 _LARGEST_LOG_RATE = 600.0
-_SHORTEST_EXACT_GAP = (
-    1e-10  # A density is at most about 1 / gap, and the guard needs a bound on it.
-)
+_ABSURD_LOG_RATIO = 50.0  # for one standard deviation of a covariate
+_FAR = 20.0  # standard deviations
+# A density is at most about 1 / gap, and the guard needs a bound on it.
+_SHORTEST_EXACT_GAP = 1e-10
 _MANY_JUMPS = 3.0  # With more in an average gap, the likelihood is nearly flat in the rates.
 _MOST_PRECONDITIONED = 400  # coordinates
 _TERMS = 11  # Of the series, beside one for each jump that a transition needs.
@@ -88,7 +90,7 @@ class ContinuousTime(Transitions):
     """A chain in continuous time: across a gap between the data's times, the matrix is expm(Q gap).
 
     Q[i, j] = rates[i, j] exp(coefficients[i, j] @ covariates). The covariates in a step's row act
-    over the gap that ends at that step.
+    over the gap that ends at that step. R's msm uses those of the row before.
 
     Parameters
     ----------
@@ -96,8 +98,9 @@ class ContinuousTime(Transitions):
         count in days. A 0 forbids a jump. The diagonal is ignored, so Q itself will do
     coefficients : (K, K, C), the logarithms of the hazard ratios; or (K, K) for one covariate
     exact : absorbing states whose time of entry is observed exactly, such as death
-        The emission or a label must tell such a state from the others. At a step with neither an
-        observation nor a label, the state may have been entered at any time in the gap.
+        Each observation or label must show whether the chain is in such a state. Steps that have
+        neither are skipped over. After the last step that has one, the state may be entered at
+        any time.
     n_redundant : how many covariates were constant, or followed linearly from the others, in the
         data of the latest fit. Their coefficients do not count in `n_parameters`
 
@@ -142,6 +145,8 @@ class ContinuousTime(Transitions):
         require_room("ContinuousTime with so many states", 800 * LANES * self.n_states**2)
 
     def _checked_exact(self, exact: ArrayLike) -> tuple[int, ...]:
+        if np.size(exact) and np.asarray(exact).dtype.kind in "bSU":
+            raise TypeError(f"exact must list the numbers of states, such as [3], not {exact!r}")
         states, k = whole_numbers("exact", np.ravel(exact)), self.n_states
         require("exact", states, states < k, f"a state in 0..{k - 1}")
         is_absorbing = self.rates.sum(1)[states] == 0
@@ -325,9 +330,9 @@ class ContinuousTime(Transitions):
         return VaryingMarkov(start, self._steps(self.exact))
 
     def _for_kernels(
-        self, sequences: PackedSequences, is_known: Callable[[], Array]
+        self, sequences: PackedSequences, blanks: Callable[[], tuple[Array, Array]]
     ) -> Array | None:
-        """With exact states, a last column flags the steps at which the state may be known."""
+        """With exact states, a last column has the flags that the kernels describe."""
         assert sequences.covariates is not None
         covariates = self._own(sequences.covariates)
         if not self.exact:
@@ -336,10 +341,12 @@ class ContinuousTime(Transitions):
             row = int(is_short.argmax())
             raise ValueError(
                 f"the gap before {sequences.locate(row)} is {covariates[row, -1]:.3g}, but with "
-                f"exact states it must be {_SHORTEST_EXACT_GAP:g} or more. Use a smaller unit "
-                "of time"
+                f"exact states it must be {_SHORTEST_EXACT_GAP:g} or more. If that time is a "
+                "repeated one, drop its row. Otherwise use a smaller unit of time"
             )
-        return np.column_stack([covariates, is_known()])
+        is_blank, follows_blank = blanks()
+        flags = np.where(follows_blank, kernels.AFTER_BLANK, kernels.OBSERVED)
+        return np.column_stack([covariates, np.where(is_blank, kernels.BLANK, flags)])
 
     def _for_sampling(self) -> Transitions:
         return ContinuousTime(self.rates, self.coefficients) if self.exact else self
@@ -376,11 +383,11 @@ class ContinuousTime(Transitions):
     def update(self, statistics: Jumps, frozen: Collection[str] = ()) -> Self:
         fixed, quadratic = self._fixed(frozen), statistics.quadratic
         found = quadratic.maximum(self._linear, fixed)
-        if abs(found[..., 0]).max() > _LARGEST_LOG_RATE:
-            raise ValueError(
-                "a rate at covariates of 0 is beyond the range of a float, because some covariate "
-                "lies very far from 0 for its spread. Subtract a typical value from it"
-            )
+        if (is_beyond := abs(found[..., 0]) > _LARGEST_LOG_RATE).any():
+            self._require_centred(quadratic)
+            found[is_beyond] = self._linear[
+                is_beyond
+            ]  # These diverge, and `_fit_warnings` says so.
         values: dict[str, Any] = {
             "rates": np.where(fixed[..., 0], self.rates, np.exp(found[..., 0]))
         }
@@ -389,6 +396,15 @@ class ContinuousTime(Transitions):
             n_redundant = quadratic.n_redundant if statistics.counts.any() else self.n_redundant
             values |= {"n_redundant": n_redundant} if n_redundant or self.n_redundant else {}
         return self._with_values(values)
+
+    def _require_centred(self, quadratic: Quadratic) -> None:
+        sds = quadratic.sds
+        for n in np.flatnonzero((sds > 0) & (abs(quadratic.means) > _FAR * sds)):
+            raise ValueError(
+                "a rate at covariates of 0 is beyond the range of a float, because "
+                f"{self._names(self._headers)[n]} lies very far from 0 for its spread. Subtract a "
+                f"typical value from it, such as {quadratic.means[n]:.4g}"
+            )
 
     def _gradient(self, statistics: Jumps) -> dict[str, Array]:
         gradient = statistics.quadratic.gradient_at(self._linear)
@@ -411,7 +427,8 @@ class ContinuousTime(Transitions):
         jumps, features = np.divmod(cells, f)
         is_fitted = own.design_factor.diagonal()[features] > 0
         is_coupled = (jumps == jumps[:, None]) & is_fitted & is_fitted[:, None]
-        information = own.information[jumps[:, None], features[:, None], features] * is_coupled
+        information = own.information + LEAST_CURVATURE * own.design
+        information = information[jumps[:, None], features[:, None], features] * is_coupled
         return Preconditioner.of(own.gradient.ravel()[cells] * is_fitted, information)
 
     def _with_start(self, statistics: Jumps, firsts: Array) -> Jumps:
@@ -457,12 +474,16 @@ class ContinuousTime(Transitions):
         self, statistics: Jumps, pseudocount: float, headers: Headers
     ) -> Iterator[str]:
         fixed, counts = self._fixed(()), statistics.counts
-        diverges = statistics.quadratic.diverging(fixed, 1 + counts.ravel()).reshape(fixed.shape)
+        unit = min(1.0, counts.sum() / 100)  # Weights may make all the counts small.
+        diverges = statistics.quadratic.diverging(fixed, unit + counts.ravel()).reshape(fixed.shape)
+        # A rate that runs to infinity for some rows keeps its information, so its size must tell.
+        is_absurd = abs(self._linear[..., 1:]) * statistics.quadratic.sds > _ABSURD_LOG_RATIO
+        diverges[..., 1:] |= is_absurd & ~fixed[..., 1:]
         for i, j in np.argwhere(diverges.any(2)).tolist():
             listed = ", ".join(
                 name for name, own in zip(self._names(headers), diverges[i, j, 1:]) if own
             )
-            if counts[i, j] < 0.1 or not listed:
+            if counts[i, j] < 0.1 * unit or not listed:
                 yield (
                     f"the data has no jump from state {i} to {j}, so its rate runs to 0 and has no "
                     "standard error. To forbid that jump, write its rate as 0"

@@ -349,7 +349,8 @@ class Logistic(Transitions):
         self, statistics: SoftmaxStatistics, pseudocount: float, headers: Headers
     ) -> Iterator[str]:
         if not pseudocount:  # A prior keeps every estimate finite.
-            yield from separation_warnings(statistics, self._is_allowed, self._is_free)
+            may_diverge = ~self._fixed_entries["coefficients"].all(2)
+            yield from separation_warnings(statistics, self._is_allowed, may_diverge)
 
 
 def _checked(coefficients: ArrayLike) -> Array:

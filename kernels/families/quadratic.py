@@ -31,6 +31,12 @@ Far from the maximum the true curvature may vanish, and Newton's step would have
 curvature leads to the same maximum, and standard errors use only the gradient.
 """
 
+LEAST_CURVATURE = 1e-11
+"""Newton's step takes each observation to have this much more curvature.
+
+Under separation the information vanishes, and the steps would otherwise grow without bound.
+"""
+
 _COLLINEAR = 1e-11  # A feature is redundant if earlier ones leave this share of its information.
 
 
@@ -87,6 +93,8 @@ def maximise(
         _centred_gradient(found, b, own, work.step)
         for n in range(size):
             copy(found.information[b, n], work.matrix[n], size)
+            own_predictor = rest(work.matrix[n], n - n % (r + 1))
+            add_multiple(own_predictor, LEAST_CURVATURE, found.design[n % (r + 1)], 0, r + 1)
         for first in range(0, size, r + 1):
             if is_fixed[first]:  # A fixed intercept is that at inputs of 0.
                 _uncentre(found, first, work)

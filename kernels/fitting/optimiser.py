@@ -246,6 +246,7 @@ def _after_m_step(run: Run, state: Any) -> int:
         run.spreads,
         tol,
         work.onset,
+        layout.is_checked,
     )
     if run.preconditioner.leave:
         call(run.preconditioner.leave, run)

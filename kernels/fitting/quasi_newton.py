@@ -34,6 +34,7 @@ _FIRST_EM_STEPS = 2
 _GROWTH = 4.0  # A step may be at most this many times as long as the previous one.
 _COLLAPSING = 2.0  # An EM step of this many standard errors of one observation is a collapse.
 _ROUNDING = 1e-14
+_NEGLIGIBLE = 1e-2  # of the tolerance
 
 
 @kernel
@@ -150,12 +151,13 @@ def propose(
     spreads: Floats,
     tol: float,
     onset: float,
+    may_diverge: bool,
 ) -> int:
     """Choose the step from `point`, at which the M-step gave `updated`, and return its kind.
 
     For a quasi-Newton step, the destination replaces `point`. Such steps begin once the gain for
     each observation is under `onset`. The memory holds `depth` pairs. With a `size` of 0, this only
-    tests for convergence.
+    tests for convergence. Coefficients that `may_diverge` can take long steps that gain nothing.
     """
     _arrive(memory, size, depth, point, updated, information)
     change = objective - memory[OBJECTIVE]
@@ -164,8 +166,9 @@ def propose(
     memory[N_POINTS] += 1
     rounding = _ROUNDING * abs(objective)
     slack, kind = max(tol * n_observations, rounding), EM
+    negligible = max(rounding, _NEGLIGIBLE * slack * may_diverge)
 
-    if _is_collapsing(memory, size, spreads):
+    if _is_collapsing(memory, size, spreads) and not (may_diverge and gain <= negligible):
         memory[N_PAIRS], memory[LENGTH] = 0, 0.0
     elif memory[N_POINTS] > _FIRST_EM_STEPS:
         memory[IS_ON] = memory[IS_ON] or gain < onset * n_observations
@@ -175,7 +178,7 @@ def propose(
             is_near = memory[SLOPE] <= 2 * slack and (is_near or not memory[IS_CONVEX])
             kind = EM if is_near or not memory[SLOPE] > 0 else QUASI_NEWTON
         # An EM step can lose only by rounding, which is far larger if the data lies far from 0.
-        is_still = max(gain, before) <= rounding or change < -rounding
+        is_still = max(gain, before) <= negligible or change < -rounding
         if memory[KIND] == EM and max(gain, before) <= slack and (is_near or is_still):
             kind = NO_GAIN
 

@@ -8,8 +8,10 @@ transition stays exactly 0. In log space the squarings are done on logarithms.
 `count` runs those steps backwards, which gives each jump's expected number and its exposure: its
 rate times the expected time in its state. Those are the data of a Poisson regression.
 
-A transition's covariates are the C covariates, the gap and, if some states are exact, a flag. Where
-the flag is set, an exact state's column holds the density of entering it at the end of the gap.
+A transition's covariates are the C covariates, the gap and, if some states are exact, a flag. At an
+OBSERVED step, an exact state's column holds the density of entering it at the end of the gap. At a
+step that is observed AFTER_BLANK ones, the chain also cannot be in that state already, since its
+entry would then have been recorded earlier.
 A *link* is a state's own entry of A, followed by its allowed jumps.
 """
 
@@ -42,6 +44,8 @@ SUMS = Layout(
     design="P",
 )
 _view_table = TABLE.viewer()
+
+BLANK, OBSERVED, AFTER_BLANK = range(3)
 
 _MOST_EVENTS = 1e17  # A rate is lowered if a gap would have more expected jumps than this.
 _MOST_SQUARINGS = 72
@@ -93,7 +97,7 @@ def _open(block: TransitionBlock, work: Work) -> None:
     table = _view_table(block.table, K=k, L=n_links, F=f)
     work.k, work.n_links, work.n_features, work.n_terms = k, n_links, f, int(block.table[2])
     work.in_logs, work.is_exact, work.stops = block.in_logs, table.is_exact, table.stops
-    work.targets, work.coefficients = table.targets, rest(table.targets, n_links)
+    work.targets, work.coefficients = table.targets, rest(block.table, 3 + 2 * k + n_links)
     work.links, work.rates = block.scratch, rest(block.scratch, n_links * LANES)
     work.terms = rest(work.rates, k * k * LANES)
     work.powers = rest(work.terms, (work.n_terms + 1) * k * k * LANES)
@@ -216,8 +220,8 @@ def _has_transition(block: TransitionBlock, s: int) -> bool:
 
 
 @inline
-def _is_flagged(block: TransitionBlock, s: int) -> Any:
-    return load(block.covariates, (s + 1) * block.width - 1) > 0.0
+def _flags(block: TransitionBlock, s: int) -> Any:
+    return load(block.covariates, (s + 1) * block.width - 1)
 
 
 @Callback
@@ -235,7 +239,10 @@ def fill(block: TransitionBlock) -> None:
                 weight = load(matrix, i * k + j)
                 if work.is_exact[j] and i != j and _has_transition(block, s):
                     density = _entry_of_product(work, matrix, work.rates, i, j)
-                    weight = where(_is_flagged(block, s), density, weight)
+                    weight = where(_flags(block, s) > float(BLANK), density, weight)
+                elif work.is_exact[j] and i == j:
+                    never = -math.inf if work.in_logs else 0.0
+                    weight = where(_flags(block, s) > float(OBSERVED), never, weight)
                 store(block.matrices, cell(block, s, i, j), weight)
 
 
@@ -265,7 +272,7 @@ def _count_entries(block: TransitionBlock, s: int, work: Work, matrix: Floats) -
             count = load(block.xi, cell(block, s, i, j))
             if work.is_exact[j] and i != j:
                 density = _entry_of_product(work, matrix, work.rates, i, j)
-                exact = where(_is_flagged(block, s), count, 0.0)
+                exact = where(_flags(block, s) > float(BLANK), count, 0.0)
                 _divide(work, exact, density, matrix, work.rates, i, j, (counts, exact_jumps))
                 count = count - exact
             store(counts, i * k + j, load(counts, i * k + j) + count)

@@ -200,7 +200,9 @@ def test_separation_ends_soon_is_named_and_spoils_no_other_error(name, n):
     table = pd.DataFrame({"y": y[:, 0], "a": z[:, 0], "b": z[:, 1], "drug": np.arange(n) < 30})
     table.loc[table.drug, "y"] = 0
     data = fh.Sequences.from_table(table, "y", regressors=["a", "b", "drug"])
-    with pytest.warns(fh.FitWarning, match="separation in state 0, in the coefficients of drug:"):
+    with pytest.warns(
+        fh.FitWarning, match="separation in state 0, in the coefficients of drug( for class 1, 2)?:"
+    ):
         fit = fh.fit(data, 1, fh.GLM, distribution=name)
     others = fh.Sequences(y[30:], regressors=z[30:])
     expected = hmm(truth).fit(others).uncertainty(others).standard_errors["coefficients"]
@@ -268,3 +270,35 @@ def test_the_glm_hmm_of_bolkan_and_others(key, sd):
     assert fit.history[-1] == pytest.approx(expected["objective"], abs=1e-3)
     assert_allclose(fit.model.emission.coefficients[:, 0], expected["coefficients"], atol=1e-3)
     assert_allclose(errors[:, 0], expected["se_coefficients"], rtol=5e-3)
+
+
+def one_state(y, regressors, distribution, **options):
+    data = fh.Sequences(y, regressors=regressors)
+    return fh.fit(data, 1, fh.GLM, distribution=distribution, seed=0, **options)
+
+
+@pytest.mark.filterwarnings("error")
+def test_coefficients_that_are_truly_0_are_not_taken_for_separation():
+    rng, group = np.random.default_rng(0), np.arange(2000) % 2
+    fit = one_state(rng.poisson(np.where(group, 150, 1)), group, "poisson")
+    assert_allclose(fit.model.emission.expected_values([0, 1]).ravel(), [1, 150], rtol=0.1)
+    for _ in range(10):
+        classes = rng.choice(3, 20_000, p=[0.5, 0.498, 0.002])
+        one_state(classes, rng.normal(size=(20_000, 2)), "categorical")
+
+
+def test_a_prior_on_other_coefficients_does_not_hide_separation(rng):
+    y, z = rng.poisson(1, (500, 2)), np.c_[rng.normal(size=500), np.arange(500) < 30]
+    y[:30, 1] = 0
+    with pytest.warns(fh.FitWarning, match="coefficients of regressor 1 for column 1:"):
+        one_state(y, z, "poisson", prior_sds={"coefficients": [np.inf, 1, np.inf]})
+
+
+def test_spare_states_that_separate_the_classes_converge():
+    rng = np.random.default_rng(0)
+    z, classes = rng.normal(size=(300, 2)), rng.integers(0, 3, 300)
+    with pytest.warns(fh.FitWarning, match="separation"):
+        fit = fh.fit(
+            fh.Sequences(classes, regressors=z), 3, fh.GLM, distribution="categorical", seed=0
+        )
+    assert fit.converged and len(fit.history) < 300

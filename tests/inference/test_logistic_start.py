@@ -176,3 +176,13 @@ def test_the_balance_scale_classes_of_depmixs4():
     assert fit.bic == pytest.approx(1941.6, abs=0.1)
     assert_allclose(fit.model.start.coefficients, theirs.coefficients, rtol=0.03)
     assert "start, state 1: age" in str(fit.uncertainty(data))
+
+
+def test_a_search_with_end():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(300, 1, 1)).repeat(8, 1)
+    x = rng.poisson(np.where(z + rng.logistic(size=(300, 1, 1)) > 0, 9, 1))
+    options = {"start": fh.LogisticStart, "transitions": "matrix", "end": True, "seed": 0}
+    model = fh.fit(fh.Sequences(x, covariates=z), 2, fh.Poisson, **options).model
+    assert_allclose(model.end, 1 / 8, rtol=0.01)
+    assert_allclose(model.start.coefficients[1], [0, 1], atol=0.4)

@@ -46,6 +46,7 @@ def by_expm(model, x, times, z):
             matrix = linalg.expm(generator(rates) * (times[t] - times[t - 1]))
             if kind.exact and not np.isnan(symbol):
                 matrix[:3, 3] = matrix[:3] @ rates[:, 3]
+                matrix[3, 3] = not np.isnan(x[t - 1])
             alpha = alpha @ matrix
         alpha = alpha * (1 if np.isnan(symbol) else model.emission.probs[:, int(symbol)])
         alpha, total = alpha / alpha.sum(), total + np.log(alpha.sum())
@@ -74,6 +75,8 @@ def test_equal_rates_give_poisson_probabilities_to_full_relative_precision():
 def test_the_likelihood_and_its_gradient_on_every_route(route, exact):
     model, (x, times, z) = disease(exact=exact), visits()
     x[0][-1] = x[1][0] = np.nan
+    for own in x[2::3]:
+        own[-2:-1] = np.nan
     data = fh.Sequences(x, covariates=z, times=times)
     with planning(PLANNERS[route]):
         scores, statistics = model.log_likelihood(data), model.statistics(data)
@@ -101,6 +104,28 @@ def test_a_stay_whose_probability_underflows(exact):
     last = np.log(2) - 2 if exact else np.log1p(-np.exp(-2))
     assert model.log_likelihood(data) == pytest.approx(last - 10_000, rel=1e-12)
     assert model.fit(data, tol=1e-12).model.transitions.rates[0, 1] == pytest.approx(2e-4, rel=1e-3)
+
+
+def test_a_blank_row_before_an_exact_death_changes_nothing():
+    kind = fh.ContinuousTime([[0, 0.5], [0, 0]], exact=[1])
+    model, expected = fh.HMM([1, 0], kind, fh.Categorical(np.eye(2))), np.log(0.5) - 2
+    x, times = [0, np.nan, np.nan, 1, 1], [0, 1, 3, 4, 6]
+    data = fh.Sequences(x, times=times)
+    assert model.log_likelihood(data) == pytest.approx(expected)
+    assert_allclose(model.posteriors(data)[:, 1], [0, 0, 0, 1, 1])
+    stream = model.stream()
+    for value, time, filtered in zip(x, times, model.filter(data)):
+        stream, before = pickle.loads(pickle.dumps(stream)), stream.log_likelihood
+        assert_allclose(stream.update(fh.Sequences([value], times=[time]))[0], filtered)
+        assert stream.step_log_likelihoods[0] == pytest.approx(stream.log_likelihood - before)
+    assert stream.log_likelihood == pytest.approx(expected)
+
+
+def test_times_that_are_ordered_categories_are_refused():
+    visits = pd.Categorical(["base", "month 1", "month 24"], ordered=True)
+    data = fh.Sequences.from_table(pd.DataFrame({"x": [0, 0, 1], "t": visits}), "x", time="t")
+    with pytest.raises(TypeError, match="an order, but no distances"):
+        disease(slopes=None).log_likelihood(data)
 
 
 def test_an_exact_density_over_1_and_a_death_that_only_a_label_shows():
@@ -306,6 +331,19 @@ def test_cav_with_age():
     assert fit.converged and 3933 < -2 * fit.log_likelihood < 3933.095
     errors = fit.uncertainty(data).standard_errors["transitions.coefficients"]
     assert_allclose(errors[0, :, 0], expected["observed_age"]["se_log_hazard_ratio_age"][0], 0.05)
+
+
+@pytest.mark.filterwarnings("ignore::fasthmm.FitWarning")
+@pytest.mark.parametrize(("n", "seed", "covariate"), [(30, 5, None), (100, 1, "sex")])
+def test_few_patients_among_whom_some_jumps_never_occur(n, seed, covariate):
+    data = cav(covariate)
+    data = data[np.random.default_rng(seed).choice(len(data), n, replace=False)]
+    with pytest.warns(fh.FitWarning, match="runs to 0"):
+        fit = cav_model(FOUR_STATES, np.eye(4), covariate).fit(data)
+    assert fit.converged and len(fit.history) < 200
+    assert abs(fit.model.transitions._linear).max() < 200
+    errors = next(own for own in fit.uncertainty(data).standard_errors.values() if own.ndim == 2)
+    assert 0.01 < errors[0, 1] < 0.1
 
 
 def test_fev_with_a_shared_slope():

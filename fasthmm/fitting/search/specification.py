@@ -33,6 +33,14 @@ _OTHER_LIBRARIES = {
 _CURES = {name: f"Pass {ours}= instead" for name, ours in _OTHER_LIBRARIES.items()} | {
     "covariates": "Pass fh.Sequences(x, covariates=...) as x",
     "regressors": "Pass fh.Sequences(x, regressors=...) as x",
+    "offset": (
+        "Add it as a regressor, give it a coefficient of 1 in a model, and call "
+        'model.fit(x, frozen={"coefficients": mask}, restarts=24)'
+    ),
+    "exact": (
+        "Write the allowed jumps in fh.ContinuousTime(rates, exact=...), and call "
+        "fh.HMM(start, transitions, emission).fit(x, restarts=24)"
+    ),
     "durations": "Pass transitions=fh.SemiMarkov too",
     "max_duration": "Pass transitions=fh.SemiMarkov too",
 }
@@ -59,7 +67,7 @@ class Specification(Design):
         self,
         n_states: int,
         family: Any,
-        start: str,
+        start: Any,
         kind: Any,
         left_right: bool,
         end: bool | str,
@@ -75,6 +83,7 @@ class Specification(Design):
                 "To start from given transitions and keep their zeros, use fh.HMM(start, "
                 "transitions, emission).fit(x, restarts=24)"
             )
+        start = "logistic" if start is LogisticStart else start
         self.start, self.kind, self.left_right, self.end = start, kind, left_right, end
         self._check_chain()
         own = _options_of(kind.initial)[0] if kind else []
@@ -254,6 +263,8 @@ class Specification(Design):
     ) -> Model:
         """A starting model with the wanted transitions, from one fitted `with_a_matrix`."""
         matrix = dense.transitions._as_given()
+        if self.end:  # `_transitions` makes room for the end again.
+            matrix = matrix + dense.transitions.end[:, None] / self.n_states
         matrix = matrix + _SLIGHT_SMOOTHING * (self._blank_matrix(batch) - matrix)
         return self._assembled(batch, matrix, dense.emission, schema, rng)
 

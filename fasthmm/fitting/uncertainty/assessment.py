@@ -59,7 +59,7 @@ def assess(
     if max(gain, information.gain) > _negligible_gain(statistics.n_observations):
         warn(
             f"the fit is about {max(gain, information.gain):.3g} nats short of a maximum, so these "
-            "errors are only rough. Go on with fit.model.fit(x), and ask that fit"
+            "errors are only rough. Go on with fit.model.fit(x, tol=1e-12), and ask that fit"
         )
 
     delta, estimates = DeltaMethod(chart.neighbourhood, information), {}
