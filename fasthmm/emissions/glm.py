@@ -138,7 +138,7 @@ def _estimator_for(name: str, k: int, d: int, n: int, r: int) -> ScalarKernels:
 class GLM(Floored):
     """A generalised linear model for each state, on the data's regressors.
 
-    A step that lacks a regressor is not scored.
+    A step that lacks a regressor is not scored. `expected_values` gives each state's mean outcome.
 
     Parameters
     ----------
@@ -398,8 +398,8 @@ class GLM(Floored):
         outcomes = range(fixed.shape[1]) if self._has_classes else headers.columns
         outcomes = outcomes or range(fixed.shape[1])
         for state in np.flatnonzero(diverges.any((1, 2))):
-            listed = ", ".join(compress(names, diverges[state, :, 1:].any(0)))
-            which = ", ".join(map(repr, compress(outcomes, diverges[state].any(1))))
+            listed = ", ".join(compress(names, diverges[state, :, 1:].sum(0)))
+            which = ", ".join(map(repr, compress(outcomes, diverges[state].sum(1))))
             yield (
                 f"there is separation in state {state}, in the "
                 + (f"coefficients of {listed}" if listed else "intercept")

@@ -239,6 +239,7 @@ def every_stage() -> Iterator[tuple]:
                 )
                 for own in (_with_own_matrices(task), _with_step_matrices(task)) * variant.varying:
                     yield from chain.from_iterable(own.stage_lists(case))
-            for given, wanted in product(_FLOATS, [task.dtype] if task.maximises else _FLOATS):
+            results: list[Any] = [task.dtype] if task.maximises else [*_FLOATS]
+            for given, wanted in product(_FLOATS, results):
                 case = _graph_case(semiring, wanted)
                 yield from chain.from_iterable(_on_graphs(task, given).stage_lists(case))

@@ -36,8 +36,9 @@ class LogisticStart(Start):
     --------
     >>> start = fh.LogisticStart([[0, 0], [-5, 0.5]])
     >>> model = fh.HMM(start, np.eye(2), fh.Poisson([1, 1]))
-    >>> model.posteriors(fh.Sequences([[0], [0]], covariates=[[10], [14]]))[1].round(2)
-    array([[0.12, 0.88]])
+    >>> model.posteriors(fh.Sequences([0, 0], lengths=[1, 1], covariates=[10, 14])).round(2)
+    array([[0.5 , 0.5 ],
+           [0.12, 0.88]])
     """
 
     parameters = {"coefficients": Parameter("K, F")}

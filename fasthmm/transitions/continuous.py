@@ -91,6 +91,7 @@ class ContinuousTime(Transitions):
 
     Q[i, j] = rates[i, j] exp(coefficients[i, j] @ covariates). The covariates in a step's row act
     over the gap that ends at that step. R's msm uses those of the row before.
+    `matrices` and `mean_dwell_times` describe the chain at given covariates.
 
     Parameters
     ----------

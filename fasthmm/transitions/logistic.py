@@ -349,7 +349,7 @@ class Logistic(Transitions):
         self, statistics: SoftmaxStatistics, pseudocount: float, headers: Headers
     ) -> Iterator[str]:
         if not pseudocount:  # A prior keeps every estimate finite.
-            may_diverge = ~self._fixed_entries["coefficients"].all(2)
+            may_diverge = np.asarray(~self._fixed_entries["coefficients"].all(2))
             yield from separation_warnings(statistics, self._is_allowed, may_diverge)
 
 

@@ -263,8 +263,8 @@ class Specification(Design):
     ) -> Model:
         """A starting model with the wanted transitions, from one fitted `with_a_matrix`."""
         matrix = dense.transitions._as_given()
-        if self.end:  # `_transitions` makes room for the end again.
-            matrix = matrix + dense.transitions.end[:, None] / self.n_states
+        if (end := dense.transitions.end) is not None:  # `_transitions` makes room for it again.
+            matrix = matrix + end[:, None] / self.n_states
         matrix = matrix + _SLIGHT_SMOOTHING * (self._blank_matrix(batch) - matrix)
         return self._assembled(batch, matrix, dense.emission, schema, rng)
 
