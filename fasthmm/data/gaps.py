@@ -41,7 +41,7 @@ def with_gaps(sequences: PackedSequences) -> PackedSequences:
             "fh.Sequences(x, times=...), fh.Sequences.from_table(..., time=...) or "
             "model.sample(lengths, times=...)"
         )
-    if times is not None and not times.is_measured:
+    if times is not None and (times.are_levels or not times.is_measured):
         raise TypeError(
             f"the times in column {times.column!r} have an order, but no distances. Make them "
             "numbers or dates"

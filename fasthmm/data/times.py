@@ -31,6 +31,8 @@ class Times(NamedTuple):
     """This is None if the times are numbers, and not dates or time differences."""
     is_measured: bool = True
     """Whether differences of the ticks mean anything. If not, the ticks only give the order."""
+    are_levels: bool = False
+    """Whether the ticks number the levels of an ordered factor. They count steps, but not time."""
 
     def gaps(self) -> Array:
         """The time from each row to the next, in days for dates."""
@@ -104,7 +106,7 @@ def _times(column: Any, name: Any) -> Times:
     if (parsed := _parsed(levels)) is not None:
         return _measured(parsed[places], name)
     if found.is_ordered:
-        return Times(found.codes, name, is_measured=False)
+        return Times(found.codes, name, are_levels=True)
     if not all(_is_iso(level) for level in levels if isinstance(level, str | bytes)):
         example = next(level for level in levels if not _is_iso(level))
         raise TypeError(
