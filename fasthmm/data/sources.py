@@ -24,7 +24,8 @@ from .times import Gaps
 
 T = TypeVar("T")
 
-_KEYS = ("x", "lengths", "weights", "labels", "covariates", "regressors", "times")
+_INPUTS = ("covariates", "regressors", "times")
+_KEYS = ("x", "lengths", "weights", "labels", *_INPUTS)
 _ONE_AT_A_TIME = (
     "Batches stands for x in fit, statistics, log_likelihood, aic and bic. For results at each "
     "step, call this method on one batch at a time"
@@ -189,7 +190,7 @@ def read_item(schema: Schema, item: Any) -> Batch:
             found = f"its keys are {list(item)}"
             raise ValueError(f"{found}, but they must be 'x' and any of {list(_KEYS[1:])}")
         arguments = dict(item)
-        inputs = {key: arguments.pop(key) for key in _KEYS[-3:] if key in item}
+        inputs = {key: arguments.pop(key) for key in _INPUTS if key in item}
         if inputs:
             arguments["x"] = Sequences(arguments["x"], arguments.pop("lengths", None), **inputs)
         return Batch.read(schema, **arguments)

@@ -20,6 +20,7 @@ from ..engine.densities import Density, ScalarKernels
 from ..kernels.driver.job import NO_FLOATS
 from ..kernels.families import gamma, glm
 from ..parameters import Parameter
+from ..parameters.checks import require_redundant
 from ..parameters.quadratic import Quadratic
 from .base import blended, replaces
 from .categorical import choices
@@ -170,6 +171,7 @@ class GLM(Floored):
     n_redundant: int = 0
     parameters = _OF_FEATURES
     settings = ("distribution", "n_redundant")
+    _optional_settings = ("n_redundant",)
     _with_units = ("coefficients",)
     _is_local = True
 
@@ -201,11 +203,7 @@ class GLM(Floored):
         require_room("the statistics of this GLM", 8 * k * d * (n * (r + 1)) ** 2)
 
     def _check_values(self) -> None:
-        if self.n_redundant > self.n_regressors:
-            raise ValueError(
-                f"n_redundant must be at most {self.n_regressors}, the number of regressors, not "
-                f"{self.n_redundant}"
-            )
+        require_redundant(self.n_redundant, self.n_regressors, "regressors")
         if self.dispersions is not None:
             is_in_range = (self.dispersions >= 1e-100) & (self.dispersions <= 1e100)
             require("dispersions", self.dispersions, is_in_range, "in 1e-100..1e100")
@@ -226,12 +224,6 @@ class GLM(Floored):
         """K, D, the number of linear predictors of one feature, and R."""
         k, n_rows, f = self.coefficients.shape
         return (k, 1, n_rows, f - 1) if self._has_classes else (k, n_rows, 1, f - 1)
-
-    def _arguments(self) -> dict[str, Any]:
-        arguments = super()._arguments()
-        if not self.n_redundant:  # The usual case is left out of the repr and of files.
-            del arguments["n_redundant"]
-        return arguments
 
     def _on_bounds(self) -> dict[str, Array]:
         fixed = super()._on_bounds()

@@ -20,6 +20,7 @@ from ..engine.extreme.evidence import decimals
 from ..kernels.driver.job import NO_FLOATS
 from ..kernels.families import least_squares, regression, residuals
 from ..parameters import Parameter
+from ..parameters.checks import require_redundant
 from ..parameters.whitening import cholesky_in_order, design_factor
 from . import exact
 from .base import blended, replaces
@@ -89,6 +90,7 @@ class Regression(GaussianNoise):
     n_redundant: int = 0
     parameters = {"coefficients": Parameter("K, D, P")}
     settings = ("covariance", "lags", "n_redundant")
+    _optional_settings = ("n_redundant",)
     _with_units = ("coefficients",)
 
     def __init__(
@@ -113,19 +115,9 @@ class Regression(GaussianNoise):
                 f"with {lags} lags of {lengths['D']} features, the last axis of coefficients must "
                 f"hold at least {least}: the intercept and each lag's. It has {lengths['P']}"
             )
-        if self.n_redundant >= lengths["P"]:
-            raise ValueError(
-                f"n_redundant must be at most {lengths['P'] - 1}, the number of lagged values and "
-                f"regressors, not {n_redundant}"
-            )
+        require_redundant(self.n_redundant, lengths["P"] - 1, "lagged values and regressors")
         vars(self).update(n_lags=lags, n_regressors=lengths["P"] - least)
         require_room("the statistics of this regression", 8 * lengths["K"] * self._n_inputs**2)
-
-    def _arguments(self) -> dict[str, Any]:
-        arguments = super()._arguments()
-        if not self.n_redundant:  # the usual case is left out of the repr and of files
-            arguments.pop("n_redundant", None)
-        return arguments
 
     def _count_free(self, frozen: Collection[str] = ()) -> int:
         n_rows = 0 if "coefficients" in frozen else self.n_states * self.n_features

@@ -129,9 +129,8 @@ def _concerns_of_parts(outcome: Outcome, statistics: Statistics, n_sequences: in
     for part, frozen in m_step.frozen_by_part(model).items():
         if part not in m_step.frozen:
             own, counts = model.parts[part], statistics._read_by(part)
-            if (
-                frozen.precisions
-            ):  # An entry with a prior cannot diverge, just as a fixed one cannot.
+            # An entry with a prior cannot diverge, just as a fixed one cannot.
+            if frozen.precisions:
                 fixed = own._fixed_entries
                 held = {name: fixed[name] | (each > 0) for name, each in frozen.precisions.items()}
                 own = own._with_fixed(fixed | held)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -43,14 +43,13 @@ class LogisticStart(Start):
 
     parameters = {"coefficients": Parameter("K, F")}
     settings = ("n_redundant",)
+    _optional_settings = settings
     _is_local = _is_compiled = True
 
     def __init__(self, coefficients: ArrayLike, n_redundant: int = 0) -> None:
         self.coefficients = numbers("coefficients", coefficients)
-        self.n_covariates, self.n_redundant = (
-            self._check()["F"] - 1,
-            count("n_redundant", n_redundant),
-        )
+        self.n_covariates = self._check()["F"] - 1
+        self.n_redundant = count("n_redundant", n_redundant)
         if min(self.coefficients.shape) < 2:
             raise ValueError(
                 "coefficients must have the shape (K, 1 + C), for two or more states and one or "
@@ -97,9 +96,6 @@ class LogisticStart(Start):
         found = self._glm.statistics(self._with_each_state(covariates), posteriors.reshape(-1, 1))
         quadratic: Quadratic = found.quadratic
         return quadratic
-
-    def _arguments(self) -> dict[str, Any]:
-        return super()._arguments() if self.n_redundant else {"coefficients": self.coefficients}
 
     def _on_bounds(self) -> dict[str, Array]:
         return {"coefficients": self._glm._fixed_entries["coefficients"][0]}

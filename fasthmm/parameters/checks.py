@@ -59,3 +59,11 @@ def distributions(name: str, value: Any, axes: str) -> Array:
     if not are_distributions.compiled(array.ravel(), array.shape[-1]):
         array /= row_sums(name, parameter(name, array, axes))[..., None]
     return read_only(array)
+
+
+def require_redundant(n_redundant: int, most: int, inputs: str) -> None:
+    """Check the argument `n_redundant` against the number of `inputs`, such as "covariates"."""
+    if n_redundant > most:
+        raise ValueError(
+            f"n_redundant must be at most {most}, the number of {inputs}, not {n_redundant}"
+        )

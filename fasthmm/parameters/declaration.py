@@ -93,6 +93,8 @@ class Parametric:
     """The arrays that a fit learns."""
     settings: tuple[str, ...] = ()
     """The other arguments: numbers, text, arrays or other `Parametric` objects."""
+    _optional_settings: ClassVar[tuple[str, ...]] = ()
+    """The settings that are left out of the repr and of files while they are None, 0 or ()."""
     n_states: int
     _headers = NO_HEADERS
     """The headers by which this part reads a table: those of the fitted model it came from."""
@@ -157,7 +159,12 @@ class Parametric:
         return {name: np.asarray(getattr(self, name), float) for name in self.parameters}
 
     def _arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (*self.parameters, *self.settings)}
+        arguments = {name: getattr(self, name) for name in (*self.parameters, *self.settings)}
+        for name in self._optional_settings:
+            value = arguments.get(name)
+            if not (isinstance(value, np.ndarray) or value):
+                arguments.pop(name, None)
+        return arguments
 
     @classmethod
     def _from_arguments(cls, arguments: Mapping[str, Any]) -> Self:

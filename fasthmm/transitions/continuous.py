@@ -22,7 +22,7 @@ from ..kernels.families.quadratic import LEAST_CURVATURE
 from ..kernels.machine.cpu import LANES
 from ..kernels.transitions import continuous as kernels
 from ..parameters import Parameter
-from ..parameters.checks import parameter
+from ..parameters.checks import parameter, require_redundant
 from ..parameters.counts import count_ratios
 from ..parameters.preconditioner import Preconditioner
 from ..parameters.quadratic import Quadratic
@@ -116,6 +116,7 @@ class ContinuousTime(Transitions):
 
     parameters = _RATES
     settings = ("exact", "n_redundant")
+    _optional_settings = settings
     _reads_times = _is_local = _has_coupled_parameters = True
     rates: Array
     coefficients: Array | None  # type: ignore[assignment]
@@ -138,11 +139,7 @@ class ContinuousTime(Transitions):
         self.n_covariates = 1 + self._check().get("Z", 0)  # The gap follows the covariates.
         self.exact = self._checked_exact(exact)
         self.n_redundant = count("n_redundant", n_redundant)
-        if self.n_redundant >= self.n_covariates:
-            raise ValueError(
-                f"n_redundant must be at most {self.n_covariates - 1}, the number of covariates, "
-                f"not {n_redundant}"
-            )
+        require_redundant(self.n_redundant, self.n_covariates - 1, "covariates")
         require_room("ContinuousTime with so many states", 800 * LANES * self.n_states**2)
 
     def _checked_exact(self, exact: ArrayLike) -> tuple[int, ...]:
@@ -160,13 +157,6 @@ class ContinuousTime(Transitions):
         gap = covariates[:, -1].mean() if len(covariates) else 1.0
         slopes = np.zeros((*guess.shape, covariates.shape[1] - 1))
         return cls(guess / gap, slopes if slopes.size else None)
-
-    def _arguments(self) -> dict[str, Any]:
-        arguments = super()._arguments()
-        for name in self.settings:  # The usual cases are left out of the repr and of files.
-            if not arguments[name]:
-                del arguments[name]
-        return arguments
 
     def _on_bounds(self) -> dict[str, Array]:
         fixed = {"rates": self.rates == 0}

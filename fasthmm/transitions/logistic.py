@@ -18,6 +18,7 @@ from ..engine import Counts, Markov, StepTransitions, VaryingMarkov
 from ..engine.markov import logarithm
 from ..kernels.transitions import logistic
 from ..parameters import Parameter
+from ..parameters.checks import require_redundant
 from ..parameters.preconditioner import Preconditioner
 from ..parameters.whitening import design_factor, recentring
 from .base import Transitions
@@ -65,6 +66,7 @@ class Logistic(Transitions):
 
     parameters = {"coefficients": Parameter("K, K, F")}
     settings = ("centres", "scales", "n_redundant", "baselines")
+    _optional_settings = ("n_redundant", "baselines")
     _is_local, _intercepts_have_units = True, False
 
     def __init__(
@@ -81,11 +83,7 @@ class Logistic(Transitions):
         self.scales = None if scales is None else self._for_each_covariate("scales", scales)
         self._centres = np.zeros(self.n_covariates) if self.centres is None else self.centres
         self.n_redundant = count("n_redundant", n_redundant)
-        if self.n_redundant > self.n_covariates:
-            raise ValueError(
-                f"n_redundant must be at most {self.n_covariates}, the number of covariates, "
-                f"not {n_redundant}"
-            )
+        require_redundant(self.n_redundant, self.n_covariates, "covariates")
 
         self._is_allowed = allowed = array[:, :, 0] > -np.inf
         states = np.arange(self.n_states)
@@ -162,14 +160,6 @@ class Logistic(Transitions):
             return self.centres, self.scales
         # A rare indicator may have been constant in the first data, such as a search's sample.
         return self.centres, np.where(self.scales > 0, self.scales, spread.scales)
-
-    def _arguments(self) -> dict[str, Any]:
-        arguments = super()._arguments()
-        if not self.n_redundant:  # the usual case is left out of the repr and of files
-            del arguments["n_redundant"]
-        if self.baselines is None:
-            del arguments["baselines"]
-        return arguments
 
     def _parameter_values(self) -> dict[str, Array]:
         return {"coefficients": self._forbidding(self._contrasts)}

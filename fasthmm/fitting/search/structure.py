@@ -99,10 +99,8 @@ class Structure(Design):
         self._frozen = m_step.frozen_by_part(model)
 
         start, transitions = model.start, model.transitions
-        self.left_right, self.needs_whole_sequences = (
-            False,
-            transitions.end is not None or bool(start.n_covariates),
-        )
+        self.left_right = False
+        self.needs_whole_sequences = transitions.end is not None or bool(start.n_covariates)
         if "probs" in start.parameters and not self._frozen["start"]:
             is_fixed = start._fixed_entries["probs"]
             start = start._with_values({"probs": _evenly(start.probs, is_fixed)})
