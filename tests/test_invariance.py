@@ -271,6 +271,32 @@ def test_results_do_not_depend_on_how_the_data_is_written(family, kind):
         assert_allclose(found, expected, rtol=0.01, err_msg=name)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_logistic_start_does_not_depend_on_how_the_data_is_written():
+    design, _ = simulate(FAMILIES[fh.Poisson], KINDS[None])
+    design = design.assign(id=design.index // 3, time=design.index % 3)
+    covariates = pd.get_dummies(design[["dose", "soil"]], drop_first=True).to_numpy(float)
+    start = fh.LogisticStart([[0, 0, 0, 0], [0, 1, 0.5, -0.5]])
+    truth = fh.HMM(start, KINDS[None].truth, FAMILIES[fh.Poisson].truth)
+    x, _ = truth.sample([3] * (N_STEPS // 3), seed=1, covariates=covariates)
+    table, columns = with_observations(design, np.concatenate(x))
+    rows = np.random.default_rng(2).permutation(N_STEPS)
+
+    def fitted(own, names):
+        data = fh.Sequences.from_table(own, columns, by="id", time="time", covariates=names)
+        options = {"start": "logistic", "transitions": "matrix", "restarts": 4, "tol": 1e-11}
+        fit = fh.fit(data, 2, fh.Poisson, seed=0, **options)
+        return fit, fit.model.posteriors(data), fit.uncertainty(data).standard_errors["start"][1]
+
+    fit, posteriors, errors = fitted(table, ["dose", "soil"])
+    other, other_posteriors, other_errors = fitted(rewritten(table).iloc[rows], ["soil", "dose"])
+    assert fit.converged and other.converged and other.n_parameters == fit.n_parameters
+    assert_allclose(other.log_likelihood, fit.log_likelihood, rtol=0, atol=1e-3)
+    assert_allclose(other_posteriors, posteriors[rows], atol=2e-3)
+    assert np.isfinite(errors).all()
+    assert_allclose(other_errors[1::2], slope_errors(errors)[1::2], rtol=0.01)
+
+
 @pytest.mark.parametrize(("base", "listed"), [(fh.Emission, FAMILIES), (fh.Transitions, KINDS)])
 def test_every_exported_family_and_kind_is_listed(base, listed):
     classes = [item for item in map(vars(fh).get, fh.__all__) if isinstance(item, type)]
