@@ -32,7 +32,8 @@ class Comparison(dict[str, Array]):
         text, rows = partial(log_likelihood_text, n_observations=self.n_observations), [["", *self]]
         for name, total, n_parameters, aic, bic in zip(self.names, *self.values()):
             rows.append([str(name), text(total), str(n_parameters), text(aic), text(bic)])
-        return f"{aligned(rows)}\nOn the {self.n_observations:,} steps that all the models score."
+        note = f"All models are evaluated on the same {self.n_observations:,} time steps."
+        return f"{aligned(rows)}\n{note}"
 
 
 def compare(

@@ -12,12 +12,15 @@ from ..statistics import Statistics
 from .collapse import collapsed_counts, flat_directions
 from .outcome import Outcome
 
-# An expected count under this fraction of an average sequence's weight is taken to be 0.
+# An expected count below this fraction of the average sequence weight is treated as 0.
 _NOTHING = 1e-6
 
 
 class FitWarning(UserWarning):
-    """The fit gave a usable model, but maybe not the one that was wanted.
+    """A warning that a fit returned a usable model whose estimates may be unreliable.
+
+    Typical causes are a fit that did not converge, a state that is not used, and a variance that
+    has collapsed. The message names the problem and says what to do about it.
 
     Examples
     --------
@@ -38,7 +41,7 @@ def warn(message: str) -> None:
 
 
 def _nothing(counts: Array, n_sequences: int) -> Array:
-    """The expected count up to which a count is taken to be 0."""
+    """The largest expected count that is treated as 0."""
     return np.add.reduce(counts[..., :1, :], -1) * (_NOTHING / n_sequences)
 
 
@@ -58,14 +61,19 @@ def _named(chosen: Array) -> str:
 
 
 def concerns(outcome: Outcome, is_capped: bool) -> Iterator[str]:
-    """The text of each warning. `is_capped` says that `max_iter` stopped the fit."""
+    """Yield the text of each warning. `is_capped` says that `max_iter` stopped the fit.
+
+    The first three words of a text identify its kind, by which `fit_each` groups the warnings.
+    """
     history, size = outcome.history, outcome.source.size
     gains = history[1:] - history[:-1]
     if is_capped:
-        last = f"; the last one gained {gains[-1]:.3g}" if len(gains) else ""
+        last = (
+            f" The last iteration improved the objective by {gains[-1]:.3g}." if len(gains) else ""
+        )
         yield (
-            f"the fit did not converge in max_iter={len(gains)} iterations{last}. Raise "
-            "max_iter or tol, or go on with fit.model.fit(x)"
+            f"the fit did not converge in max_iter={len(gains)} iterations.{last} Increase "
+            "max_iter or tol, or continue the fit with fit.model.fit(x)"
         )
     if not len(gains):
         return
@@ -73,9 +81,9 @@ def concerns(outcome: Outcome, is_capped: bool) -> Iterator[str]:
         objective, n_observations = history[-1], outcome.counts[2].sum()
         if -worst > slack(objective, n_observations, 1e-8) + 1e-10 * abs(objective):
             yield (
-                f"the objective fell by {-worst:.3g} at iteration {gains.argmin() + 1}: the "
-                "update of the emission or of the transitions does not maximise the likelihood, "
-                "or the data changed"
+                f"the objective decreased by {-worst:.3g} at iteration {gains.argmin() + 1}. "
+                "Check that the `update` method of any user-defined emission or transitions "
+                "maximises the likelihood, and that the data did not change during the fit"
             )
     assert size is not None
     if np.count_nonzero(never_left(outcome.counts, size.sequences)):
@@ -92,44 +100,48 @@ def _concerns_of_visits(outcome: Outcome, n_sequences: int) -> Iterator[str]:
     """The warnings about states that are unused, or that occur only at last steps."""
     is_unused = _are_unused(outcome.counts, n_sequences)
     if is_unused.any():
-        yield f"no data falls to {_named(is_unused)}: fewer states may do"
+        yield (
+            f"no observations are assigned to {_named(is_unused)}. Try fewer states, or starting "
+            "values that are closer to the data"
+        )
     is_never_left = never_left(outcome.counts, n_sequences)
     is_last = is_never_left & ~is_unused & outcome.model.transitions._has_free_parameters()
     if not is_last.any() or "transitions" in outcome.m_step.frozen:
         return
     if is_never_left.all():
         yield (
-            "every sequence has length 1, so the data says nothing of the transitions. One "
-            "sequence has its steps in rows: (T,) or (T, D)"
+            "every sequence has length 1, so the transition probabilities cannot be estimated. "
+            "If the data is a single sequence, pass it with one row for each time step, in the "
+            "shape (T,) or (T, D)"
         )
     else:
         yield (
-            f"the data has {_named(is_last)} only at the last step of a sequence, so it says "
-            "nothing of the transitions from there"
+            f"the data visits {_named(is_last)} only at the last step of a sequence, so the "
+            "probabilities of the transitions from there cannot be estimated. Try fewer states, "
+            "or disregard those probabilities"
         )
 
 
 def _concerns_of_parts(outcome: Outcome, statistics: Statistics, n_sequences: int) -> Iterator[str]:
-    """The warnings about the variance floor, and those that the model's parts give."""
+    """The warnings about the variance floor, and the warnings of the model's own parts."""
     model, m_step = outcome.model, outcome.m_step
     is_used = ~_are_unused(outcome.counts, n_sequences)
-    if (
-        is_collapsed := (collapsed_counts(model, statistics, outcome.source, m_step) > 0) & is_used
-    ).any():
+    is_collapsed = is_used & (collapsed_counts(model, statistics, outcome.source, m_step) > 0)
+    if is_collapsed.any():
         yield (
-            f"the variance floor holds up {_named(is_collapsed)}, or in a family that has none, "
-            "the spread there has collapsed. The log-likelihood then says little: look for "
-            "repeated values and outliers"
+            f"the spread has collapsed in {_named(is_collapsed)}, down to the variance floor if "
+            "the family has one. The log-likelihood of a model with a degenerate state is not "
+            "meaningful. Check the data for repeated values and outliers"
         )
     if flat := flat_directions(model, statistics, m_step):
         yield (
-            f"the data does not vary in {flat} direction{'s' * (flat > 1)}, where the variance "
-            "floor sets the log-likelihood. Drop columns that are constant or collinear"
+            f"the data does not vary in {flat} direction{'s' * (flat > 1)}, so the log-likelihood "
+            "depends on the variance floor. Remove columns that are constant or collinear"
         )
     for part, frozen in m_step.frozen_by_part(model).items():
         if part not in m_step.frozen:
             own, counts = model.parts[part], statistics._read_by(part)
-            # An entry with a prior cannot diverge, just as a fixed one cannot.
+            # An entry with a prior cannot diverge, so it is treated as fixed here.
             if frozen.precisions:
                 fixed = own._fixed_entries
                 held = {name: fixed[name] | (each > 0) for name, each in frozen.precisions.items()}

@@ -32,13 +32,15 @@ def rounded_like(error: float, digits: int, values: Sequence[float]) -> list[str
 
 
 def prior_notes(model: Model, m_step: MStep) -> list[str]:
-    """A sentence that names the priors, if the estimate is not plain maximum likelihood."""
-    priors, cure = [f"a pseudocount of {m_step.pseudocount:g}"] * (m_step.pseudocount > 0), ""
+    """The lines that name the fit's priors. There are none for a maximum-likelihood fit."""
+    priors, advice = [f"a pseudocount of {m_step.pseudocount:g}"] * (m_step.pseudocount > 0), []
     priors += [f"pseudocounts on {name}" for name in m_step.entries.pseudocount.arrays]
     priors += [f"a normal prior on {name}" for name in m_step.entries.prior_sds.arrays]
     n_free = 0 if "start" in m_step.frozen else model.start.n_parameters
     if n_free and m_step.start_pseudocount(model) > m_step.pseudocount:
-        priors.append(f"a pseudocount of 1/{n_free + 1} on the start")
-        cure = ' start="free" removes that one.'
-    listed = " and ".join(priors)
-    return [f"This is not plain maximum likelihood: it has {listed}.{cure}"] if priors else []
+        removal = "to remove that pseudocount" if priors else "for pure maximum likelihood"
+        advice = [f'Pass start="free" {removal}.']
+        priors.append(f"a pseudocount of 1/{n_free + 1} on the start distribution")
+    if not priors:
+        return []
+    return [f"The estimates include a prior: {' and '.join(priors)}.", *advice]

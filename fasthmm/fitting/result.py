@@ -191,9 +191,12 @@ class Fit(Generic[E]):
         source = as_source(self._core.schema, x, lengths, weights, labels)
         return self.model._bootstrap(self, source, n, seed, progress)
 
-    def _progress(self) -> str:
+    def _convergence(self) -> str:
         n = len(self.history) - 1
-        return f"{'not ' * (not self.converged)}converged after {n:,} iteration{'s' * (n != 1)}"
+        iterations = f"{n:,} iteration{'s' * (n != 1)}"
+        return (
+            f"converged in {iterations}" if self.converged else f"did not converge in {iterations}"
+        )
 
     def _kind(self) -> str:
         k, emission = self.model.n_states, self.model.emission
@@ -201,11 +204,11 @@ class Fit(Generic[E]):
         return f"{k} state{'s' * (k != 1)} with {family} emissions"
 
     def __repr__(self) -> str:
-        starts = _agreement(self._starts)
-        return (
-            f"<Fit: log-likelihood {log_likelihood_text(self.log_likelihood, self._n_scored)}, "
-            f"{self._progress()}, of {self._kind()}{'; ' * bool(starts)}{starts}>"
-        )
+        log_likelihood = log_likelihood_text(self.log_likelihood, self._n_scored)
+        facts = [self._kind(), f"log-likelihood {log_likelihood}", self._convergence()]
+        if self._starts and (n := len(self._starts.shortfalls)) > 1:
+            facts.append(f"reached from {self._starts.n_best} of {n} starting points")
+        return f"<Fit: {', '.join(facts)}>"
 
     def __str__(self) -> str:
         text = partial(log_likelihood_text, n_observations=self._n_scored)
@@ -216,16 +219,21 @@ class Fit(Generic[E]):
         with suppress(NotImplementedError, ValueError):  # A user's class may not count parameters.
             rows += [["Parameters", f"{self.n_parameters:,}"], ["AIC", text(self.aic)]]
             rows += [["BIC", text(self.bic)]]
-        starts = _agreement(self._starts)
-        progress = f"The fit has {self._progress()}{'; ' * bool(starts)}{starts}."
-        notes = progress, *prior_notes(self._core, self._m_step)
+        notes = [
+            f"The fit {self._convergence()}.",
+            *_search_notes(self._starts),
+            *prior_notes(self._core, self._m_step),
+        ]
         return "\n".join([f"Hidden Markov model: {self._kind()}", aligned(rows), *notes])
 
 
-def _agreement(starts: Starts | None) -> str:
-    if starts is None or len(starts.shortfalls) == 1:
-        return ""
-    n = len(starts.shortfalls)
+def _search_notes(starts: Starts | None) -> list[str]:
+    """The lines that say how many starting points led to the best maximum."""
+    if starts is None or (n := len(starts.shortfalls)) == 1:
+        return []
     if starts.n_best > 1:
-        return f"{starts.n_best} of {n} starts reached it"
-    return f"only 1 of {n} starts reached it, so more restarts may find a better maximum"
+        return [f"This maximum was reached from {starts.n_best} of {n} starting points."]
+    return [
+        f"This maximum was reached from only 1 of {n} starting points.",
+        "Increase restarts to look for a higher maximum.",
+    ]

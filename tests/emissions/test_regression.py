@@ -220,7 +220,7 @@ def test_the_floor_holds_an_exact_fit_with_missing_values(covariance):
     x = rng.normal(size=(200, 2))
     x[:100, 0] = 3 * z[:100]
     x[rng.random(x.shape) < 0.2] = np.nan
-    with pytest.warns(fh.FitWarning, match="floor holds up state 0"):
+    with pytest.warns(fh.FitWarning, match="collapsed in state 0, down to the variance floor"):
         fit = fh.fit(
             fh.Sequences(x, regressors=z), 2, Regression, covariance=covariance, labels=z >= 1.5
         )

@@ -338,7 +338,7 @@ def test_the_variance_floor_holds_a_shared_spread(emission, name):
 def test_the_variance_floor_holds_a_spread_beside_shared_ones(rng):
     x = np.r_[rng.normal(size=100), 4 + rng.normal(size=100), np.full(30, 9.0)]
     model = fh.HMM([1, 0, 0], 0.7 * np.eye(3) + 0.1, fh.Gaussian([0, 4, 8], [1, 1, 1]))
-    with pytest.warns(fh.FitWarning, match="holds up state 2"):
+    with pytest.warns(fh.FitWarning, match="collapsed in state 2"):
         variances = model.fit(x, equal={"covariances": [1, 1, 0]}).model.emission.covariances
     assert variances[2] == pytest.approx(1e-6 * variances[0], rel=0.5)
 

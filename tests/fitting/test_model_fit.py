@@ -173,7 +173,7 @@ def test_where_sequences_end_is_learned():
 def test_a_state_with_no_data_keeps_its_parameters():
     transitions = [[0.5, 0.5, 0], [0.3, 0.7, 0], [0.2, 0.3, 0.5]]
     model = fh.HMM([0.5, 0.5, 0], transitions, GUESS.emission)
-    with pytest.warns(fh.FitWarning, match="no data falls to state 2"):
+    with pytest.warns(fh.FitWarning, match="no observations are assigned to state 2"):
         fitted = model.fit(X, max_iter=3, tol=None).model
     for before, after in zip(tables(model)[1:], tables(fitted)[1:]):
         assert_array_equal(before[2], after[2])
@@ -201,7 +201,7 @@ def test_an_update_that_loses_likelihood_is_reported():
         def update(self, statistics):
             return Drifting(self.centre + 1)
 
-    with pytest.warns(fh.FitWarning, match="objective fell"):
+    with pytest.warns(fh.FitWarning, match="objective decreased"):
         fh.HMM(GUESS.start, GUESS.transitions, Drifting(5)).fit(X, max_iter=2, tol=None)
 
 
@@ -265,7 +265,8 @@ def test_bic_leaves_out_the_steps_that_lack_their_lags():
 
 def test_models_and_fits_print_and_pickle():
     fit = pickle.loads(pickle.dumps(TRUTH.fit(X, max_iter=2, tol=None)))
-    assert "not converged after 2 iterations, of 3 states with Categorical" in repr(fit)
+    assert "3 states with Categorical" in repr(fit)
+    assert "did not converge in 2 iterations" in repr(fit)
     assert_same(eval(repr(TRUTH), {**vars(fh), "array": np.array}), TRUTH)
     assert len(repr(random_model(300, 1000))) < 2000
 

@@ -68,7 +68,7 @@ def test_an_easy_search_stops_after_one_attempt_and_says_how_many_agreed():
     fit = fh.fit(X, 2, fh.Poisson, seed=0)
     n_best = np.count_nonzero(fit.starts >= fit.history[-1] - 0.5)
     assert len(fit.starts) == 24 and fit.starts[0] == fit.history[-1] and n_best >= 10
-    assert (np.diff(fit.starts) <= 0).all() and f"{n_best} of 24 starts" in str(fit)
+    assert (np.diff(fit.starts) <= 0).all() and f"{n_best} of 24 starting points" in str(fit)
     assert_array_equal(pickle.loads(pickle.dumps(fit)).starts, fit.starts)
     assert_allclose(fh.fit_each([X, X[::-1]], 2, fh.Poisson, seed=0)[0].starts, fit.starts)
 
@@ -86,7 +86,7 @@ def test_restarts_is_the_number_of_starts(restarts):
 
 def test_a_best_that_was_seen_once_is_reported():
     x = problems.draw(problems.ordinary, 0)[1]
-    assert "only 1 of 3 starts" in str(fh.fit(x, 12, fh.Gaussian, restarts=3, seed=0))
+    assert "only 1 of 3 starting points" in str(fh.fit(x, 12, fh.Gaussian, restarts=3, seed=0))
 
 
 class Logistic(fh.Emission):

@@ -29,12 +29,10 @@ def test_a_summary_names_the_default_prior():
         ("BIC", fit.bic),
     ):
         assert cells[heading] == f"{value:,.3f}"
-    assert "converged" in lines[6] and "of 24 starts" in lines[6]
+    assert "converged" in lines[6] and "of 24 starting points" in lines[7]
     for printed in fit, fit.uncertainty(X):
-        assert "not plain maximum likelihood: it has a pseudocount of 1/2 on the start" in str(
-            printed
-        )
-    assert "plain" not in str(fh.fit(X, 2, fh.Poisson, seed=0, start="free"))
+        assert "include a prior: a pseudocount of 1/2 on the start" in str(printed)
+    assert "prior" not in str(fh.fit(X, 2, fh.Poisson, seed=0, start="free"))
 
 
 @pytest.mark.parametrize("unit", [1, 1e-12, 1e9])

@@ -213,7 +213,7 @@ def test_batches_and_weights():
 def test_what_is_not_identified_is_named_and_spoils_nothing_else():
     transitions = [[0.9, 0.1, 0], [0.2, 0.8, 0], [0.3, 0.3, 0.4]]
     spare = fh.HMM([0.5, 0.5, 0], transitions, fh.Gaussian([0, 3, 9], [1, 2, 1]))
-    with pytest.warns(fh.FitWarning, match="no data falls"):
+    with pytest.warns(fh.FitWarning, match="no observations are assigned"):
         found = spare.fit(X).uncertainty(X)
     assert (
         found.undetermined["means[2, 0]"]

@@ -132,7 +132,7 @@ def test_one_update(kind, k):
 
 
 @each_kind
-@pytest.mark.filterwarnings("ignore:no data falls")
+@pytest.mark.filterwarnings("ignore:no observations are assigned")
 @pytest.mark.parametrize("k", [2, 6])
 def test_training_never_loses_likelihood(kind, k):
     model, batch, _ = problem(kind, k)

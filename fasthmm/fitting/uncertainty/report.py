@@ -263,5 +263,8 @@ class Uncertainty:
             shown = round(value, 4) if is_on_bound and own.range.has_absorbing_bound else value
             reason = "on a boundary" if is_on_bound else "not identified" if error else "fixed"
             lines.append([label, f"{shown:.4g}", "", reason])
-        more = [f"table() has {len(rows) - _MOST_ROWS:,} more rows."] * (len(rows) > _MOST_ROWS)
+        n_hidden = len(rows) - _MOST_ROWS
+        more = [f"{n_hidden:,} more rows are not shown. Call table() for all rows."] * (
+            n_hidden > 0
+        )
         return "\n".join([aligned(lines), *more, *notes])
