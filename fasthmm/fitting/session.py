@@ -123,12 +123,17 @@ class Session:
         m_step: MStep,
         checkpoint: Checkpoint | None,
         order: Order | None = None,
+        checks_inputs: bool = True,
     ) -> Fit[Any]:
-        """Fit from the checkpoint if it exists, and otherwise from the result of `find_start`."""
+        """Fit from the checkpoint if it exists, and otherwise from the result of `find_start`.
+
+        With `checks_inputs`, covariates and regressors that the model ignores cause a warning.
+        """
         begin = partial(self.begin, saves_memory=checkpoint is not None)
         optimiser = checkpoint and checkpoint.resume(begin, source, self.max_iter)
         optimiser = optimiser or begin(find_start(), source, m_step)
-        warn_of_unread_inputs(optimiser.python.like(0), self.data_headers)
+        if checks_inputs:
+            warn_of_unread_inputs(optimiser.python.like(0), self.data_headers)
         try:
             is_stopped = self._optimise(optimiser, checkpoint)
         except KeyboardInterrupt as interrupt:

@@ -161,6 +161,14 @@ def test_bad_input_is_named(make, cause):
         make(fh.HMM(START, STICKY, COUNTS))
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("transitions", [None, "matrix"])
+def test_a_logistic_start_with_one_state_does_not_warn_of_its_covariates(transitions, rng):
+    data = fh.Sequences(rng.poisson(3, 40), [4] * 10, covariates=rng.normal(size=(40, 1)))
+    fit = fh.fit(data, 1, fh.Poisson, start="logistic", transitions=transitions)
+    assert fit.n_parameters == 1
+
+
 def test_the_balance_scale_classes_of_depmixs4():
     """Visser and Speekenbrink (2010)."""
     table = pd.read_csv(shared_data("balance/balance.csv")).reset_index()

@@ -11,8 +11,8 @@ from ...data.schema import Schema
 from ...data.sources import Batch, Source
 from ..compiled_driver import form_of
 from ..search import STARTS, Search
-from ..search.attempts import Found
-from ..search.rounds import run_together
+from ..search.attempts import SearchResult
+from ..search.scheduler import run_together
 from ..series import Series
 from .refining import Refiner
 from .results import Ledger
@@ -42,12 +42,12 @@ def _each(search: Search, schema: Schema, seed: int, batch: Batch, ledger: Ledge
     for first, stop in groups(sizes, most, _MOST_SEARCHED):
         data = Series(batch.part(first, stop), 1)
         searches = [
-            search.finder(
+            search.series_search(
                 data, n, schema, np.random.default_rng(seed), partial(ledger.note, first + n)
             ).steps()
             for n in range(stop - first)
         ]
-        by_form: dict[Hashable, dict[int, Found]] = defaultdict(dict)
+        by_form: dict[Hashable, dict[int, SearchResult]] = defaultdict(dict)
         for n, found in enumerate(run_together(searches)):
             if isinstance(found, Exception):
                 ledger.fail(first + n, found)

@@ -11,7 +11,7 @@ from ...inference import Model
 from ...inference.answers import solve
 from .specification import Specification
 
-_WASTE = 2000  # The alphabet is compacted once the sample lacks this many of its symbols.
+_LEAST_UNUSED = 2000  # The alphabet is compacted once the sample lacks this many of its symbols.
 _SIZES = ("n_symbols", "symbols")
 
 
@@ -27,7 +27,7 @@ def compacted(wanted: Specification, sample: Batch) -> tuple[Specification, Batc
 
     Returns None if that would save little, or if a symbol is invalid.
     """
-    values, waste = sample.sequences.values.copy(), 0.0
+    values, n_unused = sample.sequences.values.copy(), 0.0
     alphabets = sample.sequences.alphabets or (None,) * values.shape[1]
     for column, is_symbol, alphabet in zip(
         values.T, wanted.symbol_columns(values.shape[1]), alphabets
@@ -38,8 +38,8 @@ def compacted(wanted: Specification, sample: Batch) -> tuple[Specification, Batc
             if symbols[0] < 0 or (symbols % 1).any():
                 return None  # The first E-step will report where the invalid symbol is.
             size = max(symbols[-1] + 1, len(alphabet or ()), wanted.options.get("n_symbols") or 0)
-            waste += size - len(symbols)
-    if waste < _WASTE:
+            n_unused += size - len(symbols)
+    if n_unused < _LEAST_UNUSED:
         return None
     smaller, sequences = copy(wanted), sample.sequences.with_values(values)
     smaller.options, sequences.alphabets = _without_sizes(wanted.options), ()

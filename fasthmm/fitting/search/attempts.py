@@ -14,15 +14,15 @@ from ...data.checks import Array
 from ...inference import Model
 from ..outcome import Starts
 from ..rows import lifted
-from .halving import ROUNDS, Candidate, Standing
+from .halving import ROUNDS, Candidate, HalvingResult
 from .ordering import ordered
-from .rounds import Round
+from .problem import Problem
+from .scheduler import Round
 from .split_merge import SplitMerge
-from .trials import Trials
 from .views import Views
 
 FEWEST_TO_IMPROVE = 3
-"""With fewer starts, the user wants a quick answer, so the search only ranks them."""
+"""With fewer starts than this, the search only ranks them, since the user wants a quick result."""
 _FINALISTS = 3
 _CONFIRMING_ROUNDS = (3, 6, 12, 40)
 _SCREENING_ROUNDS = (5, 10, 20)  # for split-merge guesses, if a larger sample then decides
@@ -30,55 +30,56 @@ _AGREEING_SHARE, _AGREEING_ATTEMPTS = 0.4, 4
 """A search ends once the best objective has been reached by this share of one attempt's number of
 starts, or by the winners of this many attempts."""
 _MOST_TURNS = 20
-_PROGRESS = 3e-5  # A turn of split-merge counts as progress if it gains this for each observation.
+_PROGRESS = 3e-5  # A turn of split-merge counts as progress if it gains this much per observation.
 
 
-class Stage(NamedTuple):
+class Screening(NamedTuple):
     """The sample on which many candidates are compared."""
 
-    trials: Trials
+    problem: Problem
     views: Views
     rounds: tuple[int, ...] = ROUNDS
     """The iterations after which the candidates are halved."""
     most_splits: int | None = None
-    """If set, a turn of split-merge only splits, so many times, and one without progress is the
-    last. It bounds the time on long windows."""
+    """If this is set, a turn of split-merge tries only splits, and at most this many. The first
+    turn without progress is then the last. This bounds the time on long windows."""
 
 
-class Large(NamedTuple):
-    """A larger sample, which decides among the best few candidates of a `Stage`."""
+class LargeSample(NamedTuple):
+    """A larger sample, on which the best few candidates of a `Screening` are compared."""
 
-    deciding: Trials
-    unusual: Trials
-    """Its most unusual windows, on which rare states are tried. On a small random sample, a state
-    that fits the noise would gain more than a real but rare one."""
-    resample: Callable[[], Stage]
-    """Draws a new small sample from it. Each small sample favours some maxima by chance."""
+    deciding: Problem
+    unusual: Problem
+    """The most unusual windows, on which rare states are tried. On a small random sample, a state
+    that fits the noise would gain more than a real but rare state."""
+    resample: Callable[[], Screening]
+    """Draws a new small sample, since each small sample favours some maxima by chance."""
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     model: Model
     starts: Starts
 
 
 class Attempts:
-    """`is_far` marks the steps of the stage's sample that have outliers.
+    """The attempts of one search, with the best candidate so far (the leader).
 
-    `grow` gives a larger sample, from the best of the first starts. `note_leader` is told of each
-    new best candidate, so that Ctrl-C can recover it.
+    `is_outlier` marks the steps of the screening sample that have outliers. `grow` draws a larger
+    sample, given the best model of the first starts. `note_leader` is called with each new leader,
+    so that the leader is available after Ctrl-C.
     """
 
     def __init__(
         self,
-        stage: Stage,
+        screening: Screening,
         max_iter: int,
         note_leader: Callable[[Candidate], None],
-        is_far: Array | None = None,
-        grow: Callable[[Model], Large] | None = None,
+        is_outlier: Array | None = None,
+        grow: Callable[[Model], LargeSample] | None = None,
     ) -> None:
-        self.stage, self.max_iter, self._note_leader = stage, max_iter, note_leader
-        self._is_far, self._grow = is_far, grow
-        self._large: Large | None = None
+        self.screening, self.max_iter, self._note_leader = screening, max_iter, note_leader
+        self._is_outlier, self._grow = is_outlier, grow
+        self._large: LargeSample | None = None
         self._leader: Candidate | None = None
         self._n_guesses, self._given_score = 0, -np.inf
         self._scores: list[Array] = []
@@ -86,10 +87,11 @@ class Attempts:
 
     def run(
         self, sizes: Sequence[int], may_stop: bool, given: Model | None = None
-    ) -> Generator[Round, Standing, Found]:
-        """Make more attempts, with these numbers of starts. With `may_stop`, end once they agree.
+    ) -> Generator[Round, HalvingResult, SearchResult]:
+        """Make one more attempt for each entry of `sizes`, which is its number of starts.
 
-        The model that is `given` is one more start of the first attempt.
+        With `may_stop`, the attempts end once they agree. The model `given` is one more start of
+        the first attempt.
         """
         for size in sizes:
             if may_stop and self._leader and self._agree():
@@ -99,8 +101,8 @@ class Attempts:
                 winner = self._against(given, winner)
             is_known = leader is not None and abs(winner.score - leader.score) <= leader.resolution
             self._consider(winner)
-            # The starts of a left-to-right model are alike, so they may all miss a short state.
-            is_agreed = self._agree() and not self.stage.trials.design.left_right
+            # The starts of a left-to-right model are similar, so all may miss a short state.
+            is_agreed = self._agree() and not self.screening.problem.design.left_right
             is_settled = may_stop and (is_known or is_agreed)
             if not is_settled and sum(sizes) >= FEWEST_TO_IMPROVE:
                 winner = yield from self._improved(winner)
@@ -110,23 +112,23 @@ class Attempts:
         assert leader is not None
         shortfalls = np.sort(leader.score - np.concatenate(self._scores)).clip(0)
         # Sorting the states now gives callbacks and checkpoints the order of the result.
-        model = ordered(leader.outcome, self.stage.trials.design).model
-        return Found(model, Starts(shortfalls, leader.resolution))
+        model = ordered(leader.outcome, self.screening.problem.design).model
+        return SearchResult(model, Starts(shortfalls, leader.resolution))
 
     @property
     def has_beaten_given(self) -> bool:
         assert self._leader is not None
         return self._leader.score > self._given_score + self._leader.resolution
 
-    def _new_winner(self, size: int) -> Generator[Round, Standing, Candidate]:
-        """The best of so many new starts. It records their scores, on the winner's scale."""
+    def _new_winner(self, size: int) -> Generator[Round, HalvingResult, Candidate]:
+        """The best of `size` new starts. Their scores are recorded on the winner's scale."""
         if self._large:
-            self.stage, self._is_far = self._large.resample(), None
-        trials, first = self.stage.trials, self._n_guesses
-        guesser = trials.design.guesser(trials.batch, self.stage.views, self._is_far)
+            self.screening, self._is_outlier = self._large.resample(), None
+        problem, first = self.screening.problem, self._n_guesses
+        guesser = problem.design.guesser(problem.batch, self.screening.views, self._is_outlier)
         self._n_guesses += size
         finalists, scores = yield from self._best(
-            trials.guesses(guesser, range(first, first + size))
+            problem.guesses(guesser, range(first, first + size))
         )
         if self._grow and not self._large:
             self._large = self._grow(finalists[0].outcome.model)
@@ -136,9 +138,9 @@ class Attempts:
         return winner
 
     def _against(self, given: Model, winner: Candidate) -> Candidate:
-        """The better of the latest winner and a fit from `given`, whose score it records."""
-        trials = self._large.deciding if self._large else self.stage.trials
-        (own,) = trials.best([given], self._limits(self.stage.rounds[-1:]))
+        """The better of the latest winner and a fit from `given`, whose score is recorded."""
+        problem = self._large.deciding if self._large else self.screening.problem
+        (own,) = problem.best([given], self._limits(self.screening.rounds[-1:]))
         is_better, self._given_score = own.is_better(winner), own.score
         self._scores[-1] = np.insert(self._scores[-1], 0 if is_better else 1, own.score)
         return own if is_better else winner
@@ -160,20 +162,20 @@ class Attempts:
     def _limits(self, rounds: Sequence[int]) -> tuple[int, ...]:
         return tuple([min(limit, self.max_iter) for limit in rounds])
 
-    def _best(self, guesses: list[Array]) -> Generator[Round, Standing, Standing]:
-        """The best candidates from these new guesses, on `stage.trials`.
+    def _best(self, guesses: list[Array]) -> Generator[Round, HalvingResult, HalvingResult]:
+        """The best candidates from these new guesses, on `screening.problem`.
 
         Other kinds of transitions are first fitted as a dense matrix, which is quicker, and only
         the finalists are converted.
         """
-        trials, limits = self.stage.trials, self._limits(self.stage.rounds)
+        problem, limits = self.screening.problem, self._limits(self.screening.rounds)
         keep = _FINALISTS if self._grow else 1
-        simpler = trials.with_a_matrix
+        simpler = problem.with_a_matrix
         if simpler is None:
-            return (yield Round(trials, guesses, limits, keep))
+            return (yield Round(problem, guesses, limits, keep))
         dense, scores = yield Round(simpler, guesses, limits, _FINALISTS)
-        best = trials.best([trials.converted(each.outcome.model) for each in dense], limits, keep)
-        return Standing(best, scores - dense[0].score + best[0].score)
+        best = problem.best([problem.converted(each.outcome.model) for each in dense], limits, keep)
+        return HalvingResult(best, scores - dense[0].score + best[0].score)
 
     def _winner(self, finalists: list[Candidate], goal: float = -np.inf) -> Candidate:
         """The best of the finalists on the larger sample, if there is one."""
@@ -182,31 +184,33 @@ class Attempts:
         models = [each.outcome.model for each in finalists]
         return self._large.deciding.best(models, self._limits(_CONFIRMING_ROUNDS), 1, goal)[0]
 
-    def _rearranged(self, best: Candidate) -> Generator[Round, Standing, Candidate]:
+    def _split_and_merged(self, best: Candidate) -> Generator[Round, HalvingResult, Candidate]:
         """The winner of one turn of split-merge guesses from `best`, which may be `best` itself."""
-        trials, views, rounds, most_splits = self._large.resample() if self._large else self.stage
-        turn = SplitMerge(lifted(best.outcome.model, trials.m_step), trials, views)
-        splits, pooling = turn.splits(most_splits), trials.least_pooling
+        problem, views, rounds, most_splits = (
+            self._large.resample() if self._large else self.screening
+        )
+        turn = SplitMerge(lifted(best.outcome.model, problem.m_step), problem, views)
+        splits, pooling = turn.splits(most_splits), problem.least_pooling
         if not self._large:
-            guesses = splits if most_splits else turn.rare_states(trials) + splits
+            guesses = splits if most_splits else turn.rare_states(problem) + splits
             limits = self._limits(rounds)
-            return (yield Round(trials, guesses, limits, 1, best.goal, pooling)).best[0]
+            return (yield Round(problem, guesses, limits, 1, best.goal, pooling)).best[0]
         limits, unusual = self._limits(_SCREENING_ROUNDS), self._large.unusual
         finalists = (
             yield Round(unusual, turn.rare_states(unusual), limits, 1, pooling=pooling)
         ).best
         # The first guess is the path as it is. A split must beat that on the same sample.
-        guesses, keep = [turn.path(trials), *splits], 1 + (trials.design.n_states > 4)
-        standing = yield Round(trials, guesses, limits, keep)
-        finalists += takewhile(lambda candidate: candidate.n > 0, standing.best)
+        guesses, keep = [turn.path(problem), *splits], 1 + (problem.design.n_states > 4)
+        result = yield Round(problem, guesses, limits, keep)
+        finalists += takewhile(lambda candidate: candidate.n > 0, result.best)
         return self._winner(finalists, best.goal)
 
-    def _improved(self, best: Candidate) -> Generator[Round, Standing, Candidate]:
+    def _improved(self, best: Candidate) -> Generator[Round, HalvingResult, Candidate]:
         """Try split-merge guesses, a turn at a time, until some turns have brought no progress."""
-        k = self.stage.trials.design.n_states
-        patience = 1 if self.stage.most_splits else min(1 + k // 4, 4)
+        k = self.screening.problem.design.n_states
+        patience = 1 if self.screening.most_splits else min(1 + k // 4, 4)
         for _ in range(_MOST_TURNS):
-            candidate = yield from self._rearranged(best)
+            candidate = yield from self._split_and_merged(best)
             patience -= not candidate.is_better(best, _PROGRESS)
             best = candidate if candidate.is_better(best) else best
             if not patience:

@@ -24,7 +24,7 @@ from .views import Views
 
 SMOOTHING = 0.3
 """A guess may be wrong, so its transitions and its symbols get this many pseudocounts for each
-count. Every state also gets one observation's worth of the data as a whole."""
+count. Every state is also fitted to all the data, with a total weight of one observation."""
 
 
 class Design(ABC):
@@ -40,7 +40,7 @@ class Design(ABC):
     """Whether a whole sequence that is too long for a sample may lose some of its steps."""
     takes_symbols: bool
     is_built_in: bool
-    """Whether the emission is of this library."""
+    """Whether the emission family is built in."""
     given: Model | None = None
     """The user's own starting model."""
     first_m_step = MStep()
@@ -50,8 +50,8 @@ class Design(ABC):
     def model(self, batch: Batch, states: Array, schema: Schema, rng: np.random.Generator) -> Model:
         """A starting model from a guess of the state at each step.
 
-        It ignores the sequences' weights. A sample gives a low weight to the windows that it
-        favours, and the smoothing would then hide a state that only they have.
+        The sequence weights are ignored. A sample gives a low weight to the windows that it
+        favours, and the smoothing would then hide a state that occurs only in those windows.
         """
 
     @abstractmethod
@@ -85,18 +85,19 @@ class Design(ABC):
     def outliers(self, values: Array) -> Array:
         """Which of the values (T, D) lie very far from the rest of their column.
 
-        Symbols are never outliers, nor are the values of a user's family, which may expect them.
+        Symbols are never outliers. Neither are the values of a user-defined family, which may be
+        designed for extreme values.
         """
         if self.takes_symbols or not self.is_built_in:
             return np.zeros(values.shape, bool)
         if (is_angle := self._angle_columns(values.shape[1])).any():
             values = np.where(is_angle, from_mean_direction(values), values)
-        is_far = are_outliers(values)
-        is_far[:, [own._takes_text() for own in self.families(values.shape[1])]] = False
-        return is_far
+        is_outlier = are_outliers(values)
+        is_outlier[:, [own._takes_text() for own in self.families(values.shape[1])]] = False
+        return is_outlier
 
     def refitted(self, model: Model, batch: Batch, states: Array, pooling: float) -> Emission:
-        """The model's emission after an M-step on a guess. `pooling` is as in `Trials.start`."""
+        """The model's emission after an M-step on a guess. `pooling` is as in `Problem.start`."""
         if "emission" in self.first_m_step.frozen:
             return model.emission
         emission, frozen = model.emission, self.first_m_step.frozen_by_part(model)["emission"]
@@ -105,15 +106,15 @@ class Design(ABC):
         with stopping_early(ROUGH_GAIN):
             return updated(emission, statistics, 0.0, frozen)
 
-    def guesser(self, batch: Batch, views: Views, is_far: Array | None) -> Guesser:
-        """The source of new guesses. `is_far` marks the steps with outliers."""
+    def guesser(self, batch: Batch, views: Views, is_outlier: Array | None) -> Guesser:
+        """The source of new guesses. `is_outlier` marks the steps with outliers."""
         k, sequences = self.n_states, batch.sequences
         if self.left_right:
             return partial(guesses.left_to_right, guesses.elapsed(sequences), views, k)
-        return partial(guesses.unordered, sequences.values.shape, views, k, is_far)
+        return partial(guesses.unordered, sequences.values.shape, views, k, is_outlier)
 
     def renumbered(self, batch: Batch, states: Array) -> Array:
-        """The guess with its states numbered to suit a left-to-right order, or else the labels."""
+        """Renumber the states of a guess to match a left-to-right order, or else the labels."""
         k, labels = self.n_states, batch.labels
         if self.left_right:
             times = np.bincount(states, guesses.elapsed(batch.sequences), k)
@@ -129,9 +130,10 @@ class Design(ABC):
         return states.astype(np.int16, copy=False)
 
     def _posteriors(self, states: Array) -> Array:
-        """The guess as weights (T, K). Every step has some weight, or it might become impossible.
+        """The guess as weights (T, K).
 
-        Those of symbols are smoothed further, so that no state rules out a symbol.
+        Every step gets some weight, so that its value stays possible. The weights for symbols are
+        smoothed further, so that no state gives a symbol probability 0.
         """
         posteriors = (states[:, None] == np.arange(self.n_states)).astype(float)
         posteriors[states == UNKNOWN] = 1 / len(states)

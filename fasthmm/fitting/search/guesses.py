@@ -1,9 +1,9 @@
 """First guesses of the state at each step. One M-step turns a guess into a starting model.
 
-The two general sources are clusters of a view of the data, and random subsets of the steps. Unlike
-clusters, subsets give a very different start each time, and need no feature that tells the states
-apart. They leave most states UNKNOWN. A left-to-right model and a mixture of HMMs each have a
-source that respects their zeros.
+There are two general methods: clustering a view of the data, and assigning random subsets of the
+steps to the states. Unlike clusters, subsets give a very different start each time, and need no
+feature that distinguishes the states. They leave the state of most steps UNKNOWN. A left-to-right
+model and a mixture of HMMs each have a method that respects their structural zeros.
 """
 
 from collections.abc import Callable
@@ -17,14 +17,14 @@ from .views import Views, clusters_of
 UNKNOWN = -1
 
 Guesser = Callable[[int, np.random.Generator], Array]
-"""Gives the guess whose turn it is. Guesses are independent, so that threads can make them."""
+"""Returns the guess with a given number. Guesses are independent, so threads can make them."""
 
 _FEWEST_STEPS = 3  # in a random subset, for each column of the data
 _SUBSET_EVERY = 3  # Every third guess is a random subset.
 
 
 def _stretches(n: int, k: int, fewest: int, rng: np.random.Generator) -> Array:
-    """One stretch of steps for each state, of any length. It suggests states that last."""
+    """One stretch of steps for each state, of a random length. This suits long dwell times."""
     size = int(fewest * max(n / (2 * k * fewest), 1) ** rng.random())
     states = np.full(n, UNKNOWN, np.int16)
     for state, place in enumerate(rng.random(k).tolist()):
@@ -47,16 +47,16 @@ def unordered(
     shape: tuple[int, ...],
     views: Views,
     k: int,
-    is_far: Array | None,
+    is_outlier: Array | None,
     turn: int,
     rng: np.random.Generator,
 ) -> Array:
-    """A guess for values of this shape. The sources take turns.
+    """A guess for values of this shape, by clusters or by random subsets, depending on `turn`.
 
-    The views hide outliers, so every second guess gives the steps that `is_far` marks a state of
-    their own.
+    The views clip outliers, so every second guess assigns the steps that `is_outlier` marks to a
+    state of their own.
     """
-    (n, width), apart = shape, is_far if turn % 2 == 0 else None
+    (n, width), apart = shape, is_outlier if turn % 2 == 0 else None
     n_states, n_subsets = k if apart is None else k - 1, turn // _SUBSET_EVERY
     if turn % _SUBSET_EVERY == _SUBSET_EVERY - 1:
         fewest = min(_FEWEST_STEPS * (width + 1), max(n // k, 1))
@@ -76,7 +76,8 @@ def left_to_right(
 ) -> Array:
     """A guess for a left-to-right model, from the `elapsed` fractions.
 
-    The first cuts each sequence into k equal stretches. Then clusters and random cuts take turns.
+    The first guess cuts each sequence into k equal stretches. Later guesses alternate between
+    clusters and random cuts.
     """
     if turn % 2:
         return views.clusters(k, turn // 2, rng)

@@ -1,5 +1,7 @@
-"""Successive halving: every candidate gets a few iterations, and the worse half is dropped, again
-and again."""
+"""Ranking candidates by successive halving.
+
+Every candidate gets a few iterations, the worse half is dropped, and these two steps are repeated.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -22,33 +24,34 @@ SETTINGS = Settings(tol=3e-7, onset=0.1, is_thorough=False, is_one_of_many=True)
 """Quasi-Newton steps begin early, since it does not matter which maximum a start leads to."""
 
 TIE = 2e-6
-"""Objectives that differ by less than this for each observation are the same."""
+"""Objectives that differ by less than this per observation count as equal."""
 
-_OPTIMISM = 10
-"""A candidate may yet gain this many times what the later half of its iterations gained."""
+_GAIN_FACTOR = 10
+"""The future gain of a candidate is assumed to be at most this many times its gain in the later
+half of its iterations."""
 
 _SAME_MAXIMUM = 0.5  # nats, in a sample whose steps have a mean weight of 1
 
 # The penalty in nats for each value onto which a state has collapsed. It exceeds what the value can
-# gain at the variance floor. A state for outliers pays half of it, once.
-_CHARGE = 20
+# gain at the variance floor. A state that holds the outliers is penalised by half of this, once.
+_COLLAPSE_PENALTY = 20
 
 Watch = Callable[[Optimiser], None]
 
 
 def settings_for(n_candidates: int) -> Settings:
-    """A few candidates cannot fill the lanes or the cores, so each one's E-step must do that."""
+    """The settings for so many candidates. With few, each E-step must fill the cores by itself."""
     return SETTINGS._replace(is_one_of_many=n_candidates > 3)
 
 
 class Candidate(NamedTuple):
-    """The model `n` of an optimiser."""
+    """One start that is being optimised, which is model `n` of an optimiser."""
 
     optimiser: Optimiser
     n: int
     has_collapsed: bool
     score: float
-    """Its objective, less a penalty for collapsed values."""
+    """The objective, minus a penalty for collapsed values."""
 
     @property
     def outcome(self) -> Outcome:
@@ -64,7 +67,7 @@ class Candidate(NamedTuple):
 
     @property
     def goal(self) -> float:
-        """The score that another candidate must pass to be better."""
+        """The score that another candidate must exceed to be better."""
         return -np.inf if self.has_collapsed else self.score
 
     def is_better(self, other: "Candidate", margin: float = TIE) -> bool:
@@ -78,7 +81,7 @@ class Candidate(NamedTuple):
         return (not self.has_collapsed, own) > (not other.has_collapsed, other.score)
 
 
-class Standing(NamedTuple):
+class HalvingResult(NamedTuple):
     """The result for one series."""
 
     best: list[Candidate]
@@ -117,9 +120,9 @@ class _Halving:
             visits = optimiser.work.counts[n, 2]
             is_own, excess = self.outliers.own_states(optimiser.model(n).emission, visits)
             is_own &= (excess > 0) | (collapsed[n] > 0)
-            scores[n] -= (visits * excess + _CHARGE / 2)[is_own].sum()
+            scores[n] -= (visits * excess + _COLLAPSE_PENALTY / 2)[is_own].sum()
             collapsed[n, is_own] = 0.0
-        scores -= _CHARGE * collapsed.sum(1)
+        scores -= _COLLAPSE_PENALTY * collapsed.sum(1)
         if optimiser.errors:
             scores[states["status"] == FAILED] = -np.inf
         return scores.reshape(self.numbers.shape), collapsed.sum(1)[self.numbers] > 0
@@ -138,32 +141,32 @@ class _Halving:
         order = np.lexsort((-scores, has_collapsed, is_out))[:, :size]
         return order, ~is_out[np.arange(len(order))[:, None], order]
 
-    def are_hopeful(self) -> Array:
-        """(S, R): whether a candidate might still reach its series' goal, by its recent gains."""
+    def may_reach_goal(self) -> Array:
+        """(S, R): whether a candidate's recent gains suggest that it may reach its goal."""
         optimiser = self.optimiser
         objectives, halfway = optimiser.states["objective"], optimiser.states["n_iterations"] // 2
         with np.errstate(invalid="ignore"):
             gains = objectives - optimiser.work.history[halfway, optimiser.everyone]
-        return ~((objectives + _OPTIMISM * gains)[self.numbers] < self.goals[:, None])
+        return ~((objectives + _GAIN_FACTOR * gains)[self.numbers] < self.goals[:, None])
 
     def halve(self, chosen: Array, rounds: Sequence[int], keep: int) -> Array:
         """Run the rounds, halving down to `keep`. Returns the mask of the remaining candidates."""
         size, rows = chosen.shape[1], np.arange(len(chosen))[:, None]
         self.advance(chosen, rounds[0])
         for n_iterations in rounds[1:]:
-            are_hopeful = self.are_hopeful()
-            if not len(self.optimiser.going_on(self.numbers[chosen & are_hopeful], rounds[-1])):
+            may_reach_goal = self.may_reach_goal()
+            if not len(self.optimiser.going_on(self.numbers[chosen & may_reach_goal], rounds[-1])):
                 break
             order, is_chosen = self.best(chosen, size := max((size + 1) // 2, keep))
             chosen = np.zeros(chosen.shape, bool)
             chosen[rows, order] = is_chosen
-            self.advance(chosen & are_hopeful, n_iterations)
+            self.advance(chosen & may_reach_goal, n_iterations)
         return chosen
 
-    def lack_a_sound_one(self, chosen: Array) -> Array:
+    def have_all_collapsed(self, chosen: Array) -> Array:
         """(S, R): true throughout the series all of whose chosen candidates have collapsed."""
-        is_sound = chosen & ~self.scores()[1]
-        return np.broadcast_to(~is_sound.any(1, keepdims=True), chosen.shape)
+        is_usable = chosen & ~self.scores()[1]
+        return np.broadcast_to(~is_usable.any(1, keepdims=True), chosen.shape)
 
 
 def halve(
@@ -173,28 +176,28 @@ def halve(
     keep: int,
     outliers: Outliers,
     watch: Watch,
-) -> list[Standing]:
+) -> list[HalvingResult]:
     """The best `keep` candidates for each series. The models are in equal blocks, by series.
 
-    Each series has a goal, which is the score to beat, or -inf. A candidate has collapsed if the
-    variance floor holds up a state, other than one for outliers.
+    Each series has a goal, which is the score to beat, or -inf. A candidate has collapsed if one of
+    its states is at the variance floor, unless that state holds the outliers.
     """
     halving = _Halving(optimiser, np.array(goals), outliers, watch)
     optimiser.python.most_collapsed = 2 * outliers.n_steps * outliers.examples.shape[1]
     chosen = halving.halve(np.ones(halving.numbers.shape, bool), rounds, keep)
     # Where every survivor has collapsed, the dropped candidates are run to the end too.
-    if (again := halving.lack_a_sound_one(chosen)).any():
+    if (again := halving.have_all_collapsed(chosen)).any():
         halving.advance(again, rounds[-1])
         chosen = chosen | again
         # Where every candidate has collapsed, the best of the collapsed ones has to win.
-        if (again := halving.lack_a_sound_one(chosen)).any():
+        if (again := halving.have_all_collapsed(chosen)).any():
             optimiser.python.most_collapsed, optimiser.python.set_aside = np.inf, set()
             chosen = chosen & ~again | halving.halve(again, rounds, keep)
 
     (order, is_chosen), (scores, has_collapsed) = halving.best(chosen, keep), halving.scores()
-    standings, sound_scores = [], np.where(has_collapsed, -np.inf, scores)
+    results, usable_scores = [], np.where(has_collapsed, -np.inf, scores)
     for series, places in enumerate(order):
         numbers = halving.numbers[series, places[is_chosen[series]]].tolist()
         best = [Candidate(optimiser, n, has_collapsed.item(n), scores.item(n)) for n in numbers]
-        standings.append(Standing(best, sound_scores[series]))
-    return standings
+        results.append(HalvingResult(best, usable_scores[series]))
+    return results

@@ -1,4 +1,4 @@
-"""The order in which `fh.fit` gives its states."""
+"""The order of the states in the result of `fh.fit`."""
 
 from functools import partial
 

@@ -24,7 +24,7 @@ def _are_far(values: Array, low: float, high: float) -> Array:
 
 
 def bulk(known: Array) -> tuple[float, float]:
-    """The range of all but the most extreme values, and of all but a far fill value."""
+    """The range of the values, without the most extreme ones and without a distant fill value."""
     known = np.sort(known)
     low, high = _central_range(known)
     if low == known[0] or high == known[-1]:
@@ -36,18 +36,19 @@ def bulk(known: Array) -> tuple[float, float]:
 
 def are_outliers(values: Array) -> Array:
     """Which of the values (T, D) are outliers."""
-    is_far = np.zeros(values.shape, bool)
-    for own, column in zip(is_far.T, values.T):
+    is_outlier = np.zeros(values.shape, bool)
+    for own, column in zip(is_outlier.T, values.T):
         if len(known := column[is_finite := np.isfinite(column)]) >= _ENOUGH:
             own[is_finite] = _are_far(known, *bulk(known))
-    return is_far
+    return is_outlier
 
 
 class Outliers(NamedTuple):
-    """What the comparison of candidates must know of the outliers in the data.
+    """What the comparison of candidates must know about the outliers in the data.
 
-    A state that holds only a repeated outlier has no maximum. Its density there depends on when the
-    variance floor stopped it, which says nothing of the rest of the model.
+    The likelihood of a state that holds only a repeated outlier has no maximum. The density of that
+    state depends on the iteration at which it reached the variance floor, so it must not influence
+    the comparison.
     """
 
     n_steps: float = 0.0
@@ -55,19 +56,19 @@ class Outliers(NamedTuple):
     examples: Array = np.empty((0, 0))
     """Some of those steps, as rows of `Emission._inputs`."""
     log_density: float = 0.0
-    """That of a state which is somewhat wider than the bulk of the data."""
+    """The log-density of a reference state that is somewhat wider than the bulk of the data."""
 
     @classmethod
-    def of(cls, values: Array, inputs: Array, is_far: Array, weights: Array) -> "Outliers":
-        """`is_far` marks the steps with outliers, and `weights` has each step's weight."""
+    def of(cls, values: Array, inputs: Array, is_outlier: Array, weights: Array) -> "Outliers":
+        """`is_outlier` marks the steps with outliers, and `weights` has each step's weight."""
         widths = np.array(
             [np.ptp(bulk(x)) for x in (own[np.isfinite(own)] for own in values.T) if len(x)]
         )
-        examples = inputs[is_far][:: np.count_nonzero(is_far) // _EXAMPLES + 1]
-        return cls(weights[is_far].sum(), examples, -np.log(2 * widths[widths > 0]).sum())
+        examples = inputs[is_outlier][:: np.count_nonzero(is_outlier) // _EXAMPLES + 1]
+        return cls(weights[is_outlier].sum(), examples, -np.log(2 * widths[widths > 0]).sum())
 
     def own_states(self, emission: Emission, visits: Array) -> tuple[Array, Array]:
-        """Which states hold little but outliers, and their log-density there less `log_density`."""
+        """Which states hold mostly outliers, and their log-density there minus `log_density`."""
         table, k = emission.log_density(self.examples), emission.n_states
         table = table[~emission._is_unscored(self.examples)]
         counts = np.bincount(owners := table.argmax(1), minlength=k)

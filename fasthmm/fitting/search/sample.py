@@ -16,10 +16,10 @@ from ...data.packed import Form, PackedSequences
 from ...data.schema import Schema
 from ...data.sources import Batch, Source
 from .design import Design
-from .survey import Survey, extreme_rows, survey, window_length, windows_of
+from .windows import Summary, extreme_rows, summarise, window_length, windows_of
 
 _FEWEST_WINDOWS = 16
-_GOLDEN = (5**0.5 - 1) / 2  # its multiples spread more evenly than random numbers do
+_GOLDEN = (5**0.5 - 1) / 2  # Its multiples modulo 1 are more evenly spread than random numbers.
 _ALWAYS = 1e200  # the importance of a window that every sample must include
 
 Importance = Callable[[Batch], Array]
@@ -133,7 +133,7 @@ def _highest(pieces: list[_Windows], budget: int, threshold: float) -> Reservoir
 class _Draw(NamedTuple):
     """The job that samples one batch."""
 
-    found: Survey
+    found: Summary
     window: int | None
     """None for whole sequences."""
     design: Design
@@ -162,14 +162,17 @@ class _Draw(NamedTuple):
 
 
 def as_own_sample(source: Source, schema: Schema, budget: int) -> Batch | None:
-    """The data as floats, if it is in memory, fits the budget and has nothing to leave out."""
+    """The whole data as a sample of floats, or None if it cannot serve as one.
+
+    The data must be in memory, fit the budget, and have no empty sequence and no weight of 0.
+    """
     if not (isinstance(source, Batch) and 0 < source.size.steps <= budget):
         return None
     sequences, weights = source.sequences, source.weights
     if not sequences.lengths.all() or not (weights is None or weights.all()):
         return None
     sample = source.gathered(slice(None), sequences.lengths, weights)
-    if np.isinf(sample.sequences.values).any():  # `survey` raises the error for infinite values.
+    if np.isinf(sample.sequences.values).any():  # `summarise` raises the error for infinite values.
         return None
     sample.sequences.alphabets = schema.alphabets
     return sample if source.size.labelled else Batch(sample.sequences, weights, None)
@@ -184,7 +187,7 @@ class Sampler:
 
     def __init__(self, source: Source, schema: Schema, window: int | None, design: Design) -> None:
         self.source, self.schema, self.window = source, schema, window
-        self._design, self._found = design, survey(source, schema, window, design.given is None)
+        self._design, self._found = design, summarise(source, schema, window, design.given is None)
         self.n_steps, self.width = self._found.n_steps, self._found.extremes.shape[1]
         self.longest = self._found.longest
 

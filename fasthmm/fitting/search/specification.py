@@ -1,4 +1,4 @@
-"""What `fh.fit` is asked to build, and a starting model from a guess of the state at each step."""
+"""The model that `fh.fit` is asked for, and how a guess becomes a starting model of that form."""
 
 import inspect
 from collections.abc import Callable
@@ -30,15 +30,15 @@ _OTHER_LIBRARIES = {
     "n_mix": "n_components",
     "verbose": "progress",
 }
-_CURES = {name: f"Pass {ours}= instead" for name, ours in _OTHER_LIBRARIES.items()} | {
+_ADVICE = {name: f"Pass {ours}= instead" for name, ours in _OTHER_LIBRARIES.items()} | {
     "covariates": "Pass fh.Sequences(x, covariates=...) as x",
     "regressors": "Pass fh.Sequences(x, regressors=...) as x",
     "offset": (
-        "Add it as a regressor, give it a coefficient of 1 in a model, and call "
-        'model.fit(x, frozen={"coefficients": mask}, restarts=24)'
+        "Add the offset as a regressor, build a model in which its coefficient is 1, and freeze "
+        'that coefficient with model.fit(x, frozen={"coefficients": mask}, restarts=24)'
     ),
     "exact": (
-        "Write the allowed jumps in fh.ContinuousTime(rates, exact=...), and call "
+        "Specify the allowed transitions with fh.ContinuousTime(rates, exact=...), and call "
         "fh.HMM(start, transitions, emission).fit(x, restarts=24)"
     ),
     "durations": "Pass transitions=fh.SemiMarkov too",
@@ -80,8 +80,8 @@ class Specification(Design):
         if not (kind is None or _is_subclass(kind, Transitions)):
             raise TypeError(
                 f"transitions must be a class, such as fh.SemiMarkov, not a {type(kind).__name__}. "
-                "To start from given transitions and keep their zeros, use fh.HMM(start, "
-                "transitions, emission).fit(x, restarts=24)"
+                "To start from given transitions and keep their structural zeros, use "
+                "fh.HMM(start, transitions, emission).fit(x, restarts=24)"
             )
         start = "logistic" if start is LogisticStart else start
         self.start, self.kind, self.left_right, self.end = start, kind, left_right, end
@@ -99,8 +99,8 @@ class Specification(Design):
         if not (isinstance(self.start, str) and self.start in _STARTS):
             raise ValueError(
                 'start must be "smoothed", "free", "stationary" or "logistic", not '
-                f"{self.start!r}. To give the probabilities, use fh.HMM(start, transitions, "
-                "emission).fit(x, frozen='start')"
+                f"{self.start!r}. To fix the start probabilities at given values, use "
+                'fh.HMM(start, transitions, emission).fit(x, frozen="start")'
             )
         if not isinstance(self.left_right, bool | np.bool_):
             raise TypeError(f"left_right must be True or False, not {self.left_right!r}")
@@ -108,13 +108,18 @@ class Specification(Design):
         if not (is_last or isinstance(self.end, bool | np.bool_)):
             raise TypeError(f'end must be True or False, or "last", not {self.end!r}')
         if is_last and not self.left_right:
-            raise ValueError('end="last" needs states in order: pass left_right=True, or end=True')
+            raise ValueError(
+                'end="last" requires a left-to-right model. Pass left_right=True, or use end=True'
+            )
         if self.start == "logistic" and self.left_right:
-            raise ValueError('left_right=True always begins in state 0: leave out start="logistic"')
+            raise ValueError(
+                "a model with left_right=True always begins in state 0, so it cannot have "
+                'start="logistic". Remove one of the two options'
+            )
         if self.start == "stationary" and (self.left_right or self.end):
             raise ValueError(
-                'start="stationary" needs a chain that goes on for ever and returns to each '
-                "state: leave out left_right and end"
+                'start="stationary" requires a chain that never ends and can return to every '
+                "state. Remove left_right and end, or choose another start"
             )
 
     @staticmethod
@@ -123,9 +128,9 @@ class Specification(Design):
         families = list(family) if isinstance(family, list | tuple) and family else [family]
         if not all(_is_subclass(each, Emission) for each in families):
             raise TypeError(
-                "family must be a class of emissions, such as fh.Gaussian, or a list of them, not "
-                f"{family!r}. To start from given parameters, use fh.HMM(start, transitions, "
-                "emission).fit(x)"
+                "family must be a class of emission distributions, such as fh.Gaussian, or a list "
+                f"of such classes, not {family!r}. To start from given parameters, use "
+                "fh.HMM(start, transitions, emission).fit(x)"
             )
         shares = []
         for each in families:
@@ -133,10 +138,8 @@ class Specification(Design):
             shares.append({name: options[name] for name in options if takes_any or name in named})
         for name in options.keys() - set().union(*shares):
             named = sorted({n for each in families for n in _options_of(each.initial)[0]})
-            cure = _CURES.get(name)
-            raise TypeError(
-                f"fh.fit has no option {name}=. {cure or f'Those of this family are {named}'}"
-            )
+            advice = _ADVICE.get(name, f"The options of this family are {named}")
+            raise TypeError(f"fh.fit has no option {name}=. {advice}")
         if family is families[0]:
             return family, options
         return Independent, {"parts": [(each, 1, own) for each, own in zip(families, shares)]}
@@ -146,7 +149,10 @@ class Specification(Design):
         return Requested(self.family, self.options, width)
 
     def m_step(self, *options: Any) -> MStep:
-        """The M-step of the fit, from the arguments of `MStep`. Starts keep its equal entries."""
+        """The M-step of the fit, from the arguments of `MStep`.
+
+        This also sets `first_m_step`, so that the starts satisfy the equality constraints.
+        """
         m_step = MStep(*options, smooths_start=self.start == "smoothed")
         self.first_m_step = MStep(equal=m_step.entries.equal.arrays or None)
         return m_step
@@ -207,8 +213,8 @@ class Specification(Design):
         transitions = kind.initial(matrix, covariates, rng, **self.kind_options)
         if covariates.shape[1] and not transitions.n_covariates and self.start != "logistic":
             raise ValueError(
-                f"x has covariates, but {kind.__name__} takes none: leave them out, or pass "
-                'start="logistic"'
+                f"x has covariates, but {kind.__name__} takes none. Remove the covariates, or pass "
+                'start="logistic" so that they affect the start distribution'
             )
         if not self.end:
             return transitions
@@ -219,8 +225,8 @@ class Specification(Design):
             and (shortest := sequences.lengths.min(where=sequences.lengths > 0, initial=k)) < k
         ):
             raise ValueError(
-                f"x has a sequence of {shortest} steps, too few to reach the last of {k} states: "
-                "leave out such sequences, or pass end=True"
+                f"x has a sequence of {shortest} steps, too few to reach the last of {k} states. "
+                "Remove such sequences, or pass end=True"
             )
         return transitions._ending(
             np.eye(k)[-1] * min(k * leaving, 0.5) if is_last else np.full(k, leaving)
@@ -231,8 +237,8 @@ class Specification(Design):
         emission = self.family._initial_for(sequences, posteriors, rng, **self.options)
         if sequences.regressors is not None and not emission.n_regressors:
             raise ValueError(
-                f"x has regressors, but {self.family.__name__} takes none: fit fh.Regression or "
-                "fh.GLM, or leave them out"
+                f"x has regressors, but {self.family.__name__} takes none. Use fh.Regression or "
+                "fh.GLM as the family, or remove the regressors"
             )
         return emission
 
@@ -248,7 +254,8 @@ class Specification(Design):
         return self._assembled(batch, self._blank_matrix(batch), emission, schema, rng)
 
     def with_a_matrix(self, batch: Batch) -> "Specification":
-        """This specification with a dense matrix and no covariates, or `self` if it is such."""
+        """This specification with a dense matrix and no covariates, or `self` if nothing
+        changes."""
         covariates = batch.sequences.covariates
         kind = self.kind or default_kind(0 if covariates is None else covariates.shape[1])
         if kind._is_dense_matrix and self.start != "logistic":
@@ -263,7 +270,8 @@ class Specification(Design):
     ) -> Model:
         """A starting model with the wanted transitions, from one fitted `with_a_matrix`."""
         matrix = dense.transitions._as_given()
-        if (end := dense.transitions.end) is not None:  # `_transitions` makes room for it again.
+        # `_transitions` adds the probabilities of ending again.
+        if (end := dense.transitions.end) is not None:
             matrix = matrix + end[:, None] / self.n_states
         matrix = matrix + _SLIGHT_SMOOTHING * (self._blank_matrix(batch) - matrix)
         return self._assembled(batch, matrix, dense.emission, schema, rng)
@@ -283,7 +291,10 @@ class Specification(Design):
             covariates = batch.sequences.covariates
             width = 0 if covariates is None else covariates.shape[1] - schema.reads_times
             if not width:
-                raise ValueError('start="logistic" needs fh.Sequences(x, covariates=...) as x')
+                raise ValueError(
+                    'start="logistic" needs fh.Sequences(x, covariates=...) as x, but x has no '
+                    "covariates"
+                )
             start = LogisticStart(np.zeros((k, 1 + width)))
         else:
             start = Start(np.eye(1, k)[0] if self.left_right else np.full(k, 1 / k))

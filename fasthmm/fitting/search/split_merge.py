@@ -1,7 +1,7 @@
 """Split-merge guesses, which lead out of local maxima that EM cannot leave.
 
 Two similar states are merged in a path that is drawn from the model. The state that this frees is
-used to split another state in two, or takes the most unusual stretches of the data.
+used to split another state in two, or is given the most unusual stretches of the data.
 """
 
 import numpy as np
@@ -11,16 +11,16 @@ from ...engine import Task
 from ...inference import Model
 from ...inference.answers import solve
 from ...inference.paths import draw_paths
-from .trials import Trials
-from .unusual import ranked_stretches
+from .problem import Problem
+from .rare_states import ranked_stretches
 from .views import Views
 
-_MOST_SPLITS, _MOST_RARE, _STEPS_A_GUESS = 21, 7, 4000
-_MOST_ALIKE = 0.25  # the chance of merging the most similar pair, and then of each next one
-_LOOKED_AT = 20_000  # the most steps on which states are compared
+_MOST_SPLITS, _MOST_RARE, _STEPS_PER_GUESS = 21, 7, 4000
+_MERGE_CHANCE = 0.25  # The rank of the pair to merge is geometric, with this success probability.
+_MOST_EXAMINED = 20_000  # the most steps on which states are compared
 
 
-def _alike(gamma: Array, log_densities: Array) -> list[list[tuple[int, int]]]:
+def _similar_pairs(gamma: Array, log_densities: Array) -> list[list[tuple[int, int]]]:
     """Two rankings of the 2 K most similar pairs of states.
 
     The first compares the states' emissions, and the second the overlap of their posteriors.
@@ -36,50 +36,53 @@ def _alike(gamma: Array, log_densities: Array) -> list[list[tuple[int, int]]]:
 
 
 class SplitMerge:
-    """One turn of guesses from `model`. `views` are those of `trials`."""
+    """One turn of guesses from `model`. `views` are the views of the sample of `problem`."""
 
-    def __init__(self, model: Model, trials: Trials, views: Views) -> None:
-        self._model, self._trials, self._views = model, trials, views
-        sequences, emission = trials.batch.sequences, model.emission
-        self._paths: dict[Trials, Array] = {}
-        self._path = self.path(trials)
-        some = slice(None, None, len(self._path) // _LOOKED_AT + 1)
+    def __init__(self, model: Model, problem: Problem, views: Views) -> None:
+        self._model, self._problem, self._views = model, problem, views
+        sequences, emission = problem.batch.sequences, model.emission
+        self._paths: dict[Problem, Array] = {}
+        self._path = self.path(problem)
+        some = slice(None, None, len(self._path) // _MOST_EXAMINED + 1)
         log_densities = emission.log_density(emission._inputs(sequences)[some])
-        self._rankings = _alike(solve(model, Task.POSTERIORS, sequences)[1][some], log_densities)
+        self._rankings = _similar_pairs(
+            solve(model, Task.POSTERIORS, sequences)[1][some], log_densities
+        )
 
-    def path(self, trials: Trials) -> Array:
-        """The path on the sample of these trials, which is drawn once."""
-        if trials not in self._paths:
-            path = draw_paths(self._model, trials.batch.sequences, 1, trials.rng).ravel()
-            self._paths[trials] = path.astype(np.int16)
-        return self._paths[trials]
+    def path(self, problem: Problem) -> Array:
+        """A state path for the sample of this problem. It is drawn once and then cached."""
+        if problem not in self._paths:
+            path = draw_paths(self._model, problem.batch.sequences, 1, problem.rng).ravel()
+            self._paths[problem] = path.astype(np.int16)
+        return self._paths[problem]
 
     def splits(self, most: int | None) -> list[Array]:
         """Two guesses for each state that split it, in a random order that favours large states.
 
-        A split of the merged pair itself draws the border between the two afresh.
+        Splitting the merged pair itself gives a new boundary between its two states.
         """
-        k, rng = self._model.n_states, self._trials.rng
+        k, rng = self._model.n_states, self._problem.rng
         order = np.argsort(-np.sqrt(np.bincount(self._path, minlength=k)) * rng.random(k)).tolist()
         first_view = int(rng.integers(1000))
 
         def guess(turn: int, rng: np.random.Generator) -> Array:
             split, pairs = order[turn % k], self._rankings[1 - turn % 2]
-            spare, kept = pairs[(rng.geometric(_MOST_ALIKE) - 1) % len(pairs)]
+            spare, kept = pairs[(rng.geometric(_MERGE_CHANCE) - 1) % len(pairs)]
             states = np.where(self._path == spare, kept, self._path)
             if len(steps := np.flatnonzero(states == (kept if split == spare else split))):
                 states[steps[self._views.clusters(2, first_view + turn, rng, steps) == 1]] = spare
             return states
 
-        return self._trials.guesses(guess, range(min(2 * k, most or _MOST_SPLITS)))
+        return self._problem.guesses(guess, range(min(2 * k, most or _MOST_SPLITS)))
 
-    def rare_states(self, trials: Trials) -> list[Array]:
-        """Guesses for these trials, which may be of another sample. More steps get more guesses.
+    def rare_states(self, problem: Problem) -> list[Array]:
+        """Guesses that give the freed state to unusual stretches of the problem's sample.
 
-        In the first, the freed state takes several unusual stretches. In each other it takes one.
+        The first guess uses several stretches, and each other guess uses one. A larger sample gets
+        more guesses.
         """
-        path = self.path(trials)
-        ranked = ranked_stretches(self._model, trials.batch.sequences, trials.gains)
+        path = self.path(problem)
+        ranked = ranked_stretches(self._model, problem.batch.sequences, problem.gains)
 
         def guess(turn: int, rng: np.random.Generator) -> Array:
             spare, kept = self._rankings[turn % 2][0]
@@ -89,4 +92,4 @@ class SplitMerge:
                 states[rows] = spare
             return states
 
-        return trials.guesses(guess, range(min(3 + len(path) // _STEPS_A_GUESS, _MOST_RARE)))
+        return problem.guesses(guess, range(min(3 + len(path) // _STEPS_PER_GUESS, _MOST_RARE)))

@@ -25,13 +25,13 @@ from .views import Views
 _COMPONENTS = "K", "C"  # the leading axes of a mixture's parameters
 
 
-def _evenly(probs: Array, is_fixed: Array) -> Array:
+def _uniform(probs: Array, is_fixed: Array) -> Array:
     """Rows of probabilities in which the entries that are not fixed are equal."""
     return normalised(np.ones(probs.shape), probs, 0.0, is_fixed)
 
 
 def _with_equal_components(emission: Emission, frozen: Collection[str]) -> Emission:
-    """The emission with each state's free mixture components alike, so that all get data."""
+    """The emission with each state's free mixture components made equal, so that all get data."""
     if not emission._is_declared:
         return emission
     values, equal = emission._parameter_values(), {}
@@ -39,30 +39,31 @@ def _with_equal_components(emission: Emission, frozen: Collection[str]) -> Emiss
         if declared.axes[:2] == _COMPONENTS and name not in frozen:
             own, is_fixed = values[name], emission._fixed_entries[name]
             is_weights = declared.axes == _COMPONENTS and declared.range.is_distribution
-            alike = _evenly(own, is_fixed) if is_weights else own[:, :1].repeat(own.shape[1], 1)
+            alike = _uniform(own, is_fixed) if is_weights else own[:, :1].repeat(own.shape[1], 1)
             equal[name] = alike if is_weights or not is_fixed.any() else own
     return emission._with_values(equal) if equal else emission
 
 
 def _allowed(transitions: Transitions) -> Array:
-    """The entries of a dense matrix that are not written zeros. It is empty for other kinds."""
+    """Which entries of a dense matrix are not structural zeros. It is empty for other kinds."""
     if not transitions._is_dense_matrix:
         return np.empty((0, 0), bool)
     return (transitions._parameter_values()["probs"] > 0) | ~transitions._fixed_entries["probs"]
 
 
 def _blocks(is_allowed: Array) -> list[Array]:
-    """The groups of states between which a matrix has only written zeros."""
+    """The groups of states between which a matrix has only structural zeros."""
     from scipy.sparse.csgraph import connected_components
 
     n, groups = connected_components(is_allowed, directed=False)
     return [np.flatnonzero(groups == group) for group in range(n)]
 
 
-def _suiting_zeros(starts: Array, pairs: Array, may_start: Array, may_go: Array) -> Array:
-    """New numbers for a guess's states, under which more of its starts and changes are allowed.
+def _numbering_for_zeros(starts: Array, pairs: Array, may_start: Array, may_go: Array) -> Array:
+    """New numbers for a guess's states, under which more of its starts and transitions are allowed.
 
-    The states are placed greedily, each where it agrees most with those that are placed already.
+    The states are numbered greedily. Each gets the number that agrees best with the states that are
+    already numbered.
     """
     k = len(starts)
     changes = pairs * (1 - np.eye(k))
@@ -82,13 +83,14 @@ def _suiting_zeros(starts: Array, pairs: Array, may_start: Array, may_go: Array)
 
 
 class Structure(Design):
-    """A start is one M-step of the given model, so it keeps all that any fit of that model keeps.
+    """The design of a given model, for a search by `HMM.fit`.
 
-    Transitions other than a dense matrix begin as they were given.
+    A start is one M-step of the given model, so it keeps the model's structural zeros and frozen
+    values. Transitions other than a dense matrix begin as they were given.
     """
 
     given: Model
-    may_thin = False  # Skipping steps could make a sequence impossible under the written zeros.
+    may_thin = False  # Skipping steps could make a sequence impossible under structural zeros.
 
     def __init__(self, model: Model, m_step: MStep) -> None:
         self.given = model = m_step.feasible(model)
@@ -103,11 +105,11 @@ class Structure(Design):
         self.needs_whole_sequences = transitions.end is not None or bool(start.n_covariates)
         if "probs" in start.parameters and not self._frozen["start"]:
             is_fixed = start._fixed_entries["probs"]
-            start = start._with_values({"probs": _evenly(start.probs, is_fixed)})
+            start = start._with_values({"probs": _uniform(start.probs, is_fixed)})
         self._is_matrix_free = transitions._is_dense_matrix and not self._frozen["transitions"]
         if self._is_matrix_free:
             probs = transitions._parameter_values()["probs"]
-            probs = _evenly(probs, transitions._fixed_entries["probs"])
+            probs = _uniform(probs, transitions._fixed_entries["probs"])
             transitions = transitions._with_values({"probs": probs})
             self.left_right = not np.tril(probs, -1).any() and bool(np.triu(probs, 1).any())
         self._may_go = _allowed(transitions)
@@ -118,23 +120,23 @@ class Structure(Design):
         self._template = lifted(blank, m_step)
         self.needs_whole_sequences |= self.left_right or not self._template.start_probs.all()
 
-    def guesser(self, batch: Batch, views: Views, is_far: Array | None) -> Guesser:
+    def guesser(self, batch: Batch, views: Views, is_outlier: Array | None) -> Guesser:
         if 1 < len(self._blocks) <= len(batch.sequences):
             return partial(in_blocks, batch.sequences.lengths, views, self._blocks)
-        return super().guesser(batch, views, is_far)
+        return super().guesser(batch, views, is_outlier)
 
     def families(self, width: int) -> list[type[Emission]]:
         found = [type(own) for own in leaves(self.given.emission) for _ in range(own.n_features)]
         return found if len(found) == width else [Emission] * width
 
     def renumbered(self, batch: Batch, states: Array) -> Array:
-        """The states are also numbered to suit the written zeros, as those of a cycle."""
+        """Also renumber the states to match the structural zeros, such as those of a cycle."""
         may_start, may_go = self._template.start_probs > 0, self._may_go
         is_settled = self.left_right or batch.labels is not None or len(self._blocks) != 1
         if not (is_settled or (may_start.all() and may_go.all())):
             firsts = states[batch.sequences.first_rows]
             starts = np.bincount(firsts[firsts >= 0], minlength=self.n_states)
-            numbers = _suiting_zeros(starts, self._pair_counts(states), may_start, may_go)
+            numbers = _numbering_for_zeros(starts, self._pair_counts(states), may_start, may_go)
             states = np.append(numbers, UNKNOWN)[states]
         return super().renumbered(batch, states)
 

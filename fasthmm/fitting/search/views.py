@@ -14,10 +14,10 @@ from ...data.packed import Form, PackedSequences
 from ...kernels.fitting.guesses import average
 from ..clusters import Points
 from .outliers import bulk
-from .survey import window_bounds
+from .windows import window_bounds
 
 _CLUSTERED = 2000  # the most steps on which k-means places its centres
-_DRAWS, _LLOYD_STEPS = 4, 10  # Each first centre is the best of so many draws.
+_DRAWS, _LLOYD_STEPS = 4, 10  # Each initial centre is the best of _DRAWS candidates.
 _JITTER = 0.03
 """Noise that breaks ties in k-means.
 
@@ -71,7 +71,8 @@ def clusters_of(points: Array, k: int, rng: np.random.Generator) -> Array:
         points = points[rng.integers(len(points), size=_CLUSTERED)]
         sample = Points(points, _JITTER, uniforms.item(-1))
     drawn = [int(uniform * len(points)) for uniform in uniforms[:_DRAWS].tolist()]
-    # The most central of them comes first. The rounding keeps the units from deciding a tie.
+    # The most central row is the first centre. The norms are rounded so that the units of the data
+    # cannot decide a tie.
     norms = [int(1e6 * hypot(*points[row].tolist()) ** 2 + 0.5) for row in drawn]
     first, others = drawn[norms.index(min(norms))], uniforms[_DRAWS:-1].reshape(-1, _DRAWS)
     found = sample.kmeans(first, others, _LLOYD_STEPS)
@@ -79,7 +80,7 @@ def clusters_of(points: Array, k: int, rng: np.random.Generator) -> Array:
 
 
 class Views:
-    """Endless views of numbers: the values, their ranks, and their local levels and spreads."""
+    """Any number of views of numeric data: the values, their ranks, and local means and spreads."""
 
     def __init__(self, sequences: PackedSequences, k: int) -> None:
         self.sequences = sequences
@@ -106,7 +107,7 @@ class Views:
         return _sums_with_spreads(self._ranks)
 
     def view(self, turn: int, rng: np.random.Generator) -> Array:
-        """The view whose turn it is."""
+        """The view with the number `turn`. The kinds of view are used in rotation."""
         match turn % 5:
             case 0:
                 return self.points
@@ -120,7 +121,7 @@ class Views:
                 return self._smoothed(self._level_sums, rng)
 
     def _smoothed(self, sums: Array, rng: np.random.Generator) -> Array:
-        """Moving averages of a random width, from running sums. Every time scale is as likely."""
+        """Moving averages from running sums. Their width is random and log-uniform."""
         averages, reach = (
             np.empty((len(sums) - 1, sums.shape[1])),
             round(self._widest ** rng.random()),
@@ -141,8 +142,8 @@ class Views:
 class SymbolViews(Views):
     """Views of symbols, from a random embedding of each symbol.
 
-    They take turns: the mean embedding of each symbol's neighbours, a moving average of the
-    embeddings, and the embedding itself.
+    Three kinds are used in rotation: the mean embedding of each symbol's neighbours, a moving
+    average of the embeddings, and the embedding itself.
     """
 
     def __init__(self, sequences: PackedSequences, k: int) -> None:
@@ -175,14 +176,14 @@ class BlockViews(Views):
         super().__init__(PackedSequences(means, np.bincount(owners), Form.CONCATENATED), k)
 
     def _symbol_counts(self, sequences: PackedSequences) -> Array:
-        """How often each symbol occurs in each block. Those of a large alphabet share columns."""
+        """How often each symbol occurs in each block. Symbols of a large alphabet share columns."""
         symbols = np.fmax(sequences.values[:, 0], -1).astype(np.intp) % _EMBEDDING
         cells, size = self._blocks * _EMBEDDING + symbols, len(self._sizes) * _EMBEDDING
         counts = np.bincount(cells, minlength=size).reshape(-1, _EMBEDDING)
         return counts[:, counts.any(0)]
 
     def have_memory(self) -> bool:
-        """Whether the means of 256 steps, or of any longer stretches, resemble their neighbours."""
+        """Whether the means of stretches of 256 or more steps are autocorrelated."""
         sums, size = self._level_sums, 256 // _BLOCK
         while len(means := np.diff(sums[::size], axis=0)) > _SIGNIFICANT**2:
             lagged, squares = (means[1:] * means[:-1]).sum(0), (means**2).sum(0)

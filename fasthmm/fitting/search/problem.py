@@ -20,13 +20,13 @@ from .design import Design
 from .guesses import Guesser
 from .halving import Candidate, Watch, halve, settings_for
 from .outliers import Outliers
+from .rare_states import Gains
 from .specification import Specification
-from .unusual import Gains
 
-_TIME_A_VALUE = 2.0  # nanoseconds
+_TIME_PER_VALUE = 2.0  # nanoseconds
 
 
-class Trials:
+class Problem:
     """The series `number` of `data`, with all that is needed to fit candidates to it.
 
     Other searches may use the other series of `data`.
@@ -59,15 +59,15 @@ class Trials:
         time = len(turns) * self.guess_time
         if time <= WORTH_OWN_THREADS:
             return [guess(turn, self.rng) for turn in turns]
-        # Each has its own generator, so that no result depends on the number of threads.
+        # Each guess has its own generator, so that no result depends on the number of threads.
         rngs = map(np.random.default_rng, self.rng.integers(1 << 62, size=len(turns)))
         return threads.results_of([partial(guess, *pair) for pair in zip(turns, rngs)], time)
 
     @property
     def guess_time(self) -> float:
-        """Roughly the nanoseconds that it takes to make a guess, or a start from one."""
+        """The approximate time to make a guess, or a start from a guess, in nanoseconds."""
         n_steps, width = self.batch.sequences.values.shape
-        return _TIME_A_VALUE * n_steps * (width + self.design.n_states)
+        return _TIME_PER_VALUE * n_steps * (width + self.design.n_states)
 
     @cached_property
     def gains(self) -> Gains:
@@ -75,9 +75,10 @@ class Trials:
 
     @property
     def least_pooling(self) -> float:
-        """The `pooling` for a guess in which a small state must stay as narrow as its steps are.
+        """The `pooling` for a guess in which a small state must keep its narrow spread.
 
-        In a few steps, neither a rare symbol nor a model of many columns can be estimated.
+        Models of symbols or of many columns keep the usual pooling, because a few steps are not
+        enough to estimate them.
         """
         sequences, design = self.batch.sequences, self.design
         n_regressors = 0 if sequences.regressors is None else sequences.regressors.shape[1]
@@ -87,7 +88,7 @@ class Trials:
     def start(self, states: Array, pooling: float = 1.0) -> Model:
         """A starting model from a guess of the state at each step.
 
-        Each state also gets `pooling` observations' worth of the data as a whole.
+        Each state is also fitted to all the data, with a total weight of `pooling` observations.
         """
         design = self.design
         model = design.model(self.batch, states, self.schema, self.rng)
@@ -104,7 +105,7 @@ class Trials:
 
     @cached_property
     def form(self) -> Hashable | None:
-        """A key that is equal for trials whose candidates can be rows of one optimiser.
+        """A key that is equal for problems whose candidates can be rows of one optimiser.
 
         It is None if the candidates must be `Model` objects.
         """
@@ -114,8 +115,8 @@ class Trials:
         return form and (id(self.data), id(self.m_step), form)
 
     @cached_property
-    def with_a_matrix(self) -> "Trials | None":
-        """These trials with a dense matrix in place of slower transitions, or None."""
+    def with_a_matrix(self) -> "Problem | None":
+        """This problem with a dense matrix in place of slower transitions, or None."""
         design, covariates = self.design, self.batch.sequences.covariates
         # With more states, some may differ only in their response to covariates.
         has_covariates = covariates is not None and covariates.shape[1] > self.schema.reads_times
@@ -135,7 +136,7 @@ class Trials:
         sequences.covariates = None
         batch = Batch(sequences, self.batch.weights, self.batch.labels)
         rest = self.schema, self.m_step, self.outliers, self.rng, self.watch
-        simpler = Trials(Series(batch), 0, batch, dense, *rest)
+        simpler = Problem(Series(batch), 0, batch, dense, *rest)
         return simpler if simpler.form else None
 
     def converted(self, dense: Model) -> Model:
@@ -151,6 +152,5 @@ class Trials:
         self, models: Sequence[Model], rounds: Sequence[int], keep: int = 1, goal: float = -np.inf
     ) -> list[Candidate]:
         """The best of these models, by successive halving."""
-        return halve(self.optimiser(models), [goal], rounds, keep, self.outliers, self.watch)[
-            0
-        ].best
+        (result,) = halve(self.optimiser(models), [goal], rounds, keep, self.outliers, self.watch)
+        return result.best

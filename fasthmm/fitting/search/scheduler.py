@@ -1,8 +1,8 @@
 """Running any number of searches together.
 
-A search is a generator. It yields each `Round` of guesses that it wants tried, and is sent the
-result. Compatible rounds of different searches run in one optimiser, which fills the lanes
-and the cores. No result depends on what else was in that optimiser.
+A search is a generator. It yields a `Round` of guesses to try, and is sent the result. Compatible
+rounds of different searches run in one optimiser, which fills the SIMD lanes and the cores. No
+result depends on the other rounds in that optimiser.
 """
 
 from collections import defaultdict
@@ -13,9 +13,9 @@ import numpy as np
 
 from ...data.checks import Array
 from ..optimiser import Optimiser
-from .halving import SETTINGS, Standing, halve
-from .starts import starting_rows
-from .trials import Trials
+from .halving import SETTINGS, HalvingResult, halve
+from .problem import Problem
+from .starting_rows import starting_rows
 
 _ERRORS = ValueError, ArithmeticError
 
@@ -23,24 +23,24 @@ _ERRORS = ValueError, ArithmeticError
 class Round(NamedTuple):
     """A request to start a candidate from each guess of the states, and halve down to `keep`."""
 
-    trials: Trials
+    problem: Problem
     guesses: list[Array]
     limits: tuple[int, ...]
     """The iterations after which the candidates are halved."""
     keep: int
     goal: float = -np.inf
-    """The score to beat. A candidate that is not likely to gets no more iterations."""
+    """The score to beat. A candidate that is unlikely to reach it gets no more iterations."""
     pooling: float = 1.0
-    """See `Trials.start`."""
+    """See `Problem.start`."""
 
 
 T = TypeVar("T")
 
 
-def run_together(searches: Sequence[Generator[Round, Standing, T]]) -> list[T | Exception]:
+def run_together(searches: Sequence[Generator[Round, HalvingResult, T]]) -> list[T | Exception]:
     """The result of each search, or the error that ended it."""
     results: dict[int, T | Exception] = {}
-    answers: dict[int, Standing | Exception | None] = dict.fromkeys(range(len(searches)))
+    answers: dict[int, HalvingResult | Exception | None] = dict.fromkeys(range(len(searches)))
     while answers:
         alike: dict[Hashable, dict[int, Round]] = defaultdict(dict)
         for n, answer in answers.items():
@@ -49,7 +49,7 @@ def run_together(searches: Sequence[Generator[Round, Standing, T]]) -> list[T | 
                     raise answer
                 own = next(searches[n]) if answer is None else searches[n].send(answer)
                 settings = len(own.guesses), own.limits, own.keep, own.pooling
-                alike[own.trials.form or n, settings][n] = own
+                alike[own.problem.form or n, settings][n] = own
             except StopIteration as stop:
                 results[n] = stop.value
             except _ERRORS as error:
@@ -60,24 +60,24 @@ def run_together(searches: Sequence[Generator[Round, Standing, T]]) -> list[T | 
     return [results[n] for n in range(len(searches))]
 
 
-def _run(rounds: list[Round]) -> Sequence[Standing | Exception]:
+def _run(rounds: list[Round]) -> Sequence[HalvingResult | Exception]:
     """Run compatible rounds in one optimiser. If that raises, each round is run again alone."""
-    trials, guesses, limits, keep, _, pooling = rounds[0]
+    problem, guesses, limits, keep, _, pooling = rounds[0]
     try:
-        if trials.form:
-            each = [own.trials for own in rounds]
+        if problem.form:
+            each = [own.problem for own in rounds]
             rows = starting_rows(each, [own.guesses for own in rounds], pooling)
             series = np.repeat([own.number for own in each], len(guesses))
             optimiser = Optimiser(
-                [trials.template], trials.data, trials.m_step, SETTINGS, series, rows
+                [problem.template], problem.data, problem.m_step, SETTINGS, series, rows
             )
         else:
-            optimiser = trials.optimiser([trials.start(states, pooling) for states in guesses])
+            optimiser = problem.optimiser([problem.start(states, pooling) for states in guesses])
         optimiser.errors = {} if rounds[1:] else None
         goals = [own.goal for own in rounds]
-        standings = halve(optimiser, goals, limits, keep, trials.outliers, trials.watch)
+        results = halve(optimiser, goals, limits, keep, problem.outliers, problem.watch)
     except _ERRORS as error:
         return [_run([own])[0] for own in rounds] if rounds[1:] else [error]
     errors = reversed((optimiser.errors or {}).items())  # The first error of a series is kept.
     failed = {n // len(guesses): error for n, error in errors}
-    return [failed.get(n, standing) for n, standing in enumerate(standings)]
+    return [failed.get(n, result) for n, result in enumerate(results)]

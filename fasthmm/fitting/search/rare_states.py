@@ -1,7 +1,8 @@
 """Finding the short stretches of steps that would gain most from a state of their own.
 
-A stretch's *gain* is its log-likelihood under a distribution that is fitted to it alone, less that
-under the model. That distribution is a Gaussian for numbers, and the frequencies for symbols.
+The *gain* of a stretch is its log-likelihood under a distribution that is fitted to it alone, minus
+its log-likelihood under the model. That distribution is Gaussian for numbers, and categorical for
+symbols.
 """
 
 from functools import partial
@@ -18,15 +19,15 @@ from ...kernels.fitting.guesses import gains_of_numbers, gains_of_symbols
 from ...transitions import Start
 from .design import Design
 from .outliers import bulk
-from .survey import window_bounds
+from .windows import window_bounds
 
 _SIZES, _SIZE_IN_WINDOWS = (6, 12, 24, 48), 12  # the steps in a stretch
 _MOST_RANKED, _RUN = 200, 8
 _NARROWEST = 1 / 60  # The least standard deviation, as a fraction of a state's width.
-_LOOKED_AT = 4000  # the most steps from which that width is taken
-_LEAST_SCORE = -1e100  # It stands in for -inf, so that scores can be subtracted.
-_MOST_STEPS, _STRETCHES_A_CALL = 1 << 21, 4096
-_TIME_A_VALUE = 2.0  # nanoseconds
+_MOST_EXAMINED = 4000  # the most steps from which that width is taken
+_LEAST_SCORE = -1e100  # This replaces -inf, so that scores can be subtracted.
+_MOST_STEPS, _STRETCHES_PER_CALL = 1 << 21, 4096
+_TIME_PER_VALUE = 2.0  # nanoseconds
 
 
 def _least_variance(column: Array) -> float:
@@ -37,7 +38,8 @@ def _least_variance(column: Array) -> float:
     known = column[np.isfinite(column)]
     if len(distinct := np.unique(known)) < 2:
         return 0.0
-    # The widest state sets the width of the bulk. Short runs of values show that of a narrow one.
+    # The widest state determines the width of the bulk. The ranges of short runs of values estimate
+    # the width of a narrow state.
     ranges = np.ptp(known[: len(known) // _RUN * _RUN].reshape(-1, _RUN), axis=1)
     ranges = np.sort(np.append(3 * ranges[ranges > 0], np.ptp(bulk(known))))
     return (
@@ -54,7 +56,7 @@ class Gains:
 
     def __init__(self, design: Design, typical: PackedSequences) -> None:
         self._design = design
-        some = self._numbers(typical)[:: len(typical.values) // _LOOKED_AT + 1]
+        some = self._numbers(typical)[:: len(typical.values) // _MOST_EXAMINED + 1]
         with np.errstate(over="ignore", under="ignore"):
             self._floors = np.array([_least_variance(column) for column in some.T])
 
@@ -68,14 +70,16 @@ class Gains:
             gain = partial(gains_of_symbols.compiled, values, scores)
         else:
             gain = partial(gains_of_numbers.compiled, values, self._floors, scores)
-        parts = [slice(n, n + _STRETCHES_A_CALL) for n in range(0, len(gains), _STRETCHES_A_CALL)]
+        parts = [
+            slice(n, n + _STRETCHES_PER_CALL) for n in range(0, len(gains), _STRETCHES_PER_CALL)
+        ]
         calls = [partial(gain, firsts[part], sizes[part], gains[part]) for part in parts]
-        threads.results_of(calls, _TIME_A_VALUE * sizes.sum() * (len(self._floors) + 1))
+        threads.results_of(calls, _TIME_PER_VALUE * sizes.sum() * (len(self._floors) + 1))
         return gains.round(6)  # Rounding errors, which depend on the units, must not decide a tie.
 
 
 def _scores(model: Model, sequences: PackedSequences) -> Array:
-    """A window may begin in any state, so its first step is scored under a uniform start."""
+    """The steps' log-likelihoods under a uniform start, as a window may begin in any state."""
     start = Start(np.full(model.n_states, 1 / model.n_states))
     scores = step_scores(model.with_parts([start, model.transitions, model.emission]), sequences)
     return np.maximum(scores, _LEAST_SCORE, out=scores)
@@ -101,7 +105,7 @@ def ranked_stretches(model: Model, sequences: PackedSequences, gains: Gains) -> 
     return stretches
 
 
-def _oddities(model: Model, gains: Gains, windows: PackedSequences) -> Array:
+def _losses_and_gains(model: Model, gains: Gains, windows: PackedSequences) -> Array:
     """(2, N): minus each window's log-likelihood, and the highest gain of a stretch within it."""
     found, size = [], max(_MOST_STEPS // int(windows.lengths.max(initial=1)), 1)
     for first in range(0, len(windows), size):
@@ -125,18 +129,18 @@ class Importance:
 
     def __init__(self, typical: Batch, model: Model, gains: Gains) -> None:
         self.model, self.gains, lengths = model, gains, typical.sequences.lengths
-        losses, best = _oddities(model, gains, typical.sequences)
+        losses, best = _losses_and_gains(model, gains, typical.sequences)
         self.usual_loss, self.usual_gain = np.median(losses / lengths), np.median(best)
         deviations = np.array([losses - self.usual_loss * lengths, best - self.usual_gain])
         self.units = 2 * np.median(abs(deviations), 1) + [2, 0.5]
 
     def __call__(self, windows: Batch) -> Array:
-        losses, best = _oddities(self.model, self.gains, windows.sequences)
+        losses, best = _losses_and_gains(self.model, self.gains, windows.sequences)
         excess_loss = (losses - self.usual_loss * windows.sequences.lengths) / self.units[0]
-        # Noise reaches 2 units. The limit keeps most of the sample for ordinary windows.
+        # Pure noise reaches 2 units. The clipping keeps most of the sample for ordinary windows.
         excess_gain = (best - self.usual_gain) / self.units[1] - 2
         return np.maximum(excess_loss, np.exp(excess_gain.clip(0, 3)))
 
     def gains_of(self, windows: Batch) -> Array:
         """The highest gain within each window."""
-        return _oddities(self.model, self.gains, windows.sequences)[1]
+        return _losses_and_gains(self.model, self.gains, windows.sequences)[1]

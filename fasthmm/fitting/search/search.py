@@ -1,14 +1,4 @@
-"""The search for a starting model, as `fh.fit`, `fh.fit_each` and `HMM.fit` call it.
-
-| File            | Its part                                                                |
-|-----------------|-------------------------------------------------------------------------|
-| guesses.py      | Guesses of the state at each step, which `design.py` turns into starts  |
-| halving.py      | Ranking the starts, by successive halving                               |
-| split_merge.py  | Improving the best one                                                  |
-| unusual.py      | The stretches of the data that may need a rare state of their own       |
-| attempts.py     | Repeating those three steps until the results agree                     |
-| finder.py       | Choosing the samples of large data on which all this runs               |
-"""
+"""The entry point of the search for starting values."""
 
 from collections.abc import Callable
 from typing import Any
@@ -30,16 +20,16 @@ from ..progress import Progress
 from ..result import Fit
 from ..series import Series
 from ..session import Session
-from .attempts import Found
+from .attempts import SearchResult
 from .design import Design
-from .finder import STARTS, Finder
 from .halving import Watch
 from .ordering import ordered
-from .rounds import run_together
+from .scheduler import run_together
+from .series_search import STARTS, SeriesSearch
 
 
 class Search:
-    """The settings of one call, and the entry to its searches."""
+    """The search settings of one call to `fh.fit`, `fh.fit_each` or `HMM.fit`."""
 
     def __init__(
         self, design: Design, restarts: int | None, seed: Seed, m_step: MStep, session: Session
@@ -50,7 +40,7 @@ class Search:
         self.rng = np.random.default_rng(seed)
 
     def fit(self, source: Source, schema: Schema, path: PathLike | None) -> Fit[Any]:
-        """Find starting values and fit from them. `path` is the checkpoint."""
+        """Find starting values and fit from them. `path` is the checkpoint file."""
         checkpoint, starts = None, None
         if path is not None:
             own = {"restarts": self.restarts or STARTS, "seed": self.seed}
@@ -66,9 +56,11 @@ class Search:
         def finish(outcome: Outcome) -> Outcome:
             return self.finished(checkpoint.starts if checkpoint else starts, outcome)
 
-        return self.session.fit(find_start, source, self.m_step, checkpoint, finish)
+        # A `Specification` raises its own error for covariates or regressors that it cannot use.
+        checks_inputs = self.design.given is not None
+        return self.session.fit(find_start, source, self.m_step, checkpoint, finish, checks_inputs)
 
-    def finder(
+    def series_search(
         self,
         data: Series,
         number: int,
@@ -76,18 +68,20 @@ class Search:
         rng: np.random.Generator,
         warn: Callable[[str], None],
         watch: Watch = lambda optimiser: None,
-    ) -> Finder:
+    ) -> SeriesSearch:
         """The search on the series `number` of the data."""
         effort = self.restarts, self.session.max_iter
-        return Finder(self.design, self.m_step, *effort, data, number, schema, rng, warn, watch)
+        return SeriesSearch(
+            self.design, self.m_step, *effort, data, number, schema, rng, warn, watch
+        )
 
-    def _find(self, data: Series, schema: Schema) -> Found:
-        with _Watcher(self.session.progress, "Trying starts", None) as watcher:
-            finder = self.finder(data, 0, schema, self.rng, warn, watcher.watch)
+    def _find(self, data: Series, schema: Schema) -> SearchResult:
+        with _Watcher(self.session.progress, "Trying starting values", None) as watcher:
+            series_search = self.series_search(data, 0, schema, self.rng, warn, watcher.watch)
             try:
-                (found,) = run_together([finder.steps()])
+                (found,) = run_together([series_search.steps()])
             except KeyboardInterrupt as interrupt:
-                if best := finder.leader.outcome if finder.leader else watcher.best():
+                if best := series_search.leader.outcome if series_search.leader else watcher.best():
                     self.session.hand_over(interrupt, best)
                 raise
         if isinstance(found, Exception):
@@ -95,12 +89,12 @@ class Search:
         return found
 
     def finished(self, starts: Starts | None, outcome: Outcome) -> Outcome:
-        """The outcome with its starts. Its states are sorted, unless something fixes the order."""
+        """Attach `starts` to the outcome, and sort its states unless their order is fixed."""
         return ordered(outcome._replace(starts=starts), self.design)
 
 
 class _Watcher(Progress):
-    """A progress bar for the best candidate of the latest round, which Ctrl-C can recover."""
+    """A progress bar that also keeps the best current candidate, in case of Ctrl-C."""
 
     _latest: Optimiser | None = None
     _n_seen = 0

@@ -1,4 +1,4 @@
-"""One pass over a source, which counts its windows and finds those with extremes or labels."""
+"""Cutting sequences into windows, and summarising the windows of a source in one pass."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -64,7 +64,7 @@ def extreme_rows(values: Array) -> Array:
 
 
 def _first_examples(pairs: Array) -> Array:
-    """Of rows (label, window), the first few different ones of each label."""
+    """The first few distinct rows (label, window) of each label."""
     keys = np.unique(pairs[:, 0] << 40 | pairs[:, 1])
     labels = keys >> 40
     keys = keys[np.arange(len(keys)) - labels.searchsorted(labels) < _EXAMPLES]
@@ -72,8 +72,8 @@ def _first_examples(pairs: Array) -> Array:
 
 
 @dataclass
-class Survey:
-    """What sampling needs to know of a source. Surveys of consecutive batches merge with `+`.
+class Summary:
+    """What sampling needs to know about a source. Summaries of consecutive batches merge with `+`.
 
     Sequences of weight 0 are left out, and their windows are not numbered.
     """
@@ -90,25 +90,27 @@ class Survey:
     examples: Array
     """Rows of a label and a window that has it."""
 
-    def __add__(self, other: "Survey") -> "Survey":
+    def __add__(self, other: "Summary") -> "Summary":
         counts, before = self.n_windows + other.n_windows, sum(self.n_windows)
         if not (self.n_steps and other.n_steps):
             return replace(self if self.n_steps else other, n_windows=counts)
         if (width := other.extremes.shape[1]) != self.extremes.shape[1]:
-            found = f"steps of {width} columns follow steps of {self.extremes.shape[1]}"
-            raise ValueError(f"{found}, but every batch must have the same width")
+            raise ValueError(
+                f"x has a batch with {width} columns after one with {self.extremes.shape[1]}. "
+                "Every batch must have the same number of columns"
+            )
         values = np.vstack([self.extremes, other.extremes])
         windows = np.append(self.extreme_windows, other.extreme_windows + before)
         rows = extreme_rows(values)
         examples = _first_examples(np.vstack([self.examples, other.examples + [0, before]]))
         n_steps, longest = self.n_steps + other.n_steps, max(self.longest, other.longest)
-        return Survey(counts, n_steps, longest, values[rows], windows[rows], examples)
+        return Summary(counts, n_steps, longest, values[rows], windows[rows], examples)
 
     def rare_windows(self) -> Array:
         return np.append(self.extreme_windows[:_MOST_EXTREMES], self.examples[:, 1])
 
 
-def _survey(window: int | None, must_be_finite: bool, index: int, batch: Batch) -> Survey:
+def _summarise_batch(window: int | None, must_be_finite: bool, index: int, batch: Batch) -> Summary:
     windows = windows_of(batch, window)
     assert windows.weights is not None
     values, labels, lengths = windows.sequences.values, batch.labels, windows.sequences.lengths
@@ -121,7 +123,8 @@ def _survey(window: int | None, must_be_finite: bool, index: int, batch: Batch) 
         row, column = np.argwhere(np.isinf(batch.sequences.values))[0]
         raise ValueError(
             f"x has {batch.sequences.values[row, column]} at {batch.sequences.locate(row)}, column "
-            f"{column}, but no model can be fitted to infinite values. A missing value is NaN"
+            f"{column}, but a model cannot be fitted to infinite values. Use NaN for a missing "
+            "value"
         )
     examples = np.empty((0, 2), np.intp)
     if labels is not None and not batch.is_labelled:
@@ -131,18 +134,18 @@ def _survey(window: int | None, must_be_finite: bool, index: int, batch: Batch) 
         )
     extremes = values[rows].astype(np.float64), ends.searchsorted(rows, "right")
     longest = int(batch.sequences.lengths.max(initial=0))
-    return Survey([len(lengths)], len(values), longest, *extremes, examples)
+    return Summary([len(lengths)], len(values), longest, *extremes, examples)
 
 
 def require_enough(n_observations: int, n_states: int) -> None:
     if n_observations < n_states:
         raise ValueError(
-            f"n_states is {n_states}, but x has only {n_observations} steps that are not "
-            "missing or of weight 0: there cannot be more states than observations"
+            f"n_states is {n_states}, but x has only {n_observations} steps, not counting missing "
+            "steps and steps of weight 0. A model cannot have more states than observations"
         )
 
 
-def survey(source: Source, schema: Schema, window: int | None, must_be_finite: bool) -> Survey:
-    found = source.sum(partial(_survey, window, must_be_finite), schema)
+def summarise(source: Source, schema: Schema, window: int | None, must_be_finite: bool) -> Summary:
+    found = source.sum(partial(_summarise_batch, window, must_be_finite), schema)
     require_enough(0 if np.isnan(found.extremes).all() else found.n_steps, schema.n_states)
     return found
