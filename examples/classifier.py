@@ -18,41 +18,41 @@ parser.add_argument(
     "file",
     nargs="?",
     type=Path,
-    help="CSV with a row for each frame, in order: the columns seq, a label and any features "
-    "(default: simulated)",
+    help="CSV file with one row per frame in time order, and the columns seq, label and the "
+    "features (default: simulated)",
 )
-parser.add_argument("--label", default="label", type=str.lower, help="the column of classes")
-parser.add_argument("--states", default=4, type=int, help="in each class's model")
+parser.add_argument("--label", default="label", type=str.lower, help="the column of class labels")
+parser.add_argument("--states", default=4, type=int, help="the number of states in each model")
 options = parser.parse_args()
 
 
 def read(path, column):
-    """{label: its sequences}"""
+    """Return a dict from each class label to its sequences."""
     table = pd.read_csv(path, sep=None, engine="python", dtype=str, encoding="utf-8-sig")
     table = table.rename(columns=lambda name: name.strip().lower()).dropna(how="all")
     table = table.dropna(axis="columns", how="all")
     features = sorted(set(table) - {"seq", column})
     if not features or len(features) + 2 != len(table.columns):
-        raise ValueError(f"it needs the columns seq, {column} and at least one feature")
+        raise ValueError(f"the file must have the columns seq, {column} and at least one feature")
     if table[["seq", column]].isna().any(axis=None):
-        raise ValueError(f"every row needs a seq and a {column}")
+        raise ValueError(f"every row must have a value in the columns seq and {column}")
     frames = table[features].apply(pd.to_numeric)
 
     classes = {}
     ids = [table[column].str.strip(), table["seq"].str.strip()]
     for (label, _), sequence in frames.groupby(ids, sort=False):
         classes.setdefault(label, []).append(sequence.to_numpy())
-    for label, own in classes.items():
-        if len(own) < 4:
-            raise ValueError(f"each class needs 4 sequences, but {label!r} has {len(own)}")
+    for label, members in classes.items():
+        if len(members) < 4:
+            raise ValueError(f"each class needs 4 sequences, but {label!r} has {len(members)}")
     if len(classes) < 2:
-        raise ValueError(f"at least two classes are needed in the column {column}")
+        raise ValueError(f"the column {column} must contain at least two classes")
     print("Features:", *features)
     return classes
 
 
 def simulate():
-    """Strokes through the same four corners, which only their order tells apart."""
+    """Return pen strokes of three letters, which visit the same corners in different orders."""
     corners, classes = np.array([[0, 0], [0, 2], [2, 2], [2, 0]]), {}
     orders = {"N": [0, 1, 3, 2], "U": [1, 0, 3, 2], "Z": [1, 2, 0, 3]}
     transitions = 0.8 * np.eye(4) + 0.2 * np.eye(4, k=1)
@@ -76,9 +76,10 @@ scores = []
 for label in labels:
     train = [x for n, x in enumerate(classes[label]) if n % 4]
     model = fh.fit(train, options.states, fh.Gaussian, left_right=True, tol=1e-5, seed=0).model
-    scores.append(model.log_likelihood(test) + np.log(len(train)))  # one call scores them all
+    log_prior = np.log(len(train))  # The prior of a class is proportional to its size.
+    scores.append(model.log_likelihood(test) + log_prior)
 
 is_right = np.array(labels)[np.argmax(scores, axis=0)] == truth
 for label in labels:
-    print(f"{label}: {is_right[truth == label].sum()} of {np.sum(truth == label)}")
+    print(f"{label}: {is_right[truth == label].sum()} of {np.sum(truth == label)} correct")
 print(f"Accuracy: {is_right.mean():.1%} of {len(test)} test sequences")

@@ -1,6 +1,9 @@
-"""Join a model of each word into a recogniser of connected speech, and align a transcript.
+"""Train word models from transcripts, recognise connected speech, and align it with a transcript.
 
 python examples/connected_digits.py [frames.csv] [--states 5]
+
+The script joins recordings of single digits into utterances. Training is given the digits of each
+utterance, but not the frames at which they begin. Each digit has a left-right model of k states.
 """
 
 import argparse
@@ -14,15 +17,15 @@ from scipy import sparse
 
 import fasthmm as fh
 
-N_STRINGS, STRING_LENGTH = 100, 5
+UTTERANCE_LENGTH = 5  # words
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument(
     "file",
     nargs="?",
     type=Path,
-    help="CSV of single spoken digits, with a row for each frame, in order: the columns seq, digit "
-    "and any features (default: simulated)",
+    help="CSV file of single spoken digits, with one row per frame in time order, and the columns "
+    "seq, digit and the features (default: simulated)",
 )
 parser.add_argument("--states", default=5, type=int, choices=range(2, 21), metavar="2..20")
 options = parser.parse_args()
@@ -30,50 +33,57 @@ k, rng = options.states, np.random.default_rng(0)
 
 
 def read(path):
-    """{digit: its recordings}"""
+    """Return a dict from each digit to its recordings."""
     table = pd.read_csv(path)
     if not {"seq", "digit"} < set(table):
-        raise ValueError("it needs the columns seq, digit and at least one feature")
+        raise ValueError("the file must have the columns seq, digit and at least one feature")
     features, recordings = table.drop(columns=["seq", "digit"]).astype(float), {}
     for (digit, _), frames in features.groupby([table["digit"], table["seq"]]):
-        if len(frames) >= k:  # a word passes through each of its states
+        if len(frames) >= k:  # A word spends at least one frame in each of its states.
             recordings.setdefault(digit, []).append(frames.to_numpy())
     if not recordings or min(map(len, recordings.values())) < 4:
-        raise ValueError(f"each digit needs 4 recordings of {k} frames or more")
+        raise ValueError(f"each digit must have at least 4 recordings of {k} frames or more")
     return recordings
 
 
 def simulate():
-    """Each digit is a string of k sounds."""
-    moves, end = 0.7 * np.eye(k) + 0.3 * np.eye(k, k=1), 0.3 * np.eye(k)[-1]
+    """Return recordings in which each digit is a sequence of k sounds."""
+    transitions, end = 0.7 * np.eye(k) + 0.3 * np.eye(k, k=1), 0.3 * np.eye(k)[-1]
     sounds = [fh.Gaussian(rng.normal(size=(k, 6)), np.full((k, 6), 0.5)) for _ in range(10)]
-    words = [fh.HMM(np.eye(k)[0], moves, own, end) for own in sounds]
-    return {n: word.sample([None] * 80, rng).observations for n, word in enumerate(words)}
+    words = [fh.HMM(np.eye(k)[0], transitions, emission, end) for emission in sounds]
+    return {n: word.sample([None] * 100, rng).observations for n, word in enumerate(words)}
 
 
-def joined(words, follows):
-    """One sparse matrix, in which word b comes after word a with probability follows[a, b]."""
-    within = sparse.block_diag([word.transitions for word in words])
-    leaving = sparse.block_diag([word.end[:, None] for word in words])
-    entering = sparse.block_diag([word.start[None] for word in words])
-    return within + leaving @ sparse.csr_array(follows) @ entering
+def utterances(words):
+    """Shuffle and join (word, frames) pairs. Return the transcripts, frames and word boundaries."""
+    words = [words[n] for n in rng.permutation(len(words))]
+    for at in range(0, len(words), UTTERANCE_LENGTH):
+        transcript, parts = zip(*words[at : at + UTTERANCE_LENGTH])
+        yield list(transcript), np.vstack(parts), np.cumsum([len(part) for part in parts])[:-1]
 
 
-def recogniser(words, sounds):
-    """Any word may follow any other, and the speaker may stop after each."""
-    n, stopping = len(words), 1 / STRING_LENGTH
-    start = np.concatenate([word.start for word in words]) / n
-    end = np.concatenate([word.end for word in words]) * stopping
-    return fh.HMM(start, joined(words, np.full((n, n), (1 - stopping) / n)), sounds, end)
+def padded_scores(emission, sequences):
+    """Return the (N, T, C) log-densities of the frames, and a mask that excludes the padding."""
+    lengths = np.array([len(frames) for frames in sequences])
+    is_frame = np.arange(lengths.max()) < lengths[:, None]
+    scores = np.zeros((*is_frame.shape, emission.n_states))
+    scores[is_frame] = emission.log_density(np.vstack(sequences))
+    return scores, is_frame
 
 
-def aligner(words, sounds, transcript):
-    """Just these words, in order. One that is said twice shares its densities."""
-    said = [words[n] for n in transcript]
-    start, end = np.zeros((2, k * len(said)))
-    start[:k], end[-k:] = said[0].start, said[-1].end
-    index = (k * transcript[:, None] + np.arange(k)).ravel()
-    return fh.HMM(start, joined(said, np.eye(len(said), k=1)), fh.Tied(sounds, index), end)
+def graphs_of(transcripts):
+    """Return a graph for each transcript, which passes through the states of its words in order."""
+    return fh.scores.Graphs.from_labels([states[words].ravel() for words in transcripts])
+
+
+def recogniser(emission, leaving):
+    """Return one sparse HMM in which any word can follow any other, or end the utterance."""
+    is_first, is_last = states.ravel() % k == 0, states.ravel() % k == k - 1
+    start, finishing = is_first / len(states), leaving * is_last
+    within = sparse.diags([1 - leaving, (leaving - finishing)[:-1]], [0, 1])
+    between = sparse.csr_array(finishing[:, None]) @ sparse.csr_array(start[None])
+    stopping = 1 / UTTERANCE_LENGTH
+    return fh.HMM(start, within + (1 - stopping) * between, emission, end=stopping * finishing)
 
 
 def word_beginnings(path):
@@ -85,33 +95,37 @@ try:
 except (OSError, ValueError) as error:
     sys.exit(f"{options.file}: {error}")
 
-digits, words = np.array(list(recordings)), []
-for own in recordings.values():
-    train = [x for n, x in enumerate(own) if n % 4]
-    words.append(fh.fit(train, k, fh.Gaussian, left_right=True, end="last", tol=1e-5, seed=0).model)
-sounds = fh.Gaussian(
-    np.vstack([word.emission.means for word in words]),
-    np.vstack([word.emission.covariances for word in words]),
-)
+digits, train, test = np.array(list(recordings)), [], []
+states = np.arange(len(digits) * k).reshape(-1, k)  # Row n contains the states of word n.
+for word, examples in enumerate(recordings.values()):
+    for n, frames in enumerate(examples):
+        (train if n % 4 else test).append((word, frames))
 
-# Strings of recordings that training has not seen.
-unseen = [own[::4] for own in recordings.values()]
-transcripts = rng.integers(len(digits), size=(N_STRINGS, STRING_LENGTH))
-pieces = [[unseen[n][rng.integers(len(unseen[n]))] for n in said] for said in transcripts]
-strings = [np.vstack(own) for own in pieces]
+# Training has a flat start: every state begins with the mean and variance of all the frames.
+transcripts, sequences, _ = zip(*utterances(train))
+graphs, frames, shape = graphs_of(transcripts), np.vstack(sequences), (states.size, 1)
+emission = fh.Gaussian(np.tile(np.nanmean(frames, 0), shape), np.tile(np.nanvar(frames, 0), shape))
+for _ in range(15):
+    scores, is_frame = padded_scores(emission, sequences)
+    posteriors = graphs.posteriors(scores, is_frame.sum(1))[is_frame]
+    emission = emission.update(emission.statistics(frames, posteriors))
+# Each occurrence of a word leaves each of its states exactly once.
+leaving = np.minimum(np.bincount(np.concatenate(transcripts)).repeat(k) / posteriors.sum(0), 1)
 
+# Recognition decodes the test utterances without their transcripts.
+transcripts, sequences, boundaries = zip(*utterances(test))
 n_errors = 0
-for said, path in zip(transcripts, recogniser(words, sounds).viterbi(strings).path):
-    heard = path[word_beginnings(path)] // k
-    edits = difflib.SequenceMatcher(None, said.tolist(), heard.tolist()).get_opcodes()
+for spoken, path in zip(transcripts, recogniser(emission, leaving).viterbi(list(sequences)).path):
+    recognised = path[word_beginnings(path)] // k
+    edits = difflib.SequenceMatcher(None, spoken, recognised.tolist()).get_opcodes()
     n_errors += sum(max(b - a, d - c) for kind, a, b, c, d in edits if kind != "equal")
-print("Said:", *digits[said], "Heard:", *digits[heard])
-print(f"Word errors: {n_errors / transcripts.size:.1%} of {transcripts.size}")
+print("Spoken:", *digits[spoken], "Recognised:", *digits[recognised])
+print(f"Word error rate: {n_errors / len(test):.1%} of {len(test)} words")
 
-misses = []
-for said, x, own in zip(transcripts, strings, pieces):
-    found = word_beginnings(aligner(words, sounds, said).viterbi(x).path)[1:]
-    truth = np.cumsum([len(piece) for piece in own[:-1]])
-    misses.append(abs(found - truth))
-print("Words change at frames", *truth, "and were aligned at", *found)
-print(f"Boundaries within 2 frames: {np.mean(np.array(misses) <= 2):.1%}")
+# Forced alignment finds the frame at which each word of a known transcript begins.
+scores, is_frame = padded_scores(emission, sequences)
+paths, _ = graphs_of(transcripts).viterbi(scores, is_frame.sum(1))
+aligned = [word_beginnings(path[mask])[1:] for path, mask in zip(paths, is_frame)]
+print("True word boundaries:", *boundaries[0], "Aligned:", *aligned[0])
+errors = abs(np.concatenate(aligned) - np.concatenate(boundaries))
+print(f"Boundaries within 2 frames of the truth: {np.mean(errors <= 2):.1%}")

@@ -1,6 +1,8 @@
-"""A disease that worsens in continuous time, seen at uneven visits. Deaths have exact times.
+"""Fit a continuous-time model of disease progression to visits at irregular times.
 
 python examples/continuous_time.py [visits.csv]
+
+A visit may misclassify the stage of the disease. The time of a death is known exactly.
 """
 
 import argparse
@@ -20,37 +22,38 @@ parser.add_argument(
     "file",
     nargs="?",
     type=Path,
-    help="CSV with the columns patient, years and state, from 1 (well) to 4 (dead). Everyone is "
-    "well at the first visit, and a death is recorded at its own time (default: simulated)",
+    help="CSV file with the columns patient, years and state, from 1 (well) to 4 (dead). Every "
+    "patient is well at the first visit, and a death has its exact time (default: simulated)",
 )
 options = parser.parse_args()
 
 
-def disease(worsening, dying, misreading):
-    """A visit may record a living patient one stage too high or too low."""
+def disease(worsening, dying, misclassification):
+    """Return a model in which a living patient may be recorded one stage too high or too low."""
     rates = np.diag([*worsening, 0.0], k=1)
     rates[:DEAD, DEAD] = dying
-    records = misreading * (np.diag([1, 1, 0], k=1) + np.diag([1, 1, 0], k=-1))
+    records = misclassification * (np.diag([1, 1, 0], k=1) + np.diag([1, 1, 0], k=-1))
     records += np.diag(1 - records.sum(axis=1))
     return fh.HMM([1, 0, 0, 0], fh.ContinuousTime(rates, exact=[DEAD]), fh.Categorical(records))
 
 
 def simulate(n_patients=1000, n_weeks=624):
-    """Follow each patient week by week, and keep the visits and the week of the death."""
+    """Simulate each patient weekly, and keep only the weeks of the visits and of the death."""
     years = np.tile(np.arange(n_weeks) / 52, n_patients)
     truth = disease([0.1, 0.25], [0.04, 0.06, 0.35], 0.05)
     records = truth.sample([n_weeks] * n_patients, seed=0, times=years).observations
     patients = np.arange(n_patients).repeat(n_weeks)
     table = pd.DataFrame({"patient": patients, "years": years, "state": np.ravel(records) + 1})
     weeks_dead = (table["state"] == DEAD + 1).groupby(patients).cumsum()
-    # Without a last visit, the late deaths would be seen but not the survivors beside them.
+    # Survivors need a final visit. Otherwise only deaths would be observed late in the study,
+    # and the death rates would be overestimated.
     is_planned = (years == 0) | (years == years.max())
     is_visit = is_planned | (np.random.default_rng(1).random(len(table)) < 1 / 80)
     return table[(is_visit & (weeks_dead == 0)) | (weeks_dead == 1)]
 
 
 def as_sequences(table):
-    """The first state is known, so its record says nothing about misreading and is left out."""
+    """Return the visits. The first record is made missing, because it is never misclassified."""
     is_later = table["years"] > table.groupby("patient")["years"].transform("min")
     table = table.assign(record=(table["state"] - 1).where(is_later))
     return fh.Sequences.from_table(table, "record", by="patient", time="years")
@@ -68,5 +71,8 @@ except (OSError, TypeError, ValueError) as error:
 print(f"-2 log L: {-2 * fit.log_likelihood:.3f}, with {fit.n_parameters} parameters")
 rates, errors = fit.model.transitions.rates, fit.uncertainty(visits).standard_errors["transitions"]
 for i, j in np.argwhere(rates):
-    print(f"{STAGES[i]} to {STAGES[j]}: {rates[i, j]:.3f} a year (error {errors[i, j]:.3f})")
-print(f"Alive after 10 years: {1 - fit.model.transitions.matrices(10)[0, 0, DEAD]:.0%}")
+    rate, se = rates[i, j], errors[i, j]
+    print(f"{STAGES[i]} to {STAGES[j]}: {rate:.3f} a year (standard error {se:.3f})")
+print(
+    f"Probability of surviving 10 years: {1 - fit.model.transitions.matrices(10)[0, 0, DEAD]:.0%}"
+)

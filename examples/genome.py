@@ -1,4 +1,4 @@
-"""Cut a genome into stretches that are rich in G and C, and stretches that are rich in A and T.
+"""Segment a genome into GC-rich and AT-rich regions, and print them in BED format.
 
 python examples/genome.py [genome.fasta]
 """
@@ -14,10 +14,15 @@ import numpy as np
 import fasthmm as fh
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-parser.add_argument("file", nargs="?", type=Path, help="FASTA, or a .gz of it (default: simulated)")
+parser.add_argument(
+    "file",
+    nargs="?",
+    type=Path,
+    help="FASTA file, which may be compressed as .gz (default: simulated)",
+)
 file = parser.parse_args().file
 
-SYMBOLS = np.full(256, np.nan, np.float32)  # N and the other ambiguous letters are missing
+SYMBOLS = np.full(256, np.nan, np.float32)  # N and other ambiguity codes are missing values.
 SYMBOLS[list(b"ACGTU")] = 0, 1, 2, 3, 3
 
 
@@ -38,7 +43,7 @@ def read(path):
             records[-1].append(bases)
     records = [SYMBOLS[np.frombuffer("".join(parts).encode(), np.uint8)] for parts in records]
     if sum(np.count_nonzero(record >= 0) for record in records) < 1000:
-        raise ValueError("at least 1,000 known bases are needed")
+        raise ValueError("the file must contain at least 1,000 unambiguous bases")
     return names, records
 
 
@@ -59,5 +64,6 @@ labels = ["AT-rich", "GC-rich"] if gc_shares[0] < gc_shares[1] else ["GC-rich", 
 for label, share in sorted(zip(labels, gc_shares)):
     print(f"# {label}: {share:.1%} G and C")
 
+# As in BED, positions count from 0 and the end of a segment is exclusive.
 for record, state, begin, end in fit.model.segments(records):
-    print(names[record], begin, end, labels[state], sep="\t")  # BED: from 0, the end left out
+    print(names[record], begin, end, labels[state], sep="\t")

@@ -1,6 +1,8 @@
-"""A Bayesian HMM in NumPyro. fasthmm sums over the states, and NUTS samples the parameters.
+"""Fit a Bayesian HMM with NumPyro's No-U-Turn Sampler (NUTS).
 
 python examples/nuts.py
+
+fasthmm marginalises out the hidden states, so NUTS samples only the continuous parameters.
 """
 
 import jax
@@ -14,6 +16,7 @@ from fasthmm.jax import log_likelihood
 
 def model(y):
     transitions = numpyro.sample("transitions", dist.Dirichlet(jnp.ones((2, 2))))
+    # Ordering the means prevents label switching.
     ordered = dist.ImproperUniform(dist.constraints.positive_ordered_vector, (), (2,))
     means = numpyro.sample("means", ordered)
     numpyro.factor("prior", dist.Normal(jnp.array([3, 10])).log_prob(means).sum())

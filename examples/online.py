@@ -1,4 +1,4 @@
-"""Online EM: learn from batches as they come, and stop when held-out data stops gaining.
+"""Fit a stream of batches by online EM, until the held-out log-likelihood stops improving.
 
 python examples/online.py
 """
@@ -19,8 +19,8 @@ model = fh.fit(next(batches), 3, fh.Gaussian, restarts=1, max_iter=1, tol=None, 
 statistics, best, best_score, waited = None, model, -np.inf, 0
 for n, batch in enumerate(batches, 1):
     fresh = model.statistics(batch)
-    share = n**-0.6  # old statistics fade, ever more slowly
-    statistics = fresh if statistics is None else (1 - share) * statistics + share * fresh
+    weight = n**-0.6  # The weight of the newest batch decreases, so that the estimates converge.
+    statistics = fresh if statistics is None else (1 - weight) * statistics + weight * fresh
     model = model.update(statistics)
 
     score = model.log_likelihood(held_out).sum()
@@ -31,5 +31,5 @@ for n, batch in enumerate(batches, 1):
         break
 
 print(f"Stopped after {n} batches. Means: {best.emission.means.ravel().round(1)}")
-print(f"Held-out log-likelihood: {best_score:.1f}")
-print(f"That of the true model: {truth.log_likelihood(held_out).sum():.1f}")
+print(f"Held-out log-likelihood of the fitted model: {best_score:.1f}")
+print(f"Held-out log-likelihood of the true model: {truth.log_likelihood(held_out).sum():.1f}")

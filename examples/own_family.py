@@ -1,8 +1,9 @@
-"""A family of your own, from its log-density alone: a beta-binomial for DNA methylation.
-
-At each site, some of the reads are methylated. Their share varies more than a binomial's would.
+"""Define a custom emission family by its log-density: a beta-binomial for DNA methylation.
 
 python examples/own_family.py
+
+The observation at each site is the number of methylated reads. This count is overdispersed: it
+varies more than a binomial distribution allows.
 """
 
 import numpy as np
@@ -12,7 +13,7 @@ import fasthmm as fh
 
 
 class BetaBinomial(fh.Emission):
-    """A row of x is the number of methylated reads, and then the number of all reads."""
+    """Each row of x contains the number of methylated reads and the total number of reads."""
 
     parameters = {
         "means": fh.Parameter("K", "probability"),
@@ -26,7 +27,7 @@ class BetaBinomial(fh.Emission):
         return np.where(np.isnan(hits), 0.0, stats.betabinom.logpmf(hits, reads, a, b))
 
     def sample(self, states, rng, predictors):
-        """Only to make the data below."""
+        """Simulate the data for this example. Fitting does not require this method."""
         a, b = self.concentrations * self.means, self.concentrations * (1 - self.means)
         return rng.binomial(predictors[:, 0].astype(int), rng.beta(a[states], b[states]))
 
@@ -40,9 +41,10 @@ fit = fh.fit(data, 2, BetaBinomial, restarts=4, seed=0)
 found, errors = fit.model.emission, fit.uncertainty(data).standard_errors
 
 order = np.argsort(found.means)
+print("Estimates +- standard errors:")
 for name, i in zip(["unmethylated", "methylated"], order):
     print(
         f"{name}: mean {found.means[i]:.3f} +- {errors['means'][i]:.3f}, "
         f"concentration {found.concentrations[i]:.1f} +- {errors['concentrations'][i]:.1f}"
     )
-print(f"Accuracy: {np.mean(fit.model.viterbi(data).path == order[states]):.1%} of the states")
+print(f"Accuracy: {np.mean(fit.model.viterbi(data).path == order[states]):.1%} of the sites")

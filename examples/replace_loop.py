@@ -1,4 +1,4 @@
-"""Replace a hand-written forward loop: first call by call, then with one call for the batch.
+"""Compare a hand-written forward algorithm with `fasthmm.textbook` and with one batched call.
 
 python examples/replace_loop.py
 """
@@ -26,13 +26,14 @@ model = fh.HMM(pi, A, fh.Categorical(B))
 batch = np.array(model.sample([200] * 500, seed=0).observations)
 
 ways = {
-    "the loop": lambda: [by_hand(A, B, pi, obs) for obs in batch],
-    "the same arguments": lambda: [textbook.log_likelihood(A, B, pi, obs) for obs in batch],
-    "one call": lambda: model.log_likelihood(batch),
+    "hand-written loop": lambda: [by_hand(A, B, pi, obs) for obs in batch],
+    "textbook function": lambda: [textbook.log_likelihood(A, B, pi, obs) for obs in batch],
+    "one batched call": lambda: model.log_likelihood(batch),
 }
-expected = ways["the loop"]()
+expected = ways["hand-written loop"]()
 for name, way in ways.items():
-    np.testing.assert_allclose(way(), expected, rtol=1e-10)  # the first call also loads the kernels
+    # This check also loads the compiled kernels, so that the timing excludes their loading.
+    np.testing.assert_allclose(way(), expected, rtol=1e-10)
     began = time.perf_counter()
     total = sum(way())
     print(f"{name:>18}: {total:,.6f} in {1000 * (time.perf_counter() - began):7.2f} ms")

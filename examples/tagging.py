@@ -1,4 +1,4 @@
-"""Learn a part-of-speech tagger from labelled sentences, and test it on every tenth one.
+"""Train a part-of-speech tagger on labelled sentences, holding out every tenth for testing.
 
 python examples/tagging.py [sentences.tsv]
 """
@@ -18,13 +18,14 @@ parser.add_argument(
     "file",
     nargs="?",
     type=Path,
-    help="a word, a tab and a tag on each line; a blank line after a sentence (default: simulated)",
+    help="text file with a word, a tab and a tag on each line, and a blank line after each "
+    "sentence (default: simulated)",
 )
 file = parser.parse_args().file
 
 
 def read(path):
-    """A table with the columns sentence, word and tag."""
+    """Return a table with the columns sentence, word and tag."""
     as_written = {"quoting": csv.QUOTE_NONE, "na_filter": False, "skip_blank_lines": False}
     names = ["word", "tag", "more"]
     table = pd.read_csv(path, sep="\t", names=names, index_col=False, dtype=str, **as_written)
@@ -35,12 +36,12 @@ def read(path):
         raise ValueError(f"line {is_wrong.idxmax() + 1}: expected a word, a tab and a tag")
     table = table.assign(sentence=is_blank.cumsum())[~is_blank]
     if table.sentence.nunique() < 10:
-        raise ValueError("at least 10 sentences are needed, with a blank line after each")
+        raise ValueError("the file must contain at least 10 sentences, separated by blank lines")
     return table
 
 
 def simulate():
-    """A language in which only its place tells whether a word is a noun or a verb."""
+    """Return sentences in which only the context shows whether a word is a noun or a verb."""
     tags, words = ["DET", "NOUN", "VERB"], ["the", "a", "dog", "duck", "saw", "walks", "hears"]
     uses = np.array([[2, 1, 0, 0, 0, 0, 0], [0, 0, 2, 2, 1, 1, 0], [0, 0, 1, 1, 2, 2, 1]])
     emission = fh.Categorical(uses / uses.sum(axis=1, keepdims=True), symbols=words)
@@ -58,7 +59,8 @@ except (OSError, ValueError) as error:
     sys.exit(f"{file}: {error}")
 is_test = table.groupby("sentence").ngroup() % 10 == 0
 
-# Words seen once share a symbol, which so learns how words that were never seen behave.
+# Words that occur only once in training share one symbol. The model also uses that symbol for
+# words that do not occur in training.
 counts = table.word[~is_test].value_counts()
 words = sorted(counts.index[counts > 1])
 table["symbol"] = table.word.where(table.word.isin(words), " rare")
@@ -74,7 +76,7 @@ print(f"Learned {len(tags)} tags and {len(words):,} words from {len(data.ids):,}
 print(f"Accuracy: {np.mean(guessed == test.tag):.1%} of {len(test):,} test words\n")
 
 first = test[test.sentence == test.sentence.iloc[0]]
-print("The three best taggings of:", *first.word)
+print("The three most probable tag sequences for:", *first.word)
 for path, log_prob in zip(*model.best_paths(first.symbol, 3)):
     if log_prob > -np.inf:
         print(f"  {np.exp(log_prob - model.log_likelihood(first.symbol)):7.2%}", *tags[path])

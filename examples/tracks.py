@@ -1,9 +1,14 @@
-"""Animal tracks: from a table to behaviours, with intervals and a check of the residuals.
+"""Fit a movement model to animal tracks, with confidence intervals and pseudo-residuals.
 
 python examples/tracks.py [tracks.csv] [--plot residuals.png]
+
+Step lengths have a gamma distribution, and turning angles have a von Mises distribution. The
+transition probabilities depend on the distance to water.
 """
 
 import argparse
+import csv
+import sys
 
 import numpy as np
 import pandas as pd
@@ -12,29 +17,36 @@ import fasthmm as fh
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument(
-    "file", nargs="?", help="CSV of ID, step_km, angle and dist_water, in time order"
+    "file",
+    nargs="?",
+    help="CSV file with the columns ID, step_km, angle (in radians) and dist_water, and its rows "
+    "in time order (default: simulated)",
 )
-parser.add_argument("--plot", help="a picture to write; it needs matplotlib")
+parser.add_argument("--plot", help="the image file to write (requires matplotlib)")
 options = parser.parse_args()
 
 
 def simulate():
     water = 1000 + 800 * np.sin(np.arange(2000) / 9)
-    moves = fh.Logistic([[[0, 0], [-1.5, -0.0006]], [[-2, 0.001], [0, 0]]])
+    transitions = fh.Logistic([[[0, 0], [-1.5, -0.0006]], [[-2, 0.001], [0, 0]]])
     steps, turns = fh.Gamma([0.4, 3], [0.4, 3]), fh.VonMises([3, 0], [0.6, 1])
-    model = fh.HMM([0.5, 0.5], moves, fh.Independent(steps, turns))
+    model = fh.HMM([0.5, 0.5], transitions, fh.Independent(steps, turns))
     step_km, angle = np.concatenate(model.sample([500] * 4, seed=0, covariates=water)[0]).T
     ids = np.repeat(["a", "b", "c", "d"], 500)
     return pd.DataFrame({"ID": ids, "step_km": step_km, "angle": angle, "dist_water": water})
 
 
-if options.file:
-    table = pd.read_csv(options.file, sep=None, engine="python", encoding="utf-8-sig")
-else:
-    table = simulate()
+try:
+    if options.file:
+        table = pd.read_csv(options.file, sep=None, engine="python", encoding="utf-8-sig")
+    else:
+        table = simulate()
+    data = fh.Sequences.from_table(table, ["step_km", "angle"], by="ID", covariates=["dist_water"])
+    fit = fh.fit(data, 2, [fh.Gamma, fh.VonMises], seed=0)
+except (OSError, TypeError, ValueError, csv.Error) as error:
+    sys.exit(f"{options.file}: {error}")
 
-data = fh.Sequences.from_table(table, ["step_km", "angle"], by="ID", covariates=["dist_water"])
-fit = fh.fit(data, 2, [fh.Gamma, fh.VonMises], seed=0)
+# fh.fit sorts the states by their mean step length, which is the first column.
 fit = fit.reordered([0, 1], ["encamped", "exploring"])
 print(fit)
 print(fit.uncertainty(data))

@@ -1,9 +1,10 @@
-"""Train on files that need not fit in memory, with a checkpoint, here or on a Dask cluster.
+"""Train on files that may exceed memory, with a checkpoint, locally or on a Dask cluster.
 
 python examples/train_large.py FOLDER [--files 8] [--workers 2 | --scheduler tcp://host:8786]
 
-Each part-*.npy in FOLDER is an array (sequences, steps, features); some are simulated if there are
-none. Kill the script at any time and run it again: it goes on from FOLDER/checkpoint.npz.
+Each file part-*.npy in FOLDER contains an array of shape (sequences, steps, features). If there are
+no such files, the script simulates them. If you stop the script and run it again, it resumes from
+FOLDER/checkpoint.npz. It saves the fitted model as FOLDER/model.npz.
 """
 
 import argparse
@@ -25,7 +26,7 @@ def simulate(folder: Path, n_files: int) -> None:
 
 def train(data: object, folder: Path) -> None:
     def log(fit: fh.Fit) -> None:
-        print(f"update {len(fit.history) - 1}: {fit.log_likelihood:,.2f}", flush=True)
+        print(f"iteration {len(fit.history) - 1}: {fit.log_likelihood:,.2f}", flush=True)
 
     checkpoint = folder / "checkpoint.npz"
     fit = fh.fit(data, 3, fh.Gaussian, seed=0, checkpoint=checkpoint, callback=log, progress=False)
@@ -41,17 +42,19 @@ def train_on_cluster(paths: list[Path], folder: Path, scheduler: str | None, wor
 
     local = {"n_workers": workers, "host": "127.0.0.1", "dashboard_address": None}
     with Client(scheduler) if scheduler else Client(threads_per_worker=1, **local):
-        # Workers read the files themselves, so they must see the same folder.
+        # Workers read the files themselves, so each one needs access to the folder.
         train(fasthmm.dask.Batches([dask.delayed(np.load)(path) for path in paths]), folder)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=lambda name: Path(name).resolve())
-    parser.add_argument("--files", type=int, default=8, help="how many to simulate")
+    parser.add_argument("--files", type=int, default=8, help="the number of files to simulate")
     where = parser.add_mutually_exclusive_group()
-    where.add_argument("--workers", type=int, help="start a Dask cluster on this machine")
-    where.add_argument("--scheduler", help="the address of your own Dask cluster")
+    where.add_argument(
+        "--workers", type=int, help="start a local Dask cluster with this many workers"
+    )
+    where.add_argument("--scheduler", help="the scheduler address of an existing Dask cluster")
     options = parser.parse_args()
 
     if not any(options.folder.glob("part-*.npy")):

@@ -1,4 +1,4 @@
-"""Learn two hidden states from English text, with no labels, and see that one is the vowels.
+"""Fit two hidden states to unlabelled English text, and show that one state emits the vowels.
 
 python examples/vowels.py [text file]
 """
@@ -14,17 +14,19 @@ import numpy as np
 
 import fasthmm as fh
 
-ALPHABET = "abcdefghijklmnopqrstuvwxyz_"  # the last stands for a space
+ALPHABET = "abcdefghijklmnopqrstuvwxyz_"  # The underscore represents a space.
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-parser.add_argument("file", nargs="?", type=Path, help="UTF-8 text (default: Python's own help)")
+parser.add_argument(
+    "file", nargs="?", type=Path, help="UTF-8 text file (default: Python's help text)"
+)
 file = parser.parse_args().file
 try:
     text = file.read_text(encoding="utf-8") if file else " ".join(topics.values())
 except (OSError, UnicodeError) as error:
     parser.error(f"cannot read {file} as UTF-8 text: {error}")
 
-text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))  # accents come off
+text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))  # Remove accents.
 letters = "_".join(re.findall("[a-z]+", text.lower()))
 x = np.array([ALPHABET.index(letter) for letter in letters])
 if len(x) < 1000:
@@ -49,6 +51,6 @@ print("Vowel state:", *(letter for letter, vowel in zip(ALPHABET, is_vowel) if v
 print("Other state:", *(letter for letter, vowel in zip(ALPHABET, is_vowel) if not vowel))
 
 path = fit.model.viterbi(x).path
-print("\nThe likeliest path, with ^ for the vowel state:")
+print("\nThe Viterbi path, in which ^ marks the vowel state:")
 print(letters[:76].replace("_", " "))
 print("".join("^" if state == vowel_state else " " for state in path[:76]))

@@ -211,7 +211,7 @@ def test_a_failed_write_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
 def test_the_training_script_runs_and_resumes(tmp_path):
     command = ROOT / "examples" / "train_large.py", tmp_path, "--files", 2
     first, second = run_python(*command), run_python(*command)
-    assert "update 1:" in first and "update 1:" not in second
+    assert "iteration 1:" in first and "iteration 1:" not in second
     assert first.splitlines()[-1] == second.splitlines()[-1]
     assert_allclose(
         np.sort(fh.load(tmp_path / "model.npz").emission.means[:, 0]), [-2, 0, 3], atol=0.1

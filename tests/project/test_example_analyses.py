@@ -1,5 +1,6 @@
 """The examples that go from data to a checked model."""
 
+import numpy as np
 import pytest
 
 from tests.project.test_examples import figures
@@ -28,6 +29,17 @@ def test_the_elk_reach_the_published_optimum(run):
 
 
 def test_the_one_percent_quantile_is_breached_at_about_its_rate(run):
-    output = run("risk")
-    assert 0.5 < figures(r"Breached on ([\d.]+)%", output)[0] < 1.6
-    assert "turbulent" in output and figures(r"quantile: (-[\d.]+)%", output)[0] < -1
+    output = run("regimes", "--heavy-tails")
+    assert 0.5 < figures(r"Out of sample, ([\d.]+)%", output)[0] < 1.6
+    assert figures(r"scale ([\d.]+)", output) == pytest.approx([0.6, 1.5], abs=0.1)
+    assert "turbulent" in output and figures(r"risk\): (-[\d.]+)%", output)[0] < -1
+
+
+def test_the_backtest_leaves_out_missing_returns(run, tmp_path, rng):
+    prices = 100 * np.exp(
+        (rng.normal(size=601) * np.resize([0.01] * 50 + [0.04] * 50, 601)).cumsum()
+    )
+    prices[550] = np.nan
+    rows = zip(np.datetime64("2020-01-01") + np.arange(601), prices)
+    (tmp_path / "prices").write_text("date,close\n" + "".join(f"{d},{p}\n" for d, p in rows))
+    assert "of 98 returns" in run("regimes", tmp_path / "prices")

@@ -1,4 +1,4 @@
-"""The example scripts, on what they simulate, on real data, and on files as people save them."""
+"""Run the example scripts on simulated data, on real data, and on files saved by spreadsheets."""
 
 import re
 
@@ -59,14 +59,6 @@ def test_classifying_speakers(run):
     assert accuracy(run("classifier", file, "--label", "speaker")) > 92
 
 
-def test_simulated_words_from_transcripts(run):
-    assert accuracy(run("transcripts")) > 95
-
-
-def test_spoken_digits_from_transcripts(run):
-    assert accuracy(run("transcripts", shared_data("spoken_digits/mfcc.csv.gz"))) > 90
-
-
 def test_replacing_a_loop(run):
     totals = figures(r": (-[\d,.]+) in", run("replace_loop"))
     assert totals == pytest.approx([totals[0]] * 3, abs=1e-5)
@@ -114,13 +106,20 @@ def test_accents_do_not_split_words(run, tmp_path):
         ("regimes", b"date,close,close\n", "once each"),
         ("regimes", b"date,close\n01/02/2024,5\n13/02/2024,5\n", "13/02/2024.*--dates"),
         ("regimes", b"date;close\n2024-01-02;5,5\n", "5,5"),
+        ("regimes", b"date,close\n45292,5\n45293,6\n", "45292 is a spreadsheet's serial number"),
+        ("regimes", b"date,close\n2024-01-01,5\n45293.5,6\n", "45293.5 is a spreadsheet's serial"),
+        ("regimes", b"date,close\n1704067200,5\n1704153600,6\n", "1704067200.*--dates"),
+        ("regimes", b"date,close\n2024-01-02,5\n,6\n", "a row has no date"),
+        ("regimes", b"date,close\n2024-01-02,inf\n", "finite, but one is inf"),
         ("regimes", b"date,close\n2024-01-01,999\n2024-01-02,1,234\n", "line 3, saw 3"),
-        ("regimes", b"date,close\n2024-01-02,0\n", "over 0"),
-        ("regimes", b"date,close\n2024-01-02,5\n2024-01-02,6\n", "of its own.*2024-01-02"),
+        ("regimes", b"date,close\n2024-01-02,0\n", "positive and finite, but one is 0"),
+        ("regimes", b"date,close\n2024-01-02,5\n2024-01-02,6\n", "2024-01-02.* more than one row"),
         ("genome", b"ACGT\n", "line 1: .*>name"),
         ("genome", b">protein\nMKLV\n", "line 2: 'L' is not a nucleotide"),
         ("tagging", b"the DET\n", "line 1: expected a word, a tab and a tag"),
         ("classifier", b"seq,label,x\n0,a,1\n", "needs 4 sequences"),
+        ("connected_digits", b"seq,label,x\n0,a,1\n", "columns seq, digit"),
+        ("tracks", b"ID,step_km,angle\na,1,0\n", "dist_water"),
     ],
 )
 def test_what_is_wrong_with_a_file_is_named(run, tmp_path, script, content, cause):
