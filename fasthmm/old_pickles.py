@@ -8,6 +8,7 @@ from .emissions.covariances import Diag, Full, Spherical, TiedCovariance
 from .fitting.result import Fit
 from .inference.paths import Ranking
 from .inference.sampling import Sample
+from .transitions import NegativeBinomialStays, PoissonStays
 
 
 class _Stacker:
@@ -33,6 +34,10 @@ _MODULES: dict[str, dict[str, type]] = {
     "fasthmm.fitting.em": {"Fit": Fit},
     "fasthmm.fitting.lanes": {},
     "fasthmm.fitting.lanes.stack": {"Stacker": _Stacker, "Slot": _Slot},
+    "fasthmm.transitions.stays": {
+        "NegativeBinomialStays": NegativeBinomialStays,
+        "PoissonStays": PoissonStays,
+    },
 }
 
 

@@ -24,7 +24,7 @@ def forecast(model: Model, sequences: PackedSequences, steps: int) -> Array:
 def stationary_at(model: Model, covariates: object) -> Array:
     """Return the stationary distribution with the covariates held at each row, (n, K)."""
     transitions = model.transitions
-    if not (width := transitions.n_covariates - transitions._reads_times):
+    if not (width := transitions._n_user_covariates):
         raise ValueError("these transitions take no covariates: call stationary() without them")
     transitions._require_endless()
     rows = covariate_rows(covariates, model.headers, width)

@@ -56,7 +56,7 @@ class Model:
         if (k := len(first.distribution(chain))) != chain.n_states:
             found = f"start has {k} states, so transitions must have the shape {(k, k)}"
             raise ValueError(f"{found}, not {(chain.n_states, chain.n_states)}")
-        if 0 != first.n_covariates != (own := chain.n_covariates - chain._reads_times) != 0:
+        if 0 != first.n_covariates != (own := chain._n_user_covariates) != 0:
             raise ValueError(
                 f"the start takes {first.n_covariates} covariates and the transitions {own}, but "
                 "both read the same ones. Give each a coefficient for every covariate, and freeze "

@@ -10,7 +10,7 @@ import numpy as np
 from ..data.checks import Array
 from ..kernels.families import quadratic as kernels
 from ..kernels.families.estimation import NO_DATA
-from .whitening import design_factor, recentring
+from .whitening import block_diagonal, design_factor, recentring
 
 _ROUNDING = 1e-13  # of a sum of squares
 _WEAK = 0.01  # A direction is weak if it has under this share of the usual information.
@@ -36,7 +36,7 @@ class Quadratic:
 
     def _for_each_predictor(self, matrix: Array) -> Array:
         """The block-diagonal matrix (N, N) that applies `matrix` to each linear predictor."""
-        return np.kron(np.eye(self.point.shape[1] // len(matrix)), matrix)
+        return block_diagonal(self.point.shape[1] // len(matrix), matrix)
 
     def about(self, point: Array, centres: Array) -> "Quadratic":
         """The same quadratic, expanded about another point and with other centres."""

@@ -43,6 +43,11 @@ def recentring(shift: Array) -> Array:
     return matrix
 
 
+def block_diagonal(n: int, block: Array) -> Array:
+    """Return the matrix that has `n` copies of the square `block` on its diagonal."""
+    return (np.eye(n)[:, None, :, None] * block[:, None]).reshape(n * len(block), n * len(block))
+
+
 def without_redundant(
     matrix: Array, free: Array, basis: Array | None
 ) -> tuple[Array, Array | None]:

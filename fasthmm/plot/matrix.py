@@ -27,7 +27,7 @@ def _printed(p: float, digits: int) -> str:
 
 def _matrix(model: HMM, covariates: ArrayLike | Mapping[str, object] | None) -> Array:
     kind, headers = core_of(model).transitions, core_of(model).headers
-    n_covariates = kind.n_covariates - kind._reads_times
+    n_covariates = kind._n_user_covariates
     if covariates is None and not headers.has_covariates:
         covariates = kind.default_covariate
     row = np.empty(0)

@@ -2,14 +2,18 @@
 
 from .base import Transitions
 from .continuous import ContinuousTime
-from .durations import NegativeBinomialDurations, PoissonDurations
+from .durations import (
+    NegativeBinomialDurations,
+    NegativeBinomialStays,
+    PoissonDurations,
+    PoissonStays,
+)
 from .kinds import as_transitions
 from .logistic import Logistic
 from .matrix import MAX_STATES, Matrix
 from .semi_markov import SemiMarkov
 from .start import Start, StationaryStart
 from .stay_or_jump import StayOrJump
-from .stays import NegativeBinomialStays, PoissonStays
 
 __all__ = [
     "ContinuousTime",

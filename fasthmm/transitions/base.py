@@ -89,6 +89,11 @@ class Transitions(Parametric):
 
         def __getattr__(self, name: str) -> Array: ...
 
+    @property
+    def _n_user_covariates(self) -> int:
+        """The number of covariates that the user passes, which excludes the gap between times."""
+        return self.n_covariates - self._reads_times
+
     # What a user defines. Only `matrices` is required.
 
     def matrices(self, covariates: Array) -> Array:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.checks import Array, count, numbers, read_only, require, whole_numbers
+from ..data.checks import Array, count, numbers, read_only, require
 from ..data.factors import covariate_rows, indicator_names
 from ..data.limits import require_room
 from ..data.packed import PackedSequences
@@ -28,13 +28,12 @@ from ..parameters.preconditioner import Preconditioner
 from ..parameters.quadratic import Quadratic
 from ..parameters.ranges import Positive
 from .base import Transitions
+from .exact_times import checked_exact, with_observation_flags
+from .separation import rate_warnings
 from .stationary import stationary, stationary_gradient
 
 _LARGEST_LOG_RATE = 600.0
-_ABSURD_LOG_RATIO = 50.0  # for one standard deviation of a covariate
 _FAR = 20.0  # standard deviations
-# A density is at most about 1 / gap, and the guard needs a bound on it.
-_SHORTEST_EXACT_GAP = 1e-10
 _MANY_JUMPS = 3.0  # With more in an average gap, the likelihood is nearly flat in the rates.
 _MOST_PRECONDITIONED = 400  # coordinates
 _TERMS = 11  # Of the series, beside one for each jump that a transition needs.
@@ -137,19 +136,10 @@ class ContinuousTime(Transitions):
             self.coefficients = slopes[..., None] if slopes.ndim == 2 else slopes
             self.parameters = _WITH_COEFFICIENTS
         self.n_covariates = 1 + self._check().get("Z", 0)  # The gap follows the covariates.
-        self.exact = self._checked_exact(exact)
+        self.exact = checked_exact(exact, self.rates)
         self.n_redundant = count("n_redundant", n_redundant)
-        require_redundant(self.n_redundant, self.n_covariates - 1, "covariates")
+        require_redundant(self.n_redundant, self._n_user_covariates, "covariates")
         require_room("ContinuousTime with so many states", 800 * LANES * self.n_states**2)
-
-    def _checked_exact(self, exact: ArrayLike) -> tuple[int, ...]:
-        if np.size(exact) and np.asarray(exact).dtype.kind in "bSU":
-            raise TypeError(f"exact must list the numbers of states, such as [3], not {exact!r}")
-        states, k = whole_numbers("exact", np.ravel(exact)), self.n_states
-        require("exact", states, states < k, f"a state in 0..{k - 1}")
-        is_absorbing = self.rates.sum(1)[states] == 0
-        require("exact", states, is_absorbing, "an absorbing state, whose row of rates is all 0")
-        return tuple(sorted(set(states.tolist())))
 
     @classmethod
     def initial(cls, guess: Array, covariates: Array, rng: np.random.Generator) -> Self:
@@ -161,7 +151,7 @@ class ContinuousTime(Transitions):
     def _on_bounds(self) -> dict[str, Array]:
         fixed = {"rates": self.rates == 0}
         if self.coefficients is not None:
-            fixed["coefficients"] = fixed["rates"][..., None].repeat(self.n_covariates - 1, 2)
+            fixed["coefficients"] = fixed["rates"][..., None].repeat(self._n_user_covariates, 2)
         return fixed
 
     def _count_free(self, frozen: Collection[str] = ()) -> int:
@@ -185,7 +175,7 @@ class ContinuousTime(Transitions):
 
     def _rows(self, covariates: ArrayLike | None) -> Array:
         """The argument `covariates` as an array (n, C)."""
-        width = self.n_covariates - 1
+        width = self._n_user_covariates
         if covariates is None and width:
             raise ValueError(f"these rates follow {width} covariates, so pass covariates=")
         rows = (
@@ -256,12 +246,12 @@ class ContinuousTime(Transitions):
         pace = 2 * self.rates.sum(1).max() or 1.0
         return (self.rates + np.diag(pace - self.rates.sum(1))) / pace, pace
 
-    def _own(self, covariates: Array) -> Array:
+    def _own_columns(self, covariates: Array) -> Array:
         """The gaps alone, if the covariates before them are only for the start."""
         return covariates if covariates.shape[1] == self.n_covariates else covariates[:, -1:]
 
     def _step_matrices(self, covariates: Array) -> Array:
-        return made_matrices(self._steps(()), self.n_states, self._own(covariates))
+        return made_matrices(self._steps(()), self.n_states, self._own_columns(covariates))
 
     def _typical_matrices(self, covariates: Array) -> Array:
         return self._step_matrices(np.insert(covariates, covariates.shape[1], 1.0, axis=1))
@@ -270,7 +260,7 @@ class ContinuousTime(Transitions):
         return "rate" if name == "rates" else f"{self._names(headers)[index[2]]} (log hazard ratio)"
 
     def _names(self, headers: Headers) -> list[str]:
-        width = self.n_covariates - 1
+        width = self._n_user_covariates
         return indicator_names(headers.covariates, headers.covariate_levels, width, "covariate")
 
     # In the kernels
@@ -325,19 +315,10 @@ class ContinuousTime(Transitions):
     ) -> Array | None:
         """With exact states, a last column has the flags that the kernels describe."""
         assert sequences.covariates is not None
-        covariates = self._own(sequences.covariates)
-        if not self.exact:
-            return covariates
-        if (is_short := covariates[:, -1] < _SHORTEST_EXACT_GAP).any():
-            row = int(is_short.argmax())
-            raise ValueError(
-                f"the gap before {sequences.locate(row)} is {covariates[row, -1]:.3g}, but with "
-                f"exact states it must be {_SHORTEST_EXACT_GAP:g} or more. If that time is a "
-                "repeated one, drop its row. Otherwise use a smaller unit of time"
-            )
-        is_blank, follows_blank = blanks()
-        flags = np.where(follows_blank, kernels.AFTER_BLANK, kernels.OBSERVED)
-        return np.column_stack([covariates, np.where(is_blank, kernels.BLANK, flags)])
+        covariates = self._own_columns(sequences.covariates)
+        return (
+            with_observation_flags(covariates, sequences, *blanks()) if self.exact else covariates
+        )
 
     def _for_sampling(self) -> Transitions:
         return ContinuousTime(self.rates, self.coefficients) if self.exact else self
@@ -464,28 +445,7 @@ class ContinuousTime(Transitions):
     def _fit_warnings(
         self, statistics: Jumps, pseudocount: float, headers: Headers
     ) -> Iterator[str]:
-        fixed, counts = self._fixed(()), statistics.counts
-        unit = min(1.0, counts.sum() / 100)  # Weights may make all the counts small.
-        diverges = statistics.quadratic.diverging(fixed, unit + counts.ravel()).reshape(fixed.shape)
-        # A rate that runs to infinity for some rows keeps its information, so its size must tell.
-        is_absurd = abs(self._linear[..., 1:]) * statistics.quadratic.sds > _ABSURD_LOG_RATIO
-        diverges[..., 1:] |= is_absurd & ~fixed[..., 1:]
-        for i, j in np.argwhere(diverges.any(2)).tolist():
-            listed = ", ".join(
-                name for name, own in zip(self._names(headers), diverges[i, j, 1:]) if own
-            )
-            if counts[i, j] < 0.1 * unit or not listed:
-                yield (
-                    f"the data has no jump from state {i} to {j}, so its rate runs to 0 and has no "
-                    "standard error. To forbid that jump, write its rate as 0"
-                )
-            else:
-                yield (
-                    f"the hazard ratio of {listed} for the jump from state {i} to {j} runs to 0 or "
-                    "to infinity, because some group of the data never makes that jump. Its size "
-                    'means nothing. Pass prior_sds={"transitions.coefficients": 2.5} to keep it '
-                    "finite, or freeze that coefficient at 0"
-                )
+        return rate_warnings(*statistics, self._linear, self._fixed(()), self._names(headers))
 
 
 @lru_cache

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..data.checks import Array, numbers, read_only, require
 from ..engine.markov import logarithm
@@ -79,7 +80,7 @@ class ParametricDurations(SemiMarkov):
             self._tabulate(min(2 * self.n_ages, MAX_DURATION))
 
         # A mean that no count mean can reach is replaced by the one that the model has.
-        model_means = self._own_means()
+        model_means = self._means_from_hazards()
         self.means = read_only(
             np.where(np.isclose(model_means, self.means, 1e-7, 0), self.means, model_means)
         )
@@ -317,3 +318,19 @@ class TowardFree(NegativeBinomialDurations):
 SemiMarkov._parametric_forms.update(
     negative_binomial=NegativeBinomialDurations, poisson=_TowardPoisson, free=TowardFree
 )
+
+
+# Files and pickles of format 2 name the two classes below. Each returns its current equivalent.
+# Their `means` are count means, which exclude the first step and ignore the geometric tail.
+
+
+class PoissonStays(Parametric):
+    def __new__(cls, jumps: ArrayLike, means: ArrayLike, max_duration: int) -> Any:
+        return PoissonDurations._from_count_means(jumps, [means], max_duration)
+
+
+class NegativeBinomialStays(Parametric):
+    def __new__(
+        cls, jumps: ArrayLike, means: ArrayLike, sizes: ArrayLike, max_duration: int
+    ) -> Any:
+        return NegativeBinomialDurations._from_count_means(jumps, [means, sizes], max_duration)

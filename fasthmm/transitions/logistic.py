@@ -23,7 +23,8 @@ from ..parameters.preconditioner import Preconditioner
 from ..parameters.whitening import design_factor, recentring
 from .base import Transitions
 from .separation import separation_warnings
-from .softmax import SoftmaxStatistics, Spread, spread_of
+from .softmax import SoftmaxStatistics
+from .spread import Spread, spread_of
 
 # A covariate has a long tail if its range is this many times that of its bulk.
 _LONG_TAIL = 5.0
@@ -109,7 +110,7 @@ class Logistic(Transitions):
         given = cls(coefficients)
         return given._with_contrasts(given._contrasts, Spread.of(covariates))
 
-    def _forbidding(self, contrasts: Array) -> Array:
+    def _with_forbidden(self, contrasts: Array) -> Array:
         """Return a copy of the contrasts with an intercept of -inf at each forbidden transition.
 
         The contrasts are the coefficients minus those of their state's baseline transition.
@@ -121,8 +122,8 @@ class Logistic(Transitions):
     def _with_contrasts(self, contrasts: Array, spread: Spread) -> Self:
         n_redundant = int((~spread.is_independent).sum()) if spread.n else self.n_redundant
         return type(self)(
-            self._forbidding(contrasts),
-            *self._standard(spread),
+            self._with_forbidden(contrasts),
+            *self._centres_and_scales(spread),
             n_redundant,
             **self._other_baselines(),
         )
@@ -150,7 +151,7 @@ class Logistic(Transitions):
                 )
         return self._from_arguments(self._arguments() | {"baselines": baselines})
 
-    def _standard(self, spread: Spread) -> tuple[Array | None, Array | None]:
+    def _centres_and_scales(self, spread: Spread) -> tuple[Array | None, Array | None]:
         """Return the centres and scales, taking those that are not yet known from `spread`."""
         if not spread.n:
             return self.centres, self.scales
@@ -162,7 +163,7 @@ class Logistic(Transitions):
         return self.centres, np.where(self.scales > 0, self.scales, spread.scales)
 
     def _parameter_values(self) -> dict[str, Array]:
-        return {"coefficients": self._forbidding(self._contrasts)}
+        return {"coefficients": self._with_forbidden(self._contrasts)}
 
     @cached_property
     def _fixed_entries(self) -> dict[str, Array]:
@@ -198,7 +199,7 @@ class Logistic(Transitions):
         return np.exp(self._log_matrices(rows))
 
     def _log_matrices(self, covariates: Array) -> Array:
-        values = self._forbidding(self._contrasts)
+        values = self._with_forbidden(self._contrasts)
         logits = values[:, :, 0] + np.tensordot(covariates, values[:, :, 1:], (1, 2))
         return logits - np.logaddexp.reduce(logits, 2, keepdims=True)
 
@@ -215,7 +216,7 @@ class Logistic(Transitions):
             logistic.fill,
             logistic.count,
             np.concatenate(
-                [self._forbidding(self._contrasts), self._centres, self._baselines], None
+                [self._with_forbidden(self._contrasts), self._centres, self._baselines], None
             ),
             width,
             n_sums=k * k * (1 + n_features) + k * k * (k - 1) // 2 * n_products,
@@ -274,16 +275,18 @@ class Logistic(Transitions):
         """Return the statistics at the current coefficients, plus those of the pseudocount."""
         total = statistics.about(self._contrasts, self._centres)
         if pseudocount:
-            total += pseudocount * self._pseudo_transitions(*self._standard(statistics.spread))
+            total += pseudocount * self._pseudo_transitions(
+                *self._centres_and_scales(statistics.spread)
+            )
         return total
 
     def _adapted_to(self, statistics: SoftmaxStatistics) -> Self:
-        centres, scales = self._standard(statistics.spread)
+        centres, scales = self._centres_and_scales(statistics.spread)
         if centres is self.centres and scales is self.scales:
             return self
         return self._with_contrasts(self._contrasts, statistics.spread)
 
-    def _typical(self, centres: Array | None, scales: Array | None) -> Array:
+    def _prior_covariates(self, centres: Array | None, scales: Array | None) -> Array:
         """Return the rows of covariates among which a pseudocount is divided.
 
         They lie one standard deviation to each side of the centres, along each covariate.
@@ -295,7 +298,10 @@ class Logistic(Transitions):
 
     def _pseudo_transitions(self, centres: Array | None, scales: Array | None) -> SoftmaxStatistics:
         """Return the statistics of one occurrence of each allowed transition."""
-        covariates, counts = self._typical(centres, scales), self._is_allowed.astype(np.float64)
+        covariates, counts = (
+            self._prior_covariates(centres, scales),
+            self._is_allowed.astype(np.float64),
+        )
         features = np.insert(covariates - self._centres, 0, 1.0, 1)
         matrices = self.matrices(covariates)
         expected = matrices * counts.sum(1, keepdims=True)
@@ -306,7 +312,7 @@ class Logistic(Transitions):
         return SoftmaxStatistics(counts, gradient, couplings, *point, Spread.of(covariates))
 
     def _log_prior(self) -> float:
-        logs = self._log_matrices(self._typical(self.centres, self.scales))
+        logs = self._log_matrices(self._prior_covariates(self.centres, self.scales))
         return float(logs.mean(0)[self._is_allowed].sum())
 
     def _prior_gradient(self) -> dict[str, Array]:

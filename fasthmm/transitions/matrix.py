@@ -20,8 +20,8 @@ from .stationary import gradient_as_stationary, likeliest_stationary
 MAX_STATES = 20_000
 """The limit on the number of states of a dense matrix."""
 
-_ENDLESS = {"probs": Parameter("K, K", "distribution")}
-_ENDING = _ENDLESS | {"end": Parameter("K", "probability")}
+_WITHOUT_END = {"probs": Parameter("K, K", "distribution")}
+_WITH_END = _WITHOUT_END | {"end": Parameter("K", "probability")}
 
 
 class Matrix(Transitions):
@@ -44,9 +44,9 @@ class Matrix(Transitions):
                 "matrix. Pass a SciPy sparse one, or fh.StayOrJump"
             )
         if end is None:
-            self.parameters, self.probs = _ENDLESS, distributions("transitions", array, "K, K")
+            self.parameters, self.probs = _WITHOUT_END, distributions("transitions", array, "K, K")
         else:
-            self.parameters = _ENDING
+            self.parameters = _WITH_END
             self.probs, self.end = _with_end(parameter("transitions", array, "K, K"), end)
 
     @classmethod
@@ -95,9 +95,9 @@ class Matrix(Transitions):
             return {"probs": self.probs}
         is_free = ~self._fixed_entries["probs"]
         even = is_free / np.maximum(is_free.sum(1, keepdims=True), 1)  # for a state that only ends
-        going_on = self.probs.sum(1, keepdims=True)
+        continuing = self.probs.sum(1, keepdims=True)
         return {
-            "probs": np.divide(self.probs, going_on, out=even, where=going_on > 0),
+            "probs": np.divide(self.probs, continuing, out=even, where=continuing > 0),
             "end": self.end,
         }
 

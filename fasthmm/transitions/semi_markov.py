@@ -26,9 +26,9 @@ from ..parameters.declaration import call_repr
 from .base import Structured, Transitions
 from .hazards import from_hazards, log_extra_steps, log_hazards, sums_to_right, with_tails
 from .line_search import Line, between, log_dot, maximised
-from .rows import tilted
+from .ragged import growth_transform
+from .residual_dwell import ResidualDwell
 from .stationary import stationary, stationary_gradient
-from .under_way import UnderWay
 
 MAX_DURATION = 100_000
 """The limit on `max_duration`, to which the time of a step is proportional."""
@@ -136,10 +136,10 @@ class SemiMarkov(Structured):
     @cached_property
     def means(self) -> Array:
         """(K,): each state's mean dwell time in steps, which is infinite if it is absorbing."""
-        return read_only(self._own_means())
+        return read_only(self._means_from_hazards())
 
     @np.errstate(over="ignore")
-    def _own_means(self) -> Array:
+    def _means_from_hazards(self) -> Array:
         return 1 + np.exp(log_extra_steps(self._log_leaving, self._log_staying))
 
     @classmethod
@@ -337,7 +337,7 @@ class SemiMarkov(Structured):
         return AgeingMarkov(start, staying, leaving, self.jumps)
 
     def _for_stationary_paths(self) -> Transitions:
-        """Return an `UnderWay` chain, whose first dwell time is the remainder of an earlier one.
+        """Return an `ResidualDwell` chain, whose first dwell time is the remainder of an earlier one.
 
         The remainder is n steps with a probability proportional to that of lasting at least n
         steps.
@@ -349,7 +349,7 @@ class SemiMarkov(Structured):
         leaving, staying = (logs.T.ravel() for logs in log_hazards(reached))
         unused = np.zeros(self._n_hidden)
         first = AgeingMarkov(unused, staying, leaving, self.jumps)
-        return UnderWay(self.stationary(), first, self._markov(unused, False))
+        return ResidualDwell(self.stationary(), first, self._markov(unused, False))
 
     def _tallies(self, counts: Counts) -> Tallies:
         k, sums = self.n_states, counts.transitions
@@ -393,7 +393,9 @@ class SemiMarkov(Structured):
             if "jumps" in frozen:
                 return durations
             rows = np.arange(self.n_states).repeat(self.n_states)
-            flat = tilted(tallies["jumps"].ravel(), by_start.ravel(), rows, kind.jumps.ravel())
+            flat = growth_transform(
+                tallies["jumps"].ravel(), by_start.ravel(), rows, kind.jumps.ravel()
+            )
             jumps = flat.reshape(by_start.shape)
             return lambda length: {"jumps": between(kind.jumps, jumps, length), **durations(length)}
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..data.checks import Array
+from ..parameters.quadratic import Quadratic
 from ..parameters.whitening import recentring
 from .softmax import SoftmaxStatistics
 
@@ -19,6 +20,7 @@ _NEGLIGIBLE = 0.1  # an expected count, or an effect on the log-likelihood
 _NEGLIGIBLE_SHARE = 3e-6
 _UNUSED_SHARE = 1e-9  # a state with fewer departures gets a warning of its own
 _MOST_NAMED = 6
+_HUGE_LOG_RATIO = 50.0  # A log hazard ratio, for one standard deviation of a covariate.
 
 
 def separation_warnings(
@@ -101,3 +103,35 @@ def _listed(chosen: Array) -> str:
     pairs = [f"{i} to {j}" for i, j in np.argwhere(chosen)]
     listed = ", ".join(pairs[:_MOST_NAMED]) + (", ..." if pairs[_MOST_NAMED:] else "")
     return f"transition{'s' * (len(pairs) > 1)} from state {listed}"
+
+
+def rate_warnings(
+    counts: Array, quadratic: Quadratic, values: Array, fixed: Array, names: list[str]
+) -> Iterator[str]:
+    """Yield a warning for each transition in continuous time that has a diverging parameter.
+
+    `counts`, (K, K), contains the expected number of each jump. `values`, (K, K, 1 + C), contains
+    each log rate and its coefficients, and `fixed` marks those that were not fitted. `names` are
+    the names of the covariates.
+    """
+    unit = min(1.0, counts.sum() / 100)  # Weights may make all the counts small.
+    diverges = quadratic.diverging(fixed, unit + counts.ravel()).reshape(fixed.shape)
+    # The information does not vanish if a rate tends to infinity for some rows, so that case is
+    # detected from the size of the coefficient.
+    is_huge = abs(values[..., 1:]) * quadratic.sds > _HUGE_LOG_RATIO
+    diverges[..., 1:] |= is_huge & ~fixed[..., 1:]
+    for i, j in np.argwhere(diverges.any(2)).tolist():
+        listed = ", ".join(name for name, own in zip(names, diverges[i, j, 1:]) if own)
+        if counts[i, j] < 0.1 * unit or not listed:
+            yield (
+                f"the data has no jump from state {i} to {j}, so the estimate of its rate tends to "
+                "0 and has no standard error. To forbid that jump, set its rate to 0 in the "
+                "starting model"
+            )
+        else:
+            yield (
+                f"the hazard ratio of {listed} for the jump from state {i} to {j} tends to 0 or to "
+                "infinity, because that jump never occurs in some group of the data. The size of "
+                'the estimate is arbitrary. Pass prior_sds={"transitions.coefficients": 2.5} to '
+                "keep it finite, or freeze that coefficient at 0"
+            )

@@ -16,10 +16,10 @@ from ..kernels.distributions import ROUNDING
 from ..parameters import Parameter
 from ..parameters.checks import TYPED_ROUNDING, parameter
 from ..parameters.counts import count_ratios, log_sum
-from . import balance
+from . import sparse_stationary
 from .base import Structured, gradient_with_ends
 from .line_search import Line, between, log_dot, maximised
-from .rows import RaggedDistribution, normalised_rows, tilted
+from .ragged import RaggedDistribution, growth_transform, normalised_rows
 
 
 class Sparse(Structured):
@@ -64,9 +64,9 @@ class Sparse(Structured):
         matrix.eliminate_zeros()
         stops = None if end is None else parameter("end", end, "K")
         totals = _row_sums(matrix, stops)
-        going_on = matrix.sum(1)
-        going_on[abs(going_on - 1) <= ROUNDING] = 1.0
-        probs = matrix.data / going_on.repeat(np.diff(matrix.indptr))
+        continuing = matrix.sum(1)
+        continuing[abs(continuing - 1) <= ROUNDING] = 1.0
+        probs = matrix.data / continuing.repeat(np.diff(matrix.indptr))
         return cls(probs, matrix.indices, matrix.indptr, None if stops is None else stops / totals)
 
     def _as_matrix(self, entries: Array) -> Any:
@@ -77,8 +77,8 @@ class Sparse(Structured):
     @cached_property
     def matrix(self) -> Any:
         """A read-only `csr_array`, whose row i sums to 1 - end[i]."""
-        going_on = 1.0 if self.end is None else 1 - self.end[self._origins]
-        return self._as_matrix(read_only(self.probs * going_on))
+        continuing = 1.0 if self.end is None else 1 - self.end[self._origins]
+        return self._as_matrix(read_only(self.probs * continuing))
 
     def _as_given(self) -> Any:
         return self.matrix
@@ -92,7 +92,7 @@ class Sparse(Structured):
 
     @cached_property
     def _shares(self) -> Array:
-        return balance.stationary(self.matrix)
+        return sparse_stationary.stationary(self.matrix)
 
     def _with_values(self, values: Mapping[str, Array]) -> Self:
         """Return a copy with other values. It shares the pattern, which is slow to pack."""
@@ -180,7 +180,7 @@ class Sparse(Structured):
             return start + log_dot(counts, logarithm(kind.probs))
 
         def search_line(kind: Sparse) -> Line:
-            target = tilted(counts, kind._start_slopes(firsts), self._origins, kind.probs)
+            target = growth_transform(counts, kind._start_slopes(firsts), self._origins, kind.probs)
             return lambda length: {"probs": between(kind.probs, target, length)}
 
         return self if frozen else maximised(self, score, search_line)
@@ -188,7 +188,7 @@ class Sparse(Structured):
     def _start_slopes(self, firsts: Array) -> Array:
         """Return the gradient of firsts @ log(stationary distribution) by `probs`."""
         shares = self.stationary()
-        potentials = balance.potentials(self.matrix, shares, count_ratios(firsts, shares))
+        potentials = sparse_stationary.potentials(self.matrix, shares, count_ratios(firsts, shares))
         return shares[self._origins] * potentials[self.targets]
 
     def _plotted_matrix(self, covariates: Array) -> Array:

@@ -23,7 +23,7 @@ from ..parameters.checks import parameter
 from ..parameters.counts import count_ratios, log_sum, normalised
 from .base import Structured
 from .line_search import Line, between, log_dot, maximised
-from .rows import tilted
+from .ragged import growth_transform
 
 _TARGETS = {"targets": Parameter("K", "distribution")}
 _ONE_RATE = {"rates": Parameter("", "non-negative")} | _TARGETS
@@ -199,7 +199,7 @@ class StayOrJump(Structured):
             growth = count_ratios(count_ratios(events, kind.rates) + gains, time + losses)
             after = {
                 "rates": kind.rates * np.where(growth > 0, growth, 1.0),
-                "targets": tilted(
+                "targets": growth_transform(
                     arrivals, slopes["targets"], np.zeros(len(time), int), kind.targets
                 ),
             }

@@ -338,7 +338,7 @@ def test_cav_with_age():
 def test_few_patients_among_whom_some_jumps_never_occur(n, seed, covariate):
     data = cav(covariate)
     data = data[np.random.default_rng(seed).choice(len(data), n, replace=False)]
-    with pytest.warns(fh.FitWarning, match="runs to 0"):
+    with pytest.warns(fh.FitWarning, match="tends to 0"):
         fit = cav_model(FOUR_STATES, np.eye(4), covariate).fit(data)
     assert fit.converged and len(fit.history) < 200
     assert abs(fit.model.transitions._linear).max() < 200

@@ -1,5 +1,6 @@
 """Fits of semi-Markov models: the choice of `max_duration`, and absorbing states."""
 
+import pickle
 import warnings
 
 import numpy as np
@@ -201,3 +202,8 @@ def test_a_mean_dwell_time_has_the_coordinates_and_bound_that_the_optimiser_uses
     assert_allclose(own.to_coordinates(means, means), np.log(means))
     assert_allclose(own.from_coordinates(np.log([0.5, 2.5, 40.0])), means)
     assert own.low == 1
+
+
+@pytest.mark.parametrize("kind", [PoissonStays, NegativeBinomialStays])
+def test_pickles_of_format_2_find_their_classes(kind):
+    assert pickle.loads(f"cfasthmm.transitions.stays\n{kind.__name__}\n.".encode()) is kind

@@ -29,7 +29,7 @@ def stationary(matrix: Any) -> Array:
             f"states that it never leaves, such as those of states {first} and {second}"
         )
     own, shares = np.flatnonzero(labels == closed[0]), np.zeros(len(labels))
-    shares[own] = _balanced(matrix[own][:, own]) if len(own) > 1 else 1.0
+    shares[own] = _unnormalised(matrix[own][:, own]) if len(own) > 1 else 1.0
     return shares / shares.sum()
 
 
@@ -42,7 +42,7 @@ def _jump_chain(matrix: Any) -> tuple[Any, Array]:
     return jumps.tocsr(), exits
 
 
-def _balanced(matrix: Any) -> Array:
+def _unnormalised(matrix: Any) -> Array:
     """Return a multiple of the stationary distribution of an irreducible chain."""
     jumps, exits = _jump_chain(matrix)
     inflows, k = jumps.T.tocsr(), len(exits)

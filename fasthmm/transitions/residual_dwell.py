@@ -9,7 +9,7 @@ from ..engine.sparse import Pattern, SparseMarkov
 from .base import Structured
 
 
-class UnderWay(Structured):
+class ResidualDwell(Structured):
     """A semi-Markov chain under a stationary start, with one hidden path per visible path.
 
     A stationary start is spread over the ages, so the usual chain has many hidden paths for each

@@ -45,7 +45,7 @@ def normalised_rows(counts: Array, rows: Array, before: Array) -> Array:
     return np.divide(counts, totals, out=before.copy(), where=totals > 0)
 
 
-def tilted(counts: Array, slopes: Array, rows: Array, before: Array) -> Array:
+def growth_transform(counts: Array, slopes: Array, rows: Array, before: Array) -> Array:
     """Return distributions in an uphill direction for counts * log(probs) + slopes * probs.
 
     It is the growth transform of Gopalakrishnan, Kanevsky, Nadas and Nahamoo (1991).
