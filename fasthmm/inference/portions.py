@@ -22,6 +22,7 @@ from ..engine.impossible import all_possible
 from ..errors import ImpossibleSequenceError
 from ..parameters.checks import row_sums
 from ..transitions.base import checked_matrices
+from ..transitions.exact_times import require_unambiguous
 from .model import Model
 
 T = TypeVar("T")
@@ -182,6 +183,8 @@ class Portion:
             self._prepare_covariates(annotations.labels)
         trellis = model.trellis(ends, not self.continues and model.transitions._mixes(self.inputs))
         if matrices is None:
+            if model.transitions._exact_states:
+                self._require_unambiguous(annotations.labels if annotations else None)
             return trellis.run(task, self.evidence, **options)
         self.step_transitions = matrices = np.ascontiguousarray(matrices, np.float64)
         with suppress(ValueError):
@@ -194,6 +197,20 @@ class Portion:
         factors = np.divide(1 - end, sums, out=np.ones_like(sums), where=sums > 0)
         self.step_transitions = matrices = matrices * factors[..., None]
         return trellis.run(task, self.evidence, transitions=GivenTransitions(matrices), **options)
+
+    def _require_unambiguous(self, labels: Array | None) -> None:
+        """Require each unlabelled observation to show whether the chain is in an exact state."""
+        inputs, emission, x = self.inputs, self.model.emission, self.inputs.as_floats()
+        is_checked = ~emission._is_unscored(x) & (True if labels is None else labels < 0)
+        # No transition leads into a first step, so its likelihood contains no density of entry.
+        is_checked[inputs.begins[(inputs.lengths > 0) & self._are_new]] = False
+        if not is_checked.any():
+            return
+        try:
+            table = checked_log_density(emission, x)
+        except ValueError:  # The kernels report an invalid observation with its location.
+            return
+        require_unambiguous(self.model.transitions._exact_states, table, is_checked, inputs)
 
     def refuse_impossible(self, scores: Array, ends: bool = True, **options: Any) -> None:
         """Raise `ImpossibleSequenceError` if any of these scores shows an impossible sequence."""

@@ -318,6 +318,11 @@ class Transitions(Parametric):
         """
         return sequences.covariates
 
+    @property
+    def _exact_states(self) -> tuple[int, ...]:
+        """The states whose time of entry is observed exactly."""
+        return ()
+
     def _for_sampling(self) -> Transitions:
         """Transitions whose weights are the probabilities of the states at the given steps."""
         return self

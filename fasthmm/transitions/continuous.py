@@ -320,6 +320,10 @@ class ContinuousTime(Transitions):
             with_observation_flags(covariates, sequences, *blanks()) if self.exact else covariates
         )
 
+    @property
+    def _exact_states(self) -> tuple[int, ...]:
+        return self.exact
+
     def _for_sampling(self) -> Transitions:
         return ContinuousTime(self.rates, self.coefficients) if self.exact else self
 

@@ -13,6 +13,8 @@ from ..kernels.transitions.continuous import AFTER_BLANK, BLANK, OBSERVED
 
 # The density of entry is at most about 1 / gap, and the underflow guard needs a bound on it.
 _SHORTEST_GAP = 1e-10
+# An observation excludes a state if it is this much less likely there, as a log-likelihood ratio.
+_DECISIVE = np.log(1e6)
 
 
 def checked_exact(exact: ArrayLike, rates: Array) -> tuple[int, ...]:
@@ -42,3 +44,27 @@ def with_observation_flags(
         )
     flags = np.where(follows_blank, AFTER_BLANK, OBSERVED)
     return np.column_stack([covariates, np.where(is_blank, BLANK, flags)])
+
+
+def require_unambiguous(
+    exact: tuple[int, ...], log_densities: Array, is_checked: Array, sequences: PackedSequences
+) -> None:
+    """Raise an error if an observation could come both from an exact state and from another state.
+
+    The likelihood of that step would be the sum of a density and a probability, which depends on
+    the unit of time. `log_densities` is (T, K), and `is_checked` marks the steps to examine.
+    """
+    by_state = log_densities.T
+    in_exact = by_state[list(exact)].max(0)
+    in_others = np.delete(by_state, exact, 0).max(0, initial=-np.inf)
+    is_ambiguous = (in_exact > in_others - _DECISIVE) & (in_others > in_exact - _DECISIVE)
+    if (is_ambiguous := is_ambiguous & is_checked).any():
+        row = int(is_ambiguous.argmax())
+        state = exact[by_state[list(exact), row].argmax()]
+        raise ValueError(
+            f"the observation at {sequences.locate(row)} has no label and does not show whether "
+            f"the chain is in state {state}, whose time of entry is exact. The model could then "
+            "treat an ordinary observation as the entry into that state. Pass a label for every "
+            "observed step, or give that state a symbol that no other state emits, or add a "
+            "column that indicates the state, with an fh.Bernoulli whose probabilities are 0 and 1"
+        )

@@ -135,6 +135,34 @@ def test_an_exact_density_over_1_and_a_death_that_only_a_label_shows():
     assert_allclose(model.filter(data)[1], [np.exp(-1), 1 - np.exp(-1)])
 
 
+def test_a_visit_that_does_not_show_whether_the_patient_is_dead_is_refused():
+    kind = fh.ContinuousTime([[0, 0.5], [0, 0]], exact=[1])
+    model, times = fh.HMM([1, 0], kind, fh.Poisson([2, 2])), [0, 1, 2, 4]
+    data = fh.Sequences([1, 3, np.nan, np.nan], times=times)
+    for call in (
+        lambda: model.log_likelihood(data, labels=[0, -1, -1, 1]),
+        lambda: model.fit(data, labels=[0, -1, -1, 1]),
+        lambda: model.fit(data),
+        lambda: model.viterbi(data),
+        lambda: model.stream().update(data),
+        lambda: fh.HMM([1, 0], kind).posteriors(fh.Sequences(np.zeros((4, 2)), times=times)),
+    ):
+        with pytest.raises(ValueError, match="step 1 has no label .* is in state 1"):
+            call()
+    # A first step needs no label, and neither does a step with no observation.
+    fit = model.fit(data, labels=[-1, 0, -1, 1], tol=1e-12)
+    assert fit.model.transitions.rates[0, 1] == pytest.approx(1 / 4, rel=1e-4)
+    errors = fit.uncertainty(data, labels=[-1, 0, -1, 1]).standard_errors["transitions"]
+    assert errors[0, 1] == pytest.approx(1 / 4, rel=1e-2)
+
+
+def test_a_code_for_death_that_is_far_from_the_measurements_needs_no_label():
+    kind = fh.ContinuousTime([[0, 0.5], [0, 0]], exact=[1])
+    model = fh.HMM([1, 0], kind, fh.Gaussian([90, 999], [400, 1]))
+    data = fh.Sequences([80, 70, 999], times=[0, 1, 2])
+    assert model.log_likelihood(data) == pytest.approx(model.log_likelihood(data, labels=[0, 0, 1]))
+
+
 @pytest.mark.parametrize("exact", [(), [3]])
 @pytest.mark.filterwarnings("error")
 def test_every_way_to_fit_finds_the_maximum(exact, tmp_path):
