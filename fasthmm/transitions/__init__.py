@@ -1,4 +1,4 @@
-"""How states follow one another: the start, and a file for each kind of transitions."""
+"""The initial distribution and the kinds of transitions, with a file for each kind."""
 
 from .base import Transitions
 from .continuous import ContinuousTime

@@ -1,6 +1,7 @@
 """The base class of transitions.
 
-Its sections list what a user defines, what a compiled kind defines, and the optional hooks.
+The class has three parts: the methods that a user defines, the methods that a compiled kind
+defines, and the optional hooks.
 """
 
 from __future__ import annotations
@@ -28,34 +29,41 @@ from .stationary import stationary
 _GIVE_COVARIATES = "Give the number of steps, and a row of covariates for each"
 _CURES = {
     "a stationary distribution": (
-        "For its value at given covariates, call model.stationary(covariates=...). In place of "
-        'start="stationary", give start probabilities, or in fh.fit leave start out'
+        "For the stationary distribution at fixed covariates, call "
+        'model.stationary(covariates=...). In place of start="stationary", pass initial '
+        "probabilities, or omit start in fh.fit"
     ),
     "forecast": (
-        "To look ahead, append NaN steps with their covariates or times to x, and call filter"
+        "To predict future states, append NaN steps with their covariates or times to x, and call "
+        "filter"
     ),
 }
 
 
 class Transitions(Parametric):
-    """The base class of transitions. Subclass it to write your own kind in NumPy.
+    """The base class of transition models. Subclass it to write your own kind in NumPy.
 
-    Declare `parameters`, set `n_covariates` and define `matrices`. That is enough for inference,
-    `model.fit`, `frozen`, AIC, saving and standard errors. Define `initial` for `fh.fit`, and
-    `statistics` and `update` to fit faster and in bounded memory.
+    A kind of transitions gives the transition matrix as a function of the covariates z[t]:
+
+        P(state[t] = j | state[t - 1] = i) = matrices(z)[t, i, j]
+
+    A subclass declares `parameters`, sets `n_covariates` and defines `matrices`. That is enough for
+    inference, `model.fit`, `frozen`, AIC, saving and standard errors. `fh.fit` also requires
+    `initial`. Define `statistics` and `update` to make fits faster and to bound their memory.
 
     Attributes
     ----------
-    parameters : a dict with an `fh.Parameter` for each array that a fit learns
+    parameters : a dict with an `fh.Parameter` for each array that a fit estimates
     settings : the names of the constructor's other arguments
-    n_parameters : how many parameters are free
-    n_states : K, which follows from the axes of the parameters, or is set by the class
-    n_covariates : how many covariates each transition reads
-    default_covariate : the value used for data that has no covariates. With None, such data is
-        refused
-    least_covariate : data with a lower covariate is refused
-    end : (K,), the probability that a sequence stops after each state; or None. Only `fh.HMM` sets
-        it, for a matrix
+    n_parameters : the number of free parameters
+    n_states : the number of states, K. It is inferred from the axes of the parameters, unless the
+        class sets it
+    n_covariates : the number of covariates on which a transition depends
+    default_covariate : the value of the covariates for data that has none. If it is None, such data
+        raises an error
+    least_covariate : the lower bound of the covariates. Data with a lower value raises an error
+    end : (K,), the probability that a sequence ends after each state, or None. Only `fh.HMM` sets
+        this attribute, and only for a dense or sparse matrix
 
     Examples
     --------
@@ -78,7 +86,7 @@ class Transitions(Parametric):
     default_covariate: float | None = None
     least_covariate: float = -math.inf
     _most_covariate: float = math.inf
-    """Data with a higher covariate is refused."""
+    """The upper bound of the covariates. Data with a higher value raises an error."""
     end: Array | None = None
     _reads_times = False
     """Whether the last of its `n_covariates` is the gap between the data's times."""
@@ -97,15 +105,15 @@ class Transitions(Parametric):
     # What a user defines. Only `matrices` is required.
 
     def matrices(self, covariates: Array) -> Array:
-        """The transition matrix at each row of covariates.
+        """Compute the transition matrix for each row of covariates.
 
         Parameters
         ----------
-        covariates : (n, n_covariates), those of the step that each transition leads into
+        covariates : (n, n_covariates). Each row belongs to the step that a transition leads into
 
         Returns
         -------
-        (n, K, K), with P(j | i) at [row, i, j].
+        An array (n, K, K). Entry [row, i, j] is the probability of a transition from state i to j.
 
         Examples
         --------
@@ -116,17 +124,20 @@ class Transitions(Parametric):
         raise NotImplementedError(f"{type(self).__name__} must define matrices(covariates)")
 
     def statistics(self, covariates: Array, pairs: Array) -> Any:
-        """Summarise some transitions for `update`. By default, keep the arguments themselves.
+        """Compute the sufficient statistics of some transitions, for use by `update`.
+
+        The default implementation stores the arguments themselves. The built-in kinds do not call
+        this method. Their statistics are available as `model.statistics(x).transitions`.
 
         Parameters
         ----------
-        covariates : (n, n_covariates)
-        pairs : (n, K, K), the posterior of each pair of states, times its sequence's weight
+        covariates : (n, n_covariates), with a row for each transition
+        pairs : (n, K, K), the posterior probability of each pair of consecutive states (xi),
+            multiplied by the weight of its sequence
 
         Returns
         -------
-        Anything that merges with `+`, or a dict of such. The built-in kinds do not call this
-        method: their statistics are `model.statistics(x).transitions`.
+        An object that can be added to another with `+`, or a dict of such objects.
 
         Examples
         --------
@@ -143,16 +154,17 @@ class Transitions(Parametric):
 
     @open_signature
     def update(self, statistics: Any, *, frozen: Collection[str] = ()) -> Self:
-        """The M-step. By default it is numerical.
+        """Perform the M-step. The default implementation maximises numerically.
 
         Parameters
         ----------
-        statistics : the sum of some results of `statistics`
-        frozen : the names of parameters to leave alone
+        statistics : the sum of one or more results of `statistics`
+        frozen : the names of the parameters that must keep their values
 
         Returns
         -------
-        The transitions that make the statistics most likely.
+        New transitions that maximise the expected complete-data log-likelihood. A kind whose M-step
+        has no closed form may only increase it.
 
         Examples
         --------
@@ -166,17 +178,19 @@ class Transitions(Parametric):
     @classmethod
     @open_signature
     def initial(cls, guess: Array, covariates: Array, rng: np.random.Generator) -> Self:
-        """Starting values for `fh.fit`.
+        """Create starting values for `fh.fit`.
+
+        An override may take further keyword arguments, which become options of `fh.fit`.
 
         Parameters
         ----------
-        guess : (K, K), a guess at the average transition matrix
-        covariates : (n, n_covariates), a sample of the data's
-        rng : for any random choice. Further keywords are the options of `fh.fit`
+        guess : (K, K), a rough estimate of the average transition matrix
+        covariates : (n, n_covariates), a sample of the covariates in the data
+        rng : the generator to use for any random choice
 
         Returns
         -------
-        Transitions between K states.
+        An instance of this class with K states.
 
         Examples
         --------
@@ -187,11 +201,14 @@ class Transitions(Parametric):
         raise NotImplementedError(f"for fh.fit, {cls.__name__} must define the classmethod initial")
 
     def stationary(self) -> Array:
-        """The long-run share of each state, for transitions that never change.
+        """Compute the stationary distribution of a time-homogeneous chain.
+
+        If the transitions depend on covariates, call `model.stationary(covariates=...)` instead.
 
         Returns
         -------
-        (K,), the distribution of states that a transition leaves as it is.
+        An array (K,) with the long-run proportion of time in each state. For a transition matrix A,
+        this is the distribution p that satisfies p @ A = p.
 
         Examples
         --------
@@ -217,7 +234,7 @@ class Transitions(Parametric):
         return Markov(start, np.eye(self.n_states))
 
     def _from_counts(self, counts: Counts, batch: Batch) -> Any:
-        """The statistics, from what the kernels added up over this batch or a part of it."""
+        """Return the statistics, given the kernels' sums over this batch or a part of it."""
         raise NotImplementedError
 
     def _arrivals(self, counts: Counts) -> Array:
@@ -229,10 +246,10 @@ class Transitions(Parametric):
         return True
 
     def _gradient(self, statistics: Any) -> dict[str, Array]:
-        """Return the gradient of the expected log-probability of the transitions, by parameter.
+        """Return the gradient of the M-step's objective with respect to each parameter.
 
-        Only its component within the parameter's constraints is meaningful. For a distribution,
-        that is the differences within a row.
+        Only the component within a parameter's constraints is meaningful. For a distribution, that
+        component consists of the differences within each row.
         """
         raise NotImplementedError
 
@@ -244,7 +261,7 @@ class Transitions(Parametric):
         return self.n_states
 
     def _hidden_start(self, start: Array) -> Array:
-        """The distribution of the first hidden state, given that of the first visible one."""
+        """Convert the initial distribution of the visible states to that of the hidden states."""
         return start
 
     def _hidden_stationary(self) -> Array:
@@ -258,14 +275,14 @@ class Transitions(Parametric):
         """
         return self
 
-    # Optional: for a kind that has a quicker way than `matrices`
+    # Optional: for a kind that has a faster method than `matrices`
 
     def _step_matrices(self, covariates: Array) -> Array:
-        """`matrices`, for rows of `n_covariates` numbers."""
+        """Return the transition matrices for rows of `n_covariates` values, including any gap."""
         return self.matrices(covariates)
 
     def _typical_matrices(self, covariates: Array) -> Array:
-        """The matrices for a user's rows of covariates. In continuous time, the gap is 1."""
+        """Return the matrices for a user's rows of covariates. In continuous time, the gap is 1."""
         return checked_matrices(self, covariates)
 
     def _constant_matrix(self, purpose: str) -> Array | Any:
@@ -276,8 +293,9 @@ class Transitions(Parametric):
         if self.n_covariates:
             inputs = "covariates or times" if self._reads_times else "covariates"
             raise ValueError(
-                f"{purpose} needs transitions that never change, but those of "
-                f"{type(self).__name__} follow {inputs}. {_CURES.get(purpose, _GIVE_COVARIATES)}"
+                f"{purpose} requires transitions that never change over time, but the transitions "
+                f"of {type(self).__name__} depend on {inputs}. "
+                f"{_CURES.get(purpose, _GIVE_COVARIATES)}"
             )
         return checked_matrices(self, np.empty((1, 0)))[0]
 
@@ -300,9 +318,9 @@ class Transitions(Parametric):
         return propagated(np.where(np.isnan(last), start, last @ matrix), matrix, steps)
 
     def _mixes(self, sequences: PackedSequences) -> bool:
-        """Whether every transition probability in these sequences is surely at least `MIXING`.
+        """Whether every transition probability in these sequences is known to be >= `MIXING`.
 
-        True saves the engine a pass, and False is always safe.
+        True lets the engine skip a pass, and False is always safe.
         """
         return False
 
@@ -311,10 +329,10 @@ class Transitions(Parametric):
     def _for_kernels(
         self, sequences: PackedSequences, blanks: Callable[[], tuple[Array, Array]]
     ) -> Array | None:
-        """The covariates that the kernels read.
+        """Return the covariates that the kernels read.
 
-        `blanks` gives a mask of the steps that have neither an observation nor a label, and a mask
-        of the steps that follow such a step.
+        `blanks` returns two masks. The first marks the steps that have neither an observation nor a
+        label, and the second marks the steps that follow such a step.
         """
         return sequences.covariates
 
@@ -324,7 +342,7 @@ class Transitions(Parametric):
         return ()
 
     def _for_sampling(self) -> Transitions:
-        """Transitions whose weights are the probabilities of the states at the given steps."""
+        """Return transitions whose weights are probabilities, and never densities of entry."""
         return self
 
     # Optional: for `end` and start="stationary"
@@ -332,27 +350,28 @@ class Transitions(Parametric):
     def _ending(self, end: object) -> Transitions:
         """Return a copy in which a sequence ends after state i with probability end[i]."""
         raise ValueError(
-            "end cannot stand beside these transitions, whose rows already sum to 1. To make "
-            "sequences finish in a state, label their last steps"
+            f"end cannot be used with {type(self).__name__}, whose transition probabilities "
+            "already sum to 1. To make sequences finish in a given state, label their last steps"
         )
 
     def _updated_with_ends(
         self, statistics: Any, ends: Array, pseudocount: float, frozen: Collection[str]
     ) -> Self:
-        """The M-step, given also how many sequences ended in each state."""
+        """Perform the M-step, where `ends` counts the sequences that ended in each state."""
         return updated(self, statistics, pseudocount, frozen)
 
     def _updated_as_stationary(
         self, statistics: Any, firsts: Array, pseudocount: float, frozen: Collection[str]
     ) -> Self:
-        """The M-step under a stationary start, where `firsts` counts the first states.
+        """Perform the M-step under a stationary start, where `firsts` counts the first states.
 
-        The start then depends on the transitions, so those counts enter the objective.
+        The initial distribution depends on the transitions, so these counts enter the objective.
         """
         if not isinstance(statistics, WeightedRows):
             raise ValueError(
-                f'start="stationary" cannot be fitted with the `update` of {type(self).__name__}, '
-                "which knows nothing of the start. Remove it and `statistics`, or give a start"
+                f'start="stationary" cannot be fitted with {type(self).__name__}.update, which '
+                "ignores the initial distribution. Remove the methods `update` and `statistics` "
+                "to get a numerical M-step, or pass initial probabilities as start"
             )
 
         def log_terms(kind: Transitions, rows: Array) -> Array:
@@ -365,12 +384,13 @@ class Transitions(Parametric):
         raise NotImplementedError
 
     def _require_stationary_start(self, sequences: PackedSequences) -> None:
-        """Refuse data on which `stationary` would not be the chain's long-run distribution."""
+        """Raise an error if `stationary` is not the long-run distribution for this data."""
 
     def _require_endless(self) -> None:
         if self.end is not None and self.end.any():
             raise ValueError(
-                "this chain has no stationary distribution, because its sequences end: it has `end`"
+                "this chain has no stationary distribution, because its sequences end with the "
+                "probabilities in `end`. Build the model without `end`"
             )
 
     # Optional: hooks for fitting. `Parametric` has the hooks that all parts share.
@@ -384,7 +404,7 @@ class Transitions(Parametric):
         return None
 
     def _after(self, preconditioner: Preconditioner) -> Self | None:
-        """Return these after the whole Newton step, or None if the M-step takes that already."""
+        """Return the transitions after a full Newton step, or None if that is the M-step."""
         return None
 
     def _perturbations(self, statistics: Any) -> Iterator[Self]:
@@ -402,10 +422,10 @@ class Transitions(Parametric):
         """
         return None
 
-    # Optional: how it is shown
+    # Optional: what users and plots see
 
     def _as_given(self) -> Any:
-        """What `model.transitions` gives back."""
+        """Return the value of `model.transitions`."""
         return self
 
     def _plotted_matrix(self, covariates: Array) -> Array:
@@ -443,7 +463,7 @@ def _log_matrices(transitions: Transitions, covariates: Array) -> Array:
 
 @np.errstate(all="ignore")  # A fit may try absurd values, and the result is checked later.
 def checked_matrices(transitions: Transitions, covariates: Array) -> Array:
-    """What a user's `matrices` returns, as an array of the right shape."""
+    """Call `matrices`, and check that the result is an array of the right shape."""
     name = f"{type(transitions).__name__}.matrices(covariates)"
     matrices = numbers(name, transitions._step_matrices(covariates))
     if matrices.shape != (shape := (len(covariates), transitions.n_states, transitions.n_states)):
@@ -452,7 +472,7 @@ def checked_matrices(transitions: Transitions, covariates: Array) -> Array:
 
 
 def gradient_with_ends(transitions: Transitions, statistics: Any, ends: Array) -> dict[str, Array]:
-    """`_gradient`, and the gradient by `end` if the transitions have one."""
+    """Return `_gradient`, and the gradient with respect to `end` if the transitions have one."""
     gradient = transitions._gradient(statistics)
     if transitions.end is None:
         return gradient

@@ -1,4 +1,4 @@
-"""A chain that runs in continuous time, and is observed at uneven times."""
+"""A continuous-time Markov chain that is observed at irregular times."""
 
 from __future__ import annotations
 
@@ -33,14 +33,16 @@ from .separation import rate_warnings
 from .stationary import stationary, stationary_gradient
 
 _LARGEST_LOG_RATE = 600.0
-_FAR = 20.0  # standard deviations
-_MANY_JUMPS = 3.0  # With more in an average gap, the likelihood is nearly flat in the rates.
-_MOST_PRECONDITIONED = 400  # coordinates
-_TERMS = 11  # Of the series, beside one for each jump that a transition needs.
+_FAR = 20.0  # A covariate is badly centred if its mean is this many standard deviations from 0.
+# With more jumps than this in an average gap, the likelihood is nearly flat in the rates.
+_MANY_JUMPS = 3.0
+_MOST_PRECONDITIONED = 400  # The preconditioner is dense, so it has at most this many rows.
+# The Taylor series has this many terms, plus one for each jump on the longest shortest path.
+_TERMS = 11
 
 
 class _Rate(Positive):
-    """A positive number, or a written 0. A fit works on its logarithm, so units do not matter."""
+    """A positive rate or a structural zero. A fit uses its logarithm, so units do not matter."""
 
     is_scale = False
 
@@ -59,12 +61,12 @@ _WITH_COEFFICIENTS = _RATES | {"coefficients": Parameter("K, K, Z")}
 
 
 class Jumps(NamedTuple):
-    """The statistics: a Poisson regression for each jump, on the time spent in its state."""
+    """The statistics: a Poisson regression for each jump, with the time at risk as its exposure."""
 
     counts: Array
     """(K, K): the expected number of each jump."""
     quadratic: Quadratic
-    """It has a block for each of the K K jumps: the logarithm of its rate, and its coefficients."""
+    """The objective, with a block for each of the K * K jumps: its log rate and coefficients."""
 
     def __add__(self, other: Jumps) -> Jumps:  # type: ignore[override]
         return Jumps(self.counts + other.counts, self.quadratic + other.quadratic)
@@ -75,7 +77,11 @@ class Jumps(NamedTuple):
 
 @lru_cache(64)
 def _links(allowed: bytes, k: int) -> tuple[Array, Array, int]:
-    """The flat cells of the kernels' links, where each state's end, and the number of terms."""
+    """Return the layout of the kernels' links, which are the diagonal and the allowed jumps.
+
+    The results are the flat index of each link in a K x K matrix, the index at which each state's
+    links end, and the number of terms of the Taylor series.
+    """
     is_link = np.frombuffer(allowed, bool).reshape(k, k) | np.eye(k, dtype=bool)
     origins, targets = is_link.nonzero()
     order = np.lexsort((origins != targets, origins))
@@ -86,23 +92,37 @@ def _links(allowed: bytes, k: int) -> tuple[Array, Array, int]:
 
 
 class ContinuousTime(Transitions):
-    """A chain in continuous time: across a gap between the data's times, the matrix is expm(Q gap).
+    """A continuous-time Markov chain (multi-state model) that is observed at irregular times.
 
-    Q[i, j] = rates[i, j] exp(coefficients[i, j] @ covariates). The covariates in a step's row act
-    over the gap that ends at that step. R's msm uses those of the row before.
-    `matrices` and `mean_dwell_times` describe the chain at given covariates.
+    With covariates z, the generator Q and the transition matrix P across a gap d are
+
+        Q[i, j] = rates[i, j] * exp(coefficients[i, j] @ z)    for j != i
+        Q[i, i] = -(the sum of Q[i, j] over j != i)
+        P(d) = expm(Q * d)
+
+    The covariates in a step's row apply to the gap that ends at that step. R's msm package uses the
+    covariates of the previous row instead. The methods `matrices` and `mean_dwell_times` describe
+    the chain at given covariates.
 
     Parameters
     ----------
-    rates : (K, K), the rate of each jump when the covariates are 0, for each unit of time. Dates
-        count in days. A 0 forbids a jump. The diagonal is ignored, so Q itself will do
-    coefficients : (K, K, C), the logarithms of the hazard ratios; or (K, K) for one covariate
-    exact : absorbing states whose time of entry is observed exactly, such as death
-        Each observation or label must show whether the chain is in such a state. Steps that have
-        neither are skipped over. After the last step that has one, the state may be entered at
-        any time.
-    n_redundant : how many covariates were constant, or followed linearly from the others, in the
-        data of the latest fit. Their coefficients do not count in `n_parameters`
+    rates : (K, K), the transition rates (intensities) per unit of time when all covariates are 0.
+        If the times are dates, the unit is a day. A rate of 0 is a structural zero, which forbids
+        the jump. The diagonal is ignored, so you can pass a generator matrix
+    coefficients : (K, K, C), the log hazard ratios. For one covariate, the shape may be (K, K)
+    exact : the absorbing states whose time of entry is observed exactly, such as death. See Notes
+    n_redundant : the number of covariates that were constant, or linear combinations of the others,
+        in the data of the latest fit. `n_parameters` does not count their coefficients
+
+    Notes
+    -----
+    The first observation of a state in `exact` is taken as its time of entry, so the likelihood
+    contains a density for that step. Steps with neither an observation nor a label are skipped.
+    After the last observed or labelled step, the state may be entered at any time.
+
+    Every observation after a sequence's first step must show whether the chain is in such a state,
+    or else have a label. An observation shows this if its likelihoods in the exact states and in
+    the other states differ by a factor of at least a million. Otherwise a ValueError is raised.
 
     Examples
     --------
@@ -143,7 +163,10 @@ class ContinuousTime(Transitions):
 
     @classmethod
     def initial(cls, guess: Array, covariates: Array, rng: np.random.Generator) -> Self:
-        """Starting values, under which an average gap has about the matrix `guess`."""
+        """Create starting values whose matrix across an average gap is roughly `guess`.
+
+        The last column of `covariates` contains the gaps. See `fh.Transitions.initial`.
+        """
         gap = covariates[:, -1].mean() if len(covariates) else 1.0
         slopes = np.zeros((*guess.shape, covariates.shape[1] - 1))
         return cls(guess / gap, slopes if slopes.size else None)
@@ -174,10 +197,10 @@ class ContinuousTime(Transitions):
     # Results
 
     def _rows(self, covariates: ArrayLike | None) -> Array:
-        """The argument `covariates` as an array (n, C)."""
+        """Check the argument `covariates`, and return it as an array (n, C)."""
         width = self._n_user_covariates
         if covariates is None and width:
-            raise ValueError(f"these rates follow {width} covariates, so pass covariates=")
+            raise ValueError(f"these rates depend on {width} covariates, so pass covariates=")
         rows = (
             np.empty((1, 0))
             if covariates is None
@@ -187,16 +210,18 @@ class ContinuousTime(Transitions):
         return rows
 
     def matrices(self, gaps: ArrayLike, covariates: ArrayLike | None = None) -> Array:  # type: ignore[override]
-        """The probability of being in each state after a gap.
+        """Compute the transition matrix expm(Q * gap) for each gap.
 
         Parameters
         ----------
-        gaps : one length of time, or (n,)
-        covariates : (1, C) or (n, C), if the rates follow covariates. A table is read by name
+        gaps : a length of time, or an array (n,) of lengths
+        covariates : (1, C) or (n, C), required if the rates depend on covariates. The columns of a
+            table are selected by name
 
         Returns
         -------
-        (n, K, K), with P(j after the gap | i before it) at [row, i, j].
+        An array (n, K, K). Entry [row, i, j] is the probability of being in state j at the end of
+        the gap, given state i at its beginning.
 
         Examples
         --------
@@ -216,15 +241,16 @@ class ContinuousTime(Transitions):
         return self._step_matrices(table)
 
     def mean_dwell_times(self, covariates: ArrayLike | None = None) -> Array:
-        """The expected length of a stay in each state, which is also called its sojourn time.
+        """Compute the mean dwell time (sojourn time) of each state, which is -1 / Q[i, i].
 
         Parameters
         ----------
-        covariates : (n, C), if the rates follow covariates. A table is read by name
+        covariates : (n, C), required if the rates depend on covariates. The columns of a table are
+            selected by name
 
         Returns
         -------
-        (K,), or with covariates (n, K). An absorbing state has inf.
+        An array (K,), or (n, K) if covariates are given. An absorbing state has the value inf.
 
         Examples
         --------
@@ -242,12 +268,15 @@ class ContinuousTime(Transitions):
         return stationary(self._uniformised()[0])
 
     def _uniformised(self) -> tuple[Array, float]:
-        """A matrix with the same stationary distribution, and the rate at which it is applied."""
+        """Return the uniformised chain's matrix, and the rate at which that chain takes steps.
+
+        The matrix has the same stationary distribution as the continuous-time chain.
+        """
         pace = 2 * self.rates.sum(1).max() or 1.0
         return (self.rates + np.diag(pace - self.rates.sum(1))) / pace, pace
 
     def _own_columns(self, covariates: Array) -> Array:
-        """The gaps alone, if the covariates before them are only for the start."""
+        """Return the columns that the rates use: only the gaps, if the others are for the start."""
         return covariates if covariates.shape[1] == self.n_covariates else covariates[:, -1:]
 
     def _step_matrices(self, covariates: Array) -> Array:
@@ -313,7 +342,7 @@ class ContinuousTime(Transitions):
     def _for_kernels(
         self, sequences: PackedSequences, blanks: Callable[[], tuple[Array, Array]]
     ) -> Array | None:
-        """With exact states, a last column has the flags that the kernels describe."""
+        """Return the covariates and gaps, followed by a column of flags if a state is exact."""
         assert sequences.covariates is not None
         covariates = self._own_columns(sequences.covariates)
         return (
@@ -353,7 +382,7 @@ class ContinuousTime(Transitions):
         return True
 
     def _fixed(self, frozen: Collection[str]) -> Array:
-        """A mask in the shape of `_linear`."""
+        """Return a mask of the fixed and frozen entries, in the shape of `_linear`."""
         return np.dstack([mask | (name in frozen) for name, mask in self._fixed_entries.items()])
 
     def update(self, statistics: Jumps, frozen: Collection[str] = ()) -> Self:
@@ -361,9 +390,8 @@ class ContinuousTime(Transitions):
         found = quadratic.maximum(self._linear, fixed)
         if (is_beyond := abs(found[..., 0]) > _LARGEST_LOG_RATE).any():
             self._require_centred(quadratic)
-            found[is_beyond] = self._linear[
-                is_beyond
-            ]  # These diverge, and `_fit_warnings` says so.
+            # These estimates diverge, which `_fit_warnings` reports.
+            found[is_beyond] = self._linear[is_beyond]
         values: dict[str, Any] = {
             "rates": np.where(fixed[..., 0], self.rates, np.exp(found[..., 0]))
         }
@@ -377,9 +405,10 @@ class ContinuousTime(Transitions):
         sds = quadratic.sds
         for n in np.flatnonzero((sds > 0) & (abs(quadratic.means) > _FAR * sds)):
             raise ValueError(
-                "a rate at covariates of 0 is beyond the range of a float, because "
-                f"{self._names(self._headers)[n]} lies very far from 0 for its spread. Subtract a "
-                f"typical value from it, such as {quadratic.means[n]:.4g}"
+                "a rate at covariates of 0 is beyond the range of a float, because the mean of "
+                f"{self._names(self._headers)[n]} is very far from 0 compared with its standard "
+                "deviation. Subtract a typical value from that covariate, such as "
+                f"{quadratic.means[n]:.4g}"
             )
 
     def _gradient(self, statistics: Jumps) -> dict[str, Array]:
@@ -391,7 +420,7 @@ class ContinuousTime(Transitions):
         return {name: by_name[name] for name in self.parameters}
 
     def _preconditioner(self, statistics: Jumps, pseudocount: float) -> Preconditioner | None:
-        """The optimiser's coordinates are all the log rates, and then all the coefficients."""
+        """Return the exact gradient and information, for the log rates and then the slopes."""
         own, f = statistics.quadratic, self.n_covariates
         cells = np.flatnonzero(~self._fixed(()))
         cells = cells[np.argsort(cells % f > 0, kind="stable")]
@@ -408,12 +437,12 @@ class ContinuousTime(Transitions):
         return Preconditioner.of(own.gradient.ravel()[cells] * is_fitted, information)
 
     def _with_start(self, statistics: Jumps, firsts: Array) -> Jumps:
-        """The statistics, with the term of a stationary start taken to second order."""
+        """Return the statistics plus a quadratic approximation of a stationary start's term."""
         (matrix, pace), shares = self._uniformised(), self.stationary()
         by_matrix = stationary_gradient(matrix, shares, count_ratios(firsts, shares))
         slopes = (by_matrix - by_matrix.diagonal()[:, None]) * self.rates / pace
         own = statistics.quadratic.about(self._linear.reshape(-1, 1), np.empty(0))
-        # A quarter for each sequence bounds the curvature of a logistic function.
+        # The curvature of a log-logistic function is at most 1/4 for each sequence.
         curvatures = (self.rates > 0).reshape(-1, 1, 1) * firsts.sum() / 4
         sums = {
             "gradient": own.gradient + slopes.reshape(-1, 1),
@@ -430,7 +459,7 @@ class ContinuousTime(Transitions):
         return self._gradient(self._with_start(statistics, firsts))
 
     def _units(self, statistics: Jumps | None = None) -> dict[str, Array]:
-        """A step says the less about a rate, the rarer its jump is."""
+        """Return larger units for rarer jumps, about which one step has less information."""
         if statistics is None:
             return {}
         n_steps = statistics.quadratic.design[0, 0] / self.n_states

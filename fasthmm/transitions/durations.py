@@ -1,7 +1,8 @@
-"""Semi-Markov chains whose dwell time is one step plus a count from a parametric family.
+"""Semi-Markov chains whose dwell time is 1 plus a count from a parametric family.
 
 The hazard is constant from `max_duration` on, so the model's mean differs from the family's. The
-parameter `means` is the model's own mean dwell time. The family's *count mean* is solved from it.
+parameter `means` is the model's mean dwell time. The mean of the family's count, called the *count
+mean*, is computed from it by root finding.
 """
 
 from collections.abc import Collection, Mapping
@@ -24,10 +25,10 @@ _USUAL_AGES = 100
 _DIFFERENCE = 1e-5
 # The limit on one M-step's change in a parameter's logarithm.
 _LONGEST_STEP = 3.0
-_LEAST, _MOST = 1e-10, 1e10  # beyond these, a parameter changes nothing but rounding errors
+_LEAST, _MOST = 1e-10, 1e10  # Beyond these limits, a parameter affects only rounding errors.
 _MOST_SECANT_STEPS = 100
-_NEGLIGIBLE_SHARE = 1e-5  # of a state's dwell times
-_NEGLIGIBLE_BIAS = 1e-4  # the relative change that the geometric tail makes to a mean
+_NEGLIGIBLE_SHARE = 1e-5  # This is a fraction of a state's dwell times.
+_NEGLIGIBLE_BIAS = 1e-4  # This is the relative effect of the geometric tail on a mean.
 
 
 class _MeanDwellTime(Bounded):
@@ -39,7 +40,7 @@ class _MeanDwellTime(Bounded):
     def checked(self, name: str, value: object, axes: str) -> Array:
         array = numbers(name, value).astype(np.float64)
         parameter(name, np.minimum(array, _MOST), axes)
-        require(name, array, array >= 1, "1 or more, since a dwell time counts its first step")
+        require(name, array, array >= 1, "1 or more, because a dwell time includes its first step")
         return read_only(array)
 
     def room(self, values: Array) -> Array:
@@ -57,11 +58,11 @@ _MEANS.range = _MeanDwellTime()
 class ParametricDurations(SemiMarkov):
     """The base class of semi-Markov transitions with parametric dwell times.
 
-    A subclass declares its parameters, with `means` first after `jumps`, and defines `_terms`.
+    A subclass declares its parameters, beginning with `jumps` and `means`, and defines `_terms`.
 
-    The argument `max_duration` is what the user asked for, and None lets a fit choose it from the
-    data. `n_ages` is the number of ages that this instance has, and becomes the attribute
-    `max_duration`.
+    The argument `max_duration` is the value that the user requested. If it is None, a fit chooses
+    the value from the data. The argument `n_ages` is the number of ages that this instance has, and
+    it becomes the attribute `max_duration`.
     """
 
     settings = ("max_duration", "n_ages")
@@ -79,7 +80,7 @@ class ParametricDurations(SemiMarkov):
         while not is_sized and self._has_biased_tail().any() and self.n_ages < MAX_DURATION:
             self._tabulate(min(2 * self.n_ages, MAX_DURATION))
 
-        # A mean that no count mean can reach is replaced by the one that the model has.
+        # If no count mean gives the requested mean, `means` reports the model's actual mean.
         model_means = self._means_from_hazards()
         self.means = read_only(
             np.where(np.isclose(model_means, self.means, 1e-7, 0), self.means, model_means)
@@ -89,7 +90,7 @@ class ParametricDurations(SemiMarkov):
     def _starting_from(cls, jumps: Array, means: Array, max_duration: int | None) -> Self:
         """Return starting values with these means, and with every other parameter at 1.
 
-        A size of 1 makes a negative binomial geometric.
+        A negative binomial distribution with a size of 1 is geometric.
         """
         others = [np.ones(len(means))] * (len(cls.parameters) - 2)
         n_ages = min(max_duration or _USUAL_AGES, _USUAL_AGES)
@@ -145,16 +146,16 @@ class ParametricDurations(SemiMarkov):
         values = np.moveaxis(np.exp(log_values).clip(_LEAST, _MOST), -1, 0)[..., None]
         first, ratios, tail = cls._terms(np.arange(n_ages), *values)
         logs = np.cumsum(np.concatenate([first, np.log(ratios)], -1), -1)
-        # A tail that underflows falls so steeply that it is as good as geometric.
+        # A tail that underflows decreases so fast that a geometric series approximates it well.
         steep = logs[..., -1:] - np.log1p(-np.minimum(ratios[..., -1:], 0.999))
         logs[..., -1:] = np.where(tail > 1e-290, logarithm(tail), steep)
         return logs
 
     def _tabulate(self, n_ages: int) -> None:
-        """Find the count means that give the model its `means`, and keep their table.
+        """Find the count means that give the model its `means`, and store their table of durations.
 
-        This is the secant method within a bracket, for all states at once. Where the tail is
-        negligible, its first point is the root.
+        The method is the secant method within a bracket, applied to all states at once. If a
+        state's tail is negligible, the first trial point is already the root.
         """
         log_values = self._log_parameters()
         targets, tolerance = log_values[:, 0].copy(), 1e-14 * (100 + n_ages)
@@ -192,9 +193,9 @@ class ParametricDurations(SemiMarkov):
         return is_outlasted | (is_near & self._has_biased_tail())
 
     def _with_ages(self, n_ages: int, statistics: Tallies, frozen: Collection[str]) -> Self:
-        # If many dwell times lay in the tail, the data said little about their spread, so it is
-        # reset to a wide one. EM can narrow a distribution that is too wide, but under one that is
-        # too narrow it invents transitions.
+        # If many dwell times were in the tail, their dispersion is poorly estimated, so it is reset
+        # to a large value. EM can narrow a distribution that is too wide, but under one that is too
+        # narrow it infers spurious transitions.
         is_unsure = self._has_large_tail(statistics)
         free = (name for name in self._names[1:] if name not in frozen)
         wide = {name: np.where(is_unsure, 1.0, getattr(self, name)) for name in free}
@@ -207,14 +208,14 @@ class ParametricDurations(SemiMarkov):
     # The M-step
 
     def _jacobian(self) -> Array:
-        """Return the derivatives of each hazard's log-odds by `_log_parameters`, (K, P, D)."""
+        """Return d(log-odds of each hazard) / d(`_log_parameters`), with the shape (K, P, D)."""
         shifts = _DIFFERENCE * np.eye(len(self._names))
         points = self._log_values[:, None] + np.stack([shifts, -shifts])[:, None]
         leaving, staying = log_hazards(self._log_table(points, self.n_ages))
         odds = np.subtract(*(leaving - staying)) / (2 * _DIFFERENCE)
         extra = np.subtract(*log_extra_steps(leaving, staying)) / (2 * _DIFFERENCE)
-        # `odds` and `extra` are derivatives by the family's own parameters. To keep `means`
-        # constant while another parameter changes, the count mean must change too.
+        # `odds` and `extra` are derivatives with respect to the family's own parameters. To keep
+        # `means` constant while another parameter changes, the count mean must change too.
         by_means = odds[:, :1] / np.maximum(extra[:, :1, None], _LEAST)
         return np.concatenate([by_means, odds[:, 1:] - extra[:, 1:, None] * by_means], 1)
 
@@ -242,13 +243,24 @@ class ParametricDurations(SemiMarkov):
 
 
 class PoissonDurations(ParametricDurations):
-    """A dwell time is 1 + n steps, where n is Poisson.
+    """Semi-Markov transitions with shifted Poisson dwell times.
+
+    The dwell time (sojourn time) in state i is 1 + n steps, where n ~ Poisson(m[i]). From
+    `max_duration` steps on, the hazard is constant. m[i] is chosen so that the mean dwell time,
+    including that geometric tail, equals `means[i]`.
+
+    `fh.fit(..., transitions=fh.SemiMarkov, durations="poisson")` estimates this kind.
 
     Attributes
     ----------
     jumps, durations : as in `fh.SemiMarkov`
-    means : (K,), each state's mean dwell time in steps
-    max_duration, n_ages : both are the number of steps after which the hazard is constant
+    means : (K,), the mean dwell time of each state, in steps
+    max_duration, n_ages : two names for the number of steps after which the hazard is constant
+
+    Examples
+    --------
+    >>> PoissonDurations([[0, 1], [1, 0]], means=[2, 5]).durations[0, :3].round(3)
+    array([0.368, 0.368, 0.184])
     """
 
     parameters = JUMPS | {"means": _MEANS}
@@ -262,14 +274,30 @@ class PoissonDurations(ParametricDurations):
 
 
 class NegativeBinomialDurations(ParametricDurations):
-    """A dwell time is 1 + n steps, where n has a mean m and the variance m + m^2 / size.
+    """Semi-Markov transitions with shifted negative binomial dwell times.
+
+    The dwell time (sojourn time) in state i is 1 + n steps, where n is negative binomial with
+
+        E[n] = m[i],    Var[n] = m[i] + m[i]^2 / sizes[i]
+
+    From `max_duration` steps on, the hazard is constant. m[i] is chosen so that the mean dwell
+    time, including that geometric tail, equals `means[i]`.
+
+    `fh.fit(..., transitions=fh.SemiMarkov)` estimates this kind by default.
 
     Attributes
     ----------
     jumps, durations : as in `fh.SemiMarkov`
-    means : (K,), each state's mean dwell time in steps
-    sizes : (K,), each state's size
-    max_duration, n_ages : both are the number of steps after which the hazard is constant
+    means : (K,), the mean dwell time of each state, in steps
+    sizes : (K,), the size (dispersion) parameter of each state. A size of 1 gives a geometric
+        distribution, and a large size gives nearly a Poisson distribution
+    max_duration, n_ages : two names for the number of steps after which the hazard is constant
+
+    Examples
+    --------
+    >>> kind = NegativeBinomialDurations([[0, 1], [1, 0]], means=[2, 5], sizes=[1, 3])
+    >>> kind.durations[0, :3]
+    array([0.5  , 0.25 , 0.125])
     """
 
     parameters = PoissonDurations.parameters | {"sizes": Parameter("K", "positive")}
@@ -300,10 +328,10 @@ class _TowardPoisson(NegativeBinomialDurations):
 
 
 class TowardFree(NegativeBinomialDurations):
-    """Negative binomial durations that a fit uses while it adds ages, and then makes free.
+    """Negative binomial durations that a fit uses while adding ages, before it frees the table.
 
     A free table that is far too short explains outliers as brief visits to another state, and EM
-    never undoes that.
+    does not escape from that local maximum.
     """
 
     def _needs_more_ages(self, statistics: Tallies) -> Array:

@@ -1,4 +1,4 @@
-"""The distributions of the states ahead, under one dense matrix."""
+"""Forecasts of the state distribution under one dense transition matrix."""
 
 import numpy as np
 

@@ -1,6 +1,8 @@
-"""Conversions between a table of durations and hazards, the chances of leaving at each age.
+"""Conversions between a table of dwell-time probabilities and the corresponding hazards.
 
-A table is (K, D + 1). Its last column is the probability of a dwell time of more than D steps.
+The hazard at an age is the probability of leaving the state at that age, given that the age is
+reached. A table has the shape (K, D + 1), and its last column is the probability of a dwell time of
+more than D steps.
 """
 
 import numpy as np
@@ -48,9 +50,12 @@ def with_tails(durations: Array) -> Array:
     sums = durations.sum(1)
     if sums.max() > 1 + TYPED_ROUNDING:
         row = sums.argmax()
-        raise ValueError(f"row {row} of durations sums to {sums[row]:.6g}, which is over 1")
-    # If the last hazard is 0, a tail that is only rounding error would be an endless dwell time, so
-    # a larger remainder is then ignored.
+        raise ValueError(
+            f"row {row} of durations sums to {sums[row]:.6g}, which is over 1. Each row must "
+            "contain probabilities whose sum is at most 1"
+        )
+    # If the last hazard is 0, any tail makes the mean dwell time infinite. A larger remainder is
+    # therefore treated as rounding error in that case.
     least = np.where(durations[:, -1] > 0, 1e-14, 1e-6)
     table = np.column_stack([durations, np.where(1 - sums > least, 1 - sums, 0.0)])
     return distributions("durations", table, "K, N")

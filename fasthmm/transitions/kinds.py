@@ -1,4 +1,4 @@
-"""Which kind of transitions a user means."""
+"""Selection of the kind of transitions from a user's arguments."""
 
 from .base import Transitions
 from .logistic import Logistic
@@ -12,8 +12,9 @@ def as_transitions(transitions: object, end: object) -> Transitions:
         is_replaced = not type(transitions).matrices.__module__.startswith("fasthmm.")
         if is_replaced and transitions._is_compiled:
             raise TypeError(
-                f"{type(transitions).__name__}.matrices would never be called, as the class that "
-                "it extends makes its matrices in compiled code. Subclass fh.Transitions instead"
+                f"{type(transitions).__name__}.matrices would never be called, because its base "
+                "class computes the transition matrices in compiled code. Subclass fh.Transitions "
+                "instead"
             )
         return transitions if end is None else transitions._ending(end)
     if hasattr(transitions, "tocsr"):

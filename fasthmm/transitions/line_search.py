@@ -1,4 +1,4 @@
-"""M-steps that have no closed form, such as those under a stationary start."""
+"""Line searches for M-steps that have no closed form, such as those under a stationary start."""
 
 from collections.abc import Callable, Mapping
 from typing import TypeVar
@@ -8,22 +8,25 @@ from .base import Transitions
 
 T = TypeVar("T", bound=Transitions)
 Line = Callable[[float], Mapping[str, Array]]
-"""Maps a step length to parameter values: the current ones at 0, the proposed ones at 1."""
+"""A function from a step length to parameter values. 0 gives the current values, 1 the proposal."""
 
 _MOST_STEPS = 4
-"""The limit on line searches. EM needs only a gain, and a maximum on a bound is never reached."""
+"""The limit on the number of line searches in one M-step.
+
+EM needs only an improvement, and the searches would never reach a maximum that lies on a bound.
+"""
 
 _LENGTHS = (1.0, 0.4, 0.1, 1e-2, 1e-3, 1e-4)
 
 _ENOUGH = 1e-3
-"""The search stops once a step adds less than this fraction of the gain so far.
+"""The search stops when a step adds less than this fraction of the total improvement so far.
 
-The next E-step changes the objective by more than that.
+The next E-step changes the objective by more than that amount.
 """
 
 
 def maximised(kind: T, score: Callable[[T], float], search_line: Callable[[T], Line]) -> T:
-    """Increase `score` by backtracking line searches, until one gains almost nothing.
+    """Increase `score` by backtracking line searches, until the improvement is negligible.
 
     `search_line` returns the line to search from the given transitions.
     """
@@ -47,6 +50,6 @@ def between(before: Array, after: Array, length: float) -> Array:
 
 
 def log_dot(counts: Array, logs: Array) -> float:
-    """The sum of counts * logs, in which a count of 0 cancels even -inf."""
+    """Return the sum of counts * logs, where 0 * -inf is taken as 0."""
     is_used = counts > 0
     return float(counts[is_used] @ logs[is_used])

@@ -33,22 +33,27 @@ _TRIAL_LOG_ODDS = (-32.0, 32.0, -4.0, 4.0, -0.5, 0.5)
 
 
 class Logistic(Transitions):
-    """Transitions that follow covariates, by a multinomial logistic regression for each state.
+    """Transitions that depend on covariates through a multinomial logistic regression.
 
-    The transition from state i into step t is the softmax over j of
-    `coefficients[i, j] @ [1, *covariates[t]]`. `fh.fit` uses it when the data has covariates.
+    With z[t] the covariates of step t, the model is
+
+        eta[i, j] = coefficients[i, j, 0] + coefficients[i, j, 1:] @ z[t]
+        P(state[t] = j | state[t - 1] = i) = exp(eta[i, j]) / sum(exp(eta[i, :]))
+
+    `fh.fit` uses this kind by default when the data has covariates.
 
     Parameters
     ----------
     coefficients : (K, K, 1 + C), an intercept and a slope for each covariate. An intercept of -inf
-        forbids the transition. A fit keeps the diagonal at 0, so the rest are log-odds against
-        the self-transition
-    centres, scales : (C,), the covariates' means and standard deviations, which the first fit
-        records. They change no probability, but set where a `pseudocount` adds its transitions
-    n_redundant : how many covariates were constant, or followed linearly from the others, in the
-        data of the latest fit. Their slopes do not count in `n_parameters`
-    baselines : (K,), for each state the transition whose coefficients a fit keeps at 0, in place
-        of the diagonal
+        forbids the transition. A fit keeps the coefficients of each state's baseline transition at
+        0, so the other coefficients are log-odds against the baseline
+    centres, scales : (C,), the means and standard deviations of the covariates, which the first fit
+        records. They do not affect any probability. They determine the values of the covariates at
+        which a `pseudocount` adds its transitions
+    n_redundant : the number of covariates that were constant, or linear combinations of the others,
+        in the data of the latest fit. `n_parameters` does not count their slopes
+    baselines : (K,), the destination of each state's baseline transition (the reference category).
+        The default is the self-transition or, if that is forbidden, the first allowed transition
 
     Examples
     --------
@@ -129,13 +134,13 @@ class Logistic(Transitions):
         )
 
     def _other_baselines(self) -> dict[str, Any]:
-        """The argument `baselines`, unless it is the default, which a subclass may not accept."""
+        """Return the argument `baselines` only if it is set, as a subclass may not accept it."""
         return {} if self.baselines is None else {"baselines": self.baselines}
 
     def _suited_to(
         self, groups: Mapping[str, Array], others: Sequence[Mapping[str, Array]]
     ) -> Self:
-        """A baseline that is in a group gives way to a transition that is in none."""
+        """Replace each baseline that is in a group of `equal` by a transition that is in none."""
         states, is_grouped = np.arange(self.n_states), np.asarray(groups["coefficients"].any(2))
         is_spare = self._is_allowed & ~is_grouped
         must_move = is_grouped[states, self._baselines] & is_spare.any(1)
@@ -145,9 +150,10 @@ class Logistic(Transitions):
         for rows in (array[must_move] for own in others for array in own.values()):
             if (rows != rows[:, :1]).any():
                 raise ValueError(
-                    "equal names the baseline of a row, and another baseline would change the "
-                    "meaning of frozen and prior_sds. Start from fh.Logistic(coefficients, "
-                    f"baselines={baselines.tolist()}), and write those options for its log-odds"
+                    "equal includes the baseline transition of a row, so the fit needs another "
+                    "baseline, but that would change the meaning of frozen and prior_sds. Start "
+                    f"from fh.Logistic(coefficients, baselines={baselines.tolist()}), and write "
+                    "those options for the log-odds against these baselines"
                 )
         return self._from_arguments(self._arguments() | {"baselines": baselines})
 
@@ -327,7 +333,7 @@ class Logistic(Transitions):
     def _perturbations(self, statistics: SoftmaxStatistics) -> Iterator[Self]:
         """Yield other slopes for covariates that have long tails.
 
-        A few outlying values of a covariate can hold its slope at a local maximum near 0.
+        A few outlying values of a covariate can create a local maximum at a slope near 0.
         """
         if self._has_other_update:
             return
@@ -363,7 +369,8 @@ def _checked(coefficients: ArrayLike) -> Array:
         require("coefficients", array, is_valid, "finite. Only an intercept may be -inf")
         if (stuck := np.flatnonzero(is_forbidden.all(1))).size:
             raise ValueError(
-                f"coefficients forbids every transition from state {stuck[0]}: allow one"
+                f"coefficients forbids every transition from state {stuck[0]}. Give at least one "
+                "of them a finite intercept"
             )
     return read_only(array)
 

@@ -1,4 +1,4 @@
-"""One dense transition matrix for all steps, with optional probabilities of ending."""
+"""One dense transition matrix for all steps, with optional end probabilities."""
 
 from collections.abc import Collection, Mapping
 from functools import cached_property
@@ -25,10 +25,13 @@ _WITH_END = _WITHOUT_END | {"end": Parameter("K", "probability")}
 
 
 class Matrix(Transitions):
-    """A dense matrix in which probs[i, j] is P(j | i). With `end`, row i sums to 1 - end[i].
+    """A time-homogeneous Markov chain with a dense transition matrix.
 
-    The *parameter* "probs" then differs from the attribute. Its rows are conditioned on the
-    sequence continuing, so that each is a distribution whatever `end` is.
+        P(state[t] = j | state[t - 1] = i) = probs[i, j]
+
+    With `end`, a sequence ends after state i with probability end[i], and row i sums to 1 - end[i].
+    The *parameter* "probs" then differs from the attribute `probs`. The parameter's rows are
+    conditional on the sequence continuing, so that each row sums to 1 for any value of `end`.
     """
 
     _is_dense_matrix = True
@@ -41,7 +44,7 @@ class Matrix(Transitions):
         if k > MAX_STATES:
             raise ValueError(
                 f"transitions has {k:,} states, and the limit is {MAX_STATES:,} for a dense "
-                "matrix. Pass a SciPy sparse one, or fh.StayOrJump"
+                "matrix. Pass a SciPy sparse matrix, or use fh.StayOrJump"
             )
         if end is None:
             self.parameters, self.probs = _WITHOUT_END, distributions("transitions", array, "K, K")
@@ -94,7 +97,8 @@ class Matrix(Transitions):
         if self.end is None:
             return {"probs": self.probs}
         is_free = ~self._fixed_entries["probs"]
-        even = is_free / np.maximum(is_free.sum(1, keepdims=True), 1)  # for a state that only ends
+        # A state in which every sequence ends gets this uniform row.
+        even = is_free / np.maximum(is_free.sum(1, keepdims=True), 1)
         continuing = self.probs.sum(1, keepdims=True)
         return {
             "probs": np.divide(self.probs, continuing, out=even, where=continuing > 0),

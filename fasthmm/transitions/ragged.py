@@ -1,4 +1,4 @@
-"""Distributions of different lengths in one flat array, where entry m is in row rows[m]."""
+"""Distributions of different lengths in one flat array, where entry m belongs to row rows[m]."""
 
 import numpy as np
 
@@ -46,9 +46,9 @@ def normalised_rows(counts: Array, rows: Array, before: Array) -> Array:
 
 
 def growth_transform(counts: Array, slopes: Array, rows: Array, before: Array) -> Array:
-    """Return distributions in an uphill direction for counts * log(probs) + slopes * probs.
+    """Return distributions in an ascent direction of counts * log(probs) + slopes * probs.
 
-    It is the growth transform of Gopalakrishnan, Kanevsky, Nadas and Nahamoo (1991).
+    This is the growth transform of Gopalakrishnan, Kanevsky, Nadas and Nahamoo (1991).
     """
     least = np.full(rows.max(initial=0) + 1, np.inf)
     np.minimum.at(least, rows[before > 0], slopes[before > 0])

@@ -12,10 +12,10 @@ from .base import Structured
 class ResidualDwell(Structured):
     """A semi-Markov chain under a stationary start, with one hidden path per visible path.
 
-    A stationary start is spread over the ages, so the usual chain has many hidden paths for each
-    visible one. Here the first dwell time has hidden states of its own, numbered after those of the
-    `later` dwell times. Its age counts from step 0, and its hazards are those of the remainder of a
-    dwell time.
+    A stationary start gives every age some probability, so the usual chain has many hidden paths
+    for each visible path. In this chain, the first dwell time has separate hidden states, which are
+    numbered after those of the `later` dwell times. Its age counts from step 0, and its hazards are
+    those of the residual dwell time (the forward recurrence time).
     """
 
     def __init__(self, shares: Array, first: AgeingMarkov, later: AgeingMarkov) -> None:

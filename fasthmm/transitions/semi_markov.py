@@ -1,7 +1,8 @@
-"""Transitions whose dwell times have a distribution of their own.
+"""Transitions with an explicit distribution of dwell times: hidden semi-Markov models.
 
-The chain runs on hidden states, age * K + i: state i, entered `age` steps ago. A state is left
-with the hazard of its age, and the oldest age repeats (Langrock and Zucchini, 2011).
+The engine runs an expanded chain. Its hidden state age * K + i means that state i was entered `age`
+steps ago. The chain leaves a state with the hazard of its age, and the oldest age has a
+self-transition (Langrock and Zucchini, 2011).
 """
 
 from __future__ import annotations
@@ -31,18 +32,20 @@ from .residual_dwell import ResidualDwell
 from .stationary import stationary, stationary_gradient
 
 MAX_DURATION = 100_000
-"""The limit on `max_duration`, to which the time of a step is proportional."""
+"""The limit on `max_duration`. The computing time per step is proportional to `max_duration`."""
 
 _USUAL_FREE_AGES = 30
-_RARE_SHARE = 1e-3  # of a state's dwell times
-_LARGE_SHARE = 0.05  # of a state's dwell times
+_RARE_SHARE, _LARGE_SHARE = 1e-3, 0.05  # These are fractions of a state's dwell times.
 
 JUMPS = {"jumps": Parameter("K, K", "distribution")}
 
 Tallies = dict[str, Array]
-"""The statistics. "jumps" (K, K) counts each jump. For each state and age (K, D), "leaves" and
-"stays" count the transitions that leave the state and that do not, and "firsts" the sequences that
-start there."""
+"""The statistics, as expected counts.
+
+"jumps", (K, K), counts each jump. The other arrays are (K, D), with an entry for each state and
+age. "leaves" counts the transitions that leave the state, "stays" counts those that remain in it,
+and "firsts" counts the sequences that start there.
+"""
 
 
 def checked_jumps(jumps: ArrayLike) -> Array:
@@ -53,8 +56,8 @@ def checked_jumps(jumps: ArrayLike) -> Array:
     matrix = distributions("jumps", matrix + np.diag(~matrix.any(1)), "K, K")
     diagonal = np.diag(matrix.diagonal())
     expected = (
-        "0, since a jump leads to another state and the durations say how long each lasts; or 1, "
-        "to make the state absorbing"
+        "0, because a jump leads to another state and the durations determine the dwell times. A "
+        "1 on the diagonal is also allowed, and makes the state absorbing"
     )
     require("jumps", matrix, (diagonal == 0) | (diagonal == 1), expected)
     return matrix
@@ -67,25 +70,35 @@ def checked_request(max_duration: int | None) -> int | None:
     number = count("max_duration", max_duration, 1)
     if number > MAX_DURATION:
         raise ValueError(
-            f"max_duration is {number:,}, and the limit is {MAX_DURATION:,}, since each step takes "
-            "time in proportion to it. Leave it out, and it follows the data"
+            f"max_duration is {number:,}, and the limit is {MAX_DURATION:,}, because the "
+            "computing time is proportional to it. Omit max_duration, and the fit will choose it "
+            "from the data"
         )
     return number
 
 
 class SemiMarkov(Structured):
-    """Transitions with explicit durations: a hidden semi-Markov model.
+    """Transitions with explicit dwell times (sojourn times): a hidden semi-Markov model.
 
-    A sequence's first state is entered at step 0, unless the start is "stationary", and its last
-    dwell time may be unfinished. Results are over the K states. A step takes time in proportion
-    to D, which is the attribute `max_duration`.
+    The chain remains in state i for a random number of steps, and then jumps to another state:
+
+        P(dwell time = n | state i) = durations[i, n - 1]    for n = 1, ..., D
+        P(next state = j | state i is left) = jumps[i, j]
+
+    If a row of `durations` sums to less than 1, the remainder is the probability of a dwell time
+    longer than D steps. Those dwell times have a geometric tail: the hazard (the probability of
+    leaving at each step) stays at its value for step D.
+
+    The first state of a sequence is entered at step 0, unless the start is "stationary". The last
+    dwell time may be unfinished (right-censored). All results refer to the K states. The computing
+    time per step is proportional to D, which is the attribute `max_duration`.
 
     Parameters
     ----------
-    jumps : (K, K), where the chain goes when it leaves a state. The diagonal is 0, but a 1 there
-        or a row of zeros makes a state absorbing: its durations are then set to 0
-    durations : (K, D). State i lasts n steps with probability `durations[i, n - 1]`. What a row
-        lacks of 1 is a geometric tail: longer dwell times keep the hazard of D steps
+    jumps : (K, K), the transition matrix of the embedded chain. Its diagonal is 0, except that a 1
+        on the diagonal or a row of zeros makes a state absorbing. The durations of an absorbing
+        state are set to 0
+    durations : (K, D), the probability of each dwell time from 1 to D steps
 
     Examples
     --------
@@ -105,7 +118,7 @@ class SemiMarkov(Structured):
     _parametric_forms: ClassVar[dict[str, Any]] = {}
     """For each value of `durations=`, the subclass that a fit uses while it chooses the ages.
 
-    The module `durations`, which defines those subclasses, enters them here.
+    The module `durations` defines these subclasses and registers them here.
     """
 
     def __init__(self, jumps: ArrayLike, durations: ArrayLike) -> None:
@@ -135,7 +148,7 @@ class SemiMarkov(Structured):
 
     @cached_property
     def means(self) -> Array:
-        """(K,): each state's mean dwell time in steps, which is infinite if it is absorbing."""
+        """The mean dwell time of each state in steps, (K,). It is inf for an absorbing state."""
         return read_only(self._means_from_hazards())
 
     @np.errstate(over="ignore")
@@ -151,11 +164,28 @@ class SemiMarkov(Structured):
         durations: str = "negative_binomial",
         max_duration: int | None = None,
     ) -> Any:
-        """Starting values. `durations` is "negative_binomial", "poisson" or "free".
+        """Create starting values for `fh.fit`.
 
-        They have few ages whatever `max_duration` is, and the fit adds the rest. Few ages with a
-        geometric tail are fast, and tolerate a poor guess and a search on short windows of the
-        data.
+        The result has a short table of durations for any `max_duration`, and the fit extends the
+        table. A short table with a geometric tail is fast. It also tolerates a poor guess, and a
+        search on short windows of the data.
+
+        Parameters
+        ----------
+        guess, covariates, rng : as in `fh.Transitions.initial`
+        durations : the family of the dwell times: "negative_binomial", "poisson" or "free"
+        max_duration : the number of steps after which the hazard is constant. By default, the fit
+            chooses it from the data
+
+        Returns
+        -------
+        Semi-Markov transitions with K states.
+
+        Examples
+        --------
+        >>> guess = np.array([[0.75, 0.25], [0.5, 0.5]])
+        >>> fh.SemiMarkov.initial(guess, np.empty((0, 0)), np.random.default_rng(0)).means
+        array([4., 2.])
         """
         names = list(cls._parametric_forms)
         if not (isinstance(durations, str) and durations in names):
@@ -173,7 +203,7 @@ class SemiMarkov(Structured):
 
     def _arguments(self) -> dict[str, Any]:
         arguments: dict[str, Any] = {"jumps": self.jumps, "durations": self._table}
-        if self._requested != self.max_duration:  # only while a fit is choosing the ages
+        if self._requested != self.max_duration:  # They differ only while a fit chooses the ages.
             arguments["max_duration"] = self._requested
         return arguments
 
@@ -203,9 +233,9 @@ class SemiMarkov(Structured):
     # Choosing the number of ages from the data
 
     def _shares_outlasting(self, statistics: Tallies, steps: int) -> Array:
-        """(K,): the expected share of each state's dwell times that last more than `steps`.
+        """Return the expected fraction of each state's dwell times that exceed `steps`, (K,).
 
-        It is 0 for a state that the data hardly ever leaves, as more ages would not help there.
+        The fraction is 0 for a state that is hardly ever left, because more ages would not help.
         """
         stays, leaves = statistics["stays"][:, steps - 1], statistics["leaves"][:, steps - 1]
         entries = statistics["jumps"].sum(0) + statistics["firsts"].sum(1)
@@ -274,13 +304,19 @@ class SemiMarkov(Structured):
     ) -> Iterator[str]:
         if self._has_large_tail(statistics).any():
             shares = self._shares_outlasting(statistics, self.max_duration)
-            cure = "Give fh.fit a larger max_duration, or none: it then follows the data"
+            cure = (
+                "Pass a larger max_duration to fh.fit, or omit it so that the fit chooses it from "
+                "the data"
+            )
             if self.max_duration >= MAX_DURATION:
-                cure = "That is the limit: merge consecutive steps of the data into longer ones"
+                cure = (
+                    "max_duration is at its limit, so aggregate consecutive steps of the data "
+                    "into longer steps"
+                )
             yield (
                 f"max_duration={self.max_duration} is too short: {shares.max():.0%} of the dwell "
-                f"times of state {shares.argmax()} are longer, and the model makes those "
-                f"geometric. {cure}"
+                f"times of state {shares.argmax()} are longer, and the model gives them a "
+                f"geometric distribution. {cure}"
             )
 
     # The hidden chain
@@ -306,7 +342,8 @@ class SemiMarkov(Structured):
     @cached_property
     def _log_equilibrium(self) -> Array:
         """The logarithm of the stationary probability of each state and age, (K, D)."""
-        if self._is_absorbing.any():  # the chain ends at the oldest age of such a state
+        # In the long run, the chain is at the oldest age of such a state.
+        if self._is_absorbing.any():
             shares = np.zeros(self.durations.shape)
             shares[:, -1] = self._entries
             return logarithm(shares)
@@ -314,16 +351,16 @@ class SemiMarkov(Structured):
         log_steps[:, -1] -= self._log_leaving[:, -1]
         if (endless := np.flatnonzero(log_steps[:, -1] == np.inf)).size:
             raise ValueError(
-                f"state {endless[0]} may last for ever, so the dwell times have no long run: the "
-                "last of its durations is 0, yet they sum to less than 1. To make it absorbing, "
-                "put 1 on the diagonal of jumps"
+                f"the chain has no stationary distribution, because state {endless[0]} may last "
+                "for ever: the last of its durations is 0, but they sum to less than 1. To make "
+                "the state absorbing, put 1 on the diagonal of jumps"
             )
         logs: Array = log_steps + logarithm(self._entries)[:, None]
         return logs - np.logaddexp.reduce(logs, None)
 
     @cached_property
     def _entries(self) -> Array:
-        """The long-run share of the jumps that lead into each state."""
+        """The stationary distribution of the embedded chain, whose transition matrix is `jumps`."""
         return stationary(self.jumps)
 
     def _hidden_stationary(self) -> Array:
@@ -337,12 +374,12 @@ class SemiMarkov(Structured):
         return AgeingMarkov(start, staying, leaving, self.jumps)
 
     def _for_stationary_paths(self) -> Transitions:
-        """Return an `ResidualDwell` chain, whose first dwell time is the remainder of an earlier one.
+        """Return a `ResidualDwell` chain, whose first dwell time began before step 0.
 
-        The remainder is n steps with a probability proportional to that of lasting at least n
-        steps.
+        The probability that n steps of that dwell time remain is proportional to the probability
+        that a dwell time lasts at least n steps.
         """
-        if self._is_absorbing.any():  # the start is then a single hidden state
+        if self._is_absorbing.any():  # The chain then starts in a single hidden state.
             return self
         reached = np.cumsum(np.insert(self._log_staying, 0, 0.0, 1), 1)
         reached[:, -1] -= self._log_leaving[:, -1]
@@ -382,7 +419,9 @@ class SemiMarkov(Structured):
     def _maximised(self, statistics: Tallies, pseudocount: float, frozen: Collection[str]) -> Self:
         if statistics["stays"].shape != self.durations.shape:
             shapes = f"{statistics['stays'].shape}, not {self.durations.shape}"
-            raise ValueError(f"statistics are of another model: its durations are {shapes}")
+            raise ValueError(
+                f"these statistics are of another model: the shape of their durations is {shapes}"
+            )
         tallies = statistics | {
             name: statistics[name] + pseudocount * more for name, more in self._prior().items()
         }
@@ -402,7 +441,7 @@ class SemiMarkov(Structured):
         return maximised(self, lambda kind: kind._score(tallies), search_line)
 
     def _prior(self) -> Tallies:
-        """The tallies of one jump of each kind, and of one dwell time of each length."""
+        """Return the statistics of one occurrence of each allowed jump and of each dwell time."""
         fixed = self._fixed_entries
         prior = {"jumps": 1.0 - fixed["jumps"]}
         if "durations" in fixed:
@@ -426,10 +465,11 @@ class SemiMarkov(Structured):
             return -np.inf
 
     def _derivatives(self, tallies: Tallies) -> tuple[Array, Array, Array]:
-        """Return the derivatives of `_score` that the M-step needs.
+        """Return the three derivatives of `_score` that the M-step needs.
 
-        They are the gradient by each hazard's log-odds, the expected number of steps at risk for
-        each hazard, and the gradient of the stationary start's term by the jumps.
+        They are the gradient with respect to each hazard's log-odds, the expected number of steps
+        at risk for each hazard, and the gradient of the stationary start's term with respect to
+        `jumps`.
         """
         leaving, staying = np.exp(self._log_leaving), np.exp(self._log_staying)
         leaves, stays, firsts = tallies["leaves"], tallies["stays"], tallies["firsts"]
@@ -454,8 +494,8 @@ class SemiMarkov(Structured):
         if "durations" in frozen:
             return lambda length: {}
         before = np.exp(self._log_leaving)
-        # Ages that the data all but never reaches keep their hazards. Otherwise an unfinished
-        # dwell time would take them to 0, for no gain, and make the mean infinite.
+        # Ages that the data almost never reaches keep their hazards. Otherwise a censored dwell
+        # time would reduce those hazards to 0, with a negligible gain, and make the mean infinite.
         is_reached = exposures > 1e-12 * exposures.sum(1, keepdims=True)
         after = before + count_ratios(slopes, exposures) * is_reached
         after = np.where(after < 0, before / 10, np.minimum(after, 1.0))
@@ -472,9 +512,9 @@ class SemiMarkov(Structured):
         return {"jumps": by_jumps, **self._durations_gradient(slopes)}
 
     def _durations_gradient(self, slopes: Array) -> dict[str, Array]:
-        """Convert the gradient by the hazards' log-odds to the gradient by the durations.
+        """Convert a gradient for the hazards' log-odds to a gradient for the durations.
 
-        A hazard's odds are the probability of its duration over that of all longer ones.
+        The odds of the hazard at n steps are P(dwell time = n) / P(dwell time > n).
         """
         gradient = np.zeros(self._table.shape)
         gradient[:, :-1] = count_ratios(slopes, self.durations)

@@ -1,8 +1,9 @@
-"""Finds the logistic coefficients whose maximum-likelihood estimates are infinite.
+"""Warnings about transition parameters whose maximum-likelihood estimates are infinite.
 
-The likelihood then rises towards a limit along some direction (Albert and Anderson, 1984), and a
-fit stops far out on it. There, the coefficients' component in that direction changes some
-log-odds greatly, yet the derivatives say that it hardly matters to the likelihood.
+Under separation, the likelihood increases towards a limit along some direction (Albert and
+Anderson, 1984), and a fit stops far along that direction. The component of the coefficients in that
+direction then changes some log-odds greatly, but the derivatives show that it has almost no effect
+on the likelihood.
 """
 
 from collections.abc import Iterator
@@ -15,10 +16,11 @@ from ..parameters.whitening import recentring
 from .softmax import SoftmaxStatistics
 
 _LARGE_LOG_ODDS = 8.0
-_NEGLIGIBLE = 0.1  # an expected count, or an effect on the log-likelihood
-# `_NEGLIGIBLE` for each transition in the data, since a fit of more data stops sooner.
+_NEGLIGIBLE = 0.1  # An expected count or a change in log-likelihood under this is ignored.
+# The threshold is at least this much for each transition in the data, because a fit of more data
+# stops sooner.
 _NEGLIGIBLE_SHARE = 3e-6
-_UNUSED_SHARE = 1e-9  # a state with fewer departures gets a warning of its own
+_UNUSED_SHARE = 1e-9  # A state with a smaller fraction of the departures gets a separate warning.
 _MOST_NAMED = 6
 _HUGE_LOG_RATIO = 50.0  # A log hazard ratio, for one standard deviation of a covariate.
 
@@ -40,16 +42,17 @@ def separation_warnings(
     is_separated[states, statistics.moves[states].argmax(1)] = True
     if is_separated.any():
         yield (
-            f"there is separation in the {_listed(is_separated)}: over some or all of their "
-            "range, the covariates predict the outcome perfectly. The likelihood has no maximum "
-            "at finite coefficients, so their size means nothing. Pass pseudocount=1 to keep "
-            "them finite, or use fewer covariates or states"
+            f"there is separation in the {_listed(is_separated)}: the covariates predict the "
+            "outcome perfectly over some or all of their range. The likelihood has no maximum at "
+            "finite coefficients, so the size of the estimates is arbitrary. Pass pseudocount=1 "
+            "to keep them finite, or use fewer covariates or states"
         )
     if (never_occurs := diverges & is_absent).any():
         yield (
-            f"the data never makes the {_listed(never_occurs)}. This is a case of separation: "
-            "the log-odds have no finite estimate, so the coefficients mean nothing. Pass "
-            "pseudocount=1 to keep them finite, or forbid a transition with an intercept of -inf"
+            f"the data never contains the {_listed(never_occurs)}. This is a case of separation: "
+            "the log-odds have no finite estimate, so the coefficients are arbitrary. Pass "
+            "pseudocount=1 to keep them finite, or forbid a transition by giving it an intercept "
+            "of -inf"
         )
 
 
@@ -68,7 +71,8 @@ def _diverging(statistics: SoftmaxStatistics, is_free: Array) -> Array:
         return np.asarray(np.einsum("im,imn->in", whitened.reshape(k, -1) * is_fitted, vectors))
 
     components = in_eigenbasis(centred @ whitening)
-    # The gradient tells a limit that has been reached from a poor start with extreme log-odds.
+    # The gradient distinguishes convergence to a limit from poor starting values with extreme
+    # log-odds.
     gradient = in_eigenbasis(statistics.gradient @ inverse.T)
     effects = values * components**2 + abs(gradient * components)
     components[effects > _negligible(statistics)] = 0
@@ -80,7 +84,8 @@ def _diverging(statistics: SoftmaxStatistics, is_free: Array) -> Array:
 def _are_large(centred: Array, statistics: SoftmaxStatistics) -> Array:
     """(K, K): whether these coefficients give large log-odds against the commonest transition.
 
-    Even a slight slope does so at an outlier, so the covariates' tails are left out.
+    The tails of the covariates are ignored, because even a small slope gives large log-odds at an
+    outlier.
     """
     contrasts = centred - centred[range(len(centred)), statistics.moves.argmax(1), None]
     low, _, high = statistics.spread.bulk

@@ -1,13 +1,16 @@
-"""The statistics of a softmax regression for each state, and a step that is sure to gain.
+"""The statistics of a softmax regression for each state, and a step that always improves it.
 
-No statistics of bounded size determine the exact maximum. These hold the objective's gradient and
-curvature at one point, and the range of each covariate. A step that changes no difference of two
-logits by more than R multiplies the curvature by at most exp(R) (Bach, 2010, "Self-concordant
-analysis for logistic regression"), which bounds the gain from below. Near the maximum, the step is
-Newton's.
+No statistics of bounded size determine the exact maximum. These statistics contain the objective's
+gradient and curvature at one point, and the range of each covariate. A step that changes no
+difference of two logits by more than R multiplies the curvature by at most exp(R) (Bach, 2010,
+"Self-concordant analysis for logistic regression"). This gives a lower bound on the improvement.
+Near the maximum, the step equals the Newton step.
 
-That guarantee makes the step very short when a covariate is skewed or a slope is steep. A fit
+The guarantee makes the step very short when a covariate is skewed or a slope is steep. A fit
 therefore also takes quasi-Newton steps from the exact gradient, and checks each against the data.
+
+`parameters.quadratic.Quadratic` plays the same role for other regressions. Its Newton step has no
+such guarantee, so it does not need the ranges of the covariates.
 """
 
 from dataclasses import dataclass, replace
@@ -20,10 +23,13 @@ from ..parameters.preconditioner import Preconditioner
 from ..parameters.whitening import block_diagonal, recentring
 from .spread import Spread
 
-_RIDGES = np.array([1e-13, 1e-9, 1e-6, 1e-4, 1e-2])[:, None, None]  # of the total curvature
-_GROWTH = 4.0  # a preconditioned step is at most this many times the size of the coefficients
-_LEAST_INFORMATION = 1e-8  # for each transition in the data, about the coefficients' own size
-_ROUNDING = 1e-11  # a bound on the relative error of the summed information
+# `step` tries these ridges, as fractions of the total curvature.
+_RIDGES = np.array([1e-13, 1e-9, 1e-6, 1e-4, 1e-2])[:, None, None]
+_GROWTH = 4.0  # A preconditioned step is at most this many times the size of the coefficients.
+# The information is at least this much for each transition in the data, in units of the
+# coefficients' size.
+_LEAST_INFORMATION = 1e-8
+_ROUNDING = 1e-11  # This bounds the relative rounding error of the summed information.
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +42,9 @@ class SoftmaxStatistics:
     moves: Array
     """(K, K): the expected number of each transition."""
     gradient: Array
-    """(K, K, F): the first derivative by each transition's coefficients."""
+    """(K, K, F): the gradient with respect to each transition's coefficients."""
     couplings: Array
-    """(K, K, K, F, F): the second derivative by two different transitions out of one state."""
+    """(K, K, K, F, F): the mixed second derivatives for two different transitions from a state."""
     coefficients: Array
     """(K, K, F): the point of the expansion, with 0 for a forbidden transition."""
     centres: Array
@@ -48,7 +54,7 @@ class SoftmaxStatistics:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         spread = state["spread"]
-        if spread.covariance.ndim == 1:  # older pickles hold the variances, and no quantiles
+        if spread.covariance.ndim == 1:  # Older pickles contain variances, and no quantiles.
             bulk = np.stack([spread.low, spread.means, spread.high])
             state["spread"] = spread._replace(covariance=np.diag(spread.covariance), bulk=bulk)
         vars(self).update(state)
@@ -62,7 +68,10 @@ class SoftmaxStatistics:
             return self
         if coefficients.shape != self.coefficients.shape:
             shapes = f"{self.coefficients.shape}, not {coefficients.shape}"
-            raise ValueError(f"statistics are of another model: its coefficients are {shapes}")
+            raise ValueError(
+                "these statistics are of another model: the shape of their coefficients is "
+                f"{shapes}"
+            )
         change = (coefficients - self.coefficients) @ recentring(self.centres)
         apart = change[:, :, None] - change[:, None]
         gradient = self.gradient - np.einsum("ijlcd,ijld->ijc", self.couplings, apart)
@@ -90,9 +99,9 @@ class SoftmaxStatistics:
         )
 
     def information(self, transform: Array | None = None) -> Array:
-        """(K, K F, K F): minus the second derivative by the coefficients out of each state.
+        """Return the negative Hessian for the coefficients of each state, (K, K * F, K * F).
 
-        With a `transform`, (F, F), it is for the features `transform @ [1, covariates - centres]`.
+        With a `transform`, (F, F), the features are `transform @ [1, covariates - centres]`.
         """
         k, blocks = len(self.moves), -self.couplings
         blocks[:, range(k), range(k)] = self.couplings.sum(2)
@@ -101,7 +110,7 @@ class SoftmaxStatistics:
         return blocks.swapaxes(2, 3).reshape(k, k * blocks.shape[-1], -1)
 
     def fitted_entries(self, is_free: Array) -> Array:
-        """Return a mask, (K, K F), of free transitions' coefficients, less redundant slopes."""
+        """Return a mask, (K, K * F), of the free coefficients, excluding redundant slopes."""
         is_needed = np.append(True, self.spread.is_independent)
         return (is_free[:, :, None] & is_needed).reshape(len(is_free), -1)
 
@@ -126,7 +135,8 @@ class SoftmaxStatistics:
         diagonal = np.einsum("ijj->ij", information)
         diagonal += _ROUNDING * diagonal + ~is_fitted
         factors = np.linalg.cholesky(information)
-        inverses = np.linalg.inv(factors.swapaxes(1, 2)).swapaxes(1, 2)  # this needs no pivoting
+        # LU factorisation of an upper triangular matrix needs no pivoting.
+        inverses = np.linalg.inv(factors.swapaxes(1, 2)).swapaxes(1, 2)
         return Preconditioner(
             is_free.repeat(width, 1),
             block_diagonal(k, to_centred) @ factors,
@@ -135,14 +145,14 @@ class SoftmaxStatistics:
         )
 
     def step(self, is_free: Array) -> Array:
-        """Return a change in the coefficients that is sure to gain.
+        """Return a change in the coefficients that is guaranteed to increase the objective.
 
         Only the transitions marked in `is_free`, (K, K), change.
         """
         k, _, width = self.gradient.shape
         spread = self.spread
         reach = np.maximum(spread.high - self.centres, self.centres - spread.low)
-        units = np.ones(width)  # in which no feature is over 1
+        units = np.ones(width)  # In these units, no feature exceeds 1.
         units[1:] = 1 / np.maximum(reach, 1e-300)
         scales = self.fitted_entries(is_free) * np.tile(units, k)
 

@@ -23,10 +23,15 @@ from .ragged import RaggedDistribution, growth_transform, normalised_rows
 
 
 class Sparse(Structured):
-    """Transitions from a SciPy sparse matrix. Their statistics are a sparse matrix of counts.
+    """A time-homogeneous Markov chain with a SciPy sparse transition matrix.
 
-    State i has transitions to targets[bounds[i]:bounds[i + 1]], which are sorted. `probs` are their
-    probabilities, conditioned on the sequence continuing.
+    The matrix is stored in CSR form. For each m from bounds[i] to bounds[i + 1] - 1,
+
+        P(state[t] = targets[m] | state[t - 1] = i) = probs[m] * (1 - end[i])
+
+    and every other transition has probability 0. Each state's `targets` are sorted. `probs` are
+    conditional on the sequence continuing, and end[i] is 0 if there is no `end`. The statistics are
+    a sparse matrix of expected counts.
     """
 
     settings = ("targets", "bounds")
@@ -38,7 +43,7 @@ class Sparse(Structured):
         matrix = csr_array((probs, targets, bounds), (k, k))
         matrix.check_format()
         if not matrix.has_canonical_format:
-            raise ValueError("each state's targets must be in order, and different")
+            raise ValueError("each state's targets must be in order, and must not repeat")
         self.targets, self.bounds = read_only(matrix.indices), read_only(matrix.indptr)
         self._origins = np.arange(k, dtype=self.targets.dtype).repeat(np.diff(self.bounds))
         self._pattern = Pattern(k, self._origins, self.targets)
@@ -103,7 +108,7 @@ class Sparse(Structured):
         return other._with_fixed(self._fixed_entries)
 
     def _numbered(self, order: Array) -> Any:
-        """The reordered matrix, whose entries are 1 + their places in `probs`."""
+        """Return the reordered matrix, in which each entry is 1 + its index in `probs`."""
         numbered = self._as_matrix(np.arange(1, len(self.probs) + 1))[order][:, order]
         numbered.sort_indices()
         return numbered
@@ -127,7 +132,8 @@ class Sparse(Structured):
         return SparseMarkov(start, self._pattern, self.matrix.data, self.end if ends else None)
 
     def _from_counts(self, counts: Counts, batch: Batch) -> Any:
-        return self._as_matrix(counts.transitions).copy()  # SciPy may edit indices in place
+        # The copy is needed because SciPy may edit the indices in place.
+        return self._as_matrix(counts.transitions).copy()
 
     def _can_use(self, statistics: object) -> bool:
         return hasattr(statistics, "tocsr")
@@ -186,7 +192,7 @@ class Sparse(Structured):
         return self if frozen else maximised(self, score, search_line)
 
     def _start_slopes(self, firsts: Array) -> Array:
-        """Return the gradient of firsts @ log(stationary distribution) by `probs`."""
+        """Return the gradient of firsts @ log(stationary distribution) with respect to `probs`."""
         shares = self.stationary()
         potentials = sparse_stationary.potentials(self.matrix, shares, count_ratios(firsts, shares))
         return shares[self._origins] * potentials[self.targets]

@@ -12,21 +12,23 @@ import numpy as np
 from ..data.checks import Array
 from . import stationary as dense
 
-_FEW_STATES = 400  # Up to here the dense elimination, which is more precise, is quick enough.
+_FEW_STATES = 400  # Up to this size, dense elimination is fast enough, and it is more precise.
 _SETTLED = 1e-12
 _PATIENCE = 40  # The two runs of power iteration must halve their distance in this many steps.
 
 
 def stationary(matrix: Any) -> Array:
-    """The distribution p for which p @ matrix = p, where the matrix is a `csr_array`."""
+    """Return the distribution p for which p @ matrix = p, where the matrix is a `csr_array`."""
     if matrix.shape[0] <= _FEW_STATES:
         return dense.stationary(matrix.toarray())
     labels, closed = dense.closed_labels(matrix)
     if len(closed) > 1:
         first, second = sorted(np.argmax(labels == label) for label in closed[:2])
         raise ValueError(
-            f"this chain has no unique stationary distribution: it has {len(closed):,} sets of "
-            f"states that it never leaves, such as those of states {first} and {second}"
+            f"this chain has no unique stationary distribution, because it has {len(closed):,} "
+            f"closed classes (sets of states that it never leaves). One contains state {first} "
+            f"and another contains state {second}. Use forecast for the distribution that follows "
+            "from a given start"
         )
     own, shares = np.flatnonzero(labels == closed[0]), np.zeros(len(labels))
     shares[own] = _unnormalised(matrix[own][:, own]) if len(own) > 1 else 1.0
@@ -46,7 +48,7 @@ def _unnormalised(matrix: Any) -> Array:
     """Return a multiple of the stationary distribution of an irreducible chain."""
     jumps, exits = _jump_chain(matrix)
     inflows, k = jumps.T.tocsr(), len(exits)
-    # Runs from an even start and from a very uneven one agree only if the chain has mixed.
+    # The runs from a uniform and from a very uneven vector agree only if the chain has mixed.
     runs = np.column_stack([np.ones(k), np.random.default_rng(0).pareto(1.0, k)])
     runs /= runs.sum(0)
     before = np.inf
@@ -80,9 +82,10 @@ def _solved(matrix: Any, pinned: int, constants: Array) -> Array:
 
 
 def potentials(matrix: Any, shares: Array, by_shares: Array) -> Array:
-    """The w for which shares[i] * w[j] is the derivative of by_shares @ shares by matrix[i, j].
+    """Return w such that shares[i] * w[j] is d(by_shares @ shares) / d matrix[i, j].
 
-    It solves the equation of `find_potentials` in kernels/transitions/stationary.py by sparse LU.
+    `shares` is the stationary distribution. This function solves the equation of `find_potentials`
+    in kernels/transitions/stationary.py by sparse LU factorisation.
     """
     jumps, exits = _jump_chain(matrix)
     centred = (by_shares - shares @ by_shares) / np.where(exits > 0, exits, 1.0)

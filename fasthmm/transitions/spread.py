@@ -22,9 +22,9 @@ class _SpreadFields(NamedTuple):
     means: Array
     covariance: Array
     n_rows: int = 0
-    """How many transitions there are, whereas `n` adds up their weights."""
+    """The number of transitions. `n` is the sum of their weights."""
     bulk: Array = np.empty((3, 0))
-    """(3, C): the low end, the median and the high end of each covariate, less its tails."""
+    """(3, C): the minimum, median and maximum of each covariate after its tails are trimmed."""
 
 
 class Spread(_SpreadFields):
@@ -79,7 +79,7 @@ class Spread(_SpreadFields):
 
     @cached_property
     def is_independent(self) -> Array:
-        """Whether each covariate is more than a constant plus a combination of earlier ones."""
+        """Whether each covariate is linearly independent of a constant and the earlier ones."""
         return (cholesky_in_order(self.means, self.covariance).diagonal() > 0) & self.varies
 
     @cached_property
@@ -110,7 +110,7 @@ def _bulk(column: Array, low: float, high: float) -> tuple[float, float, float]:
 
 
 def _refuse_fill_values(n: int, column: Array) -> None:
-    """Raise if covariate n has a value so extreme that it is probably a fill value.
+    """Raise an error if covariate n has a value so extreme that it is probably a fill value.
 
     The other values would be lost to rounding in the sums, and the fit would stall.
     """
@@ -121,9 +121,10 @@ def _refuse_fill_values(n: int, column: Array) -> None:
     low, high = np.sort(column)[[trimmed, -1 - trimmed]]
     if abs(worst) > _HUGE or 0 < high - low < max(low - worst, worst - high) / _FARTHEST:
         raise ValueError(
-            f"covariates has {worst:g} in column {n}, where nearly all lie from {low:g} to "
-            f"{high:g}, which is too far out to fit. If it is a fill value, fill the gap with a "
-            "likely one. If not, take that covariate's logarithm, or clip it"
+            f"covariates has {worst:g} in column {n}, but nearly all values of that column are "
+            f"between {low:g} and {high:g}. Such an extreme value cannot be fitted. If it is a "
+            "code for a missing value, replace it with a plausible value. Otherwise take the "
+            "logarithm of that covariate, or clip it"
         )
 
 

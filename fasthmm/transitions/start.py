@@ -1,4 +1,4 @@
-"""The distribution of the first state."""
+"""The initial distribution: the distribution of the first state of a sequence."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from .base import Transitions, gradient_with_ends
 
 
 class Start(Parametric):
-    """A probability for each state."""
+    """An initial distribution with a parameter for each state: P(state[0] = i) = probs[i]."""
 
     parameters = {"probs": Parameter("K", "distribution")}
     n_covariates = 0
-    """If it is not 0, `probs` is uniform and `log_probabilities` gives each sequence's start."""
+    """If this is not 0, `probs` is uniform and `log_probabilities` gives each sequence's start."""
 
     def __init__(self, probs: object) -> None:
         self.probs = distributions("start", probs, "K")
@@ -31,11 +31,11 @@ class Start(Parametric):
         return transitions._hidden_start(self.probs)
 
     def log_probabilities(self, covariates: Array) -> Array:
-        """(n, K), for the first rows of covariates of n sequences."""
+        """Return the log initial probabilities, (n, K), given each sequence's first covariates."""
         raise NotImplementedError
 
     def statistics(self, covariates: Array, posteriors: Array) -> Any:
-        """`Statistics.of_start`, from those rows and the posteriors of the first steps."""
+        """Return `Statistics.of_start`, given the covariates and posteriors of the first steps."""
         raise NotImplementedError
 
     def _as_given(self) -> Self:
@@ -61,9 +61,9 @@ class Start(Parametric):
     def transitions_gradient(
         self, transitions: Transitions, statistics: Statistics
     ) -> dict[str, Array]:
-        """Return the gradient of the log-likelihood by the transitions' parameters.
+        """Return the gradient of the log-likelihood with respect to the transition parameters.
 
-        It includes their effects through a stationary start and through `end`.
+        The gradient includes their effects through a stationary start and through `end`.
         """
         return gradient_with_ends(transitions, statistics.transitions, statistics.end)
 
@@ -80,7 +80,7 @@ class Start(Parametric):
 
 
 class StationaryStart(Start):
-    """The chain's stationary distribution, which has no parameters of its own."""
+    """An initial distribution that equals the stationary distribution. It has no parameters."""
 
     parameters = {}
 

@@ -20,7 +20,7 @@ def closed_labels(matrix: Any) -> tuple[Array, Array]:
 
 
 def closed_classes(transitions: Array) -> list[Array]:
-    """The sets of states that all lead to one another, and to no other state."""
+    """Return the closed classes: the sets of communicating states that the chain never leaves."""
     if transitions.min() > 0:
         return [np.arange(len(transitions))]
     labels, closed = closed_labels(transitions)
@@ -28,7 +28,7 @@ def closed_classes(transitions: Array) -> list[Array]:
 
 
 def stationary(matrix: Array) -> Array:
-    """The distribution p for which p @ matrix = p. It is an error if there are several."""
+    """Return the distribution p for which p @ matrix = p. Raise an error if it is not unique."""
     k = len(matrix)
     shares = np.empty(k)
     chain = k, _flat(matrix), _scratch(k), shares, NO_FLOATS, NO_FLOATS, NO_FLOATS, 0
@@ -40,18 +40,23 @@ def stationary(matrix: Array) -> Array:
 def _why_not_unique(matrix: Array) -> str:
     first, *others = closed_classes(matrix)
     if not others:
-        return "this chain has no stationary distribution: its matrix must hold probabilities"
+        return (
+            "this chain has no stationary distribution, because the entries of its transition "
+            "matrix are not probabilities"
+        )
     return (
-        f"this chain has no unique stationary distribution: it has {len(others) + 1} sets of "
-        f"states that it never leaves, one with state {first[0]} and another with state "
-        f"{others[0][0]}. Where it settles depends on where it starts: see forecast"
+        f"this chain has no unique stationary distribution, because it has {len(others) + 1} "
+        f"closed classes (sets of states that it never leaves). One contains state {first[0]} and "
+        f"another contains state {others[0][0]}. Use forecast for the distribution that follows "
+        "from a given start"
     )
 
 
 def stationary_gradient(matrix: Array, shares: Array, by_shares: Array) -> Array:
-    """A function's gradient by a matrix, from its gradient by the stationary distribution `shares`.
+    """Convert a gradient with respect to the stationary distribution to one for the matrix.
 
-    Only the differences within a row have a meaning, since each row must still sum to 1.
+    `shares` is the stationary distribution, and `by_shares` is the gradient with respect to it.
+    Only the differences within a row of the result are meaningful, because each row must sum to 1.
     """
     k, potentials = len(matrix), np.array(by_shares, np.float64)
     kernels.find_potentials(_flat(matrix), k, _flat(shares), _scratch(k), potentials)
@@ -59,15 +64,16 @@ def stationary_gradient(matrix: Array, shares: Array, by_shares: Array) -> Array
 
 
 def likeliest_stationary(counts: Array, firsts: Array, before: Array) -> Array:
-    """The matrix A that maximises sum(counts * log A) + firsts @ log(stationary(A)).
+    """Return the matrix A that maximises sum(counts * log A) + firsts @ log(stationary(A)).
 
-    The search starts from `before`, and stays there if that has no unique stationary distribution.
+    The search starts from the matrix `before`, which is returned unchanged if it has no unique
+    stationary distribution.
     """
     return _run(kernels.update, counts, firsts, before)[0]
 
 
 def gradient_as_stationary(counts: Array, firsts: Array, matrix: Array) -> Array:
-    """The gradient of what `likeliest_stationary` maximises, up to a constant in each row."""
+    """Return the gradient of the objective of `likeliest_stationary`, up to a constant per row."""
     gradient, has_trouble = _run(kernels.gradient, counts, firsts, matrix)
     if has_trouble:
         raise ValueError(_why_not_unique(matrix))
@@ -77,7 +83,10 @@ def gradient_as_stationary(counts: Array, firsts: Array, matrix: Array) -> Array
 def _run(kernel: Callback, counts: Array, firsts: Array, matrix: Array) -> tuple[Array, int]:
     k = len(matrix)
     if (found := (counts.shape, firsts.shape)) != ((k, k), (k,)):  # The kernel checks no sizes.
-        raise ValueError(f"statistics are of another model: their shapes are {found}")
+        raise ValueError(
+            f"these statistics are of another model: their shapes are {found}, but this model "
+            f"has {k} states"
+        )
     result = np.empty((k, k))
     statistics = _flat(counts), _flat(firsts)
     chain = k, _flat(matrix), _scratch(k), np.empty(k), *statistics, result.ravel(), 0

@@ -1,4 +1,4 @@
-"""Transitions of the copying models of genetics: stay, or jump to a randomly drawn state."""
+"""The transitions of copying models in genetics: stay, or jump to a randomly drawn state."""
 
 from __future__ import annotations
 
@@ -36,23 +36,33 @@ _MANY_EVENTS = 1.0
 _MOST_SINGLE_TRIALS = 8
 
 Tallies = dict[str, Array]
-"""The statistics, each (K,): the "arrivals" by a jump, the "stays" without one, and each state's
-"events" and "time"."""
+"""The statistics, as expected values for each state, (K,).
+
+"arrivals" counts the jumps into the state, and "stays" counts the steps in it without a jump. The
+M-step's rate is "events" / "time": the number of Poisson events divided by the time at risk.
+"""
 
 
 class StayOrJump(Structured):
-    """Transitions whose step takes time in proportion to K, not to its square.
+    """Transitions in which the chain either stays or jumps to a randomly drawn state.
 
-    Across a gap d, state i jumps with probability 1 - exp(-rates[i] d) to a state that is drawn
-    from `targets`, perhaps itself. The gap is the step's one covariate, or 1 if there is none.
+    Across a gap d, the chain jumps from state i with probability 1 - exp(-rates[i] * d). It then
+    draws its next state, which may be i again, from `targets`:
+
+        stay[i] = exp(-rates[i] * d)
+        P(state[t] = j | state[t - 1] = i) = stay[i] * (i == j) + (1 - stay[i]) * targets[j]
+
+    The gap is the only covariate of step t, or 1 if the data has no covariates. Copying models in
+    genetics, such as the Li and Stephens model, have this form. A step costs O(K) operations
+    instead of O(K^2).
 
     Parameters
     ----------
-    rates : one number for all states, or (K,)
-    targets : (K,), a distribution
-    typical_gaps : one gap or several. The stationary distribution is that of a chain whose gaps
-        are drawn from these, or are 1 if there are none. `fh.fit` takes them from the data. They
-        matter only where the states have different rates
+    rates : the rate of jumps per unit of the gap, as one number for all states or an array (K,)
+    targets : (K,), the distribution of the state after a jump
+    typical_gaps : one or more gaps, which define the stationary distribution. That distribution is
+        computed for a chain whose gaps are drawn from these values, or are all 1 by default.
+        `fh.fit` takes the values from the data. They matter only if the states have different rates
 
     Examples
     --------
@@ -87,9 +97,12 @@ class StayOrJump(Structured):
 
     @classmethod
     def initial(cls, guess: Array, covariates: Array, rng: np.random.Generator) -> Self:
-        """Starting values, with a rate for each state."""
+        """Create starting values with a rate for each state. See `fh.Transitions.initial`."""
         if len(guess) > 1 and not guess.all():
-            raise ValueError("StayOrJump may jump to any state: leave out left_right")
+            raise ValueError(
+                "StayOrJump can jump to any state, so it cannot be used with left_right. Omit "
+                "that option"
+            )
         typical_gaps = _typical(covariates[:, :1])
         rates = -np.log(guess.diagonal().clip(0.1, 0.9)) / typical_gaps.mean()
         return cls(rates, np.full(len(guess), 1 / len(guess)), typical_gaps)
@@ -109,7 +122,7 @@ class StayOrJump(Structured):
         return self.matrices([1.0])[0]
 
     def _typical_jumping(self) -> tuple[Array, Array]:
-        """Each state's chance of jumping across a typical gap, and its derivative by the rate."""
+        """Return each state's probability of a jump across a typical gap, and its derivative."""
         gaps = np.ones(1) if self.typical_gaps is None else self.typical_gaps
         events = self._rates[:, None] * gaps
         return -np.expm1(-events).mean(1), (gaps * np.exp(-events)).mean(1)
@@ -120,13 +133,26 @@ class StayOrJump(Structured):
         gaps = np.delete(sequences.covariates, sequences.first_rows, 0)
         if (gaps != 1).any():
             raise ValueError(
-                "with a rate for each state, a stationary start depends on the gaps, and these are "
-                f"not all 1. Pass StayOrJump typical_gaps={_typical(gaps).mean():.3g}, which is "
-                "their mean, or a sample of them"
+                "with a rate for each state, the stationary distribution depends on the gaps, and "
+                "the gaps in this data are not all 1. Create the StayOrJump with "
+                f"typical_gaps={_typical(gaps).mean():.3g}, which is their mean, or with a sample "
+                "of the gaps"
             )
 
     def stationary(self) -> Array:
-        """The stationary distribution at the `typical_gaps`. With one rate, gaps do not matter."""
+        """Compute the stationary distribution of a chain whose gaps are drawn from `typical_gaps`.
+
+        If all states have the same positive rate, the result is `targets` for any gaps.
+
+        Returns
+        -------
+        An array (K,), proportional to `targets` divided by each state's probability of a jump.
+
+        Examples
+        --------
+        >>> fh.StayOrJump(0.1, [0.2, 0.8]).stationary()
+        array([0.2, 0.8])
+        """
         jumping = self._typical_jumping()[0]
         (still,) = np.nonzero(jumping == 0)
         if not len(still):
@@ -134,8 +160,9 @@ class StayOrJump(Structured):
             return shares / shares.sum()
         if len(still) > 1 or not self.targets[still[0]]:
             raise ValueError(
-                f"this chain has no unique stationary distribution: state {still[0]} has a rate "
-                "of 0, and not every other state leads to it"
+                f"this chain has no unique stationary distribution, because state {still[0]} has "
+                "a rate of 0 and cannot be reached from every other state. Give it a positive "
+                "rate, or pass initial probabilities as start"
             )
         return (jumping == 0).astype(np.float64)
 
@@ -243,9 +270,10 @@ class StayOrJump(Structured):
         return {"rates": self._by_rate(by_rates), "targets": by_targets}
 
     def _start_gradient(self, firsts: Array) -> dict[str, Array]:
-        """Return the gradient of firsts @ log(stationary distribution), by parameter.
+        """Return the gradient of firsts @ log(stationary distribution) for each parameter.
 
-        A state's stationary probability is proportional to its target over its chance of jumping.
+        A state's stationary probability is proportional to its entry of `targets` divided by its
+        probability of a jump.
         """
         surplus = firsts - firsts.sum() * self.stationary()
         jumping, derivatives = self._typical_jumping()
@@ -260,7 +288,8 @@ class StayOrJump(Structured):
 def _typical(gaps: Array) -> Array:
     """Return a few representative gaps: the means of equal-sized groups of the sorted gaps.
 
-    Gaps of 0 are left out, as they change no state and so leave the stationary distribution alone.
+    Gaps of 0 are omitted, because the state cannot change across them, so they do not affect the
+    stationary distribution.
     """
     ordered = np.sort(gaps[gaps > 0])
     if not len(ordered):

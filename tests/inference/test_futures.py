@@ -120,8 +120,8 @@ WITH_COVARIATES = fh.Sequences([1, 5, 2, 6], covariates=[0.0, 1, 2, 3])
 @pytest.mark.parametrize(
     ("call", "cure"),
     [
-        (lambda: fh.fit(WITH_COVARIATES, 2, fh.Poisson, start="stationary"), "leave start out"),
-        (lambda: fh.HMM("stationary", RISING), "give start probabilities"),
+        (lambda: fh.fit(WITH_COVARIATES, 2, fh.Poisson, start="stationary"), "omit start"),
+        (lambda: fh.HMM("stationary", RISING), "pass initial probabilities"),
         (DRIVEN.stationary, r"stationary\(covariates="),
         (lambda: MODEL.stationary([1.0]), "take no covariates"),
         (lambda: DRIVEN.forecast(WITH_COVARIATES, 2), "append NaN steps"),
