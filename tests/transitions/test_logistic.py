@@ -294,7 +294,7 @@ def separated(kind, rng, n=1000):
     [
         ("complete", "separation in the transitions from state 0 to 1, 1 to 0:.*pseudocount=1"),
         ("quasi-complete", "separation in the transition from state 0 to 1:.*pseudocount=1"),
-        ("absent", r"never makes the transition from state 1 to 0\..*pseudocount=1"),
+        ("absent", r"never contains the transition from state 1 to 0\..*pseudocount=1"),
     ],
 )
 def test_separation_ends_soon_and_is_named_with_its_cure(kind, message, weight, rng):
