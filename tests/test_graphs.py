@@ -112,7 +112,7 @@ def test_graphs_are_picklable_and_may_be_none():
         (lambda: Graphs.from_labels([[1], [2, -1]]), r"labels\[1\]\[1\] is -1"),
         (lambda: Graphs.from_labels([[1.5]]), r"labels\[0\]\[0\] is 1.5"),
         (lambda: Graphs.from_labels([1, 2]), r"labels\[0\] must be a list"),
-        (lambda: Graphs.from_labels(["ab"]), r"labels\[0\] must hold real numbers"),
+        (lambda: Graphs.from_labels(["ab"]), r"labels\[0\] must contain real numbers"),
         (lambda: Graphs(sparse.eye_array(2)), r"pass \[transitions\]"),
         (lambda: Graphs([np.ones((2, 3))]), "must be a square matrix"),
         (lambda: Graphs([[[1, -2], [0, 1]]]), r"transitions\[0\]\[0, 1\] is -2.0.*not their log"),

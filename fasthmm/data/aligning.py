@@ -32,8 +32,8 @@ def aligned(
 ) -> Array:
     """Return an argument as one array of the shape (sum of lengths, *shape).
 
-    The argument may be one array, or a list with a part for each sequence. `shape` is that of one
-    step's entry, and `read` converts a part to an array.
+    The argument may be one array, or a list with a part for each sequence. `shape` is the shape of
+    the entry for one step, and `read` converts a part to an array.
     """
     value = column_contents(value)
     if is_list_of_sequences(value, len(shape)):
@@ -46,8 +46,8 @@ def aligned(
     if table.size == total == 0 or (table.shape[2:] == shape and _is_stack(table, lengths)):
         return table.reshape(total, *shape)
     raise ValueError(
-        f"{name} has the shape {table.shape}, which does not match x: it must be "
-        f"{(total, *shape)}, or split into sequences as x is"
+        f"{name} has the shape {table.shape}, which does not match x. It must have the shape "
+        f"{(total, *shape)}, or be split into sequences in the same way as x"
     )
 
 
@@ -60,11 +60,18 @@ def _is_stack(table: Array, lengths: Array) -> bool:
     return table.ndim > 1 and len(table) == len(lengths) and bool((lengths == table.shape[1]).all())
 
 
+def _require_a_part_for_each(name: str, parts: Any, lengths: Array) -> None:
+    if len(parts) != len(lengths):
+        raise ValueError(
+            f"{name} has {len(parts)} sequences, but x has {len(lengths)}. Pass a list with one "
+            "item for each sequence of x"
+        )
+
+
 def _from_parts(
     name: str, parts: Any, lengths: Array, shape: tuple[int, ...], read: Reader
 ) -> Array:
-    if len(parts) != len(lengths):
-        raise ValueError(f"{name} has {len(parts)} sequences, but x has {len(lengths)}")
+    _require_a_part_for_each(name, parts, lengths)
     arrays = []
     for n, (part, length) in enumerate(zip(parts, lengths.tolist())):
         array = _read(f"{name}[{n}]", part, read)
@@ -73,7 +80,7 @@ def _from_parts(
         elif not shape and array.shape[1:] == (1,):
             array = array[:, 0]
         if array.shape != (length, *shape):
-            expected = f"for sequence {n} it must be {(length, *shape)}"
+            expected = f"it must have the shape {(length, *shape)} to match sequence {n} of x"
             raise ValueError(f"{name}[{n}] has the shape {array.shape}, but {expected}")
         arrays.append(array)
     return concatenated(arrays)
@@ -111,8 +118,8 @@ def inputs(name: str, value: Any, lengths: Array, wanted: Names) -> Columns:
         if array.ndim == 2 and array.shape[0] == array.shape[1] > 1:
             raise ValueError(
                 f"{name} of shape {array.shape} is ambiguous. If it has a row for each sequence, "
-                f"pass np.expand_dims({name}, 2); if all sequences share its rows, pass "
-                f"np.tile({name}, ({len(array)}, 1, 1))"
+                f"pass np.expand_dims({name}, 2). If it has a row for each step and all sequences "
+                f"share these rows, pass np.tile({name}, ({len(array)}, 1, 1))"
             )
         width = array.shape[2] if array.ndim == 3 else 1
         return from_array(name, array.reshape(lengths.sum(), width))
@@ -138,14 +145,16 @@ def has_a_part_for_each(value: Any, lengths: Array) -> bool:
 
 
 def _inputs_from_parts(name: str, parts: Any, lengths: Array, wanted: Names) -> Columns:
-    if len(parts) != len(lengths):
-        raise ValueError(f"{name} has {len(parts)} sequences, but x has {len(lengths)}")
+    _require_a_part_for_each(name, parts, lengths)
     tables = []
     for n, part in enumerate(parts):
         tables.append(inputs(f"{name}[{n}]", part, lengths[n : n + 1], wanted))
         wanted = wanted or (tables[-1].names if is_table(part) else None)
     if len(widths := {table.values.shape[1] for table in tables if len(table.values)}) > 1:
-        raise ValueError(f"{name} must have one width in all sequences, not {sorted(widths)}")
+        raise ValueError(
+            f"{name} must have the same number of columns in all sequences, but the numbers are "
+            f"{sorted(widths)}"
+        )
     is_named = any(table.names for table in tables)
     return end_to_end(tables, wanted if is_named else None)
 
@@ -157,6 +166,7 @@ def _for_each_step(name: str, table: Array, lengths: Array) -> Array:
     if table.ndim == 2 and (lengths == len(table)).all():
         return np.tile(table, (len(lengths), 1))
     raise ValueError(
-        f"{name} has the shape {table.shape}, but it needs a row for each of the {lengths.sum()} "
-        "steps, and to be laid out like x. To put several side by side, use np.column_stack"
+        f"{name} has the shape {table.shape}, but it must have a row for each of the "
+        f"{lengths.sum()} steps and be laid out like x. To combine several variables as columns, "
+        "use np.column_stack"
     )

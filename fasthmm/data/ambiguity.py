@@ -6,14 +6,15 @@ from .checks import Array, as_array, is_table
 from .nesting import has_entries
 
 _WIDEST_ROW = 16
-"""A list of equally long arrays, up to this length, could as well be steps as sequences."""
+"""A list of arrays of equal length, up to this length, may be either steps or sequences."""
 
 _FEWEST_LABELS = 20
 """With fewer sequences than this, real lengths may well have a mean of 1 by chance."""
 
 LABELS_OR_IDS = (
-    "It has an entry for each step. If those are states, pass them as labels=. If they are ids, "
-    "pass fh.Sequences.from_table(table, columns, by=...) in place of x and lengths"
+    "lengths has an entry for each step. If these entries are states, pass them as labels=. If "
+    "they are sequence ids, pass fh.Sequences.from_table(table, columns, by=...) in place of x and "
+    "lengths"
 )
 
 
@@ -68,8 +69,9 @@ def refuse_a_pair_with_lengths(x: Any) -> None:
     """
     if is_a_pair_with_lengths(x):
         raise ValueError(
-            "x is a pair whose second item adds up to the length of its first. If it is "
-            "(x, lengths), pass fh.Sequences(*x); if it is two sequences, pass [*x]"
+            "x is a pair whose second item adds up to the length of its first item, which is "
+            "ambiguous. If the pair is (x, lengths), pass fh.Sequences(*x). If it is two "
+            "sequences, pass [*x]"
         )
 
 
@@ -81,8 +83,9 @@ def refuse_lengths_as_seed(seed: Any, lengths: Array) -> None:
     """
     if len(lengths) == 1 and _add_up_to(seed, lengths[0]):
         raise ValueError(
-            "seed is a list that adds up to the length of x. If it holds lengths, pass it as "
-            "lengths=; if it is a seed, pass np.random.default_rng(seed)"
+            "seed is a list that adds up to the length of x, which is ambiguous. If the list "
+            "contains sequence lengths, pass it as lengths=. If it is a seed, pass "
+            "np.random.default_rng(seed)"
         )
 
 
@@ -94,8 +97,8 @@ def refuse_rows_of_symbols(values: Array, has_text: bool) -> None:
     if values.shape[1] > 1 and (has_text or not (values % 1 > 0).any()):
         raise ValueError(
             f"x of shape {values.shape} is ambiguous, so its sequences cannot be counted or "
-            "chosen. If each row is a sequence of symbols, give Sequences np.expand_dims(x, 2); "
-            "if each row is a step, np.expand_dims(x, 0)"
+            "selected. If each row is a sequence of symbols, pass np.expand_dims(x, 2) to "
+            "fh.Sequences. If each row is a step, pass np.expand_dims(x, 0)"
         )
 
 
@@ -106,5 +109,5 @@ def refuse_labels_as_lengths(lengths: Array) -> None:
     """
     if len(lengths) >= _FEWEST_LABELS and lengths.sum() == len(lengths) and not lengths.all():
         raise ValueError(
-            f"lengths is ambiguous. {LABELS_OR_IDS}. If they are lengths, leave out those of 0"
+            f"lengths is ambiguous: {LABELS_OR_IDS}. If they are sequence lengths, remove the zeros"
         )

@@ -16,9 +16,9 @@ _ARROW_TEXT = ("string", "large_string", "string_view", "binary", "large_binary"
 
 class Categories(NamedTuple):
     codes: Array
-    """Each row's place among the levels, or NaN where it is missing."""
+    """The index of each row's level, or NaN where the value is missing."""
     levels: Alphabet
-    """Those that a categorical column declares, in its order; or the values of text, sorted."""
+    """The declared levels of a categorical column, in order, or the sorted values of text."""
     is_ordered: bool = False
     """Whether the column declares that its levels run from the least to the greatest."""
 
@@ -36,14 +36,14 @@ def categories(column: Any) -> Categories | None:
 
 
 def as_arrow(column: Any) -> Any:
-    """The pyarrow array that a column is, or that backs a column of pandas; otherwise None."""
+    """Return the pyarrow array behind a pyarrow or pandas column, or None if there is none."""
     if hasattr(getattr(column, "dtype", None), "pyarrow_dtype"):
         return getattr(column, "array", column).__arrow_array__()
     return column if type(column).__module__.startswith("pyarrow") else None
 
 
 def _encoded(indices: Array, values: list[Any], levels: Alphabet) -> tuple[Array, Alphabet]:
-    """Convert indices into `values` to codes of `levels`, and return those with the levels.
+    """Convert indices into `values` to codes of `levels`, and return the codes and the levels.
 
     The code is NaN where the index is -1, or where the value itself is a missing value.
     """

@@ -1,4 +1,4 @@
-"""Turning what users pass into checked arrays, or into errors that name the cause."""
+"""Converts arguments to checked arrays, and raises errors that name what is invalid."""
 
 import datetime
 import operator
@@ -55,37 +55,42 @@ def columns_of(table: Any) -> list[tuple[Any, Any]]:
     return [(name, table[name]) for name in getattr(table, "column_names", table.columns)]
 
 
-def _cure_for_container(name: str, value: Any) -> str | None:
+def _advice_for_container(name: str, value: Any) -> str | None:
     """Return advice on converting a container that is not an array, or None if there is none."""
     if hasattr(value, "toarray"):
         return f"pass {name}.toarray()"
     if "GroupBy" in type(value).__name__:
-        return "pass fh.Sequences.from_table(table, columns, by=...), with the name of the ids"
+        return "pass fh.Sequences.from_table(table, columns, by=...), where by names the id column"
     if hasattr(value, "collect"):
         return f"pass {name}.collect()"
     if isinstance(value, Mapping):
-        return _cure_for_mapping(name, next(iter(value.values()), None))
+        return _advice_for_mapping(name, next(iter(value.values()), None))
     if isinstance(value, (Iterator, Set, MappingView)):
         return f"pass list({name})"
     return None
 
 
-def _cure_for_mapping(name: str, first: Any) -> str:
+def _advice_for_mapping(name: str, first: Any) -> str:
     if isinstance(first, Mapping):
-        return f"pass [[{name}[i][j] for j in columns] for i in rows], with lists of its keys"
+        return (
+            f"pass [[{name}[i][j] for j in columns] for i in rows], where rows and columns are "
+            "lists of its keys"
+        )
     if not hasattr(first, "__len__"):
         return f"pass list({name}.values())"
     return (
-        f"if its values are sequences or rows, pass [np.array(v) for v in {name}.values()]; "
-        f"if they are columns, np.column_stack(list({name}.values()))"
+        f"if its values are sequences or rows, pass [np.array(v) for v in {name}.values()]. If "
+        f"they are columns, pass np.column_stack(list({name}.values()))"
     )
 
 
 def as_array(name: str, value: Any) -> Array:
-    """An array of any dtype, with NaN or None for what is masked."""
+    """Convert a value to an array of any dtype, in which masked entries are NaN or None."""
     is_array_like = isinstance(value, (list, tuple, int, float)) or hasattr(value, "__array__")
-    if not is_array_like and (cure := _cure_for_container(name, value)):
-        raise TypeError(f"{name} must be an array or a list, not a {type(value).__name__}: {cure}")
+    if not is_array_like and (advice := _advice_for_container(name, value)):
+        raise TypeError(
+            f"{name} must be an array or a list, not a {type(value).__name__}: {advice}"
+        )
     value = _unmasked(value) if has_masks(value) else value
     if hasattr(type(value), "combine_chunks") and value.null_count:
         # Converting a chunked pyarrow array would give a missing category a value.
@@ -94,7 +99,7 @@ def as_array(name: str, value: Any) -> Array:
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(
-            f"{name} must be a rectangular array: its rows differ in length"
+            f"{name} must be a rectangular array, but its rows differ in length"
         ) from error
     if array.dtype.kind in "SU" and isinstance(value, (list, tuple)):
         # In an array of strings, any numbers and NaNs in the list would become text too.
@@ -120,26 +125,28 @@ def is_missing_type(kind: type) -> bool:
     return kind.__name__ in ("NoneType", "NAType", "NaTType")
 
 
-def _no_number(name: str, item: Any) -> TypeError:
+def _not_a_number_error(name: str, item: Any) -> TypeError:
     """Return the error for an item that is not a real number."""
     shown = reprlib.repr(item.item() if isinstance(item, (np.str_, np.bytes_)) else item)
     if is_date(type(item)):
         return TypeError(
-            f"{name} must hold real numbers, not dates or times such as {item}. Leave them out, "
-            "or count them in a unit: (dates - dates.min()) / np.timedelta64(1, 'D')"
+            f"{name} must contain real numbers, not dates or times such as {item}. Leave them out, "
+            "or convert them to numbers, for example to days with (dates - dates.min()) / "
+            "np.timedelta64(1, 'D')"
         )
     if isinstance(item, (str, bytes)):
         return TypeError(
-            f"{name} must hold real numbers, not {shown}. Parse text that spells numbers. Give "
-            "symbols their numbers from one dict, the same for all data: [codes[s] for s in text]"
+            f"{name} must contain real numbers, not {shown}. If the text represents numbers, parse "
+            "it first. If it represents symbols, encode them as integers, using the same dict for "
+            "all data: [codes[s] for s in text]"
         )
-    return TypeError(f"{name} must hold real numbers, not {shown}")
+    return TypeError(f"{name} must contain real numbers, not {shown}")
 
 
 def _from_objects(name: str, array: Array) -> Array:
     kinds = set(map(type, array.flat))
     if others := {kind for kind in kinds if not (is_number(kind) or is_missing_type(kind))}:
-        raise _no_number(name, next(item for item in array.flat if type(item) in others))
+        raise _not_a_number_error(name, next(item for item in array.flat if type(item) in others))
     if any(map(is_missing_type, kinds - {type(None)})):
         array = np.where(
             np.vectorize(lambda item: is_missing_type(type(item)))(array), np.nan, array
@@ -147,11 +154,16 @@ def _from_objects(name: str, array: Array) -> Array:
     try:
         return array.astype(np.float64)
     except OverflowError:
-        raise _no_number(name, max((n for n in array.flat if type(n) is int), key=abs)) from None
+        raise _not_a_number_error(
+            name, max((n for n in array.flat if type(n) is int), key=abs)
+        ) from None
 
 
 def numbers(name: str, value: Any) -> Array:
-    """An array that the kernels can read, copied only if need be. Missing values become NaN."""
+    """Return a numeric array that the kernels can read, with NaN for missing values.
+
+    The data is copied only if necessary.
+    """
     if type(value) is np.ndarray and value.dtype in READABLE:
         return value
     if is_table(value) and not has_one_dtype(value) and (columns := columns_of(value)):
@@ -166,15 +178,30 @@ def numbers(name: str, value: Any) -> Array:
         return _from_objects(name, array)
     if not array.size:
         return np.empty(array.shape)
-    raise _no_number(name, array.flat[0])
+    raise _not_a_number_error(name, array.flat[0])
+
+
+def first_invalid(is_valid: Array) -> tuple[int, ...] | None:
+    """Return the index of the first entry that is false, or None if all entries are true."""
+    if not is_valid.size or is_valid.item(first := is_valid.argmin()):  # quicker than all()
+        return None
+    return tuple(map(int, np.unravel_index(first, is_valid.shape)))
 
 
 def require(name: str, array: Array, is_valid: Array, expected: str) -> None:
     """Raise a ValueError that names the first entry of `array` where `is_valid` is false."""
-    if is_valid.size and not is_valid.item(is_valid.argmin()):  # quicker than all()
-        place = np.unravel_index(np.argmin(is_valid), is_valid.shape)
+    if (place := first_invalid(is_valid)) is not None:
         index = f"[{', '.join(map(str, place))}]" if place else ""
         raise ValueError(f"{name}{index} is {array[place]}, but it must be {expected}")
+
+
+def require_complete(what: str, column: Any, is_missing: Array) -> None:
+    """Raise a ValueError that names the first row of a table whose id or time is missing."""
+    if is_missing.any():
+        raise ValueError(
+            f"the {what} in column {column!r} is missing at row {is_missing.argmax()} of the "
+            f"table. Fill in the missing {what}s, or drop those rows"
+        )
 
 
 def read_only(array: Array) -> Array:
@@ -203,14 +230,19 @@ def flag(name: str, value: Any) -> bool:
 def require_list(name: str, value: Any) -> None:
     """Refuse a dict or a set: iterating loses the values of a dict, and a set has no order."""
     if isinstance(value, Mapping) or (isinstance(value, (set, frozenset)) and len(value) > 1):
-        raise TypeError(f"{name} must be a list, in order, and not a {type(value).__name__}")
+        raise TypeError(
+            f"{name} must be a list, not a {type(value).__name__}, because the order of its items "
+            "matters"
+        )
 
 
 def whole_numbers(name: str, value: Any, least: int = 0) -> Array:
-    """A one-dimensional array of integers."""
+    """Check that an argument is a 1-D array of integers of at least `least`, and return it."""
     array = numbers(name, value)
     if array.ndim != 1:
-        raise ValueError(f"{name} must be a list of whole numbers, not of shape {array.shape}")
+        raise ValueError(
+            f"{name} must be a list of whole numbers, but it has the shape {array.shape}"
+        )
     is_valid = array >= least
     if array.dtype.kind != "i":
         is_valid &= (array < 2.0**53) & (array == np.floor(array))
@@ -226,9 +258,9 @@ def sequence_lengths(lengths: Any, least: int = 0) -> Array:
         is_by_size = (np.diff(array) <= 0).all()
         if is_by_size or not hasattr(lengths, "index"):
             raise ValueError(
-                "lengths looks like the result of value_counts(), which is not in the order of "
-                "the rows, so it would cut them at the wrong places. With pandas, pass "
-                "ids.value_counts(sort=False).to_numpy(), if each id's rows are together. For "
-                "rows in any order, there is fh.Sequences.from_table(table, columns, by=...)"
+                "lengths looks like the result of value_counts(), which is not in the order of the "
+                "rows, so the data would be split at the wrong places. If the rows of each id are "
+                "adjacent, pass ids.value_counts(sort=False).to_numpy() with pandas. If the rows "
+                "are in any other order, use fh.Sequences.from_table(table, columns, by=...)"
             )
     return array

@@ -1,4 +1,4 @@
-"""Steps in rows and named columns, from an array or from any library's table."""
+"""Reads an array, or a table of any library, as numeric columns with a row for each step."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,10 +14,10 @@ from .symbols import coded, entries, joined_codes, listed, may_be_text
 
 class Columns(NamedTuple):
     values: Array
-    """(T, D) numbers."""
+    """The values as a numeric array of shape (T, D)."""
     names: Names = None
     alphabets: tuple[Alphabet | None, ...] = ()
-    """For each column, what its codes stand for; empty if no column is text or categorical."""
+    """The symbols that each column's codes represent. It is empty if all columns are numeric."""
 
     def each(self) -> list[tuple[Array, Alphabet | None]]:
         """Return a (values, alphabet) pair for each column."""
@@ -48,14 +48,15 @@ def _places(name: str, names: Sequence[Any], wanted: Names) -> list[int]:
         if names.count(column) != 1:
             found = "more than one column" if column in names else "no column"
             raise ValueError(
-                f"{name} has {found} {column!r}. The model reads {listed(wanted)}, and {name} has "
-                f"{listed(names, 20)}: add or rename columns"
+                f"{name} has {found} {column!r}. The model reads the columns {listed(wanted)}, and "
+                f"{name} has the columns {listed(names, 20)}. Add or rename columns so that each "
+                "required name occurs once"
             )
     return [names.index(column) for column in wanted]
 
 
 def from_row(name: str, row: Any, wanted: Names) -> Array:
-    """One step as (1, D) entries. A row of a table, or a dict, is read by its names."""
+    """Read one step as an array (1, D). A row of a table, or a dict, is read by column name."""
     if hasattr(row, "items"):
         keys, values = zip(*row.items())
         row = [values[n] for n in _places(name, keys, wanted)]
@@ -81,7 +82,7 @@ def by_column(name: str, value: Any, wanted: Names) -> Any:
 
 
 class Row:
-    """A dict, or one row of a table, as a table of that row alone."""
+    """Presents a dict, or one row of a table, as a table with a single row."""
 
     def __init__(self, row: Any) -> None:
         self._row = row
@@ -124,20 +125,21 @@ def from_array(name: str, array: Array, names: Names = None) -> Columns:
 
 
 def _column_entries(name: str, key: Any, column: Any) -> Array:
-    """One column of a table, which must hold a number or a symbol in each row."""
+    """Return one column of a table as an array. Each row must contain a number or a symbol."""
     array = column_contents(column)
     if isinstance(array, Column):
         raise TypeError(
-            f"column {key!r} of {name} holds lists, but a table has one step in each row. If each "
-            f"list is a sequence, pass that column alone: {name}[{key!r}]"
+            f"column {key!r} of {name} contains lists, but each row of a table must be one step. "
+            f"If each list is a sequence, pass only that column: {name}[{key!r}]"
         )
     array = np.asarray(array)
     kinds = set(map(type, array[:100])) if array.dtype.hasobject else {array.dtype.type}
     if any(is_date(kind) and kind.__name__ != "NaTType" for kind in kinds):
         raise TypeError(
-            f"column {key!r} of {name} holds dates or times, which are no numbers. Name the other "
-            f"columns, as in fh.Sequences.from_table(table, columns, time={key!r}), or count the "
-            "times in a unit: (times - times.min()) / np.timedelta64(1, 'D')"
+            f"column {key!r} of {name} contains dates or times, but it must contain numbers or "
+            "symbols. To use it as the time column, pass fh.Sequences.from_table(table, columns, "
+            f"time={key!r}), where columns names the observations. To use its values, convert them "
+            "to numbers, for example to days with (times - times.min()) / np.timedelta64(1, 'D')"
         )
     return entries(f"column {key!r} of {name}", array)
 
@@ -182,13 +184,13 @@ def column_by_column(name: str, table: Any, wanted: Names) -> Columns:
 
 
 def from_series(name: str, series: Any) -> Columns:
-    """A lone column of any library, under its own name if it has one."""
+    """Read a Series of any library as one column, which keeps the name of the Series."""
     key = getattr(series, "name", None) or 0
     return side_by_side([coded_column(name, key, series)], text_names([key]))
 
 
 def names_in(table: Any) -> list[Any]:
-    """The names of the columns of a table, or of one row of it."""
+    """Return the column names of a table, or of one row of a table."""
     if hasattr(table, "keys"):
         return list(table.keys())
     return list(table.column_names if hasattr(table, "column_names") else table.columns)

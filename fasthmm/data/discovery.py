@@ -19,7 +19,7 @@ SymbolColumns = Callable[[int], Sequence[bool]]
 
 @dataclass
 class Symbols:
-    """The symbols of one column in some batches. It merges with `+`."""
+    """The symbols of one column in some batches. Instances are merged with `+`."""
 
     alphabet: Alphabet
     occurring: set[Hashable]
@@ -42,7 +42,7 @@ class Symbols:
 
 @dataclass
 class Text:
-    """The text and the categorical columns in some batches. It merges with `+`."""
+    """The text and categorical columns in some batches. Instances are merged with `+`."""
 
     symbols: dict[tuple[str, int], Symbols]
     """The key is the name of the argument that holds the column, and the column's position."""
@@ -103,9 +103,12 @@ def _layout(
         return None
     schema = schema._replace(width=width, **sequences.headers._asdict())
     # A column or labels that are wholly missing in this batch may be text in a later batch.
+    # A regressor that is missing in all batches is an error, which `_with_text` raises.
     candidates = [
         sequences.values[:, n] for n in np.flatnonzero(_is_symbol_column(symbol_columns, width))
     ]
+    if sequences.regressors is not None:
+        candidates.extend(sequences.regressors.T)
     is_blank = any(np.isnan(column[0]) and np.isnan(column).all() for column in candidates)
     is_blank |= batch.labels is not None and not (batch.labels >= 0).any()
     alphabets = sequences.alphabets + sequences.covariate_levels + sequences.regressor_levels
@@ -142,8 +145,14 @@ def _with_text(schema: Schema, source: Source, symbol_columns: SymbolColumns) ->
     for (name, n), symbols in text.symbols.items():
         if symbols.alphabet and symbols.has_numbers:
             raise TypeError(
-                f"column {column_key(names[name], n)!r} of {name} holds text or categories in some "
-                "batches and plain numbers in others. Give it one type in all of them"
+                f"column {column_key(names[name], n)!r} of {name} contains text or categories in "
+                "some batches and numbers in others. Convert it to the same type in all batches"
+            )
+        if name == "regressors" and not (symbols.has_numbers or symbols.occurring):
+            raise ValueError(
+                f"column {column_key(names[name], n)!r} of regressors is missing (NaN) at every "
+                "step, so no observation would contribute to the likelihood. Remove that column, "
+                "or fill in its values"
             )
         # A factor's levels that never occur are dropped, as the data cannot determine their
         # coefficients.
@@ -174,8 +183,9 @@ def _state_names(labels: set[str], n_states: int) -> Names:
     names = sorted(labels)
     if len(names) > n_states:
         raise ValueError(
-            f"labels has {len(names)} names ({listed(names)}), but n_states is {n_states}. Raise "
-            "it, or put None where the state is unknown"
+            f"labels has {len(names)} names ({listed(names)}), but n_states is {n_states}. "
+            "Increase n_states or, if a name means that the state is unknown, replace that name by "
+            "None"
         )
     spare = (str(n) for n in range(len(names), 2 * n_states) if str(n) not in labels)
     return (*names, *spare)[:n_states]

@@ -1,6 +1,7 @@
-"""Covariates and regressors as the numbers that a model reads.
+"""Converts covariates and regressors to the numeric columns that a model reads.
 
-A categorical or text column is a factor: it stands for an indicator of each level but the first.
+A categorical or text column is a factor. It is replaced by an indicator (dummy) variable for each
+level except the first.
 """
 
 import re
@@ -21,9 +22,9 @@ Locate = Callable[[int], str]
 
 _FRACTION = re.compile(r"\s*[-+]?[\d,.]*[.,]\d+([eE][-+]?\d+)?\s*")
 _MOST_FRACTIONS = 20
-"""The most levels like "0.5" and "2.5" that a factor may have.
+"""The largest number of levels such as "0.5" and "2.5" that a factor may have.
 
-A few such levels may be doses. With more, the column is taken for unparsed measurements.
+A few such levels may be doses. A column with more is assumed to contain unparsed measurements.
 """
 
 
@@ -64,7 +65,7 @@ def _checked(
 
 
 def read_inputs(name: str, value: Any, sequences: PackedSequences, wanted: Names) -> Columns | None:
-    """Covariates or regressors with a row for each step, and with each factor as its codes."""
+    """Read covariates or regressors with a row for each step, and with each factor as codes."""
     if value is None:
         return None
     # `Columns` are already in the order of the steps.
@@ -103,7 +104,7 @@ def covariate_rows(value: Any, headers: Headers, width: int) -> Array:
 
 
 def indicator_names(names: Names, levels: Levels, width: int, word: str) -> list[str]:
-    """A name for each of the `width` numbers that a model reads, such as "sex[male]"."""
+    """Return a name for each of the `width` numeric columns of a model, such as "sex[male]"."""
     levels = levels or (None,) * len(names or range(width))
     given = names or [f"{word} {n}" for n in range(len(levels))]
     each = (
@@ -141,15 +142,11 @@ def _require_valid(name: str, columns: Columns, sequences: PackedSequences) -> N
         # No transition leads into a sequence's first step, so its covariates may be missing.
         is_valid[sequences.first_rows] = True
         expected = (
-            "finite, as the transition into that step may depend on them. Fill the gap, with the "
-            "first row's value if they were recorded only there, or drop the row"
+            "finite, because the transition into that step may depend on them. Fill in the value "
+            "or drop the row. If the covariates were recorded only in the first row of each "
+            "sequence, copy them to its other rows"
         )
-    if not is_valid.all():
-        row, n = map(int, np.unravel_index(is_valid.argmin(), is_valid.shape))
-        place = f"{sequences.locate(row)}, column {column_key(columns.names, n)!r}"
-        raise ValueError(
-            f"{name} has {columns.values[row, n]} at {place}, but {name} must be {expected}"
-        )
+    sequences.require(name, columns.values, is_valid, f"{name} must be {expected}", columns.names)
 
 
 def _refuse_unparsed_numbers(name: str, columns: Columns) -> None:
@@ -158,24 +155,27 @@ def _refuse_unparsed_numbers(name: str, columns: Columns) -> None:
     A decimal comma or one stray word in a file makes a numeric column load as text.
     """
     for n, own in enumerate(columns.alphabets):
-        spelt = [level for level in own or () if type(level) is str and _FRACTION.fullmatch(level)]
-        if len(spelt) > _MOST_FRACTIONS:
+        fractions = [
+            level for level in own or () if type(level) is str and _FRACTION.fullmatch(level)
+        ]
+        if len(fractions) > _MOST_FRACTIONS:
             raise TypeError(
-                f"column {column_key(columns.names, n)!r} of {name} holds text that spells "
-                f"numbers, such as {listed(spelt, 3)}, and each would be a level of a factor. "
-                "Parse them, as pandas.to_numeric does. For a factor, then make them categorical"
+                f"column {column_key(columns.names, n)!r} of {name} contains numbers stored as "
+                f"text, such as {listed(fractions, 3)}, and each distinct value would become a "
+                "level of a factor. Convert the column to numbers, for example with "
+                "pandas.to_numeric. If you do want a factor, make those numbers categorical"
             )
 
 
 def _as_indicators(name: str, columns: Columns, levels: Levels, locate: Locate) -> Array:
-    """The columns as floats, with each factor replaced by its indicators."""
+    """Return the columns as floats, with each factor replaced by its indicators."""
     values = columns.values
     if not (any(levels) or any(columns.alphabets)) or _holds_indicators(columns, levels):
         return np.ascontiguousarray(values, np.float64)
     if values.shape[1] != len(levels):
         raise ValueError(
             f"{name} has {values.shape[1]} columns, but the model was fitted on {len(levels)}. "
-            "Pass a table that has those columns"
+            "Pass a table with the same columns as the training data"
         )
     widths = _widths(levels)
     table = allocate(f"the indicators of the factors among {name}", (len(values), sum(widths)))
@@ -219,8 +219,8 @@ def _codes(
         row = int(np.argmax(codes < 0))
         raise ValueError(
             f"{what} has the level {shown(own[int(column[row])])} at {locate(row)}, but the model "
-            f"knows only {listed(known)}. Recode it as one of those, or fit a model to data that "
-            "has it"
+            f"has only the levels {listed(known)}. Recode the value as one of these levels, or fit "
+            "a model to data that contains the new level"
         )
     return codes
 
@@ -229,7 +229,8 @@ def _numbers(what: str, column: Array, own: Alphabet | None) -> Array:
     values = as_numbers(column, own) if own else column
     if values is None:
         raise TypeError(
-            f"{what} holds {listed(own or ())}, but the model was fitted on numbers there. Parse "
-            "text that spells numbers, or fit a model to the column as it is"
+            f"{what} contains {listed(own or ())}, but the model was fitted on numbers in that "
+            "column. Convert the column to numbers, or fit a new model in which the column is a "
+            "factor"
         )
     return values

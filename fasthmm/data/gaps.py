@@ -1,4 +1,4 @@
-"""The argument `times`, and the gaps between them for transitions that run in continuous time."""
+"""Reads the argument `times`, and computes the time gaps for continuous-time transitions."""
 
 from copy import copy
 from typing import Any
@@ -23,42 +23,46 @@ def read_times(value: Any, sequences: PackedSequences) -> Times:
     if not is_later.all():
         row = int(is_later.argmin())
         is_repeated = times.ticks[row] == times.ticks[row - 1]
-        cure = (
-            "repeats the one before. Drop or merge one of those steps"
+        advice = (
+            "repeats the previous time. Drop one of the two steps, or merge them"
             if is_repeated
-            else "is earlier than the one before. Sort the steps, as fh.Sequences.from_table does"
+            else (
+                "is earlier than the previous time. Sort the steps by time, or use "
+                "fh.Sequences.from_table, which sorts them"
+            )
         )
-        raise ValueError(f"the time at {sequences.locate(row)} {cure}")
+        raise ValueError(f"the time at {sequences.locate(row)} {advice}")
     return times
 
 
 def with_gaps(sequences: PackedSequences) -> PackedSequences:
-    """The sequences with a last covariate: the time since the step before, or NaN if none is."""
+    """Return the sequences with the time since the previous step appended as a covariate.
+
+    This covariate is NaN at the first step of each sequence.
+    """
     times, n_steps = sequences.times, len(sequences.values)
     if times is None and n_steps:
         raise ValueError(
-            "these transitions run in continuous time, but x has no times. Pass "
+            "the model's transitions are in continuous time, but x has no times. Supply them with "
             "fh.Sequences(x, times=...), fh.Sequences.from_table(..., time=...) or "
             "model.sample(lengths, times=...)"
         )
     if times is not None and (times.are_levels or not times.is_measured):
         raise TypeError(
-            f"the times in column {times.column!r} have an order, but no distances. Make them "
-            "numbers or dates"
+            f"the times in column {times.column!r} can be sorted, but the intervals between them "
+            "are not defined. Convert them to numbers or dates"
         )
     gaps = np.empty(n_steps)
     gaps[1:] = 0.0 if times is None else times.gaps()
     gaps[sequences.first_rows] = np.nan
     other, given = copy(sequences), sequences.covariates
-    other.covariates, other.every = (
-        np.column_stack([gaps] if given is None else [given, gaps]),
-        None,
-    )
+    other.covariates = np.column_stack([gaps] if given is None else [given, gaps])
+    other.every = None
     return other
 
 
 def last_times(sequences: PackedSequences) -> Array:
-    """Each sequence's last time, in days for dates. An empty one has NaN."""
+    """Return the last time of each sequence, in days for dates, or NaN for an empty sequence."""
     found, has_rows = np.full(len(sequences), np.nan), sequences.lengths > 0
     if sequences.times is not None:
         rows = (sequences.begins + sequences.lengths - 1)[has_rows]
@@ -67,7 +71,10 @@ def last_times(sequences: PackedSequences) -> Array:
 
 
 def following(sequences: PackedSequences, before: Array) -> PackedSequences:
-    """The result of `with_gaps`, for sequences that go on from the times `before`."""
+    """Fill in the first gaps that `with_gaps` left as NaN, for sequences that continue others.
+
+    `before` contains the last time of each earlier sequence.
+    """
     if sequences.times is None or sequences.covariates is None:
         return sequences
     rows, other = sequences.first_rows, copy(sequences)
@@ -75,7 +82,9 @@ def following(sequences: PackedSequences, before: Array) -> PackedSequences:
     gaps = firsts - before[sequences.lengths > 0]
     if (gaps <= 0).any():
         place = sequences.locate(rows[(gaps <= 0).argmax()])
-        raise ValueError(f"the time at {place} must be later than the last one that was given")
+        raise ValueError(
+            f"the time at {place} must be later than the last time of the data that it continues"
+        )
     other.covariates = sequences.covariates.copy()
     other.covariates[rows, -1] = gaps
     return other

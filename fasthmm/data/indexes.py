@@ -1,4 +1,4 @@
-"""Arguments that have a pandas index are lined up with the data by it, and not by position."""
+"""Aligns arguments that have a pandas index with the data, by index instead of by position."""
 
 from collections.abc import Iterable, Mapping
 from itertools import combinations
@@ -12,7 +12,7 @@ from .symbols import listed, shown
 
 
 def index_of(value: Any) -> Any:
-    """The index of a pandas Series or table, or None."""
+    """Return the index of a pandas Series or DataFrame, or None for any other value."""
     return value.index if hasattr(value, "reindex") and hasattr(value, "iloc") else None
 
 
@@ -77,9 +77,9 @@ def _is_default(index: Any) -> bool:
 def by_index(name: str, value: Any, index: Any, may_lack: bool = False) -> Any:
     """Reorder a pandas object to have a row for each entry of the data's `index`.
 
-    With `may_lack`, rows that it lacks become missing values. A value that has no index is returned
-    unchanged. So is one whose index is unrelated to the data's because one of the two is the
-    default.
+    With `may_lack`, rows that the object lacks become missing values. The value is returned
+    unchanged if it has no index, or if the two indexes are unrelated and one of them is the default
+    index.
     """
     own = index_of(value)
     if own is None or index is None or own.equals(index):
@@ -97,8 +97,9 @@ def by_index(name: str, value: Any, index: Any, may_lack: bool = False) -> Any:
     if is_unrelated:
         return value
     raise ValueError(
-        f"the index of {name} does not match that of the data, so their rows cannot be paired. "
-        f"Give both the same index or, if the rows are in the same order, pass {name}.to_numpy()"
+        f"the index of {name} does not match the index of the data, so their rows cannot be "
+        "aligned. Give both the same index or, if the rows are already in the same order, pass "
+        f"{name}.to_numpy()"
     )
 
 
@@ -111,8 +112,9 @@ def require_one_order(axes: Mapping[str, Iterable[Any] | None]) -> None:
     for (name, labels), (other_name, others) in combinations(labelled, 2):
         if labels != others and set(labels) == set(others):
             raise ValueError(
-                f"the order of {name} is {listed(labels)}, but that of {other_name} is "
-                f"{listed(others)}. Put them in one order, as reindex does in pandas"
+                f"the order of {name} is {listed(labels)}, but the order of {other_name} is "
+                f"{listed(others)}. Parameters are read by position, so put both in the same "
+                "order, for example with the reindex method of pandas"
             )
 
 
@@ -134,6 +136,7 @@ def by_id(name: str, value: Any, ids: Any) -> Any:
         if _is_default(own):
             return value
     raise ValueError(
-        f"{name} must have one entry for the id {shown(ids[places.argmin()])}, as it is read by "
-        "its index or keys. To read it by position, pass a list or an array"
+        f"{name} must have exactly one entry for the id {shown(ids[places.argmin()])}, because its "
+        "index or keys are matched to the sequence ids. To match by position instead, pass a list "
+        "or an array"
     )

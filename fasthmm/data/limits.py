@@ -1,4 +1,4 @@
-"""Refusing an array that cannot fit in memory, before the system would kill the process for it."""
+"""Refuses an array that cannot fit in memory, so that the system does not kill the process."""
 
 import math
 import os
@@ -13,7 +13,7 @@ from .checks import Array
 
 
 def memory_limit(root: Path = Path("/")) -> float:
-    """The machine's memory in bytes, or less if a container or a batch system says so."""
+    """Return the machine's memory in bytes, or the lower limit of a container or batch system."""
     limits = [math.inf]
     if hasattr(os, "sysconf"):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
@@ -39,8 +39,9 @@ def require_room(what: str, size: float) -> None:
     """Raise `TooLargeError` if `size` bytes are more than this process may use."""
     if size > _MEMORY:
         raise TooLargeError(
-            f"{what} would take {size / 1e9:,.1f} GB, and this process may use "
-            f"{_MEMORY / 1e9:,.1f} GB of memory. Ask for less at a time"
+            f"{what} would take {size / 1e9:,.1f} GB, but this process may use only "
+            f"{_MEMORY / 1e9:,.1f} GB of memory. Reduce the size of the problem, or split it into "
+            "several calls"
         )
 
 

@@ -1,10 +1,10 @@
-"""Adding and scaling the results of batches, which may be nested in dicts and tuples."""
+"""Adds and scales the results of batches, which may be nested in dicts and tuples."""
 
 from typing import Any
 
 
 def merged(a: Any, b: Any) -> Any:
-    """a + b, entry by entry for a dict or a tuple."""
+    """Return a + b, entry by entry for a dict or a tuple."""
     if isinstance(a, dict):
         return {name: merged(value, b[name]) for name, value in a.items()}
     if type(a) is tuple:
@@ -13,7 +13,7 @@ def merged(a: Any, b: Any) -> Any:
 
 
 def scaled(factor: float, a: Any) -> Any:
-    """factor * a, entry by entry for a dict or a tuple."""
+    """Return factor * a, entry by entry for a dict or a tuple."""
     if isinstance(a, dict):
         return {name: scaled(factor, value) for name, value in a.items()}
     if type(a) is tuple:

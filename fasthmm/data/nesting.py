@@ -1,4 +1,4 @@
-"""Telling a list of sequences from an array that is written as a list."""
+"""Distinguishes a list of sequences from a single array that is written as a nested list."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from .checks import as_array, is_table
 
 
 class Column(list):
-    """The entries of a column of lists. Each is a whole sequence, even if all are one length."""
+    """The entries of a column of lists. Each is a sequence, even if all have the same length."""
 
 
 def has_entries(item: Any) -> bool:
@@ -30,7 +30,7 @@ def is_series(x: Any) -> bool:
 
 
 def column_contents(x: Any) -> Any:
-    """A column of lists as a `Column`, and any other column as an array."""
+    """Convert a column of lists to a `Column`, and any other column to an array."""
     if not (type(x) is np.ndarray or is_series(x)):
         return x
     array = as_array("a column", x)
@@ -46,8 +46,8 @@ def column_contents(x: Any) -> Any:
 def is_list_of_sequences(x: Any, step_ndim: int) -> bool:
     """Whether `x` is a list with an item for each sequence, and not one array.
 
-    Rectangular nested lists count as an array, and so does a list of single steps. `step_ndim` is
-    the number of axes of one step.
+    A rectangular nested list, or a list of single steps, counts as one array. `step_ndim` is the
+    number of axes of one step.
     """
     if isinstance(x, Column):
         return True

@@ -1,4 +1,4 @@
-"""Sequences as one table of steps, and results back in the form of the input."""
+"""Stores sequences as one table of steps, and converts results back to the form of the input."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from .aligning import aligned, with_unknowns
-from .checks import Array, is_number, numbers, read_only, require
+from .checks import Array, first_invalid, is_number, numbers, read_only, require
+from .columns import column_key
 from .indexes import RowIndex, by_id
 from .limits import allocate
 from .nesting import column_contents, is_list_of_sequences
@@ -59,7 +60,7 @@ class PackedSequences:
     columns: Names = None
     """The names of the columns of `values`, if they came from a table."""
     alphabets: tuple[Alphabet | None, ...] = ()
-    """For each column, the text that its codes stand for; None where it holds numbers."""
+    """The symbols that each column's codes represent, or None for a numeric column."""
     covariate_names: Names = None
     regressor_names: Names = None
     covariate_levels: Levels = ()
@@ -102,17 +103,17 @@ class PackedSequences:
 
     @property
     def is_in_given_order(self) -> bool:
-        """Whether the user's rows come a sequence at a time, each in the order of time."""
+        """Whether the user's rows are already sorted by sequence and then by time."""
         return self.order is None or bool((np.diff(self.order[self.order >= 0]) > 0).all())
 
     def with_values(self, values: Array) -> PackedSequences:
-        """The same steps, with other columns."""
+        """Return a shallow copy in which `values` is replaced by a table with the same rows."""
         other = object.__new__(type(self))  # `copy.copy` takes several times as long.
         vars(other).update(vars(self), values=values)
         return other
 
     def part(self, first: int, stop: int) -> PackedSequences:
-        """A view of the sequences first..stop - 1, which must be one or more."""
+        """Return a view of the sequences first..stop - 1. The range must not be empty."""
         begins, lengths = self.begins[first:stop], self.lengths[first:stop]
         rows = slice(begins[0], begins[-1] + lengths[-1])
         part = PackedSequences(self.values[rows], lengths, Form.CONCATENATED, begins - begins[0])
@@ -126,7 +127,7 @@ class PackedSequences:
     def extended(self, steps: int) -> PackedSequences:
         """Return a copy with `steps` missing steps after each sequence.
 
-        Its results come a sequence at a time, whatever the order of the user's table.
+        Results for the copy are ordered by sequence, whatever the row order of the user's table.
         """
         n, width = self.values.shape
         values = allocate("the predictions", (n + steps * len(self), width))
@@ -156,6 +157,19 @@ class PackedSequences:
         if self.order is not None and self.order[row] >= 0:
             notes.append(f"row {self.order[row]} of the table")
         return f"{place} ({', '.join(notes)})" if notes else place
+
+    def require(
+        self, name: str, table: Array, is_valid: Array, expected: str, names: Names = None
+    ) -> None:
+        """Raise a ValueError that names the sequence, step and column of the first invalid entry.
+
+        `table` has a row for each row of `values`. If it is 2-D, `names` may name its columns.
+        """
+        if (index := first_invalid(is_valid)) is not None:
+            column = f", column {column_key(names, index[1])!r}" if table.ndim == 2 else ""
+            raise ValueError(
+                f"{name} has {table[index]} at {self.locate(index[0])}{column}, but {expected}"
+            )
 
     def per_sequence(self, results: Array) -> Any:
         """Return results that have a row for each sequence, without that axis for one sequence."""
@@ -189,7 +203,7 @@ class PackedSequences:
         return np.maximum(self.lengths - 1, 0)
 
     def align(self, name: str, value: Any, lengths: Array, shape: tuple[int, ...] = ()) -> Array:
-        """The reverse of `per_step`: one table from an argument laid out like a result."""
+        """Convert an argument that is laid out like a result to one table, reversing `per_step`."""
         if lengths is not self.lengths:
             return aligned(name, value, lengths, shape)
         value = self.lined_up(name, value, len(shape))
@@ -207,8 +221,9 @@ class PackedSequences:
         )
         if is_split and len(value) == len(self) > 1 and not self.is_in_given_order:
             raise ValueError(
-                f"{name} has a part for each sequence, but x is a long table whose rows are in "
-                f"another order. Pass {name} as one array or column, in the order of its rows"
+                f"{name} has a part for each sequence, but x is a long table whose rows are not "
+                f"sorted by sequence and time. Pass {name} as one array or column, in the order of "
+                "the table's rows"
             )
         return value
 
@@ -237,7 +252,7 @@ class PackedSequences:
         array = np.atleast_1d(numbers("weights", self.for_each("weights", weights)))
         if array.shape != (len(self),):
             expected = f"one number for each of the {len(self)} sequences"
-            raise ValueError(f"weights must hold {expected}, not the shape {array.shape}")
+            raise ValueError(f"weights must contain {expected}, but it has the shape {array.shape}")
         require("weights", array, np.isfinite(array) & (array >= 0), "finite, and 0 or more")
         return array.astype(np.float64)
 
@@ -266,11 +281,8 @@ class PackedSequences:
             array = np.where(np.isnan(array), -1, array)
         is_whole = array.dtype.kind != "f" or (array == np.floor(array)).all()
         if array.size and not (is_whole and array.min() >= -1 and array.max() < n_states):
-            row = int(np.argmin(np.isin(array, np.arange(-1, n_states))))
-            raise ValueError(
-                f"labels has {array[row]} at {self.locate(row)}, but a label must be a state in "
-                f"0..{n_states - 1}, or -1 where it is unknown"
-            )
+            expected = f"a label must be a state in 0..{n_states - 1}, or -1 if it is unknown"
+            self.require("labels", array, np.isin(array, np.arange(-1, n_states)), expected)
         return array.astype(np.int16 if n_states <= 2**15 else np.int32, copy=False)
 
     def _named_states(self, codes: Array, alphabet: Alphabet, names: Names) -> Array:
@@ -280,7 +292,10 @@ class PackedSequences:
         for code, label in enumerate(alphabet):
             if not is_number(type(label)) and str(label) not in states:
                 known = (
-                    f"the states' names are {listed(names)}. Put None where the state is unknown"
+                    (
+                        f"the states' names are {listed(names)}. Use one of them, or None for "
+                        "an unknown state"
+                    )
                     if names
                     else "the states have no names. Name them with model.reordered(order, names)"
                 )

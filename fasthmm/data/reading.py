@@ -1,4 +1,4 @@
-"""Every form of `x`, read as one table of steps."""
+"""Converts every accepted form of `x` to one table of steps."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +14,7 @@ from .checks import READABLE, Array, has_masks, is_number, is_table, numbers, se
 from .columns import (
     Columns,
     column_by_column,
+    column_key,
     end_to_end,
     from_array,
     from_table,
@@ -47,7 +48,9 @@ def as_packed(x: Any, lengths: Any, schema: Schema) -> PackedSequences:
         return x
     if isinstance(x, Readable):
         if lengths is not None:
-            raise ValueError("x is a Sequences, which knows its lengths, so leave lengths out")
+            raise ValueError(
+                "x is a Sequences, which already contains its lengths, so lengths must be left out"
+            )
         return x.packed(schema)
     return packed_with(x, lengths, schema, None, None)
 
@@ -129,20 +132,25 @@ def _refuse_lookalikes(x: Any) -> None:
     """Refuse input that would be mistaken for a list of steps or of sequences."""
     if isinstance(x, (str, bytes)):
         raise TypeError(
-            "x must be an array or a list, not one piece of text. For its characters pass "
-            "list(x), and for its words x.split()"
+            "x must be an array or a list, not a single string. To use its characters as symbols, "
+            "pass list(x). To use its words, pass x.split()"
         )
     if not isinstance(x, (list, tuple)) or not x:
         return
     if hasattr(x, "observations"):
-        raise TypeError("x is a whole sample, with its states too: pass x.observations")
+        raise TypeError(
+            "x is a whole sample, which contains states as well as observations. Pass "
+            "x.observations"
+        )
     ambiguity.refuse_a_pair_with_lengths(x)
     if isinstance(x[0], Readable):
-        raise TypeError("x is a list of Sequences: pass fh.Batches(x), or one of them at a time")
+        raise TypeError(
+            "x is a list of Sequences. Pass fh.Batches(x), or pass one Sequences at a time"
+        )
     if isinstance(x[0], dict):
         raise TypeError(
-            "x is a list of dicts. If each is a step, pass pandas.DataFrame(x); if each is a "
-            "batch, fh.Batches(x)"
+            "x is a list of dicts. If each dict is a step, pass pandas.DataFrame(x). If each dict "
+            "is a batch, pass fh.Batches(x)"
         )
 
 
@@ -161,30 +169,34 @@ def require_width(name: str, table: Columns, schema: Schema) -> None:
     if schema.width in (found, None):
         return
     names = f" ({listed(table.names)})" if table.names else ""
-    problem = f"{name} is a table of {found} columns{names}, and each of its rows is a step"
-    cure = "Choose columns with fh.Sequences.from_table(table, columns, by=..., time=...)"
+    problem = f"{name} is a table of {found} columns{names} with a row for each step"
+    advice = "Select the columns with fh.Sequences.from_table(table, columns, by=..., time=...)"
     if schema.takes_symbols:
         raise ValueError(
-            f"{problem}, but a step of this model is one symbol. {cure}. To model them all, fit "
-            f"[fh.Categorical] * {found}. If each row is a sequence, pass np.asarray(x)"
+            f"{problem}, but an observation of this model is one symbol. {advice}. To model all "
+            f"the columns, fit the family [fh.Categorical] * {found}. If each row is a sequence, "
+            "pass np.asarray(x)"
         )
-    raise ValueError(f"{problem}, but a step of this model has {schema.width}. {cure}")
+    raise ValueError(
+        f"{problem}, but the number of columns that this model expects is {schema.width}. {advice}"
+    )
 
 
 def _steps(name: str, array: Array, width: int | None) -> Array:
-    """One sequence as a (T, D) table."""
+    """Return one sequence as an array (T, D)."""
     if array.ndim == 1 and (width in (1, None) or not len(array)):
         return array.reshape(len(array), width or 1)
     if array.ndim == 2 and width in (array.shape[1], None):
         return array
-    cure = (
-        "For a batch, pass a list of sequences or an array (N, T, 1)"
+    advice = (
+        "For several sequences, pass a list of sequences or an array (N, T, 1)"
         if width == 1
-        else "Put steps in rows; for a batch, pass a list of sequences or an array (N, T, D)"
+        else "For several sequences, pass a list of sequences or an array (N, T, D)"
     )
     raise ValueError(
-        f"{name} has the shape {array.shape}, but a sequence for this model has the shape "
-        f"(T, {width or 'D'}): one row for each step, of width {width or 'D'}. {cure}"
+        f"{name} has the shape {array.shape}, but a sequence for this model must have the shape "
+        f"(T, {width or 'D'}), with one row for each step and one column for each of the model's "
+        f"features. {advice}"
     )
 
 
@@ -195,9 +207,10 @@ def _from_array(array: Array, lengths: Any, schema: Schema) -> PackedSequences:
     if array.ndim == 3 and width in (array.shape[2], None):
         if lengths is not None:
             raise ValueError(
-                f"x of shape {shape} is a batch already, but with lengths, x must be the "
-                "sequences concatenated, with one row for each step. If its rows are padded, pass "
-                "[row[:n] for row, n in zip(x, lengths)]; if not, leave lengths out"
+                f"x of shape {shape} is already a batch of sequences, but lengths requires the "
+                "sequences to be concatenated, with one row for each step. If the sequences in x "
+                "are padded, pass [row[:n] for row, n in zip(x, lengths)]. Otherwise, leave "
+                "lengths out"
             )
         n, length, columns = array.shape
         lengths = np.empty(n, np.intp)
@@ -224,7 +237,7 @@ def _end_to_end(values: Array, lengths: Any) -> PackedSequences:
 
 
 def _from_list(x: Any, schema: Schema) -> PackedSequences:
-    columns = _numeric_arrays(x, schema.width) or _tables(x, schema) or _each_in_turn(x, schema)
+    columns = _numeric_arrays(x, schema.width) or _tables(x, schema) or _one_at_a_time(x, schema)
     lengths = np.fromiter(map(len, x), np.intp, len(x))
     if schema.width is None and schema.is_open and not isinstance(x, Column):
         ambiguity.refuse_short_sequences(x, lengths)
@@ -264,7 +277,7 @@ def _tables(x: Any, schema: Schema) -> Columns | None:
     return end_to_end(tables, schema.columns)
 
 
-def _each_in_turn(x: Any, schema: Schema) -> Columns:
+def _one_at_a_time(x: Any, schema: Schema) -> Columns:
     """Read a list of sequences one item at a time, so that an error can name the sequence."""
     arrays = [
         entries(f"x[{n}] (sequence {n})", list(column_contents(item)) if _is_nested(item) else item)
@@ -273,8 +286,9 @@ def _each_in_turn(x: Any, schema: Schema) -> Columns:
     width = schema.width or next((array.shape[1] for array in arrays if array.ndim == 2), 1)
     if isinstance(x, Column) and all(array.shape == (width,) for array in arrays) and width > 1:
         raise ValueError(
-            f"each item of x must be a whole sequence, (T, {width}), as a column of lists is a "
-            "batch. If each is one step, pass np.stack(np.asarray(x))"
+            f"each item of x must be a whole sequence of shape (T, {width}), because a column of "
+            "lists is read as a batch of sequences. If each item is one step, pass "
+            "np.stack(np.asarray(x))"
         )
     steps = [_steps(f"x[{n}] (sequence {n})", array, width) for n, array in enumerate(arrays)]
     return from_array("x", concatenated(steps), schema.columns)
@@ -306,8 +320,7 @@ def in_alphabets(sequences: PackedSequences, schema: Schema) -> PackedSequences:
 def _locate(sequences: PackedSequences, column: int, row: int) -> str:
     if sequences.columns is None and sequences.values.shape[1] == 1:
         return sequences.locate(row)
-    name = sequences.columns[column] if sequences.columns else column
-    return f"{sequences.locate(row)}, column {name!r}"
+    return f"{sequences.locate(row)}, column {column_key(sequences.columns, column)!r}"
 
 
 def text_error(
@@ -317,19 +330,19 @@ def text_error(
     symbols = occurring(sequences.values[:, column], alphabet)
     code = alphabet.index(next(symbol for symbol in symbols if not is_number(type(symbol))))
     place = _locate(sequences, column, int(np.argmax(sequences.values[:, column] == code)))
-    problem = f"x must hold real numbers, not {shown(alphabet[code])} at {place}"
+    problem = f"x must contain real numbers, not {shown(alphabet[code])} at {place}"
     if takes_symbols:
         return TypeError(
-            f"{problem}: this model's symbols have no names. Fit it to the text, or name them "
-            "with fh.Categorical(probs, symbols=[...])"
+            f"{problem}, because this model's symbols have no names. Fit a model to the text, or "
+            "name the symbols with fh.Categorical(probs, symbols=[...])"
         )
-    cure = (
-        "Text that spells numbers must be parsed, and symbols need fh.Categorical. For fh.GLM, "
-        "number the classes from 0"
+    advice = (
+        "If the text represents numbers, parse it first. If it represents symbols, use "
+        "fh.Categorical. For fh.GLM, encode the classes as integers from 0"
     )
     if sequences.columns:
-        cure += (
-            ". If it is an id, name the other columns in "
-            f"fh.Sequences.from_table(table, columns, by={sequences.columns[column]!r})"
+        advice += (
+            ". If the column contains sequence ids, pass fh.Sequences.from_table(table, columns, "
+            f"by={sequences.columns[column]!r}), where columns names the observations"
         )
-    return TypeError(f"{problem}. {cure}")
+    return TypeError(f"{problem}. {advice}")

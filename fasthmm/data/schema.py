@@ -1,4 +1,4 @@
-"""What must be known of a model to read its data."""
+"""The properties of a model that determine how its data is read."""
 
 from collections.abc import Hashable
 from typing import Literal, NamedTuple
@@ -27,7 +27,7 @@ class Headers(NamedTuple):
 
     columns: Names = None
     covariates: Names = None
-    """A factor has one name here, however many indicators stand for it."""
+    """A factor has one name here, regardless of its number of indicators."""
     regressors: Names = None
     covariate_levels: Levels = ()
     """This has an entry for each column, even if the covariates had no names."""
@@ -60,13 +60,13 @@ class Schema(NamedTuple):
     names: Names = None
     """The states' names, which labels may use."""
     columns: Names = None
-    """The names by which a table is read."""
+    """The names of the columns to select from a table of observations."""
     alphabets: tuple[Alphabet | None, ...] = ()
-    """For each column, the symbols that stand for 0, 1, ...; None where it holds numbers."""
+    """The symbols that each column's codes 0, 1, ... represent, or None for a numeric column."""
     covariates: Names = None
-    """The names by which a table of covariates is read."""
+    """The names of the columns to select from a table of covariates."""
     regressors: Names = None
-    """The names by which a table of regressors is read."""
+    """The names of the columns to select from a table of regressors."""
     may_be_scalar: bool = True
     """Where the width is not known, whether it may be 1."""
     is_open: bool = False
@@ -74,7 +74,7 @@ class Schema(NamedTuple):
     covariate_levels: Levels = ()
     regressor_levels: Levels = ()
     every: Every = None
-    """The spacing of data that has times, and does not give its own."""
+    """The default spacing, for data that has times but specifies no spacing."""
     reads_times: bool = False
     """Whether the gaps between the times are to be the last covariate."""
 

@@ -1,4 +1,4 @@
-"""Selecting some of the sequences, for `data[index]`."""
+"""Selects some of the sequences, for `data[index]`."""
 
 from typing import Any
 
@@ -21,12 +21,14 @@ def positions(index: Any, sequences: PackedSequences) -> Array:
         return np.flatnonzero(mask)
     if which.ndim > 1 or (which.dtype.kind not in "iu" and which.size):
         raise TypeError(
-            "index must be a slice, a mask or positions of sequences. To choose by id, pass "
-            "np.isin(data.ids, ids)"
+            "index must be a slice, a boolean mask or integer positions of sequences. To select "
+            "sequences by id, pass the mask np.isin(data.ids, ids)"
         )
     which = which.astype(np.intp)
     if (is_beyond := (which < -n) | (which >= n)).any():
-        raise IndexError(f"index has {which[is_beyond][0]}, but there are {n} sequences")
+        raise IndexError(
+            f"index {which[is_beyond][0]} is out of range, because there are {n} sequences"
+        )
     return np.where(which < 0, which + n, which)
 
 

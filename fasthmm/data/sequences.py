@@ -1,4 +1,4 @@
-"""`Sequences`: observations with their covariates and regressors, which are checked once."""
+"""`Sequences`, which combines observations with their covariates, regressors and times."""
 
 from __future__ import annotations
 
@@ -34,29 +34,46 @@ class Table(Protocol):
 
 
 class Sequences(Readable):
-    """Observations with their covariates and regressors, to be passed in place of `x`.
+    """Observations together with their covariates, regressors and times.
 
-    It is read and checked when a model first uses it, and only then. So do not change its arrays
-    afterwards.
+    Pass a `Sequences` to any function in place of `x`. To build one from a table with a row for
+    each step and a column of sequence ids, use `Sequences.from_table`.
+
+    `len(data)` is the number of sequences. `data[index]` selects sequences by a slice, a boolean
+    mask or integer positions, for example to split the data for cross-validation.
 
     Parameters
     ----------
-    x : one sequence, a batch, a list of sequences or a table
-    lengths : where `x` holds sequences end to end, the length of each
-    covariates : a row for each step, laid out like `x`
-        They drive the transition into that step, so only a sequence's first row may have missing
-        values. Sequences of one length may share one (T, C) array.
-    regressors : a row for each step, laid out like `x`
-        They drive the emissions. A step with a missing one is not scored.
-    times : each step's time, laid out like `x`, for `ContinuousTime`. Dates count in days
-
-    A categorical or text column among the covariates or the regressors is a factor: it stands for
-    an indicator of each level but the first. `len(data)` is the number of sequences, and
-    `data[index]` holds some of them, chosen by a slice, a mask or positions.
+    x : array_like, list of array_like or table
+        The observations: one sequence, a batch of equal-length sequences, a list of sequences or a
+        table.
+    lengths : array_like of int, optional
+        The length of each sequence, if `x` contains concatenated sequences.
+    covariates : array_like or table, optional
+        The variables on which the transition probabilities depend, laid out like `x` with a row for
+        each step. Row t determines the transition into step t, so only the first row of a sequence
+        may have missing values. If all sequences have the length T, they may share one array of
+        shape (T, C).
+    regressors : array_like or table, optional
+        The variables on which the emission distributions depend, laid out like `x` with a row for
+        each step. If a regressor is missing, the observation at that step does not contribute to
+        the likelihood.
+    times : array_like, optional
+        The time of each step, laid out like `x`, for `ContinuousTime` transitions. Differences
+        between dates are measured in days.
 
     Attributes
     ----------
-    ids : the id of each sequence, from `from_table`; otherwise None
+    ids : ndarray or None
+        The id of each sequence, if the object was made by `from_table` with `by`.
+
+    Notes
+    -----
+    A categorical or text column among the covariates or regressors is a factor. It is replaced by
+    an indicator (dummy) variable for each level except the first.
+
+    The data is read and checked once, when a model first uses it. Do not modify the arrays after
+    that.
 
     Examples
     --------
@@ -101,28 +118,45 @@ class Sequences(Readable):
         *,
         every: float | datetime.timedelta | np.timedelta64 | Literal["row"] | None = None,
     ) -> Self:
-        """The sequences in a long table, which has a row for each step, in any order.
+        """Build sequences from a table in long format, which has one row for each step.
+
+        The rows are grouped by `by` and sorted by `time`, so they may be in any order.
 
         Parameters
         ----------
-        table : a pandas, polars or pyarrow table
-        columns : the column, or the columns, of the observations
-        by : the column or columns of a sequence's id. With None, the table is one sequence
-        time : the column that orders a sequence's rows. With None, they keep the table's order.
-            `ContinuousTime` reads its gaps from it
-        covariates, regressors : the columns that drive the transitions, and the emissions. A
-            categorical or text column is a factor
-        every : the time between steps, as a number or a time difference; dates count in days
-            A time that has no row is a step whose observation is missing. With "row", each row is
-            one step whatever its time. The default is the spacing that the model was fitted with.
-            If it has none, each row is one step, and a fit warns if the times are uneven.
+        table : pandas.DataFrame, polars.DataFrame or pyarrow.Table
+            The data.
+        columns : column name or list of names
+            The columns that contain the observations.
+        by : column name or list of names, optional
+            The columns that identify a sequence. By default, the table is one sequence.
+        time : column name, optional
+            The column by which the rows of each sequence are sorted. `ContinuousTime` computes the
+            time intervals from it. By default, the rows keep their order in the table.
+        covariates : column name or list of names, optional
+            The columns on which the transition probabilities depend. A categorical or text column
+            is a factor.
+        regressors : column name or list of names, optional
+            The columns on which the emission distributions depend. A categorical or text column is
+            a factor.
+        every : float, timedelta or "row", optional
+            The time between consecutive steps. If the times are dates, a number means days. Each
+            time that has no row becomes a step with a missing observation. With "row", each row is
+            one step regardless of its time. The default is the spacing with which the model was
+            fitted. If the model has no spacing, each row is one step, and a fit warns if the times
+            are unevenly spaced.
 
         Returns
         -------
         Sequences
-            Results for each step are one array in the table's row order, and labels are read in
-            that order. Results for each sequence, and weights, follow `ids`, which are sorted.
-            A pandas Series of labels is read by the table's index, and one of weights by the ids.
+            The data, with the sorted sequence ids in its attribute `ids`.
+
+        Notes
+        -----
+        A result for each step is one array in the row order of the table, and `labels` are read in
+        that order. A result for each sequence is in the order of `ids`, and `weights` are read in
+        that order. A pandas Series is aligned by its index instead: labels with the index of the
+        table, and weights with the ids.
 
         Examples
         --------
@@ -161,20 +195,22 @@ class Sequences(Readable):
         return state | {"_packed": {}}
 
     def __len__(self) -> int:
-        """The number of sequences."""
+        """Return the number of sequences."""
         return len(self._as_given[0])
 
     def __getitem__(self, index: slice | ArrayLike) -> Self:
-        """Some of the sequences, with their ids, covariates and regressors.
+        """Select some of the sequences, with their ids, covariates, regressors and times.
 
         Parameters
         ----------
-        index : a slice, a mask or positions. One position gives one sequence
+        index : slice, boolean mask, int or array_like of int
+            The sequences to select. A single integer selects one sequence.
 
         Returns
         -------
         Sequences
-            From a long table, results for each step follow the rows that these sequences have.
+            The selected sequences. If the data came from a long table, results for each step are in
+            the order that the selected rows have in that table.
 
         Examples
         --------
@@ -194,7 +230,10 @@ class Sequences(Readable):
 
     def __array__(self, *_: object, **__: object) -> Array:
         # Without this, NumPy would index the object endlessly, as each item is another Sequences.
-        raise TypeError("a Sequences stands for x alone, and cannot be made an array")
+        raise TypeError(
+            "a Sequences cannot be converted to an array. It can be passed only in place of the "
+            "argument x"
+        )
 
     @cached_property
     def _as_given(self) -> tuple[PackedSequences, Columns | None, Columns | None]:
@@ -208,7 +247,7 @@ class Sequences(Readable):
         return sequences, covariates, read_inputs("regressors", self._regressors, sequences, None)
 
     def packed(self, schema: Schema) -> PackedSequences:
-        """The form that the engine reads, for a model with this schema."""
+        """Return the data in the form that the engine reads, for a model with this schema."""
         key = schema._replace(n_states=0, names=None)
         if key in self._packed:
             return self._packed[key]
@@ -220,7 +259,7 @@ class Sequences(Readable):
 
 
 class _Table(Readable):
-    """Observations that are in order already, from which each model takes its columns."""
+    """Observations that are already sorted, from which each model selects its columns."""
 
     def __init__(self, layout: PackedSequences, columns: Columns) -> None:
         self.layout, self.columns = layout, columns

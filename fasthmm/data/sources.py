@@ -1,4 +1,4 @@
-"""Where a fit's data comes from: memory, or batch after batch."""
+"""The sources of a fit's data: a `Batch` in memory, or `Batches` that are read one at a time."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ T = TypeVar("T")
 _INPUTS = ("covariates", "regressors", "times")
 _KEYS = ("x", "lengths", "weights", "labels", *_INPUTS)
 _ONE_AT_A_TIME = (
-    "Batches stands for x in fit, statistics, log_likelihood, aic and bic. For results at each "
-    "step, call this method on one batch at a time"
+    "Batches can be passed as x only to fit, statistics, log_likelihood, aic and bic. For a result "
+    "at each step, call this method on one batch at a time"
 )
 
 
@@ -69,8 +69,9 @@ class Source(ABC):
         size = Size(*counts)
         if self.size not in (None, size):
             raise ValueError(
-                f"the source gave {self.size} on its first pass, but {size} on a later one. Every "
-                "pass must give the same data; after a change on purpose, make a new Batches"
+                f"the source gave {self.size} on its first pass, but {size} on a later pass. Every "
+                "pass must give the same data. If you changed the data on purpose, create a new "
+                "Batches"
             )
         self.size = size
         return result
@@ -82,19 +83,21 @@ class Source(ABC):
         """
         for name, value in arguments.items():
             if value is not None:
-                cure = f"let each batch be a dict, such as {{'x': x, '{name}': {name}}}"
-                cure = cure if name in _KEYS else "call this method on one batch at a time"
-                raise ValueError(f"{name} cannot stand beside Batches: {cure}")
+                advice = f"Make each batch a dict, such as {{'x': x, '{name}': {name}}}"
+                advice = advice if name in _KEYS else "Call this method on one batch at a time"
+                raise ValueError(f"{name} cannot be passed together with Batches. {advice}")
         return self
 
     def unlabelled(self, labels: object) -> Self:
         """Return this source, and raise if inference on it was given `labels`.
 
-        Inference ignores the labels inside batches, since they may be the answers to a test.
+        Inference ignores the labels inside batches, because they may be the true states of a test
+        set, with which the results are to be compared.
         """
         if labels is not None:
             raise ValueError(
-                "labels cannot stand beside Batches: call this method on one batch at a time"
+                "labels cannot be passed together with Batches. Call this method on one batch at a "
+                "time"
             )
         return self
 
@@ -107,7 +110,7 @@ class Source(ABC):
         return list(chain.from_iterable(self.sum(partial(_listed, job), schema)))
 
     def paths(self, job: Callable[[int, Batch], tuple[Array, Array]], schema: Schema) -> Any:
-        """`(paths, scores)`, from a job that gives a batch's states, end to end, and its scores."""
+        """Return `(paths, scores)`, from a job that returns those of one batch, concatenated."""
         raise TypeError(_ONE_AT_A_TIME)
 
     def __array__(self, *_: Any, **__: Any) -> Array:
@@ -126,7 +129,7 @@ class Batch(Source):
     """Checked data in memory."""
 
     label_names: Alphabet | None = None
-    """Under an open schema, the text that `labels` stands for."""
+    """If the schema is open, the names that the codes in `labels` represent."""
 
     def __init__(
         self, sequences: PackedSequences, weights: Array | None, labels: Array | None
@@ -147,7 +150,7 @@ class Batch(Source):
         return batch
 
     def part(self, first: int, stop: int) -> Batch:
-        """A view of the sequences first..stop - 1."""
+        """Return a view of the sequences first..stop - 1."""
         if (first, stop) == (0, len(self.sequences)):
             return self
         sequences, begin = self.sequences.part(first, stop), self.sequences.begins[first]
@@ -195,13 +198,19 @@ def read_item(schema: Schema, item: Any) -> Batch:
             arguments["x"] = Sequences(arguments["x"], arguments.pop("lengths", None), **inputs)
         return Batch.read(schema, **arguments)
     if isinstance(item, str | os.PathLike):
-        raise TypeError(f"{item} is a path, not data. Yield np.load(path, mmap_mode='r') for each")
+        raise TypeError(
+            f"{item} is a path, not data. Load each file in the source, for example by yielding "
+            "np.load(path, mmap_mode='r')"
+        )
     if not (isinstance(item, tuple) and len(item) == 2) or hasattr(item, "observations"):
         return Batch.read(schema, item)
     try:
         return Batch.read(schema, *item)
     except ValueError as error:
-        raise ValueError(f"{error}. A pair is (x, lengths); two sequences go in a list") from None
+        raise ValueError(
+            f"{error}. A tuple of two items is read as (x, lengths). To pass two sequences, put "
+            "them in a list"
+        ) from None
 
 
 @contextmanager
@@ -215,16 +224,21 @@ def named(index: int) -> Iterator[None]:
 
 
 class Batches(Source):
-    """Data that is read a batch at a time, in place of `x` in fits, statistics and scores.
+    """Data that is read one batch at a time, for data sets that do not fit in memory.
+
+    Pass a `Batches` in place of `x` to `fit`, `statistics`, `log_likelihood`, `aic` or `bic`. A fit
+    reads the source many times, and every pass must give the same data.
 
     Parameters
     ----------
-    source : a collection of batches, or a function that returns a fresh iterator over them
-        A batch is any form of `x`, a pair `(x, lengths)`, or a dict of "x" and any of "lengths",
-        "weights", "labels", "covariates", "regressors" and "times".
-    read_ahead : bool
-        Read the next batch on another thread while the cores work on this one, so that two are
-        in memory. The source must then not reuse one array for successive batches.
+    source : iterable or callable
+        A collection of batches, or a function that returns a new iterator over the batches. A batch
+        is any form of `x`, a pair `(x, lengths)`, or a dict with the key "x" and any of the keys
+        "lengths", "weights", "labels", "covariates", "regressors" and "times".
+    read_ahead : bool, default False
+        Whether to read the next batch on another thread while the current batch is processed. Two
+        batches are then in memory at once, so the source must not reuse one array for successive
+        batches.
 
     Examples
     --------
@@ -243,20 +257,23 @@ class Batches(Source):
         # does not, the second pass detects that.
         if isinstance(source, Iterator) and type(source).__module__ in ("builtins", "itertools"):
             raise TypeError(
-                "source is a generator or an iterator, which can be read only once, and a fit "
-                "reads its data many times. Pass the function that makes it, without calling it"
+                "source is a generator or an iterator, which can be read only once, but a fit "
+                "reads its data many times. Pass the function that creates the iterator, without "
+                "calling it"
             )
         if isinstance(source, str | bytes | Mapping | Sequences) or not (
             callable(source) or isinstance(source, Iterable) or hasattr(source, "__getitem__")
         ):
             raise TypeError(
                 "source must be a collection of batches, or a function that yields them, not "
-                f"{type(source).__name__}. For files, yield np.load(path, mmap_mode='r') for each"
+                f"{type(source).__name__}. To read files, pass a function that yields "
+                "np.load(path, mmap_mode='r') for each file"
             )
         if is_a_pair_with_lengths(source):
             raise ValueError(
-                "source is a pair whose second item adds up to the length of its first. If it is "
-                "(x, lengths), pass [source]; if it is two batches, pass [*source]"
+                "source is a pair whose second item adds up to the length of its first item, which "
+                "is ambiguous. If the pair is (x, lengths), pass [source]. If it is two batches, "
+                "pass [*source]"
             )
         self.source, self.read_ahead = source, flag("read_ahead", read_ahead)
 
@@ -272,8 +289,9 @@ class Batches(Source):
             del item, batch
         if not index:
             raise ValueError(
-                "the source gave no batches. It must give the same data on every pass: a "
-                "function must return a fresh iterator each time, as a generator is read only once"
+                "the source gave no batches. It must give the same data on every pass. If the "
+                "source is a function, it must return a fresh iterator each time, because a "
+                "generator can be read only once"
             )
 
     def each(self, job: Callable[[int, Batch], T], schema: Schema) -> Iterator[T]:

@@ -1,4 +1,4 @@
-"""Steps at even intervals of time. A time that has no row is a step with a missing observation."""
+"""Evenly spaced steps. A time that has no row becomes a step with a missing observation."""
 
 import datetime
 import math
@@ -33,16 +33,19 @@ def checked_every(every: Any, times: Times | None) -> Every:
             f"not {every!r}"
         )
     if times is None:
-        raise ValueError("every is the time between steps, so name the column of times in time=")
+        raise ValueError(
+            "every is the time between steps, so it requires a column of times. Name that column "
+            "in time="
+        )
     is_in_days = times.ticks_per_day is not None
     if is_difference and not is_in_days and len(times.ticks):
         raise TypeError(
-            f"every is a time difference, but the times in column {times.column!r} are no dates. "
-            "Give every as a number, in their unit"
+            f"every is a time difference, but the times in column {times.column!r} are not dates. "
+            "Pass every as a number, in the unit of the times"
         )
     size = _in_days(every) if is_difference else float(every)
     if not 0 < size < math.inf:
-        raise ValueError(f"every must be finite and more than 0, not {every}")
+        raise ValueError(f"every must be finite and greater than 0, not {every}")
     return Spacing(size, is_in_days, times.column if isinstance(times.column, str) else None)
 
 
@@ -74,14 +77,14 @@ def with_absent_steps(sequences: PackedSequences, default: Every) -> PackedSeque
         _require_measured(times, every)
         advances = np.ones(len(has_gap))
         advances[has_gap] = gaps / every.size
-        return _spread_out(sequences, _whole_steps(advances, sequences, every))
+        return _insert_absent_steps(sequences, _whole_steps(advances, sequences, every))
     if len(gaps) and not _is_a_covariate(gaps, sequences.covariates, has_gap):
         sequences.gaps = Gaps(float(gaps.min()), float(gaps.max()))
     return sequences
 
 
 class Clock(NamedTuple):
-    """When each stream's next step is due, so that absent times between updates are noticed."""
+    """The expected time of each stream's next step, which reveals steps that an update skips."""
 
     every: Spacing
     due: Array
@@ -103,7 +106,7 @@ def continued(
         whole = _whole_steps(advances, sequences, every)
         if sequences.covariates is not None:
             _refuse_absent_covariates(sequences, whole > 1)
-        return _spread_out(sequences, whole), Clock(every, due)
+        return _insert_absent_steps(sequences, whole), Clock(every, due)
     if clock is None:
         return sequences, None
     return sequences, Clock(clock.every, clock.due + sequences.lengths * clock.every.size)
@@ -122,14 +125,15 @@ def _require_measured(times: Times, every: Spacing) -> None:
     """Raise unless the times have distances, and are dates exactly if `every` is in days."""
     if not times.is_measured:
         raise TypeError(
-            f"the times in column {times.column!r} have an order, but no distances for every= to "
-            'count. Make them numbers or dates, or pass every="row" to from_table'
+            f"the times in column {times.column!r} can be sorted, but the intervals between them "
+            "are not defined, so every= cannot be applied. Convert them to numbers or dates, or "
+            'pass every="row" to from_table'
         )
     if every.is_in_days != (times.ticks_per_day is not None):
-        kind = "dates" if every.is_in_days else "plain numbers"
+        kind = "dates" if every.is_in_days else "numbers"
         raise TypeError(
-            f"the model was fitted on times that were {kind}, and those in column "
-            f"{times.column!r} are not. Give from_table the time between steps as every="
+            f"the model was fitted on times that were {kind}, but the times in column "
+            f"{times.column!r} are not {kind}. Pass the time between steps to from_table as every="
         )
 
 
@@ -142,23 +146,28 @@ def _whole_steps(advances: Array, sequences: PackedSequences, every: Spacing) ->
     is_valid = (whole >= 1) & (abs(advances - whole) <= TOLERANCE)
     if not is_valid.all():
         row, unit = int(is_valid.argmin()), " days" * every.is_in_days
-        cure = 'Round the times, give from_table another every=, or pass every="row" to it'
+        advice = (
+            "Round the times, or pass another value of every= to from_table. To treat each row as "
+            'one step, pass every="row"'
+        )
         if advances[row] <= 0:
-            cure = (
-                "Put the rows in order, as fh.Sequences.from_table(table, columns, by, time) does"
+            advice = (
+                "Sort the rows by time, or use fh.Sequences.from_table(table, columns, by, time), "
+                "which sorts them"
             )
         raise ValueError(
-            f"the time at {sequences.locate(row)} lies {advances[row] * every.size:.6g}{unit} "
-            f"after the one before, but the steps come every {every.size:.6g}{unit}. {cure}"
+            f"the time at {sequences.locate(row)} is {advances[row] * every.size:.6g}{unit} after "
+            "the previous time, which is not a positive multiple of the time between steps, "
+            f"{every.size:.6g}{unit}. {advice}"
         )
     inputs = sequences.values, sequences.covariates, sequences.regressors
     width = sum(table.shape[1] for table in inputs if table is not None)
-    steps = f"the {whole.sum():,.0f} steps that every={every.size:.6g} makes of the times"
+    steps = f"the {whole.sum():,.0f} steps that result from every={every.size:.6g}"
     require_room(steps, 8 * whole.sum() * (2 * width + 4))
     return whole.astype(np.intp)
 
 
-def _spread_out(given: PackedSequences, advances: Array) -> PackedSequences:
+def _insert_absent_steps(given: PackedSequences, advances: Array) -> PackedSequences:
     """Insert `advances[row] - 1` absent steps before each row."""
     bounds = np.append(0, advances.cumsum())
     steps, n_steps = bounds[1:] - 1, bounds[-1]
@@ -179,12 +188,12 @@ def _spread_out(given: PackedSequences, advances: Array) -> PackedSequences:
     if given.regressors is not None:
         sequences.regressors = spread(given.regressors, np.nan)
     if given.covariates is not None:
-        _refuse_absent_covariates(given, (advances > 1) & _vary(given, given.covariates))
+        _refuse_absent_covariates(given, (advances > 1) & _covariates_vary(given, given.covariates))
         sequences.covariates = given.covariates.repeat(advances, axis=0)
     return sequences
 
 
-def _vary(sequences: PackedSequences, covariates: Array) -> Array:
+def _covariates_vary(sequences: PackedSequences, covariates: Array) -> Array:
     """Return, for each row, whether the covariates change within its sequence.
 
     Absent steps can copy a sequence's covariates only if those are constant.
@@ -198,7 +207,8 @@ def _vary(sequences: PackedSequences, covariates: Array) -> Array:
 def _refuse_absent_covariates(sequences: PackedSequences, is_unknown: Array) -> None:
     if is_unknown.any():
         raise ValueError(
-            f"the table has no row for the step before {sequences.locate(int(is_unknown.argmax()))}"
-            ", but the transition into that step depends on covariates that may change. Add "
-            "a row for each absent time, with its covariates and with NaN for its observations"
+            "the table has no row for the step before "
+            f"{sequences.locate(int(is_unknown.argmax()))}, but the transition into that step "
+            "depends on covariates that may change over time. Add a row for each absent time, with "
+            "its covariates and with NaN for its observations"
         )

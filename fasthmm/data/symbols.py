@@ -1,4 +1,4 @@
-"""Text and other symbols, as the numbers that the kernels read."""
+"""Encodes text and other symbols as the integer codes that the kernels read."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence, Sized
 from enum import Enum
@@ -43,7 +43,7 @@ def _as_builtin(symbol: Any) -> Any:
 
 
 def distinct(symbols: Iterable[Hashable]) -> Alphabet:
-    """Each symbol once, in the given order, without those that stand for a missing value."""
+    """Return the distinct symbols in their given order, without missing values."""
     return tuple(
         dict.fromkeys(_as_builtin(symbol) for symbol in symbols if not _is_missing(symbol))
     )
@@ -97,7 +97,7 @@ def coded(name: str, column: Array) -> tuple[Array, Alphabet | None]:
 
 
 def translated(codes: Array, meanings: Array) -> Array:
-    """`meanings[codes]`, where NaN stays NaN."""
+    """Return `meanings[codes]`, with NaN wherever the code is NaN."""
     if codes.dtype.kind != "f":
         return meanings[codes]
     places = np.where(np.isnan(codes), len(meanings), codes).astype(np.intp)
@@ -160,8 +160,9 @@ def recoded(
     if (is_unknown := result < 0).any():
         row = int(is_unknown.argmax())
         raise ValueError(
-            f"x has the unknown symbol {own[int(column[row])]!r} at {locate(row)}: the model's "
-            f"symbols are {listed(alphabet)}. To leave a step unscored, put None there"
+            f"x has the unknown symbol {own[int(column[row])]!r} at {locate(row)}. The model's "
+            f"symbols are {listed(alphabet)}. To treat the observation as missing, replace it by "
+            "None"
         )
     return result
 
@@ -171,7 +172,8 @@ def _require_no_digits(column: Array, alphabet: Alphabet) -> None:
     is_all_digits = all(isinstance(s, str) and s.lstrip("-").isdigit() for s in alphabet)
     if is_all_digits and not np.isnan(column).all():
         raise ValueError(
-            f"x holds numbers, but the model's symbols are text that spells numbers: "
-            f"{listed(alphabet)}. If x holds those symbols, pass np.asarray(x).astype(str); if it "
-            "holds their places, pass np.take(symbols, x)"
+            "x contains numbers, but the model's symbols are strings of digits: "
+            f"{listed(alphabet)}. If the numbers are those symbols, pass "
+            "np.asarray(x).astype(str). If they are indices into the model's symbols, pass "
+            "np.take(symbols, x)"
         )

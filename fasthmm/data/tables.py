@@ -10,7 +10,7 @@ import narwhals as nw
 import numpy as np
 
 from .categories import categories
-from .checks import Array, as_array, require_list
+from .checks import Array, as_array, require_complete, require_list
 from .columns import Columns, coded_column, text_names
 from .indexes import RowIndex
 from .nesting import has_entries
@@ -25,7 +25,7 @@ class _Key(NamedTuple):
 
     column: nw.Series[Any]
     levels: Alphabet | None = None
-    """If the column holds codes, the ids that they stand for."""
+    """If the column contains codes, the ids that the codes represent."""
 
     def at(self, rows: Array) -> Array:
         if self.levels is None:
@@ -43,23 +43,26 @@ class LongTable:
     def __init__(self, table: Any, by: Any, time: Hashable | None) -> None:
         frame = nw.from_native(table, pass_through=True)
         if not isinstance(frame, nw.DataFrame):
-            cure = ": pass table.collect()" if hasattr(table, "collect") else ""
+            advice = ": pass table.collect()" if hasattr(table, "collect") else ""
             raise TypeError(
                 f"table must be a pandas, polars or pyarrow table, not a {type(table).__name__}"
-                f"{cure}"
+                f"{advice}"
             )
         self._frame = frame
         self._index = RowIndex.of(table, is_split=False)
         ids, times = list(map(_id_key, self._columns("by", by))), self._columns("time", time)
         if len(times) > 1:
-            raise ValueError("time must name one column: combine its parts into one first")
+            raise ValueError(
+                "time must name one column. If the time is spread over several columns, combine "
+                "them first"
+            )
         self.form = Form.CONCATENATED if ids else Form.ONE
         self.times, ticks = None, []
         if times:
             self.times = times_in([table], times[0].name)
             # pandas sorts dates a third faster than their ticks.
             is_dates = times[0].dtype == nw.Datetime
-            ticks = times if is_dates else [_beside(times[0], self.times.ticks)]
+            ticks = times if is_dates else [_series_like(times[0], self.times.ticks)]
         order, self.begins, ordered = _order([key.column for key in ids], ticks, len(frame))
         if self.times is not None and ordered is not None:
             self.times = self.times._replace(ticks=ordered)
@@ -81,8 +84,9 @@ class LongTable:
         for key in keys:
             if key not in known:
                 raise ValueError(
-                    f"{argument} names {shown(key)}, but the table has no such column, only "
-                    f"{listed(known, 20)}. If that is its index, pass table.reset_index()"
+                    f"{argument} names {shown(key)}, but the table has no such column. Its columns "
+                    f"are {listed(known, 20)}. If the name belongs to the table's index, pass "
+                    "table.reset_index()"
                 )
         return [self._frame.get_column(key) for key in keys]
 
@@ -106,7 +110,7 @@ class LongTable:
         return sequences
 
 
-def _beside(column: nw.Series[Any], values: Array) -> nw.Series[Any]:
+def _series_like(column: nw.Series[Any], values: Array) -> nw.Series[Any]:
     """Return `values` as a Series with the name and the library of `column`."""
     return nw.new_series(column.name, values, backend=column.implementation)
 
@@ -121,19 +125,11 @@ def _id_key(column: nw.Series[Any]) -> _Key:
         is_missing = column.is_null()
         if column.dtype.is_float():
             is_missing = is_missing | column.is_nan().fill_null(True)
-        _require_ids(column, is_missing.to_numpy())
+        require_complete("id", column.name, is_missing.to_numpy())
         return _Key(column)
-    _require_ids(column, np.isnan(found.codes))
+    require_complete("id", column.name, np.isnan(found.codes))
     levels = found.levels if found.is_ordered else in_order(found.levels)
-    return _Key(_beside(column, places_in(levels, found.codes, found.levels)), levels)
-
-
-def _require_ids(column: nw.Series[Any], is_missing: Array) -> None:
-    if is_missing.any():
-        raise ValueError(
-            f"the id in column {column.name!r} is missing at row {is_missing.argmax()} of the "
-            "table. Fill it in, or drop such rows"
-        )
+    return _Key(_series_like(column, places_in(levels, found.codes, found.levels)), levels)
 
 
 def _sorted(keys: list[nw.Series[Any]]) -> nw.DataFrame[Any]:
@@ -147,18 +143,18 @@ def _sortable(key: nw.Series[Any]) -> nw.Series[Any]:
     """Replace a column of Python objects, such as UUIDs, by their ranks."""
     if key.dtype not in (nw.Object, nw.Unknown):
         return key
-    return _beside(key, own_codes(key.to_list())[0])
+    return _series_like(key, own_codes(key.to_list())[0])
 
 
 def _differs(column: nw.Series[Any]) -> Array:
-    """For each row but the first, whether it differs from the one before."""
+    """Return, for each row except the first, whether it differs from the previous row."""
     return np.asarray((column[1:] != column[:-1]).to_numpy(), bool)
 
 
 def _order(
     ids: list[nw.Series[Any]], times: list[nw.Series[Any]], n: int
 ) -> tuple[Array, Array, Array | None]:
-    """The table's rows in order, where among them each sequence begins, and their times."""
+    """Return the sorted row indices, where each sequence begins in them, and the sorted times."""
     if not n or not (ids or times):
         return np.arange(n, dtype=np.intp), np.zeros(0 if ids else 1, np.intp), None
     try:
@@ -187,14 +183,14 @@ def _repeated_time(ids: list[_Key], time: nw.Series[Any], rows: Array) -> ValueE
     owner = f" for the id {shown(_ids(ids, rows)[0])}" if ids else ""
     value = time[int(rows[0]) : int(rows[0]) + 1].to_list()[0]
     return ValueError(
-        f"the time {shown(value)} in column {time.name!r} is repeated{owner}, "
-        f"at rows {rows[0]} and {rows[1]} of the table. Drop one of them or, if they are of "
-        "different sequences, name in by= each column that tells sequences apart"
+        f"the time {shown(value)} in column {time.name!r} is repeated{owner}, at rows {rows[0]} "
+        f"and {rows[1]} of the table. Drop one of the two rows. If they belong to different "
+        "sequences, name in by= every column that identifies a sequence"
     )
 
 
 def _ids(keys: list[_Key], rows: Array) -> Array:
-    """The id at each of these rows: a tuple, if it has several columns."""
+    """Return the id of each of these rows. An id that has several columns is a tuple."""
     if len(keys) == 1:
         return keys[0].at(rows)
     return np.fromiter(zip(*(key.listed_at(rows) for key in keys)), object, len(rows))

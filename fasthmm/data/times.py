@@ -1,4 +1,4 @@
-"""A column of times as numbers, by which rows are sorted and the gaps between them measured."""
+"""Converts a column of times to numbers, which are used to sort rows and to measure gaps."""
 
 import datetime
 import math
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .categories import Categories, as_arrow, categories
-from .checks import Array, as_array, is_number
+from .checks import Array, as_array, is_number, require_complete
 from .symbols import occurring, own_codes, places_in, shown
 
 _ISO_TIME = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?)?")
@@ -24,7 +24,7 @@ Months of different lengths and daylight saving time give smaller ratios.
 
 class Times(NamedTuple):
     ticks: Array
-    """For each row, a number. Dates are counted in their own unit, so none is rounded."""
+    """The time of each row as a number. Dates keep their own unit, which avoids rounding."""
     column: Any
     """The name of the column."""
     ticks_per_day: float | None = None
@@ -32,7 +32,7 @@ class Times(NamedTuple):
     is_measured: bool = True
     """Whether differences of the ticks mean anything. If not, the ticks only give the order."""
     are_levels: bool = False
-    """Whether the ticks number the levels of an ordered factor. They count steps, but not time."""
+    """Whether the ticks are the codes of an ordered factor, which count steps but not time."""
 
     def gaps(self) -> Array:
         """The time from each row to the next, in days for dates."""
@@ -42,7 +42,7 @@ class Times(NamedTuple):
 
 @dataclass(frozen=True)
 class Gaps:
-    """The shortest and the longest gap between times, in days for dates. It merges with `+`."""
+    """The shortest and the longest gap between times, in days for dates. `+` merges two ranges."""
 
     shortest: float = math.inf
     longest: float = 0.0
@@ -55,26 +55,27 @@ class Gaps:
         if self.longest <= _UNEVEN * self.shortest:
             return None
         return (
-            f"the times are uneven, with gaps from {self.shortest:.6g} to {self.longest:.6g} "
-            "(dates count in days), but each row was taken for one step. Give from_table the time "
-            'between steps as every=, so that absent times are missing steps; or pass every="row" '
-            "if each row is one step. For a chain in continuous time, use fh.ContinuousTime"
+            f"the times are uneven, with gaps from {self.shortest:.6g} to {self.longest:.6g} (in "
+            "days, if the times are dates), but each row was treated as one step. To treat absent "
+            "times as missing observations, pass the time between steps to from_table as every=. "
+            'If each row is one step, pass every="row". For a Markov chain in continuous time, use '
+            "fh.ContinuousTime"
         )
 
 
 def times_in(tables: Sequence[Any], name: Any) -> Times:
-    """The times in the column of this name, of one or more tables end to end."""
+    """Return the times in the column `name`, concatenated over one or more tables."""
     first, *others = (_times(table[name], name) for table in tables)
     if not others:
         return first
     each = [times for times in (first, *others) if len(times.ticks)] or [first]
     if any(times[2:] != each[0][2:] for times in each):
-        raise TypeError(f"the times in column {name!r} must be of one type in all the tables")
+        raise TypeError(f"the times in column {name!r} must have the same type in all the tables")
     return each[0]._replace(ticks=np.concatenate([times.ticks for times in each]))
 
 
 def raw_times(name: str, value: Any) -> Array:
-    """An array of times, in which dates stay dates."""
+    """Convert the argument `times` to an array, without converting dates to numbers."""
     return (
         _values(value)
         if hasattr(value, "dtype") or as_arrow(value) is not None
@@ -83,13 +84,13 @@ def raw_times(name: str, value: Any) -> Array:
 
 
 def as_times(values: Array, locate: Callable[[int], str]) -> Times:
-    """The `Times` of the argument `times`. `locate` names a row for an error message."""
+    """Convert the argument `times` to `Times`. `locate` describes a row for an error message."""
     is_missing = values != values
     if values.dtype.kind in "fO":
         is_missing |= np.isin(values, np.array([None, np.inf, -np.inf], values.dtype))
     if is_missing.any():
         place = locate(int(is_missing.argmax()))
-        raise ValueError(f"the time at {place} is missing. Fill it in, or drop that step")
+        raise ValueError(f"the time at {place} is missing. Fill in the time, or drop that step")
     return _times(values, "times")
 
 
@@ -100,7 +101,7 @@ def _times(column: Any, name: Any) -> Times:
         if values.dtype.kind not in "OSU":
             return _measured(values, name)
         found = Categories(*own_codes(values.tolist()))
-    _require_complete(np.isnan(found.codes), name)
+    require_complete("time", name, np.isnan(found.codes))
     levels = occurring(found.codes, found.levels)
     places = places_in(levels, found.codes, found.levels)
     if (parsed := _parsed(levels)) is not None:
@@ -111,7 +112,7 @@ def _times(column: Any, name: Any) -> Times:
         example = next(level for level in levels if not _is_iso(level))
         raise TypeError(
             f"the times in column {name!r} are text, such as {shown(example)}, which would be "
-            "sorted by its letters. Parse them first, as pandas.to_datetime does"
+            "sorted alphabetically. Parse them first, for example with pandas.to_datetime"
         )
     # The remaining values can be sorted but are not dates, such as the weeks 2024-09 and 2024-37.
     ranks = places_in(tuple(sorted(levels)), places, levels)  # type: ignore[type-var]
@@ -166,18 +167,10 @@ def _as_numpy(item: Any) -> Any:
 def _measured(values: Array, name: Any) -> Times:
     """Return the `Times` of an array of numbers, dates or time differences."""
     if values.dtype.kind not in "mM":
-        _require_complete(~np.isfinite(values), name)
+        require_complete("time", name, ~np.isfinite(values))
         return Times(values, name)
-    _require_complete(np.isnat(values), name)
+    require_complete("time", name, np.isnat(values))
     if np.datetime_data(values.dtype)[0] in ("Y", "M"):
         values = values.astype(f"{values.dtype.kind}8[D]")
     tick = np.ones((), values.dtype.str.replace("M8", "m8"))
     return Times(values.view(np.int64), name, float(np.timedelta64(1, "D") / tick))
-
-
-def _require_complete(is_missing: Array, name: Any) -> None:
-    if is_missing.any():
-        raise ValueError(
-            f"the time in column {name!r} is missing at row {is_missing.argmax()} of the table. "
-            "Fill it in, or drop such rows"
-        )

@@ -1,7 +1,8 @@
-"""The types of the public functions' arguments and results.
+"""The types of the arguments and results of the public functions.
 
-A result has the form of its input, which a type checker cannot know. So results are typed as
-arrays, whose indexing, iteration and arithmetic also fit a list of arrays or a float.
+A result has the form of its input, which a type checker cannot know. Results are therefore typed as
+arrays, because the indexing, iteration and arithmetic of an array also cover the uses of a list of
+arrays or of a float.
 """
 
 from collections.abc import Sequence
@@ -18,10 +19,10 @@ Data: TypeAlias = ArrayLike | Sequence[object] | Sequences | Source
 """One sequence, a batch, a list of sequences, a table, a `Sequences` or `Batches`."""
 
 Lengths: TypeAlias = ArrayLike | None
-"""Where `x` holds sequences end to end, the length of each."""
+"""The length of each sequence, if `x` contains concatenated sequences."""
 
 Labels: TypeAlias = ArrayLike | Sequence[object] | None
-"""For each step, laid out like `x`: a state, its name, or -1 or None where it is unknown."""
+"""The state of each step, laid out like `x`: an index, a name, or -1 or None if unknown."""
 
 PerStep: TypeAlias = Array
 """A row for each step: an array, or a list of arrays if `x` was a list."""
@@ -32,7 +33,7 @@ PerSequence: TypeAlias = Array
 Seed: TypeAlias = (
     int | np.integer | Sequence[int] | np.random.SeedSequence | np.random.Generator | None
 )
-"""What `np.random.default_rng` takes."""
+"""Any seed that `np.random.default_rng` accepts."""
 
 
 class SparseMatrix(Protocol):

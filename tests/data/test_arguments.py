@@ -28,11 +28,11 @@ C = np.cos(np.arange(60))
         (lambda: LEVELS.sample_paths(Y, 2, np.array([20, 40])), ["seed", "lengths="]),
         (lambda: LEVELS.stream(2).update((Y, [20, 40])), ["pair", "lengths"]),
         (lambda: fh.HMM(HALF, MATRIX[["wet", "dry"]]), ["rows of transitions", "'wet', 'dry'"]),
-        (lambda: fh.HMM(pd.Series({"wet": 1, "dry": 0}), MATRIX), ["start", "one order"]),
+        (lambda: fh.HMM(pd.Series({"wet": 1, "dry": 0}), MATRIX), ["start", "the same order"]),
         (lambda: fh.Categorical(MATRIX, ["wet", "dry"]), ["symbols", "columns of probs"]),
         (
             lambda: fh.Sequences.from_table(TABLE.assign(c=C.astype(str)), "y", covariates="c"),
-            ["'c'", "spells numbers", "to_numeric"],
+            ["'c'", "numbers stored as text", "to_numeric"],
         ),
     ],
 )

@@ -275,5 +275,22 @@ def test_a_factor_of_one_level_has_no_indicator():
     fit = fh.fit(from_table(east, "y", covariates="site", regressors="site"), 1, fh.Regression)
     assert fit.n_parameters == 2
     assert fit.model.emission.coefficients.item() == pytest.approx(east.y.mean())
-    with refused("knows only 'east'"):
+    with refused("has only the levels 'east'"):
         fit.model.log_likelihood(TABLE)
+
+
+@pytest.mark.parametrize("missing", [np.nan, None, pd.Categorical([None] * 40, ["u", "v"])])
+def test_a_regressor_that_is_always_missing_is_named(rng, missing):
+    y = rng.normal(size=40)
+    data = fh.Sequences(y, regressors=pd.DataFrame({"a": rng.normal(size=40), "b": missing}))
+    for x in data, fh.Batches([data, data]):
+        with refused("column 'b' of regressors", "missing", "at every step"):
+            fh.fit(x, 1, fh.Regression)
+
+
+def test_a_regressor_may_be_missing_throughout_the_first_batch(rng):
+    dose = rng.normal(size=400)
+    first = {"x": rng.normal(size=5), "regressors": np.full(5, np.nan)}
+    second = {"x": 3 * dose + rng.normal(0, 0.1, 400), "regressors": dose}
+    fit = fh.fit(fh.Batches([first, second]), 1, fh.Regression)
+    assert fit.model.emission.coefficients[0, 0, 1] == pytest.approx(3, abs=0.05)

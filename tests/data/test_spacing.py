@@ -89,7 +89,7 @@ def test_times_that_would_sort_by_their_letters_are_refused(convert, spell):
 def test_weeks_as_text_have_an_order_and_no_distances():
     table = FULL.assign(t=[f"2024-{step + 1:02}" for step in STEPS])[::-1]
     assert_allclose(MODEL.log_likelihood(spaced(table, None)), MODEL.log_likelihood(Y, LENGTHS))
-    with refused("no distances"):
+    with refused("intervals between them are not defined"):
         spaced(table, 1)
 
 
@@ -142,13 +142,13 @@ def test_regressors_and_constant_covariates():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"every": 2}, ["id 'a'", "every 2", "Round"]),
-        ({"every": 0.7}, ["every 0.7"]),
-        ({"every": 0}, ["more than 0"]),
+        ({"every": 2}, ["id 'a'", "time between steps, 2", "Round"]),
+        ({"every": 0.7}, ["time between steps, 0.7"]),
+        ({"every": 0}, ["greater than 0"]),
         ({"every": np.nan}, ["finite"]),
         ({"every": "1D"}, ["'1D'", "timedelta64"]),
         ({"every": True}, ["True"]),
-        ({"every": DAY}, ["no dates"]),
+        ({"every": DAY}, ["not dates"]),
         ({"every": 1, "time": None}, ["time="]),
         ({"every": 1e-12}, ["steps", "GB"]),
     ],
@@ -176,7 +176,7 @@ def told(call):
 )
 def test_a_fit_warns_once_of_uneven_times(fit):
     (message,) = told(lambda: fit(spaced(every=None)))
-    assert "every=," in message and 'every="row"' in message
+    assert "as every=." in message and 'every="row"' in message
     for data in spaced(), spaced(every="row"), spaced(FULL.assign(t=dates("MS")), None):
         assert not told(lambda: fit(data))  # noqa: B023
 
@@ -201,7 +201,7 @@ def test_a_model_remembers_its_spacing(tmp_path):
     assert_allclose(model.log_likelihood(spaced(table, "row")), by_row)
     with refused("fitted on times that were dates"):
         model.log_likelihood(spaced(TABLE, None))
-    with refused("Put the rows in order"):
+    with refused("Sort the rows by time"):
         model.log_likelihood(in_order)
 
 
@@ -213,5 +213,5 @@ def test_a_stream_counts_the_times_between_its_updates():
     stream = pickle.loads(pickle.dumps(stream))
     found += [stream.update(table[n : n + 4]) for n in range(9, len(table), 4)]
     assert_allclose(np.vstack(found), right)
-    with refused("Put the rows in order"):
+    with refused("Sort the rows by time"):
         stream.update(table[-1:])

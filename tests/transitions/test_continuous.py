@@ -124,7 +124,7 @@ def test_a_blank_row_before_an_exact_death_changes_nothing():
 def test_times_that_are_ordered_categories_are_refused():
     visits = pd.Categorical(["base", "month 1", "month 24"], ordered=True)
     data = fh.Sequences.from_table(pd.DataFrame({"x": [0, 0, 1], "t": visits}), "x", time="t")
-    with pytest.raises(TypeError, match="an order, but no distances"):
+    with pytest.raises(TypeError, match="intervals between them are not defined"):
         disease(slopes=None).log_likelihood(data)
 
 
