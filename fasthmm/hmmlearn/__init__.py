@@ -1,4 +1,4 @@
-"""hmmlearn's interface on our kernels: `from fasthmm.hmmlearn import hmm`."""
+"""The interface of hmmlearn, implemented with fasthmm: `from fasthmm.hmmlearn import hmm`."""
 
 import sys
 
@@ -8,13 +8,18 @@ from .conversion import from_native, to_native
 __all__ = ["alias", "base", "from_native", "hmm", "stats", "to_native", "utils", "vhmm"]
 
 __version__ = "0.3.3"
-"""The release of hmmlearn that this stands in for."""
+"""The release of hmmlearn whose interface this package implements."""
 
 
 def alias() -> None:
-    """Make every later `import hmmlearn` in this process give this package.
+    """Make every later `import hmmlearn` in this process import this package instead.
 
-    It raises a RuntimeError if hmmlearn has already been imported.
+    Call this function before importing a library that depends on hmmlearn.
+
+    Raises
+    ------
+    RuntimeError
+        If hmmlearn has already been imported.
 
     Examples
     --------
@@ -25,6 +30,9 @@ def alias() -> None:
     """
     package = sys.modules[__name__]
     if sys.modules.setdefault("hmmlearn", package) is not package:
-        raise RuntimeError("hmmlearn is imported already: call alias() before whatever imports it")
+        raise RuntimeError(
+            "hmmlearn is already imported. Call alias() before importing hmmlearn or any library "
+            "that imports it"
+        )
     for module in (_hmmc, base, hmm, stats, utils, vhmm):
         sys.modules[module.__name__.removeprefix("fasthmm.")] = module

@@ -1,7 +1,8 @@
-"""hmmlearn's private recursions over one sequence, which published packages call.
+"""hmmlearn's private recursions over one sequence, which some published packages call.
 
-Each takes start and transition weights, which are not logarithms and
-need not sum to 1, and a (T, K) table.
+The arguments `startprob` and `transmat` are non-negative weights. They are not logarithms, and they
+need not sum to 1. `frameprob` contains the emission likelihoods, with the shape (T, K), and
+`log_frameprob` contains their logarithms.
 """
 
 from functools import lru_cache
@@ -45,29 +46,32 @@ def _run(
 def forward_log(
     startprob: ArrayLike, transmat: ArrayLike, log_frameprob: ArrayLike
 ) -> tuple[float, Array]:
-    """log P(x), and log alpha."""
+    """Return log P(x) and the log forward probabilities (log alpha)."""
     return _run(Task.LOG_ALPHA, startprob, transmat, log_frameprob)
 
 
 def backward_log(startprob: ArrayLike, transmat: ArrayLike, log_frameprob: ArrayLike) -> Array:
-    """log beta."""
+    """Return the log backward probabilities (log beta)."""
     return _run(Task.LOG_BETA, startprob, transmat, log_frameprob)[1]
 
 
 def viterbi(
     startprob: ArrayLike, transmat: ArrayLike, log_frameprob: ArrayLike
 ) -> tuple[float, Array]:
-    """log P(path, x), and the best path."""
+    """Return log P(path, x) and the most probable path."""
     return _run(Task.VITERBI, startprob, transmat, log_frameprob)
 
 
 def forward_scaling(
     startprob: ArrayLike, transmat: ArrayLike, frameprob: ArrayLike
 ) -> tuple[float, Array, Array]:
-    """log P(x), alpha with rows that sum to 1, and the factor that scaled each step."""
+    """Return log P(x), alpha scaled so that each row sums to 1, and each step's scale factor."""
     log_prob, log_alpha = forward_log(startprob, transmat, logarithm(np.asarray(frameprob)))
     if log_prob == -np.inf:
-        raise ValueError("the sequence is impossible, or frameprob underflowed: use forward_log")
+        raise ValueError(
+            "the sequence is impossible under the model, or frameprob has underflowed. To rule out "
+            "underflow, call forward_log with log-likelihoods"
+        )
     so_far = np.logaddexp.reduce(log_alpha, axis=1)
     return log_prob, np.exp(log_alpha - so_far[:, None]), np.exp(-np.diff(so_far, prepend=0))
 
@@ -75,7 +79,7 @@ def forward_scaling(
 def backward_scaling(
     startprob: ArrayLike, transmat: ArrayLike, frameprob: ArrayLike, scaling: ArrayLike
 ) -> Array:
-    """beta, each row times the factors of its own and all later steps."""
+    """Return beta, with row t multiplied by the scale factors of step t and all later steps."""
     to_come = np.cumsum(np.log(scaling)[::-1])[::-1]
     return np.exp(
         backward_log(startprob, transmat, logarithm(np.asarray(frameprob))) + to_come[:, None]
@@ -85,7 +89,7 @@ def backward_scaling(
 def compute_log_xi_sum(
     fwdlattice: ArrayLike, transmat: ArrayLike, bwdlattice: ArrayLike, log_frameprob: ArrayLike
 ) -> Array:
-    """The log of the expected count of each transition, from log lattices."""
+    """Return the log of the expected count of each transition, from log alpha and log beta."""
     alpha, ahead = np.asarray(fwdlattice), np.add(log_frameprob, bwdlattice)[1:]
     sums = [
         np.logaddexp.reduce(origin[:, None] + ahead, axis=0, initial=-np.inf)
@@ -97,5 +101,5 @@ def compute_log_xi_sum(
 def compute_scaling_xi_sum(
     fwdlattice: ArrayLike, transmat: ArrayLike, bwdlattice: ArrayLike, frameprob: ArrayLike
 ) -> Array:
-    """The expected count of each transition, from scaled lattices."""
+    """Return the expected count of each transition, from the scaled alpha and beta."""
     return np.asarray(fwdlattice)[:-1].T @ np.multiply(frameprob, bwdlattice)[1:] * transmat

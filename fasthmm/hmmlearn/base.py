@@ -1,4 +1,4 @@
-"""The base classes for an estimator with a density of its own, as in `hmmlearn.base`."""
+"""The base classes for estimators with custom emission distributions, as in `hmmlearn.base`."""
 
 from .em import BaseHMM
 from .estimator import DECODER_ALGORITHMS

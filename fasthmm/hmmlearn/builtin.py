@@ -35,13 +35,13 @@ class BuiltInHMM(BaseHMM):
     """An estimator that converts its attributes to and from one of the native families."""
 
     _parameter_names: ClassVar[dict[str, str]]
-    """For each letter of `params`, what `frozen` calls that parameter in the native model."""
+    """Maps each letter of `params` to the native parameter's name, as used in `frozen`."""
 
     def _to_emission(self) -> Any:
         raise NotImplementedError
 
     def _from_emission(self, emission: Any, params: str) -> None:
-        """Set the attributes that `params` names, as arrays that the user may write to."""
+        """Set the attributes that `params` names to writable copies of the emission's arrays."""
         raise NotImplementedError
 
     def _n_emission_scalars(self) -> dict[str, int]:
@@ -58,7 +58,7 @@ class BuiltInHMM(BaseHMM):
             self._emission_cache = self._contents(self._emission_attributes), emission
 
     def _native_m_step(self, X: Array, stats: Stats) -> MStep | None:
-        """The native M-step that does what `_do_mstep` does, or None if the priors rule it out."""
+        """Return a native M-step equivalent to `_do_mstep`, or None if the priors prevent that."""
         if not (is_one(self.startprob_prior) and is_one(self.transmat_prior)):
             return None
         names = {"s": "start", "t": "transitions"} | self._parameter_names
@@ -92,7 +92,7 @@ class BuiltInHMM(BaseHMM):
             self._set_emission(model.emission)
 
     def _is_customised(self) -> bool:
-        """Whether a user's code could watch or change an iteration."""
+        """Whether a user's code could observe or change an iteration."""
         hooks = [hook for hook in _HOOKS_OF_AN_ITERATION if hasattr(self, hook)]
         return (
             not type(self).__module__.startswith("fasthmm.")
@@ -118,9 +118,9 @@ class BuiltInHMM(BaseHMM):
         return array
 
     def _lasting_generator(self) -> np.random.RandomState:
-        """The random generator. As in hmmlearn, it replaces a seed in `random_state`.
+        """Return the random generator, and store it in `random_state` as hmmlearn does.
 
-        Later calls therefore continue the same stream of numbers.
+        The generator replaces a seed, so later calls continue the same stream of numbers.
         """
         rng = check_random_state(self.random_state)
         if self.random_state is not None:

@@ -1,4 +1,4 @@
-"""`CategoricalHMM`: one symbol at each step."""
+"""`CategoricalHMM`, whose observation at each step is one symbol."""
 
 from __future__ import annotations
 
@@ -16,16 +16,26 @@ from .symbols import SymbolHMM
 
 
 class CategoricalHMM(SymbolHMM):
-    """One symbol at each step. X is a column of them.
+    """A hidden Markov model with categorical emissions.
 
-    `emissionprob_[i, m]` ("e") is P(symbol m | state i).
+    Each observation is one symbol, encoded as an integer from 0. `X` has the shape (n_samples, 1).
 
     Parameters
     ----------
-    emissionprob_prior : Dirichlet concentrations; 1 is no prior
-    n_features : the number of symbols; by default, one more than the largest that `fit` sees
+    emissionprob_prior : float or array_like, default 1.0
+        The concentrations of the Dirichlet prior on each row of `emissionprob_`. The value 1 gives
+        the maximum-likelihood estimate.
+    n_features : int, optional
+        The number of symbols. The default is the largest symbol in the training data plus 1.
     n_components, startprob_prior, transmat_prior, algorithm, random_state, n_iter, tol, verbose,
-    params, init_params, implementation : as for `BaseHMM`
+    params, init_params, implementation
+        See `BaseHMM`.
+
+    Attributes
+    ----------
+    emissionprob_ : ndarray of shape (n_components, n_features)
+        Entry [i, m] is the probability of symbol m in state i. Its letter in `params` and
+        `init_params` is "e".
 
     Examples
     --------
@@ -61,9 +71,9 @@ class CategoricalHMM(SymbolHMM):
         if X.shape[1] > 1 and not self._has_own_density():
             if len(X) > 1:
                 raise ValueError(
-                    f"X must be one column of symbols, (n_samples, 1), not {X.shape}. If each row "
-                    f"is a sequence, pass np.ravel(X) as X, with lengths=[{X.shape[1]}] * {len(X)}"
-                    "; if the rows are counts, use MultinomialHMM"
+                    "X must be one column of symbols, with the shape (n_samples, 1), not "
+                    f"{X.shape}. If each row is a sequence, pass np.ravel(X) as X, with "
+                    f"lengths=[{X.shape[1]}] * {len(X)}. If the rows are counts, use MultinomialHMM"
                 )
             X, lengths = X.T, None if np.array_equal(lengths, [1]) else lengths
         return X, checked_lengths(lengths, len(X))
@@ -75,8 +85,8 @@ class CategoricalHMM(SymbolHMM):
             self.n_features = np.shape(self.emissionprob_)[-1] if is_given else largest + 1
         if largest >= self.n_features:
             raise ValueError(
-                f"X has the symbol {largest}, but with n_features={self.n_features} the model "
-                f"only emits 0..{self.n_features - 1}"
+                f"X has the symbol {largest}, but with n_features={self.n_features} the model only "
+                f"emits 0..{self.n_features - 1}. Recode X, or use a model with more symbols"
             )
 
     def _sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:

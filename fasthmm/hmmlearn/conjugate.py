@@ -10,12 +10,12 @@ from ..emissions.covariances import CovarianceKind
 
 
 def dirichlet_means(concentrations: Array) -> Array:
-    """E[p], for a Dirichlet along the last axis."""
+    """Return E[p] under a Dirichlet distribution along the last axis."""
     return concentrations / concentrations.sum(-1, keepdims=True)
 
 
 def dirichlet_logs(concentrations: Array) -> Array:
-    """E[log p]."""
+    """Return E[log p] under a Dirichlet distribution along the last axis."""
     return digamma(concentrations) - digamma(concentrations.sum(-1, keepdims=True))
 
 
@@ -88,5 +88,5 @@ class NormalWishart:
 
 
 def along_states(values: Array, covariances: Array) -> Array:
-    """`values`, which has a number for each covariance, reshaped to broadcast to them."""
+    """Reshape `values`, which has a number for each covariance, to broadcast to `covariances`."""
     return np.reshape(values, np.shape(values) + (1,) * (covariances.ndim - np.ndim(values)))

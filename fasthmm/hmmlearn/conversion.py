@@ -28,15 +28,18 @@ _BY_NAME = {
 
 
 def to_native(estimator: object) -> HMM:
-    """The `fh.HMM` with the parameters of an estimator.
+    """Convert an hmmlearn-style estimator to an `fh.HMM` with the same parameters.
 
     Parameters
     ----------
-    estimator : an estimator of `fasthmm.hmmlearn`, or of hmmlearn itself
+    estimator : BaseHMM
+        An estimator of `fasthmm.hmmlearn`, or of hmmlearn itself, whose parameters are set.
 
     Returns
     -------
-    The model. For a subclass with its own density it has no emission, and reads log-likelihoods.
+    HMM
+        The model. If the estimator is a subclass with a custom density, the model has no emission
+        distribution, and its methods take emission log-likelihoods in place of observations.
 
     Examples
     --------
@@ -66,25 +69,31 @@ def _require_convertible(model: HMM) -> None:
         )
     if type(model.emission) not in _ESTIMATORS:
         raise TypeError(
-            f"hmmlearn has no estimator for the emission {type(model.emission).__name__}. It has "
-            f"only {', '.join(family.__name__ for family in _ESTIMATORS)}"
+            f"hmmlearn has no estimator for the emission family {type(model.emission).__name__}. "
+            "The families that can be converted are "
+            f"{', '.join(family.__name__ for family in _ESTIMATORS)}"
         )
     if model.emission.n_lags:
-        raise ValueError("hmmlearn has no estimator for symbols with lags: fit without `lags`")
+        raise ValueError(
+            "hmmlearn has no estimator for symbols with lags. Fit the model without `lags`"
+        )
     if model.end is not None:
-        raise ValueError("hmmlearn has no estimator for a model with `end` probabilities")
+        raise ValueError(
+            "hmmlearn has no estimator for a model with `end` probabilities. Use the model's own "
+            "methods, or fit a model without `end`"
+        )
     if not isinstance(model.transitions, np.ndarray):
-        cure = "Use the model's own methods, or fit a model with a plain matrix"
+        advice = "Use the model's own methods, or fit a model with a dense transition matrix"
         if hasattr(model.transitions, "toarray"):
-            cure = "Convert fh.HMM(model.start, model.transitions.toarray(), model.emission)"
+            advice = "Pass fh.HMM(model.start, model.transitions.toarray(), model.emission)"
         raise TypeError(
-            "hmmlearn has only a dense, constant transition matrix, and this model's transitions "
-            f"are {type(model.transitions).__name__}. {cure}"
+            "hmmlearn supports only a dense, constant transition matrix, but this model's "
+            f"transitions are {type(model.transitions).__name__}. {advice}"
         )
 
 
 def _with_numbers_as_columns(emission: Categorical) -> Categorical:
-    """The emission with the integer symbol n in column n, which is where hmmlearn reads it."""
+    """Return the emission with the integer symbol n in column n, where hmmlearn reads it."""
     symbols: Any = emission.symbols
     if symbols is None or all(isinstance(symbol, str | bytes) for symbol in symbols):
         return emission
@@ -92,9 +101,9 @@ def _with_numbers_as_columns(emission: Categorical) -> Categorical:
         isinstance(own, Integral) and 0 <= int(own) < MAX_INFERRED_SYMBOLS for own in symbols
     ):
         raise ValueError(
-            "hmmlearn's symbols are small whole numbers from 0, and this model has others. Give it "
-            "fh.Categorical(model.emission.probs), and code the data by position in "
-            "model.emission.symbols"
+            "hmmlearn's symbols are small whole numbers from 0, but this model has other symbols. "
+            "Replace its emission by fh.Categorical(model.emission.probs), and encode each symbol "
+            "in the data as its position in model.emission.symbols"
         )
     columns = np.array(symbols, np.intp)
     probs = np.zeros((emission.n_states, columns.max() + 1))
@@ -103,17 +112,26 @@ def _with_numbers_as_columns(emission: Categorical) -> Categorical:
 
 
 def from_native(model: HMM, module: ModuleType | None = None, **options: object) -> BaseHMM:
-    """An estimator with a model's parameters, which its `fit` takes as starting values.
+    """Convert an `fh.HMM` to an hmmlearn-style estimator with the same parameters.
+
+    By default the estimator has `init_params=""`, so its `fit` starts from these parameters.
 
     Parameters
     ----------
-    model : an `fh.HMM` of a kind that hmmlearn has
-    module : `hmmlearn.hmm`, to get one of hmmlearn's own
-    **options : for the estimator's constructor
+    model : HMM
+        A model with a dense transition matrix, no `end` probabilities and no lags. Its emission
+        must be `Categorical`, `Gaussian`, `GaussianMixture`, `Multinomial` or `Poisson`.
+    module : module, optional
+        Pass `hmmlearn.hmm` to get one of hmmlearn's own estimators. By default, the result is an
+        estimator of `fasthmm.hmmlearn`.
+    **options
+        Further arguments for the estimator's constructor.
 
     Returns
     -------
-    The estimator. It reads a symbol that is text by its position in `model.emission.symbols`.
+    BaseHMM
+        The estimator. If the model's symbols are text, the estimator's data must contain their
+        positions in `model.emission.symbols`.
 
     Examples
     --------
@@ -135,5 +153,7 @@ def from_native(model: HMM, module: ModuleType | None = None, **options: object)
     if type(emission) is Gaussian:
         estimator.covars_ = emission.covariances
     if kind is not type(ours) and type(emission) is Multinomial and estimator.n_trials is None:
-        raise ValueError("hmmlearn's MultinomialHMM cannot be used without n_trials: pass it")
+        raise ValueError(
+            "hmmlearn's MultinomialHMM requires n_trials. Pass n_trials= to from_native"
+        )
     return estimator

@@ -35,8 +35,13 @@ def kind_of(name: object) -> CovarianceKind:
     return KINDS[name]
 
 
+def covariance_axes(kind: CovarianceKind, *mixture_axis: str) -> str:
+    """Return the names of the axes of the compact shape, for an error message."""
+    return ", ".join(kind.shape(("n_components", *mixture_axis, "n_features")))
+
+
 def require_positive(kind: CovarianceKind, covars: Array, name: str = "covars_") -> None:
-    """Raise unless the covariances are positive definite. This needs no shape of the means."""
+    """Raise unless the covariances are positive definite. The shape of the means is not needed."""
     if not kind.is_matrix:
         DIAG.checked(covars, covars.shape, name)
     elif covars.ndim < 2 or covars.shape[-1] != covars.shape[-2]:
@@ -46,7 +51,10 @@ def require_positive(kind: CovarianceKind, covars: Array, name: str = "covars_")
 
 
 def nonsingular(kind: CovarianceKind, covars: Any) -> Array:
-    """A copy with singular covariances made just positive. hmmlearn's fits can produce them."""
+    """Return a copy in which singular covariances are made just positive definite.
+
+    hmmlearn's fits can produce singular covariances.
+    """
     covars = np.array(covars, np.float64)
     if not kind.is_matrix:
         return np.where(covars == 0, np.finfo(float).tiny, covars)
@@ -63,7 +71,7 @@ def pooled(kind: CovarianceKind, values: Array) -> Array:
 
 
 def default_scales(means: Array, variances: Array) -> Array:
-    """What multiplies a default variance: 1, or a feature's own variance if that is small."""
+    """Return the factor for each default variance: 1, or the feature's variance if it is small."""
     varies = variances > (1e-14 * means) ** 2
     scales = np.where(variances < _SMALL, variances, 1.0)
     return np.where(varies, scales, scales[varies].max() if varies.any() else 1.0)
@@ -72,7 +80,7 @@ def default_scales(means: Array, variances: Array) -> Array:
 def starting_covars(
     X: Array, kind: CovarianceKind, means_shape: tuple[int, ...], min_covar: float
 ) -> Array:
-    """The data's own covariance for every state, with `min_covar` added to its diagonal."""
+    """Return the data's covariance for every state, with `min_covar` added to its diagonal."""
     features = np.array(X.T, np.float64, order="C")
     features -= (origin := features[:, :1].copy())  # so that a constant becomes exactly 0
     features -= features.mean(1, keepdims=True)
@@ -90,7 +98,7 @@ def starting_covars(
 
 
 def floored(kind: CovarianceKind, covars: Array, min_covar: float) -> Array:
-    """Raise the variances to a `min_covar` other than the default."""
+    """Increase any variance below `min_covar` to that value, unless `min_covar` is the default."""
     if is_default(min_covar, MIN_COVAR):
         return covars
     if (kind.variances(covars) >= min_covar).all():

@@ -1,4 +1,4 @@
-"""`BaseHMM`: Baum-Welch in hmmlearn's steps, each of which a subclass may override."""
+"""`BaseHMM`, which runs Baum-Welch through hmmlearn's hooks, so that subclasses can change it."""
 
 from __future__ import annotations
 
@@ -33,19 +33,45 @@ _NEVER_CALLED = frozenset(
 
 
 class BaseHMM(Estimator):
-    """A Markov chain, `startprob_` and `transmat_`, whose subclasses add the emissions.
+    """The base class of the estimators, which are fitted by the EM (Baum-Welch) algorithm.
+
+    This class defines the Markov chain. A subclass defines the emission distributions.
 
     Parameters
     ----------
-    n_components : the number of states
-    startprob_prior, transmat_prior : Dirichlet concentrations; 1 is no prior
-    algorithm : "viterbi" or "map", for `decode` and `predict`
-    random_state : a seed or a generator, for starting values and for `sample`
-    n_iter, tol : `fit` stops after `n_iter` iterations, or when one gains less than `tol`
-    verbose : whether to print each iteration to stderr
-    params, init_params : what `fit` updates, and what it initialises: "s" for `startprob_`,
-        "t" for `transmat_`, and a subclass's own letters
-    implementation : "log" or "scaling": the form of the lattices that a subclass is handed
+    n_components : int, default 1
+        The number of hidden states.
+    startprob_prior, transmat_prior : float or array_like, default 1.0
+        The concentrations of the Dirichlet priors on `startprob_` and on each row of `transmat_`.
+        The value 1 gives the maximum-likelihood estimate.
+    algorithm : {"viterbi", "map"}, default "viterbi"
+        The decoding method of `decode` and `predict`.
+    random_state : int or RandomState, optional
+        The seed or generator for the starting values and for `sample`.
+    n_iter : int, default 10
+        The maximum number of EM iterations.
+    tol : float, default 0.01
+        `fit` stops when an iteration increases the log-likelihood by less than `tol`.
+    verbose : bool, default False
+        Whether to print a line to stderr for each iteration.
+    params : str, default all letters
+        The parameters that `fit` estimates, with one letter for each: "s" for `startprob_`, "t" for
+        `transmat_`, and the letters that a subclass defines.
+    init_params : str, default all letters
+        The parameters that `fit` initialises, with the same letters. A parameter that has not been
+        set is always initialised.
+    implementation : {"log", "scaling"}, default "log"
+        Whether the hooks of a subclass receive the forward and backward lattices as logarithms or
+        as scaled probabilities. Both values give the same results.
+
+    Attributes
+    ----------
+    startprob_ : ndarray of shape (n_components,)
+        The initial state distribution.
+    transmat_ : ndarray of shape (n_components, n_components)
+        The transition matrix. Entry [i, j] is the probability of a transition from i to j.
+    monitor_ : ConvergenceMonitor
+        The log-likelihood of each iteration, and the stopping rule.
 
     Examples
     --------
@@ -99,19 +125,30 @@ class BaseHMM(Estimator):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if ignored := ", ".join(sorted(_NEVER_CALLED.intersection(vars(cls)))):
-            message = f"{cls.__name__} defines {ignored}, which fasthmm.hmmlearn never calls"
+            message = (
+                f"{cls.__name__} defines {ignored}, which fasthmm.hmmlearn never calls, so that "
+                "code has no effect. Override a hook such as _compute_log_likelihood or _do_estep "
+                "instead"
+            )
             warnings.warn(message, stacklevel=2)
 
     def fit(self, X: ArrayLike, lengths: Lengths = None) -> Self:
-        """Set starting values, then update them until `monitor_` says stop, or `n_iter` times.
+        """Estimate the parameters by the EM algorithm.
+
+        The parameters in `init_params` are initialised first. The iterations stop when `monitor_`
+        reports convergence, or after `n_iter` iterations.
 
         Parameters
         ----------
-        X, lengths : as for `score`
+        X : array_like of shape (n_samples, n_features)
+            The observations, with NaN for missing values.
+        lengths : array_like of int, optional
+            The length of each sequence, if `X` contains several concatenated sequences.
 
         Returns
         -------
-        The estimator itself.
+        self
+            The fitted estimator.
 
         Examples
         --------
@@ -158,15 +195,19 @@ class BaseHMM(Estimator):
         return 0
 
     def aic(self, X: ArrayLike, lengths: Lengths = None) -> float:
-        """Akaike's information criterion.
+        """Compute the Akaike information criterion (AIC) of the model on the data.
 
         Parameters
         ----------
-        X, lengths : as for `score`
+        X : array_like of shape (n_samples, n_features)
+            The observations, with NaN for missing values.
+        lengths : array_like of int, optional
+            The length of each sequence, if `X` contains several concatenated sequences.
 
         Returns
         -------
-        A number; lower is better.
+        float
+            2 p - 2 log P(X), where p is the number of free parameters. Lower is better.
 
         Examples
         --------
@@ -178,15 +219,20 @@ class BaseHMM(Estimator):
         return 2 * (sum(self._get_n_fit_scalars_per_param().values()) - self.score(X, lengths))
 
     def bic(self, X: ArrayLike, lengths: Lengths = None) -> float:
-        """The Bayesian information criterion.
+        """Compute the Bayesian information criterion (BIC) of the model on the data.
 
         Parameters
         ----------
-        X, lengths : as for `score`
+        X : array_like of shape (n_samples, n_features)
+            The observations, with NaN for missing values.
+        lengths : array_like of int, optional
+            The length of each sequence, if `X` contains several concatenated sequences.
 
         Returns
         -------
-        A number; lower is better.
+        float
+            p log(n_samples) - 2 log P(X), where p is the number of free parameters. Lower is
+            better.
 
         Examples
         --------
@@ -199,14 +245,17 @@ class BaseHMM(Estimator):
         return sum(self._get_n_fit_scalars_per_param().values()) * np.log(n_samples) - 2 * score
 
     def _get_n_fit_scalars_per_param(self) -> dict[str, int]:
-        """Hook: the number of free parameters under each letter of `params`."""
+        """Hook: return the number of free parameters for each letter of `params`."""
         raise NotImplementedError(f"{type(self).__name__} must define _get_n_fit_scalars_per_param")
 
     def _needs_init(self, code: str, name: str) -> bool:
         """Whether to initialise the attribute `name`, whose letter in `init_params` is `code`."""
         is_set = hasattr(self, name)
         if is_set and code in self.init_params:
-            message = "%s is set, but it will be overwritten: init_params has %r"
+            message = (
+                "%s is set, but it will be overwritten because init_params contains %r. To keep "
+                "the value, remove that letter from init_params"
+            )
             log.warning(message, name.lstrip("_"), code)
         return code in self.init_params or not is_set
 
@@ -214,7 +263,10 @@ class BaseHMM(Estimator):
         if getattr(self, "n_features", None) is None:
             self.n_features = X.shape[1]
         if X.shape[1] != self.n_features:
-            raise ValueError(f"X has {X.shape[1]} features, but the model has {self.n_features}")
+            raise ValueError(
+                f"X has {X.shape[1]} features, but the model has {self.n_features}. Pass X with "
+                "one column for each feature of the model"
+            )
 
     def _init(self, X: Array, lengths: Any = None) -> None:
         """Hook: set the starting values."""
@@ -233,11 +285,14 @@ class BaseHMM(Estimator):
         with suppress(NotImplementedError):
             sizes = self._get_n_fit_scalars_per_param() or {}
             if (n_free := sum(n for code, n in sizes.items() if code in self.params)) > X.size:
-                message = "%d free parameters and %d numbers in X: expect a degenerate solution"
+                message = (
+                    "The model has %d free parameters, but X has only %d values, so expect a "
+                    "degenerate solution. Use fewer states or more data"
+                )
                 log.warning(message, n_free, X.size)
 
     def _initialize_sufficient_statistics(self) -> Stats:
-        """Hook: the empty statistics, to which the E-step adds."""
+        """Hook: return the empty statistics, to which the E-step adds."""
         k = self.n_components
         return {"nobs": 0, "start": np.zeros(k), "trans": np.zeros((k, k))}
 
@@ -264,7 +319,7 @@ class BaseHMM(Estimator):
         """Hook: runs before each E-step."""
 
     def _do_estep(self, X: Array, lengths: Any) -> tuple[Stats, float]:
-        """The statistics of all the sequences, and their log-likelihood."""
+        """Hook: return the statistics of all the sequences, and their total log-likelihood."""
         stats = self._initialize_sufficient_statistics()
         self._estep_begin()
         if self._is_overridden("_accumulate_sufficient_statistics"):
@@ -282,7 +337,7 @@ class BaseHMM(Estimator):
         return self._log_likelihoods(X, lengths)
 
     def _add_each(self, stats: Stats, X: Array, lengths: Any) -> float:
-        """Hand each sequence to a subclass's hook, and return their log-likelihood."""
+        """Pass each sequence to a subclass's hook, and return the total log-likelihood."""
         lattices = Lattices(self._estep_chain(), self._estep_log_likelihoods(X, lengths), lengths)
         tables_of = lattices.scaled if self.implementation == "scaling" else lattices.in_logs
         for rows in spans(lengths):
@@ -324,11 +379,11 @@ class BaseHMM(Estimator):
         """Add the native statistics of `_emission` under hmmlearn's names."""
 
     def _compute_lower_bound(self, curr_logprob: float) -> float:
-        """Hook: the value that `monitor_` is given."""
+        """Hook: return the objective that is reported to `monitor_`."""
         return curr_logprob
 
     def _do_mstep(self, stats: Stats) -> None:
-        """Hook: update the parameters that `params` names. Zeros stay zero."""
+        """Hook: update the parameters that `params` names. Zero probabilities remain zero."""
         if "s" in self.params:
             counts = with_dirichlet("startprob_prior", self.startprob_prior, stats["start"])
             self.startprob_ = normalised(counts, np.asarray(self.startprob_, np.float64))

@@ -30,33 +30,37 @@ DECODER_ALGORITHMS = frozenset({"viterbi", "map"})
 
 
 class Estimator(HookedEstimator):
-    """The half of `BaseHMM` that does not learn."""
+    """The methods of `BaseHMM` that use the parameters without estimating them."""
 
     def _model_and_input(self, X: Any, lengths: Any) -> tuple[HMM, Array, Array | None]:
-        """The native model, the input that it reads for X, and the checked lengths."""
+        """Return the native model, the input that it reads for X, and the checked lengths."""
         model = self._native()
         X, lengths = self._data(X, lengths)
         return model, self._model_input(model, X, lengths), lengths
 
     def _generate_sample_from_state(self, state: int, random_state: Any) -> Any:
-        """Hook: one observation, (n_features,)."""
+        """Hook: draw one observation of shape (n_features,) from the state's distribution."""
         return self._sampler(check_random_state(random_state))(state)
 
     def _sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
-        """A function that draws a state's observation, using the generator as hmmlearn does."""
+        """Return a function that draws a state's observation, with hmmlearn's random draws."""
         return lambda state: ()
 
     def score(self, X: ArrayLike, lengths: Lengths = None) -> float:
-        """The log-likelihood of the data.
+        """Compute the log-likelihood of the data.
 
         Parameters
         ----------
-        X : (n_samples, n_features), with NaN where a value is missing
-        lengths : where X holds sequences end to end, the length of each
+        X : array_like of shape (n_samples, n_features)
+            The observations, with NaN for missing values.
+        lengths : array_like of int, optional
+            The length of each sequence, if `X` contains several concatenated sequences.
 
         Returns
         -------
-        log P(X), summed over the sequences; -inf if the model cannot produce one.
+        float
+            log P(X), summed over the sequences. It is -inf if a sequence has probability 0 under
+            the model.
 
         Examples
         --------
@@ -69,15 +73,21 @@ class Estimator(HookedEstimator):
         return _total(model.log_likelihood(x, lengths))
 
     def score_samples(self, X: ArrayLike, lengths: Lengths = None) -> tuple[float, Array]:
-        """`score` and `predict_proba` together.
+        """Compute the log-likelihood and the posterior state probabilities together.
 
         Parameters
         ----------
-        X, lengths : as for `score`
+        X : array_like of shape (n_samples, n_features)
+            The observations, with NaN for missing values.
+        lengths : array_like of int, optional
+            The length of each sequence, if `X` contains several concatenated sequences.
 
         Returns
         -------
-        log P(X), and the posteriors, (n_samples, n_components).
+        log_prob : float
+            log P(X), as returned by `score`.
+        posteriors : ndarray of shape (n_samples, n_components)
+            The posterior probabilities, as returned by `predict_proba`.
 
         Examples
         --------
@@ -92,15 +102,19 @@ class Estimator(HookedEstimator):
         return _total(scores), posteriors
 
     def predict_proba(self, X: ArrayLike, lengths: Lengths = None) -> Array:
-        """The probability of each state at each step, given the whole sequence.
+        """Compute the posterior (smoothed) probability of each state at each step.
 
         Parameters
         ----------
-        X, lengths : as for `score`
+        X : array_like of shape (n_samples, n_features)
+            The observations, with NaN for missing values.
+        lengths : array_like of int, optional
+            The length of each sequence, if `X` contains several concatenated sequences.
 
         Returns
         -------
-        (n_samples, n_components).
+        ndarray of shape (n_samples, n_components)
+            Entry [t, i] is the probability of state i at step t, given the whole sequence.
 
         Examples
         --------
@@ -114,16 +128,25 @@ class Estimator(HookedEstimator):
     def decode(
         self, X: ArrayLike, lengths: Lengths = None, algorithm: str | None = None
     ) -> tuple[float, Array]:
-        """The most likely states.
+        """Decode the hidden states, and return them with their joint log-probability.
 
         Parameters
         ----------
-        X, lengths : as for `score`
-        algorithm : "viterbi" for the best path, "map" for each step's best; by default the model's
+        X : array_like of shape (n_samples, n_features)
+            The observations, with NaN for missing values.
+        lengths : array_like of int, optional
+            The length of each sequence, if `X` contains several concatenated sequences.
+        algorithm : {"viterbi", "map"}, optional
+            "viterbi" finds the most probable path (global decoding). "map" finds the most probable
+            state at each step separately (local decoding). The default is the estimator's
+            `algorithm`.
 
         Returns
         -------
-        log P(states, X), and the states, (n_samples,).
+        log_prob : float
+            log P(states, X), summed over the sequences.
+        states : ndarray of shape (n_samples,)
+            The state at each step.
 
         Examples
         --------
@@ -144,15 +167,19 @@ class Estimator(HookedEstimator):
         return _path_log_prob(model, x, lengths, path), path
 
     def predict(self, X: ArrayLike, lengths: Lengths = None) -> Array:
-        """The states that `decode` finds.
+        """Decode the hidden states with the estimator's `algorithm`, as `decode` does.
 
         Parameters
         ----------
-        X, lengths : as for `score`
+        X : array_like of shape (n_samples, n_features)
+            The observations, with NaN for missing values.
+        lengths : array_like of int, optional
+            The length of each sequence, if `X` contains several concatenated sequences.
 
         Returns
         -------
-        (n_samples,).
+        ndarray of shape (n_samples,)
+            The state at each step.
 
         Examples
         --------
@@ -166,17 +193,23 @@ class Estimator(HookedEstimator):
     def sample(
         self, n_samples: int = 1, random_state: RandomState = None, currstate: int | None = None
     ) -> tuple[Array, Array]:
-        """Draw one sequence.
+        """Simulate one sequence from the model.
 
         Parameters
         ----------
-        n_samples : its length
-        random_state : a seed or a generator; by default the model's
-        currstate : its first state; by default, drawn from `startprob_`
+        n_samples : int, default 1
+            The length of the sequence.
+        random_state : int or RandomState, optional
+            The seed or generator. The default is the estimator's `random_state`.
+        currstate : int, optional
+            The first state. By default, it is drawn from `startprob_`.
 
         Returns
         -------
-        X, (n_samples, n_features), and the states, (n_samples,).
+        X : ndarray of shape (n_samples, n_features)
+            The observations.
+        states : ndarray of shape (n_samples,)
+            The hidden states.
 
         Examples
         --------
@@ -204,11 +237,13 @@ class Estimator(HookedEstimator):
         return np.atleast_2d(X), np.array(states, int)
 
     def get_stationary_distribution(self) -> Array:
-        """A distribution over states that a transition leaves unchanged.
+        """Compute the stationary distribution of the Markov chain.
 
         Returns
         -------
-        (n_components,). If there are several, one of them, and a warning is logged.
+        ndarray of shape (n_components,)
+            A distribution p such that p @ transmat_ equals p. If the chain has several stationary
+            distributions, one of them is returned and a warning is logged.
 
         Examples
         --------
@@ -222,14 +257,18 @@ class Estimator(HookedEstimator):
         require_shape("transmat_", transitions, "K, K", (len(transitions),) * 2)
         first, *others = closed_classes(transitions)
         if others:
-            log.warning("Of several stationary distributions, this has state %d", first[0])
+            log.warning(
+                "The chain has several stationary distributions. The result is the one for the "
+                "closed class that contains state %d",
+                first[0],
+            )
         shares = np.zeros(len(transitions))
         shares[first] = stationary(transitions[np.ix_(first, first)])
         return shares
 
 
 def chooser(probabilities: Array, rng: np.random.RandomState) -> Callable[[int], int]:
-    """A function that draws a column from a given row of probabilities, with one uniform number."""
+    """Return a function that draws an index from a row of probabilities, by one uniform draw."""
     sums = np.cumsum(probabilities, axis=1)
     bounds = sums / sums[:, -1:]
     return lambda row: bisect(bounds[row].data, rng.random_sample())

@@ -1,4 +1,4 @@
-"""A Gaussian in each state."""
+"""`GaussianHMM`, whose emission distributions are multivariate normal."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from .covariances import (
     MIN_COVAR,
     SPHERICAL,
     TIED,
+    covariance_axes,
     default_scales,
     is_default,
     pooled,
@@ -33,20 +34,43 @@ from .sums import mean_of
 
 
 class GaussianHMM(NormalHMM):
-    """A Gaussian in each state.
+    """A hidden Markov model with Gaussian emissions.
 
-    `means_` ("m") is (K, D). `covars_` ("c") is read as (K, D, D). It is set in that shape, or as
-    (K,) for "spherical", (K, D) for "diag" and (D, D) for "tied".
+    Below, K is the number of states and D is the number of features.
 
     Parameters
     ----------
-    covariance_type : "diag", "spherical", "full" or "tied"
-    min_covar : added to the starting variances. Any value but the default is also their floor
-    means_prior, means_weight : each mean has `means_weight` more observations at `means_prior`
-    covars_prior : added to each scatter. The default shrinks with data of small variance
-    covars_weight : its excess over 1 (over D for matrices) is added to each scatter's count
+    covariance_type : {"diag", "spherical", "full", "tied"}, default "diag"
+        The form of the covariances: a diagonal matrix for each state, a single variance for each
+        state, a full matrix for each state, or one full matrix that all states share.
+    min_covar : float, default 0.001
+        A value that is added to the starting variances. Any value other than the default is also a
+        lower bound on the fitted variances.
+    means_prior, means_weight : float or array_like, default 0
+        The prior on the means. It is equivalent to `means_weight` additional observations at
+        `means_prior` in each state.
+    covars_prior : float or array_like, default 0.01
+        A value that the M-step adds to each weighted sum of squares, which is the numerator of a
+        covariance estimate.
+    covars_weight : float or array_like, default 1
+        The M-step adds max(covars_weight - 1, 0) to the denominator of each covariance estimate.
+        For "full" and "tied", it adds max(covars_weight - D, 0).
     n_components, startprob_prior, transmat_prior, algorithm, random_state, n_iter, tol, verbose,
-    params, init_params, implementation : as for `BaseHMM`
+    params, init_params, implementation
+        See `BaseHMM`.
+
+    Attributes
+    ----------
+    means_ : ndarray of shape (K, D)
+        The mean of each state. Its letter in `params` and `init_params` is "m".
+    covars_ : ndarray of shape (K, D, D)
+        The covariance matrix of each state. Its letter is "c". It can be set in this shape, or in
+        the shape (K,) for "spherical", (K, D) for "diag" and (D, D) for "tied".
+
+    Notes
+    -----
+    If a feature's variance is under 0.01, the default values of `min_covar` and `covars_prior` are
+    multiplied by that variance.
 
     Examples
     --------
@@ -85,7 +109,7 @@ class GaussianHMM(NormalHMM):
 
     @property
     def covars_(self) -> Array:
-        """A matrix for each state, (K, D, D). Writing to it changes the model."""
+        """The covariance matrix of each state, (K, D, D). In-place edits change the model."""
         return whole_matrices(self)
 
     @covars_.setter
@@ -110,7 +134,7 @@ class GaussianHMM(NormalHMM):
             self._covars_ = self._as_stored(emission.covariances)
 
     def _as_stored(self, covars: Array) -> Array:
-        """A copy in hmmlearn's shape, which repeats a spherical variance for each feature."""
+        """Return a copy in hmmlearn's shape, with a spherical variance for each feature."""
         return covars[:, None].repeat(self.n_features, 1) if covars.ndim == 1 else covars.copy()
 
     def _n_emission_scalars(self) -> dict[str, int]:
@@ -140,7 +164,7 @@ class GaussianHMM(NormalHMM):
             self._covars_ = covars
         if kind is SPHERICAL:
             covars = covars.reshape(len(covars), -1)[:, 0]
-        require_shape("covars_", covars, f"that of {kind.name!r}", self._covars_shape())
+        require_shape("covars_", covars, covariance_axes(kind), self._covars_shape())
 
     def _sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
         return self._normal_sampler(random_state)
@@ -157,7 +181,7 @@ class GaussianHMM(NormalHMM):
         return "m" in self.params or "c" in self.params
 
     def _needs_sufficient_statistics_for_covars(self) -> bool:
-        """Hook: whether to add up squares."""
+        """Hook: whether to accumulate the sums of squares."""
         return "c" in self.params
 
     def _squares_name(self) -> str:
@@ -191,7 +215,7 @@ class GaussianHMM(NormalHMM):
         return replace(moments, scatter=scatter)
 
     def _prior_scatter(self, moments: Moments) -> Array:
-        """What `covars_prior` adds to each scatter. The default is scaled to the data."""
+        """Return what `covars_prior` adds to each scatter. The default is scaled to the data."""
         kind, shape = self._kind, self._kind.scatter_shape(self.means_.shape)
         if not is_default(self.covars_prior, COVARS_PRIOR):
             scatter = np.broadcast_to(prior("covars_prior", self.covars_prior, shape), shape)
@@ -205,7 +229,7 @@ class GaussianHMM(NormalHMM):
         return self.covars_prior * self._units_cache
 
     def _prior_count(self) -> Array:
-        """What `covars_weight` adds to the count of each scatter."""
+        """Return what `covars_weight` adds to the count of each scatter."""
         kind, (k, d) = self._kind, self.means_.shape
         degrees = prior("covars_weight", self.covars_weight, (1 if kind is TIED else k, 1))
         return np.asarray(np.maximum(degrees - (d if kind.is_matrix else 1), 0))

@@ -1,4 +1,4 @@
-"""The five ready-made estimators."""
+"""The five built-in estimators that are fitted by EM, as in `hmmlearn.hmm`."""
 
 from .categorical import CategoricalHMM
 from .covariances import COVARIANCE_TYPES

@@ -1,4 +1,4 @@
-"""An estimator's attributes and hooks, as a native model and the data that it reads."""
+"""Converts an estimator's attributes and hooks to a native model and the data that it reads."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar, cast
@@ -65,10 +65,10 @@ class HookedEstimator(BaseEstimator):
             return True
 
     def _attribute(self, name: str) -> Array:
-        """A parameter as an array. Lists are replaced, so that hooks can compute with them."""
+        """Return a parameter as an array, and store it so that hooks can compute with it."""
         if not hasattr(self, name):
             raise NotFittedError(
-                f"this {type(self).__name__} is not fitted yet: call fit, or set {name.lstrip('_')}"
+                f"this {type(self).__name__} is not fitted yet. Call fit, or set {name.lstrip('_')}"
             )
         if (array := numbers(name, value := getattr(self, name))) is not value:
             setattr(self, name, array)
@@ -106,7 +106,7 @@ class HookedEstimator(BaseEstimator):
         return contents([getattr(self, name, None) for name in names])
 
     def _cached(self, cache: str, names: tuple[str, ...], make: Callable[[], T]) -> T:
-        """`make()`, called again only when one of the named attributes has changed."""
+        """Return `make()`, which is called again only if one of the attributes has changed."""
         known, value = getattr(self, cache, (None, None))
         if known != (now := self._contents(names)):
             value = make()
@@ -118,7 +118,7 @@ class HookedEstimator(BaseEstimator):
         return self._cached("_chain_cache", CHAIN, lambda: HMM(self.startprob_, self.transmat_))
 
     def _native(self, check: bool = True) -> HMM:
-        """The model that the attributes describe now. It is made again only if they change."""
+        """Return the model that the attributes describe. It is rebuilt only if they change."""
         if check and self._is_overridden("_check"):
             self._check()
         is_hooked, names = self._has_own_density(), CHAIN + self._emission_attributes
@@ -143,7 +143,7 @@ class HookedEstimator(BaseEstimator):
         return X, checked_lengths(lengths, len(X))
 
     def _model_input(self, model: HMM, X: Array, lengths: Array | None) -> Array:
-        """What `model` reads: X, or the hooks' log-likelihoods of each of its sequences."""
+        """Return the input of `model`: X, or the log-likelihoods that the hooks compute from X."""
         return self._log_likelihoods(X, lengths) if model.emission is None else X
 
     def _log_likelihoods(self, X: Array, lengths: Array | None) -> Array:
@@ -152,9 +152,10 @@ class HookedEstimator(BaseEstimator):
         return self._compute_log_likelihood(X)
 
     def _by_sequence(self, hook: str, X: Array, lengths: Array | None) -> Array:
-        """The checked results of `hook` on each sequence, end to end.
+        """Call `hook` on each sequence, and return the checked results, concatenated.
 
-        A subclass's density gets one sequence at a time, because it may look at earlier steps.
+        A subclass's density receives one sequence at a time, because it may depend on earlier
+        steps.
         """
         name, density, tables = f"{type(self).__name__}.{hook}(X)", getattr(self, hook), []
         for rows in spans(lengths):
@@ -171,14 +172,14 @@ class HookedEstimator(BaseEstimator):
         return logs
 
     def _compute_log_likelihood(self, X: Array) -> Array:
-        """Hook: log P(X[t] | state) for one sequence, (n_samples, n_components)."""
+        """Hook: return log P(X[t] | state) for one sequence, (n_samples, n_components)."""
         gives_probabilities = self._is_overridden("_compute_likelihood")
         if gives_probabilities and not self._is_overridden("_compute_log_likelihood"):
             return logarithm(self._compute_likelihood(X))
         return self._built_in_log_likelihood(X)
 
     def _compute_likelihood(self, X: Array) -> Array:
-        """Hook: P(X[t] | state). A subclass defines this or `_compute_log_likelihood`."""
+        """Hook: return P(X[t] | state). A subclass defines this or `_compute_log_likelihood`."""
         is_via_super = self._is_overridden("_compute_likelihood")
         logs = self._built_in_log_likelihood(X) if is_via_super else self._compute_log_likelihood(X)
         with np.errstate(under="ignore"):

@@ -1,4 +1,4 @@
-"""Reading data, parameters and priors as hmmlearn takes them."""
+"""Reads data, parameters and priors in the forms that hmmlearn accepts."""
 
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -15,17 +15,22 @@ _JOIN = "pass np.concatenate(list(X)) as X, with lengths=[len(x) for x in X]"
 
 
 def table(X: Any) -> Array:
-    """The samples, (n_samples, n_features)."""
+    """Return X as a checked array of shape (n_samples, n_features)."""
     try:
         array = numbers("X", X)
     except (TypeError, ValueError):
         if _is_list_of_sequences(X):
-            found = "X must be one table, (n_samples, n_features), but its items are sequences"
-            raise ValueError(f"{found} of their own. To use them as such, {_JOIN}") from None
+            expected = "X must be one table of shape (n_samples, n_features)"
+            raise ValueError(
+                f"{expected}, but its items are sequences. To use several sequences, {_JOIN}"
+            ) from None
         raise
     if array.ndim not in (1, 2) or not array.size:
         raise ValueError(
-            f"X must have the shape (n_samples, n_features), none of it 0, not {array.shape}"
+            (
+                "X must have the shape (n_samples, n_features) with both sizes at least 1, not "
+                f"{array.shape}"
+            )
             + (f". If each item of X is a sequence, {_JOIN}" if array.ndim == 3 else "")
         )
     return array if array.ndim == 2 else array[:, None]
@@ -58,7 +63,10 @@ def checked_lengths(lengths: Any, n_samples: int) -> Array | None:
 
 
 def largest_whole(X: Array, what: str) -> int:
-    """The largest entry of X. Each must be a whole number or NaN; `what` names one in errors."""
+    """Check that X contains whole numbers or NaN, and return the largest number.
+
+    `what` describes one entry in the error message, as in "a count".
+    """
     X = numbers("X", X)
     if X.dtype.kind == "f" or X.min() < 0:
         is_valid = (X >= 0) & (X < 2.0**53) & (np.floor(X) == X) | np.isnan(X)
@@ -67,13 +75,13 @@ def largest_whole(X: Array, what: str) -> int:
 
 
 def packed(rows: Array, lengths: Any = None) -> PackedSequences:
-    """A table and its checked lengths, as the engine reads them."""
+    """Return a table and its checked lengths in the form that the engine reads."""
     lengths = np.asarray([len(rows)] if lengths is None else lengths, np.intp)
     return PackedSequences(numbers("X", rows), lengths, Form.CONCATENATED)
 
 
 def spans(lengths: Array | None) -> list[slice]:
-    """The rows of each sequence."""
+    """Return a slice for the rows of each sequence."""
     if lengths is None:
         return [slice(None)]
     ends = np.cumsum(lengths).tolist()
@@ -86,7 +94,10 @@ def require_shape(name: str, array: Array, axes: str, shape: tuple[int, ...]) ->
 
 
 def prior(name: str, value: Any, shape: tuple[int, ...], axis: int = 0) -> Any:
-    """A checked prior that broadcasts to `shape`. A vector that does not is laid along `axis`."""
+    """Check a prior, and broadcast it to `shape`.
+
+    A vector that cannot be broadcast by NumPy's rules is aligned with `axis`.
+    """
     if type(value) in (int, float) and abs(value) < np.inf:
         return value
     array = numbers(name, value).astype(np.float64)
@@ -96,7 +107,9 @@ def prior(name: str, value: Any, shape: tuple[int, ...], axis: int = 0) -> Any:
         return np.broadcast_to(array, shape)
     if array.shape == shape[axis : axis + 1]:
         return np.broadcast_to(array.reshape(-1, *[1] * (len(shape) - axis - 1)), shape)
-    raise ValueError(f"{name} must be a number or broadcast to {shape}, not {array.shape}")
+    raise ValueError(
+        f"{name} must be a number or broadcast to {shape}, but it has the shape {array.shape}"
+    )
 
 
 def is_zero(value: Any) -> bool:
@@ -109,13 +122,13 @@ def is_one(concentration: Any) -> bool:
 
 
 def with_dirichlet(name: str, concentration: Any, counts: Array) -> Array:
-    """Counts plus the pseudo-observations of a Dirichlet prior."""
+    """Return the counts plus the pseudocounts of a Dirichlet prior."""
     extra = prior(name, concentration, counts.shape) - 1
     return counts if is_zero(extra) else np.maximum(counts + extra, 0)
 
 
 def contents(values: list[Any]) -> list[Any]:
-    """A snapshot of these values, which equals a later one unless a value has changed."""
+    """Return a snapshot of the values, which equals a later one unless a value has changed."""
     return [
         value
         if value is None or type(value) in (int, str)

@@ -15,7 +15,7 @@ LEAST_COUNT = 1e-5
 
 
 class Iterations:
-    """Iterations of EM from this model, for as long as the compiled driver can make them.
+    """The EM iterations from a model, for as long as the compiled driver can run them.
 
     They stop before an iteration that meets a rare case, such as a state with almost no data or a
     variance floor, so that the estimator's own hooks can run that iteration.
@@ -25,12 +25,12 @@ class Iterations:
         self._first, self.n_done = model, 0
         self._optimiser = Optimiser([model], Series(batch), m_step, Settings(tol=None))
         self._layout, self._rows = self._optimiser.work.layout(0), self._optimiser.work.rows[0]
-        # The optimiser lifts zeros that training reached, but hmmlearn keeps them, so the original
-        # values are written back.
+        # The optimiser makes probabilities that training drove to 0 slightly positive, but hmmlearn
+        # keeps them at 0, so the original values are written back.
         self._layout.write(model, self._rows[TRIAL])
 
     def __iter__(self) -> Iterator[float]:
-        """After each iteration, yields the log-likelihood before its M-step."""
+        """Run the iterations, and yield for each the log-likelihood before its M-step."""
         optimiser = self._optimiser
         state, visits = optimiser.states[0], optimiser.work.counts[0, 2]
         while not state["needs_python"]:

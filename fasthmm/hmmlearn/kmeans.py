@@ -26,9 +26,12 @@ _WORTH_THREADS = 50_000  # points times features times clusters
 
 
 def kmeans(X: Array, k: int, random_state: RandomState) -> tuple[Array, Array]:
-    """The centres (k, D), and each row's cluster."""
+    """Return the centres (k, D), and the cluster of each row."""
     if len(X) < k:
-        raise ValueError(f"X has {len(X)} samples, too few to start {k} states from")
+        raise ValueError(
+            f"X has {len(X)} samples, which is too few to initialise {k} states by k-means. Use "
+            "fewer states or more data"
+        )
     rng = check_random_state(random_state)
     state = rng.get_state()
     if X.dtype != np.float32 and (found := _quickly(X, k, rng)):
@@ -41,7 +44,7 @@ def kmeans(X: Array, k: int, random_state: RandomState) -> tuple[Array, Array]:
 
 
 def _quickly(X: Array, k: int, rng: np.random.RandomState) -> Clusters | None:
-    """The best of the runs by our kernels, or None if scikit-learn's rounding might differ."""
+    """Return the best run of our kernels, or None if scikit-learn's rounding might differ."""
     (n, d), n_candidates = X.shape, 2 + int(np.log(k))
     uniforms = rng.random_sample((_RUNS, 1 + (k - 1) * n_candidates))
     shares = np.full(n, 1 / n).cumsum()
@@ -62,12 +65,12 @@ def _quickly(X: Array, k: int, rng: np.random.RandomState) -> Clusters | None:
 
 
 def _groups(run: Clusters) -> list[list[float]]:
-    """A key that is equal for runs that group the points alike, whatever their labels."""
+    """Return a key that is equal for runs with the same partition, whatever their labels."""
     return sorted(run.sums.sum(2).tolist())
 
 
 def _clear_best(runs: Iterable[Clusters]) -> Clusters | None:
-    """The first run with the least inertia, or None if rounding could change the winner."""
+    """Return the first run with the least inertia, or None if rounding could change the choice."""
     best = None
     for run in runs:
         if not (run.is_clear and np.isfinite(run.inertia)):

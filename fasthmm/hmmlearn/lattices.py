@@ -1,4 +1,4 @@
-"""What a subclass's `_accumulate_sufficient_statistics` is handed for each sequence."""
+"""Computes the arrays that a subclass's `_accumulate_sufficient_statistics` receives."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from .inputs import packed
 
 
 class _Likelihoods(np.ndarray):
-    """Plain likelihoods that remember their logarithms, which do not underflow."""
+    """An array of likelihoods that also stores their logarithms, which do not underflow."""
 
     logs: Array
 

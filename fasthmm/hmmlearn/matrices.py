@@ -1,4 +1,4 @@
-"""GaussianHMM's `covars_`, which is read as whole matrices and kept in a compact shape."""
+"""GaussianHMM's `covars_`, which is read as full matrices but stored in a compact shape."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from .utils import fill_covars
 
 
 def whole_matrices(model: Any) -> Array:
-    """The value of `covars_`. The array is remembered, so that in-place edits take effect."""
+    """Return the value of `covars_`. The array is cached, so that in-place edits take effect."""
     covars, kind = model._covars_, model._kind
     if kind is FULL:
         return covars
@@ -34,7 +34,7 @@ class Compact:
             return self
         own = vars(model)
         if "_covars_" not in own:
-            raise AttributeError("covars_ is not set yet: call fit, or assign it")
+            raise AttributeError("covars_ is not set yet. Call fit, or assign a value to it")
         if (last := own.get("_shown_cache")) and last[1] != (now := last[0].tobytes()):
             own["_covars_"] = compacted(model._kind, last[0])
             own["_shown_cache"] = last[0], now
@@ -46,7 +46,7 @@ class Compact:
 
 
 def compacted(kind: CovarianceKind, value: Any) -> Array:
-    """A checked copy in the compact shape, of covariances given in it or as whole matrices."""
+    """Check covariances, given in compact shape or as full matrices, and return a compact copy."""
     covars = np.array(numbers("covars_", value), np.float64)
     if kind is TIED and covars.ndim == 3 and len(covars):
         if (covars != covars[0]).any():

@@ -1,4 +1,4 @@
-"""A mixture of Gaussians in each state."""
+"""`GMMHMM`, whose emission distributions are Gaussian mixtures."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from .covariances import (
     MIN_COVAR,
     SPHERICAL,
     TIED,
+    covariance_axes,
     nonsingular,
     pooled,
     require_positive,
@@ -34,20 +35,39 @@ from .sums import mean_of
 
 
 class GMMHMM(NormalHMM):
-    """A mixture of C Gaussians in each state.
+    """A hidden Markov model with Gaussian mixture emissions.
 
-    `weights_` ("w") is (K, C) and `means_` ("m") is (K, C, D). `covars_` ("c") is (K, C) for
-    "spherical", (K, C, D) for "diag", (K, C, D, D) for "full" and (K, D, D) for "tied".
+    Below, K is the number of states, C is the number of mixture components in each state, and D is
+    the number of features.
 
     Parameters
     ----------
-    n_mix : C
-    weights_prior : Dirichlet concentrations; 1 is no prior
-    covars_prior, covars_weight : for matrices, an inverse Wishart's scale and degrees of freedom;
-        for variances, an inverse gamma's shape and scale. None is no prior
-    covariance_type, min_covar, means_prior, means_weight : as for `GaussianHMM`
+    n_mix : int, default 1
+        The number C of mixture components in each state.
+    weights_prior : float or array_like, default 1.0
+        The concentrations of the Dirichlet prior on each row of `weights_`. The value 1 gives the
+        maximum-likelihood estimate.
+    covariance_type : {"diag", "spherical", "full", "tied"}, default "diag"
+        The form of the covariances. With "tied", the components of a state share one matrix.
+    covars_prior, covars_weight : float or array_like, optional
+        The prior on the covariances. For "full" and "tied", these are the scale matrix and the
+        degrees of freedom of an inverse Wishart distribution. For "diag" and "spherical", they are
+        the shape and the scale of an inverse gamma distribution. By default there is no prior.
+    min_covar, means_prior, means_weight
+        See `GaussianHMM`.
     n_components, startprob_prior, transmat_prior, algorithm, random_state, n_iter, tol, verbose,
-    params, init_params, implementation : as for `BaseHMM`
+    params, init_params, implementation
+        See `BaseHMM`.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (K, C)
+        The mixture weights. Their letter in `params` and `init_params` is "w".
+    means_ : ndarray of shape (K, C, D)
+        The means of the components. Their letter is "m".
+    covars_ : ndarray
+        The covariances of the components. Their letter is "c". The shape is (K, C) for "spherical",
+        (K, C, D) for "diag", (K, C, D, D) for "full" and (K, D, D) for "tied".
 
     Examples
     --------
@@ -119,7 +139,7 @@ class GMMHMM(NormalHMM):
             self.covars_ = starting_covars(complete_rows(X), self._kind, shape, self.min_covar)
 
     def _starting_means(self, X: Array) -> Array:
-        """The means (K, C, D): k-means into states, then k-means within each state.
+        """Return the means (K, C, D), from k-means into states and then within each state.
 
         A state with fewer than C points gets random means around the mean of the centres.
         """
@@ -142,7 +162,7 @@ class GMMHMM(NormalHMM):
         self._check_sum_1("weights_")
         require_shape("means_", means, "n_components, n_mix, n_features", shape)
         require("means_", means, np.isfinite(means), "finite")
-        require_shape("covars_", covars, f"that of {kind.name!r}", self._covars_shape())
+        require_shape("covars_", covars, covariance_axes(kind, "n_mix"), self._covars_shape())
         require_positive(kind, nonsingular(kind, covars))
         self.n_features = d
 
@@ -157,7 +177,7 @@ class GMMHMM(NormalHMM):
         return centre, weight[:, :, None] if isinstance(weight, np.ndarray) else weight
 
     def _covariance_prior(self) -> tuple[Any, Any]:
-        """What the covariance prior adds to each scatter, and to its count."""
+        """Return what the covariance prior adds to each scatter, and what it adds to its count."""
         kind, (_, c, d), shape = self._kind, self.means_.shape, self._covars_shape()
         axis = int(kind is not TIED)
         first, second = self.covars_prior, self.covars_weight
@@ -229,7 +249,7 @@ class GMMHMM(NormalHMM):
             moments = self._with_mean_prior(moments, centre, weight)
             extra = extra - pooled(self._kind, np.broadcast_to(weight, self.means_.shape))
         emission = self._emission()
-        # a prior may make a zero weight positive
+        # A prior may make a zero weight positive.
         if "w" in self.params and not self.weights_.all():
             lifted = normalised(visits, np.where(visits > 0, visits, emission.weights))
             emission = replace(emission, weights=lifted)

@@ -1,4 +1,4 @@
-"""Keeps a fit's log-likelihoods, and decides when it stops."""
+"""Records the log-likelihoods of a fit, and decides when the fit stops."""
 
 import logging
 import math
@@ -9,14 +9,26 @@ log = logging.getLogger("fasthmm.hmmlearn")
 
 
 class ConvergenceMonitor:
-    """Keeps a fit's log-likelihoods, and decides when it stops.
+    """Records the log-likelihood of each EM iteration, and decides when a fit stops.
 
-    `history` has the log-likelihood before each M-step, and `iter` counts the iterations. For
-    another stopping rule, override `converged` and set the estimator's `monitor_` to an instance.
+    To use another stopping rule, override `converged` in a subclass, and assign an instance of that
+    subclass to the estimator's `monitor_`.
 
     Parameters
     ----------
-    tol, n_iter, verbose : as for `BaseHMM`
+    tol : float
+        The fit stops when an iteration increases the log-likelihood by less than `tol`.
+    n_iter : int
+        The maximum number of iterations.
+    verbose : bool
+        Whether to print a line to stderr for each iteration.
+
+    Attributes
+    ----------
+    history : deque of float
+        The log-likelihood before each M-step. For a variational model, it is the lower bound.
+    iter : int
+        The number of completed iterations.
 
     Examples
     --------
@@ -43,7 +55,16 @@ class ConvergenceMonitor:
         self.iter, self.history = 0, deque()
 
     def report(self, log_prob: float) -> None:
-        """Record one iteration. With `verbose`, print its number, value and gain to stderr."""
+        """Record the log-likelihood of one iteration.
+
+        With `verbose`, the iteration's number, the log-likelihood and its increase are printed to
+        stderr. A warning is logged if the log-likelihood has decreased.
+
+        Parameters
+        ----------
+        log_prob : float
+            The log-likelihood before the iteration's M-step.
+        """
         self.history.append(log_prob)
         self.iter += 1
         gain = last_gain(self)
@@ -52,12 +73,14 @@ class ConvergenceMonitor:
             print(line, file=sys.stderr)
         if gain < -rounding(log_prob):
             log.warning(
-                "Model is not converging: the log-likelihood fell by %g, to %s", -gain, log_prob
+                "Model is not converging: the log-likelihood decreased by %g, to %s",
+                -gain,
+                log_prob,
             )
 
     @property
     def converged(self) -> bool:
-        """Whether the last gain was under `tol`, or `n_iter` iterations are done."""
+        """Whether the last increase was less than `tol`, or `n_iter` iterations have been run."""
         return bool(self.iter == self.n_iter or last_gain(self) < self.tol)
 
 
@@ -77,15 +100,15 @@ def log_if_cut_short(monitor: ConvergenceMonitor, n_iter: int) -> None:
         return
     if (gain := last_gain(monitor)) > 0 and gain >= max(monitor.tol, rounding(monitor.history[-1])):
         log.warning(
-            "The fit stopped at n_iter=%d while it was still improving (by %g in its last "
-            "iteration): it has not converged. Raise n_iter",
+            "The fit stopped at n_iter=%d and has not converged: its last iteration still "
+            "increased the log-likelihood by %g. Increase n_iter",
             monitor.iter,
             gain,
         )
 
 
 class MonitorSetting:
-    """An estimator's attribute whose new values also reach its `monitor_`."""
+    """An attribute of an estimator that copies each new value to the estimator's `monitor_`."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name

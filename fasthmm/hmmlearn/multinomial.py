@@ -1,4 +1,4 @@
-"""A count of each symbol at each step."""
+"""`MultinomialHMM`, whose observation at each step is a count of each symbol."""
 
 from __future__ import annotations
 
@@ -15,15 +15,25 @@ from .symbols import SymbolHMM
 
 
 class MultinomialHMM(SymbolHMM):
-    """Several symbols at each step. A row of X counts each symbol.
+    """A hidden Markov model with multinomial emissions.
 
-    `emissionprob_[i, m]` ("e") is P(symbol m | state i).
+    Each row of `X` contains the count of each symbol at one step. If each step has a single symbol,
+    use `CategoricalHMM`.
 
     Parameters
     ----------
-    n_trials : what the rows add up to: one number, one for each row, or None to read it from X
+    n_trials : int or array_like of shape (n_samples,), optional
+        The number of trials at each step, which is the sum of each row of `X`. By default, `fit`
+        computes it from `X`.
     n_components, startprob_prior, transmat_prior, algorithm, random_state, n_iter, tol, verbose,
-    params, init_params, implementation : as for `BaseHMM`
+    params, init_params, implementation
+        See `BaseHMM`.
+
+    Attributes
+    ----------
+    emissionprob_ : ndarray of shape (n_components, n_features)
+        Entry [i, m] is the probability of symbol m in one trial in state i. Its letter in `params`
+        and `init_params` is "e".
 
     Examples
     --------
@@ -73,7 +83,10 @@ class MultinomialHMM(SymbolHMM):
             raise ValueError(f"n_trials must be one number, or one for each of the {len(X)} rows")
         elif (is_wrong := abs(totals - self.n_trials) > 0).any():
             row = np.argmax(is_wrong)
-            raise ValueError(f"row {row} of X adds up to {totals[row]}, which is not n_trials")
+            raise ValueError(
+                f"row {row} of X adds up to {totals[row]}, which is not n_trials. Correct "
+                "n_trials, or set it to None to compute it from X"
+            )
 
     def _init(self, X: Array, lengths: Any = None) -> None:
         if self.n_trials is self._read_trials:  # it was read from the data of an earlier fit
@@ -83,6 +96,9 @@ class MultinomialHMM(SymbolHMM):
     def _sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
         trials = np.unique(np.asarray(self.n_trials, np.float64))
         if len(trials := trials[~np.isnan(trials)]) != 1:
-            raise ValueError(f"to sample, set n_trials to one number, not {self.n_trials}")
+            raise ValueError(
+                f"sampling requires n_trials to be one number, not {self.n_trials}. Set n_trials "
+                "first"
+            )
         n, probs = int(trials[0]), self._emission().probs
         return lambda state: random_state.multinomial(n, probs[state])

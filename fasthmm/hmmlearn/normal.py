@@ -32,7 +32,7 @@ class NormalHMM(SummingHMM):
         return kind_of(self.covariance_type)
 
     def _with_mean_prior(self, moments: Moments, centre: Any, weight: Any) -> Moments:
-        """The moments with `weight` pseudo-observations at `centre` added."""
+        """Return the moments with `weight` pseudo-observations at `centre` added."""
         counts, means = (np.broadcast_to(a, self.means_.shape) for a in (weight, centre))
         return moments + Moments(self.covariance_type, counts, means, 0.0)
 
@@ -46,7 +46,7 @@ class NormalHMM(SummingHMM):
         return MStep(frozen=m_step.frozen, covariance_prior=prior)
 
     def _update(self, emission: Any, statistics: Any, scatter: Any, count: Any) -> None:
-        """The native M-step, with `scatter` and `count` added to those of the covariances."""
+        """Run the native M-step, with the prior's `scatter` and `count` for the covariances."""
         names = self._parameter_names
         frozen = [name for letter, name in names.items() if letter not in self.params]
         emission = emission.update(statistics, frozen=frozen, prior=(scatter, count))
@@ -64,9 +64,9 @@ class NormalHMM(SummingHMM):
         return size * (d + 1) // (2 * d) if self._kind.is_matrix else size
 
     def _normal_sampler(self, rng: np.random.RandomState) -> Callable[..., Array]:
-        """A function that draws as `rng.multivariate_normal` does, but decomposes only once.
+        """Return a function that draws as `rng.multivariate_normal` does, with cached factors.
 
-        It takes the state, and for a mixture the component too.
+        The function takes the state and, for a mixture, the component.
         """
         kind, emission = self._kind, self._emission()
         d, matrices = emission.n_features, kind.matrices(emission.covariances, emission.means.shape)
@@ -80,9 +80,10 @@ class NormalHMM(SummingHMM):
 
 
 def complete_rows(X: Array) -> Array:
-    """The rows to take starting values from: those with nothing missing.
+    """Return the rows that have no missing values, from which starting values are computed.
 
-    If there are too few, it is every row with some data, with gaps filled by the column's mean.
+    If there are too few such rows, the result is every row that has some data, with each missing
+    value replaced by the mean of its column.
     """
     X = numbers("X", X)
     if X.dtype.kind != "f" or np.isfinite(X).all():
@@ -90,7 +91,9 @@ def complete_rows(X: Array) -> Array:
     require("X", X, ~np.isinf(X), "finite. A missing value is NaN")
     missing = np.isnan(X)
     if (is_empty := missing.all(0)).any():
-        raise ValueError(f"column {np.argmax(is_empty)} of X has only missing values")
+        raise ValueError(
+            f"column {np.argmax(is_empty)} of X has only missing values. Remove that column"
+        )
     is_complete, is_seen = ~missing.any(1), ~missing.all(1)
     if 2 * is_complete.sum() >= min(is_seen.sum(), 2000):
         return X[is_complete]

@@ -1,4 +1,4 @@
-"""Independent counts at each step."""
+"""`PoissonHMM`, whose observation at each step is a vector of independent counts."""
 
 from __future__ import annotations
 
@@ -18,14 +18,25 @@ from .sums import SummingHMM, mean_of
 
 
 class PoissonHMM(SummingHMM):
-    """Independent counts at each step. `lambdas_[i, d]` ("l") is the mean of count d in state i.
+    """A hidden Markov model with Poisson emissions.
+
+    The columns of `X` are counts that are independent given the state.
 
     Parameters
     ----------
-    lambdas_prior, lambdas_weight : the prior is `lambdas_weight` more steps in all, whose counts
-        add up to `lambdas_prior`
+    lambdas_prior, lambdas_weight : float or array_like, default 0.0
+        The prior on the rates. It is equivalent to `lambdas_weight` additional steps whose counts
+        sum to `lambdas_prior`. These steps are divided among the states in proportion to their
+        expected numbers of steps.
     n_components, startprob_prior, transmat_prior, algorithm, random_state, n_iter, tol, verbose,
-    params, init_params, implementation : as for `BaseHMM`
+    params, init_params, implementation
+        See `BaseHMM`.
+
+    Attributes
+    ----------
+    lambdas_ : ndarray of shape (n_components, n_features)
+        Entry [i, d] is the rate (mean) of column d in state i. Its letter in `params` and
+        `init_params` is "l".
 
     Examples
     --------
@@ -79,7 +90,8 @@ class PoissonHMM(SummingHMM):
             mean = seen.mean(dtype=np.float64)
             variance = seen.var(dtype=np.float64) or mean
             draws = rng.gamma(mean**2 / variance, variance / mean, shape)
-            self.lambdas_ = np.maximum(draws, np.finfo(float).tiny)  # 0 would rule the data out
+            # A rate of 0 would give every positive count the probability 0.
+            self.lambdas_ = np.maximum(draws, np.finfo(float).tiny)
 
     def _check(self) -> None:
         super()._check()

@@ -11,17 +11,24 @@ from .covariances import kind_of, nonsingular
 def log_multivariate_normal_density(
     X: ArrayLike, means: ArrayLike, covars: ArrayLike, covariance_type: str = "diag"
 ) -> Array:
-    """The log density of each row of X under each Gaussian.
+    """Compute the log-density of each row of X under each of K multivariate normals.
 
     Parameters
     ----------
-    X : (n_samples, D)
-    means : (K, D)
-    covars, covariance_type : as for `fill_covars`
+    X : array_like of shape (n_samples, D)
+        The observations.
+    means : array_like of shape (K, D)
+        The mean of each distribution.
+    covars : array_like
+        The covariances, with the shape (K, D) for "diag", (K,) for "spherical", (K, D, D) for
+        "full" and (D, D) for "tied".
+    covariance_type : {"diag", "spherical", "full", "tied"}, default "diag"
+        The form of `covars`.
 
     Returns
     -------
-    (n_samples, K).
+    ndarray of shape (n_samples, K)
+        The log-densities.
 
     Examples
     --------

@@ -1,8 +1,8 @@
-"""hmmlearn's raw sums in `stats`, and the native statistics that they stand for.
+"""Keeps native statistics alongside the raw sums that hmmlearn stores in `stats`.
 
-Subclasses may read and change the sums. But raw sums lose digits for data far from 0, and cannot
-say which values were missing. So the M-step uses the native statistics unless the sums have been
-changed.
+Subclasses may read and change the raw sums. However, raw sums lose precision for data far from 0,
+and they do not record which values were missing. The M-step therefore uses the native statistics
+unless the sums have been changed.
 """
 
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""`emissionprob_`, which CategoricalHMM and MultinomialHMM learn alike."""
+"""The estimation of `emissionprob_`, which `CategoricalHMM` and `MultinomialHMM` share."""
 
 from typing import Any
 

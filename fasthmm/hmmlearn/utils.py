@@ -10,12 +10,14 @@ __all__ = ["fill_covars", "log_normalize", "normalize"]
 
 
 def normalize(a: Array, axis: int | None = None) -> None:
-    """Scale `a` in place so that it sums to 1 along `axis`. What sums to 0 is left alone.
+    """Scale an array in place so that it sums to 1.
 
     Parameters
     ----------
-    a : an array of floats
-    axis : by default, the whole array
+    a : ndarray of float
+        The array to modify. A slice that sums to 0 is left unchanged.
+    axis : int, optional
+        The axis along which the entries must sum to 1. By default, the whole array sums to 1.
 
     Examples
     --------
@@ -29,12 +31,15 @@ def normalize(a: Array, axis: int | None = None) -> None:
 
 
 def log_normalize(a: Array, axis: int | None = None) -> None:
-    """Shift `a` in place so that exp(a) sums to 1 along `axis`. What sums to 0 is left alone.
+    """Shift an array of logarithms in place so that exp(a) sums to 1.
 
     Parameters
     ----------
-    a : an array of floats
-    axis : by default, the whole array
+    a : ndarray of float
+        The array to modify. A slice whose entries are all -inf is left unchanged, unless `axis` is
+        given and has length 1, in which case every entry becomes 0.
+    axis : int, optional
+        The axis along which exp(a) must sum to 1. By default, the whole of exp(a) sums to 1.
 
     Examples
     --------
@@ -56,17 +61,24 @@ def log_normalize(a: Array, axis: int | None = None) -> None:
 def fill_covars(
     covars: ArrayLike, covariance_type: str = "full", n_components: int = 1, n_features: int = 1
 ) -> Array:
-    """One whole matrix for each component, from any type's compact form.
+    """Expand covariances from their compact form to a full matrix for each component.
 
     Parameters
     ----------
-    covars : shaped as `GaussianHMM.covars_` is set
-    covariance_type : "full", "diag", "spherical" or "tied"
-    n_components, n_features : K and D, where `covars` does not show them
+    covars : array_like
+        The covariances, with the shape (K, D, D) for "full", (K, D) for "diag", (K,) for
+        "spherical" and (D, D) for "tied".
+    covariance_type : {"full", "diag", "spherical", "tied"}, default "full"
+        The form of `covars`.
+    n_components : int, default 1
+        The number K of components. It is used only for "tied".
+    n_features : int, default 1
+        The number D of features. It is used only for "spherical".
 
     Returns
     -------
-    (K, D, D).
+    ndarray of shape (K, D, D)
+        The covariance matrices.
 
     Examples
     --------

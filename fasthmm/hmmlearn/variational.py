@@ -1,7 +1,7 @@
-"""`VariationalBaseHMM`: Baum-Welch with a distribution in the place of each parameter.
+"""`VariationalBaseHMM`, which estimates a posterior distribution for each parameter.
 
-The E-step is the usual one, with exp(E[log p]) for each probability p. These weights are
-"subnormalised": they sum to less than 1. The M-step adds the expected counts to the priors.
+The E-step is that of Baum-Welch, with exp(E[log p]) in place of each probability p. These weights
+are "subnormalised": they sum to less than 1. The M-step adds the expected counts to the priors.
 """
 
 from __future__ import annotations
@@ -33,17 +33,33 @@ _SUBNORM_HOOKS = "_compute_subnorm_log_likelihood", "_compute_subnorm_likelihood
 
 
 class VariationalBaseHMM(BaseHMM):
-    """A Markov chain that learns by variational Bayes. Subclasses add the emissions.
+    """The base class of the estimators that are fitted by variational Bayes.
 
-    `fit` finds Dirichlet posteriors, `startprob_posterior_` and `transmat_posterior_`. The other
-    methods use their means, `startprob_` and `transmat_`. `monitor_.history` holds the lower bound
-    on the evidence, by which numbers of states can be compared.
+    This class defines the Markov chain. A subclass defines the emission distributions. `fit`
+    estimates a posterior distribution for each parameter, and the other methods use the posterior
+    means.
 
     Parameters
     ----------
-    startprob_prior, transmat_prior : Dirichlet concentrations; by default 1 / n_components
-    n_components, algorithm, random_state, n_iter, tol, verbose, params, init_params,
-    implementation : as for `BaseHMM`
+    startprob_prior, transmat_prior : float or array_like, optional
+        The concentrations of the Dirichlet priors on the initial distribution and on each row of
+        the transition matrix. The default is 1 / n_components.
+    n_iter : int, default 100
+        The maximum number of iterations.
+    tol : float, default 1e-6
+        `fit` stops when an iteration increases the lower bound by less than `tol`.
+    n_components, algorithm, random_state, verbose, params, init_params, implementation
+        See `BaseHMM`.
+
+    Attributes
+    ----------
+    startprob_posterior_, transmat_posterior_ : ndarray
+        The concentrations of the Dirichlet posteriors.
+    startprob_, transmat_ : ndarray
+        The posterior means of the initial distribution and of the transition matrix.
+    monitor_ : ConvergenceMonitor
+        `monitor_.history` contains the evidence lower bound (ELBO) of each iteration. Its last
+        value can be used to compare models with different numbers of states.
 
     Examples
     --------
@@ -98,7 +114,7 @@ class VariationalBaseHMM(BaseHMM):
         for attribute in (f"{name}_prior_", f"{name}_posterior_"):
             array = np.asarray(self._attribute(attribute), np.float64)
             require_shape(attribute, array, axes, shape)
-            expected = "finite" if least == -np.inf else f"finite, and over {least}"
+            expected = "finite" if least == -np.inf else f"finite, and greater than {least}"
             require(attribute, array, (array > least) & (array < np.inf), expected)
             setattr(self, attribute, array if shape else array[()])
 
@@ -194,7 +210,7 @@ class VariationalBaseHMM(BaseHMM):
             self._set_dirichlet("transmat", self.transmat_prior_ + stats["trans"])
 
     def _compute_lower_bound(self, curr_logprob: float) -> float:
-        """Hook: the E-step's log-likelihood, less each posterior's divergence from its prior."""
+        """Hook: return the E-step's log-likelihood minus each KL(posterior || prior)."""
         start = dirichlet_divergence(self.startprob_posterior_, self.startprob_prior_)
         transitions = dirichlet_divergence(self.transmat_posterior_, self.transmat_prior_)
         return curr_logprob - start - transitions

@@ -1,4 +1,4 @@
-"""One symbol at each step, learnt by variational Bayes."""
+"""`VariationalCategoricalHMM`: categorical emissions, fitted by variational Bayes."""
 
 from __future__ import annotations
 
@@ -23,30 +23,44 @@ _CHAIN = "startprob", "transmat"
 _RESTARTS, _UPDATES = 4, 10
 
 _LEAST_USABLE = 1e-8
-"""The least usable concentration.
+"""The smallest usable concentration.
 
-E[log p] is about -1 / concentration, so under this it leaves no digits for the other terms.
+E[log p] is about -1 / concentration. Below this value, that term is so large that the other terms
+of a sum are lost to rounding.
 """
 
 _UNDERFLOW, _MILD = -650.0, 280.0
-"""A log weight under _UNDERFLOW may be lost by exp.
+"""The exponential of a log weight below _UNDERFLOW may underflow.
 
-That loss is harmless if the chain's log weights span less than _MILD, since twice that range is
-still far from _UNDERFLOW.
+The underflow is harmless if the range of the chain's log weights is less than _MILD, because twice
+that range is still much smaller than -_UNDERFLOW.
 """
 
 
 class VariationalCategoricalHMM(VariationalBaseHMM, CategoricalHMM):
-    """A `CategoricalHMM` that learns by variational Bayes, and so empties unneeded states.
+    """A hidden Markov model with categorical emissions, fitted by variational Bayes.
 
-    `emissionprob_posterior_` ("e") is (K, M) concentrations, and `emissionprob_` their mean.
+    The data has the same form as for `CategoricalHMM`. The fit tends to assign no observations to
+    states that the data does not need.
 
     Parameters
     ----------
-    emissionprob_prior : Dirichlet concentrations; by default 1 / n_features
-    n_features : the number of symbols; by default, one more than the largest that `fit` sees
+    emissionprob_prior : float or array_like, optional
+        The concentrations of the Dirichlet prior on each state's emission probabilities. The
+        default is 1 / n_features.
+    n_features : int, optional
+        The number of symbols. The default is the largest symbol in the training data plus 1.
     n_components, startprob_prior, transmat_prior, algorithm, random_state, n_iter, tol, verbose,
-    params, init_params, implementation : as for `VariationalBaseHMM`
+    params, init_params, implementation
+        See `VariationalBaseHMM`.
+
+    Attributes
+    ----------
+    emissionprob_posterior_ : ndarray of shape (n_components, n_features)
+        The concentrations of the Dirichlet posteriors. Their letter in `params` and `init_params`
+        is "e".
+    emissionprob_ : ndarray of shape (n_components, n_features)
+        The posterior means of the emission probabilities.
 
     Examples
     --------
@@ -84,7 +98,7 @@ class VariationalCategoricalHMM(VariationalBaseHMM, CategoricalHMM):
             return
         rng, shape = check_random_state(self.random_state), (self.n_components, self.n_features)
         prior = self.emissionprob_prior_ = self._given_prior("emissionprob", 1 / shape[1], shape)
-        require("emissionprob_prior", prior, prior > 0, "over 0")
+        require("emissionprob_prior", prior, prior > 0, "greater than 0")
         draws = np.array([rng.dirichlet(row) for row in prior]) * len(X) / shape[0]
         symbols = X[~np.isnan(X)].astype(np.intp)
         if (draws.max(0) >= _LEAST_USABLE)[symbols].all() and np.isfinite(draws).all():

@@ -1,4 +1,4 @@
-"""A Gaussian in each state, learnt by variational Bayes."""
+"""`VariationalGaussianHMM`: Gaussian emissions, fitted by variational Bayes."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from .covariances import (
     MIN_COVAR,
     SPHERICAL,
     TIED,
+    covariance_axes,
     default_scales,
     pooled,
     require_positive,
@@ -35,24 +36,47 @@ _RIDGE = 1e-12
 
 
 class VariationalGaussianHMM(VariationalBaseHMM, GaussianHMM):
-    """A `GaussianHMM` that learns by variational Bayes, and so empties unneeded states.
+    """A hidden Markov model with Gaussian emissions, fitted by variational Bayes.
 
-    A state's precision P is Wishart(dof, inverse(scale)), and its mean is Normal(means,
-    inverse(beta P)). Each of the four has a `_prior_` and a `_posterior_` attribute: "m" stands
-    for means and beta, and "c" for dof and scale. `covars_` is scale / dof.
+    The fit tends to assign no observations to states that the data does not need.
 
-    As in hmmlearn, the lower bound leaves out -log(2 pi) / 2 for each entry of X.
+    The prior and the posterior are Normal-Wishart distributions. A state's precision matrix P is
+    Wishart(dof, inverse(scale)), and its mean is Normal(means, inverse(beta P)). Below, K is the
+    number of states and D is the number of features.
 
     Parameters
     ----------
-    covariance_type : "full", "diag", "spherical" or "tied"; the form of the scales
-    means_prior : (K, D); by default the mean of X
-    beta_prior : (K,), how many observations that mean counts for; by default 1
-    dof_prior : (K,), or one number if "tied", over D - 1; by default D
-    scale_prior : shaped like this type's covariances; by default 0.001 on the diagonal, times the
-        feature's variance where that is under 0.01
+    covariance_type : {"full", "diag", "spherical", "tied"}, default "full"
+        The form of the covariances and of the scales. See `GaussianHMM`.
+    means_prior : array_like of shape (K, D), optional
+        The prior means. The default is the mean of X.
+    beta_prior : array_like of shape (K,), optional
+        The weight of the prior means, as a number of observations. The default is 1.
+    dof_prior : array_like of shape (K,), optional
+        The prior degrees of freedom, which must exceed D - 1. For "tied", this is one number. The
+        default is D.
+    scale_prior : array_like, optional
+        The prior scales, in the compact shape of the covariances. By default they are diagonal,
+        with the value 0.001. If a feature's variance is under 0.01, that value is multiplied by the
+        variance.
     n_components, startprob_prior, transmat_prior, algorithm, random_state, n_iter, tol, verbose,
-    params, init_params, implementation : as for `VariationalBaseHMM`
+    params, init_params, implementation
+        See `VariationalBaseHMM`.
+
+    Attributes
+    ----------
+    means_prior_, beta_prior_, means_posterior_, beta_posterior_ : ndarray
+        The prior and the posterior of the means. Their letter in `params` and `init_params` is "m".
+    dof_prior_, scale_prior_, dof_posterior_, scale_posterior_ : ndarray
+        The prior and the posterior of the precisions. Their letter is "c".
+    means_ : ndarray of shape (K, D)
+        The same as `means_posterior_`.
+    covars_ : ndarray of shape (K, D, D)
+        The covariance matrices, scale_posterior_ / dof_posterior_.
+
+    Notes
+    -----
+    As in hmmlearn, the lower bound omits the constant -log(2 pi) / 2 for each entry of X.
 
     Examples
     --------
@@ -141,7 +165,7 @@ class VariationalGaussianHMM(VariationalBaseHMM, GaussianHMM):
         self._check_pair("beta", "n_components,", (k,))
         dof_axes, dof_shape = ("", ()) if kind is TIED else ("n_components,", (k,))
         self._check_pair("dof", dof_axes, dof_shape, least=d - 1)
-        self._check_pair("scale", f"that of {kind.name!r}", self._covars_shape(), least=-np.inf)
+        self._check_pair("scale", covariance_axes(kind), self._covars_shape(), least=-np.inf)
         require_positive(kind, self.scale_prior_, "scale_prior_")
         require_positive(kind, self.scale_posterior_, "scale_posterior_")
         if not hasattr(self, "_covars_"):

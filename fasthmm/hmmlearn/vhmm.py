@@ -1,4 +1,4 @@
-"""The two ready-made estimators that learn by variational Bayes."""
+"""The two built-in estimators that are fitted by variational Bayes, as in `hmmlearn.vhmm`."""
 
 from .variational import VariationalBaseHMM
 from .variational_categorical import VariationalCategoricalHMM

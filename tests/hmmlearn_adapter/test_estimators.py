@@ -172,7 +172,7 @@ def test_the_cure_for_a_list_of_sequences_works(family, form):
 
 def test_the_cure_for_rows_of_symbols_works():
     model, X = two_states("CategoricalHMM"), [[0, 1, 2], [2, 2, 0]]
-    with pytest.raises(ValueError, match=r"np.ravel\(X\) as X, with lengths=\[3\] \* 2;"):
+    with pytest.raises(ValueError, match=r"np.ravel\(X\) as X, with lengths=\[3\] \* 2\."):
         model.score(X)
     assert_close(model.score(np.ravel(X), [3] * 2), sum(map(model.score, X)))
 
@@ -209,7 +209,7 @@ HALF, STICKY, COUNTS = [0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fh.Poisson([1, 9])
         (fh.SemiMarkov([[0, 1], [1, 0]], np.full((2, 4), 0.2)), COUNTS, "SemiMarkov"),
         (sparse.csr_array(STICKY), COUNTS, "toarray"),
         (STICKY, fh.Categorical(np.full((2, 2, 2), 0.5)), "lags"),
-        (STICKY, fh.Categorical(STICKY, symbols=[-1, 1]), "by position"),
+        (STICKY, fh.Categorical(STICKY, symbols=[-1, 1]), "its position in"),
         (STICKY, fh.Tied(COUNTS, [0, 1]), "Tied"),
         (STICKY, fh.VonMises([0, 1], [1, 1]), "VonMises"),
     ],

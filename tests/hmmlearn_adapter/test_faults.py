@@ -180,7 +180,7 @@ def test_a_prior_may_have_one_number_for_each_state():
         ("CategoricalHMM", [[0], [1], [2]], [4, -1], r"lengths\[1\] is -1"),
         ("CategoricalHMM", [[0], [1], [2]], [3, 0], r"lengths\[1\] is 0"),
         ("CategoricalHMM", [[0], [1], [2]], [1, 1], "add up to 2"),
-        ("CategoricalHMM", np.empty((0, 1)), None, "none of it 0"),
+        ("CategoricalHMM", np.empty((0, 1)), None, "both sizes at least 1"),
         ("MultinomialHMM", [[0], [1], [2]], None, "CategoricalHMM"),
         ("PoissonHMM", [[1], [2]], None, "features|width"),
         ("PoissonHMM", [[1, -2], [2, 1]], None, "-2"),
@@ -234,7 +234,7 @@ def test_a_fit_that_is_cut_short_says_so(caplog):
         assert fitted("CategoricalHMM", n_iter=2000).monitor_.converged
         assert not caplog.records
         assert fitted("CategoricalHMM", n_iter=3).monitor_.converged
-    assert "n_iter=3 while it was still improving" in caplog.text
+    assert "n_iter=3 and has not converged" in caplog.text
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -234,11 +234,11 @@ def test_nan_is_missing(family, options):
 @pytest.mark.parametrize(
     ("family", "options", "message"),
     [
-        ("Categorical", {"emissionprob_prior": 0}, "emissionprob_prior.*over 0"),
-        ("Categorical", {"transmat_prior": -1}, "transmat_prior_.*over 0"),
+        ("Categorical", {"emissionprob_prior": 0}, "emissionprob_prior.*greater than 0"),
+        ("Categorical", {"transmat_prior": -1}, "transmat_prior_.*greater than 0"),
         ("Categorical", {"startprob_prior": [1, 1]}, "startprob_prior must be a number or"),
-        ("Gaussian", {"dof_prior": 1}, "dof_prior_.*over 1"),
-        ("Gaussian", {"beta_prior": 0}, "beta_prior_.*over 0"),
+        ("Gaussian", {"dof_prior": 1}, "dof_prior_.*greater than 1"),
+        ("Gaussian", {"beta_prior": 0}, "beta_prior_.*greater than 0"),
         ("Gaussian", {"scale_prior": np.ones((2, 2))}, "scale_prior_.* must be positive definite"),
         ("Gaussian", {"covariance_type": "round"}, "covariance_type"),
     ],
