@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCH := .venv-bench/bin
 
-.PHONY: demo test test-torch lint bench report hmmlearn-suite hmmlearn-clients
+.PHONY: demo test test-torch lint tutorial bench report hmmlearn-suite hmmlearn-clients
 
 # make demo TEXT=book.txt learns from your own text.
 demo: .venv/core
@@ -21,6 +21,10 @@ lint: .venv/lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Regenerates the printed output in docs/tutorial.md, and docs/tutorial.png.
+tutorial: .venv/test
+	$(BIN)/python -m tests.project.manual
 
 # make bench SUITE=batches ARGS="-k viterbi" runs a part. The peers get their own environment.
 bench: .venv-bench/peers
