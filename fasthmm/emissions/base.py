@@ -23,9 +23,8 @@ from ..parameters import Parametric, WeightedRows, maximised
 from ..parameters.declaration import neutral
 from ..parameters.maximum import ROUGH_GAIN, stopping_early
 from ..parameters.signatures import open_signature
-from .inputs import with_predictors
+from .inputs import draw_with_predictors, with_predictors
 from .marginals import Marginals
-from .stepping import draw_with_predictors
 
 Recount = Callable[[tuple[Density, ...]], Array]
 """Sums the same data under the same posteriors again, with other densities.

@@ -26,8 +26,8 @@ from ..kernels.families.layout import Sized
 from ..kernels.machine.lookup import SMALL
 from ..parameters import Parameter
 from . import estimation
+from .arithmetic import are_whole_up_to, typical_weight
 from .base import replaces
-from .builtin import are_whole_up_to, typical_weight
 from .compiled import Compiled
 from .contexts import Contexts, checked_alphabet, symbol_rules
 from .inputs import cached_table
@@ -36,7 +36,7 @@ from .marginals import Marginals
 MAX_INFERRED_SYMBOLS = 10_000_000
 # A probability under this counts as 0. A fit may keep a vanished probability just above 0, so that
 # it can grow again.
-_NEVER = 1e-30
+_NEGLIGIBLE = 1e-30
 
 
 class Proportions(Compiled):
@@ -149,7 +149,7 @@ class Categorical(Proportions):
     ) -> Self:
         if replaces(cls, Categorical, "initial"):
             return super()._initial_for(sequences, posteriors, rng, **options)
-        return cls._counted(sequences, posteriors, **options)
+        return cls._initial_from_counts(sequences, posteriors, **options)
 
     @classmethod
     def initial(
@@ -165,10 +165,12 @@ class Categorical(Proportions):
 
         By default the alphabet is the symbols found in text, or for numbers 0 up to the largest.
         """
-        return cls._counted(as_packed(x, None, Schema(None)), posteriors, n_symbols, lags, symbols)
+        return cls._initial_from_counts(
+            as_packed(x, None, Schema(None)), posteriors, n_symbols, lags, symbols
+        )
 
     @classmethod
-    def _counted(
+    def _initial_from_counts(
         cls,
         sequences: PackedSequences,
         posteriors: Array,
@@ -202,7 +204,7 @@ class Categorical(Proportions):
         """
         if "probs" in frozen:
             return 0
-        emitted = np.flatnonzero(self.probs.reshape(-1, self.probs.shape[-1]).max(0) > _NEVER)
+        emitted = np.flatnonzero(self.probs.reshape(-1, self.probs.shape[-1]).max(0) > _NEGLIGIBLE)
         cells = np.ix_(np.arange(self.n_states), *[emitted] * (self.probs.ndim - 1))
         fixed = self._fixed_entries["probs"][cells]
         return self.parameters["probs"].range.count(fixed)
@@ -310,7 +312,7 @@ class Categorical(Proportions):
         m, states = self.probs.shape[-1], self._states(paths.values[:, 0])
         contexts, symbols = rng.integers(m**self.n_lags, size=len(paths)), np.empty_like(states)
         lengths, uniforms = np.ascontiguousarray(paths.lengths, np.intp), rng.random(len(states))
-        bounds = _bounds(self.probs)
+        bounds = _cumulative(self.probs)
         draw_after(bounds, m, m**self.n_lags, contexts, lengths, states, uniforms, symbols)
         return self._named(symbols)
 
@@ -348,7 +350,7 @@ def _n_symbols(x: Array, alphabet: Alphabet | None, given: int | None) -> int:
     return int(largest) + 1
 
 
-def _bounds(probs: Array) -> Array:
+def _cumulative(probs: Array) -> Array:
     """The cumulative probabilities of each row, flattened.
 
     Each row ends at exactly 1, so that a symbol of probability 0 is never drawn.
@@ -360,5 +362,5 @@ def _bounds(probs: Array) -> Array:
 def choices(probs: Array, rows: Array, rng: np.random.Generator) -> Array:
     """For each index in `rows`, a draw from that row of `probs`."""
     symbols = np.empty(len(rows), np.intp)
-    draw(_bounds(probs), probs.shape[1], rows, rng.random(len(rows)), symbols)
+    draw(_cumulative(probs), probs.shape[1], rows, rng.random(len(rows)), symbols)
     return symbols

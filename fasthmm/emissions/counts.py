@@ -21,8 +21,8 @@ from ..kernels.machine.jit import Callback
 from ..parameters import Parameter
 from ..parameters.counts import count_ratios
 from . import exact
+from .arithmetic import are_whole_up_to, state_totals, typical_weight
 from .base import Recount
-from .builtin import are_whole_up_to, state_totals, typical_weight
 from .categorical import Proportions
 from .compiled import Compiled
 from .marginals import Marginals, from_scipy
@@ -34,7 +34,7 @@ COUNT_RULES: dict[str, Any] = {
     "high": LARGEST_COUNT,
     "whole": True,
 }
-_BIT_RULES: dict[str, Any] = {"expects": "0 or 1", "low": 0, "high": 1, "whole": True}
+BIT_RULES: dict[str, Any] = {"expects": "0 or 1", "low": 0, "high": 1, "whole": True}
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +101,18 @@ def _linear_density(emission: Compiled, fill: Callback, factorials: float, **rul
     )
 
 
-def guessed_means(x: Array, posteriors: Array, high: float) -> Array:
+def poisson_draws(rates: Array, rng: np.random.Generator, advice: str) -> Array:
+    """Draw Poisson counts. If a rate is too large, the error message ends with `advice`."""
+    try:
+        return np.asarray(rng.poisson(rates))
+    except ValueError:
+        raise ValueError(
+            f"cannot draw a count with the rate {rates.max():.3g}, because samples are 64-bit "
+            f"integers and the rate must therefore be under 9.2e18. {advice}"
+        ) from None
+
+
+def starting_means(x: Array, posteriors: Array, high: float) -> Array:
     """Each state's means, drawn a little towards those of all the data, so that none is extreme.
 
     Invalid values are left for the first E-step, which can say where they are.
@@ -139,7 +150,7 @@ class Poisson(Compiled):
 
     @classmethod
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator) -> Self:
-        return cls(guessed_means(x, posteriors, LARGEST_COUNT))
+        return cls(starting_means(x, posteriors, LARGEST_COUNT))
 
     @property
     def _estimator(self) -> ScalarKernels:
@@ -170,7 +181,7 @@ class Poisson(Compiled):
         return from_scipy("poisson", self.rates)
 
     def sample(self, states: ArrayLike, rng: np.random.Generator) -> Array:
-        return np.asarray(rng.poisson(self.rates.take(self._states(states), 0)))
+        return poisson_draws(self.rates.take(self._states(states), 0), rng, "Use smaller rates")
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -196,14 +207,14 @@ class Bernoulli(Compiled):
 
     @classmethod
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator) -> Self:
-        return cls(guessed_means(x, posteriors, 1).clip(1e-6, 1 - 1e-6))
+        return cls(starting_means(x, posteriors, 1).clip(1e-6, 1 - 1e-6))
 
     @property
     def _estimator(self) -> ScalarKernels:
         return _bernoulli_estimator(*self.probs.shape)
 
     def _density(self, pivots: Array = NO_FLOATS) -> Density:
-        return _linear_density(self, linear.fill_bernoulli, 0.0, **_BIT_RULES)
+        return _linear_density(self, linear.fill_bernoulli, 0.0, **BIT_RULES)
 
     def _statistics_from(self, *arrays: Array) -> Totals:
         return Totals(*arrays)
@@ -214,15 +225,13 @@ class Bernoulli(Compiled):
 
     def _from_sums(self, sums: Array, recount: Recount | None = None) -> Totals:
         """The statistics. If rounding hides the weight of the zeros, a recount sums it directly."""
-        (density,), sized = (
-            self._known_densities,
-            linear.SUMS.sized(K=self.n_states, D=self.n_features),
-        )
+        (density,) = self._known_densities
         statistics: Totals
         statistics, is_precise = self._read_sums(density, sums)
         if is_precise or recount is None:
             return statistics
         misses = recount((replace(density, count=linear.count_misses),))
+        sized = linear.SUMS.sized(K=self.n_states, D=self.n_features)
         return replace(statistics, misses=sized.split(misses).totals)
 
     def _state_means(self) -> Array:

@@ -143,7 +143,7 @@ class _Variances(CovarianceKind):
         n = moments.means[..., 0].size
         flat = new.reshape(n, -1), before.reshape(n, -1), counts.reshape(n, -1)
         imputed = None if imputed is None else imputed.reshape(n, -1)
-        held = floor.hold_variances(SpreadEstimate(*flat, *_members_of(moments, n)), imputed)
+        held = floor.bound_variances(SpreadEstimate(*flat, *_members_of(moments, n)), imputed)
         return held._replace(values=held.values.reshape(before.shape))
 
     def noise(
@@ -226,7 +226,7 @@ class _Matrices(CovarianceKind):
             new, before.reshape(new.shape), counts, *_members_of(moments, len(new))
         )
         imputed = moments.guessed / np.maximum(counts[..., None], NO_DATA)
-        held = floor.hold_matrices(estimate, imputed)
+        held = floor.bound_matrices(estimate, imputed)
         return held._replace(values=held.values.reshape(before.shape))
 
     def noise(

@@ -13,7 +13,7 @@ from ..kernels.families import estimation
 _NO_TABLE = False, NO_FLOATS, NO_FLOATS, NO_FLOATS
 _NO_STATISTICS = NO_FLOATS, NO_FLOATS
 _NO_UPDATE = NO_FLAGS, 0.0, *[NO_FLOATS] * 5
-_OUTCOME = 0.0, estimation.NO_TROUBLE
+_NO_RESULT = 0.0, estimation.NO_TROUBLE
 
 
 class Packed(NamedTuple):
@@ -33,7 +33,7 @@ def _run(
     kernel: int, estimator: ScalarKernels, parameters: Array, *fields: object
 ) -> tuple[int, float]:
     scratch = np.empty(estimator.n_scratch) if estimator.n_scratch else NO_FLOATS
-    arguments = estimator.lengths, parameters, scratch, *fields, *_OUTCOME
+    arguments = estimator.lengths, parameters, scratch, *fields, *_NO_RESULT
     outcome: tuple[int, float] = estimation.run.compiled(kernel, arguments)
     return outcome
 
@@ -44,8 +44,8 @@ def pack(
     """The table for the `fill` and `count` kernels, and the parameters' units."""
     table, units = np.empty(estimator.table_size), np.empty(len(parameters))
     fields = is_plain, pivots, table, units, *_NO_STATISTICS, *_NO_UPDATE
-    trouble, _ = _run(estimator.pack.address(), estimator, parameters, *fields)
-    return Packed(table, units, not trouble)
+    status, _ = _run(estimator.pack.address(), estimator, parameters, *fields)
+    return Packed(table, units, status == estimation.NO_TROUBLE)
 
 
 def read(
@@ -54,8 +54,8 @@ def read(
     """The flat statistics, and whether they are precise."""
     statistics = np.empty(estimator.statistics.size)
     fields = False, NO_FLOATS, table, NO_FLOATS, sums, statistics, *_NO_UPDATE
-    trouble, _ = _run(estimator.read.address(), estimator, parameters, *fields)
-    return statistics, not trouble
+    status, _ = _run(estimator.read.address(), estimator, parameters, *fields)
+    return statistics, status == estimation.NO_TROUBLE
 
 
 def update(
@@ -72,8 +72,8 @@ def update(
     units = np.empty(len(parameters))
     options = fixed, float(pseudocount), prior, spreads, floored, updated, NO_FLOATS
     fields = False, NO_FLOATS, NO_FLOATS, units, NO_FLOATS, statistics, *options
-    trouble, _ = _run(estimator.update.address(), estimator, parameters, *fields)
-    return Updated(updated, spreads, units, trouble == estimation.NEEDS_FLOOR)
+    status, _ = _run(estimator.update.address(), estimator, parameters, *fields)
+    return Updated(updated, spreads, units, status == estimation.NEEDS_FLOOR)
 
 
 def gradient(estimator: ScalarKernels, parameters: Array, statistics: Array) -> Array:

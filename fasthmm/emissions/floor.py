@@ -47,7 +47,7 @@ class FloorResult(NamedTuple):
     n_constant: int = 0
 
 
-def _noise(estimate: SpreadEstimate) -> Array:
+def _rounding_variance(estimate: SpreadEstimate) -> Array:
     """The variance that the rounding of the means alone could give."""
     means = estimate.means
     return (
@@ -55,20 +55,22 @@ def _noise(estimate: SpreadEstimate) -> Array:
     ) ** 2 + LEAST_VARIANCE
 
 
-def _range(estimate: SpreadEstimate) -> Array:
+def _range_of_means(estimate: SpreadEstimate) -> Array:
     """How far apart the means lie, feature by feature."""
     means, is_used = estimate.means, estimate.member_counts > NO_DATA
     highest = means.max((0, 1), where=is_used, initial=-np.inf)
     return np.maximum(highest - means.min((0, 1), where=is_used, initial=np.inf), 0.0)
 
 
-def _levels(estimate: SpreadEstimate, seen: Array, before: Array) -> tuple[Array, Array, Array]:
+def _floor_levels(
+    estimate: SpreadEstimate, seen: Array, before: Array
+) -> tuple[Array, Array, Array]:
     """Which variances collapse, the floors, and which columns are constant.
 
     `seen` is the part of the new variances that observed values account for, and `before` holds the
     previous variances.
     """
-    noise, squared_ranges = _noise(estimate), _range(estimate) ** 2
+    noise, squared_ranges = _rounding_variance(estimate), _range_of_means(estimate) ** 2
     if seen.shape != noise.shape:  # spherical
         noise, squared_ranges = noise.mean(1, keepdims=True), squared_ranges.mean(keepdims=True)
     is_used = np.broadcast_to(estimate.counts > NO_DATA, seen.shape)
@@ -101,21 +103,21 @@ def _observed(variances: Array, seen: Array) -> Array:
     return np.where(seen > LEAST_OBSERVED * variances, seen, 0.0)
 
 
-def hold_variances(estimate: SpreadEstimate, imputed: Array | None = None) -> FloorResult:
+def bound_variances(estimate: SpreadEstimate, imputed: Array | None = None) -> FloorResult:
     """Apply the floor to variances.
 
     `imputed` is the part of `estimate.new` that comes from missing values.
     """
     new, before = estimate.new, estimate.before
     seen = new if imputed is None else _observed(new, new - imputed)
-    collapses, floors, is_constant = _levels(estimate, seen, before)
+    collapses, floors, is_constant = _floor_levels(estimate, seen, before)
     held = np.where(collapses, np.maximum(new, np.minimum(floors, before)), new)
     if imputed is not None:
         collapses &= new < floors * (1 + 1e-9)
     return FloorResult(held, (collapses & ~is_constant).sum(1), int(is_constant.sum()))
 
 
-def hold_matrices(estimate: SpreadEstimate, imputed: Array) -> FloorResult:
+def bound_matrices(estimate: SpreadEstimate, imputed: Array) -> FloorResult:
     """Apply the floor to covariance matrices.
 
     `imputed` is the part of `estimate.new` that comes from missing values.
@@ -124,13 +126,13 @@ def hold_matrices(estimate: SpreadEstimate, imputed: Array) -> FloorResult:
     seen, variances = new - imputed, new.diagonal(0, 1, 2)
     observed = _observed(variances, seen.diagonal(0, 1, 2))
     n_held, identity = np.zeros(len(new), int), np.eye(new.shape[-1])
-    noise = _noise(estimate)
+    noise = _rounding_variance(estimate)
     seen -= identity * noise[:, None]
-    collapses, floors, is_constant = _levels(estimate, observed, before)
+    collapses, floors, is_constant = _floor_levels(estimate, observed, before)
     collapses &= variances < floors * (1 + 1e-9)
     held = new.copy()
     for n in np.flatnonzero(estimate.counts[:, 0] > NO_DATA):
-        held[n], n_held[n] = _hold_null_space(
+        held[n], n_held[n] = _bound_null_space(
             new[n], seen[n], estimate.before[n], collapses[n], floors[n]
         )
     return FloorResult(held, n_held - collapses[:, is_constant].sum(1), int(is_constant.sum()))
@@ -152,7 +154,7 @@ def floored_variances(new: Array, before: Array, counts: Array, means: Array) ->
     if not may_act(new, before, means).any():
         return FloorResult(new)
     require_finite(new)
-    return hold_variances(SpreadEstimate(new, before, counts, means[:, None], counts[:, None]))
+    return bound_variances(SpreadEstimate(new, before, counts, means[:, None], counts[:, None]))
 
 
 # Singular matrices
@@ -197,7 +199,7 @@ def _objective(matrix: Array, new: Array, margin: float) -> float:
     return float(-2 * np.log(scales).sum() - np.log(values).sum() - misfit)
 
 
-def _hold_null_space(
+def _bound_null_space(
     new: Array, seen: Array, before: Array, is_flat: Array, floors: Array
 ) -> tuple[Array, int]:
     """One covariance matrix after the floor, and the number of directions that were raised.

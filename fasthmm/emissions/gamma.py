@@ -21,13 +21,12 @@ from ..kernels.families import gamma as kernels
 from ..kernels.families.gamma import LARGEST, LEAST
 from ..kernels.families.termwise import SCRATCH_ROWS
 from ..parameters import Parameter
+from .arithmetic import averages, divergence
 from .base import blended
-from .builtin import averages
+from .compiled import Floored
 from .exact import by_column, ln, precision_for
 from .floor import FloorResult, floored_variances
-from .floored import Floored
 from .marginals import Marginals, Mixed, from_scipy
-from .special import divergence
 
 _POSITIVE = {"means": Parameter("K, D", "positive"), "sds": Parameter("K, D", "positive")}
 _WITH_ZEROS = {**_POSITIVE, "zeros": Parameter("K, D", "probability")}

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import compress
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data.checks import Array, count, numbers, read_only, require
-from ..data.factors import indicator_names
 from ..data.limits import require_room
 from ..data.packed import PackedSequences
 from ..data.schema import Headers
@@ -22,70 +20,24 @@ from ..kernels.families import gamma, glm
 from ..parameters import Parameter
 from ..parameters.checks import require_redundant
 from ..parameters.quadratic import Quadratic
-from .base import blended, replaces
+from .base import replaces
 from .categorical import choices
+from .compiled import Floored
 from .contexts import symbol_rules
-from .counts import COUNT_RULES
+from .counts import poisson_draws
 from .floor import FloorResult, floored_variances
-from .floored import Floored
+from .glm_distributions import DISTRIBUTIONS, distribution_named
+from .glm_fitting import separation_warnings, starting_glm
 from .inputs import checked_predictors, scored_inputs
+from .linear import LinearPredictor, checked_coefficients
 from .marginals import Marginals, from_scipy
 from .negative_binomial import negative_binomial_marginals
 
-MOST_CLASSES = 200
-
-_POOLED_STEPS = 8
-_BITS = {"expects": "0 or 1", "low": 0, "high": 1, "whole": True}
-_POSITIVE = {"expects": "over 0 and under 1e290", "low": gamma.LEAST, "high": gamma.LARGEST}
-
-
-class _Distribution(NamedTuple):
-    formulas: type[glm.Distribution]
-    support: dict[str, Any]
-    pack: Any = glm.pack
-    update: Any = glm.update
-    gradient: Any = glm.gradient
-
-    @property
-    def has_dispersions(self) -> bool:
-        return self.update is not glm.update
-
-
-_DISTRIBUTIONS = {
-    "bernoulli": _Distribution(glm.Bernoulli, _BITS),
-    "categorical": _Distribution(glm.Categorical, {}),
-    "poisson": _Distribution(glm.Poisson, COUNT_RULES),
-    "negative_binomial": _Distribution(
-        glm.NegativeBinomial,
-        COUNT_RULES,
-        glm.pack_negative_binomial,
-        glm.update_negative_binomial,
-        glm.gradient_negative_binomial,
-    ),
-    "gamma": _Distribution(
-        glm.Gamma, _POSITIVE, glm.pack_gamma, glm.update_gamma, glm.gradient_gamma
-    ),
-}
 _OF_FEATURES = {"coefficients": Parameter("K, D, P")}
 _OF_CLASSES = {"coefficients": Parameter("K, M, P")}
 _WITH_DISPERSIONS = _OF_FEATURES | {"dispersions": Parameter("K, D", "positive")}
-
-
-_CURES = dict.fromkeys(["gaussian", "normal"], ". For Gaussian noise, use fh.Regression") | {
-    "binomial": '. For outcomes of 0 or 1, use "bernoulli"',
-    "multinomial": '. For one of several classes, use "categorical"',
-}
-_SEVERAL = (
-    ". For a different one in each column, fit fh.Independent with "
-    'parts=[(fh.GLM, 1, {"distribution": "bernoulli"}), ...]'
-)
-
-
-def _distribution(name: object) -> _Distribution:
-    if not (isinstance(name, str) and name in _DISTRIBUTIONS):
-        cure = _SEVERAL if isinstance(name, list | tuple) else _CURES.get(str(name).lower(), "")
-        raise ValueError(f"distribution must be one of {list(_DISTRIBUTIONS)}, not {name!r}{cure}")
-    return _DISTRIBUTIONS[name]
+_FEATURE_SHAPES = "(K, D, 1 + R) for R regressors, or (K, 1 + R) if D is 1"
+_CLASS_SHAPES = "(K, M, 1 + R) for M classes and R regressors"
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +71,7 @@ class GLMStatistics:
 
 @lru_cache
 def _estimator_for(name: str, k: int, d: int, n: int, r: int) -> ScalarKernels:
-    own, size = _DISTRIBUTIONS[name], n * (r + 1)
+    own, size = DISTRIBUTIONS[name], n * (r + 1)
     n_own = own.formulas.table.sized(K=k, D=d).size
     return ScalarKernels(
         own.pack,
@@ -136,7 +88,7 @@ def _estimator_for(name: str, k: int, d: int, n: int, r: int) -> ScalarKernels:
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class GLM(Floored):
+class GLM(LinearPredictor, Floored):
     """A generalised linear model for each state, on the data's regressors.
 
     A step that lacks a regressor is not scored. `expected_values` gives each state's mean outcome.
@@ -171,8 +123,6 @@ class GLM(Floored):
     n_redundant: int = 0
     parameters = _OF_FEATURES
     settings = ("distribution", "n_redundant")
-    _optional_settings = ("n_redundant",)
-    _with_units = ("coefficients",)
     _is_local = True
 
     def __init__(
@@ -182,9 +132,10 @@ class GLM(Floored):
         dispersions: ArrayLike | None = None,
         n_redundant: int = 0,
     ) -> None:
-        array, own = numbers("coefficients", coefficients), _distribution(distribution)
+        own = distribution_named(distribution)
+        shapes = _CLASS_SHAPES if distribution == "categorical" else _FEATURE_SHAPES
         vars(self).update(
-            coefficients=array[:, None] if array.ndim == 2 else array,
+            coefficients=checked_coefficients(coefficients, shapes),
             distribution=distribution,
             n_redundant=count("n_redundant", n_redundant),
         )
@@ -239,12 +190,8 @@ class GLM(Floored):
         is_free = ~self._fixed_entries["coefficients"][..., 0] & ("coefficients" not in frozen)
         return super()._count_free(frozen) - self.n_redundant * int(is_free.sum())
 
-    def _adapted_to(self, statistics: GLMStatistics) -> Self:
-        if replaces(type(self), GLM, "__init__", "statistics") or not statistics.counts.any():
-            return self
-        if (n_redundant := statistics.quadratic.n_redundant) == self.n_redundant:
-            return self
-        return self._from_arguments(self._arguments() | {"n_redundant": n_redundant})
+    def _count_redundant(self, statistics: GLMStatistics) -> int | None:
+        return statistics.quadratic.n_redundant if statistics.counts.any() else None
 
     # Starting values
 
@@ -261,7 +208,7 @@ class GLM(Floored):
 
         `n_classes` is by default the largest class in the data, plus one.
         """
-        return cls._fitted(x, x.shape[1], posteriors, distribution, n_classes)
+        return starting_glm(cls, x, x.shape[1], posteriors, distribution, n_classes)
 
     @classmethod
     def _initial_for(
@@ -269,60 +216,8 @@ class GLM(Floored):
     ) -> Self:
         if replaces(cls, GLM, "initial"):
             return super()._initial_for(sequences, posteriors, rng, **options)
-        return cls._fitted(
-            scored_inputs(sequences, 0), sequences.values.shape[1], posteriors, **options
-        )
-
-    @classmethod
-    def _fitted(
-        cls,
-        x: Array,
-        width: int,
-        posteriors: Array,
-        distribution: Any = None,
-        n_classes: Any = None,
-    ) -> Self:
-        """`x` has `width` columns of observations, and then the regressors."""
-        if distribution is None:
-            raise TypeError(f"fh.GLM needs distribution=, which is one of {list(_DISTRIBUTIONS)}")
-        values, support = x[:, :width], _distribution(distribution).support
-        if n_classes is not None and distribution != "categorical":
-            raise ValueError(f"the distribution {distribution!r} has no classes: omit n_classes")
-        if distribution == "categorical":
-            intercepts = np.zeros(_n_classes(values, n_classes))
-            support = symbol_rules(len(intercepts))
-        # Invalid values are left for the first E-step to report, which knows their places.
-        is_valid = (values >= support["low"]) & (values <= support["high"])
-        is_valid &= np.isfinite(x[:, width:]).all(1, keepdims=True)
-        is_valid &= (values == np.floor(values)) | (not support.get("whole"))
-        x = np.where(is_valid.any(1, keepdims=True), x, np.nan)
-        x[:, :width][~is_valid] = np.nan
-        if distribution != "categorical":
-            means = np.nansum(x[:, :width], 0) / np.maximum(is_valid.sum(0), 1)
-            is_logged = (means > 0) & (distribution != "bernoulli")
-            intercepts = np.log(np.where(is_logged, means, 1.0))
-        coefficients = np.zeros((1, len(intercepts), 1 + x.shape[1] - width))
-        coefficients[0, :, 0] = intercepts
-        pooled = GLM(coefficients, distribution)._ascended(x, np.ones((len(x), 1)), _POOLED_STEPS)
-        k = posteriors.shape[1]
-        values_of = {name: own.repeat(k, 0) for name, own in pooled._parameter_values().items()}
-        guess = cls._from_arguments(values_of | {"distribution": distribution})
-        return guess._ascended(x, blended(posteriors), int(np.ptp(posteriors, 1).any()))
-
-    def _ascended(self, x: Array, weights: Array, n_steps: int) -> Self:
-        """The result of at most so many Newton steps, each shortened until it gains."""
-        best, value = self, np.vdot(weights, self.log_density(x)) if n_steps else 0.0
-        for _ in range(n_steps):
-            other = best.update(best.statistics(x, weights))
-            for _ in range(10):
-                if (reached := np.vdot(weights, other.log_density(x))) >= value:
-                    break
-                shorter = best.coefficients + (other.coefficients - best.coefficients) / 4
-                other = other._with_values({"coefficients": shorter})
-            if not reached > value + 1e-3:
-                break
-            best, value = other, reached
-        return best
+        x, width = scored_inputs(sequences, 0), sequences.values.shape[1]
+        return starting_glm(cls, x, width, posteriors, **options)
 
     # Densities and statistics
 
@@ -331,7 +226,7 @@ class GLM(Floored):
         return _estimator_for(self.distribution, *self._lengths)
 
     def _density(self, pivots: Array = NO_FLOATS) -> Density:
-        (k, d, n, r), own = self._lengths, _DISTRIBUTIONS[self.distribution]
+        (k, d, n, r), own = self._lengths, DISTRIBUTIONS[self.distribution]
         return Density(
             *glm.FILL_AND_COUNT[own.formulas],
             self._table(pivots),
@@ -365,11 +260,6 @@ class GLM(Floored):
         sizes = np.full(spreads.shape, glm.LEAST_LOG_SD)
         return floored_variances(spreads, self.dispersions, statistics.counts, sizes)
 
-    def _units(self, statistics: GLMStatistics | None = None) -> dict[str, Array]:
-        if statistics is None:
-            return super()._units()
-        return {"coefficients": self._split(self._estimate(statistics).units)["coefficients"]}
-
     def _whitening(self, statistics: GLMStatistics) -> dict[str, Array]:
         return {"coefficients": statistics.quadratic.design_factor}
 
@@ -383,26 +273,7 @@ class GLM(Floored):
             return
         fixed, counts = self._fixed_entries["coefficients"], statistics.counts.ravel()
         diverges = statistics.quadratic.diverging(fixed, counts).reshape(fixed.shape)
-        names = indicator_names(
-            headers.regressors, headers.regressor_levels, self.n_regressors, "regressor"
-        )
-        word = "class" if self._has_classes else "column"
-        outcomes = range(fixed.shape[1]) if self._has_classes else headers.columns
-        outcomes = outcomes or range(fixed.shape[1])
-        for state in np.flatnonzero(diverges.any((1, 2))):
-            listed = ", ".join(compress(names, diverges[state, :, 1:].sum(0)))
-            which = ", ".join(map(repr, compress(outcomes, diverges[state].sum(1))))
-            yield (
-                f"there is separation in state {state}, in the "
-                + (f"coefficients of {listed}" if listed else "intercept")
-                + f" for {word} {which}" * (fixed.shape[1] > 1)
-                + ": the state predicts some outcomes perfectly, or has no data that would decide "
-                "them. Those coefficients have no finite estimate, so their size means nothing. "
-                'Pass prior_sds={"coefficients": 2.5} to keep them finite, or use fewer regressors '
-                "or states"
-                + ". If a class never occurs, renumber the classes from 0"
-                * self._has_classes
-            )
+        yield from separation_warnings(diverges, headers, self._has_classes)
 
     # Predictions and sampling
 
@@ -459,6 +330,7 @@ class GLM(Floored):
         """Draw an observation for each of the states. `predictors` has each step's regressors."""
         states = self._states(states)
         regressors = checked_predictors(predictors, (len(states), self.n_regressors))
+        require("predictors", regressors, ~np.isnan(regressors), "a number, not a missing value")
         linear = self.coefficients[..., 0].take(states, 0)
         for slopes, column in zip(self.coefficients.T[1:], regressors.T):
             linear += slopes.T.take(states, 0) * column[:, None]
@@ -470,25 +342,6 @@ class GLM(Floored):
         if self.dispersions is not None:
             dispersions = self.dispersions[states]
             means = means * dispersions * rng.standard_gamma(1 / dispersions)
-        return (
-            np.maximum(means, gamma.LEAST) if self.distribution == "gamma" else rng.poisson(means)
-        )
-
-
-def _n_classes(values: Array, given: int | None) -> int:
-    if values.shape[1] != 1:
-        raise ValueError(
-            f"a categorical GLM takes one column of classes, but x has {values.shape[1]}. For "
-            "several, pass a list of families, with fh.GLM for each column"
-        )
-    n = (
-        np.fmax.reduce(values[:, 0], initial=1) + 1
-        if given is None
-        else count("n_classes", given, 2)
-    )
-    if not n <= MOST_CLASSES:
-        raise ValueError(
-            f"x has classes up to {n - 1:.0f}, and a GLM takes at most {MOST_CLASSES}. Number them "
-            "from 0, as np.unique(x, return_inverse=True)[1] does"
-        )
-    return int(n)
+        if self.distribution == "gamma":
+            return np.maximum(means, gamma.LEAST)
+        return poisson_draws(means, rng, "Check the coefficients and the scale of the regressors")

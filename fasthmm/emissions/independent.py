@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
 
-from ..data.checks import Array
+from ..data.checks import Array, count
 from ..data.merging import merged, scaled
 from ..data.packed import PackedSequences, one_sequence
 from ..data.symbols import may_be_text
@@ -19,7 +20,8 @@ from .base import ChildFamily, Emission, Recount, checked_log_density, replaces,
 from .composite import Composite
 from .inputs import cached_table
 from .marginals import Marginals, SideBySide, from_scipy
-from .parts import checked_parts, slices
+
+_EXAMPLE = 'parts=[(fh.Gaussian, 2, {"covariance": "full"}), (fh.Poisson, 1)]'
 
 
 class Parts(tuple[Any, ...]):
@@ -99,7 +101,7 @@ class Independent(Composite):
         return cls(
             *(
                 family._initial_for(_some_columns(sequences, at), posteriors, rng, **own)
-                for family, at, own in checked_parts(parts, sequences.values.shape[1])
+                for family, at, own in _checked_parts(parts, sequences.values.shape[1])
             )
         )
 
@@ -107,7 +109,7 @@ class Independent(Composite):
     def _child_families(cls, options: Mapping[str, Any], width: int | None) -> list[ChildFamily]:
         if replaces(cls, Independent, "initial"):
             return []
-        parts = checked_parts(options.get("parts", ()), width)
+        parts = _checked_parts(options.get("parts", ()), width)
         return [(family, own, at.stop - at.start) for family, at, own in parts]
 
     def __repr__(self) -> str:
@@ -231,6 +233,29 @@ class Independent(Composite):
     def _sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
         pairs = zip(self.emissions, slices(part.n_features for part in self.emissions))
         return np.hstack([part._sample_like(paths, x[:, at], rng) for part, at in pairs])
+
+
+def slices(sizes: Iterable[int]) -> list[slice]:
+    """Consecutive slices of these sizes, starting from 0."""
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+def _checked_parts(parts: Any, width: int | None) -> list[tuple[Any, slice, dict[str, Any]]]:
+    """Each part's family, columns and options. `width` is the data's, if it is known."""
+    if not isinstance(parts, list | tuple) or not parts:
+        raise ValueError(f"to fit Independent, name each family and its columns: {_EXAMPLE}")
+    families, widths, options = zip(*(_checked_part(n, part) for n, part in enumerate(parts)))
+    if width not in (None, sum(widths)):
+        raise ValueError(f"parts take {sum(widths)} columns in all, but x has {width}")
+    return list(zip(families, slices(widths), options))
+
+
+def _checked_part(n: int, part: Any) -> tuple[Any, int, dict[str, Any]]:
+    match part:
+        case [type() as family, width, *options] if issubclass(family, Emission):
+            if not options or (len(options) == 1 and isinstance(options[0], dict)):
+                return family, count(f"the columns of parts[{n}]", width, 1), dict(*options)
+    raise TypeError(f"parts[{n}] is {part!r}, but it must be (family, columns), as in {_EXAMPLE}")
 
 
 def _holds_symbols(emission: Emission) -> bool:

@@ -1,6 +1,7 @@
 """Tables in which each observation is followed by its predictors: its lags and regressors."""
 
 from collections.abc import Callable, Hashable
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -85,3 +86,36 @@ def checked_predictors(predictors: ArrayLike | None, shape: tuple[int, int]) -> 
             "use model.sample"
         )
     return given
+
+
+def complete_regressors(paths: PackedSequences, n_regressors: int) -> Array:
+    """The regressors, with each missing one set to its column's mean.
+
+    A sample must have an observation at every step, so no step can be left out.
+    """
+    regressors = checked_regressors(paths, n_regressors).astype(np.float64)
+    is_missing = np.isnan(regressors)
+    means = np.nansum(regressors, 0) / np.maximum((~is_missing).sum(0), 1)
+    return np.where(is_missing, means, regressors)
+
+
+def draw_with_predictors(
+    emission: Any, paths: PackedSequences, rng: np.random.Generator, recent: Array | float = 0.0
+) -> Array:
+    """Draw whole sequences with `emission.sample`, one time step of all of them in each call.
+
+    Lags that lie before the start of a sequence are `recent`, latest first.
+    """
+    states, regressors = paths.values[:, 0], complete_regressors(paths, emission.n_regressors)
+    if not emission.n_lags:
+        return np.asarray(emission.sample(states, rng, regressors))
+    d, order = emission.n_features, np.argsort(-paths.lengths, kind="stable")
+    begins, lengths = paths.begins[order], paths.lengths[order]
+    x, lags = np.empty((len(states), d)), np.full((len(paths), emission.n_lags * d), recent)
+    for step in range(lengths.max(initial=0)):
+        rows = begins[: np.searchsorted(-lengths, -step)] + step
+        lags = lags[: len(rows)]
+        drawn = emission.sample(states[rows], rng, np.hstack([lags, regressors[rows]]))
+        x[rows] = np.reshape(drawn, (len(rows), d))
+        lags = np.hstack([x[rows], lags[:, :-d]])
+    return x[:, 0] if emission.takes_symbols else x

@@ -16,7 +16,7 @@ from ..kernels.driver.job import NO_FLOATS
 from ..kernels.families import mixture
 from ..parameters import Parameter
 from ..parameters.counts import normalised
-from .builtin import typical_weight
+from .arithmetic import typical_weight
 from .categorical import choices
 from .covariances import covariance_kind
 from .gaussian import Gaussian
@@ -89,7 +89,7 @@ class GaussianMixture(Normals):
         c = count("n_components", n_components, 1)
         kind = covariance_kind(covariance)
         whole = Gaussian.initial(x, posteriors, rng, "full" if kind.is_matrix else covariance)
-        means, weight = _seeds(whole, x, posteriors, c, rng), typical_weight(posteriors)
+        means, weight = _component_means(whole, x, posteriors, c, rng), typical_weight(posteriors)
         shape = kind.shape(means.shape)
         typical = whole.covariances.repeat(math.prod(shape) // whole.covariances.size, 0)
         typical = typical.reshape(shape)
@@ -103,10 +103,8 @@ class GaussianMixture(Normals):
 
     def _density(self, pivots: Array = NO_FLOATS) -> Density:
         (estimator, table), (k, c) = self._packed(pivots), self.weights.shape
-        log_weights, components = (
-            table[: k * c].reshape(k, c),
-            self._gaussians(estimator, table[k * c :]),
-        )
+        log_weights = table[: k * c].reshape(k, c)
+        components = self._gaussians(estimator, table[k * c :])
         components.estimator = None  # The estimator is that of the whole mixture.
         is_matrix = self._kind.is_matrix
         return Density(
@@ -145,7 +143,9 @@ class GaussianMixture(Normals):
         return self._draw(states * self.weights.shape[1] + choices(self.weights, states, rng), rng)
 
 
-def _seeds(whole: Gaussian, x: Array, posteriors: Array, c: int, rng: np.random.Generator) -> Array:
+def _component_means(
+    whole: Gaussian, x: Array, posteriors: Array, c: int, rng: np.random.Generator
+) -> Array:
     """Starting means (K, C, D), by farthest-point sampling from each state's observations."""
     k, n, centres = whole.n_states, _CANDIDATES * c, whole.means[:, None]
     scales = whole._sds()[:, None]

@@ -22,12 +22,11 @@ from ..kernels.families import negative_binomial as kernels
 from ..kernels.families.termwise import SCRATCH_ROWS
 from ..parameters import Parameter
 from ..parameters.counts import count_ratios
-from .builtin import averages
+from .arithmetic import averages, divergence
 from .compiled import Compiled
-from .counts import COUNT_RULES, LARGEST_COUNT, guessed_means
+from .counts import COUNT_RULES, LARGEST_COUNT, poisson_draws, starting_means
 from .exact import by_column, ln, precision_for, times_log
 from .marginals import Marginals, from_scipy
-from .special import divergence
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +120,7 @@ class NegativeBinomial(Compiled):
 
         A guess at the states makes each look narrow, so a state might otherwise start as a Poisson.
         """
-        means = guessed_means(x, posteriors, LARGEST_COUNT)
+        means = starting_means(x, posteriors, LARGEST_COUNT)
         is_seen = (x >= 0) & (x <= LARGEST_COUNT)
         counts, x = posteriors.T @ is_seen, np.where(is_seen, x, 0.0)
         first, second = (averages(posteriors.T @ x**n, counts, means**n) for n in (1, 2))
@@ -175,7 +174,8 @@ class NegativeBinomial(Compiled):
     def sample(self, states: ArrayLike, rng: np.random.Generator) -> Array:
         states = self._states(states)
         sizes = self.sizes[states]
-        return np.asarray(rng.poisson(self.means[states] / sizes * rng.standard_gamma(sizes)))
+        rates = self.means[states] / sizes * rng.standard_gamma(sizes)
+        return poisson_draws(rates, rng, "Use smaller means or larger sizes")
 
 
 def negative_binomial_marginals(means: Array, sizes: Array) -> Marginals:

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.checks import Array, count, numbers
+from ..data.checks import Array, count
 from ..data.limits import require_room
 from ..data.packed import PackedSequences, one_sequence
 from ..engine.densities import Density, ScalarKernels
@@ -23,17 +23,17 @@ from ..parameters import Parameter
 from ..parameters.checks import require_redundant
 from ..parameters.whitening import cholesky_in_order, design_factor
 from . import exact
+from .arithmetic import typical_weight
 from .base import blended, replaces
-from .builtin import typical_weight
 from .covariances import CovarianceKind, covariance_kind
 from .floor import require_finite
 from .gaussian.noise import GaussianNoise
-from .gaussian.starting import rough_spread, smoothed_values, typical_variances
-from .inputs import checked_predictors, scored_inputs
+from .gaussian.starting import robust_moments, smoothed_values, typical_variances
+from .inputs import checked_predictors, complete_regressors, first_steps, scored_inputs
+from .linear import LinearPredictor, checked_coefficients
 from .marginals import Marginals, from_scipy
 from .moments import Moments
 from .residuals import Residuals, predictions
-from .stepping import add_lags, complete_regressors
 
 
 @lru_cache
@@ -57,7 +57,7 @@ def _estimator(
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class Regression(GaussianNoise):
+class Regression(LinearPredictor, GaussianNoise):
     """A linear regression for each state, on earlier observations and on regressors.
 
     A step whose lags or regressors are missing, or lie before its sequence, is not scored.
@@ -90,8 +90,6 @@ class Regression(GaussianNoise):
     n_redundant: int = 0
     parameters = {"coefficients": Parameter("K, D, P")}
     settings = ("covariance", "lags", "n_redundant")
-    _optional_settings = ("n_redundant",)
-    _with_units = ("coefficients",)
 
     def __init__(
         self,
@@ -101,9 +99,10 @@ class Regression(GaussianNoise):
         lags: int = 0,
         n_redundant: int = 0,
     ) -> None:
-        array, lags = numbers("coefficients", coefficients), count("lags", lags)
+        lags = count("lags", lags)
+        shapes = "(K, D, 1 + lags * D + R) for R regressors, or (K, 1 + lags + R) if D is 1"
         vars(self).update(
-            coefficients=array[:, None] if array.ndim == 2 else array,
+            coefficients=checked_coefficients(coefficients, shapes),
             covariances=covariances,
             covariance=covariance,
             lags=lags,
@@ -123,15 +122,11 @@ class Regression(GaussianNoise):
         n_rows = 0 if "coefficients" in frozen else self.n_states * self.n_features
         return super()._count_free(frozen) - n_rows * self.n_redundant
 
-    def _adapted_to(self, statistics: Residuals) -> Self:
-        if replaces(type(self), Regression, "__init__", "statistics"):
-            # Such a subclass may not accept `n_redundant`, or its statistics may have no moments.
-            return self
+    def _count_redundant(self, statistics: Residuals) -> int | None:
+        if not statistics.moments.counts.any():
+            return None
         factor = cholesky_in_order(*statistics.pooled_predictors())
-        n_redundant = int(np.count_nonzero(factor.diagonal() == 0))
-        if n_redundant == self.n_redundant or not statistics.moments.counts.any():
-            return self
-        return self._from_arguments(self._arguments() | {"n_redundant": n_redundant})
+        return int(np.count_nonzero(factor.diagonal() == 0))
 
     # Starting values
 
@@ -145,7 +140,7 @@ class Regression(GaussianNoise):
         lags: int = 0,
     ) -> Self:
         """Least squares for each state. `x` is one sequence; `fh.fit` adds its regressors."""
-        return cls._fitted(one_sequence(x), posteriors, covariance, lags)
+        return cls._initial_by_least_squares(one_sequence(x), posteriors, covariance, lags)
 
     @classmethod
     def _initial_for(
@@ -153,15 +148,15 @@ class Regression(GaussianNoise):
     ) -> Self:
         if replaces(cls, Regression, "initial"):
             return super()._initial_for(sequences, posteriors, rng, **options)
-        return cls._fitted(sequences, posteriors, **options)
+        return cls._initial_by_least_squares(sequences, posteriors, **options)
 
     @classmethod
-    def _fitted(
+    def _initial_by_least_squares(
         cls, sequences: PackedSequences, posteriors: Array, covariance: str = "diag", lags: int = 0
     ) -> Self:
         kind, shape = covariance_kind(covariance), (posteriors.shape[1], sequences.values.shape[1])
         x = scored_inputs(sequences, count("lags", lags))
-        centre, spread, is_constant = rough_spread(x[:, : shape[1]])
+        centre, spread, is_constant = robust_moments(x[:, : shape[1]])
         coefficients = np.zeros((*shape, 1 + x.shape[1] - shape[1]))
         coefficients[..., 0] = centre
         guess = cls(coefficients, kind.from_variances(spread, is_constant, shape), covariance, lags)
@@ -233,16 +228,9 @@ class Regression(GaussianNoise):
         counts = joint.counts[:, :d]
         means = joint.means[:, :d] + predictions(statistics.coefficients, joint.means[:, d:])
         matrices = kind.matrices(spreads.reshape(self.covariances.shape), self._mean_shape)
-        scatter, imputed = (
-            kind.scatter_of(counts[..., None] * matrices),
-            kind.scatter_of(statistics.guessed),
-        )
+        scatter = kind.scatter_of(counts[..., None] * matrices)
+        imputed = kind.scatter_of(statistics.guessed)
         return Moments(self.covariance, counts, means, scatter, imputed)
-
-    def _units(self, statistics: Residuals | None = None) -> dict[str, Array]:
-        if statistics is None:
-            return super()._units()
-        return {"coefficients": self._split(self._estimate(statistics).units)["coefficients"]}
 
     def _whitening(self, statistics: Residuals) -> dict[str, Array]:
         return {"coefficients": design_factor(*statistics.pooled_predictors())}
@@ -264,7 +252,7 @@ class Regression(GaussianNoise):
 
     # Sampling
 
-    def _drawn(self, states: Array, predictors: Array, rng: np.random.Generator) -> Array:
+    def _draw_steps(self, states: Array, predictors: Array, rng: np.random.Generator) -> Array:
         """Draw the intercept plus noise, and add the terms of the given predictors.
 
         If `predictors` has fewer columns than the model, they are its last ones: the regressors.
@@ -283,27 +271,55 @@ class Regression(GaussianNoise):
         """
         states = self._states(states)
         shape = len(states), self.coefficients.shape[2] - 1
-        return self._drawn(states, checked_predictors(predictors, shape), rng)
+        return self._draw_steps(states, checked_predictors(predictors, shape), rng)
 
     def _sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
         """Draw whole sequences. Lags before the start are the fixed point of the first state."""
         if replaces(type(self), Regression, "sample"):
             return super()._sample_along(paths, rng)
-        return self._along(paths, None, rng)
+        return self._draw_sequences(paths, None, rng)
 
     def _sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
         if replaces(type(self), Regression, "sample"):
             return super()._sample_like(paths, x, rng)
-        return self._along(paths, x, rng)
+        return self._draw_sequences(paths, x, rng)
 
-    def _along(self, paths: PackedSequences, real: Array | None, rng: np.random.Generator) -> Array:
+    def _draw_sequences(
+        self, paths: PackedSequences, real: Array | None, rng: np.random.Generator
+    ) -> Array:
         """Draw whole sequences, which begin with the values of `real` if that is given."""
         states = self._states(paths.values[:, 0])
         regressors = complete_regressors(paths, self.n_regressors)
-        x = self._drawn(states, regressors, rng)
+        x = self._draw_steps(states, regressors, rng)
         if self.lags and len(x):
-            add_lags(x, self.coefficients, self.lags, paths, regressors, real)
+            _add_lags(x, self.coefficients, self.lags, paths, regressors, real)
         return x
+
+
+def _add_lags(
+    x: Array,
+    coefficients: Array,
+    lags: int,
+    paths: PackedSequences,
+    regressors: Array,
+    real: Array | None,
+) -> None:
+    """Complete a regression's sample `x`, which has every term but those of the lags.
+
+    With `real` data, each sequence copies its first `lags` values from that. Otherwise the lags
+    before its start are the fixed point of its first state's autoregression, at the mean of the
+    regressors. A missing `real` value is replaced by the fixed point of its own step's state.
+    """
+    d, states = x.shape[1], np.ascontiguousarray(paths.values[:, 0], np.intp)
+    slopes = coefficients[..., 1 : 1 + lags * d].reshape(-1, d, lags, d)
+    drifts = coefficients[..., 0] + coefficients[..., 1 + lags * d :] @ regressors.mean(0)
+    levels = (np.linalg.pinv(np.eye(d) - slopes.sum(2)) @ drifts[..., None])[..., 0]
+    if real is not None:
+        rows = first_steps(paths, lags)
+        x[rows] = np.where(np.isnan(real[rows]), levels[states[rows]], real[rows])
+    lengths, n_given = np.ascontiguousarray(paths.lengths, np.intp), 0 if real is None else lags
+    flat = slopes.ravel(), d, lags, n_given, lengths, states, levels.ravel(), x.ravel()
+    regression.add_lags(*flat)
 
 
 def _in_decimals(kind: CovarianceKind, coefficients: Array, covariances: Array, x: Array) -> Array:

@@ -18,10 +18,10 @@ from ..kernels.families import student as kernels
 from ..kernels.families.termwise import SCRATCH_ROWS
 from ..parameters import Parameter
 from .base import blended
+from .compiled import Floored
 from .exact import by_column, ln, precision_for
 from .floor import FloorResult, floored_variances
-from .floored import Floored
-from .gaussian.starting import rough_spread
+from .gaussian.starting import robust_moments
 from .marginals import Marginals, from_scipy
 from .moments import Moments
 
@@ -112,7 +112,7 @@ class StudentT(Floored):
         With so few dofs, outliers have little weight.
         """
         x, weights = np.where(abs(x) <= _LARGEST, x, np.nan), blended(posteriors)
-        centre, spread, _ = rough_spread(x)
+        centre, spread, _ = robust_moments(x)
         ones = np.ones((posteriors.shape[1], 1))
         guess = cls(ones * centre, ones * np.sqrt(spread), ones * np.full(len(centre), 6.0))
         for _ in range(3):

@@ -176,7 +176,7 @@ class Tied(Composite):
             return super()._factors()
         return [(Tied(factor, self.index), at) for factor, at in self.emission._factors()]
 
-    def _spread(self, shared: Density) -> Density:
+    def _expanded(self, shared: Density) -> Density:
         """A density for all K states, which copies the results of `shared` by `index`."""
         n, index = self.emission.n_states, self.index
         exact, mixture = shared.exact, shared.mixture
@@ -201,13 +201,15 @@ class Tied(Composite):
 
     def _densities(self, plain: bool) -> tuple[Density, ...]:
         if plain not in self._known_densities:
-            self._known_densities[plain] = tuple(map(self._spread, self.emission._densities(plain)))
+            self._known_densities[plain] = tuple(
+                map(self._expanded, self.emission._densities(plain))
+            )
         return self._known_densities[plain]
 
     def _from_sums(self, sums: Array, recount: Recount | None = None) -> Any:
         if recount is None:
             return self.emission._from_sums(sums)
-        return self.emission._from_sums(sums, lambda own: recount(tuple(map(self._spread, own))))
+        return self.emission._from_sums(sums, lambda own: recount(tuple(map(self._expanded, own))))
 
     def log_density(self, x: ArrayLike) -> Array:
         return checked_log_density(self.emission, self._read(x).as_floats())[:, self.index]

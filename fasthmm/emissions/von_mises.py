@@ -19,16 +19,16 @@ from ..kernels.driver.job import NO_FLOATS
 from ..kernels.families import diagonal
 from ..kernels.families import von_mises as kernels
 from ..parameters import Parameter
+from .arithmetic import bessel_complement
 from .base import blended
 from .circle import wrapped
+from .compiled import Floored
 from .exact import by_column
 from .floor import FloorResult, floored_variances
-from .floored import Floored
 from .marginals import Angles, Marginals
 from .moments import Moments
-from .special import bessel_complement
 
-_WIDEST = 6.3  # This is over 2 pi, however that was rounded.
+_LARGEST_ANGLE = 6.3  # This is over 2 pi, however that was rounded.
 
 
 @lru_cache
@@ -82,7 +82,7 @@ class VonMises(Floored):
 
         Invalid values are left for the first E-step to report.
         """
-        shape, x = (posteriors.shape[1], x.shape[1]), np.where(abs(x) <= _WIDEST, x, np.nan)
+        shape, x = (posteriors.shape[1], x.shape[1]), np.where(abs(x) <= _LARGEST_ANGLE, x, np.nan)
         guess = cls(np.zeros(shape), np.ones(shape))
         return guess.update(guess.statistics(x, blended(posteriors)))
 
@@ -105,8 +105,8 @@ class VonMises(Floored):
             scratch_rows=2 * d + 1,
             estimator=self._estimator,
             expects="an angle in radians, from -2 pi to 2 pi. For degrees, pass np.radians(x)",
-            low=-_WIDEST,
-            high=_WIDEST,
+            low=-_LARGEST_ANGLE,
+            high=_LARGEST_ANGLE,
             exact=partial(_in_decimals, self.means, self.concentrations, table),
         )
 

@@ -8,8 +8,8 @@ import numpy as np
 from ..data.checks import Array
 from ..data.sources import Batch, Source
 from ..emissions import Emission
+from ..emissions.independent import slices
 from ..emissions.inputs import first_steps
-from ..emissions.parts import slices
 from ..inference import Model
 
 # The fractions of the observed steps that may go unscored without a warning.

@@ -41,9 +41,8 @@ class GaussianNoise(Compiled):
             parameters={**self.parameters, "covariances": declaration(kind, self._mean_axes)},
         )
         if kind.is_matrix:
-            cholesky_factors(
-                self.covariances
-            )  # This refuses a matrix that is not positive definite.
+            # The factorisation raises an error if a matrix is not positive definite.
+            cholesky_factors(self.covariances)
         return lengths
 
     def _holds_entries(self, name: str) -> bool:
@@ -78,7 +77,7 @@ class GaussianNoise(Compiled):
         estimate = self._estimate(statistics, pseudocount, frozen, flat)
         if estimate.needs_floor:
             moments = self._noise_moments(statistics, estimate.spreads)
-            held = self._held(estimate.spreads, moments, prior[1])
+            held = self._floored_covariances(estimate.spreads, moments, prior[1])
             estimate = self._estimate(statistics, pseudocount, frozen, flat, held.values.ravel())
         # A prior may be negative, so the constructor checks the result.
         return self._with_values(self._split(estimate.parameters))
@@ -90,7 +89,9 @@ class GaussianNoise(Compiled):
 
     # The variance floor
 
-    def _held(self, spreads: Array, moments: Moments, prior_counts: Any = 0.0) -> FloorResult:
+    def _floored_covariances(
+        self, spreads: Array, moments: Moments, prior_counts: Any = 0.0
+    ) -> FloorResult:
         """Apply the variance floor to the flat maximum-likelihood covariances `spreads`."""
         before, counts = self.covariances, self._kind.shared(moments.scatter, moments.counts)[1]
         return self._kind.floored(
@@ -98,7 +99,7 @@ class GaussianNoise(Compiled):
         )
 
     def _floored(self, spreads: Array, statistics: Any) -> Array:
-        return self._held(spreads, self._noise_moments(statistics, spreads)).values
+        return self._floored_covariances(spreads, self._noise_moments(statistics, spreads)).values
 
     def _degeneracy(self, statistics: Any) -> tuple[Array, int]:
         """How many values the floor holds for each covariance, and the number of flat directions.
@@ -110,7 +111,7 @@ class GaussianNoise(Compiled):
         if not estimate.needs_floor:
             return np.zeros(1), 0
         moments = self._noise_moments(statistics, estimate.spreads)
-        _, n_held, n_constant = self._held(estimate.spreads, moments)
+        _, n_held, n_constant = self._floored_covariances(estimate.spreads, moments)
         if n_held is None or not n_held.any():
             return np.zeros(1), n_constant
         counts = self._kind.shared(moments.scatter, moments.counts)[1]

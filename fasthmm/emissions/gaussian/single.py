@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 
 from ...data.checks import Array
 from ...parameters import Parameter
-from ..builtin import averages, state_totals, typical_weight
+from ..arithmetic import averages, state_totals, typical_weight
 from ..covariances import covariance_kind
 from ..marginals import Marginals, from_scipy
 from ..moments import Moments
 from .normal import Normals
-from .starting import rough_spread, smoothed_values, typical_variances
+from .starting import robust_moments, smoothed_values, typical_variances
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -52,7 +52,7 @@ class Gaussian(Normals):
     ) -> Self:
         """Each state's moments, smoothed by one pseudo-observation of the typical variance."""
         kind = covariance_kind(covariance)
-        centre, spread, is_constant = rough_spread(x)
+        centre, spread, is_constant = robust_moments(x)
         means = np.tile(centre, (posteriors.shape[1], 1))
         rough = cls(means, kind.from_variances(spread, is_constant, means.shape), covariance)
         moments = rough.statistics(x, posteriors)

@@ -10,7 +10,7 @@ from ..floor import FLOOR, require_finite
 from ..moments import Moments
 from .noise import GaussianNoise
 
-_ENOUGH = 512  # the most steps that `rough_spread` samples
+_MOST_SAMPLED_STEPS = 512  # the most steps that `robust_moments` samples
 
 
 def _medians(values: Array) -> Array:
@@ -19,9 +19,9 @@ def _medians(values: Array) -> Array:
     return np.sort(values, axis=0)[np.maximum(n - 1, 0) // 2, np.arange(values.shape[1])]
 
 
-def rough_spread(x: Array) -> tuple[Array, Array, Array]:
+def robust_moments(x: Array) -> tuple[Array, Array, Array]:
     """For each column, a robust centre, a robust variance, and whether it is constant."""
-    some = x[:: len(x) // _ENOUGH + 1] if len(x) else np.zeros((1, x.shape[1]))
+    some = x[:: len(x) // _MOST_SAMPLED_STEPS + 1] if len(x) else np.zeros((1, x.shape[1]))
     if not (np.fmax.reduce(some) > np.fmin.reduce(some)).all() and len(x):
         some = np.vstack([some, np.fmin.reduce(x), np.fmax.reduce(x)])
     centre = np.nan_to_num(_medians(some))

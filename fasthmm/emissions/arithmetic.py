@@ -3,7 +3,9 @@
 import numpy as np
 
 from ..data.checks import Array
+from ..kernels.families import special
 from ..kernels.families.estimation import NO_DATA
+from ..kernels.machine.jit import Entry
 
 
 def averages(totals: Array, counts: Array, otherwise: Array) -> Array:
@@ -24,3 +26,22 @@ def state_totals(path: Array, n_states: int, values: Array) -> Array:
 def typical_weight(posteriors: Array) -> float:
     """The mean weight of one observation, which is 1 unless the sequences are weighted."""
     return float(posteriors.sum() / max(len(posteriors), 1)) or 1.0
+
+
+def _elementwise(entry: Entry, *arrays: Array) -> Array:
+    """Call a kernel that takes flat arrays of one length, and writes one more."""
+    if len({array.shape for array in arrays}) > 1:
+        arrays = np.broadcast_arrays(*arrays)
+    out = np.empty(arrays[0].shape)
+    entry.compiled(*[np.asarray(array, np.float64).ravel() for array in arrays], out.ravel())
+    return out
+
+
+def divergence(x: Array, means: Array) -> Array:
+    """t - 1 - log t, for t = x / means."""
+    return _elementwise(special.divergences, x, means)
+
+
+def bessel_complement(x: Array) -> Array:
+    """1 - I1(x) / I0(x)"""
+    return _elementwise(special.bessel_complements, x)
