@@ -1,4 +1,4 @@
-"""Emission families: their parameters, checks, M-steps, starting values and sampling."""
+"""Emission distributions, with their parameters, M-steps, starting values and sampling."""
 
 from .base import Emission
 from .categorical import Categorical

@@ -1,4 +1,4 @@
-"""Small NumPy helpers that the built-in families share."""
+"""Small array functions that the built-in families share."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from ..kernels.machine.jit import Entry
 
 
 def averages(totals: Array, counts: Array, otherwise: Array) -> Array:
-    """totals / counts where there is data, and `otherwise` elsewhere."""
+    """Return totals / counts where the counts are not negligible, and `otherwise` elsewhere."""
     return np.divide(totals, counts, out=otherwise.copy(), where=counts > NO_DATA)
 
 
@@ -19,17 +19,17 @@ def are_whole_up_to(high: float, x: Array) -> bool:
 
 
 def state_totals(path: Array, n_states: int, values: Array) -> Array:
-    """The sum of each state's rows of `values` (T, D)."""
+    """Sum the rows of `values` (T, D) separately for each state of `path`."""
     return np.stack([np.bincount(path, column, n_states) for column in values.T], axis=1)
 
 
 def typical_weight(posteriors: Array) -> float:
-    """The mean weight of one observation, which is 1 unless the sequences are weighted."""
+    """Return the mean weight of an observation, which is 1 unless the sequences are weighted."""
     return float(posteriors.sum() / max(len(posteriors), 1)) or 1.0
 
 
 def _elementwise(entry: Entry, *arrays: Array) -> Array:
-    """Call a kernel that takes flat arrays of one length, and writes one more."""
+    """Call an elementwise kernel, whose arguments are flat inputs and then a flat output."""
     if len({array.shape for array in arrays}) > 1:
         arrays = np.broadcast_arrays(*arrays)
     out = np.empty(arrays[0].shape)
@@ -38,10 +38,10 @@ def _elementwise(entry: Entry, *arrays: Array) -> Array:
 
 
 def divergence(x: Array, means: Array) -> Array:
-    """t - 1 - log t, for t = x / means."""
+    """Compute t - 1 - log t accurately, where t = x / means."""
     return _elementwise(special.divergences, x, means)
 
 
 def bessel_complement(x: Array) -> Array:
-    """1 - I1(x) / I0(x)"""
+    """Compute 1 - I1(x) / I0(x), where I0 and I1 are modified Bessel functions."""
     return _elementwise(special.bessel_complements, x)

@@ -1,6 +1,7 @@
-"""`Emission`, the base class of all families.
+"""`Emission`, the base class of all emission families.
 
-Its sections say what a user defines, what a compiled family defines, and what is optional.
+The class is divided into the methods that a user defines, the methods that a compiled family
+defines, and optional hooks.
 """
 
 from __future__ import annotations
@@ -27,34 +28,40 @@ from .inputs import draw_with_predictors, with_predictors
 from .marginals import Marginals
 
 Recount = Callable[[tuple[Density, ...]], Array]
-"""Sums the same data under the same posteriors again, with other densities.
+"""A function that computes the sums again, from the same data and posteriors but other densities.
 
-Those give the same log-densities, but other sums, such as moments about a better centre.
+The other densities have the same values but accumulate different sums, such as moments about a more
+accurate centre.
 """
 
 ChildFamily = tuple[type["Emission"], Mapping[str, Any], int | None]
 """A family, its options, and its number of columns if that is known."""
 
-_MOST_CELLS = 1 << 18  # the size limit of the one-hot posteriors that `_along_path` builds
+_MOST_CELLS = 1 << 18  # the most entries in the one-hot posteriors that `_along_path` builds
 
 
 class Emission(Parametric):
-    """What each state produces. Subclass it for a family of your own, in plain NumPy.
+    """The base class of emission distributions, which give P(observation | state).
 
-    Declare `parameters` and define `log_density`. That is enough for inference, fitting, `frozen`,
-    AIC, saving and standard errors. Define `statistics` and `update` to fit faster and in bounded
-    memory, and `sample` to draw data. `fh.check_family` tests the result.
+    To define your own family in NumPy, subclass it, declare `parameters` and define `log_density`.
+    These two are sufficient for inference, fitting, `frozen`, AIC, saving and standard errors.
+    Define `statistics` and `update` to fit faster and in bounded memory, and define `sample` to
+    simulate data. `fh.check_family` tests a family for common mistakes.
 
     Attributes
     ----------
-    parameters : a dict with an `fh.Parameter` for each array that a fit learns
+    parameters : a dict with an `fh.Parameter` for each array that is estimated
     settings : the names of the constructor's other arguments
-    n_parameters : how many parameters are free
-    n_states, n_features : K and D, which follow from the axes of the parameters. D is otherwise 1
-    n_lags, n_regressors : how many earlier observations, and regressors, follow each row of `x`
-    takes_symbols : whether an observation is one symbol, so that an array (N, T) is a batch
-    alphabets : for each column, the symbols that stand for 0, 1 and so on, or None if it holds
-        numbers. It is empty if all do
+    n_parameters : the number of free parameters
+    n_states : K, the number of states, which is read from the axes of the parameters
+    n_features : D, the number of columns in an observation. It is read from the axes of the
+        parameters, and is 1 if none of them has an axis D.
+    n_lags, n_regressors : the numbers of previous observations and of regressors on which the
+        distribution depends. They are appended to each row of `x`.
+    takes_symbols : whether an observation is a single symbol. If it is, an array of shape (N, T) is
+        read as N sequences.
+    alphabets : for each column, the symbols that are coded as 0, 1 and so on, or None if the column
+        contains numbers. The tuple is empty if all columns contain numbers.
 
     Examples
     --------
@@ -79,20 +86,20 @@ class Emission(Parametric):
 
         def __getattr__(self, name: str) -> Array: ...
 
-    # What a user defines. Only `log_density` is required.
+    # Methods that a user defines. Only `log_density` is required.
 
     def log_density(self, x: Array) -> Array:
-        """log P(observation | state).
+        """Compute log P(observation | state) for each step and each state.
 
         Parameters
         ----------
-        x : (T, D) floats, with NaN for a missing value, which must count as log 1. With `n_lags`
-            and `n_regressors`, each row goes on with the D values of lag 1, of lag 2 and so on,
-            and then the regressors
+        x : (T, D) floats. A missing value is NaN, and must contribute 0 to the log-density. If the
+            family has lags or regressors, each row continues with the D values at lag 1, the D
+            values at lag 2 and so on, and then the regressors.
 
         Returns
         -------
-        (T, K)
+        The log-densities, of shape (T, K). An impossible observation has the log-density -inf.
 
         Examples
         --------
@@ -105,16 +112,20 @@ class Emission(Parametric):
         return self._trellis.log_densities(self._read(x))
 
     def statistics(self, x: Array, posteriors: Array) -> Any:
-        """What `update` needs to know of some steps. By default, the steps themselves.
+        """Compute the expected sufficient statistics that `update` needs.
+
+        The default implementation keeps the observations and their posteriors themselves.
 
         Parameters
         ----------
-        x : as for `log_density`
-        posteriors : (T, K), the probability of each state, times its sequence's weight
+        x : the observations, as for `log_density`
+        posteriors : (T, K), the posterior probability of each state at each step, multiplied by the
+            weight of the step's sequence
 
         Returns
         -------
-        Anything that merges with `+`, or a dict of such.
+        An object that supports `+`, or a dict of such objects. The statistics of separate parts of
+        the data must add up to the statistics of the whole.
 
         Examples
         --------
@@ -135,16 +146,17 @@ class Emission(Parametric):
 
     @open_signature
     def update(self, statistics: Any, *, frozen: Collection[str] = ()) -> Self:
-        """The M-step. By default it is numerical.
+        """Perform the M-step, which by default is a numerical maximisation.
 
         Parameters
         ----------
-        statistics : the sum of some results of `statistics`
-        frozen : the names of parameters to leave alone
+        statistics : a result of `statistics`, or the sum of several results
+        frozen : the names of the parameters that must keep their values
 
         Returns
         -------
-        The emission that makes the statistics most likely. A state with no data is left as it is.
+        A new emission that maximises the expected log-likelihood. A state with no data keeps its
+        parameters.
 
         Examples
         --------
@@ -162,17 +174,20 @@ class Emission(Parametric):
     @classmethod
     @open_signature
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator) -> Self:
-        """Starting values for `fh.fit`. By default, M-steps from uninformative values.
+        """Compute starting values for `fh.fit`.
+
+        The default implementation takes two M-steps from uninformative parameter values. An
+        override may take further keyword arguments, which the user passes as options of `fh.fit`.
 
         Parameters
         ----------
-        x : a sample of steps, as for `log_density`
-        posteriors : (T, K), a guess at their states
-        rng : for any random choice. Further keywords are the options of `fh.fit`
+        x : a sample of the observations, as for `log_density`
+        posteriors : (T, K), a rough estimate of the probability of each state at each step
+        rng : the NumPy generator to use for any random choice
 
         Returns
         -------
-        An emission of K states.
+        An emission with K states.
 
         Examples
         --------
@@ -191,37 +206,42 @@ class Emission(Parametric):
 
     @open_signature
     def sample(self, states: Array, rng: np.random.Generator) -> Array:
-        """Draw observations.
+        """Draw an observation from each of the given states.
+
+        A family with lags or regressors takes a third argument, `predictors`. It contains the rows
+        of `x` (see `log_density`) without their first D columns.
 
         Parameters
         ----------
-        states : (T,)
-        rng : the source of randomness. With `n_lags` or `n_regressors` a third argument follows,
-            `predictors`: the rows of `x` without the observation itself
+        states : (T,), the state at each step
+        rng : a NumPy random generator
 
         Returns
         -------
-        An observation for each of the states: (T, D), or (T,) for symbols.
+        The observations, of shape (T, D), or (T,) for symbols.
 
         Examples
         --------
         >>> fh.Categorical(np.eye(2)).sample([1, 0, 1], np.random.default_rng(0))
         array([1, 0, 1])
         """
-        raise NotImplementedError(f"to be sampled, {type(self).__name__} must define sample")
+        raise NotImplementedError(
+            f"to draw observations, {type(self).__name__} must define sample(states, rng)"
+        )
 
     def gradient(self, statistics: Any) -> dict[str, Array]:
-        """The log-likelihood's partial derivatives, for standard errors.
+        """Compute the gradient of the log-likelihood, which is used for standard errors.
 
         Parameters
         ----------
-        statistics : those of the data, computed with this same emission
+        statistics : the statistics of the data, computed with this emission
 
         Returns
         -------
-        An array for each parameter, of its shape. Constraints are ignored, and the gradient of a
-        covariance matrix is symmetric. For a name that is left out, as all are by default, finite
-        differences of the log-likelihood are used.
+        A dict that maps the name of each parameter to its partial derivatives, in an array of the
+        parameter's shape. The derivatives ignore constraints, and those of a covariance matrix are
+        symmetric. Finite differences of the log-likelihood are used for any parameter that the dict
+        omits. The default implementation omits all parameters.
 
         Examples
         --------
@@ -232,11 +252,12 @@ class Emission(Parametric):
         return {}
 
     def marginals(self, x: Array) -> Marginals:
-        """The distribution of each column in each state, for predictions and residuals.
+        """Return the distribution of each column in each state, for predictions and residuals.
 
         Parameters
         ----------
-        x : as for `log_density`. It matters only to a family with lags or regressors
+        x : the observations, as for `log_density`. A family needs them only if its distribution
+            differs between steps, as it does with lags or regressors.
 
         Returns
         -------
@@ -250,34 +271,34 @@ class Emission(Parametric):
         """
         raise NotImplementedError(
             f"for predictions and residuals, {type(self).__name__} must define marginals(x), which "
-            "returns fh.Marginals(a frozen distribution of scipy.stats)"
+            "returns fh.Marginals(distribution) for a frozen scipy.stats distribution"
         )
 
     # A compiled family has `_densities` and `_from_sums` in place of `log_density` and
     # `statistics`. The base class `Compiled` derives both from the family's kernels.
 
     def _densities(self, plain: bool) -> tuple[Density, ...]:
-        """The densities that the kernels run. It is empty for a family written in NumPy.
+        """Return the densities that the kernels evaluate, or () for a family written in NumPy.
 
-        With `plain`, a family of a single density may give probabilities in place of their
+        If `plain` is true, a family with a single density may give probabilities in place of their
         logarithms.
         """
         return ()
 
     def _from_sums(self, sums: Array, recount: Recount | None = None) -> Any:
-        """The statistics, from what the kernels added up."""
+        """Convert the sums that the kernels accumulated into statistics."""
         raise NotImplementedError
 
     @property
     def _is_compiled(self) -> bool:
         """Whether the kernels compute the log-densities and the statistics.
 
-        They do not for a subclass that overrides either method, because its override must be
-        called.
+        This is false for a subclass that overrides `log_density` or `statistics`, because the
+        override must be called.
         """
         return not replaces(type(self), Emission, "log_density", "statistics")
 
-    # Optional: the columns that it reads, and quicker ways to count and to sample
+    # Optional hooks: the input columns, and faster ways to compute statistics and to sample
 
     @property
     def _n_inputs(self) -> int:
@@ -285,7 +306,7 @@ class Emission(Parametric):
         return self.n_features * (1 + self.n_lags) + self.n_regressors
 
     def _inputs(self, sequences: PackedSequences) -> Array:
-        """The rows that `log_density` and the kernels read: one for each step."""
+        """Return the table that `log_density` and the kernels read, with a row for each step."""
         if self.n_lags or self.n_regressors:
             return with_predictors(sequences, self.n_lags, self.n_regressors)
         return sequences.values
@@ -296,15 +317,15 @@ class Emission(Parametric):
         return self.n_features, self.n_lags, self.n_regressors
 
     def _is_unscored(self, x: Array) -> Array:
-        """Which rows of `_inputs` have nothing to score."""
+        """Return a mask of the rows of `_inputs` that contribute nothing to the likelihood."""
         return np.asarray(np.isnan(x[:, : self.n_features]).all(1))
 
     def _factors(self) -> list[tuple[Emission, slice]]:
-        """Its independent parts, each with its columns of `_inputs`."""
+        """Return the conditionally independent parts, each with its columns of `_inputs`."""
         return [(self, slice(0, self._n_inputs))]
 
     def _along_path(self, x: Array, path: Array, weights: Array) -> tuple[float, Any]:
-        """For rows of `_inputs` whose states are known: the weighted log-density and statistics."""
+        """Return the weighted log-density and the statistics of rows whose states are known."""
         total, found, size = 0.0, None, max(_MOST_CELLS // self.n_states, 1)
         for at in range(0, len(x), size):
             rows, row_weights = x[at : at + size], weights[at : at + size]
@@ -317,7 +338,7 @@ class Emission(Parametric):
         return total, found
 
     def _sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
-        """Draw observations along whole paths. `paths` has the states, and any regressors."""
+        """Draw observations for whole state paths. `paths` contains the states and regressors."""
         if self.n_lags or self.n_regressors:
             return draw_with_predictors(self, paths, rng)
         return self.sample(paths.values[:, 0], rng)
@@ -325,60 +346,61 @@ class Emission(Parametric):
     def _sample_after(
         self, paths: PackedSequences, past: Array, rng: np.random.Generator
     ) -> Array | None:
-        """Draw along paths that all continue the observations `past`, (T, D)."""
+        """Draw observations for paths that all continue the observations `past`, (T, D)."""
         if not self.n_lags:
             return self._sample_along(paths, rng)
         recent = past[::-1][: self.n_lags]
         if len(recent) < self.n_lags or np.isnan(recent).any():
             raise ValueError(
-                f"given must end in {self.n_lags} steps with no missing value, which are the lags "
-                "of the next. Cut it after the last such run of steps, and draw the rest too"
+                f"given must end in {self.n_lags} steps with no missing value, because they are "
+                "the lags of the first new step. Shorten given so that it ends in such steps, and "
+                "increase the length of the sample by the number of steps removed"
             )
         return draw_with_predictors(self, paths, rng, recent.ravel())
 
     def _linear_form(self) -> tuple[Array, Array] | None:
-        """For a linear regression with Gaussian noise, its coefficients and covariance matrices."""
+        """Return the coefficients and covariance matrices of a Gaussian regression, or None."""
         return None
 
     def _sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
-        """Draw floats (T, D) that stand in for the real observations `x`.
+        """Draw a simulated replicate of the real observations `x`, as floats (T, D).
 
-        The sample may copy from `x` what the model does not describe, such as numbers of trials.
-        Symbols are given as their numbers.
+        The replicate may copy from `x` anything that the model does not describe, such as the
+        numbers of trials. Symbols are returned as their integer codes.
         """
         return np.asarray(self._sample_along(paths, rng), np.float64).reshape(x.shape)
 
     def _as_given(self) -> Emission | None:
-        """What `model.emission` gives back."""
+        """Return the value of `model.emission`."""
         return self
 
-    # Optional: what `fh.fit` asks of the class. See requested.py.
+    # Optional hooks that `fh.fit` calls on the class. See requested.py.
 
     _takes_angles: ClassVar[bool] = False
-    """Whether its columns are angles, which the starting values must cluster on the circle."""
+    """Whether the columns are angles, which must be clustered on the circle for starting values."""
     _may_be_scalar: ClassVar[bool] = True
     """Whether an observation could be one number."""
 
     @classmethod
     def _takes_text(cls) -> bool:
-        """Whether its columns may hold text."""
+        """Whether the columns may contain text."""
         return False
 
     @classmethod
     def _child_families(cls, options: Mapping[str, Any], width: int | None) -> list[ChildFamily]:
-        """The families that the options name, for a composite that reads `width` columns."""
+        """Return the families that the options name, for a composite with `width` columns."""
         return []
 
     @classmethod
     def _given_alphabets(cls, **options: Any) -> tuple[Alphabet | None, ...]:
-        """Each column's alphabet as the options of `fh.fit` name it, or () if they name none."""
+        """Return each column's alphabet from the options of `fh.fit`, or () if none is given."""
         return ()
 
     @classmethod
     def _initial_for(
         cls, sequences: PackedSequences, posteriors: Array, rng: np.random.Generator, **options: Any
     ) -> Self:
-        """`initial`, from the sequences with their regressors and alphabets."""
+        """Compute starting values as `initial` does, with access to regressors and alphabets."""
         x = sequences.as_floats()
         if cls.n_lags or cls.n_regressors:
             x = with_predictors(sequences, cls.n_lags, cls.n_regressors)
@@ -386,30 +408,32 @@ class Emission(Parametric):
         return cls.initial(x, posteriors, rng, **options)
 
     def _with_pseudocounts(self, statistics: Any, counts: Mapping[str, Array]) -> Any:
-        """The statistics, with these pseudocounts added to the counts of "probs"."""
+        """Return the statistics with these pseudocounts added to the counts of "probs"."""
         return statistics + counts["probs"]
 
-    # Optional: what a fit asks about its result. `Parametric` has the hooks that all parts share.
+    # Optional hooks that describe a fitted emission. `Parametric` has the hooks of all model parts.
 
     def _state_means(self) -> Array | None:
-        """The mean of the first column in each state, or None if the parameters do not give it."""
+        """Return the mean of the first column in each state, or None if it is not known."""
         return None
 
     def _collapsed(self, statistics: Any) -> Array:
-        """For each state, the expected number of values whose spread the variance floor holds up.
+        """Return, for each state, the expected number of values whose variance is at the floor.
 
-        Values in the `_flat_directions` are not counted.
-
-        A user's family has no known floor, so `fitting.collapse` probes its density instead.
+        Values in the `_flat_directions` are not counted. A user's family has no known floor, so
+        `fitting.collapse` examines its density instead.
         """
         return np.zeros(self.n_states)
 
     def _flat_directions(self, statistics: Any) -> int:
-        """How many real-valued columns are constant, or follow from others, in all the data."""
+        """Count the real-valued columns that are constant or collinear in the whole data set."""
         return 0
 
     def _spread_names(self) -> Collection[str]:
-        """The parameters that the variance floor acts on: by default, those in a scale's range."""
+        """Return the names of the parameters to which the variance floor applies.
+
+        By default these are the parameters whose range is that of a scale.
+        """
         return [name for name, own in self.parameters.items() if own.range.is_scale]
 
     # Checks of arguments, for subclasses to call
@@ -421,7 +445,7 @@ class Emission(Parametric):
         return lengths
 
     def _read(self, x: ArrayLike) -> PackedSequences:
-        """The argument of `log_density` or `statistics`, as `_inputs`."""
+        """Convert the argument of `log_density` or `statistics` to the form of `_inputs`."""
         if not is_table(x) or not self._headers.columns or self.n_lags:
             return as_packed(x, None, Schema(self._n_inputs))
         schema = Schema(self.n_features, alphabets=self.alphabets, **self._headers._asdict())
@@ -446,7 +470,7 @@ class Emission(Parametric):
 
 
 def blended(posteriors: Array) -> Array:
-    """The posteriors with 1% spread evenly over the states, so that no state can collapse."""
+    """Mix the posteriors with 1% of a uniform distribution, so that no state can collapse."""
     return 0.99 * posteriors + 0.01 * posteriors.mean(1, keepdims=True)
 
 
@@ -462,9 +486,10 @@ def _replaces(kind: type, base: type, methods: tuple[str, ...]) -> bool:
 
 @np.errstate(all="ignore")
 def checked_log_density(emission: Emission, x: Array) -> Array:
-    """`emission.log_density(x)`, checked to be an array of numbers of shape (T, K).
+    """Call `emission.log_density(x)`, and check that the result is an array of shape (T, K).
 
-    NumPy's warnings are off: -inf is a valid result, and the callers deal with NaN and +inf.
+    NumPy's warnings are suppressed, because -inf is a valid result and the callers handle NaN and
+    +inf.
     """
     name = f"{type(emission).__name__}.log_density(x)"
     table = numbers(name, emission.log_density(x))
@@ -474,7 +499,7 @@ def checked_log_density(emission: Emission, x: Array) -> Array:
 
 
 def exact_gradient(emission: Emission, statistics: Any) -> dict[str, Array]:
-    """`emission.gradient`, or {} if a subclass has changed the density that it was written for."""
+    """Call `emission.gradient`, or return {} if it was inherited from a different density."""
     for kind in type(emission).__mro__:
         if "gradient" in vars(kind) or kind is emission._built_in_class:
             break
@@ -484,14 +509,14 @@ def exact_gradient(emission: Emission, statistics: Any) -> dict[str, Array]:
 
 
 def where_predicted(emission: Emission, x: Array, table: Array) -> Array:
-    """The table (T, K), with 0 at the rows of `_inputs` that lack their lags or regressors."""
+    """Return the table (T, K) with 0 in the rows where `x` lacks a lag or a regressor."""
     if emission.n_lags or emission.n_regressors:
         return np.where(np.isnan(x).all(1, keepdims=True), 0.0, table)
     return table
 
 
 def unwrapped(factor: Emission) -> Emission:
-    """The emission inside any built-in composites of one child, such as `Tied`."""
+    """Return the emission inside any built-in composites that have one child, such as `Tied`."""
     while factor._is_built_in and len(factor._children) == 1:
         (factor,) = factor._children
     return factor

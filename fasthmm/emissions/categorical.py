@@ -1,4 +1,4 @@
-"""One of M symbols at each step, perhaps given the symbols before it."""
+"""The categorical distribution, optionally conditional on the previous symbols."""
 
 from __future__ import annotations
 
@@ -34,15 +34,15 @@ from .inputs import cached_table
 from .marginals import Marginals
 
 MAX_INFERRED_SYMBOLS = 10_000_000
-# A probability under this counts as 0. A fit may keep a vanished probability just above 0, so that
-# it can grow again.
+# A probability below this value is treated as 0 when parameters are counted. A fit may keep such a
+# probability slightly above 0, so that later iterations can increase it.
 _NEGLIGIBLE = 1e-30
 
 
 class Proportions(Compiled):
-    """A family whose parameter is rows of probabilities, learnt by counting.
+    """A family whose parameter `probs` contains probability vectors.
 
-    The statistics are expected counts of that shape.
+    The statistics are expected counts with the shape of `probs`.
     """
 
     probs: Array
@@ -55,9 +55,9 @@ class Proportions(Compiled):
 
     @staticmethod
     def _smoothed(counts: Array, weight: float) -> Array:
-        """Starting probabilities: each state's counts plus a little of the pooled counts.
+        """Return starting probabilities, from each state's counts and a share of the pooled counts.
 
-        Without smoothing a probability could be 0, which no fit would then change.
+        Without smoothing a probability could be 0, and a fit would treat it as a structural zero.
         """
         everything = counts.sum(0) + weight
         shares = (weight + 0.01 * counts.sum(-1, keepdims=True)) / everything.sum(-1, keepdims=True)
@@ -89,15 +89,26 @@ def _estimator(shape: tuple[int, ...]) -> ScalarKernels:
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Categorical(Proportions):
-    """One of M symbols at each step.
+    """The categorical (discrete) distribution, in which an observation is one of M symbols.
+
+        P(x = m | state k) = probs[k, m]
+
+    With L lags, the distribution also depends on the L previous symbols:
+
+        P(x[t] | state k, x[t-L], ..., x[t-1]) = probs[k, x[t-L], ..., x[t-1], x[t]]
 
     Parameters
     ----------
-    probs : (K, M), the probability of each symbol in each state. With lags it is (K, M, ..., M):
-        the last axis is the symbol, and the others are the ones before it, oldest first. A step
-        whose lags are missing, or lie before its sequence, is not scored
-    symbols : names for the symbols. The data may then hold these names, and samples always do. By
-        default they are the numbers 0..M-1
+    probs : (K, M), the probability of each symbol in each state. With L lags, the array has L more
+        axes of length M. It must sum to 1 along its last axis.
+    symbols : the names of the M symbols. If names are given, the data may contain them, and samples
+        always contain them. By default the symbols are the integers 0 to M - 1.
+
+    Notes
+    -----
+    `fh.fit` accepts the options `symbols`, `n_symbols` and `lags` (see `initial`). A step does not
+    contribute to the likelihood if one of its lags is missing or precedes the start of its
+    sequence.
 
     Examples
     --------
@@ -128,7 +139,8 @@ class Categorical(Proportions):
             alphabet = checked_alphabet(symbols)
             if len(alphabet) != n_symbols:
                 raise ValueError(
-                    f"probs has {n_symbols} symbols, but symbols names {len(alphabet)}"
+                    f"probs has {n_symbols} symbols, but symbols names {len(alphabet)}. Give one "
+                    "name for each entry along the last axis of probs"
                 )
             vars(self).update(symbols=alphabet, alphabets=(alphabet,))
 
@@ -161,9 +173,24 @@ class Categorical(Proportions):
         lags: int = 0,
         symbols: Iterable[Hashable] | None = None,
     ) -> Self:
-        """Starting values from smoothed counts of the symbols.
+        """Compute starting values from smoothed counts of the symbols.
 
-        By default the alphabet is the symbols found in text, or for numbers 0 up to the largest.
+        Parameters
+        ----------
+        x, posteriors, rng : as for `Emission.initial`
+        n_symbols : M, for symbols that are integers. The default is the largest symbol plus 1.
+        lags : the number of previous symbols on which the distribution depends
+        symbols : the names of the symbols, in order. For text, the default is the symbols that
+            occur in the data.
+
+        Returns
+        -------
+        A `Categorical` with K states.
+
+        Examples
+        --------
+        >>> fh.fit([0, 1, 1], 1, fh.Categorical, n_symbols=4).model.emission.probs.shape
+        (1, 4)
         """
         return cls._initial_from_counts(
             as_packed(x, None, Schema(None)), posteriors, n_symbols, lags, symbols
@@ -179,14 +206,18 @@ class Categorical(Proportions):
         symbols: Iterable[Hashable] | None = None,
     ) -> Self:
         if (width := sequences.values.shape[1]) != 1:
-            raise ValueError(f"a symbol is one column, not {width}")
+            raise ValueError(
+                f"a Categorical takes one column of symbols, but x has {width}. For several "
+                "columns, pass fh.fit a list of families with one fh.Categorical for each column"
+            )
         x, (alphabet,) = sequences.as_floats(), sequences.alphabets or (None,)
-        # With `symbols`, x already holds their numbers, so the alphabet comes from the option.
+        # If `symbols` is given, x already contains integer codes, so the option supplies the
+        # alphabet.
         if symbols is not None:
             (alphabet,) = cls._given_alphabets(symbols=symbols)
         contexts = Contexts(_n_symbols(x, alphabet, n_symbols), count("lags", lags))
         m, k, size = contexts.n_symbols, posteriors.shape[1], math.prod(contexts.shape)
-        # Invalid symbols are left for the first E-step, which can say where they are.
+        # The first E-step reports invalid symbols, because it knows their positions.
         valid = sequences.with_values(np.where((x >= 0) & (x < m), np.floor(x), np.nan))
         cells = contexts.codes(valid)[:, 0].astype(np.intp) - contexts.first
         counts = allocate("probs", (k, size))
@@ -198,9 +229,9 @@ class Categorical(Proportions):
     # Symbols that never occur
 
     def _count_free(self, frozen: Collection[str] = ()) -> int:
-        """The number of free parameters.
+        """Count the free parameters.
 
-        A symbol that no state emits adds no parameters, as an outcome or as a context.
+        A symbol that no state emits adds no parameters, either as an outcome or as a lag.
         """
         if "probs" in frozen:
             return 0
@@ -209,7 +240,7 @@ class Categorical(Proportions):
         fixed = self._fixed_entries["probs"][cells]
         return self.parameters["probs"].range.count(fixed)
 
-    # With lags, the kernels read each symbol and its context as one code.
+    # With lags, the kernels read each symbol and its lags as one integer code.
 
     @cached_property
     def _contexts(self) -> Contexts:
@@ -281,8 +312,11 @@ class Categorical(Proportions):
 
     def marginals(self, x: Array) -> Marginals:
         raise TypeError(
-            "symbols have no order, so a Categorical has no mean, quantiles or residuals. The "
-            "probability of each next symbol is model.forecast(x, 1) @ model.emission.probs"
+            "symbols have no order, so a Categorical has no mean, quantiles or residuals. To "
+            "predict the next symbol, append a missing step to x, with its time or covariates if "
+            "the model uses them. The probabilities of the symbols are then "
+            "model.filter(x)[-1] @ probs. With lags, first index probs by the previous symbols, "
+            "as in probs[:, previous]"
         )
 
     # Sampling
@@ -296,9 +330,23 @@ class Categorical(Proportions):
     def sample(
         self, states: ArrayLike, rng: np.random.Generator, predictors: ArrayLike | None = None
     ) -> Array:
-        """Draw a symbol for each of the states.
+        """Draw a symbol from each of the given states.
 
-        With lags, `predictors` (T, lags) holds the numbers of the last symbols, latest first.
+        Parameters
+        ----------
+        states, rng : as for `Emission.sample`
+        predictors : (T, lags), the integer codes of the previous symbols, most recent first. It is
+            required only if the emission has lags.
+
+        Returns
+        -------
+        The symbols, of shape (T,).
+
+        Examples
+        --------
+        >>> alternating = fh.Categorical([[[0, 1], [1, 0]]])
+        >>> alternating.sample([0, 0], np.random.default_rng(0), [[0], [1]])
+        array([1, 0])
         """
         rows = self._states(states)
         if self._is_coded:
@@ -335,8 +383,8 @@ def _n_symbols(x: Array, alphabet: Alphabet | None, given: int | None) -> int:
     if alphabet is not None:
         if given not in (None, len(alphabet)):
             raise ValueError(
-                f"n_symbols is {given}, but there are {len(alphabet)} named symbols. Leave it out, "
-                "and list any that the data lacks in symbols=[...]"
+                f"n_symbols is {given}, but there are {len(alphabet)} named symbols. Omit "
+                "n_symbols. To include symbols that do not occur in x, list all in symbols=[...]"
             )
         return len(alphabet)
     if given is not None:
@@ -344,14 +392,15 @@ def _n_symbols(x: Array, alphabet: Alphabet | None, given: int | None) -> int:
     largest = np.fmax.reduce(x[:, 0], initial=0)
     if largest >= MAX_INFERRED_SYMBOLS:
         raise ValueError(
-            f"x has the symbol {largest:.0f}. If the numbers are names, pass "
-            "np.asarray(x).astype(str); or pass n_symbols= if there are so many"
+            f"x has the symbol {largest:.0f}, which implies a very large alphabet. If the numbers "
+            "are names, pass np.asarray(x).astype(str). If there really are so many symbols, "
+            "pass n_symbols="
         )
     return int(largest) + 1
 
 
 def _cumulative(probs: Array) -> Array:
-    """The cumulative probabilities of each row, flattened.
+    """Return the cumulative probabilities of each row, flattened.
 
     Each row ends at exactly 1, so that a symbol of probability 0 is never drawn.
     """
@@ -360,7 +409,7 @@ def _cumulative(probs: Array) -> Array:
 
 
 def choices(probs: Array, rows: Array, rng: np.random.Generator) -> Array:
-    """For each index in `rows`, a draw from that row of `probs`."""
+    """Draw a column index from the distribution `probs[row]` for each entry of `rows`."""
     symbols = np.empty(len(rows), np.intp)
     draw(_cumulative(probs), probs.shape[1], rows, rng.random(len(rows)), symbols)
     return symbols

@@ -5,22 +5,22 @@ import numpy as np
 from ..data.checks import Array
 
 _N_NODES = 24  # Gauss-Legendre quadrature with this many nodes gives about 13 digits here.
-_LARGEST_DROP = 36.0  # The density is ignored where it has fallen by this many nats.
+_LARGEST_DROP = 36.0  # The integral stops where the log-density has decreased by this much.
 
 
 def wrapped(angles: Array) -> Array:
-    """The same directions as numbers from -pi to pi."""
+    """Return the equivalent angles in the range -pi to pi."""
     return angles - 2 * np.pi * np.round(angles / (2 * np.pi))
 
 
 def from_mean_direction(angles: Array) -> Array:
-    """The signed distance of each angle (T, D) from the circular mean of its column."""
+    """Return the signed distance of each angle (T, D) from the circular mean of its column."""
     with np.errstate(invalid="ignore"):  # An infinite value has no direction.
         return wrapped(angles - np.angle(np.nansum(np.exp(1j * angles), axis=0)))
 
 
 def tail_integral(distances: Array, concentrations: Array, power: int = 0) -> Array:
-    """The integral of (t - distance) ** power times the density, for t from `distance` to pi.
+    """Integrate (t - distance) ** power times the density, for t from `distance` to pi.
 
     The density is von Mises with mean 0. Unlike a difference of SciPy's cdfs, the result keeps its
     relative precision far in the tail.
@@ -38,13 +38,13 @@ def tail_integral(distances: Array, concentrations: Array, power: int = 0) -> Ar
 
 
 def arc_probability(first: Array, last: Array, concentrations: Array) -> Array:
-    """The probability of the arc from `first` up to `last` under a von Mises density with mean 0.
+    """Return the probability of the arc from `first` to `last`, for a von Mises with mean 0.
 
     The ends may be any numbers with first <= last <= first + 2 pi.
     """
 
     def cumulative(angles: Array) -> tuple[Array, Array]:
-        """A cdf that grows by 1 with each turn, as a whole number and a small remainder."""
+        """Return a cdf that increases by 1 with each turn, as an integer and a small remainder."""
         turns = np.round(angles / (2 * np.pi))
         within = angles - 2 * np.pi * turns
         tail = tail_integral(abs(within), concentrations)

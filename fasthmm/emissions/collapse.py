@@ -1,9 +1,10 @@
-"""Whether a state of a user's family has collapsed, judged by how its density behaves.
+"""Detection of degenerate (collapsed) states in a family that a user has defined.
 
-A state has collapsed if it fits some values exactly, so that the likelihood has no maximum. Either
-its spread has then shrunk to rounding error, or it would still gain by shrinking and something
-holds it up, such as a bound or a floor in the family's `update`. Both can be seen in
-`log_density`, whatever the parameters mean and whatever the family's statistics are.
+A state has collapsed if it fits some values exactly, so that the likelihood is unbounded. There are
+two cases. Either the state's variance has decreased to the size of rounding error, or a smaller
+variance would increase the likelihood but is prevented by a bound or by a floor in the family's
+`update`. Both cases can be detected from `log_density` alone, with no knowledge of the family's
+parameters or statistics.
 """
 
 import zlib
@@ -16,8 +17,8 @@ from ..parameters import WeightedRows
 from ..parameters.maximum import moved_off_unbounded
 from .base import Emission, checked_log_density
 
-_SAMPLED_ROWS = 256  # for each state
-_SHARP_FALL = 5.0  # nats
+_SAMPLED_ROWS = 256  # the number of rows kept for each state
+_SHARP_FALL = 5.0  # the decrease in log-density that identifies a spike
 
 
 class RowSample:
@@ -40,18 +41,18 @@ class RowSample:
         return RowSample(*map(np.concatenate, pairs))._thinned()
 
     def _thinned(self) -> "RowSample":
-        """The rows that have the highest priorities in some state."""
+        """Keep only the rows that are among the highest priorities of some state."""
         kept = np.arange(len(self.rows))
         if len(kept) > _SAMPLED_ROWS:
             kept = np.unique(self.priorities.argpartition(-_SAMPLED_ROWS, 0)[-_SAMPLED_ROWS:])
         return RowSample(self.rows[kept], self.posteriors[kept], self.priorities[kept])
 
 
-@np.errstate(all="ignore")  # The density is probed at values that it may rule out.
+@np.errstate(all="ignore")  # The density is evaluated at values that may be impossible.
 def collapsed_shares(
     emission: Emission, x: Array, posteriors: Array, frozen: Collection[str]
 ) -> Array:
-    """For each state, the share of its weight that lies on values onto which it has collapsed."""
+    """Return the fraction of each state's weight that is on values onto which it has collapsed."""
     weights = np.where(emission._is_unscored(x)[:, None], 0.0, posteriors)
     weights[weights < 1e-3 * weights.max(0, initial=0)] = 0.0
     if not weights.any():
@@ -64,7 +65,7 @@ def collapsed_shares(
         [_fits_exactly(x[w > 0], d, own[w > 0]) for w, own in zip(weights.T, table.T)]
     )
     if is_exact.any() and emission._is_declared:
-        # A state with one value has not collapsed if its spread is frozen, fixed or shared.
+        # A state with only one value has not collapsed if its variance is frozen, fixed or shared.
         wider = moved_off_unbounded(
             emission, checked_log_density, WeightedRows.of(x, weights), frozen
         )
@@ -73,34 +74,34 @@ def collapsed_shares(
 
 
 def _fits_exactly(x: Array, n_features: int, log_densities: Array) -> bool:
-    """Whether a state's rows have one value in some column, or are all predicted equally well."""
+    """Whether a state's rows are constant in some column, or are all predicted equally well."""
     observed, has_predictors = x[:, :n_features], x.shape[1] > n_features
     if not len(observed):
         return False
     is_constant = np.fmin.reduce(observed) == np.fmax.reduce(observed)
-    # A probability cannot pass 1, so a state with only one count or symbol has not collapsed.
+    # A probability cannot exceed 1, so a state with only one count or symbol has not collapsed.
     is_continuous = (observed % 1 > 0).any() or log_densities.max() > 1e-6
     is_predicted = has_predictors and np.ptp(log_densities) < 1e-3
     return bool(is_continuous and (is_constant.any() or is_predicted))
 
 
 def _is_spike(emission: Emission, x: Array, table: Array) -> Array:
-    """(T, K): where a tiny change of a value, up or down, makes its density fall sharply."""
+    """Return a mask (T, K) of the values whose density falls sharply on both sides of them."""
     is_spike = np.zeros(table.shape, bool)
     for column in range(emission.n_features):
         shift = np.zeros(x.shape)
         shift[:, column] = _resolutions(x[:, column])
         try:
             above, below = (table - checked_log_density(emission, x + s) for s in (shift, -shift))
-        except (ValueError, IndexError):  # The column holds counts or symbols.
+        except (ValueError, IndexError):  # The column contains counts or symbols.
             continue
-        # At the edge of a support, only one side is impossible.
+        # A value at the edge of the support is not a spike, and has only one impossible side.
         is_spike |= (np.minimum(above, below) > _SHARP_FALL) & (np.isinf(above) == np.isinf(below))
     return np.asarray(is_spike & (table > 1e-6))
 
 
 def _resolutions(values: Array) -> Array:
-    """For each value, a distance far under both its magnitude and the gap to any other value."""
+    """Return for each value a distance far below both its size and the gap to any other value."""
     distinct = np.unique(values[np.isfinite(values)])
     if not len(distinct):
         return np.zeros(len(values))

@@ -1,4 +1,4 @@
-"""The base class of the families that run wholly in the kernels."""
+"""The base classes of the families that run entirely in the kernels."""
 
 from __future__ import annotations
 
@@ -18,17 +18,22 @@ from .floor import FloorResult
 
 
 class Compiled(Emission):
-    """A family of one `Density`, whose table, statistics and M-step come from its `ScalarKernels`.
+    """A family with one `Density`, whose table, statistics and M-step come from `ScalarKernels`.
 
-    A subclass defines `_estimator`, `_density`, and the conversions of its statistics. If its
-    kernels can report trouble, it also defines `_pivots` or `_floored`.
+    A subclass defines `_estimator`, `_density`, `_statistics_from` and `_arrays_of`.
+
+    The kernels accumulate their sums about centres, which they call pivots. If the pivots are far
+    from the data, the sums lose digits to cancellation. The `read` kernel then requests a recount,
+    which is a second pass over the data with better pivots. A family whose kernel can request one
+    defines `_pivots`. A family whose `update` kernel can request the variance floor defines
+    `_floored`.
     """
 
     if TYPE_CHECKING:  # The built-in families annotate their attributes, so any other is a mistake.
         __getattr__: None  # type: ignore[assignment, misc]
 
     _with_units: ClassVar[tuple[str, ...]] = ()
-    """The parameters whose units `pack` writes."""
+    """The parameters for which `pack` writes a typical scale. See `Parametric._units`."""
     _most_recounts: ClassVar[int] = 1
 
     @property
@@ -37,30 +42,30 @@ class Compiled(Emission):
         raise NotImplementedError
 
     def _density(self, pivots: Array = NO_FLOATS) -> Density:
-        """The description for the engine, with a table from `_table(pivots)`."""
+        """Describe the density to the engine, using the table from `_table(pivots)`."""
         raise NotImplementedError
 
     def _statistics_from(self, *arrays: Array) -> Any:
-        """The family's statistics, from the arrays of `ScalarKernels.statistics`."""
+        """Build the family's statistics from the arrays of `ScalarKernels.statistics`."""
         raise NotImplementedError
 
     def _arrays_of(self, statistics: Any) -> Sequence[Array]:
-        """The reverse of `_statistics_from`."""
+        """Return the arrays of the statistics. This is the inverse of `_statistics_from`."""
         raise NotImplementedError
 
     def _pivots(self, statistics: Any) -> Array:
-        """Better centres for a recount's sums, from statistics that lost digits to cancellation."""
+        """Return the centres for a recount, from statistics that lost digits to cancellation."""
         raise NotImplementedError
 
     def _floored(self, spreads: Array, statistics: Any) -> Array:
-        """The flat maximum-likelihood spreads, after the variance floor."""
+        """Apply the variance floor to the flat maximum-likelihood spreads."""
         raise NotImplementedError
 
     # The table
 
     @property
     def _names(self) -> Collection[str]:
-        """The parameters that the kernels know, in their order. A subclass may declare others."""
+        """The names of the kernels' parameters, in order. A subclass may declare others."""
         if self._is_built_in:
             return self.parameters
         built_in: Any = self._built_in_class
@@ -71,7 +76,7 @@ class Compiled(Emission):
         return _joined([getattr(self, name) for name in self._names])
 
     def _table(self, pivots: Array = NO_FLOATS) -> Array:
-        """The flat table of parameters that the `fill` and `count` kernels read."""
+        """Return the flat table of parameters that the `fill` and `count` kernels read."""
         return estimation.pack(self._estimator, self._flat_parameters, pivots).table
 
     @cached_property
@@ -82,7 +87,7 @@ class Compiled(Emission):
         return self._known_densities
 
     def _split(self, flat: Array) -> dict[str, Array]:
-        """A view for each parameter, of an array that is laid out like `_flat_parameters`."""
+        """Split an array with the layout of `_flat_parameters` into a view for each parameter."""
         arrays, stop = {}, 0
         for name in self._names:
             like = getattr(self, name)
@@ -99,7 +104,7 @@ class Compiled(Emission):
     # The statistics
 
     def _read_sums(self, density: Density, sums: Array) -> tuple[Any, bool]:
-        """The statistics, and whether they are precise."""
+        """Return the statistics, and whether they are free of serious cancellation."""
         estimator = density.estimator
         assert estimator is not None
         flat, is_precise = estimation.read(estimator, self._flat_parameters, density.table, sums)
@@ -121,11 +126,12 @@ class Compiled(Emission):
     # The M-step
 
     def _flat_statistics(self, statistics: Any) -> Array:
-        """The statistics as one flat array. Their shapes are checked here, as no kernel does so."""
+        """Return the statistics as one flat array, after a check of shapes that no kernel makes."""
         arrays, wanted = self._arrays_of(statistics), self._estimator.statistics.shapes
         if (found := tuple([array.shape for array in arrays])) != wanted:
             raise ValueError(
-                f"statistics are of another model: their shapes are {found}, not {wanted}"
+                f"the statistics are those of another model: their shapes are {found}, not "
+                f"{wanted}. Compute them with the emission that you are updating"
             )
         return _joined(arrays)
 
@@ -137,7 +143,7 @@ class Compiled(Emission):
         prior: Array = NO_FLOATS,
         floored: Array = NO_FLOATS,
     ) -> estimation.Updated:
-        """One call of the `update` kernel."""
+        """Call the `update` kernel once."""
         flat, fixed = self._flat_statistics(statistics), self._flat_fixed(frozen)
         options = pseudocount, prior, floored
         return estimation.update(self._estimator, self._flat_parameters, flat, fixed, *options)
@@ -145,13 +151,38 @@ class Compiled(Emission):
     def update(
         self, statistics: Any, pseudocount: float = 0.0, frozen: Collection[str] = ()
     ) -> Self:
+        """Perform the M-step.
+
+        `NegativeBinomial`, `StudentT` and `GLM` have no M-step in closed form. For these families,
+        one call takes one step towards the maximum. The Newton step of a `GLM` can overshoot, and only
+        a fit checks for that.
+
+        Parameters
+        ----------
+        statistics : a result of `statistics`, or the sum of several results
+        pseudocount : a number that is added to the expected count of each outcome of a
+            `Categorical`, `Multinomial` or `Bernoulli`, except for structural zeros. Other families
+            ignore it.
+        frozen : the names of the parameters that must keep their values
+
+        Returns
+        -------
+        A new emission. A state with no data keeps its parameters.
+
+        Examples
+        --------
+        >>> coin = fh.Bernoulli([0.5])
+        >>> coin.update(coin.statistics([1, 1], [[1], [1]]), pseudocount=1).probs
+        array([[0.75]])
+        """
         estimate = self._estimate(statistics, pseudocount, frozen)
         if estimate.needs_floor:
             floored = _joined([self._floored(estimate.spreads, statistics)])
             estimate = self._estimate(statistics, pseudocount, frozen, floored=floored)
         other = self._with_estimates(self._split(estimate.parameters))
-        # On small data, concatenating the new parameters again would take much of an iteration. If
-        # no constructor has copied them, they are views of the flat array, which is then reused.
+        # On small data, concatenating the new parameters again would take much of an iteration.
+        # Unless a constructor has copied them, they are views of the flat array, so that array is
+        # reused.
         if getattr(other, next(iter(self._names))).base is estimate.parameters:
             vars(other).update(_flat_parameters=estimate.parameters, _fixed_row=self._fixed_row)
         return other
@@ -171,7 +202,7 @@ class Compiled(Emission):
         return np.concatenate([self._fixed_entries[name] for name in self._names], None)
 
     def _flat_fixed(self, frozen: Collection[str]) -> Array:
-        """A flat mask of the entries that the M-step must keep: the fixed and the frozen."""
+        """Return a flat mask of the fixed and frozen entries, which the M-step must not change."""
         if not frozen:
             return self._fixed_row
         fixed = self._fixed_entries
@@ -184,10 +215,10 @@ class Compiled(Emission):
 
 
 class Floored(Compiled):
-    """A family whose `update` kernel passes K x D spreads through `after_floor`.
+    """A family whose `update` kernel applies the variance floor to K x D spreads.
 
-    A spread is anything that behaves like a variance when it is small. A subclass defines
-    `_apply_floor`.
+    A spread is a variance, or any parameter that behaves like a variance when it is small. A
+    subclass defines `_apply_floor`.
     """
 
     def _apply_floor(self, spreads: Array, statistics: Any) -> FloorResult:
@@ -198,7 +229,7 @@ class Floored(Compiled):
         return self._apply_floor(spreads.reshape(self.n_states, -1), statistics).values
 
     def _floored_estimate(self, statistics: Any) -> FloorResult:
-        """The spreads that an M-step would use, with how many of them the floor holds."""
+        """Return the spreads that an M-step would use, and how many of them are at the floor."""
         if not self._spread_names():
             return FloorResult(np.empty((self.n_states, 0)))
         estimate = self._estimate(statistics)
@@ -216,7 +247,7 @@ class Floored(Compiled):
 
 
 def _joined(arrays: Sequence[Array]) -> Array:
-    """One flat float64 array. It is a view where that is possible."""
+    """Join the arrays into one flat float64 array, which is a view if possible."""
     if len(arrays) == 1:
         return np.ascontiguousarray(arrays[0], np.float64).ravel()
     return np.concatenate(arrays, None, dtype=np.float64)

@@ -21,8 +21,9 @@ T = TypeVar("T")
 class Composite(Emission):
     """An emission whose parameters and statistics are those of its children.
 
-    A subclass says how its names, statistics, states and columns map to its children's, with the
-    methods of the first section. It also defines how their densities and samples combine.
+    The methods in the first section define how the names, statistics, states and columns of a
+    subclass correspond to those of its children. A subclass also defines how the children's
+    densities and samples are combined.
     """
 
     if TYPE_CHECKING:  # The built-in families annotate their attributes, so any other is a mistake.
@@ -35,37 +36,37 @@ class Composite(Emission):
         raise NotImplementedError
 
     def _with_children(self, children: Iterable[Emission]) -> Self:
-        """The same composition of other children."""
+        """Return a composite of the same structure with other children."""
         raise NotImplementedError
 
     def _prefix(self, n: int) -> str:
-        """What precedes the names of the parameters of child n."""
+        """Return the prefix of the parameter names of child n."""
         raise NotImplementedError
 
     def _child_name(self, n: int) -> str:
-        """What a message calls child n."""
+        """Return the name of child n in messages."""
         raise NotImplementedError
 
     def _split_statistics(self, statistics: Any) -> Sequence[Any]:
-        """The statistics of each child."""
+        """Return the statistics of each child."""
         raise NotImplementedError
 
     def _joined_statistics(self, each: Iterable[Any]) -> Any:
-        """The reverse of `_split_statistics`."""
+        """Combine the children's statistics. This is the inverse of `_split_statistics`."""
         raise NotImplementedError
 
     def _columns(self, x: Array) -> list[tuple[Emission, Array]]:
-        """Each child, with its columns of these rows of `_inputs`."""
+        """Return each child with its columns of `x`, which contains rows of `_inputs`."""
         raise NotImplementedError
 
     def _child_states(self, states: Array) -> Array:
-        """For each of these states, the state of the children whose density it uses."""
+        """Map states of the composite to the states of the children that give their densities."""
         return states
 
     # Conversions between the composite's names and statistics, and its children's
 
     def _joined(self, each: Iterable[Mapping[str, T]]) -> dict[str, T]:
-        """One dict with prefixed names, from a dict for each child."""
+        """Merge a dict for each child into one dict with prefixed names."""
         return {
             self._prefix(n) + name: value
             for n, own in enumerate(each)
@@ -73,18 +74,18 @@ class Composite(Emission):
         }
 
     def _split(self, named: Mapping[str, T]) -> Iterator[tuple[Emission, dict[str, T]]]:
-        """Each child, with its entries of `named`, whose prefixes are removed."""
+        """Yield each child with its entries of `named`, after removing their prefixes."""
         for n, child in enumerate(self._children):
             prefix = self._prefix(n)
             names = (name for name in named if name.startswith(prefix))
             yield child, {name.removeprefix(prefix): named[name] for name in names}
 
     def _paired(self, statistics: Any) -> Iterable[tuple[Emission, Any]]:
-        """Each child, with its statistics."""
+        """Pair each child with its statistics."""
         return zip(self._children, self._split_statistics(statistics), strict=True)
 
     def _frozen_of(self, n: int, frozen: Collection[str]) -> Collection[str]:
-        """The frozen names of child n. A name with no prefix applies to every child that has it."""
+        """Return the frozen names of child n. A name with no prefix applies to every child."""
         if not frozen:
             return ()
         joined = {name: self._prefix(n) + name for name in self._children[n].parameters}
@@ -169,6 +170,27 @@ class Composite(Emission):
     def update(
         self, statistics: Any, pseudocount: float = 0.0, frozen: Collection[str] = ()
     ) -> Self:
+        """Perform the M-step of each emission that this one contains.
+
+        Parameters
+        ----------
+        statistics : a result of `statistics`, or the sum of several results
+        pseudocount : a number that is added to the expected count of each outcome of a
+            `Categorical`, `Multinomial` or `Bernoulli`, except for structural zeros
+        frozen : the names of the parameters that must keep their values. In an `Independent`,
+            "1.rates" refers to the rates of part 1, and "rates" to the rates of every part.
+
+        Returns
+        -------
+        A new emission with the same structure.
+
+        Examples
+        --------
+        >>> both = fh.Independent(fh.Poisson([1]), fh.Poisson([1]))
+        >>> new = both.update(both.statistics([[4, 6]], [[1]]), frozen=["1.rates"])
+        >>> [part.rates.item() for part in new.emissions]
+        [4.0, 1.0]
+        """
         return self._with_children(
             updated(child, own, pseudocount, self._frozen_of(n, frozen))
             for n, (child, own) in enumerate(self._paired(statistics))

@@ -13,7 +13,7 @@ from ..data.schema import Alphabet
 from .inputs import first_steps
 
 MAX_CELLS = 1 << 22
-"""The most probabilities that a state with lags may have."""
+"""The largest number of probabilities that one state with lags may have."""
 
 
 def symbol_rules(n_symbols: int) -> dict[str, Any]:
@@ -32,8 +32,8 @@ def checked_alphabet(symbols: Iterable[Hashable]) -> Alphabet:
         raise TypeError(f"symbols must be a list of names in the order of probs, not {symbols!r}")
     if isinstance(symbols, Mapping) and list(symbols.values()) != list(range(len(symbols))):
         raise TypeError(
-            "symbols must be a list of names in the order of probs, not a dict. If it gives each "
-            "name's code, pass sorted(symbols, key=symbols.get)"
+            "symbols must be a list of names in the order of probs, not a dict. If the dict maps "
+            "each name to its code, pass sorted(symbols, key=symbols.get)"
         )
     alphabet = _Checked(s.item() if isinstance(s, np.generic) else s for s in symbols)
     for symbol in alphabet:
@@ -42,15 +42,17 @@ def checked_alphabet(symbols: Iterable[Hashable]) -> Alphabet:
             raise TypeError(f"symbols must each be text or a number, not {symbol!r}")
     for symbol, times in Counter(alphabet).most_common(1):
         if times > 1:
-            raise ValueError(f"symbols has {symbol!r} {times} times, but each must be different")
+            raise ValueError(
+                f"symbols has {symbol!r} {times} times, but the names must be distinct"
+            )
     return alphabet
 
 
 class Contexts:
-    """Encodes a symbol and its lags as the digits of a code, which kernels treat as a symbol.
+    """An encoding of a symbol and its lags as the digits of one integer code.
 
-    Codes start at `first`, so that no bare symbol can be mistaken for a code. The last code,
-    `unscored`, marks a step that lacks its symbol or a lag.
+    The kernels treat a code as a symbol. Codes start at `first`, so that a symbol cannot be
+    mistaken for a code. The last code, `unscored`, marks a step whose symbol or lag is missing.
     """
 
     def __init__(self, n_symbols: int, n_lags: int) -> None:
@@ -68,7 +70,7 @@ class Contexts:
         return symbol_rules(self.unscored + 1)
 
     def _digits(self, steps: PackedSequences) -> tuple[Array, Array | None]:
-        """The symbols as small integers, and a mask of the missing ones (None for integer data)."""
+        """Return the symbols as small integers, and a mask of missing ones (None for integers)."""
         x, m, is_missing = steps.values, self.n_symbols, None
         if x.dtype.kind == "f":
             is_missing = np.isnan(x)
@@ -85,7 +87,7 @@ class Contexts:
         return x.astype(np.min_scalar_type(self.unscored), copy=False), is_missing
 
     def codes(self, sequences: PackedSequences) -> Array:
-        """The code of each step, (T, 1), from sequences of one symbol for each step."""
+        """Return the code of each step, (T, 1), from sequences that have one symbol in each row."""
         digits, is_missing = self._digits(sequences)
         n, lags = max(len(digits) - self.n_lags, 0), self.n_lags
         codes = np.empty_like(digits)
@@ -102,13 +104,13 @@ class Contexts:
         return codes
 
     def read(self, x: ArrayLike) -> PackedSequences:
-        """The codes of `x`, whose rows are either a symbol and its lags, or codes already."""
+        """Return the codes of `x`, in which a row is either a symbol with its lags, or a code."""
         rows = numbers("x", x)
         are_codes = rows.shape[1:] == (1,) and not (rows < self.first).any()
         if not are_codes and rows.shape[1:] != (1 + self.n_lags,):
             raise ValueError(
-                f"x must have the shape (T, {1 + self.n_lags}), not {rows.shape}: each row is a "
-                "symbol and then those before it, latest first"
+                f"x must have the shape (T, {1 + self.n_lags}), not {rows.shape}: each row must "
+                "contain a symbol and then the previous symbols, most recent first"
             )
         steps = one_sequence(rows)
         if are_codes:
@@ -120,12 +122,12 @@ class Contexts:
         return steps.with_values(codes[:, None])
 
     def rows_after(self, states: Array, predictors: ArrayLike | None) -> Array:
-        """For each state and its lags, the index of its distribution among the rows of `probs`."""
+        """Return the row of the flattened `probs` that applies to each state and its lags."""
         shape = len(states), self.n_lags
         if predictors is None or (lags := numbers("predictors", predictors)).shape != shape:
             raise ValueError(
-                f"with lags, sample needs predictors of shape {shape}. For whole sequences, use "
-                "model.sample"
+                f"a Categorical with lags needs predictors of shape {shape}, which are the "
+                "previous symbols. To draw whole sequences, use model.sample"
             )
         is_valid = np.isin(lags, np.arange(self.n_symbols))
         require("predictors", lags, is_valid, symbol_rules(self.n_symbols)["expects"])

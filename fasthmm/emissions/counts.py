@@ -1,4 +1,4 @@
-"""Vectors of counts: Poisson, Bernoulli and multinomial. See kernels/families/linear.py."""
+"""The Poisson, Bernoulli and multinomial distributions. See kernels/families/linear.py."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ BIT_RULES: dict[str, Any] = {"expects": "0 or 1", "low": 0, "high": 1, "whole": 
 
 @dataclass(frozen=True, eq=False)
 class Totals:
-    """For each state and feature, how many values were seen and what they add up to: (K, D)."""
+    """The expected number and sum of the observed values, each (K, D)."""
 
     counts: Array
     totals: Array
@@ -83,7 +83,7 @@ def _multinomial_estimator(k: int, d: int) -> ScalarKernels:
 
 
 def _linear_density(emission: Compiled, fill: Callback, factorials: float, **rules: Any) -> Density:
-    """The `Density` of a family in kernels/families/linear.py.
+    """Return the `Density` of a family in kernels/families/linear.py.
 
     `factorials` is the cost of the log-factorials for each feature, in nanoseconds.
     """
@@ -113,25 +113,31 @@ def poisson_draws(rates: Array, rng: np.random.Generator, advice: str) -> Array:
 
 
 def starting_means(x: Array, posteriors: Array, high: float) -> Array:
-    """Each state's means, drawn a little towards those of all the data, so that none is extreme.
+    """Return each state's means, shrunk slightly towards a common mean so that none is extreme.
 
-    Invalid values are left for the first E-step, which can say where they are.
+    Invalid values are ignored here. The first E-step reports them, because it knows their
+    positions.
     """
     is_seen, weight = (x >= 0) & (x <= high), typical_weight(posteriors)
     counts, totals = posteriors.T @ is_seen, posteriors.T @ np.where(is_seen, x, 0.0)
     means = (totals + weight / 2) / (counts + weight)
-    # A geometric mean, which one outlier hardly moves.
+    # The common mean is geometric, so that one outlier has little influence on it.
     typical = np.exp(np.average(np.log(means), 0, counts + weight))
     return (totals + weight * typical) / (counts + weight)
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Poisson(Compiled):
-    """Independent counts.
+    """The Poisson distribution, for counts.
+
+        P(x | state k) = rate^x exp(-rate) / x!,    x = 0, 1, 2, ...
+
+    The mean and the variance both equal the rate. The D columns are independent given the state,
+    and column d has the rate `rates[k, d]`. For overdispersed counts, use `NegativeBinomial`.
 
     Parameters
     ----------
-    rates : (K, D), or (K,) for one feature: the mean of each count in each state
+    rates : (K, D), or (K,) for one feature. The mean of each count in each state, from 0 to 2^64.
 
     Examples
     --------
@@ -186,11 +192,15 @@ class Poisson(Compiled):
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Bernoulli(Compiled):
-    """Independent bits.
+    """The Bernoulli distribution, for binary observations.
+
+        P(x | state k) = p^x (1 - p)^(1 - x),    x = 0 or 1
+
+    The D columns are independent given the state, and column d has p = `probs[k, d]`.
 
     Parameters
     ----------
-    probs : (K, D), or (K,) for one feature: the probability that each bit is 1 in each state
+    probs : (K, D), or (K,) for one feature. The probability of a 1 in each state and column.
 
     Examples
     --------
@@ -224,7 +234,7 @@ class Bernoulli(Compiled):
         return [statistics.counts, statistics.totals, misses]
 
     def _from_sums(self, sums: Array, recount: Recount | None = None) -> Totals:
-        """The statistics. If rounding hides the weight of the zeros, a recount sums it directly."""
+        """Build the statistics, with a recount if rounding has lost the weight of the zeros."""
         (density,) = self._known_densities
         statistics: Totals
         statistics, is_precise = self._read_sums(density, sums)
@@ -253,11 +263,21 @@ class Bernoulli(Compiled):
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Multinomial(Proportions):
-    """Counts of D outcomes, whose sum is the step's number of trials and is not modelled.
+    """The multinomial distribution, for the counts of D outcomes in n trials.
+
+        P(x | state k) = n! prod_d (probs[k, d]^x[d] / x[d]!),    n = sum_d x[d]
+
+    The number of trials n may differ between steps. The likelihood is conditional on n, which is
+    not modelled.
 
     Parameters
     ----------
-    probs : (K, D), the probability of each outcome in each state
+    probs : (K, D), the probability of each outcome in each state. Each row must sum to 1.
+
+    Notes
+    -----
+    The counts of a step must be either all observed or all missing. `model.sample` draws one trial
+    at each step. For more trials, call this class's `sample`.
 
     Examples
     --------
@@ -268,7 +288,7 @@ class Multinomial(Proportions):
 
     probs: Array
     parameters = {"probs": Parameter("K, D", "distribution")}
-    _may_be_scalar = False  # Counts of several outcomes are never one column.
+    _may_be_scalar = False  # The counts of several outcomes need several columns.
 
     def __init__(self, probs: ArrayLike) -> None:
         vars(self)["probs"] = probs
@@ -291,13 +311,26 @@ class Multinomial(Proportions):
         return self.probs[:, 0]
 
     def marginals(self, x: Array) -> Marginals:
-        """The binomial distribution of each count, given the step's number of trials."""
+        """Return the binomial distribution of each count, given the step's number of trials."""
         return from_scipy("binom", self._read(x).as_floats().sum(1)[:, None, None], self.probs)
 
     def sample(self, states: ArrayLike, rng: np.random.Generator, trials: ArrayLike = 1) -> Array:
-        """Draw counts (T, D) for these states.
+        """Draw a vector of counts from each of the given states.
 
-        `trials` is one number, or one for each entry of `states`.
+        Parameters
+        ----------
+        states, rng : as for `Emission.sample`
+        trials : the number of trials, either one number or one for each entry of `states`
+
+        Returns
+        -------
+        The counts, of shape (T, D).
+
+        Examples
+        --------
+        >>> fh.Multinomial(np.eye(2)).sample([0, 1], np.random.default_rng(0), trials=[20, 5])
+        array([[20,  0],
+               [ 0,  5]])
         """
         trials = whole_numbers("trials", np.atleast_1d(trials))
         return rng.multinomial(trials, self.probs.take(self._states(states), 0))

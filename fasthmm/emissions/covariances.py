@@ -1,6 +1,7 @@
-"""The four kinds of covariance: their shapes, checks, floors and draws, in NumPy.
+"""The four kinds of covariance, with their shapes, checks, variance floors and sampling.
 
-A kind holds no data. `shape` is always that of the means: (K, D), or (K, C, D) in a mixture.
+A kind contains no data. The argument `shape` is always the shape of the means, which is (K, D), or
+(K, C, D) in a mixture.
 """
 
 from abc import ABC, abstractmethod
@@ -24,7 +25,7 @@ TINY = np.finfo(float).tiny
 
 
 class MomentsLike(Protocol):
-    """What the variance floor reads of `moments.Moments`, which itself uses the kinds below."""
+    """The part of `moments.Moments` that the floor reads. That module imports this one."""
 
     @property
     def counts(self) -> Array: ...
@@ -38,42 +39,42 @@ class MomentsLike(Protocol):
 
 
 class CovarianceKind(ABC):
-    """What a kind of covariance must define."""
+    """The interface of a kind of covariance."""
 
     name: str
     is_matrix: bool
 
     @abstractmethod
     def shape(self, shape: Shape) -> Shape:
-        """The shape of the covariances."""
+        """Return the shape of the covariances."""
 
     @abstractmethod
     def shared(self, scatter: Array, counts: Array) -> tuple[Array, Array]:
-        """The scatter and counts, pooled for each covariance, in shapes that broadcast to it."""
+        """Pool the scatter and counts for each covariance, in shapes that broadcast to it."""
 
     @abstractmethod
     def scatter_shape(self, shape: Shape) -> Shape:
-        """The shape of `Moments.scatter`."""
+        """Return the shape of `Moments.scatter`."""
 
     @abstractmethod
     def products(self, a: Array, b: Array) -> Array:
-        """The products of `a` and `b` that a scatter holds. Both are shaped like the means."""
+        """Return the products of `a` and `b` that form a scatter. Both have the means' shape."""
 
     @abstractmethod
     def variances(self, covariances: Array) -> Array:
-        """Each feature's variance, in a shape that broadcasts to that of the means."""
+        """Return each feature's variance, in a shape that broadcasts to that of the means."""
 
     @abstractmethod
     def matrices(self, covariances: Array, shape: Shape) -> Array:
-        """A whole matrix for each mean."""
+        """Return a full covariance matrix for each mean."""
 
     @abstractmethod
     def scatter_of(self, matrices: Array) -> Array:
-        """Reduce a whole matrix for each mean to the shape of `Moments.scatter`."""
+        """Reduce a full matrix for each mean to the shape of `Moments.scatter`."""
 
     @abstractmethod
     def from_variances(self, variances: Array, is_constant: Array, shape: Shape) -> Array:
-        """Covariances that are all alike, from a variance for each feature."""
+        """Return identical covariances for all means, given a variance for each feature."""
 
     @abstractmethod
     def for_start(self, covariances: Array, typical: Array, is_constant: Array) -> Array:
@@ -81,26 +82,26 @@ class CovarianceKind(ABC):
 
     @abstractmethod
     def _checked_values(self, name: str, array: Array) -> Array:
-        """Refuse values that are out of range, in an array of the right shape."""
+        """Check the range of the values, in an array whose shape has already been checked."""
 
     @abstractmethod
     def floored(
         self, new: Array, before: Array, counts: Array, moments: MomentsLike
     ) -> FloorResult:
-        """The maximum-likelihood covariances after the floor. `counts` comes from `shared`."""
+        """Apply the floor to maximum-likelihood covariances. `counts` comes from `shared`."""
 
     @abstractmethod
     def noise(
         self, covariances: Array, shape: Shape, rows: Array, rng: np.random.Generator
     ) -> Array:
-        """A zero-mean draw from each of the Gaussians whose flat indices are `rows`."""
+        """Draw zero-mean noise from each of the Gaussians whose flat indices are `rows`."""
 
     def n_collinear(self, moments: MomentsLike) -> int:
-        """How many columns follow from others in all the data, if the kind can tell."""
+        """Count the collinear columns in the whole data. Only the matrix kinds detect them."""
         return 0
 
     def checked(self, value: object, shape: Shape, name: str = "covariances") -> Array:
-        """A checked, read-only copy. `cholesky_factors` checks for positive definiteness."""
+        """Return a checked, read-only copy. `cholesky_factors` checks positive definiteness."""
         array, wanted = numbers(name, value), self.shape(shape)
         if array.shape != wanted and not (shape[-1] == 1 and array.shape == wanted[:-1]):
             fitting = [f'"{own.name}"' for own in KINDS.values() if own.shape(shape) == array.shape]
@@ -113,7 +114,7 @@ class CovarianceKind(ABC):
 
 
 class _Variances(CovarianceKind):
-    """Covariances that are only variances."""
+    """Diagonal covariances, which are stored as variances."""
 
     is_matrix = False
 
@@ -130,7 +131,7 @@ class _Variances(CovarianceKind):
         return matrices.diagonal(0, -1, -2)
 
     def _checked_values(self, name: str, array: Array) -> Array:
-        require(name, array, (array >= TINY) & (array < np.inf), "a variance: finite, and over 0")
+        require(name, array, (array >= TINY) & (array < np.inf), "a variance, finite and over 0")
         return array
 
     def floored(
@@ -198,7 +199,7 @@ class Spherical(_Variances):
 
 
 class _Matrices(CovarianceKind):
-    """Covariances that are whole matrices."""
+    """Covariances that are stored as full matrices."""
 
     is_matrix = True
 
@@ -306,12 +307,12 @@ def _symmetric(name: str, matrices: Array) -> Array:
         return matrices
     scales = np.sqrt(abs(matrices.diagonal(0, -1, -2)))
     is_near = abs(matrices - mirrored) <= ASYMMETRY * scales[..., None] * scales[..., None, :]
-    require(name, matrices, is_near, "as its mirror image: the matrix must be symmetric")
+    require(name, matrices, is_near, "equal to its transposed entry: the matrix must be symmetric")
     return 0.5 * matrices + 0.5 * mirrored
 
 
 def cholesky_factors(matrices: Array, name: str = "covariances") -> Array:
-    """The Cholesky factors (N, D, D) of covariance matrices, which must be positive definite."""
+    """Return the Cholesky factors (N, D, D), or raise an error unless all are positive definite."""
     try:
         return np.linalg.cholesky(matrices).reshape(-1, *matrices.shape[-2:])
     except np.linalg.LinAlgError:
@@ -322,8 +323,8 @@ def cholesky_factors(matrices: Array, name: str = "covariances") -> Array:
         except np.linalg.LinAlgError:
             break
     raise ValueError(
-        f"{name}{list(place) or ''} must be positive definite, but its least eigenvalue is "
-        f"{np.linalg.eigvalsh(matrices[place])[0]:.3g}. Add a little to its diagonal"
+        f"{name}{list(place) or ''} must be positive definite, but its smallest eigenvalue is "
+        f"{np.linalg.eigvalsh(matrices[place])[0]:.3g}. Add a small constant to its diagonal"
     )
 
 
@@ -340,11 +341,11 @@ def covariance_kind(name: object) -> CovarianceKind:
 
 @lru_cache
 def declaration(kind: CovarianceKind, axes: tuple[str, ...]) -> Parameter:
-    """The `Parameter` that declares the covariances, for means with these axes."""
+    """Return the `Parameter` that declares the covariances, for means with these axes."""
     return Parameter(", ".join(kind.shape(axes)), "covariance" if kind.is_matrix else "positive")
 
 
 def _members_of(moments: MomentsLike, n: int) -> tuple[Array, Array]:
-    """The means and counts of the Gaussians that share each of n covariances."""
+    """Return the means and counts of the Gaussians that share each of n covariances."""
     d = moments.means.shape[-1]
     return moments.means.reshape(n, -1, d), moments.counts.reshape(n, -1, d)

@@ -1,4 +1,4 @@
-"""Python's calls of a family's scalar kernels. See kernels/families/estimation.py."""
+"""Python wrappers of a family's scalar kernels. See kernels/families/estimation.py."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,8 @@ from ..engine.densities import ScalarKernels
 from ..kernels.driver.job import NO_FLAGS, NO_FLOATS
 from ..kernels.families import estimation
 
-# The fields of an `Estimation` come in groups. These stand for the groups that a kernel ignores.
+# The fields of an `Estimation` form groups. These are placeholders for the groups that a kernel
+# does not read.
 _NO_TABLE = False, NO_FLOATS, NO_FLOATS, NO_FLOATS
 _NO_STATISTICS = NO_FLOATS, NO_FLOATS
 _NO_UPDATE = NO_FLAGS, 0.0, *[NO_FLOATS] * 5
@@ -32,6 +33,7 @@ class Updated(NamedTuple):
 def _run(
     kernel: int, estimator: ScalarKernels, parameters: Array, *fields: object
 ) -> tuple[int, float]:
+    """Call a kernel. Return its status code (`Estimation.trouble`) and its log-prior."""
     scratch = np.empty(estimator.n_scratch) if estimator.n_scratch else NO_FLOATS
     arguments = estimator.lengths, parameters, scratch, *fields, *_NO_RESULT
     outcome: tuple[int, float] = estimation.run.compiled(kernel, arguments)
@@ -41,7 +43,7 @@ def _run(
 def pack(
     estimator: ScalarKernels, parameters: Array, pivots: Array = NO_FLOATS, is_plain: bool = False
 ) -> Packed:
-    """The table for the `fill` and `count` kernels, and the parameters' units."""
+    """Build the table for the `fill` and `count` kernels, and the parameters' units."""
     table, units = np.empty(estimator.table_size), np.empty(len(parameters))
     fields = is_plain, pivots, table, units, *_NO_STATISTICS, *_NO_UPDATE
     status, _ = _run(estimator.pack.address(), estimator, parameters, *fields)
@@ -51,7 +53,7 @@ def pack(
 def read(
     estimator: ScalarKernels, parameters: Array, table: Array, sums: Array
 ) -> tuple[Array, bool]:
-    """The flat statistics, and whether they are precise."""
+    """Return the flat statistics, and whether they are free of serious cancellation."""
     statistics = np.empty(estimator.statistics.size)
     fields = False, NO_FLOATS, table, NO_FLOATS, sums, statistics, *_NO_UPDATE
     status, _ = _run(estimator.read.address(), estimator, parameters, *fields)

@@ -1,7 +1,8 @@
-"""Log-densities in decimal arithmetic, for steps so extreme that floats cannot rank the states.
+"""Log-densities in decimal arithmetic, for outliers so extreme that floats cannot rank the states.
 
-Each function is a `Density.exact`: it takes a few observations (T, D), with NaN where missing,
-and returns Decimals (T, K) in the caller's precision. A term that all states share is left out.
+The functions here implement `Density.exact`, which takes a few observations (T, D), with NaN for
+missing values, and returns Decimals (T, K) in the caller's precision. Terms that are equal in all
+states are omitted.
 """
 
 import math
@@ -14,16 +15,16 @@ from ..data.checks import Array
 from ..engine.extreme.evidence import decimals
 
 _SINGULAR = 1e-17
-"""The least share of a column's variance that is left after conditioning on earlier columns.
+"""A lower bound on the fraction of a column's variance that remains given the earlier columns.
 
-The limit is needed because a matrix may be positive definite only by rounding.
+The bound is needed because a matrix may be positive definite only through rounding error.
 """
 
 ln: Callable[[Array], Array] = np.frompyfunc(Decimal.ln, 1, 1)
 
 
 def by_column(x: Array, terms: Callable[..., Array], *parameters: Array) -> Array:
-    """The log-densities (T, K) of independent columns, whose parameters are each (K, D).
+    """Compute the log-densities (T, K) of independent columns, whose parameters are each (K, D).
 
     `terms` takes a column's distinct values (n, 1) and its parameters (K,), all as Decimals.
     """
@@ -37,7 +38,7 @@ def by_column(x: Array, terms: Callable[..., Array], *parameters: Array) -> Arra
 
 
 def times_log(x: Array, y: Array) -> Array:
-    """x log y for x (n, 1) and y (K,), with 0 log 0 = 0."""
+    """Compute x log y for x (n, 1) and y (K,), with 0 log 0 = 0."""
     products = decimals(np.zeros((len(x), len(y))))
     # A decimal logarithm is slow, and most of a wide table of counts is zeros.
     if len(used := np.flatnonzero(x)):
@@ -46,9 +47,9 @@ def times_log(x: Array, y: Array) -> Array:
 
 
 def correlated(means: Array, covariances: Array, x: Array, is_seen: Array) -> Array:
-    """Gaussian log-densities of the observed values. Each of G matrices serves K / G states.
+    """Compute the Gaussian log-densities of the observed values.
 
-    The states that share a matrix are consecutive.
+    Each of the G covariance matrices is shared by K / G consecutive states.
     """
     groups = means.reshape(len(covariances), -1, means.shape[1])
     total = decimals(np.zeros((len(x), len(means))))
@@ -61,7 +62,7 @@ def correlated(means: Array, covariances: Array, x: Array, is_seen: Array) -> Ar
 
 
 def _one_covariance(means: Array, covariance: Array, x: Array) -> Array:
-    """The log-densities of Gaussians that share a covariance, by conditioning on each column."""
+    """Compute log-densities under one shared covariance, by conditioning on each column in turn."""
     floors = decimals(covariance.diagonal() * _SINGULAR)
     means, covariance, x = decimals(means), decimals(covariance), decimals(x)
     total = decimals(np.zeros((len(x), len(means))))
@@ -84,5 +85,5 @@ def multinomial(probs: Array, x: Array) -> Array:
 
 
 def precision_for(factors: Array) -> int:
-    """The current decimal precision, plus the digits lost when terms of these sizes cancel."""
+    """Return the decimal precision, plus the digits lost when terms of these sizes cancel."""
     return getcontext().prec + int(math.log10(factors.max() + 1))

@@ -1,13 +1,13 @@
-"""The variance floor. It acts only on a collapse, and never lowers the M-step's objective.
+"""The variance floor, which acts only on a collapse and never decreases the M-step's objective.
 
-When a state closes in on repeated values, its variance falls in one M-step to many orders of
-magnitude under both its previous value and the other states' variances. Such a variance is *held*
-at a fraction of the other states' variances, or at its previous value if that is less. Any value
-between the previous one and the maximum-likelihood one raises the objective, so the floor may
-change freely between iterations.
+When a state collapses onto repeated values, one M-step takes its variance many orders of magnitude
+below both its previous value and the variances of the other states. The floor replaces such a
+variance by a fraction of the other states' variances, or by its previous value if that is smaller.
+Any value between the previous value and the maximum-likelihood value improves the objective, so the
+floor may change between iterations without breaking the monotonicity of EM.
 
-A covariance matrix is held in the same way in the directions in which it has become singular. The
-`update` kernels test whether the floor may act, and only then does this code run.
+A covariance matrix is bounded in the same way, in the directions in which it has become singular.
+The `update` kernels test whether the floor may be needed, and this code runs only if it may.
 """
 
 from typing import NamedTuple
@@ -19,13 +19,16 @@ from ..kernels.families.estimation import COLLAPSE, LEAST_VARIANCE, NO_DATA, ROU
 from ..kernels.families.moments import COLLINEAR, LEAST_OBSERVED
 
 FLOOR = 1e-6
-"""A collapsed variance is held at this fraction of the typical variance within a state."""
+"""A collapsed variance is set to this fraction of the typical within-state variance."""
 
 _EPSILON = 2.0**-52
 
 
 class SpreadEstimate(NamedTuple):
-    """N sets of D variances or covariances, each shared by the Gaussians at means[n] (M, D)."""
+    """N sets of D variances, or N covariance matrices, before the floor is applied.
+
+    Set n is shared by the M Gaussians whose means are `means[n]`, of shape (M, D).
+    """
 
     new: Array
     """The maximum-likelihood values, or those of `before` where there is no data."""
@@ -36,11 +39,11 @@ class SpreadEstimate(NamedTuple):
 
 
 class FloorResult(NamedTuple):
-    """Variances or covariances, after the floor."""
+    """Variances or covariances after the floor has been applied."""
 
     values: Array
     n_directions: Array | None = None
-    """For each covariance, how many directions the floor holds, not counting constant columns.
+    """For each covariance, the number of directions at the floor, excluding constant columns.
 
     It is None if the floor was not needed.
     """
@@ -48,7 +51,7 @@ class FloorResult(NamedTuple):
 
 
 def _rounding_variance(estimate: SpreadEstimate) -> Array:
-    """The variance that the rounding of the means alone could give."""
+    """Return the variance that could result from the rounding error of the means alone."""
     means = estimate.means
     return (
         ROUNDING * (means[:, 0] if means.shape[1] == 1 else abs(means).max(1))
@@ -56,7 +59,7 @@ def _rounding_variance(estimate: SpreadEstimate) -> Array:
 
 
 def _range_of_means(estimate: SpreadEstimate) -> Array:
-    """How far apart the means lie, feature by feature."""
+    """Return the difference between the largest and the smallest mean of each feature."""
     means, is_used = estimate.means, estimate.member_counts > NO_DATA
     highest = means.max((0, 1), where=is_used, initial=-np.inf)
     return np.maximum(highest - means.min((0, 1), where=is_used, initial=np.inf), 0.0)
@@ -65,10 +68,10 @@ def _range_of_means(estimate: SpreadEstimate) -> Array:
 def _floor_levels(
     estimate: SpreadEstimate, seen: Array, before: Array
 ) -> tuple[Array, Array, Array]:
-    """Which variances collapse, the floors, and which columns are constant.
+    """Return a mask of the collapsed variances, the floors, and a mask of the constant columns.
 
-    `seen` is the part of the new variances that observed values account for, and `before` holds the
-    previous variances.
+    `seen` is the part of the new variances that is due to observed values, and `before` contains
+    the previous variances.
     """
     noise, squared_ranges = _rounding_variance(estimate), _range_of_means(estimate) ** 2
     if seen.shape != noise.shape:  # spherical
@@ -79,27 +82,30 @@ def _floor_levels(
     negligible = noise.max(0, where=is_used, initial=0) + ROUNDING**2 * before.min(0)
     is_constant = ~is_real.any(0) & (squared_ranges <= negligible)
 
-    # In a geometric mean, a state that holds an outlier counts only for its share of the data.
+    # The mean is geometric, so that a state with an outlier has influence only in proportion to its
+    # share of the data.
     weights = np.where(is_real & (seen > COLLAPSE * before), estimate.counts, 0.0)
     total = weights.sum(0)
     logs = np.log(seen, out=np.zeros(seen.shape), where=is_real)
     typical = np.exp((weights * logs).sum(0) / np.maximum(total, NO_DATA))
-    # The reference is the typical variance. If all variances shrink at once there is none, and the
-    # squared range of the means serves instead, except for a variance that was about as wide as
-    # that range: it is narrowing from a broad start, not collapsing.
+    # The reference is the typical variance. If all variances shrink at once, there is no typical
+    # variance, and the squared range of the means is used instead. The exception is a variance that
+    # was about as large as that squared range, because it is converging from a broad starting value
+    # and is not collapsing.
     spread = np.where(
         total > 0, typical, np.where(is_real & (16 * before > squared_ranges), seen, squared_ranges)
     )
 
     collapses = is_used & (~is_real | (seen < COLLAPSE * np.minimum(before, spread)))
-    # A variance that is not yet zero may belong to a truly narrow state, so it may keep falling.
+    # A variance that is not yet zero may belong to a state that really is narrow, so it is allowed
+    # to decrease further.
     floors = FLOOR * np.where(collapses & is_real, np.minimum(spread, before), spread)
     floors = np.where(is_constant, before.min(0), np.maximum(floors, 100 * noise))
     return collapses, np.where(floors > 0, floors, before), is_constant
 
 
 def _observed(variances: Array, seen: Array) -> Array:
-    """`seen`, or 0 where nearly all of a variance comes from missing values."""
+    """Return `seen`, or 0 where nearly all of a variance comes from missing values."""
     return np.where(seen > LEAST_OBSERVED * variances, seen, 0.0)
 
 
@@ -140,12 +146,12 @@ def bound_matrices(estimate: SpreadEstimate, imputed: Array) -> FloorResult:
 
 def require_finite(scatter: Array) -> None:
     if np.count_nonzero(np.isfinite(scatter)) < scatter.size:
-        raise ValueError("x has values so large that their variance overflows: rescale them")
+        raise ValueError("x has values so large that their variance overflows: rescale the data")
 
 
 @np.errstate(over="ignore")
 def may_act(new: Array, before: Array, sizes: Array) -> Array:
-    """Which variances the floor may act on. `sizes` are the magnitudes of their means."""
+    """Return a mask of the variances that may need the floor. `sizes` are their means' sizes."""
     return ~((COLLAPSE * before + (ROUNDING * sizes) ** 2 + LEAST_VARIANCE < new) & (new < np.inf))
 
 
@@ -169,10 +175,10 @@ def are_definite(matrices: Array) -> bool:
 
 
 def null_space(matrix: Array, variances: Array, is_flat: Array, least: float = COLLINEAR) -> Array:
-    """As columns, the linear combinations of features that have no variance under `matrix`.
+    """Return, as columns, the linear combinations of features with no variance under `matrix`.
 
-    They are the features marked `is_flat`, and then the eigenvectors of the other features'
-    correlations whose eigenvalues are under `least`.
+    The first columns are the features marked by `is_flat`. The rest are the eigenvectors of the
+    other features' correlation matrix whose eigenvalues are below `least`.
     """
     rest = np.flatnonzero(~is_flat)
     scales = np.sqrt(variances[rest])
@@ -183,10 +189,10 @@ def null_space(matrix: Array, variances: Array, is_flat: Array, least: float = C
 
 
 def _objective(matrix: Array, new: Array, margin: float) -> float:
-    """The part of the M-step's objective that depends on the covariance `matrix`.
+    """Return the part of the M-step's objective that depends on the covariance `matrix`.
 
     `new` is the maximum-likelihood covariance. The result is -inf if a variance is too small, or if
-    an eigenvalue of the correlation matrix is under `margin` plus rounding error.
+    an eigenvalue of the correlation matrix is below `margin` plus rounding error.
     """
     if matrix.diagonal().min() < LEAST_VARIANCE:
         return -np.inf
@@ -202,10 +208,10 @@ def _objective(matrix: Array, new: Array, margin: float) -> float:
 def _bound_null_space(
     new: Array, seen: Array, before: Array, is_flat: Array, floors: Array
 ) -> tuple[Array, int]:
-    """One covariance matrix after the floor, and the number of directions that were raised.
+    """Apply the floor to one covariance matrix. Also return the number of directions increased.
 
-    Each direction in the null space of `seen` is raised to the floor's variance, or to its variance
-    in `before` if that is less.
+    The variance in each direction of the null space of `seen` is increased to the floor, or to its
+    value in `before` if that is smaller.
     """
     own = np.where(is_flat, floors, new.diagonal())
     floors = np.where(is_flat, floors, floors.clip(1e-10 * own, 1e-2 * own))
@@ -215,14 +221,16 @@ def _bound_null_space(
     null = null / np.sqrt(floors @ null**2)
     null = null @ np.linalg.inv(np.linalg.cholesky((null.T * floors) @ null)).T
     last, rotation = np.linalg.eigh(null.T @ before @ null)
-    null = null @ rotation  # The floor is now the identity, and the last covariance is diagonal.
+    # In this basis the floor is the identity matrix, and the previous covariance is diagonal.
+    null = null @ rotation
     rounding = 50 * _EPSILON * len(new) * (np.where(is_flat, before.diagonal(), own) @ null**2)
     wanted = np.where(last > rounding, np.minimum(last, 1.0), 100 * rounding)
     lacking = np.maximum(wanted - (null * (new @ null)).sum(0), 0.0)
     rows = null.T * own / np.sqrt(own @ null**2)[:, None]
     duals = np.linalg.solve(rows @ null, rows)
     held = new + (duals.T * lacking) @ duals
-    # A result that is still nearly singular gets a ridge, or else the last covariance is kept.
+    # A ridge is added to a result that is still nearly singular. If no candidate is as good as the
+    # previous covariance, that covariance is kept.
     ridge = np.diag(10 * COLLINEAR * np.maximum(held.diagonal(), 0.0))
     least = max(_objective(before, new, 0.0) - COLLINEAR, np.finfo(float).min)
     candidates = (held, COLLINEAR / 100), (held + ridge, 0.0), (held, 0.0)

@@ -1,4 +1,4 @@
-"""Positive numbers, such as the lengths of an animal's steps, perhaps with exact zeros.
+"""The gamma distribution, optionally with a point mass at zero.
 
 The density and the M-step are in kernels/families/gamma.py.
 """
@@ -36,8 +36,8 @@ _WITH_ZEROS = {**_POSITIVE, "zeros": Parameter("K, D", "probability")}
 class Deviances:
     """The statistics of a `Gamma`, each (K, D).
 
-    For the positive values they are the count, the mean, and the sum of t - 1 - log t with
-    t = x / mean. `zeros` counts the other values.
+    The first three are the count of the positive values, their mean, and their sum of t - 1 - log
+    t, where t = x / mean. `zeros` is the count of the zeros.
     """
 
     counts: Array
@@ -46,7 +46,7 @@ class Deviances:
     zeros: Array
 
     def about(self, means: Array) -> Array:
-        """The deviances, with t taken relative to other means."""
+        """Return the deviances with t taken relative to other means."""
         return self.deviances + self.counts * divergence(self.means, means)
 
     def __add__(self, other: Deviances) -> Deviances:
@@ -71,14 +71,22 @@ def _estimator_for(k: int, d: int, has_zeros: bool) -> ScalarKernels:
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Gamma(Floored):
-    """Independent positive numbers, such as distances or waiting times.
+    """The gamma distribution, for positive values such as step lengths or waiting times.
+
+    It is parameterised by its mean and standard deviation:
+
+        f(x | state k) = x^(a - 1) exp(-x / s) / (Gamma(a) s^a),    x > 0
+        shape a = (mean / sd)^2,    scale s = sd^2 / mean
+
+    With `zeros`, the distribution is zero-inflated: x is 0 with probability z = `zeros[k, d]`, and
+    a positive x has the density (1 - z) f(x). The D columns are independent given the state.
 
     Parameters
     ----------
-    means, sds : (K, D), or (K,) for one feature: the mean and standard deviation of the values
-        that are not 0. The shape is (means / sds)^2
-    zeros : of the same shape, the probability of exactly 0. `fh.fit` adds it where a column has
-        zeros
+    means, sds : (K, D), or (K,) for one feature. The mean and the standard deviation of the
+        positive values.
+    zeros : the probability that a value is exactly 0, with the same shape. Without it, a 0 in the
+        data raises an error. `fh.fit` includes this parameter if the data contains zeros.
 
     Examples
     --------
@@ -104,9 +112,9 @@ class Gamma(Floored):
 
     @classmethod
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator) -> Self:
-        """Starting values, by one M-step from exponential distributions.
+        """Compute starting values by one M-step from exponential distributions.
 
-        Invalid values are left for the first E-step to report.
+        See `Emission.initial`. Invalid values are ignored here, and the first E-step reports them.
         """
         x = np.where((x == 0) | (x >= LEAST) & (x <= LARGEST), x, np.nan)
         logs, has_zeros = np.log(np.where(x > 0, x, 1.0)), (x == 0).any(0)
@@ -130,9 +138,9 @@ class Gamma(Floored):
         (k, d), table = self.means.shape, self._table(pivots)
         if self.zeros is None:
             expects = (
-                "over 0 and under 1e290, as this Gamma gives 0 no probability. Make the zeros NaN, "
-                "or run fh.fit on data that has some, or build fh.Gamma(..., zeros=) with a "
-                "probability of 0 for each state"
+                "over 0 and under 1e290, because this Gamma has no point mass at 0. Make the zeros "
+                "NaN, or run fh.fit on data that contains zeros, or pass fh.Gamma(..., zeros=) the "
+                "probability of a zero in each state"
             )
         else:
             expects = "0 or more, and under 1e290"
@@ -163,7 +171,7 @@ class Gamma(Floored):
     def _apply_floor(self, spreads: Array, statistics: Deviances) -> FloorResult:
         """Apply the floor to 1 / shape.
 
-        That is about the variance of log x, so the means are passed as logarithms.
+        That quantity approximates the variance of log x, so the means are passed as logarithms.
         """
         logs, before = np.log(statistics.means), (self.sds / self.means) ** 2
         return floored_variances(spreads, before, statistics.counts, 1 + logs.max(0) - logs)
@@ -187,7 +195,7 @@ class Gamma(Floored):
 
 
 def _in_decimals(means: Array, sds: Array, flat_table: Array, x: Array) -> Array:
-    """The log-densities of extreme observations. See exact.py."""
+    """Compute the log-densities of extreme observations. See exact.py."""
 
     def terms(x: Array, means: Array, sds: Array, peaks: Array, log_zeros: Array) -> Array:
         log_ratios = ln(np.where(x > 0, x, decimals(np.ones(1)))) - ln(means)

@@ -1,4 +1,4 @@
-"""Generalised linear models: observations whose mean follows the regressors through a link."""
+"""Generalised linear models, in which a link function relates the mean to the regressors."""
 
 from __future__ import annotations
 
@@ -42,14 +42,18 @@ _CLASS_SHAPES = "(K, M, 1 + R) for M classes and R regressors"
 
 @dataclass(frozen=True, eq=False)
 class GLMStatistics:
-    """The coefficients' quadratic, and sums (K, D) for the dispersions. They merge with `+`."""
+    """The statistics of a `GLM`, which can be added with `+`.
+
+    `quadratic` contains the gradient and the information of the coefficients. The other fields are
+    (K, D) arrays for estimating the dispersions.
+    """
 
     counts: Array
     deviances: Array
     slopes: Array
     drops: Array
     dispersions: Array
-    """Those under which the sums were taken."""
+    """The dispersions at which the sums were computed."""
     quadratic: Quadratic
 
     __array_ufunc__ = None
@@ -89,21 +93,45 @@ def _estimator_for(name: str, k: int, d: int, n: int, r: int) -> ScalarKernels:
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class GLM(LinearPredictor, Floored):
-    """A generalised linear model for each state, on the data's regressors.
+    """A generalised linear model in each state (a GLM-HMM).
 
-    A step that lacks a regressor is not scored. `expected_values` gives each state's mean outcome.
+    With R regressors z, the linear predictor of column d in state k is
+
+        eta = coefficients[k, d, 0] + coefficients[k, d, 1:] @ z
+
+    The outcome x then has one of these distributions:
+
+        "bernoulli"          P(x = 1) = 1 / (1 + exp(-eta))
+        "categorical"        P(x = m) = exp(eta[m]) / sum(exp(eta)), with an eta for each class m
+        "poisson"            mean = exp(eta), variance = mean
+        "negative_binomial"  mean = exp(eta), variance = mean + dispersion * mean^2
+        "gamma"              mean = exp(eta), variance = dispersion * mean^2
+
+    The D columns are independent given the state and the regressors. Pass the regressors with the
+    data, as in `fh.Sequences(x, regressors=z)`. For Gaussian outcomes, use `Regression`.
 
     Parameters
     ----------
-    coefficients : (K, D, 1 + R), an intercept and R slopes for each state and feature. With one
-        feature, (K, 1 + R) will do. For M classes it is (K, M, 1 + R), and the first class's
-        coefficients are subtracted from all, so that they are log-odds against that class
-    distribution : "bernoulli" (logit link), "categorical" (softmax of the classes 0 to M - 1), or
-        "poisson", "negative_binomial" or "gamma" (log link)
-    dispersions : (K, D) or (K,), for the last two. The variance is mean + dispersion * mean^2 for a
-        negative binomial, and dispersion * mean^2 for a gamma. The default is 1
-    n_redundant : how many regressors were constant, or followed linearly from the others, in the
-        data of the latest fit. Their coefficients do not count in `n_parameters`
+    coefficients : (K, D, 1 + R), or (K, 1 + R) for one feature. An intercept and R slopes for each
+        state and feature. For "categorical" with M classes, the shape is (K, M, 1 + R). The
+        coefficients of class 0 are subtracted from those of every class, so that the linear
+        predictors are log-odds relative to class 0.
+    distribution : one of the five names above
+    dispersions : (K, D), or (K,) for one feature. Only "negative_binomial" and "gamma" have
+        dispersions, which are the reciprocals of the size and of the shape. The default is 1.
+    n_redundant : the number of regressors that were constant, or were linear combinations of other
+        regressors, in the data of the latest fit. A fit sets it. The coefficients of such
+        regressors are not counted in `n_parameters`.
+
+    Notes
+    -----
+    `fh.fit` accepts the options `distribution` and `n_classes` (see `initial`). `expected_values`
+    returns the mean outcome in each state. A step with a missing regressor does not contribute to
+    the likelihood.
+
+    A categorical outcome is one column of integers from 0 to M - 1, so text labels must be
+    converted first. For one array with no missing values, use `names, x = np.unique(labels,
+    return_inverse=True)`.
 
     Examples
     --------
@@ -144,7 +172,7 @@ class GLM(LinearPredictor, Floored):
             vars(self).update(dispersions=given, parameters=_WITH_DISPERSIONS)
         elif dispersions is not None:
             raise ValueError(
-                f"the distribution {distribution!r} has no dispersions: leave them out"
+                f"the distribution {distribution!r} has no dispersions, so omit that argument"
             )
         if self._has_classes:
             vars(self)["parameters"] = _OF_CLASSES
@@ -162,7 +190,7 @@ class GLM(LinearPredictor, Floored):
             if (n := self.coefficients.shape[1]) < 2:
                 raise ValueError(
                     "coefficients must have the shape (K, M, 1 + R), with a row for each of two or "
-                    f"more classes, but M is {n}. The first class's row may be zeros"
+                    f"more classes, but M is {n}. The row of the first class may be all zeros"
                 )
             vars(self)["coefficients"] = read_only(self.coefficients - self.coefficients[:, :1])
 
@@ -204,9 +232,25 @@ class GLM(LinearPredictor, Floored):
         distribution: str | None = None,
         n_classes: int | None = None,
     ) -> Self:
-        """One Newton step for each state, from the GLM of all the data.
+        """Compute starting values by one Newton step for each state, from a GLM of all the data.
 
-        `n_classes` is by default the largest class in the data, plus one.
+        Parameters
+        ----------
+        x, posteriors, rng : as for `Emission.initial`. Every column of `x` is an outcome. `fh.fit`
+            also uses the regressors of its data.
+        distribution : the name of the distribution, which is required
+        n_classes : M, for "categorical". The default is the largest class in the data plus 1, and
+            the limit is 200.
+
+        Returns
+        -------
+        A `GLM` with K states.
+
+        Examples
+        --------
+        >>> fit = fh.fit([0, 1, 2, 2], 1, fh.GLM, distribution="categorical", n_classes=3)
+        >>> fit.model.emission.coefficients.shape
+        (1, 3, 1)
         """
         return starting_glm(cls, x, x.shape[1], posteriors, distribution, n_classes)
 
@@ -269,7 +313,8 @@ class GLM(LinearPredictor, Floored):
     def _fit_warnings(
         self, statistics: GLMStatistics, pseudocount: float, headers: Headers
     ) -> Iterator[str]:
-        if self.distribution == "gamma":  # Its information does not depend on the mean.
+        # A gamma's information does not depend on the mean, so it cannot show separation.
+        if self.distribution == "gamma":
             return
         fixed, counts = self._fixed_entries["coefficients"], statistics.counts.ravel()
         diverges = statistics.quadratic.diverging(fixed, counts).reshape(fixed.shape)
@@ -278,7 +323,7 @@ class GLM(LinearPredictor, Floored):
     # Predictions and sampling
 
     def _means(self, predictors: Array) -> Array:
-        """The means or the classes' probabilities, from linear predictors along the last axis."""
+        """Return the means or the class probabilities, from linear predictors on the last axis."""
         if self._has_classes:
             odds = np.exp(predictors - predictors.max(-1, keepdims=True))
             return np.asarray(odds / odds.sum(-1, keepdims=True))
@@ -286,15 +331,17 @@ class GLM(LinearPredictor, Floored):
         return np.asarray(means / (1 + means) if self.distribution == "bernoulli" else means)
 
     def expected_values(self, regressors: ArrayLike) -> Array:
-        """Each state's mean outcome, or its probability of each class.
+        """Compute the mean outcome, or the class probabilities, in each state.
 
         Parameters
         ----------
-        regressors : (n, R), or (n,) for one regressor. A factor is given as its indicators
+        regressors : (n, R), or (n,) for one regressor. The values at which to evaluate the model. A
+            categorical regressor must be given as its dummy (indicator) variables.
 
         Returns
         -------
-        (n, K, D), or (n, K, M) for M classes.
+        The means, of shape (n, K, D). For "categorical", the probabilities of the M classes, of
+        shape (n, K, M).
 
         Examples
         --------
@@ -315,7 +362,7 @@ class GLM(LinearPredictor, Floored):
         if self._has_classes:
             raise TypeError(
                 "classes have no order, so a categorical GLM has no mean, quantiles or residuals. "
-                "Their probabilities in each state are emission.expected_values(regressors)"
+                "emission.expected_values(regressors) gives the class probabilities in each state"
             )
         means = self.expected_values(self._read(x).as_floats()[:, self.n_features :])
         if self.dispersions is None:
@@ -327,7 +374,23 @@ class GLM(LinearPredictor, Floored):
     def sample(
         self, states: ArrayLike, rng: np.random.Generator, predictors: ArrayLike | None = None
     ) -> Array:
-        """Draw an observation for each of the states. `predictors` has each step's regressors."""
+        """Draw an outcome from each of the given states.
+
+        Parameters
+        ----------
+        states, rng : as for `Emission.sample`
+        predictors : (T, R), the regressors at each step, with no missing values
+
+        Returns
+        -------
+        The outcomes, of shape (T, D).
+
+        Examples
+        --------
+        >>> steep = fh.GLM([[0, 50]], "bernoulli")
+        >>> steep.sample([0, 0], np.random.default_rng(0), [[-1], [1]]).ravel()
+        array([0, 1])
+        """
         states = self._states(states)
         regressors = checked_predictors(predictors, (len(states), self.n_regressors))
         require("predictors", regressors, ~np.isnan(regressors), "a number, not a missing value")

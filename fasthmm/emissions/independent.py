@@ -1,4 +1,4 @@
-"""Several families side by side, independent given the state."""
+"""A product of emission distributions, each of which describes some of the columns."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _EXAMPLE = 'parts=[(fh.Gaussian, 2, {"covariance": "full"}), (fh.Poisson, 1)]'
 
 
 class Parts(tuple[Any, ...]):
-    """Each part's statistics. `+` and `*` act part by part."""
+    """The statistics of each part. Addition and scaling apply to each part separately."""
 
     def __add__(self, other: tuple[Any, ...]) -> Parts:  # type: ignore[override]
         return Parts(merged(tuple(self), tuple(other)))
@@ -36,12 +36,23 @@ class Parts(tuple[Any, ...]):
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Independent(Composite):
-    """Columns of different kinds, independent given the state.
+    """A product of emission distributions, for data whose columns are of different types.
+
+    The parts are conditionally independent given the state:
+
+        f(x | state k) = f_0(columns of part 0 | k) f_1(columns of part 1 | k) ...
 
     Parameters
     ----------
-    *emissions : each takes the next `n_features` columns. Any may be a user's own, or nested.
-        The parameter `rates` of part 1 is named "1.rates"
+    *emissions : the parts, which must all have K states. Each part describes the next `n_features`
+        columns of the data. A part may be of any family, including your own or another
+        `Independent`.
+
+    Notes
+    -----
+    Parameter names are prefixed with the number of their part, so "1.rates" is the parameter
+    `rates` of part 1. To fit this family, pass `fh.fit` a list with a family for each column, or
+    use the option `parts` (see `initial`).
 
     Examples
     --------
@@ -80,9 +91,25 @@ class Independent(Composite):
     def initial(
         cls, x: Array, posteriors: Array, rng: np.random.Generator, parts: Sequence[Any] = ()
     ) -> Self:
-        """Starting values for each part, from its own columns.
+        """Compute starting values for each part from its own columns.
 
-        Each of `parts` is (family, its number of columns), and then any dict of its options.
+        Parameters
+        ----------
+        x, posteriors, rng : as for `Emission.initial`
+        parts : a list with a tuple for each part. The tuple is (family, number of columns), or
+            (family, number of columns, dict of options).
+
+        Returns
+        -------
+        An `Independent` with K states.
+
+        Examples
+        --------
+        >>> parts = [(fh.Poisson, 2), (fh.Categorical, 1, {"n_symbols": 3})]
+        >>> x = np.array([[3, 5, 0], [1, 7, 1], [2, 4, 1], [0, 6, 2]])
+        >>> fit = fh.fit(x, 1, fh.Independent, parts=parts)
+        >>> list(fit.model.emission.parameters)
+        ['0.rates', '1.probs']
         """
         return cls._from_parts(one_sequence(x), posteriors, rng, parts)
 
@@ -210,7 +237,11 @@ class Independent(Composite):
         )
 
     def marginals(self, x: Array) -> Marginals:
-        """A column of symbols has NaN, unless all columns hold symbols, which is an error."""
+        """Return the distribution of each column in each state. See `Emission.marginals`.
+
+        The results are NaN for a column of symbols. If every column contains symbols, the method
+        raises a TypeError.
+        """
         has_numbers = not _holds_symbols(self)
         parts = [
             from_scipy("norm", np.array(np.nan))
@@ -236,17 +267,20 @@ class Independent(Composite):
 
 
 def slices(sizes: Iterable[int]) -> list[slice]:
-    """Consecutive slices of these sizes, starting from 0."""
+    """Return consecutive slices of these sizes, starting from 0."""
     return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
 def _checked_parts(parts: Any, width: int | None) -> list[tuple[Any, slice, dict[str, Any]]]:
-    """Each part's family, columns and options. `width` is the data's, if it is known."""
+    """Return each part's family, columns and options. `width` is that of the data, if known."""
     if not isinstance(parts, list | tuple) or not parts:
         raise ValueError(f"to fit Independent, name each family and its columns: {_EXAMPLE}")
     families, widths, options = zip(*(_checked_part(n, part) for n, part in enumerate(parts)))
     if width not in (None, sum(widths)):
-        raise ValueError(f"parts take {sum(widths)} columns in all, but x has {width}")
+        raise ValueError(
+            f"parts describes {sum(widths)} columns in total, but x has {width}. The numbers of "
+            "columns of the parts must add up to that of x"
+        )
     return list(zip(families, slices(widths), options))
 
 
@@ -263,7 +297,7 @@ def _holds_symbols(emission: Emission) -> bool:
 
 
 def _side_by_side(samples: list[Any]) -> Array:
-    """The parts' samples as columns of one array, of objects if any of them may hold text."""
+    """Join the parts' samples as columns. The dtype is object if any may contain text."""
     arrays = list(map(np.asarray, samples))
     if any(may_be_text(array) for array in arrays):
         arrays = [array.astype(object) for array in arrays]

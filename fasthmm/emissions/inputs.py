@@ -1,4 +1,4 @@
-"""Tables in which each observation is followed by its predictors: its lags and regressors."""
+"""Predictors, which are lags and regressors: building tables of them, and sampling with them."""
 
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -15,7 +15,7 @@ _tables: WeakKeyDictionary[PackedSequences, dict[Hashable, Array]] = WeakKeyDict
 
 
 def cached_table(sequences: PackedSequences, key: Hashable, make: Callable[[], Array]) -> Array:
-    """The table that `make` returns, cached under `key` for as long as `sequences` lives."""
+    """Return the result of `make`, which is cached under `key` while `sequences` exists."""
     known = _tables.setdefault(sequences, {})
     if key not in known:
         known[key] = read_only(make())
@@ -23,16 +23,16 @@ def cached_table(sequences: PackedSequences, key: Hashable, make: Callable[[], A
 
 
 def with_predictors(sequences: PackedSequences, n_lags: int, n_regressors: int) -> Array:
-    """Rows of the observation, each lag and the regressors.
+    """Return a table in which each row has the observation, its lags and the regressors.
 
-    Where a predictor is missing, or lies before its sequence, the whole row is NaN.
+    The whole row is NaN if a predictor is missing, or if a lag precedes the start of the sequence.
     """
     key = n_lags, n_regressors
     return cached_table(sequences, key, lambda: _table(sequences, n_lags, n_regressors))
 
 
 def first_steps(sequences: PackedSequences, n: int) -> Array:
-    """The rows of each sequence's first n steps."""
+    """Return the row indices of the first n steps of each sequence."""
     steps = np.arange(min(n, sequences.lengths.max(initial=0)))
     return (sequences.begins[:, None] + steps)[steps < sequences.lengths[:, None]]
 
@@ -44,9 +44,9 @@ def checked_regressors(sequences: PackedSequences, n_regressors: int) -> Array:
     found = 0 if regressors is None else regressors.shape[1]
     if regressors is None or found != n_regressors:
         raise ValueError(
-            f"this emission takes {n_regressors} regressors, but x has {found}: pass "
-            f"fh.Sequences(x, regressors=...), or model.sample(lengths, regressors=...), with "
-            f"{n_regressors} columns of them"
+            f"this emission takes {n_regressors} regressors, but x has {found}. Pass "
+            f"{n_regressors} columns of regressors to fh.Sequences(x, regressors=...), or to "
+            "model.sample(lengths, regressors=...)"
         )
     return regressors
 
@@ -65,33 +65,33 @@ def _table(sequences: PackedSequences, n_lags: int, n_regressors: int) -> Array:
 
 
 def scored_inputs(sequences: PackedSequences, lags: int) -> Array:
-    """The rows `with_predictors`, for all the regressors. It raises if none can be scored."""
+    """Call `with_predictors` for all regressors, and raise an error if no row is usable."""
     n_regressors = 0 if sequences.regressors is None else sequences.regressors.shape[1]
     if lags < sequences.lengths.max(initial=0):
         x = with_predictors(sequences, lags, n_regressors)
         if not np.isnan(x[:, : sequences.values.shape[1]]).all():
             return x
     raise ValueError(
-        f"no step of x has a value with all of its {lags} lags and {n_regressors} regressors. "
-        "Take fewer lags, or leave out the regressors that are missing"
+        f"no step of x has an observed value together with all {lags} lags and {n_regressors} "
+        "regressors. Take fewer lags, or omit the regressors that have missing values"
     )
 
 
 def checked_predictors(predictors: ArrayLike | None, shape: tuple[int, int]) -> Array:
-    """The argument of an emission's `sample`."""
+    """Check the argument `predictors` of an emission's `sample`."""
     given = np.empty((shape[0], 0)) if predictors is None else numbers("predictors", predictors)
     if given.shape != shape:
         raise ValueError(
-            f"predictors must have the shape {shape}, not {given.shape}. For whole sequences, "
-            "use model.sample"
+            f"predictors must have the shape {shape}, not {given.shape}. To draw whole "
+            "sequences, use model.sample"
         )
     return given
 
 
 def complete_regressors(paths: PackedSequences, n_regressors: int) -> Array:
-    """The regressors, with each missing one set to its column's mean.
+    """Return the regressors, with each missing value replaced by the mean of its column.
 
-    A sample must have an observation at every step, so no step can be left out.
+    A sample must have an observation at every step, so no step can be omitted.
     """
     regressors = checked_regressors(paths, n_regressors).astype(np.float64)
     is_missing = np.isnan(regressors)
@@ -102,9 +102,9 @@ def complete_regressors(paths: PackedSequences, n_regressors: int) -> Array:
 def draw_with_predictors(
     emission: Any, paths: PackedSequences, rng: np.random.Generator, recent: Array | float = 0.0
 ) -> Array:
-    """Draw whole sequences with `emission.sample`, one time step of all of them in each call.
+    """Draw whole sequences, with one call of `emission.sample` for each time step.
 
-    Lags that lie before the start of a sequence are `recent`, latest first.
+    `recent` supplies the lags that precede the start of a sequence, most recent first.
     """
     states, regressors = paths.values[:, 0], complete_regressors(paths, emission.n_regressors)
     if not emission.n_lags:

@@ -1,4 +1,4 @@
-"""Real vectors, with a mixture of C Gaussians for each state."""
+"""A mixture of C Gaussian distributions in each state."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ from .gaussian.starting import smoothed_values
 from .marginals import Marginals, Mixed, from_scipy
 from .moments import Moments
 
-_CANDIDATES = 4  # observations for each component, among which its first mean is chosen
-_N_ITERATIONS = 3  # M-steps of the components, under the first guess at the states
+_CANDIDATES = 4  # the observations drawn for each component, as candidates for its starting mean
+_N_ITERATIONS = 3  # the M-steps taken for the components while the starting posteriors are fixed
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,15 +44,26 @@ class MixtureMoments:
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class GaussianMixture(Normals):
-    """A mixture of C normal distributions for each state.
+    """A mixture of C Gaussian (normal) distributions in each state (a GMM-HMM).
+
+        f(x | state k) = sum_c weights[k, c] N(x; means[k, c], Sigma[k, c])
+
+    Here N is the multivariate normal density of D features (see `Gaussian`), and `covariances`
+    gives the covariance matrices Sigma.
 
     Parameters
     ----------
-    weights : (K, C), each row summing to 1
-    means : (K, C, D)
-    covariances : variances (K, C, D) for "diag" or (K, C) for "spherical"; matrices (K, C, D, D)
-        for "full", or (K, D, D) for "tied", where a state's components share one
-    covariance : which of those four
+    weights : (K, C), the mixing proportions. Each row must sum to 1.
+    means : (K, C, D), the mean of each component
+    covariances : the variances or covariance matrices. The shape is (K, C, D) for "diag", (K, C)
+        for "spherical", (K, C, D, D) for "full" and (K, D, D) for "tied".
+    covariance : "diag" for a variance for each feature, "spherical" for one variance for all
+        features, "full" for a matrix for each component, or "tied" for one matrix that the
+        components of a state share
+
+    Notes
+    -----
+    `fh.fit` accepts the options `n_components` (2 by default) and `covariance`.
 
     Examples
     --------
@@ -85,7 +96,27 @@ class GaussianMixture(Normals):
         n_components: int = 2,
         covariance: str = "diag",
     ) -> Self:
-        """Split each state's Gaussian around observations of its own that lie far apart."""
+        """Compute starting values by splitting one Gaussian for each state into components.
+
+        The components begin at well-separated observations of their state, and are then refined by
+        a few M-steps.
+
+        Parameters
+        ----------
+        x, posteriors, rng : as for `Emission.initial`
+        n_components : C, the number of components in each state
+        covariance : "diag", "spherical", "full" or "tied"
+
+        Returns
+        -------
+        A `GaussianMixture` with K states.
+
+        Examples
+        --------
+        >>> x, guess = np.arange(10.0)[:, None], np.ones((10, 1))
+        >>> fh.GaussianMixture.initial(x, guess, np.random.default_rng(0), 3).means.shape
+        (1, 3, 1)
+        """
         c = count("n_components", n_components, 1)
         kind = covariance_kind(covariance)
         whole = Gaussian.initial(x, posteriors, rng, "full" if kind.is_matrix else covariance)
@@ -146,7 +177,7 @@ class GaussianMixture(Normals):
 def _component_means(
     whole: Gaussian, x: Array, posteriors: Array, c: int, rng: np.random.Generator
 ) -> Array:
-    """Starting means (K, C, D), by farthest-point sampling from each state's observations."""
+    """Choose starting means (K, C, D) by farthest-point sampling of each state's observations."""
     k, n, centres = whole.n_states, _CANDIDATES * c, whole.means[:, None]
     scales = whole._sds()[:, None]
     odds = posteriors.T + 1e-9 * typical_weight(posteriors)

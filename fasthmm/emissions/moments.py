@@ -1,4 +1,4 @@
-"""The sufficient statistics of Gaussians, in a form that merges with no cancellation."""
+"""The sufficient statistics of Gaussians, in a form that can be added without cancellation."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -26,7 +26,7 @@ class Moments:
     """The part of the scatter that comes from the conditional covariance of missing values."""
 
     def compacted(self) -> "Moments":
-        """The same, with the number 0 for `guessed` if nothing is missing. That halves its size."""
+        """Replace `guessed` by the scalar 0 if no value is missing, which halves the memory."""
         is_zero = isinstance(self.guessed, np.ndarray) and not np.count_nonzero(self.guessed)
         return Moments(self.covariance, self.counts, self.means, self.scatter) if is_zero else self
 
@@ -35,7 +35,7 @@ class Moments:
         return KINDS[self.covariance]
 
     def squares(self, counts: Array, offsets: Array) -> Array:
-        """The scatter of `counts` observations that lie at `offsets`."""
+        """Return the scatter of `counts` observations that lie at `offsets` from the means."""
         return self.kind.products(counts * offsets, offsets)
 
     def scatter_about(self, means: Array) -> Array:
@@ -54,7 +54,7 @@ class Moments:
         return Moments(self.covariance, counts, self.means, scatter, factor * self.guessed)
 
     def pooled(self) -> "Moments":
-        """The moments of all the data, as one state."""
+        """Return the moments of all the data, as if there were one state."""
         d = self.means.shape[-1]
         counts, means = self.counts.reshape(-1, d), self.means.reshape(-1, d)
         total, origin = counts.sum(0), means[counts.argmax(0), np.arange(d)]

@@ -1,4 +1,4 @@
-"""Counts that vary more than a Poisson's.
+"""The negative binomial distribution, for overdispersed counts.
 
 The density and the M-step are in kernels/families/negative_binomial.py, which also defines the
 lower bound B(s) - A(s) that the statistics describe.
@@ -33,7 +33,8 @@ from .marginals import Marginals, from_scipy
 class Dispersions:
     """The statistics of a `NegativeBinomial`, each (K, D).
 
-    They are the values' count and mean, and the lower bound that touches the objective at `sizes`.
+    They are the count and the mean of the values, and a lower bound on the objective that is tight
+    at `sizes`.
     """
 
     counts: Array
@@ -47,14 +48,14 @@ class Dispersions:
     """-dA / d size"""
 
     def about(self, means: Array) -> Dispersions:
-        """These statistics, with B and its slope taken about other means."""
+        """Return these statistics with B and its slope taken about other means."""
         own, other = self.means + self.sizes, means + self.sizes
         deviances = self.deviances + self.counts * own * divergence(other, own)
         slopes = self.slopes + self.counts * divergence(own, other)
         return replace(self, means=means, deviances=deviances, slopes=slopes)
 
     def at(self, sizes: Array) -> Dispersions:
-        """These statistics, with the bound's value and slopes evaluated at other sizes."""
+        """Return these statistics with the bound's value and slopes evaluated at other sizes."""
         if sizes is self.sizes or np.array_equal(sizes, self.sizes):
             return self
         elasticities = averages(self.sizes * self.slopes, self.deviances, np.ones(sizes.shape))
@@ -85,12 +86,20 @@ def _estimator_for(k: int, d: int) -> ScalarKernels:
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class NegativeBinomial(Compiled):
-    """Independent counts whose variance is means + means^2 / sizes.
+    """The negative binomial distribution, for overdispersed counts.
+
+    It is parameterised by its mean m and its size r (the NB2 parameterisation):
+
+        P(x | state k) = Gamma(x + r) / (Gamma(r) x!) p^r (1 - p)^x,    p = r / (r + m)
+
+    The variance is m + m^2 / r, and the distribution approaches a Poisson as r increases. It equals
+    `scipy.stats.nbinom(r, p)`. The D columns are independent given the state.
 
     Parameters
     ----------
-    means : (K, D), or (K,) for one feature
-    sizes : of the same shape. A large one gives a Poisson, and a fit stops at 1e6 times the mean
+    means : (K, D), or (K,) for one feature. The mean m of each count in each state.
+    sizes : the size r, with the same shape. It need not be an integer. A fit stops increasing a
+        size when it reaches 1e6 times the mean.
 
     Examples
     --------
@@ -116,9 +125,10 @@ class NegativeBinomial(Compiled):
 
     @classmethod
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator) -> Self:
-        """Starting values by the method of moments, with some overdispersion in every state.
+        """Compute starting values by the method of moments. See `Emission.initial`.
 
-        A guess at the states makes each look narrow, so a state might otherwise start as a Poisson.
+        Every state is given some overdispersion. A rough assignment of steps to states understates
+        their variances, so a state might otherwise start as a Poisson.
         """
         means = starting_means(x, posteriors, LARGEST_COUNT)
         is_seen = (x >= 0) & (x <= LARGEST_COUNT)
@@ -187,7 +197,7 @@ def negative_binomial_marginals(means: Array, sizes: Array) -> Marginals:
 
 
 def _in_decimals(means: Array, sizes: Array, x: Array) -> Array:
-    """The log-probabilities of extreme observations. See exact.py."""
+    """Compute the log-probabilities of extreme observations. See exact.py."""
     ln_gamma = np.frompyfunc(_ln_gamma, 1, 1)
 
     def terms(x: Array, means: Array, sizes: Array) -> Array:
@@ -199,7 +209,7 @@ def _in_decimals(means: Array, sizes: Array, x: Array) -> Array:
 
 
 def _ln_gamma(y: Decimal) -> Decimal:
-    """log Gamma(y), to about 1e-13. A large y uses Stirling's series."""
+    """Compute log Gamma(y) to about 1e-13, using Stirling's series for a large y."""
     if y < 100:
         return Decimal(math.lgamma(y))
     rest = Decimal(math.log(2 * math.pi) / 2) + 1 / (12 * y) - 1 / (360 * y**3) + 1 / (1260 * y**5)

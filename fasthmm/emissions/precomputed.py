@@ -1,4 +1,4 @@
-"""The emission of a model that has none: its observations are log-likelihoods."""
+"""The placeholder emission of a model whose input is a table of precomputed log-likelihoods."""
 
 from collections.abc import Collection
 from typing import Self
@@ -34,8 +34,8 @@ class Precomputed(Emission):
 
     def marginals(self, x: Array) -> Marginals:
         raise TypeError(
-            "a model with no emission has no observations to predict. For its states, call filter "
-            "or forecast"
+            "a model with no emission distribution cannot predict observations. To predict its "
+            "states, call model.filter or model.forecast"
         )
 
     def _sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> None:

@@ -1,4 +1,4 @@
-"""Real vectors that are Gaussian about a linear function of their lags and of regressors."""
+"""Linear regression with Gaussian noise, on previous observations and on regressors."""
 
 from __future__ import annotations
 
@@ -58,18 +58,30 @@ def _estimator(
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Regression(LinearPredictor, GaussianNoise):
-    """A linear regression for each state, on earlier observations and on regressors.
+    """A linear regression or autoregression in each state (a Markov-switching regression).
 
-    A step whose lags or regressors are missing, or lie before its sequence, is not scored.
+    With L lags and R regressors z, an observation of D features in state k is
+
+        x[t] = c + A_1 x[t-1] + ... + A_L x[t-L] + B z[t] + e[t],    e[t] ~ N(0, Sigma)
+
+    Each state has its own c, A, B and Sigma. `coefficients[k]` is the matrix [c, A_1, ..., A_L, B],
+    which has D rows. Pass the regressors with the data, as in `fh.Sequences(x, regressors=z)`.
 
     Parameters
     ----------
-    coefficients : (K, D, 1 + lags D + R): the intercept, lag 1's D values, lag 2's and so on, and
-        then the R regressors. With one feature, (K, 1 + lags + R) will do
-    covariances, covariance : of the residuals, as for `Gaussian`
-    lags : how many earlier observations predict each
-    n_redundant : how many lags and regressors were constant, or followed linearly from the others,
-        in the data of the latest fit. Their coefficients do not count in `n_parameters`
+    coefficients : (K, D, 1 + lags * D + R), or (K, 1 + lags + R) for one feature. The last axis
+        contains the intercept, the D coefficients of lag 1, those of lag 2 and so on, and then the
+        coefficients of the R regressors.
+    covariances, covariance : the covariances Sigma of the noise and their type, as for `Gaussian`
+    lags : L, the order of the autoregression
+    n_redundant : the number of lagged values and regressors that were constant, or were linear
+        combinations of the others, in the data of the latest fit. A fit sets it. Their coefficients
+        are not counted in `n_parameters`.
+
+    Notes
+    -----
+    `fh.fit` accepts the options `lags` and `covariance`. The likelihood is conditional on the first
+    L steps of each sequence. A step with a missing lag or regressor does not contribute to it.
 
     Examples
     --------
@@ -112,7 +124,8 @@ class Regression(LinearPredictor, GaussianNoise):
         if lengths["P"] < (least := 1 + lags * lengths["D"]):
             raise ValueError(
                 f"with {lags} lags of {lengths['D']} features, the last axis of coefficients must "
-                f"hold at least {least}: the intercept and each lag's. It has {lengths['P']}"
+                f"have a length of at least {least}, for the intercept and the lagged values. Its "
+                f"length is {lengths['P']}"
             )
         require_redundant(self.n_redundant, lengths["P"] - 1, "lagged values and regressors")
         vars(self).update(n_lags=lags, n_regressors=lengths["P"] - least)
@@ -139,7 +152,26 @@ class Regression(LinearPredictor, GaussianNoise):
         covariance: str = "diag",
         lags: int = 0,
     ) -> Self:
-        """Least squares for each state. `x` is one sequence; `fh.fit` adds its regressors."""
+        """Compute starting values by weighted least squares in each state.
+
+        Parameters
+        ----------
+        x, posteriors, rng : as for `Emission.initial`. `x` is one sequence of observations, without
+            lags or regressors. `fh.fit` also uses the regressors of its data.
+        covariance : "diag", "spherical", "full" or "tied"
+        lags : the order of the autoregression
+
+        Returns
+        -------
+        A `Regression` with K states.
+
+        Examples
+        --------
+        >>> rng = np.random.default_rng(0)
+        >>> x, guess = rng.normal(size=(50, 1)), np.ones((50, 1))
+        >>> fh.Regression.initial(x, guess, rng, lags=2).coefficients.shape
+        (1, 1, 3)
+        """
         return cls._initial_by_least_squares(one_sequence(x), posteriors, covariance, lags)
 
     @classmethod
@@ -164,7 +196,8 @@ class Regression(LinearPredictor, GaussianNoise):
         guess = guess.update(guess.statistics(x, weights), frozen=["covariances"])
         # The residuals are small after that M-step, so this pass loses fewer digits.
         statistics = guess.statistics(x, weights)
-        # A spherical model pools the features' variances, so a diagonal one computes them.
+        # A spherical model pools the variances of the features, so a diagonal model is used to
+        # compute them separately.
         by_feature = guess if kind.is_matrix else Regression(guess.coefficients, np.ones(shape))
         moments = by_feature._noise_moments(statistics, by_feature._estimate(statistics).spreads)
         spread = np.where(is_constant, spread, np.minimum(spread, typical_variances(moments)))
@@ -213,8 +246,9 @@ class Regression(LinearPredictor, GaussianNoise):
     def _require_own(self, statistics: Residuals) -> None:
         if (shape := statistics.coefficients.shape) != self.coefficients.shape:
             raise ValueError(
-                f"statistics are of another model: they have {shape} coefficients, not "
-                f"{self.coefficients.shape}"
+                f"the statistics are those of another model: their coefficients have the shape "
+                f"{shape}, not {self.coefficients.shape}. Compute them with the emission that you "
+                "are updating"
             )
 
     def _pivots(self, statistics: Residuals) -> Array:
@@ -255,7 +289,7 @@ class Regression(LinearPredictor, GaussianNoise):
     def _draw_steps(self, states: Array, predictors: Array, rng: np.random.Generator) -> Array:
         """Draw the intercept plus noise, and add the terms of the given predictors.
 
-        If `predictors` has fewer columns than the model, they are its last ones: the regressors.
+        If `predictors` has fewer columns than the model, they are taken to be the regressors.
         """
         x = self._noise(states, rng) + self.coefficients[..., 0].take(states, 0)
         for slopes, column in zip(self.coefficients.T[::-1], predictors.T[::-1]):
@@ -265,16 +299,30 @@ class Regression(LinearPredictor, GaussianNoise):
     def sample(
         self, states: ArrayLike, rng: np.random.Generator, predictors: ArrayLike | None = None
     ) -> Array:
-        """Draw an observation for each of the states.
+        """Draw an observation from each of the given states.
 
-        `predictors` has each step's lags and regressors, in the order of the coefficients.
+        Parameters
+        ----------
+        states, rng : as for `Emission.sample`
+        predictors : (T, lags * D + R), the lagged values and the regressors at each step, in the
+            order of the coefficients
+
+        Returns
+        -------
+        The observations, of shape (T, D).
+
+        Examples
+        --------
+        >>> line = fh.Regression([[1, 2]], [1e-6])
+        >>> line.sample([0, 0], np.random.default_rng(0), [[0], [3]]).ravel().round(1)
+        array([1., 7.])
         """
         states = self._states(states)
         shape = len(states), self.coefficients.shape[2] - 1
         return self._draw_steps(states, checked_predictors(predictors, shape), rng)
 
     def _sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
-        """Draw whole sequences. Lags before the start are the fixed point of the first state."""
+        """Draw whole sequences. See `_add_lags` for the lags that precede their starts."""
         if replaces(type(self), Regression, "sample"):
             return super()._sample_along(paths, rng)
         return self._draw_sequences(paths, None, rng)
@@ -287,7 +335,7 @@ class Regression(LinearPredictor, GaussianNoise):
     def _draw_sequences(
         self, paths: PackedSequences, real: Array | None, rng: np.random.Generator
     ) -> Array:
-        """Draw whole sequences, which begin with the values of `real` if that is given."""
+        """Draw whole sequences. If `real` is given, it supplies their first `lags` values."""
         states = self._states(paths.values[:, 0])
         regressors = complete_regressors(paths, self.n_regressors)
         x = self._draw_steps(states, regressors, rng)
@@ -304,11 +352,12 @@ def _add_lags(
     regressors: Array,
     real: Array | None,
 ) -> None:
-    """Complete a regression's sample `x`, which has every term but those of the lags.
+    """Add the autoregressive terms, in place, to a sample `x` that has all the other terms.
 
-    With `real` data, each sequence copies its first `lags` values from that. Otherwise the lags
-    before its start are the fixed point of its first state's autoregression, at the mean of the
-    regressors. A missing `real` value is replaced by the fixed point of its own step's state.
+    If `real` is given, each sequence copies its first `lags` values from it. A missing value among
+    them is replaced by the fixed point of the autoregression of its step's state, at the mean of
+    the regressors. Without `real`, the lags that precede a sequence are set to the fixed point of
+    its first state.
     """
     d, states = x.shape[1], np.ascontiguousarray(paths.values[:, 0], np.intp)
     slopes = coefficients[..., 1 : 1 + lags * d].reshape(-1, d, lags, d)

@@ -1,4 +1,4 @@
-"""What is known of an emission before it is fitted, from its family and `fh.fit`'s options."""
+"""Properties of an emission that follow from its family and `fh.fit`'s options, before fitting."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ class Requested(NamedTuple):
     """The number of columns that it reads, if that is known yet."""
 
     def leaves(self) -> Iterator["Requested"]:
-        """The families that it is composed of, in the order of their columns; or itself."""
+        """Yield the families that are not composites, in the order of their columns."""
         children = self.family._child_families(self.options, self.width)
         if not children:
             yield self
@@ -26,11 +26,11 @@ class Requested(NamedTuple):
             yield from Requested(*child).leaves()
 
     def families(self) -> list[type[Emission]]:
-        """The family of each column."""
+        """Return the family of each column."""
         return [leaf.family for leaf in self.leaves() for _ in range(leaf.width or 0)]
 
     def alphabets(self) -> tuple[Alphabet | None, ...]:
-        """For each column, the symbols that the options name. It is empty if they name none."""
+        """Return the symbols that the options name for each column, or () if they name none."""
         found: tuple[Alphabet | None, ...] = ()
         for family, options, width in self.leaves():
             found += family._given_alphabets(**options) or (None,) * (width or 0)
@@ -41,6 +41,6 @@ class Requested(NamedTuple):
         return all(leaf.family._may_be_scalar for leaf in self.leaves())
 
     def most_lags(self) -> int:
-        """The largest number of lags. An invalid `lags=` counts as 0, and `initial` refuses it."""
+        """Return the largest number of lags. An invalid `lags`, which `initial` rejects, is 0."""
         each = (leaf.options.get("lags", leaf.family.n_lags) for leaf in self.leaves())
         return max(int(lags) if isinstance(lags, int | np.integer) else 0 for lags in each)

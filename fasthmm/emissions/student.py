@@ -1,4 +1,4 @@
-"""Real numbers with heavy tails. The density and the M-step are in kernels/families/student.py."""
+"""Student's t distribution. The density and the M-step are in kernels/families/student.py."""
 
 from __future__ import annotations
 
@@ -30,9 +30,9 @@ _LARGEST = 1e150
 
 @dataclass(frozen=True, eq=False)
 class WeightedMoments:
-    """The statistics of a `StudentT`: sums over each state's values, (K, D).
+    """The statistics of a `StudentT`, which are (K, D) sums over each state's values.
 
-    A value at z scales from the mean has the weight u = (dofs + 1) / (dofs + z^2).
+    With z = (x - mean) / scale, a value has the weight u = (dofs + 1) / (dofs + z^2).
     """
 
     counts: Array
@@ -45,7 +45,7 @@ class WeightedMoments:
     powers: Array
     """(3, K, D): the sums of z^2, z^4 and z^6."""
     origin: Array
-    """(2, K, D): the means and scales that gave z. They are NaN after a merge of different ones."""
+    """(2, K, D): the means and scales that define z, or NaN in a sum of terms that disagree."""
 
     def __add__(self, other: WeightedMoments) -> WeightedMoments:
         origin = np.where(self.origin == other.origin, self.origin, np.nan)
@@ -76,13 +76,21 @@ def _estimator_for(k: int, d: int) -> ScalarKernels:
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class StudentT(Floored):
-    """Independent real numbers with heavy tails, such as returns.
+    """Student's t distribution, for real values with heavy tails, such as financial returns.
+
+    With v degrees of freedom and z = (x - mean) / scale,
+
+        f(x | state k) = c (1 + z^2 / v)^(-(v + 1) / 2) / scale
+        c = Gamma((v + 1) / 2) / (Gamma(v / 2) sqrt(v pi))
+
+    This is `scipy.stats.t(v, mean, scale)`. If v > 2, the variance is scale^2 v / (v - 2). The D
+    columns are independent given the state, so this is not the multivariate t distribution.
 
     Parameters
     ----------
-    means, scales : (K, D), or (K,) for one feature. With over 2 dofs, the variance is
-        scales^2 dofs / (dofs - 2)
-    dofs : the degrees of freedom, of the same shape. A fit takes them no higher than 1e6
+    means : (K, D), or (K,) for one feature. The location, which is the mean if v > 1.
+    scales : the scale, with the same shape
+    dofs : the degrees of freedom v, with the same shape. A fit does not increase them beyond 1e6.
 
     Examples
     --------
@@ -107,9 +115,10 @@ class StudentT(Floored):
 
     @classmethod
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator) -> Self:
-        """Starting values, by a few M-steps from the medians with the dofs held at 6.
+        """Compute starting values by a few M-steps from the medians. See `Emission.initial`.
 
-        With so few dofs, outliers have little weight.
+        The degrees of freedom are fixed at 6 during these steps, so that outliers have little
+        weight.
         """
         x, weights = np.where(abs(x) <= _LARGEST, x, np.nan), blended(posteriors)
         centre, spread, _ = robust_moments(x)
@@ -140,7 +149,7 @@ class StudentT(Floored):
             cost=0.25 * k * d,
             scratch_rows=SCRATCH_ROWS,
             estimator=self._estimator,
-            expects=f"a number within {_LARGEST:g} of 0",
+            expects=f"a number between {-_LARGEST:g} and {_LARGEST:g}",
             low=-_LARGEST,
             high=_LARGEST,
             exact=partial(_in_decimals, self.scales, table),
@@ -157,9 +166,9 @@ class StudentT(Floored):
     def _apply_floor(self, spreads: Array, statistics: WeightedMoments) -> FloorResult:
         """Apply the floor to the squared scales, and also stop a gradual collapse.
 
-        A t state collapses onto a repeated value gradually, as its other values lose their weight.
-        The floor acts only on a sudden fall, so here the scale of such a state is also kept from
-        shrinking.
+        A t state collapses onto a repeated value gradually, as the weights of its other values
+        decrease. The floor detects only a sudden decrease, so this method also prevents the scale
+        of such a state from decreasing further.
         """
         moments, before = statistics.moments, self.scales**2
         held = floored_variances(spreads, before, statistics.counts, moments.means)
@@ -181,7 +190,7 @@ class StudentT(Floored):
 
 
 def _in_decimals(scales: Array, flat_table: Array, x: Array) -> Array:
-    """The log-densities of extreme observations. See exact.py."""
+    """Compute the log-densities of extreme observations. See exact.py."""
 
     def terms(x: Array, means: Array, scales: Array, dofs: Array, peaks: Array) -> Array:
         return peaks - (dofs + 1) / 2 * ln(1 + ((x - means) / scales) ** 2 / dofs)

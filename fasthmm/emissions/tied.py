@@ -1,4 +1,4 @@
-"""States that share an emission's states, and are trained together."""
+"""Tied emissions, in which several states share one emission distribution."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _COPIED = "n_features", "n_lags", "n_regressors", "takes_symbols", "alphabets"
 
 
 def _of_shared_states(declared: Parameter) -> Parameter:
-    """The declaration with its K axes renamed, since they do not count the states of `Tied`."""
+    """Rename the K axes of a declaration, because their length is not the K of the `Tied`."""
     other = copy(declared)
     other.axes = tuple("shared" if axis == "K" else axis for axis in declared.axes)
     return other
@@ -39,24 +39,34 @@ def _checked_index(index: ArrayLike) -> Array:
 
 
 def _family(options: Mapping[str, Any]) -> tuple[type[Emission], dict[str, Any]]:
-    """From the options of `fh.fit`: the family that is shared, and its own options."""
+    """Return the shared family and its own options, from the options of `fh.fit`."""
     family = options.get("emission")
     if not (isinstance(family, type) and issubclass(family, Emission) and "index" in options):
         raise TypeError(
-            "to fit Tied, name a family and what each state shares: emission=fh.Gaussian, "
-            "index=[0, 0, 1]"
+            "to fit Tied, pass the shared family and the distribution that each state uses, as in "
+            "emission=fh.Gaussian, index=[0, 0, 1]"
         )
     return family, {name: options[name] for name in options.keys() - {"emission", "index"}}
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Tied(Composite):
-    """Many states that share a few densities, each of which is computed once.
+    """An emission in which several states share the same distribution (parameter tying).
+
+        f(x | state k) = g(x | state index[k]),    where g is the density of `emission`
+
+    Each shared density is computed once for each step, and is estimated from the data of all the
+    states that use it.
 
     Parameters
     ----------
-    emission : any family. `Tied` has the same parameters and statistics
-    index : (K,). State i has the density of the state `index[i]` of `emission`
+    emission : an emission of any family, whose states are the shared distributions. `Tied` has the
+        same parameters and statistics as this emission.
+    index : (K,), the state of `emission` that each of the K states uses
+
+    Notes
+    -----
+    `fh.fit` requires the options `emission`, which is a family such as `fh.Gaussian`, and `index`.
 
     Examples
     --------
@@ -88,9 +98,24 @@ class Tied(Composite):
 
     @classmethod
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator, **options: Any) -> Self:
-        """Starting values of the shared family, from the pooled posteriors.
+        """Compute starting values of the shared family, from the pooled posteriors.
 
-        The options are `emission`, which is that family; `index`; and the family's own options.
+        Parameters
+        ----------
+        x, posteriors, rng : as for `Emission.initial`
+        **options : `emission`, which is the class of the shared family, `index`, and any options of
+            the shared family
+
+        Returns
+        -------
+        A `Tied` with K states.
+
+        Examples
+        --------
+        >>> x, rng = np.array([[0.0], [9], [1]]), np.random.default_rng(0)
+        >>> tied = fh.Tied.initial(x, np.eye(3), rng, emission=fh.Poisson, index=[0, 1, 0])
+        >>> tied.n_states, tied.emission.n_states
+        (3, 2)
         """
         return cls._initial_for(one_sequence(x), posteriors, rng, **options)
 
@@ -155,7 +180,7 @@ class Tied(Composite):
         return array
 
     def _count_free(self, frozen: Collection[str] = ()) -> int:
-        """The number of free parameters, without those of densities that no state uses."""
+        """Count the free parameters, excluding those of distributions that no state uses."""
         emission, used = self.emission, np.unique(self.index)
         if len(used) == emission.n_states or not emission._is_declared:
             return super()._count_free(frozen)
@@ -177,7 +202,7 @@ class Tied(Composite):
         return [(Tied(factor, self.index), at) for factor, at in self.emission._factors()]
 
     def _expanded(self, shared: Density) -> Density:
-        """A density for all K states, which copies the results of `shared` by `index`."""
+        """Return a density for all K states, which copies the results of `shared` by `index`."""
         n, index = self.emission.n_states, self.index
         exact, mixture = shared.exact, shared.mixture
         layout = tied.TABLE.sized(K=self.n_states)

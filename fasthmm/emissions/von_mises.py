@@ -1,4 +1,4 @@
-"""Angles, such as an animal's turns. The statistics are the moments of their unit vectors.
+"""The von Mises distribution, whose statistics are the moments of the angles' unit vectors.
 
 The density and the M-step are in kernels/families/von_mises.py, which defines the dispersion.
 """
@@ -28,7 +28,7 @@ from .floor import FloorResult, floored_variances
 from .marginals import Angles, Marginals
 from .moments import Moments
 
-_LARGEST_ANGLE = 6.3  # This is over 2 pi, however that was rounded.
+_LARGEST_ANGLE = 6.3  # This limit accepts 2 pi even if it was rounded up.
 
 
 @lru_cache
@@ -47,12 +47,21 @@ def _estimator_for(k: int, d: int) -> ScalarKernels:
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class VonMises(Floored):
-    """Independent angles, in radians from -2 pi to 2 pi.
+    """The von Mises distribution, for angles such as the turning angles of an animal.
+
+    With mean direction mu and concentration kappa,
+
+        f(x | state k) = exp(kappa cos(x - mu)) / (2 pi I0(kappa))
+
+    where I0 is the modified Bessel function of order 0. Angles are in radians, and must lie between
+    -2 pi and 2 pi. The D columns are independent given the state.
 
     Parameters
     ----------
-    means : (K, D), or (K,) for one feature. A fit gives them from -pi to pi
-    concentrations : of the same shape. 0 is uniform, and a large one is about 1 / variance
+    means : (K, D), or (K,) for one feature. The mean direction mu. Fitted values lie between -pi
+        and pi.
+    concentrations : kappa, with the same shape. A concentration of 0 gives the uniform
+        distribution. For a large concentration, the variance is about 1 / kappa.
 
     Examples
     --------
@@ -78,9 +87,9 @@ class VonMises(Floored):
 
     @classmethod
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator) -> Self:
-        """Starting values, by one M-step.
+        """Compute starting values by one M-step. See `Emission.initial`.
 
-        Invalid values are left for the first E-step to report.
+        Invalid values are ignored here, and the first E-step reports them.
         """
         shape, x = (posteriors.shape[1], x.shape[1]), np.where(abs(x) <= _LARGEST_ANGLE, x, np.nan)
         guess = cls(np.zeros(shape), np.ones(shape))
@@ -125,14 +134,15 @@ class VonMises(Floored):
         return floored_variances(spreads, before, counts, 2 * np.pi + wrapped(means - means[0]))
 
     def _dispersions(self, statistics: Moments) -> Array:
-        """The data's dispersions about its mean directions."""
+        """Return the dispersions of the data about its mean directions."""
         return self._estimate(statistics).spreads.reshape(self.means.shape)
 
     def _collapsed(self, statistics: Moments) -> Array:
         """As for `Floored`, but a state 1000 times narrower than the widest has also collapsed.
 
-        Angles are usually computed from positions. A straight stretch then gives angles that vary
-        by the rounding of those positions, which is too much for the variance floor to act.
+        Angles are usually computed from positions. Along a straight section of a track, the angles
+        then vary only because the positions were rounded, but this variation is too large to
+        trigger the variance floor.
         """
         dispersions, counts = self._dispersions(statistics), statistics.counts[:, ::2]
         widest = dispersions.max(0, where=counts > 1, initial=0.0)
@@ -140,7 +150,7 @@ class VonMises(Floored):
         return np.maximum(super()._collapsed(statistics), (counts * is_noise).sum(1))
 
     def _state_means(self) -> Array:
-        """The concentrations, which order the states because a circle gives the means no order."""
+        """Return the concentrations, which order the states because angles have no order."""
         return self.concentrations[:, 0]
 
     def marginals(self, x: Array) -> Marginals:
@@ -152,7 +162,7 @@ class VonMises(Floored):
 
 
 def _in_decimals(means: Array, concentrations: Array, flat_table: Array, x: Array) -> Array:
-    """The log-densities of extreme observations. See exact.py.
+    """Compute the log-densities of extreme observations. See exact.py.
 
     The sines are computed as floats. The terms are added as decimals, so that one column's term is
     not lost in the rounding of another's.

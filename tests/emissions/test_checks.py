@@ -109,6 +109,15 @@ def test_a_model_with_no_emission_predicts_no_observations():
         fh.HMM([1], [[1]]).predictive(np.zeros((2, 1)))
 
 
+def test_the_advice_for_predicting_symbols_works_in_continuous_time():
+    probs = np.eye(2)
+    model = fh.HMM([0.5, 0.5], fh.ContinuousTime([[0, 1], [1, 0]]), fh.Categorical(probs))
+    x = fh.Sequences([0, 1, np.nan], times=[0, 1, 1.5])
+    with pytest.raises(TypeError, match=r"append a missing step.*model.filter\(x\)\[-1\] @ probs"):
+        model.residuals(x)
+    assert (model.filter(x)[-1] @ probs)[1] == pytest.approx((1 + np.exp(-1)) / 2)
+
+
 def test_symbols_have_no_marginals():
     with pytest.raises(TypeError, match="symbols have no order"):
         fh.Categorical([[0.5, 0.5]]).marginals(np.zeros((1, 1)))

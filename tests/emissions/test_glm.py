@@ -244,6 +244,17 @@ def test_a_redundant_regressor_changes_nothing(extra):
         (lambda: fh.fit([1, 0, 2], 1, fh.GLM, distribution="gamma"), "step 1.*over 0"),
         (lambda: fh.fit([0, 1.5, 2], 1, fh.GLM, distribution="categorical"), "1.5 at .* step 1"),
         (lambda: fh.fit([0, 1, 9999], 1, fh.GLM, distribution="categorical"), "Number them"),
+        (
+            lambda: fh.fit([0, 1], 1, fh.GLM, distribution="categorical", n_classes=300),
+            "n_classes is 300",
+        ),
+        (lambda: fh.GLM([0, 1], "poisson"), r"shape \(2,\), .* or \(K, 1 \+ R\)"),
+        (lambda: fh.GLM([0, 1], "categorical"), r"shape \(2,\), .*\(K, M, 1 \+ R\)"),
+        (lambda: fh.Regression([0, 1], [1, 1]), r"shape \(2,\), .*\(K, 1 \+ lags \+ R\)"),
+        (
+            lambda: fh.GLM([[0, 1]], "bernoulli").sample([0], np.random.default_rng(0), [[np.nan]]),
+            r"predictors\[0, 0\] is nan",
+        ),
         (lambda: fh.GLM([[0, 1]], "poisson").log_density([[1, np.inf]]), "column 1.*finite"),
     ],
 )

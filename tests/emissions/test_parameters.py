@@ -74,12 +74,25 @@ def test_other_bad_arguments():
         emission.update(emission.statistics(x * 1e200, gamma))
     with pytest.raises(ValueError, match="name each family and its columns"):
         fh.fit(x, 2, fh.Independent)
-    with pytest.raises(ValueError, match="2 columns in all, but x has 1"):
+    with pytest.raises(ValueError, match="2 columns in total, but x has 1"):
         fh.fit(x, 2, fh.Independent, parts=[(fh.Poisson, 2)])
     with pytest.raises(TypeError, match=r"parts\[0\] is .* must be \(family, columns\)"):
         fh.fit(x, 2, fh.Independent, parts=[fh.Poisson])
     with pytest.raises(ValueError, match="If the numbers are names"):
         fh.Categorical.initial(x * 1e12, gamma, rng)
+
+
+@pytest.mark.parametrize(
+    ("emission", "advice"),
+    [
+        (fh.Poisson([1e19]), "smaller rates"),
+        (fh.NegativeBinomial([1.5e19], [1e4]), "smaller means"),
+        (fh.GLM([[100]], "poisson"), "the coefficients"),
+    ],
+)
+def test_a_rate_that_is_too_large_to_sample_is_named(emission, advice):
+    with pytest.raises(ValueError, match=rf"the rate \d.*e\+\d+, .*under 9.2e18.*{advice}"):
+        fh.HMM([1], [[1]], emission).sample(3, seed=0)
 
 
 def test_one_feature_needs_no_axis():

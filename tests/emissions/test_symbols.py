@@ -50,7 +50,7 @@ def test_rows_of_a_symbol_and_its_lags():
     emission = lagged(2, 3, 2)
     found = emission.log_density([[0, 1, 2], [1, np.nan, 0]])
     assert_logs(found, [np.log(emission.probs[:, 2, 1, 0]), [0, 0]])
-    with pytest.raises(ValueError, match="a symbol and then those before it"):
+    with pytest.raises(ValueError, match="a symbol and then the previous symbols"):
         emission.log_density([[0], [1]])
     drawn = emission.sample([1] * 9000, np.random.default_rng(0), [[1, 2]] * 9000)
     assert_allclose(np.bincount(drawn) / 9000, emission.probs[1, 2, 1], atol=0.02)

@@ -13,7 +13,7 @@ from ..floor import FloorResult
 from ..moments import Moments
 
 Prior = tuple[Any, Any]
-"""A scatter and a count to add to each covariance's own, both broadcast to `covariances`."""
+"""A scatter and a count that are added to the statistics. Both broadcast to `covariances`."""
 
 
 class GaussianNoise(Compiled):
@@ -46,13 +46,14 @@ class GaussianNoise(Compiled):
         return lengths
 
     def _holds_entries(self, name: str) -> bool:
-        # Correlations couple the entries of a mean, and predictors those of a regression.
+        # Correlations couple the entries of a mean, and predictors couple the coefficients of a
+        # regression, so the M-step is not exact if only some of those entries are fixed.
         return name == "weights" or not (self._kind.is_matrix or name == "coefficients")
 
     def _noise_moments(self, statistics: Any, spreads: Array) -> Moments:
-        """The observations' counts and means, with the scatter of the noise.
+        """Return the counts and means of the observations, with the scatter of the noise.
 
-        `spreads` holds the maximum-likelihood covariances for these statistics.
+        `spreads` contains the maximum-likelihood covariances for these statistics.
         """
         raise NotImplementedError
 
@@ -71,6 +72,29 @@ class GaussianNoise(Compiled):
         frozen: Collection[str] = (),
         prior: Prior | None = None,
     ) -> Self:
+        """Perform the M-step, with the variance floor and an optional prior on the covariances.
+
+        Parameters
+        ----------
+        statistics : a result of `statistics`, or the sum of several results
+        pseudocount : ignored, because it applies only to discrete outcomes
+        frozen : the names of the parameters that must keep their values
+        prior : a pair (scatter, count) of arrays that broadcast to `covariances`. Each covariance
+            is then estimated as (the data's scatter + scatter) / (the data's count + count).
+
+        Returns
+        -------
+        A new emission. A state with no data keeps its parameters, unless there is a prior.
+
+        Examples
+        --------
+        >>> normal = fh.Gaussian([0], [1])
+        >>> statistics = normal.statistics([1, 3], [[1], [1]])
+        >>> normal.update(statistics).covariances
+        array([[1.]])
+        >>> normal.update(statistics, prior=(10, 2)).covariances
+        array([[3.]])
+        """
         if prior is None:
             return super().update(statistics, pseudocount, frozen)
         flat = self._flat_prior(prior)
@@ -102,10 +126,10 @@ class GaussianNoise(Compiled):
         return self._floored_covariances(spreads, self._noise_moments(statistics, spreads)).values
 
     def _degeneracy(self, statistics: Any) -> tuple[Array, int]:
-        """How many values the floor holds for each covariance, and the number of flat directions.
+        """Return the number of values at the floor for each covariance, and of flat directions.
 
-        A direction is flat if the data as a whole does not vary in it. The first result leaves out
-        such directions.
+        A direction is flat if the whole data set has no variance in it. The first result excludes
+        flat directions.
         """
         estimate = self._estimate(statistics)
         if not estimate.needs_floor:

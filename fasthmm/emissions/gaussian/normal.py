@@ -1,6 +1,6 @@
-"""What `Gaussian` and `GaussianMixture` share: a set of Gaussians, each with its own mean.
+"""The base class of `Gaussian` and `GaussianMixture`, which are both sets of Gaussians.
 
-Their kernels are in kernels/families: diagonal.py, correlated.py, gaps.py and mixture.py.
+Their kernels are diagonal.py, correlated.py, gaps.py and mixture.py in kernels/families.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ _ESTIMATION_KERNELS = {  # The key is (the covariances are matrices, the family 
 
 @lru_cache
 def _matrix_layouts(n: int, d: int, n_groups: int) -> tuple[Sized, Sized]:
-    """The layouts of the table and of the sums of n Gaussians with covariance matrices."""
+    """Return the layouts of the table and of the sums, for n Gaussians with full matrices."""
     n_chunks = -(-n // WIDTH)
     lengths = {"K": n, "D": d, "G": n_groups, "C": n_chunks, "S": n_chunks if n_groups > 1 else 1}
     return correlated.WHOLE_TABLE.sized(**lengths), correlated.WHOLE_SUMS.sized(**lengths)
@@ -50,7 +50,7 @@ def _matrix_layouts(n: int, d: int, n_groups: int) -> tuple[Sized, Sized]:
 
 @lru_cache
 def _estimator(kind: CovarianceKind, shape: Shape, shares_centres: bool = True) -> ScalarKernels:
-    """The scalar kernels for means of this shape.
+    """Return the scalar kernels for means of this shape.
 
     With `shares_centres`, Gaussians that share a matrix are also whitened about one centre.
     """
@@ -96,9 +96,9 @@ def _in_decimals(kind: CovarianceKind, means: Array, covariances: Array, x: Arra
 
 
 class Normals(GaussianNoise):
-    """A set of Gaussians: one for each state, or for each of a state's components.
+    """A set of Gaussians, with one for each state or for each component of each state.
 
-    `means` has an axis of states, perhaps one of components, and one of features.
+    The shape of `means` is (K, D), or (K, C, D) in a mixture.
     """
 
     means: Array
@@ -109,11 +109,12 @@ class Normals(GaussianNoise):
         return _estimator(self._kind, self._mean_shape)
 
     def _packed(self, pivots: Array) -> tuple[ScalarKernels, Array]:
-        """The table, with the estimator of its layout."""
+        """Return the estimator whose layout the table has, and the table."""
         estimator = self._estimator
         if self.covariance == "tied":
-            # Whitening about one centre for all means is far cheaper, but it loses digits if they
-            # lie far apart. `pack` then finds the table invalid, and each mean gets its own centre.
+            # Whitening about one centre for all means is much faster, but it loses digits if the
+            # means are far apart. `pack` then reports that the table is invalid, and each mean is
+            # given its own centre.
             if not len(pivots):
                 packed = estimation.pack(estimator, self._flat_parameters)
                 if packed.is_valid:
@@ -125,7 +126,7 @@ class Normals(GaussianNoise):
         return self._gaussians(*self._packed(pivots))
 
     def _gaussians(self, estimator: ScalarKernels, table: Array) -> Density:
-        """A `Density` that treats each Gaussian as a state of its own."""
+        """Return a `Density` that treats each Gaussian as a separate state."""
         n, d, _, n_groups, _ = estimator.lengths.tolist()
         in_decimals = partial(_in_decimals, self._kind, self.means, self.covariances)
         if self._kind.is_matrix:
@@ -154,7 +155,7 @@ class Normals(GaussianNoise):
         )
 
     def _moments(self, statistics: Any) -> Moments:
-        """The Gaussians' part of the statistics."""
+        """Return the part of the statistics that describes the Gaussians."""
         raise NotImplementedError
 
     def _noise_moments(self, statistics: Any, spreads: Array) -> Moments:
@@ -164,10 +165,11 @@ class Normals(GaussianNoise):
         moments, shape = self._moments(statistics), self._mean_shape
         if moments.covariance != self.covariance or moments.means.shape != shape:
             raise ValueError(
-                f"statistics are of another model: they have {moments.covariance} covariances "
-                f"and {moments.means.shape} means, not {self.covariance} and {shape}"
+                f"the statistics are those of another model: they have {moments.covariance} "
+                f"covariances and means of shape {moments.means.shape}, not {self.covariance} and "
+                f"{shape}. Compute them with the emission that you are updating"
             )
-        # Where nothing was added to it, the scatter or its imputed part may be the number 0.
+        # The scatter and its imputed part may be the scalar 0 if nothing was added to them.
         arrays = [
             moments.counts,
             moments.means,
@@ -181,7 +183,7 @@ class Normals(GaussianNoise):
         return self._moments(statistics).means
 
     def _draw(self, rows: Array, rng: np.random.Generator) -> Array:
-        """An observation from each of the Gaussians with these flat indices."""
+        """Draw an observation from each of the Gaussians with these flat indices."""
         x = self._noise(rows, rng)
         x += self.means.reshape(-1, self.n_features).take(rows, 0)
         return x

@@ -1,4 +1,4 @@
-"""Real vectors, with one Gaussian for each state."""
+"""One Gaussian distribution in each state."""
 
 from __future__ import annotations
 
@@ -20,14 +20,24 @@ from .starting import robust_moments, smoothed_values, typical_variances
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Gaussian(Normals):
-    """A normal distribution of D real numbers for each state.
+    """The Gaussian (normal) distribution, for vectors of D real values.
+
+    With mean vector mu = `means[k]` and covariance matrix Sigma,
+
+        f(x | state k) = exp(-(x - mu)' Sigma^-1 (x - mu) / 2) / sqrt((2 pi)^D det(Sigma))
 
     Parameters
     ----------
-    means : (K, D), or (K,) for one feature
-    covariances : variances (K, D) for "diag" or (K,) for "spherical"; matrices (K, D, D) for
-        "full", or one (D, D) for all states if "tied"
-    covariance : which of those four
+    means : (K, D), or (K,) for one feature. The mean of each feature in each state.
+    covariances : the variances (not standard deviations) or covariance matrices. The shape is
+        (K, D) for "diag", (K,) for "spherical", (K, D, D) for "full" and (D, D) for "tied". With
+        one feature, "diag" also accepts the shape (K,).
+    covariance : "diag" for a variance for each feature, "spherical" for one variance for all
+        features, "full" for a matrix for each state, or "tied" for one matrix that all states share
+
+    Notes
+    -----
+    `fh.fit` accepts the option `covariance`. Missing features (NaN) are marginalised out exactly.
 
     Examples
     --------
@@ -50,7 +60,25 @@ class Gaussian(Normals):
     def initial(
         cls, x: Array, posteriors: Array, rng: np.random.Generator, covariance: str = "diag"
     ) -> Self:
-        """Each state's moments, smoothed by one pseudo-observation of the typical variance."""
+        """Compute starting values from the weighted moments of each state.
+
+        The covariances are smoothed by one pseudo-observation with the typical variance.
+
+        Parameters
+        ----------
+        x, posteriors, rng : as for `Emission.initial`
+        covariance : "diag", "spherical", "full" or "tied"
+
+        Returns
+        -------
+        A `Gaussian` with K states.
+
+        Examples
+        --------
+        >>> x, guess = np.array([[0.0], [2], [8], [10]]), np.repeat(np.eye(2), 2, axis=0)
+        >>> fh.Gaussian.initial(x, guess, np.random.default_rng(0)).means.ravel()
+        array([1., 9.])
+        """
         kind = covariance_kind(covariance)
         centre, spread, is_constant = robust_moments(x)
         means = np.tile(centre, (posteriors.shape[1], 1))

@@ -1,4 +1,4 @@
-"""Starting values that are robust to outliers, and whose variances cannot have collapsed."""
+"""Starting values that are robust to outliers, and whose variances are never degenerate."""
 
 from typing import Any
 
@@ -14,13 +14,13 @@ _MOST_SAMPLED_STEPS = 512  # the most steps that `robust_moments` samples
 
 
 def _medians(values: Array) -> Array:
-    """Each column's lower median, ignoring NaNs. It is NaN for a column with no other values."""
+    """Return each column's lower median, ignoring NaNs. It is NaN if the column is all NaN."""
     n = np.count_nonzero(values == values, axis=0)
     return np.sort(values, axis=0)[np.maximum(n - 1, 0) // 2, np.arange(values.shape[1])]
 
 
 def robust_moments(x: Array) -> tuple[Array, Array, Array]:
-    """For each column, a robust centre, a robust variance, and whether it is constant."""
+    """Return for each column a robust centre, a robust variance, and whether it is constant."""
     some = x[:: len(x) // _MOST_SAMPLED_STEPS + 1] if len(x) else np.zeros((1, x.shape[1]))
     if not (np.fmax.reduce(some) > np.fmin.reduce(some)).all() and len(x):
         some = np.vstack([some, np.fmin.reduce(x), np.fmax.reduce(x)])
@@ -31,12 +31,15 @@ def robust_moments(x: Array) -> tuple[Array, Array, Array]:
     with np.errstate(over="ignore"):
         spread = np.where(is_constant, FLOOR * np.where(centre, centre, 1) ** 2, 2 * distance**2)
     if not ((spread > 1e-250) & (spread < 1e290)).all():
-        raise ValueError("x has values so large or so small that no variance can be found: rescale")
+        raise ValueError(
+            "x has values so large or so small that their variance cannot be computed: rescale the "
+            "data"
+        )
     return centre, spread, is_constant
 
 
 def typical_variances(moments: Moments) -> Array:
-    """The geometric mean of the variances within states; inf where there are none."""
+    """Return the geometric mean of the within-state variances, or inf where all are zero."""
     kind, scatter, counts = moments.kind, moments.scatter, moments.counts
     if kind.is_matrix:
         scatter = kind.variances(scatter)
@@ -50,7 +53,7 @@ def typical_variances(moments: Moments) -> Array:
 def smoothed_values(
     guess: GaussianNoise, statistics: Any, typical: Array, weight: float
 ) -> dict[str, Array]:
-    """The parameters after an M-step with a prior on the covariances, in place of the floor.
+    """Return the parameters after an M-step that uses a prior on the covariances, and no floor.
 
     The prior adds `weight` pseudo-observations that have the `typical` covariances.
     """
