@@ -51,7 +51,10 @@ def read(path, column):
     if [*table].count("date") != 1 or [*table].count(column) != 1 or f"{column}.1" in table:
         raise ValueError(f"the first line must name the columns date and {column}, once each")
     dates = parse_dates(table["date"].str.strip())
-    prices = pd.Series(pd.to_numeric(table[column]).to_numpy(), dates).sort_index()
+    try:
+        prices = pd.Series(pd.to_numeric(table[column]).to_numpy(), dates).sort_index()
+    except ValueError as error:
+        raise ValueError(f"{error} of the column {column}. Write prices like 1234.5") from None
     if dates.hasnans:
         raise ValueError("a row has no date. Add the date or delete the row")
     if dates.duplicated().any():
@@ -59,7 +62,7 @@ def read(path, column):
     if (is_wrong := (prices <= 0) | np.isinf(prices)).any():
         raise ValueError(f"prices must be positive and finite, but one is {prices[is_wrong].min()}")
     if (prices.diff().abs() > 0).sum() < 50:
-        raise ValueError("the file must contain at least 50 changes of price")
+        raise ValueError(f"the column {column} must contain at least 50 changes of price")
     return prices
 
 

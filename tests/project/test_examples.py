@@ -105,7 +105,7 @@ def test_accents_do_not_split_words(run, tmp_path):
         ("regimes", b"date,price\n", "columns date and close"),
         ("regimes", b"date,close,close\n", "once each"),
         ("regimes", b"date,close\n01/02/2024,5\n13/02/2024,5\n", "13/02/2024.*--dates"),
-        ("regimes", b"date;close\n2024-01-02;5,5\n", "5,5"),
+        ("regimes", b"date;close\n2024-01-02;5,5\n", "5,5.*like 1234.5"),
         ("regimes", b"date,close\n45292,5\n45293,6\n", "45292 is a spreadsheet's serial number"),
         ("regimes", b"date,close\n2024-01-01,5\n45293.5,6\n", "45293.5 is a spreadsheet's serial"),
         ("regimes", b"date,close\n1704067200,5\n1704153600,6\n", "1704067200.*--dates"),
