@@ -1,4 +1,9 @@
-"""Exact, fast hidden Markov models."""
+"""Exact, fast hidden Markov models.
+
+`fit` estimates a model from data, and `HMM` builds one from given parameters. The methods of `HMM`
+compute likelihoods, decode states, forecast and simulate. The examples in the docstrings assume
+`import fasthmm as fh` and `import numpy as np`.
+"""
 
 from . import old_pickles, scores
 from .contract import check_family

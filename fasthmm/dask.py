@@ -31,10 +31,10 @@ T = TypeVar("T")
 _FAN_IN = 8
 
 
-class _WhereTheDataIs:
+class _ComputedOnClient:
     """A mixin for lazy results, which computes them on the client that holds their batches.
 
-    No other scheduler can reach those batches.
+    No other scheduler has access to those batches.
     """
 
     client: Any = None
@@ -49,11 +49,11 @@ class _WhereTheDataIs:
         return dask.compute(self, **options)[0]
 
 
-class _Array(_WhereTheDataIs, da.Array):
+class _Array(_ComputedOnClient, da.Array):
     pass
 
 
-class _Bag(_WhereTheDataIs, db.Bag):
+class _Bag(_ComputedOnClient, db.Bag):
     """A bag that runs on threads by default.
 
     An ordinary bag starts processes, which fail in a script without a `__main__` guard.
@@ -69,16 +69,19 @@ class _Bag(_WhereTheDataIs, db.Bag):
 
 
 class Batches(Source):
-    """Data in a Dask collection, in place of `x` in fits, statistics, scores and `viterbi`.
+    """Data in a Dask collection, for distributed fitting and scoring.
 
-    `log_likelihood` and `viterbi` return lazy Dask collections. Under a `Client`, the batches are
-    read once, and stay on the workers for as long as this object lives.
+    Pass it as `x` to `fit`, `fit_each`, `statistics`, `log_likelihood` or `viterbi`. The last two
+    return lazy Dask collections. With a `distributed.Client`, the batches are read once, and stay
+    in the workers' memory for as long as this object exists.
 
     Parameters
     ----------
-    collection : a Dask array, a bag, or a list of delayed batches or of futures
-        An array is (N, T) or (N, T, D). A bag holds sequences, or dicts of "x" and any of
-        "weights", "labels", "covariates", "regressors" and "times". A batch is as for `fh.Batches`.
+    collection : a Dask array, a Dask bag, or a list of delayed batches or of futures.
+        - An array has the shape (N, T) or (N, T, D), for N sequences of T steps.
+        - Each item of a bag is a sequence, or a dict with the key "x" and any of "weights",
+          "labels", "covariates", "regressors" and "times".
+        - Each delayed object or future gives one batch, in a form that `fh.Batches` accepts.
 
     Examples
     --------
@@ -96,8 +99,9 @@ class Batches(Source):
         if isinstance(collection, da.Array):
             if collection.ndim not in (2, 3):
                 raise ValueError(
-                    f"a Dask array must be N sequences of T steps, (N, T) or (N, T, D), not "
-                    f"{collection.shape}. One sequence cannot be spread over workers"
+                    "a Dask array must be N sequences of T steps, with the shape (N, T) or "
+                    f"(N, T, D), not {collection.shape}. One sequence cannot be split between "
+                    "workers"
                 )
             self._array = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
             self._read, parts = _read_block, self._array.to_delayed().ravel().tolist()
@@ -186,7 +190,9 @@ def _read_partition(schema: Schema, partition: Any) -> Batch:
     if not items:
         return Batch.read(schema, np.zeros((0, 0, schema.width or 1)))
     if any(item.keys() != items[0].keys() for item in items):
-        raise ValueError(f"every item must have the keys of the first, {list(items[0])}")
+        raise ValueError(
+            f"every item of the bag must have the same keys as the first, {list(items[0])}"
+        )
     columns: dict[str, Any] = {key: Column(item[key] for item in items) for key in items[0]}
     if "weights" in columns:
         columns["weights"] = np.array(columns["weights"])
@@ -218,7 +224,7 @@ def _add(*results: Any) -> Any:
 def _split_paths(
     job: Callable[[int, Batch], tuple[Array, Array]], index: int, batch: Batch
 ) -> tuple[Any, Array]:
-    """A path for each sequence, whatever the form of its batch."""
+    """Run a Viterbi job, and split its result into one path for each sequence."""
     sequences = batch.sequences
     form = Form.STACK if sequences.form is Form.STACK else Form.LIST
     states, scores = job(index, batch)

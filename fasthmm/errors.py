@@ -5,7 +5,11 @@ from typing import Any
 
 
 class ImpossibleSequenceError(ValueError):
-    """The model gives a sequence probability zero. `sequences` lists all such sequences.
+    """Raised when a result is undefined because a sequence has probability zero under the model.
+
+    Attributes
+    ----------
+    sequences : the indices of all the sequences that have probability zero.
 
     Examples
     --------
@@ -26,4 +30,4 @@ class ImpossibleSequenceError(ValueError):
 
 
 class TooLargeError(MemoryError, ValueError):
-    """The result would not fit in this machine's memory."""
+    """Raised when a result would not fit in the machine's memory."""

@@ -19,8 +19,10 @@ from .scores.gradients import with_ends
 __all__ = ["log_likelihood"]
 
 _AXES = 2, 4, 3, 2, 1
-"""The number of axes of the start, the transitions, the emissions, the end and the lengths, each
-with an axis for the sequences. In a callback, every `vmap` puts one more before those."""
+"""The numbers of axes of the start, transitions, emissions, end and lengths.
+
+Each count includes an axis for the sequences. In a callback, every `vmap` adds a leading axis.
+"""
 
 
 def log_likelihood(
@@ -30,17 +32,21 @@ def log_likelihood(
     lengths: ArrayLike | None = None,
     log_end: ArrayLike | None = None,
 ) -> jax.Array:
-    """The log of the sum over all paths of exp(the path's score), for each sequence.
+    """Compute the log-likelihood (log partition function) of each sequence.
+
+    The result is the logarithm of the sum of exp(score) over all paths of states. The function
+    works under `jit`, `grad` and `vmap`. It has first derivatives in reverse mode only.
 
     Parameters
     ----------
-    log_start, log_transitions, log_emissions, lengths, log_end : arrays, with the shapes of
-        `fasthmm.scores.log_likelihood`
+    log_start, log_transitions, log_emissions, lengths, log_end : arrays with the same shapes and
+        meanings as in `fasthmm.scores.log_likelihood`.
 
     Returns
     -------
-    A scalar for one sequence, and (N,) for a batch. A sequence that reads NaN or +inf, or whose
-    length is invalid, gets NaN. One with no possible path gets -inf, and gradients of 0.
+    A scalar for one sequence, or an array of shape (N,) for a batch. A sequence with no possible
+    path has the value -inf and gradients of 0. Invalid values raise no error: the result is NaN for
+    a sequence whose scores contain NaN or +inf, or whose length is invalid.
 
     Examples
     --------
@@ -92,16 +98,15 @@ def _backward(saved: Any, upstream: Any) -> tuple[Any, ...]:
         return weighted if len(own) == len(part) else weighted.sum(0, keepdims=True)
 
     parts, inputs = saved
-    return *(
-        None if own is None else gradient(*pair) for *pair, own in zip(parts, inputs, inputs)
-    ), None
+    gradients = [None if own is None else gradient(part, own) for part, own in zip(parts, inputs)]
+    return *gradients, None
 
 
 _totals.defvjp(_forward, _backward)
 
 
 def _called(inputs: tuple[Any, ...], with_gradients: bool) -> Any:
-    """The log-likelihoods from a callback, and if wanted, each sequence's own gradients."""
+    """Compute the log-likelihoods in a callback, and optionally each sequence's gradients."""
     _, transitions, emissions, _, _ = inputs
     n, _, k = emissions.shape
     shapes = [(n,), (n, k), (n, *transitions.shape[1:]), emissions.shape, (n, k)]
@@ -132,7 +137,7 @@ def _callback(results: list[Any], *inputs: Any) -> list[Array]:
 
 
 def _solved(results: list[Any], *arrays: Any) -> list[Array]:
-    """The wanted results for a flat batch. A sequence that is refused gets NaN in all of them."""
+    """Compute the results for a flat batch. Bisection finds invalid sequences, which get NaN."""
     start, transitions, emissions, end, lengths = arrays
     try:
         if len(results) == 1:

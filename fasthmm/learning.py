@@ -1,4 +1,4 @@
-"""`fit` and `fit_each`, which fit models without given starting values."""
+"""`fit` and `fit_each`, which choose their own starting values."""
 
 from __future__ import annotations
 
@@ -57,33 +57,61 @@ def fit(  # type: ignore[misc]
     checkpoint: PathLike | None = None,
     **options: object,
 ) -> Fit[Any]:
-    """Fit a model from scratch: try many starts, and finish the best.
+    """Fit a hidden Markov model to data, choosing the starting values automatically.
+
+    The likelihood of an HMM usually has several local maxima. This function therefore tries many
+    starting values, and runs the EM (Baum-Welch) algorithm to convergence from the best of them.
+    All the sequences in `x` share one model. To fit a model to each sequence, use `fh.fit_each`. To
+    give your own starting values, use `HMM.fit`.
 
     Parameters
     ----------
-    x : one sequence, a batch, a list of sequences, a table, a `Sequences` or `Batches`
-    n_states : K
-    family : a class of emissions, such as `fh.Gaussian`; or a list, with one for each column
-    seed : the same seed gives the same model
-    restarts : how many starts to try. By default, the search goes on until several agree, within
-        a budget that depends on the size of the data
-    start : "smoothed" adds a pseudocount of 1/K to the start distribution (a weak Dirichlet
-        prior). "free" is maximum likelihood. "stationary" is the chain's stationary distribution.
-        "logistic" is a `LogisticStart` on the data's covariates
-    transitions : a kind, such as `fh.SemiMarkov`. By default a matrix, or `fh.Logistic` if the
-        data has covariates. With "matrix", they do not act on the transitions
-    left_right : begin in state 0, and allow transitions only to the same state or the next
-    end : also learn where sequences stop. With "last", they stop only in the last state
-    lengths, max_iter, tol, weights, labels, pseudocount, frozen, equal, prior_sds, progress,
-    callback, checkpoint : as for `HMM.fit`. A frozen parameter keeps its starting value
-    **options : for the family or the transitions, such as `covariance="full"`, `n_symbols=`
-        or `lags=`
+    x : one sequence, a batch of sequences of equal length, a list of sequences, a table, a
+        `Sequences` or `Batches`. NaN marks a missing observation. Use a `Sequences` to add
+        covariates, regressors or times.
+    n_states : the number of hidden states, K.
+    family : the class of the emission (state-dependent) distribution, such as `fh.Gaussian` or
+        `fh.Poisson`. A list gives one class for each column of the data, and the columns are then
+        independent given the state.
+    lengths : the length of each sequence, if `x` contains several concatenated sequences.
+    seed : the random seed. The same seed gives the same model.
+    restarts : the number of sets of starting values to try. By default, the search continues until
+        several of them reach the same best maximum, or until it reaches a limit that depends on the
+        size of the data.
+    start : how the initial distribution is estimated.
+        - "smoothed" adds a pseudocount of 1/K to each state. This is a weak Dirichlet prior, so
+          the result is not quite the maximum-likelihood estimate.
+        - "free" gives the maximum-likelihood estimate.
+        - "stationary" uses the stationary distribution of the chain.
+        - "logistic" fits a `LogisticStart`, which depends on the covariates.
+    transitions : the class of the transition model, such as `fh.SemiMarkov`. The default is a
+        constant transition matrix, or `fh.Logistic` if the data has covariates. Pass "matrix" to
+        keep a constant matrix when the covariates are meant only for `start="logistic"`.
+    left_right : whether to fit a left-to-right model. Every sequence then starts in state 0, and
+        state i can be followed only by state i or state i + 1.
+    end : whether to estimate the probability that a sequence ends after each state. With "last",
+        which requires `left_right=True`, sequences can end only in the last state.
+    max_iter, tol : the iteration limit and the convergence tolerance, as for `HMM.fit`.
+    weights, labels : the weights of the sequences and any known states, as for `HMM.fit`.
+    pseudocount, prior_sds : Dirichlet and normal priors, as for `HMM.fit`.
+    frozen, equal : fixed parameters and equality constraints, as for `HMM.fit`. A frozen parameter
+        keeps its automatic starting value. To choose that value, use `HMM.fit`.
+    progress, callback, checkpoint : as for `HMM.fit`.
+    **options : options of the family or of the transition model, such as `covariance="full"`,
+        `n_symbols=4` or `lags=1`.
 
     Returns
     -------
-    A `Fit`. Unless labels, `left_right` or a class of your own fix their order, its model's states
-    are sorted by the mean of the first column, or if that is an angle, by its concentration. For
-    symbols, the most visited state comes first.
+    A `Fit`. Its attribute `model` is the fitted `HMM`, and `print(fit)` shows a summary. It also
+    has `log_likelihood`, `aic`, `bic` and `converged`. For standard errors and confidence
+    intervals, call `fit.uncertainty(x)`.
+
+    Notes
+    -----
+    The fitted states are sorted by increasing mean of the first column. If that column is an angle,
+    they are sorted by its concentration. If it contains symbols, the most frequent state comes
+    first. The states are not sorted if their order is determined by `labels`, by `left_right`, by
+    constraints or priors that differ between states, or by a class of your own.
 
     Examples
     --------
@@ -123,18 +151,32 @@ def fit_each(
     progress: bool | None = None,
     **options: object,
 ) -> Fits[Any]:
-    """Fit a model from scratch to each sequence.
+    """Fit a separate hidden Markov model to each sequence, choosing the starting values.
+
+    Use it for many series that each need their own parameters, such as one for each stock or each
+    customer. It is usually much faster than calling `fh.fit` in a loop. To give your own starting
+    values, use `HMM.fit_each`.
 
     Parameters
     ----------
-    x : a batch, a list of sequences, a `Sequences` or `Batches`
-    n_states, family, lengths, seed, restarts, start, transitions, left_right, end, max_iter, tol,
-    weights, labels, pseudocount, frozen, equal, prior_sds, progress, **options : as for `fit`
+    x : a batch of sequences of equal length, a list of sequences, a `Sequences` or `Batches`.
+    n_states : the number of hidden states in each model.
+    family : the class of the emission distribution, such as `fh.Gaussian`, or a list with one class
+        for each column.
+    lengths, seed, restarts, start, transitions, left_right, end, max_iter, tol : as for `fh.fit`.
+    weights, labels, pseudocount, frozen, equal, prior_sds, progress, **options : as for `fh.fit`.
 
     Returns
     -------
-    For each sequence, the `Fit` that `fit` gives on it alone with this seed; text has one alphabet
-    for all. Errors and Dask are as for `HMM.fit_each`.
+    A `Fits`, which contains one `Fit` for each sequence. Each is the result that `fh.fit` gives for
+    that sequence alone with the same seed, up to rounding. If the observations are text, all the
+    models share one set of symbols. For Dask data, the result is a lazy bag, which contains the
+    exception in place of the `Fit` for any sequence that cannot be fitted.
+
+    Raises
+    ------
+    FitEachError : if some sequences cannot be fitted. It is raised after all the sequences have
+        been tried, and its attribute `fits` contains the successful fits.
 
     Examples
     --------

@@ -47,19 +47,27 @@ StepTransitions = ArrayLike | Sequence[ArrayLike] | None
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class HMM(Generic[E]):
-    """A hidden Markov model. It is immutable and picklable, and is checked when it is made.
+    """A hidden Markov model with given parameters.
 
-    Its methods take `x` in any form: one sequence, a batch, a list of sequences, a table or a
-    `Sequences`. Results have the form of the input; the shapes given are for one sequence.
+    To estimate a model from data, use `fh.fit`. A model is immutable: `fit` and `update` produce
+    new models. The constructor checks its arguments, and a model can be pickled.
+
+    The methods accept the data `x` as one sequence, a batch of sequences of equal length, a list of
+    sequences, a table or a `Sequences`. Results have the same form as `x`: for example, a list of
+    sequences gives a list of arrays. The docstrings give the shapes for one sequence, with T time
+    steps, K states and D observed variables. N is the number of sequences.
 
     Parameters
     ----------
-    start : (K,), the distribution of the first state; or "stationary" to use the chain's
-        stationary distribution
-    transitions : (K, K), with P(j | i) at [i, j]; a SciPy sparse matrix; or a `Transitions`
-    emission : what each state produces. With none, `x` holds log-likelihoods, (T, K)
-    end : (K,), the probability that a sequence stops after each state. Row i of `transitions`
-        then sums to 1 - end[i]
+    start : the initial distribution, of shape (K,). Pass "stationary" to use the stationary
+        distribution of the chain, or a `LogisticStart` to make it depend on covariates.
+    transitions : the transition matrix, of shape (K, K), as an array or a SciPy sparse matrix.
+        Entry [i, j] is the probability of a transition from state i to state j, so each row sums to
+        1. It may also be a `Transitions` object, such as `fh.SemiMarkov`.
+    emission : the emission (state-dependent) distributions, such as `fh.Poisson(rates)`. If it is
+        None, `x` must contain the log-likelihood of each step in each state, with shape (T, K).
+    end : the probability that a sequence ends after each state, of shape (K,). If it is given, row
+        i of `transitions` must sum to 1 - end[i].
 
     Examples
     --------
@@ -115,7 +123,10 @@ class HMM(Generic[E]):
 
     @classmethod
     def _holding(cls, core: Model) -> Self:
-        """The `HMM` that wraps `core`, which is not checked. An existing wrapper is reused."""
+        """Return the `HMM` that wraps `core`, without checking it. An existing wrapper is reused.
+
+        Pickles refer to this method by its name, so it must not be renamed.
+        """
         model: Self | None = None if core.public is None else core.public()
         if model is None:
             model = object.__new__(cls)
@@ -138,36 +149,39 @@ class HMM(Generic[E]):
 
     @property
     def n_parameters(self) -> int:
-        """The number of free parameters.
+        """The number of free parameters, as used by `aic` and `bic`.
 
-        A zero that you wrote is fixed and does not count. A zero that training reached counts.
+        A probability or rate that was given as 0 is a structural zero, and is not counted. One that
+        was estimated as 0 by a fit is counted.
         """
         return MStep().count_free(self._core)
 
     @property
     def names(self) -> tuple[str, ...] | None:
-        """The states' names, from `reordered` or from a fit's labels, or None."""
+        """The names of the states, or None. They are set by `reordered` or by a fit's labels."""
         return self._core.names
 
     @property
     def columns(self) -> tuple[str, ...] | None:
-        """The column names of the table that the model was fitted on, or None.
+        """The names of the observed columns if the model was fitted on a table, or else None.
 
-        The model reads other tables by these names.
+        When the model is given another table, it selects the columns by these names.
         """
         return self._core.headers.columns
 
     def reordered(self, order: ArrayLike, names: Sequence[str] | None = None) -> Self:
-        """The same model with its states in another order.
+        """Return the same model with its states in another order, and optionally with names.
 
         Parameters
         ----------
-        order : each state, or its name, once: `order[i]` becomes state i
-        names : for the states in their new order. They are printed and plotted, and may be labels
+        order : a permutation of the states, as numbers or names. State `order[i]` of this model
+            becomes state i of the new model.
+        names : a name for each state, in the new order. The names appear in printed output and in
+            plots, and can be used in `labels`.
 
         Returns
         -------
-        A model that gives every sequence the same likelihood.
+        A new `HMM`, which gives every sequence the same likelihood as this model.
 
         Examples
         --------
@@ -188,19 +202,23 @@ class HMM(Generic[E]):
         transitions: StepTransitions = None,
         labels: Labels = None,
     ) -> PerSequence:
-        """log P(x) of each sequence.
+        """Compute the log-likelihood log P(x) of each sequence, by the forward algorithm.
 
         Parameters
         ----------
-        x : one sequence, a batch, a list of sequences or `Batches`
-        lengths : where `x` holds sequences end to end, the length of each
-        transitions : (T - 1, K, K), a matrix for each transition in place of the model's
-        labels : for each step, a state or its name; -1 or None where it is unknown. Only paths
-            that agree with them count, so the result is log P(x, labels)
+        x : one sequence, a batch, a list of sequences, a table, a `Sequences` or `Batches`. NaN
+            marks a missing observation.
+        lengths : the length of each sequence, if `x` contains several concatenated sequences.
+        transitions : time-varying transition matrices, of shape (T - 1, K, K), to use instead of
+            the model's transitions. Matrix t applies between step t and step t + 1.
+        labels : the known state of each step, as a number or a name, with -1 or None where the
+            state is unknown. Only paths that agree with the labels are counted, so the result is
+            log P(x, labels).
 
         Returns
         -------
-        A float for one sequence, and (N,) for a batch: -inf if the model cannot produce it.
+        A float for one sequence, or an array of shape (N,) for several. The value is -inf for a
+        sequence that has probability zero under the model.
 
         Examples
         --------
@@ -216,16 +234,22 @@ class HMM(Generic[E]):
     def step_log_likelihoods(
         self, x: Data, lengths: Lengths = None, *, transitions: StepTransitions = None
     ) -> PerStep:
-        """log P(each observation | those before it). They add up to `log_likelihood`.
+        """Compute the log-likelihood of each observation, given the earlier observations.
 
         Parameters
         ----------
-        x, lengths, transitions : as for `log_likelihood`
+        x, lengths, transitions : as for `log_likelihood`.
 
         Returns
         -------
-        (T,), with 0 where nothing is scored, and -inf from an impossible step on. With `end`, each
-        includes the probability that the sequence got so far, and the last that it ends there.
+        An array of shape (T,) that sums to `log_likelihood(x)`. The value is 0 at a step that is
+        not scored, such as a missing observation. It is -inf at an impossible step and at all later
+        steps.
+
+        Notes
+        -----
+        In a model with `end`, each value includes the log-probability that the sequence continues
+        to that step. The last value also includes the log-probability that the sequence ends there.
 
         Examples
         --------
@@ -246,17 +270,20 @@ class HMM(Generic[E]):
         strict: bool = True,
         out: Array | None = None,
     ) -> Decoding:
-        """The most likely path of states.
+        """Find the most likely path of states, by the Viterbi algorithm (global decoding).
 
         Parameters
         ----------
-        x, lengths, transitions, labels : as for `log_likelihood`
-        strict : whether an impossible sequence is an error. If not, its path is all -1
-        out : an array or a memory map for the path, of any integer type that holds the states
+        x, lengths, transitions, labels : as for `log_likelihood`.
+        strict : whether a sequence of probability zero raises `ImpossibleSequenceError`. If False,
+            the path of such a sequence is filled with -1.
+        out : an array, possibly memory-mapped, to write the path into. It may have any integer
+            dtype that can represent the states.
 
         Returns
         -------
-        `(path, log_prob)`: the states, (T,), and log P(path, x).
+        path : the state at each step, of shape (T,).
+        log_prob : the joint log-probability log P(path, x).
 
         Examples
         --------
@@ -276,16 +303,17 @@ class HMM(Generic[E]):
     def segments(
         self, x: Data, lengths: Lengths = None, *, transitions: StepTransitions = None
     ) -> Array:
-        """The runs of equal states in the most likely path.
+        """Split the Viterbi path into segments, which are runs of steps in the same state.
 
         Parameters
         ----------
-        x, lengths, transitions : as for `log_likelihood`
+        x, lengths, transitions : as for `log_likelihood`.
 
         Returns
         -------
-        A structured array of `sequence`, `state`, `begin` and `end`. The last two count steps from
-        the start of that sequence, and `end` is exclusive.
+        A structured array with one record per segment, and the fields `sequence`, `state`, `begin`
+        and `end`. The segment covers the steps `begin:end` of its sequence, so `end` is exclusive
+        and `end - begin` is the dwell time (sojourn time).
 
         Examples
         --------
@@ -305,17 +333,19 @@ class HMM(Generic[E]):
         strict: bool = True,
         out: Array | None = None,
     ) -> PerStep:
-        """The probability of each state at each step, given the whole sequence.
+        """Compute the posterior (smoothed) state probabilities, by the forward-backward algorithm.
 
         Parameters
         ----------
-        x, lengths, transitions, labels : as for `log_likelihood`
-        strict : whether an impossible sequence is an error. If not, its rows are NaN
-        out : an array or a memory map for the result, of float32 or float64
+        x, lengths, transitions, labels : as for `log_likelihood`.
+        strict : whether a sequence of probability zero raises `ImpossibleSequenceError`. If False,
+            the rows of such a sequence are filled with NaN.
+        out : a float32 or float64 array, possibly memory-mapped, to write the result into.
 
         Returns
         -------
-        Gamma, (T, K).
+        An array of shape (T, K), often called gamma. Entry [t, i] is the probability of state i at
+        step t, given the whole sequence. The `argmax` of each row gives the local decoding.
 
         Examples
         --------
@@ -330,15 +360,16 @@ class HMM(Generic[E]):
     def pair_posteriors(
         self, x: Data, lengths: Lengths = None, *, transitions: StepTransitions = None
     ) -> PerStep:
-        """The probability of each transition, given the whole sequence.
+        """Compute the joint posterior probabilities of the states at consecutive steps.
 
         Parameters
         ----------
-        x, lengths, transitions : as for `log_likelihood`
+        x, lengths, transitions : as for `log_likelihood`.
 
         Returns
         -------
-        Xi, (T - 1, K, K), with P(state t is i, state t + 1 is j | x) at [t, i, j].
+        An array of shape (T - 1, K, K), often called xi. Entry [t, i, j] is the probability of
+        state i at step t and state j at step t + 1, given the whole sequence.
 
         Examples
         --------
@@ -354,15 +385,16 @@ class HMM(Generic[E]):
     def filter(
         self, x: Data, lengths: Lengths = None, *, transitions: StepTransitions = None
     ) -> PerStep:
-        """The probability of each state at each step, given the steps up to it.
+        """Compute the filtered state probabilities, which use no later observations.
 
         Parameters
         ----------
-        x, lengths, transitions : as for `log_likelihood`
+        x, lengths, transitions : as for `log_likelihood`.
 
         Returns
         -------
-        (T, K)
+        An array of shape (T, K). Entry [t, i] is the probability of state i at step t, given the
+        observations up to and including step t.
 
         Examples
         --------
@@ -375,15 +407,15 @@ class HMM(Generic[E]):
     def log_alpha(
         self, x: Data, lengths: Lengths = None, *, transitions: StepTransitions = None
     ) -> PerStep:
-        """The forward variables.
+        """Compute the logarithms of the forward variables (alpha).
 
         Parameters
         ----------
-        x, lengths, transitions : as for `log_likelihood`
+        x, lengths, transitions : as for `log_likelihood`.
 
         Returns
         -------
-        (T, K), with log P(x up to t, state t is i) at [t, i].
+        An array of shape (T, K). Entry [t, i] is log P(x[0], ..., x[t], state i at step t).
 
         Examples
         --------
@@ -396,15 +428,16 @@ class HMM(Generic[E]):
     def log_beta(
         self, x: Data, lengths: Lengths = None, *, transitions: StepTransitions = None
     ) -> PerStep:
-        """The backward variables.
+        """Compute the logarithms of the backward variables (beta).
 
         Parameters
         ----------
-        x, lengths, transitions : as for `log_likelihood`
+        x, lengths, transitions : as for `log_likelihood`.
 
         Returns
         -------
-        (T, K), with log P(x after t | state t is i) at [t, i].
+        An array of shape (T, K). Entry [t, i] is log P(x[t + 1], ..., x[T - 1] | state i at step
+        t).
 
         Examples
         --------
@@ -426,21 +459,26 @@ class HMM(Generic[E]):
         times: ArrayLike | None = None,
         given: Data | None = None,
     ) -> sampling.Sample:
-        """Draw sequences.
+        """Simulate sequences of observations and states from the model.
 
         Parameters
         ----------
-        lengths : a number for one sequence, or a list of them. With `end`, None lets a sequence
-            end by itself, and a number draws among those that end at just that length
-        seed : anything that `np.random.default_rng` takes
-        covariates, regressors : a row for each step, if the model takes them. A table is read by
-            the names and the levels that the model was fitted on
-        times : the time of each step, for `ContinuousTime`. The states are those at these times
-        given : one sequence. Each draw is then a future of it, which begins where it ends
+        lengths : the length of one sequence, or a list of lengths for several sequences. In a model
+            with `end`, a length of None continues the sequence until it ends at random, and a
+            number conditions the sequence on ending at exactly that length.
+        seed : the random seed, or anything else that `np.random.default_rng` accepts.
+        covariates, regressors : one row for each simulated step, if the model uses them. A table is
+            read by the column names and factor levels that the model was fitted on.
+        times : the time of each step, for a `ContinuousTime` model. The returned states are the
+            states at these times.
+        given : one observed sequence. Each simulated sequence is then a continuation of it: it
+            starts at the next step, and is conditional on the given observations.
 
         Returns
         -------
-        `(observations, states)`: arrays for one sequence, and lists for a list.
+        observations : an array for one sequence, or a list of arrays if `lengths` is a list. It is
+            None if the model has no emission distribution.
+        states : the hidden states, in the same form.
 
         Examples
         --------
@@ -460,17 +498,17 @@ class HMM(Generic[E]):
         lengths: Lengths = None,
         transitions: StepTransitions = None,
     ) -> PerStep:
-        """Draw paths from P(path | x).
+        """Draw paths of states from their posterior distribution, P(path | x).
 
         Parameters
         ----------
-        x, lengths, transitions : as for `log_likelihood`
-        n : how many for each sequence
-        seed : anything that `np.random.default_rng` takes
+        x, lengths, transitions : as for `log_likelihood`.
+        n : the number of paths to draw for each sequence.
+        seed : the random seed, or anything else that `np.random.default_rng` accepts.
 
         Returns
         -------
-        (n, T)
+        An array of shape (n, T), with one path in each row.
 
         Examples
         --------
@@ -485,17 +523,18 @@ class HMM(Generic[E]):
     def best_paths(
         self, x: Data, n: int, *, lengths: Lengths = None, transitions: StepTransitions = None
     ) -> Ranking:
-        """The most likely paths, in order.
+        """Find the n most likely paths of states (n-best Viterbi decoding).
 
         Parameters
         ----------
-        x, lengths, transitions : as for `log_likelihood`
-        n : how many for each sequence
+        x, lengths, transitions : as for `log_likelihood`.
+        n : the number of paths to find for each sequence.
 
         Returns
         -------
-        `(paths, log_probs)`: (n, T), and log P(path, x) of each. Where fewer than n are possible,
-        the rest are all -1 and score -inf.
+        paths : an array of shape (n, T), with the most likely path first. If fewer than n paths are
+            possible, the remaining rows are filled with -1.
+        log_probs : log P(path, x) for each path, of shape (n,). It is -inf for the rows of -1.
 
         Examples
         --------
@@ -508,15 +547,16 @@ class HMM(Generic[E]):
         return paths.rank_paths(self._core, sequences, n, transitions)
 
     def stream(self, n: int | None = None) -> Stream:
-        """A live filter, which takes observations as they arrive, in constant memory.
+        """Create an online filter, which processes observations as they arrive, in constant memory.
 
         Parameters
         ----------
-        n : how many streams run side by side; None for just one
+        n : the number of independent sequences to filter together, or None for a single sequence.
 
         Returns
         -------
-        A `Stream`, with `update(observations)` and `log_likelihood`.
+        A `Stream`. Its method `update` takes new observations and returns the filtered state
+        probabilities. Its `log_likelihood` is that of all the observations so far.
 
         Examples
         --------
@@ -527,16 +567,20 @@ class HMM(Generic[E]):
         return Stream(self._core, n)
 
     def forecast(self, x: Data, steps: int, *, lengths: Lengths = None) -> Array:
-        """The probability of each state at the steps after the last of `x`.
+        """Forecast the state probabilities for the steps after the end of `x`.
+
+        To forecast the observations, use `predictive`.
 
         Parameters
         ----------
-        x, lengths : as for `log_likelihood`
-        steps : how many to look ahead
+        x, lengths : as for `log_likelihood`.
+        steps : the number of steps to forecast (the horizon).
 
         Returns
         -------
-        (steps, K). With `end`, 1 - a row's sum is the probability that the sequence has ended.
+        An array of shape (steps, K). Row h is the distribution of the state h + 1 steps after the
+        last step of `x`. In a model with `end`, a row may sum to less than 1, and the remainder is
+        the probability that the sequence has ended.
 
         Examples
         --------
@@ -549,16 +593,18 @@ class HMM(Generic[E]):
         return sequences.per_sequence(forecasting.forecast(self._core, sequences, steps))
 
     def predictive(self, x: Data, steps: int = 0, *, lengths: Lengths = None) -> Predictive:
-        """Each observation's distribution, given those before it.
+        """Compute the predictive distribution of each observation, given the earlier observations.
 
         Parameters
         ----------
-        x, lengths : as for `log_likelihood`
-        steps : how many more to predict, after the last of `x`
+        x, lengths : as for `log_likelihood`.
+        steps : the number of further steps to forecast after the end of `x`.
 
         Returns
         -------
-        A `Predictive`: `mean`, `variance`, `cdf(values)` and `quantile(q)`, each (T + steps, D).
+        A `Predictive`, which has `mean`, `variance`, `cdf(values)` and `quantile(q)`. Each of these
+        has the shape (T + steps, D). The first T rows are one-step-ahead predictions, and the
+        remaining rows are forecasts.
 
         Examples
         --------
@@ -569,17 +615,22 @@ class HMM(Generic[E]):
         return Predictive(self._core, as_packed(x, lengths, self._core.schema), steps)
 
     def residuals(self, x: Data, seed: Seed = None, *, lengths: Lengths = None) -> PerStep:
-        """Normal pseudo-residuals, from `predictive`.
+        """Compute one-step-ahead (forecast) normal pseudo-residuals, for model checking.
+
+        The residual at step t is the standard normal quantile of F(x[t]), where F is the cumulative
+        distribution function of x[t] given the earlier observations (see `predictive`). For a
+        discrete observation, such as a count, F(x[t]) is replaced by a uniform random number
+        between P(X < x[t]) and P(X <= x[t]), which gives a randomised quantile residual.
 
         Parameters
         ----------
-        x, lengths : as for `log_likelihood`
-        seed : for counts, whose residuals are drawn at random within the jump of the CDF
+        x, lengths : as for `log_likelihood`.
+        seed : the random seed for the residuals of discrete observations.
 
         Returns
         -------
-        (T, D), with NaN where nothing was scored. If the model is right, each column is standard
-        normal and has no autocorrelation.
+        An array of shape (T, D), with NaN where an observation is missing or is not scored. If the
+        model is correct, each column is standard normal and has no autocorrelation.
 
         Examples
         --------
@@ -591,15 +642,21 @@ class HMM(Generic[E]):
         return residuals(self._core, sequences, seed)
 
     def stationary(self, covariates: ArrayLike | None = None) -> Array:
-        """The stationary distribution of the chain.
+        """Compute the stationary distribution of the Markov chain.
 
         Parameters
         ----------
-        covariates : (n, C), values at which to hold the covariates. A table is read by its names
+        covariates : an array of shape (n, C), if the transitions depend on C covariates. For each
+            row, the distribution is computed with the covariates held constant at those values. A
+            table is read by its column names.
 
         Returns
         -------
-        (K,), or with covariates (n, K). If there is none, or more than one, that is a `ValueError`.
+        An array of shape (K,), or (n, K) if `covariates` is given.
+
+        Raises
+        ------
+        ValueError : if the chain has no stationary distribution, or more than one.
 
         Examples
         --------
@@ -620,15 +677,17 @@ class HMM(Generic[E]):
         weights: ArrayLike | None = None,
         labels: Labels = None,
     ) -> Statistics:
-        """The E-step.
+        """Run the E-step of the EM algorithm, which computes the expected sufficient statistics.
+
+        Use `statistics` and `update` to write your own EM loop, for example for online EM.
 
         Parameters
         ----------
-        x, lengths, weights, labels : as for `fit`
+        x, lengths, weights, labels : as for `fit`.
 
         Returns
         -------
-        The expected counts, which `update` takes.
+        A `Statistics`, to pass to `update`.
 
         Examples
         --------
@@ -650,16 +709,18 @@ class HMM(Generic[E]):
         equal: ByName | None = None,
         prior_sds: ByName | None = None,
     ) -> Self:
-        """The M-step.
+        """Run the M-step of the EM algorithm, which re-estimates the parameters.
 
         Parameters
         ----------
-        statistics : a result of `statistics`, or a sum of several
-        pseudocount, frozen, equal, prior_sds : as for `fit`
+        statistics : a result of `HMM.statistics`, or a sum of several results.
+        pseudocount, frozen, equal, prior_sds : as for `fit`.
 
         Returns
         -------
-        The model that makes the statistics most likely.
+        A new `HMM`, which maximises the expected complete-data log-likelihood plus any log-prior.
+        For `GLM`, `ContinuousTime` and `LogisticStart`, the M-step is one Newton step towards that
+        maximum.
 
         Examples
         --------
@@ -669,7 +730,8 @@ class HMM(Generic[E]):
         """
         latest = vars(self).get("_latest")
         own = None if latest is None else latest()
-        # The check takes longer than a small M-step, so this model's latest statistics skip it.
+        # The check takes longer than a small M-step, so it is skipped for the statistics that this
+        # model computed most recently.
         if own is None or own is not statistics:
             require_own(self._core, statistics)
         m_step = MStep(pseudocount, frozen, equal, prior_sds)
@@ -694,34 +756,56 @@ class HMM(Generic[E]):
         restarts: int = 1,
         seed: Seed = None,
     ) -> Fit[E]:
-        """Maximise the likelihood, starting from this model.
+        """Fit the parameters by maximum likelihood, using this model as the starting values.
+
+        The method is the EM (Baum-Welch) algorithm, accelerated by quasi-Newton steps. It may
+        converge to a local maximum: use `restarts` to try other starting values too. Probabilities
+        and rates that were given as 0 are structural zeros, and remain 0. To fit without choosing
+        starting values, use `fh.fit`.
 
         Parameters
         ----------
-        x : one sequence, a batch, a list of sequences or `Batches`
-        lengths : where `x` holds sequences end to end, the length of each
-        max_iter : the maximum number of iterations
-        tol : stop at a maximum, where iterations gain less than this for each observation. None
-            makes exactly `max_iter` iterations of Baum-Welch, without acceleration
-        weights : a number for each sequence: 2 counts it twice, and 0 leaves it out
-        labels : for each step, a state or its name; -1 or None where it is unknown
-        pseudocount : added to each start, transition, end and symbol count, but for fixed zeros. Or
-            a dict of arrays of counts, for "start", "transitions" or "probs"
-        frozen : what to hold fixed: "start", "transitions", "end", "emission", or one of the
-            family's parameters, such as "means" or "1.rates". Or a dict from names to masks
-        equal : a dict from names to integers. Entries with one positive integer share a value
-        prior_sds : a dict from names of coefficients to the standard deviations of a normal prior
-            about 0. The arrays of all these dicts are broadcast to their parameters
-        progress : whether to show a bar; None shows it for a long fit, in interactive use
-        callback : gets the `Fit` so far after each iteration, and stops it by returning True
-        checkpoint : a file that is saved after each iteration, and resumed from if it exists
-        restarts : how many starts to try, of which this model is one. The others are found as in
-            `fh.fit`, and keep this model's classes, written zeros and constraints
-        seed : the same seed gives the same starts
+        x : one sequence, a batch, a list of sequences, a table, a `Sequences` or `Batches`. NaN
+            marks a missing observation.
+        lengths : the length of each sequence, if `x` contains several concatenated sequences.
+        max_iter : the maximum number of iterations.
+        tol : the convergence tolerance. The fit stops at a maximum, once iterations improve the
+            log-likelihood (plus any log-prior) by less than `tol` per observation. With None, the
+            fit runs exactly `max_iter` iterations of Baum-Welch, without acceleration.
+        weights : a weight for each sequence. A weight of 2 counts the sequence twice, and a weight
+            of 0 leaves it out.
+        labels : the known state of each step, as a number or a name, with -1 or None where the
+            state is unknown. Use it for supervised or semi-supervised fitting.
+        pseudocount : a number that is added to each expected count of starts, transitions, ends and
+            symbols, except at structural zeros (a Dirichlet prior). It may also be a dict that maps
+            "start", "transitions" or "probs" to an array of pseudocounts.
+        frozen : the names of the parameters to hold fixed: "start", "transitions", "end",
+            "emission", or a parameter of the emission family, such as "means" or "1.rates" (the
+            rates of part 1 of an `Independent`). To fix single entries, pass a dict that maps names
+            to boolean masks.
+        equal : equality constraints, as a dict that maps parameter names to arrays of integers.
+            Entries that have the same positive integer share one value, and 0 means no constraint.
+        prior_sds : a dict that maps the names of coefficients to the standard deviations of a
+            normal prior with mean 0 (a ridge penalty).
+        progress : whether to show a progress bar. By default, a bar appears during a long fit in a
+            terminal or a notebook.
+        callback : a function that is called with the current `Fit` after each iteration. If it
+            returns True, the fit stops.
+        checkpoint : the path of a file to which the fit is saved after each iteration. If the file
+            exists, the fit resumes from it.
+        restarts : the number of sets of starting values to try, including this model. The others
+            are chosen as in `fh.fit`, and keep this model's classes, structural zeros and
+            constraints.
+        seed : the random seed for the restarts. The same seed gives the same starting values.
 
         Returns
         -------
-        A `Fit`, with the new `model`.
+        A `Fit`, whose attribute `model` is the fitted model. This model is not changed.
+
+        Notes
+        -----
+        Each array in the dicts `pseudocount`, `frozen`, `equal` and `prior_sds` is broadcast to the
+        shape of its parameter.
 
         Examples
         --------
@@ -753,22 +837,24 @@ class HMM(Generic[E]):
         prior_sds: ByName | None = None,
         progress: bool | None = None,
     ) -> Fits[E]:
-        """Fit a separate model to each sequence, starting from this one.
+        """Fit a separate model to each sequence, using this model as the starting values.
 
         Parameters
         ----------
-        x : a batch, a list of sequences, a `Sequences` or `Batches`
-        lengths, max_iter, tol, weights, labels, pseudocount, frozen, equal, prior_sds, progress :
-            as for `fit`
+        x : a batch, a list of sequences, a `Sequences` or `Batches`.
+        lengths, max_iter, tol, weights, labels : as for `fit`.
+        pseudocount, frozen, equal, prior_sds, progress : as for `fit`.
 
         Returns
         -------
-        For each sequence, the `Fit` that `fit` gives on it alone. On Dask they are a lazy bag, in
-        which a sequence that cannot be fitted has its error instead.
+        A `Fits`, which contains one `Fit` for each sequence. Each is the result that `fit` gives
+        for that sequence alone, up to rounding. For Dask data, the result is a lazy bag, which
+        contains the exception in place of the `Fit` for any sequence that cannot be fitted.
 
         Raises
         ------
-        FitEachError : at the end, if some sequences cannot be fitted. It holds the others' fits
+        FitEachError : if some sequences cannot be fitted. It is raised after all the sequences have
+            been tried, and its attribute `fits` contains the successful fits.
 
         Examples
         --------
@@ -788,15 +874,16 @@ class HMM(Generic[E]):
     """`Fit.bootstrap` calls this, because `Fit` cannot import the code that refits."""
 
     def aic(self, x: Data, lengths: Lengths = None) -> float:
-        """Akaike's information criterion.
+        """Compute Akaike's information criterion (AIC), for model selection.
 
         Parameters
         ----------
-        x, lengths : as for `fit`
+        x, lengths : as for `fit`.
 
         Returns
         -------
-        2 n_parameters - 2 log P(x). Lower is better.
+        `2 * n_parameters - 2 * log P(x)`, where log P(x) is summed over the sequences. Lower is
+        better.
 
         Examples
         --------
@@ -806,15 +893,17 @@ class HMM(Generic[E]):
         return criteria(self._core, as_source(self._core.schema, x, lengths)).aic
 
     def bic(self, x: Data, lengths: Lengths = None) -> float:
-        """The Bayesian information criterion.
+        """Compute the Bayesian information criterion (BIC), for model selection.
 
         Parameters
         ----------
-        x, lengths : as for `fit`
+        x, lengths : as for `fit`.
 
         Returns
         -------
-        n_parameters log n - 2 log P(x), where n steps were scored. Lower is better.
+        `n_parameters * log(n) - 2 * log P(x)`, where log P(x) is summed over the sequences, and n
+        is the number of steps that are scored. Missing observations do not count in n. Lower is
+        better.
 
         Examples
         --------
@@ -824,11 +913,14 @@ class HMM(Generic[E]):
         return criteria(self._core, as_source(self._core.schema, x, lengths)).bic
 
     def save(self, path: storage.PathLike) -> None:
-        """Write the model to a file that holds no code, and that `fh.load` reads.
+        """Save the model to a file that `fh.load` can read.
+
+        The file is a NumPy .npz archive, and contains no pickles or other code. It is written
+        atomically, so an interrupted call leaves any existing file intact.
 
         Parameters
         ----------
-        path : used as it is, with no suffix added. The write is atomic
+        path : the path of the file. No suffix is added.
 
         Examples
         --------
@@ -848,16 +940,16 @@ def core_of(model: HMM[Any]) -> Model:
 
 
 def load(path: storage.PathLike) -> HMM[Any]:
-    """Read a model.
+    """Load a model from a file.
 
     Parameters
     ----------
-    path : a file from `HMM.save`, or a checkpoint. If it has a family or a kind of transitions of
-        your own, define or import that class first
+    path : a file that was written by `HMM.save`, or the checkpoint of a fit. If the model uses your
+        own `Emission` or `Transitions` class, define or import that class first.
 
     Returns
     -------
-    The model, exact to the bit.
+    The `HMM`. Its parameters equal the saved ones, bit for bit.
 
     Examples
     --------

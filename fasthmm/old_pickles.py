@@ -1,4 +1,4 @@
-"""The modules in which pickles of earlier versions look for their classes."""
+"""Aliases for classes that have moved, so that pickles from earlier versions can be loaded."""
 
 import sys
 from types import ModuleType
@@ -8,6 +8,7 @@ from .emissions.covariances import Diag, Full, Spherical, TiedCovariance
 from .fitting.result import Fit
 from .inference.paths import Ranking
 from .inference.sampling import Sample
+from .scores.graph_building import JoinedGraphs
 from .transitions import NegativeBinomialStays, PoissonStays
 
 
@@ -16,7 +17,7 @@ class _Stacker:
 
 
 class _Rows:
-    """What a user's subclass of a Gaussian family held in version 0.2. Nothing reads it."""
+    """A placeholder for an unused attribute of Gaussian subclasses in pickles of version 0.2."""
 
 
 class _Slot(NamedTuple):
@@ -28,6 +29,7 @@ class _Slot(NamedTuple):
 _MODULES: dict[str, dict[str, type]] = {
     "fasthmm.paths": {"Ranking": Ranking},
     "fasthmm.sampling": {"Sample": Sample},
+    "fasthmm.scores.graphs": {"_Joined": JoinedGraphs},
     "fasthmm.emissions.gaussian.matrices": {"Full": Full, "Common": TiedCovariance},
     "fasthmm.emissions.gaussian.rows": {"Diagonal": _Rows, "Correlated": _Rows},
     "fasthmm.emissions.gaussian.variances": {"Diag": Diag, "Spherical": Spherical},

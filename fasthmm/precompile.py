@@ -33,7 +33,7 @@ def _has_variants(kernel: Compilable) -> bool:
 
 
 def every_kernel() -> Iterator[tuple[Compilable, Any]]:
-    """Each kernel that a call can need, with its variant. A pair may be repeated."""
+    """Yield each kernel that a call can need, with its variant. A pair may be repeated."""
     for module in sources.FILES:
         importlib.import_module(module)
     yield from ((kernel, None) for kernel in KERNELS.values() if not _has_variants(kernel))
@@ -44,7 +44,7 @@ def every_kernel() -> Iterator[tuple[Compilable, Any]]:
 
 
 def _start_worker() -> None:
-    """Leave Ctrl-C to the parent, and end with the parent even if it is killed outright."""
+    """Make a worker ignore Ctrl-C, and exit when its parent exits, even if the parent is killed."""
     parent = multiprocessing.parent_process()
     assert parent is not None
 
@@ -61,7 +61,10 @@ def _compile(name: tuple[str, str], variant: Any, key: str | None) -> None:
     importlib.import_module(name[0])
     kernel = KERNELS[name]
     if key is None or kernel.key(variant) != key:
-        sys.exit("The source of fasthmm's kernels is missing, or changed meanwhile. Reinstall it.")
+        sys.exit(
+            "The source files of fasthmm's kernels are missing, or changed during compilation. "
+            "Reinstall fasthmm."
+        )
     kernel.build(variant)
     if not cache.load(key):
         sys.exit(f"Could not write to {cache.folder()}. Is the disk full?")
@@ -95,10 +98,14 @@ def fill_cache(kernels: Iterable[tuple[Compilable, Any]]) -> None:
 def main() -> None:
     argparse.ArgumentParser(
         prog="python -m fasthmm.precompile",
-        description="Compile all of fasthmm's kernels, so that no later call has to. This takes "
-        "minutes, and goes on where an earlier run was stopped.",
-        epilog=f"The cache is {cache.folder()}. NUMBA_CACHE_DIR moves it, and NUMBA_NUM_THREADS "
-        "limits the number of processes.",
+        description=(
+            "Compile all of fasthmm's kernels in advance, so that no later call has to compile "
+            "them. This takes several minutes. An interrupted run resumes where it stopped."
+        ),
+        epilog=(
+            f"The compiled code is cached in {cache.folder()}. Set NUMBA_CACHE_DIR to use another "
+            "folder, and NUMBA_NUM_THREADS to limit the number of processes."
+        ),
     ).parse_args()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     fill_cache(every_kernel())

@@ -15,19 +15,22 @@ from .data.merging import merged, scaled
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """Expected counts, from `model.statistics`, for `model.update`.
+    """The expected sufficient statistics from an E-step.
 
-    `a + b` and `sum()` merge those of several batches, and `0.9 * a` down-weights old ones.
+    `HMM.statistics` returns them, and `HMM.update` takes them. Use `a + b` or `sum()` to combine
+    the statistics of several batches. Multiply by a number, as in `0.9 * a`, to down-weight old
+    statistics in online EM.
 
     Attributes
     ----------
-    log_likelihood : of the data, under the model of the E-step
-    start, end : (K,), how many sequences begin and end in each state
-    transitions : for a matrix, (K, K): the expected count of each transition. Other kinds of
-        transitions have their own form
-    emission : the family's sufficient statistics, in its own form
-    visits : (K,), how many steps are spent in each state
-    of_start : what a `LogisticStart` needs, in its own form. For any other start it is None
+    log_likelihood : the log-likelihood of the data under the model that ran the E-step.
+    start, end : the expected number of sequences that begin and end in each state, of shape (K,).
+    transitions : the expected number of transitions from each state to each state, of shape (K, K),
+        if the model has a transition matrix. Other transition models define their own format.
+    emission : the sufficient statistics of the emission family, in a format that the family
+        defines.
+    visits : the expected number of steps spent in each state, of shape (K,).
+    of_start : the statistics of a `LogisticStart`, or None for any other initial distribution.
 
     Examples
     --------
@@ -53,7 +56,7 @@ class Statistics:
         return float(self.visits.sum())
 
     def _read_by(self, part: str) -> Any:
-        """What the M-step of "start", "transitions" or "emission" reads."""
+        """Return the statistics for the M-step of "start", "transitions" or "emission"."""
         return getattr(self, part) if part != "start" or self.of_start is None else self.of_start
 
     def require_like(self, n_states: int, emission: object) -> None:
@@ -64,7 +67,10 @@ class Statistics:
         forms = (len(self.start), _form(self.emission)), (n_states, _form(emission))
         if forms[0] != forms[1]:
             found, wanted = (f"{k} states and emission counts {form}" for k, form in forms)
-            raise ValueError(f"statistics are of another model: they have {found}, not {wanted}")
+            raise ValueError(
+                f"these statistics are of another model: they have {found}, but {wanted} are "
+                "required. Compute them with a model of the same structure"
+            )
 
     def __add__(self, other: Statistics) -> Statistics:
         if not isinstance(other, Statistics):
@@ -80,7 +86,8 @@ class Statistics:
             return NotImplemented
         if not 0 <= float(factor) < math.inf:
             raise ValueError(
-                f"statistics can be scaled by a finite number, 0 or more, not {factor}"
+                "statistics can be multiplied only by a finite number that is 0 or more, not by "
+                f"{factor}"
             )
         return Statistics(**scaled(float(factor), vars(self)))
 
@@ -93,7 +100,7 @@ class Statistics:
 
 
 def _form(value: Any) -> Any:
-    """The shapes in an emission's statistics. A class of the user's own is known by its name."""
+    """Return the shapes in an emission's statistics, or the name of a user's class for them."""
     if isinstance(value, np.ndarray):
         return value.shape
     if is_dataclass(value) and type(value).__module__.startswith("fasthmm."):

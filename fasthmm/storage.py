@@ -39,8 +39,8 @@ def _describe(instance: Parametric, prefix: str, arrays: dict[str, Array]) -> di
     for name, value in instance._arguments().items():
         if name in ("family", "module"):
             raise TypeError(
-                f"{entry['family']} has an argument called {name!r}, which a model file uses for "
-                "the class itself. Rename it, or use pickle"
+                f"{entry['family']} has an argument called {name!r}, but model files reserve that "
+                "name. Rename the argument, or use pickle"
             )
         if name == "parts" and _is_list_of(Parametric, value):
             entry[name] = [_describe(v, f"{prefix}{n}.", arrays) for n, v in enumerate(value)]
@@ -60,8 +60,8 @@ def _as_json(value: object, name: str) -> Any:
     value = value.item() if isinstance(value, np.generic) else value
     if not (value is None or isinstance(value, str | int | float)):
         raise TypeError(
-            f"{name} holds {value!r}, but a model file can hold only numbers, text and arrays. "
-            "Convert it to one of those, or use pickle"
+            f"{name} contains {value!r}, but a model file can store only numbers, text and arrays. "
+            "Convert the value to one of these types, or use pickle"
         )
     return value
 
@@ -156,29 +156,32 @@ def _headers(header: dict[str, Any]) -> Headers:
 def unpack(arrays: Mapping[str, Array], path: PathLike) -> Model:
     """The model in the arrays of a file. `path` is used only in error messages."""
     if "fasthmm" not in arrays:
-        raise ValueError(f"{path} is damaged, or is no fasthmm model: it holds {list(arrays)}")
+        raise ValueError(
+            f"{path} is damaged, or is not a fasthmm model file: it contains the arrays "
+            f"{list(arrays)}"
+        )
     try:
         header = json.loads(arrays["fasthmm"].item())
         if header["format"] <= FORMAT:
             return _model(header, {name: arrays[name] for name in header["arrays"]})
     except _UnknownClass as name:
         raise ValueError(
-            f"{path} needs the class {name}, and a model file holds no code. Define or import "
-            "that class, and load it again"
+            f"{path} needs the class {name}, whose code is not stored in a model file. Define or "
+            "import that class, and load the file again"
         ) from None
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is damaged: {cause}") from error
     raise ValueError(
-        f"{path} has format {header['format']}, from a later version of fasthmm. This one reads "
-        f"formats up to {FORMAT}: upgrade it"
+        f"{path} has format {header['format']}, from a later version of fasthmm. This version "
+        f"reads formats up to {FORMAT}. Upgrade fasthmm to load the file"
     )
 
 
 def _replace(draft: Path, target: Path) -> None:
     """Rename `draft` to `target`, with retries.
 
-    Windows refuses for as long as a reader or a virus scanner has the target open.
+    On Windows, the rename fails while a reader or a virus scanner has the target open.
     """
     for pause in _RETRY_DELAYS:
         with suppress(PermissionError):
@@ -214,4 +217,6 @@ def read(path: PathLike) -> dict[str, Array]:
             file.seek(0)
             return dict(np.load(file, allow_pickle=False))
         except Exception as error:  # zipfile and NumPy raise many types for a damaged file
-            raise ValueError(f"{path} is damaged, or is no fasthmm model: {error}") from error
+            raise ValueError(
+                f"{path} is damaged, or is not a fasthmm model file: {error}"
+            ) from error

@@ -1,4 +1,4 @@
-"""Filtering as the observations arrive, in constant memory."""
+"""Online filtering, which processes observations as they arrive, in constant memory."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _is_rectangle(x: Any) -> bool:
 
 
 class _Steps(NamedTuple):
-    """The steps of an update, with their own copy of the user's arrays."""
+    """The steps of one update. The inputs are copied, because the user may reuse the arrays."""
 
     given: PackedSequences
     inputs: PackedSequences
@@ -50,7 +50,10 @@ class _Steps(NamedTuple):
 
 
 class Stream:
-    """A live filter of one sequence, or of `n` side by side. `model.stream` makes it.
+    """An online filter for one sequence, or for `n` independent sequences.
+
+    Create it with `HMM.stream`, and pass new observations to `update`. The results equal those of
+    `HMM.filter` on the whole sequence, but the memory use does not grow. A stream can be pickled.
 
     Examples
     --------
@@ -66,9 +69,10 @@ class Stream:
         self._model, self._n = model, None if n is None else count("n", n)
         self._k = model.transitions._n_hidden
         trellis, width = model.trellis(ends=False), model.schema.width or 1
-        self._is_plain = trellis.markov.is_mixing
-        # Each stream's alpha, scaled to a maximum of 1, in one flat array. It is in logarithms
-        # unless `_is_plain`, and NaN before the first step. `_log_peak` is the log of the scale.
+        self._uses_probabilities = trellis.markov.is_mixing
+        # `_alpha` holds each stream's forward variables, scaled to a maximum of 1, in one flat
+        # array. They are logarithms unless `_uses_probabilities`, and are NaN before the first
+        # step. `_log_peak` is the logarithm of the scale factor.
         self._alpha = allocate("the streams", (1 if n is None else n, self._k)).ravel()
         self._alpha.fill(np.nan)
         self._log_peak: Any = 0.0 if n is None else np.zeros(n)
@@ -76,8 +80,9 @@ class Stream:
         self._clock: Clock | None = None
         self._last_times = np.full(len(self._lookback.recent), np.nan)
         self._were_blank = self._were_blank_before = np.zeros(len(self._last_times), bool)
-        # What `step_log_likelihoods` needs of the last update: its gain on the fast path, or else
-        # its steps. Only an update that is asked about pays for the second pass.
+        # `step_log_likelihoods` needs a second pass over the last update, which is run only on
+        # demand. `_last` holds that update's steps or, after the fast path, its change in
+        # `_log_peak`.
         self._last: float | _Steps | None = None
         self._alpha_before = self._alpha.copy()
         self._shortcut = None
@@ -90,7 +95,7 @@ class Stream:
         return f"Stream({self._model.n_states} states, n={self._n})"
 
     def __getstate__(self) -> dict[str, Any]:
-        log_alpha = logarithm(self._alpha) if self._is_plain else self._alpha.copy()
+        log_alpha = logarithm(self._alpha) if self._uses_probabilities else self._alpha.copy()
         own = {"n": self._n, "alpha": log_alpha, "peak": self._log_peak, "times": self._last_times}
         own["were_blank"] = self._were_blank
         return own | {"core": self._model, "recent": self._lookback.recent, "clock": self._clock}
@@ -98,7 +103,7 @@ class Stream:
     def __setstate__(self, state: dict[str, Any]) -> None:
         is_old = "model" in state  # version 0.1 pickled the HMM, and had no lags
         Stream.__init__(self, state["model"]._core if is_old else state["core"], state["n"])
-        self._alpha[:] = np.exp(state["alpha"]) if self._is_plain else state["alpha"]
+        self._alpha[:] = np.exp(state["alpha"]) if self._uses_probabilities else state["alpha"]
         self._log_peak, self._clock = state["peak"], state.get("clock")
         self._last_times = state.get("times", self._last_times)
         self._were_blank = state.get("were_blank", self._were_blank)
@@ -106,16 +111,19 @@ class Stream:
 
     @property
     def log_likelihood(self) -> PerSequence:
-        """log P(the observations so far), for each stream."""
+        """The log-likelihood of all the observations so far: a float, or (n,) for n streams."""
         total = self._log_peak + self._log_mass(self._alpha)
         return total[0].item() if self._n is None else total
 
     @property
     def step_log_likelihoods(self) -> PerStep | float:
-        """log P(observation | all before it) at each step of the last update."""
+        """The log-likelihood of each observation in the last update, given all the earlier ones."""
         last, alpha = self._last, self._alpha_before
         if last is None:
-            raise ValueError("this stream has had no update since it was made or loaded")
+            raise ValueError(
+                "this stream has had no update since it was created or unpickled. Call update "
+                "before reading step_log_likelihoods"
+            )
         if not isinstance(last, _Steps):
             return last + (self._log_mass(self._alpha) - self._log_mass(alpha)).item()
         portion = self._portion(last.inputs, alpha, self._were_blank_before)
@@ -130,7 +138,7 @@ class Stream:
 
     def _log_mass(self, alpha: Array) -> Array:
         """The logarithm of the sum of each stream's alpha, which is 0 before the first step."""
-        mass = (alpha if self._is_plain else np.exp(alpha)).reshape(-1, self._k).sum(1)
+        mass = (alpha if self._uses_probabilities else np.exp(alpha)).reshape(-1, self._k).sum(1)
         return np.log(np.fmax(mass, 1.0))
 
     def _is_surely_one_step(self, x: Any) -> bool:
@@ -147,7 +155,7 @@ class Stream:
         step_ndim = 0 if schema.width == 1 else 1
         is_one_step = is_named or (len(shape) == step_ndim and math.prod(shape) > 0)
         if is_one_step and not is_named and math.prod(shape) != schema.width:
-            found = f"an observation of this model has {schema.width} numbers"
+            found = f"an observation of this model must have {schema.width} numbers"
             raise ValueError(f"{found}, not {math.prod(shape)}")
         if is_named and (schema.covariates or schema.regressors or schema.every):
             observations = Row(observations)
@@ -156,8 +164,8 @@ class Stream:
         sequences = as_packed(observations, lengths, schema)
         if sequences.form is not Form.ONE:
             raise ValueError(
-                f"observations holds {len(sequences)} sequences, but this is one stream. For "
-                f"several side by side, use model.stream({len(sequences)})"
+                f"observations contains {len(sequences)} sequences, but this is a single stream. "
+                f"To filter several sequences together, use model.stream({len(sequences)})"
             )
         return sequences, is_one_step
 
@@ -167,12 +175,12 @@ class Stream:
         if lengths is None and is_table(observations):
             lengths = np.ones(len(observations), np.intp)
         sequences = as_packed(observations, lengths, self._model.schema)
-        if sequences.form is Form.ONE:  # a step of each stream
+        if sequences.form is Form.ONE:  # The input has one step for each stream.
             is_column = self._model.schema.takes_symbols and _is_rectangle(observations)
             if sequences.order is not None:
                 raise ValueError(
-                    "observations is one sequence in the order of time, but there are "
-                    f"{self._n} streams. Name the column of their ids in from_table(..., by=)"
+                    f"observations is one sequence ordered by time, but there are {self._n} "
+                    "streams. Pass the column that identifies the streams as from_table(..., by=)"
                 )
             sequences = sequences.with_values(sequences.values)
             sequences.form = Form.STACK if is_column else Form.CONCATENATED
@@ -180,8 +188,8 @@ class Stream:
             sequences.begins = np.arange(len(sequences.values), dtype=np.intp)
         if len(sequences) != self._n:
             raise ValueError(
-                f"observations has data for {len(sequences)} streams, but there are {self._n}: "
-                "give each a step or a sequence, which may be empty"
+                f"observations has data for {len(sequences)} streams, but there are {self._n}. "
+                "Pass one observation or one sequence for each stream. A sequence may be empty"
             )
         return sequences
 
@@ -190,24 +198,29 @@ class Stream:
 
         Such a stream makes a transition into that step, which a new sequence does not.
         """
-        is_under_way = ~np.isnan(self._alpha[:: self._k]) & (sequences.lengths > 0)
-        for row in sequences.begins[is_under_way]:
+        has_begun = ~np.isnan(self._alpha[:: self._k]) & (sequences.lengths > 0)
+        for row in sequences.begins[has_begun]:
             if not np.isfinite(covariates[row]).all():
                 place = sequences.locate(row)
                 raise ValueError(f"covariates has {covariates[row]} at {place}: it must be finite")
 
     def update(self, observations: Data, lengths: Lengths = None) -> PerStep:
-        """Take the next steps. If this raises, every stream is left unchanged.
+        """Process the next observations, and return their filtered state probabilities.
+
+        If the call raises an error, every stream is left unchanged.
 
         Parameters
         ----------
-        observations : for one stream, an observation or a sequence; for several, one of either
-            for each. Covariates and regressors come in a `Sequences`, a table or a named row
-        lengths : where `observations` holds a sequence for each stream end to end, their lengths
+        observations : one observation or a sequence of observations. For n streams, pass one
+            observation or one sequence for each stream. To include covariates or regressors, pass a
+            `Sequences`, a table, or a row with named entries, such as a dict.
+        lengths : the length of each stream's sequence, if the sequences are concatenated.
 
         Returns
         -------
-        P(state | all so far) at each of the steps.
+        The probability of each state at each new step, given the observations up to and including
+        that step. For a single stream, the shape is (K,) for one observation and (T, K) for a
+        sequence. For one observation of each of n streams, it is (n, K).
 
         Examples
         --------

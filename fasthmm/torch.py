@@ -1,4 +1,4 @@
-"""The functions of `fasthmm.scores` for PyTorch, with gradients."""
+"""The functions of `fasthmm.scores` for PyTorch tensors on the CPU, with first derivatives."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ __all__ = ["graph_log_likelihood", "log_likelihood", "posteriors", "viterbi"]
 Lengths: TypeAlias = Tensor | Array | Sequence[int] | None
 
 _NAMES = "log_start", "log_transitions", "log_emissions", "log_end"
-_MOST_EXPANDED = 1 << 20  # numbers
+_MOST_EXPANDED_ENTRIES = 1 << 20  # numbers
 
 
 @torch.compiler.disable  # torch.compile would try to trace NumPy and Numba
@@ -33,16 +33,20 @@ def log_likelihood(
     lengths: Lengths = None,
     log_end: Tensor | None = None,
 ) -> Tensor:
-    """The log of the sum over all paths of exp(the path's score), for each sequence.
+    """Compute the log-likelihood (log partition function) of each sequence, with gradients.
+
+    The result is the logarithm of the sum of exp(score) over all paths of states. The scores need
+    not be normalised, as in a conditional random field (CRF).
 
     Parameters
     ----------
-    log_start, log_transitions, log_emissions, lengths, log_end : tensors, with the shapes of
-        `fasthmm.scores.log_likelihood`
+    log_start, log_transitions, log_emissions, lengths, log_end : tensors with the same shapes and
+        meanings as in `fasthmm.scores.log_likelihood`.
 
     Returns
     -------
-    (N,). A sequence with no possible path gets -inf, and adds nothing to any gradient.
+    A tensor of shape (N,), or a scalar tensor for one sequence. A sequence with no possible path
+    has the value -inf, and contributes nothing to any gradient.
 
     Examples
     --------
@@ -57,7 +61,7 @@ def log_likelihood(
     """
     call = _Call(log_start, log_transitions, log_emissions, lengths, log_end)
     totals = call.scores.log_likelihoods()
-    return call.tracked(totals, gradients.of_log_likelihoods, call.are_live(totals))
+    return call.tracked(totals, gradients.of_log_likelihoods, call.have_paths(totals))
 
 
 @torch.compiler.disable
@@ -68,15 +72,17 @@ def posteriors(
     lengths: Lengths = None,
     log_end: Tensor | None = None,
 ) -> Tensor:
-    """The probability of each state at each step, where a path weighs exp(its score).
+    """Compute the posterior (marginal) state probabilities, with gradients.
+
+    The probability of a path is proportional to exp(score).
 
     Parameters
     ----------
-    log_start, log_transitions, log_emissions, lengths, log_end : as for `log_likelihood`
+    log_start, log_transitions, log_emissions, lengths, log_end : as for `log_likelihood`.
 
     Returns
     -------
-    (N, T, K), with 0 in the padding and for a sequence with no possible path.
+    A tensor of shape (N, T, K). It is 0 in the padding, and for a sequence with no possible path.
 
     Examples
     --------
@@ -101,16 +107,18 @@ def viterbi(
     lengths: Lengths = None,
     log_end: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The path with the highest score, for each sequence.
+    """Find the path with the highest score for each sequence, by the Viterbi algorithm.
 
     Parameters
     ----------
-    log_start, log_transitions, log_emissions, lengths, log_end : as for `log_likelihood`
+    log_start, log_transitions, log_emissions, lengths, log_end : as for `log_likelihood`.
 
     Returns
     -------
-    paths : (N, T) integers, with -1 in the padding and for a sequence with no possible path
-    scores : (N,), the sum of the scores along each path, with its gradient; -inf if there is none
+    paths : an integer tensor of shape (N, T). It is -1 in the padding, and for a sequence with no
+        possible path.
+    scores : the total score of each path, of shape (N,), with gradients. It is -inf for a sequence
+        with no possible path.
 
     Examples
     --------
@@ -121,23 +129,26 @@ def viterbi(
     """
     call = _Call(log_start, log_transitions, log_emissions, lengths, log_end)
     paths, best = call.scores.viterbi()
-    tracked = call.tracked(best, partial(gradients.of_best_scores, paths), call.are_live(best))
+    tracked = call.tracked(best, partial(gradients.of_best_scores, paths), call.have_paths(best))
     return torch.tensor(call.scores.emissions.as_given(paths)), tracked
 
 
 @torch.compiler.disable
 def graph_log_likelihood(graphs: Graphs, log_emissions: Tensor, lengths: Lengths = None) -> Tensor:
-    """`graphs.log_likelihood`, with its gradient. With a blank, it is minus the CTC loss.
+    """Compute `graphs.log_likelihood`, with gradients.
+
+    For graphs from `Graphs.from_labels` with a blank, the result is the negative of the CTC loss.
 
     Parameters
     ----------
-    graphs : a `fasthmm.scores.Graphs`, with a graph for each sequence
-    log_emissions : (N, T, C), the score of each class at each step
-    lengths : (N,), each sequence's number of steps
+    graphs : a `fasthmm.scores.Graphs`, with one graph for each sequence.
+    log_emissions : the score of each of C classes at each step, of shape (N, T, C).
+    lengths : the number of steps in each sequence, of shape (N,).
 
     Returns
     -------
-    (N,). A sequence with no possible path gets -inf, and adds nothing to the gradient.
+    A tensor of shape (N,). A sequence with no possible path has the value -inf, and contributes
+    nothing to the gradient.
 
     Examples
     --------
@@ -209,7 +220,7 @@ class _Call:
         arrays = [*map(_as_array, _NAMES, self.inputs), None]
         self.scores = Scores(arrays[0], arrays[1], arrays[2], _lengths(lengths), arrays[3])
 
-    def are_live(self, totals: Array) -> Array:
+    def have_paths(self, totals: Array) -> Array:
         return (totals > -np.inf) & (self.scores.emissions.lengths > 0)
 
     def tracked(
@@ -217,24 +228,25 @@ class _Call:
         result: Array,
         gradients_of: Callable[..., gradients.Gradients],
         is_used: Array,
-        may_be_lost: Array | bool = False,
+        underflows: Array | bool = False,
     ) -> Tensor:
         backward = partial(self._gradients, gradients_of)
-        tensor: Tensor = _Tracked.apply(result, backward, is_used, may_be_lost, *self.inputs)
+        tensor: Tensor = _Tracked.apply(result, backward, is_used, underflows, *self.inputs)
         return tensor[0] if self.scores.emissions.is_single else tensor
 
     def _gradients(
         self, gradients_of: Callable[..., gradients.Gradients], weights: Array
     ) -> list[Tensor]:
-        """The gradient of each input.
+        """Return the gradient with respect to each input.
 
-        Autograd adds up the gradient of an expanded tensor over its repeats. So each repeat in a
-        large one can be given an equal share of the sum, which takes no memory.
+        Autograd sums the gradient of an expanded tensor over its repeated entries. For a large
+        expanded tensor, each repeat is therefore given an equal share of the sum. That gradient is
+        an expanded tensor too, and needs no extra memory.
         """
         transitions = self.inputs[1]
         shape = list(transitions.shape)
         is_kept = transitions.requires_grad and (transitions.is_leaf or transitions.retains_grad)
-        if transitions.numel() > _MOST_EXPANDED and not is_kept:
+        if transitions.numel() > _MOST_EXPANDED_ENTRIES and not is_kept:
             shape[:-2] = (
                 n if stride else min(n, 1) for n, stride in zip(shape[:-2], transitions.stride())
             )
@@ -248,20 +260,19 @@ class _Call:
 
 
 class _Tracked(torch.autograd.Function):
-    """Puts a result from NumPy into autograd's graph.
+    """Adds a result that was computed in NumPy to the autograd graph.
 
-    The upstream gradient counts only where the result `is_used`. Where it `may_be_lost`, one that
-    is not finite counts as 0.
+    The upstream gradient is ignored outside the mask `is_used`. Within the mask `underflows`, an
+    upstream gradient that is not finite is treated as 0.
     """
 
     @staticmethod
     def forward(
-        ctx: Any, result: Array, backward: Any, is_used: Array, may_be_lost: Any, *inputs: Tensor
+        ctx: Any, result: Array, backward: Any, is_used: Array, underflows: Any, *inputs: Tensor
     ) -> Tensor:
-        ctx.gradients, ctx.is_used, ctx.may_be_lost = backward, is_used, may_be_lost
-        ctx.save_for_backward(
-            *inputs
-        )  # so that autograd refuses inputs that were changed meanwhile
+        ctx.gradients, ctx.is_used, ctx.underflows = backward, is_used, underflows
+        # Saving the inputs makes autograd raise an error if they are later modified in place.
+        ctx.save_for_backward(*inputs)
         return torch.from_numpy(result).to(_result_type(inputs))
 
     @staticmethod
@@ -273,7 +284,7 @@ class _Tracked(torch.autograd.Function):
                 "create_graph=True"
             )
         inputs, weights = ctx.saved_tensors, upstream.double().numpy(force=True)
-        weights = np.where(ctx.is_used & ~(ctx.may_be_lost & ~np.isfinite(weights)), weights, 0.0)
+        weights = np.where(ctx.is_used & ~(ctx.underflows & ~np.isfinite(weights)), weights, 0.0)
         # A loss scaler (mixed precision) detects overflow by gradients that are not finite.
         if np.isfinite(weights).all():
             results = [part.to(own.dtype) for part, own in zip(ctx.gradients(weights), inputs)]

@@ -142,3 +142,10 @@ def test_an_empty_transcript_has_no_alignment(labels):
     assert (paths[is_empty] == -1).all() and (paths[~is_empty] >= 0).all()
     assert best.tolist() == np.where(is_empty, -np.inf, 0).tolist()
     assert not graphs.posteriors(table)[is_empty].any()
+
+
+def test_a_pickle_that_names_the_old_class_of_the_arrays_loads():
+    new, old = b"graph_building\nJoinedGraphs", b"graphs\n_Joined"
+    data = pickle.dumps(Graphs.from_labels([[1, 0]]), protocol=2)
+    assert new in data
+    assert pickle.loads(data.replace(new, old)).columns[0].tolist() == [1, 0]

@@ -110,7 +110,7 @@ def test_transitions_are_printed_by_rows_with_the_end_last():
         (([1, 2], [0, 2], np.eye(2)), {}, r"path\[1\] is 2"),
         (([1, 2], [0, 1], np.eye(2)), {"names": ["a"]}, "names has 1 entries"),
         (([1, 2], [0, 1]), {"time": [1]}, "time has 1 entries"),
-        (([1, 2], [0, 1]), {"time": [2, 1]}, "run forward"),
+        (([1, 2], [0, 1]), {"time": [2, 1]}, "in increasing order"),
         (([1, 2], [0, 1]), {"time": ["2024-01-01", "2024-01-02"]}, "not text"),
         (([], []), {}, "nothing to draw"),
         (([1, 2], [0, 1]), {"colors": ["red"]}, "list of 2 colours"),

@@ -240,7 +240,7 @@ def test_a_step_of_nan_is_not_taken_for_a_missing_one():
         ((2, (4, 2, 2), (4, 2)), None, r"\(T - 1, K, K\), here \(3, 2, 2\); not \(4, 2, 2\)"),
         ((2, (3, 2, 2), (5, 4, 2)), None, r"\(N, K, K\), here \(5, 2, 2\)"),
         ((2, (2, 2), 4), None, "log_emissions must have the shape"),
-        ((2, (2, 2), (4, 2)), [2, 2], "lengths is for a padded batch"),
+        ((2, (2, 2), (4, 2)), [2, 2], "lengths applies only to a padded batch"),
         ((2, (2, 2), (2, 4, 2)), [4], "lengths has 1 entries"),
         ((2, (2, 2), (2, 4, 2)), [4, 5], r"lengths\[1\] is 5"),
     ],

@@ -98,7 +98,7 @@ def test_a_later_format_is_refused(path):
 @pytest.mark.parametrize("arrays", [{"x": np.ones(3)}, {"fasthmm": np.array([{}], object)}])
 def test_other_archives_and_pickles_are_refused(path, arrays):
     np.savez(path, **arrays)
-    with pytest.raises(ValueError, match="no fasthmm model"):
+    with pytest.raises(ValueError, match="not a fasthmm model"):
         fh.load(path)
 
 

@@ -9,8 +9,9 @@ from ..data.packed import Form, PackedSequences
 from ..data.reading import as_packed
 from ..data.sources import Batch
 from ..engine import Annotations, Continuation, Outputs, Solution, Task
+from .inputs import model_inputs
 from .model import Model
-from .portions import Portion, each_portion, model_inputs
+from .portions import Portion, each_portion
 
 
 class Options(NamedTuple):
@@ -37,14 +38,15 @@ def read_step_transitions(model: Model, sequences: PackedSequences, given: objec
     k = model.n_states
     if model.transitions._n_hidden != k:
         raise ValueError(
-            f"transitions= cannot stand in for {type(model.transitions).__name__}, whose steps "
-            "depend on how long a state has lasted. Use a model with a matrix"
+            f"transitions= cannot be used with {type(model.transitions).__name__}, whose "
+            "transition probabilities depend on the time already spent in a state. Use a model "
+            "with a transition matrix"
         )
     return sequences.align("transitions", given, sequences.n_transitions(), (k, k))
 
 
 def _visible_path(portion: Portion, task: Task, known: Annotations, out: Array | None) -> Solution:
-    """Run Viterbi on an expanded chain, and map its hidden states to the K visible ones."""
+    """Run Viterbi on a semi-Markov model's expanded chain, and map the path to its K states."""
     outcome = portion.run(task, annotations=known)
     path = outcome.table if out is None else out
     np.remainder(outcome.table, portion.model.n_states, out=path, casting="unsafe")
@@ -100,7 +102,9 @@ def _rows_of(out: Any, task: Task, sequences: PackedSequences, k: int) -> Array:
         raise TypeError(f"out must be an array or a memory map, not {type(out).__name__}")
     is_path, n_steps = task.result == "path", int(sequences.given_lengths.sum())
     if is_path and not (out.dtype.kind in "iu" and np.iinfo(out.dtype).max >= k - 1):
-        raise TypeError(f"out must have integers that can hold state {k - 1}, not {out.dtype}")
+        raise TypeError(
+            f"out must have an integer dtype that can hold state {k - 1}, not {out.dtype}"
+        )
     if not is_path and out.dtype.char not in "fd":
         raise TypeError(f"out must be float32 or float64, not {out.dtype}")
     flat: tuple[int, ...] = (n_steps,) if is_path else (n_steps, k)
@@ -108,14 +112,20 @@ def _rows_of(out: Any, task: Task, sequences: PackedSequences, k: int) -> Array:
     if sequences.form is Form.STACK:
         shape = (len(sequences), n_steps // max(len(sequences), 1), *flat[1:])
     if out.shape != shape:
-        hint = ", with the sequences end to end" if sequences.form is Form.LIST else ""
+        hint = ", with the sequences concatenated" if sequences.form is Form.LIST else ""
         raise ValueError(f"out must have the shape {shape}{hint}, not {out.shape}")
     flags = out.flags
     if not (flags.c_contiguous and flags.writeable and flags.aligned and out.dtype.isnative):
-        raise ValueError("out must be writable, C-ordered and in native byte order, as np.empty is")
+        raise ValueError(
+            "out must be writable, C-ordered, aligned and in native byte order. Create it with "
+            "np.empty or np.memmap"
+        )
     inputs = sequences.values, sequences.covariates, sequences.regressors
     if any(own is not None and np.may_share_memory(out, own) for own in inputs):
-        raise ValueError("out must not share memory with x, which is read while it is written")
+        raise ValueError(
+            "out must not share memory with x, because x is read while out is written. Pass a "
+            "separate array"
+        )
     return np.asarray(out).reshape(flat)
 
 
@@ -125,17 +135,17 @@ def _answer_in(
     """Do the work of `answer` when the table is to be written into the user's array `out`."""
     rows = _rows_of(out, task, sequences, model.n_states)
     if rows.dtype.kind == "u" and not options.strict:
-        raise TypeError(f"with strict=False a path may be -1, so out cannot be {rows.dtype}")
+        raise TypeError(
+            f"with strict=False a path may be -1, so out must have a signed dtype, not {rows.dtype}"
+        )
     if sequences.order is None:
         scores = solve(model, task, sequences, options, rows)[0]
     else:
         steps = np.empty_like(rows, shape=(len(sequences.values), *rows.shape[1:]))
         scores, table = solve(model, task, sequences, options, steps)
         rows[:] = sequences.in_given_order(table)
-    is_list = sequences.form is Form.LIST
-    return sequences.per_sequence(scores), sequences.split(
-        out, sequences.given_lengths
-    ) if is_list else out
+    result = sequences.split(out, sequences.given_lengths) if sequences.form is Form.LIST else out
+    return sequences.per_sequence(scores), result
 
 
 def answer(
@@ -173,9 +183,10 @@ def step_scores(model: Model, sequences: PackedSequences, transitions: object = 
 
 
 def with_absent_scores(sequences: PackedSequences, scores: Array) -> Array:
-    """Add the score of each absent step to that of the user's next row, in place.
+    """Add the score of each absent step to the score of the next row that the user gave, in place.
 
-    It is not 0 in a model with `end`, where it is the log-probability of not ending.
+    An absent step is a time that has no row in the user's table. Its score is 0, except in a model
+    with `end`, where it is the log-probability that the sequence continues.
     """
     if sequences.order is not None and sequences.rows_of_each is not None:
         given = np.flatnonzero(sequences.order >= 0)

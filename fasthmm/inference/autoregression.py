@@ -18,15 +18,18 @@ from ..data.sources import Batch
 from ..emissions.inputs import checked_regressors
 from ..transitions import Transitions
 from .answers import last_filtered
+from .inputs import model_inputs
 from .model import Model
-from .portions import model_inputs
 from .quantiles import least_roots
 
 _PATHS = 4096
 
 
 class Outlook(NamedTuple):
-    """The `rows` after one sequence's last observation, for the `columns` of one regression."""
+    """The forecast of one autoregression for the missing steps at the end of one sequence.
+
+    `rows` selects those steps in the data, and `columns` selects the regression's observed columns.
+    """
 
     rows: slice
     columns: slice
@@ -43,9 +46,10 @@ class Outlook(NamedTuple):
     regressors: Array
 
     def _steps(self) -> Iterator[tuple[Array | None, Array, Array]]:
-        """For each step: its covariates, each state's F, and each state's covariance of noise.
+        """Yield each step's covariates, and each state's matrix F and noise covariance.
 
-        Observations are measured from the last one, so that no digits are lost far from 0.
+        The last observation is used as the origin, to avoid cancellation when the data is far from
+        0.
         """
         (k, d, _), q, origin = self.coefficients.shape, 1 + self.recent.size, self.recent[0]
         matrices, noise = np.zeros((2, k, q, q))
@@ -78,14 +82,18 @@ class Outlook(NamedTuple):
                 matrices[states] @ products @ matrices[states].swapaxes(1, 2)
                 + products[:, :1, :1] * noise[states]
             )
-            products /= products[:, 0, 0].sum()  # With `end`, this is given that the step exists.
+            # With `end`, this conditions on the sequence reaching the step.
+            products /= products[:, 0, 0].sum()
             total = products.sum(0)
             found.append((total[0, observed], total.diagonal()[observed] - total[0, observed] ** 2))
         means, variances = np.swapaxes(found, 0, 1)
         return means + self.recent[0], variances
 
     def _mixtures(self) -> tuple[Array, Array, Array]:
-        """Each path's weight (steps, paths, 1), and its means and standard deviations."""
+        """Sample paths of states, and return their weights, means and standard deviations.
+
+        The weights have the shape (steps, paths, 1), and the other two have (steps, paths, D).
+        """
         q, d = len(self._first), self.recent.shape[1]
         require_room(
             "the forecast's paths", 8 * _PATHS * (4 * len(self.regressors) * d + 3 * q * q)
@@ -95,7 +103,8 @@ class Outlook(NamedTuple):
         means, covariances = np.tile(self._first, (_PATHS, 1))[..., None], np.zeros((_PATHS, q, q))
         for covariates, matrices, noise in self._steps():
             bounds = self._propagated(origins, covariates).cumsum(1)[hidden]
-            # Paths that are alike get evenly spread random numbers, which lowers the error.
+            # Similar paths get evenly spread (quasi-random) numbers, which reduces the Monte Carlo
+            # error.
             ranks = np.lexsort((means[:, 1, 0], hidden)).argsort()
             uniforms = (rng.random() + ranks * (5**0.5 - 1) / 2) % 1
             weights = weights * bounds[:, -1]
@@ -158,7 +167,7 @@ def outlooks(model: Model, sequences: PackedSequences) -> Iterator[Outlook]:
     )
     for n, filtered in zip(which, last_filtered(model, observed.sequences)):
         ahead, stop = slice(firsts[n], stops[n]), 0
-        drivers = None if covariates is None else covariates[ahead]
+        step_covariates = None if covariates is None else covariates[ahead]
         for factor, _ in model.emission._factors():
             columns, stop = slice(stop, stop + factor.n_features), stop + factor.n_features
             recent = values[begins[n] : firsts[n], columns][::-1][: factor.n_lags].astype(float)
@@ -170,7 +179,7 @@ def outlooks(model: Model, sequences: PackedSequences) -> Iterator[Outlook]:
                     columns,
                     model.transitions,
                     filtered,
-                    drivers,
+                    step_covariates,
                     *linear,
                     recent,
                     regressors,

@@ -7,7 +7,7 @@ from ..statistics import Statistics
 from ..transitions import Matrix
 from .model import Model
 
-# With fewer states than this, the recursions are as quick as counting.
+# With fewer states than this, the recursions are as fast as counting.
 _MANY_STATES = 24
 
 
@@ -33,9 +33,8 @@ def counted(model: Model, batch: Batch) -> Statistics | None:
     lasts = firsts + sequences.lengths[is_used] - 1
     transition_weights = step_weights.copy()
     transition_weights[lasts] = 0
-    transitions = np.bincount(path[:-1] * k + path[1:], transition_weights[:-1], k * k).reshape(
-        k, k
-    )
+    flat_pairs = path[:-1] * k + path[1:]
+    transitions = np.bincount(flat_pairs, transition_weights[:-1], k * k).reshape(k, k)
     start, end = (np.bincount(path[rows], weights[is_used], k) for rows in (firsts, lasts))
 
     try:

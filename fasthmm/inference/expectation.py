@@ -17,15 +17,16 @@ from ..engine import Annotations, Counts, Density, GivenTransitions, Task, Trell
 from ..parameters import WeightedRows
 from ..statistics import Statistics
 from .counting import counted, is_worth_counting
+from .inputs import first_covariates, model_inputs
 from .model import Model
-from .portions import Portion, each_portion, first_covariates, model_inputs
+from .portions import Portion, each_portion
 
 Summarise = Callable[[Array, Array], Any]
 """A function of rows and posteriors, to be called in place of a user's `Emission.statistics`."""
 
 
 def e_step(model: Model, source: Source, summarise: Summarise | None = None) -> Statistics:
-    """The expected counts of all the data."""
+    """Return the expected sufficient statistics of all the data."""
     if isinstance(source, Batch):  # This saves a small fit the overhead of `Source.sum`.
         return _of_batch(model, 0, source, summarise)
     return source.sum(partial(_of_batch, model, summarise=summarise), model.schema)
@@ -83,7 +84,7 @@ def _of_portion(batch: Batch, portion: Portion, summarise: Summarise | None = No
 
 
 def _of_own_family(portion: Portion, gamma: Array, summarise: Summarise | None) -> Iterator[Any]:
-    """Yield the statistics of the emission under these posteriors, for each call on its rows."""
+    """Yield the statistics of a user's family, for each slice of rows in `portion.calls`."""
     emission, x = portion.model.emission, portion.inputs.as_floats()
     posteriors = where_predicted(emission, x, gamma)
     for at in portion.calls:
@@ -123,7 +124,7 @@ def _transitions(model: Model, counts: Counts, batch: Batch) -> tuple[Any, Array
 def _assembled(
     model: Model, total: float, counts: Counts, transition_stats: Any, arrivals: Array, emitted: Any
 ) -> Statistics:
-    """Build the `Statistics`, with start and end counts reduced to the visible states."""
+    """Build the `Statistics`. An expanded chain's start and end counts are summed to K states."""
     start, end = counts.start, counts.end
     if len(start) != model.n_states:
         start, end = map(model.trellis().markov.visible, (start, end))

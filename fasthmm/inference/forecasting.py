@@ -8,8 +8,9 @@ from ..data.packed import PackedSequences
 from ..engine import Task
 from ..transitions.stationary import stationary
 from .answers import joined, last_filtered
+from .inputs import first_covariates
 from .model import Model
-from .portions import Portion, each_portion, first_covariates
+from .portions import Portion, each_portion
 
 # The limit on the total size of the transition matrices that are built at once.
 _MOST_NUMBERS = 1 << 19
@@ -25,7 +26,9 @@ def stationary_at(model: Model, covariates: object) -> Array:
     """Return the stationary distribution with the covariates held at each row, (n, K)."""
     transitions = model.transitions
     if not (width := transitions._n_user_covariates):
-        raise ValueError("these transitions take no covariates: call stationary() without them")
+        raise ValueError(
+            "this model's transitions take no covariates. Call stationary() without them"
+        )
     transitions._require_endless()
     rows = covariate_rows(covariates, model.headers, width)
     require("covariates", rows, np.isfinite(rows), "finite")
@@ -59,8 +62,8 @@ def _predicted_from_filter(portion: Portion) -> Array:
     later_rows, size = np.flatnonzero(is_transition), _MOST_NUMBERS // model.n_states**2 + 1
     covariates = inputs.covariates if model.transitions.n_covariates else None
     for rows in np.split(later_rows, range(size, len(later_rows), size)):
-        drivers = None if covariates is None else covariates[rows]
-        predicted[rows] = model.transitions._propagated(filtered[rows - 1], drivers)
+        step_covariates = None if covariates is None else covariates[rows]
+        predicted[rows] = model.transitions._propagated(filtered[rows - 1], step_covariates)
     return predicted
 
 

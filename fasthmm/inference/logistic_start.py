@@ -1,7 +1,7 @@
-"""A start that follows each sequence's first row of covariates.
+"""An initial distribution that depends on each sequence's first row of covariates.
 
-It is a categorical GLM of the first state. The engine runs a uniform start, and reads the rest as
-one more factor of the first step's likelihood.
+The distribution is a categorical GLM for the first state. The engine runs with a uniform initial
+distribution, and the ratio of the two becomes one more factor of the first step's likelihood.
 """
 
 from __future__ import annotations
@@ -18,19 +18,25 @@ from ..data.factors import covariate_rows, indicator_names
 from ..data.schema import Headers
 from ..emissions import GLM
 from ..parameters import Parameter
+from ..parameters.checks import require_redundant
 from ..parameters.quadratic import Quadratic
 from ..transitions import Start
 
 
 class LogisticStart(Start):
-    """The first state's distribution is a softmax of the sequence's first row of covariates.
+    """An initial distribution that depends on covariates, by multinomial logistic regression.
+
+    With z the sequence's first row of covariates, the probability of starting in state k is
+    proportional to `exp(coefficients[k, 0] + coefficients[k, 1:] @ z)`. To estimate the
+    coefficients, pass `start="logistic"` to `fh.fit`.
 
     Parameters
     ----------
-    coefficients : (K, 1 + C), an intercept and C slopes for each state. The first state's are
-        subtracted from all, so that they are log-odds against that state
-    n_redundant : how many covariates were constant, or followed linearly from the others, in the
-        data of the latest fit. Their coefficients do not count in `n_parameters`
+    coefficients : an intercept and C slopes for each state, of shape (K, 1 + C). Row 0 is
+        subtracted from every row, so the stored coefficients are log-odds relative to state 0.
+    n_redundant : the number of covariates that were constant, or were linear combinations of the
+        others, in the data of the most recent fit. Their coefficients are not counted in
+        `n_parameters`.
 
     Examples
     --------
@@ -53,22 +59,23 @@ class LogisticStart(Start):
         if min(self.coefficients.shape) < 2:
             raise ValueError(
                 "coefficients must have the shape (K, 1 + C), for two or more states and one or "
-                f"more covariates, not {self.coefficients.shape}. Without covariates, give the "
-                "start as probabilities"
+                f"more covariates, not {self.coefficients.shape}. If there are no covariates, pass "
+                "start as an array of probabilities"
             )
+        require_redundant(self.n_redundant, self.n_covariates, "covariates")
         self.coefficients = read_only(self.coefficients - self.coefficients[0])
         self.probs = np.full(self.n_states, 1 / self.n_states)
 
     def probabilities(self, covariates: ArrayLike) -> Array:
-        """The distribution of the first state.
+        """Compute the initial distribution at given values of the covariates.
 
         Parameters
         ----------
-        covariates : (n, C). A table is read by name
+        covariates : an array of shape (n, C). A table is read by its column names.
 
         Returns
         -------
-        (n, K)
+        An array of shape (n, K), with one distribution for each row of `covariates`.
 
         Examples
         --------
@@ -85,7 +92,7 @@ class LogisticStart(Start):
         return GLM(self.coefficients[None], "categorical")
 
     def _with_each_state(self, covariates: Array) -> Array:
-        """The GLM's rows: each row of covariates K times, after each state."""
+        """Return the GLM's rows, (state, covariates), for every row of covariates and state."""
         states = np.tile(np.arange(self.n_states), len(covariates))
         return np.column_stack([states, covariates.repeat(self.n_states, 0)])
 
@@ -109,8 +116,9 @@ class LogisticStart(Start):
     def _reordered_entries(self, name: str, array: Array, order: Array) -> Array:
         if order[0]:
             raise ValueError(
-                "the start has constraints or a prior on its log-odds against the first state, so "
-                "that state must stay first. To reorder the model alone, use fit.model.reordered"
+                "the initial distribution has constraints or a prior on its log-odds relative to "
+                "the first state, so that state must stay first. To reorder the model without its "
+                "fit, use fit.model.reordered"
             )
         return array[order]
 
@@ -150,8 +158,9 @@ class LogisticStart(Start):
             columns = np.flatnonzero(diverges.reshape(self.coefficients.shape).any(0))
             listed = ", ".join(self._entry_name("coefficients", (0, n), headers) for n in columns)
             yield (
-                f"there is separation in the start, in the coefficients of {listed}: for some or "
-                "all covariates, no sequence begins in some state. Those coefficients have no "
-                'finite estimate, so their size means nothing. Pass prior_sds={"start": 2.5} to '
-                "keep them finite, or use fewer covariates or states"
+                "there is separation in the initial distribution, in the coefficients of "
+                f"{listed}: for some or all values of the covariates, there is a state in which no "
+                "sequence begins. These coefficients have no finite maximum-likelihood estimate, "
+                'so their magnitudes are arbitrary. Pass prior_sds={"start": 2.5} to keep them '
+                "finite, or use fewer covariates or states"
             )

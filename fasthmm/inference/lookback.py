@@ -7,8 +7,8 @@ import numpy as np
 from ..data.checks import Array
 from ..data.packed import Form, PackedSequences
 from ..emissions.base import checked_log_density
+from .inputs import model_inputs
 from .model import Model
-from .portions import model_inputs
 
 
 class Lookback(NamedTuple):
@@ -22,7 +22,7 @@ class Lookback(NamedTuple):
     def blank(cls, model: Model, n: int) -> "Lookback":
         """Return the memory of n streams that have seen no observations."""
         emission = model.emission
-        # A user's family with no lags keeps one step, so that `_refuse_looking_back` can test it.
+        # For a user's family with no lags, one step is kept for `_refuse_undeclared_lags`.
         depth = emission.n_lags or int(not emission._is_compiled)
         return cls(model, np.full((n, depth, emission.n_features), np.nan))
 
@@ -50,11 +50,11 @@ class Lookback(NamedTuple):
         if longer.covariates is not None:
             inputs.covariates = longer.covariates[is_new]
         if not self.model.emission.n_lags:
-            self._refuse_looking_back(rows, is_new)
+            self._refuse_undeclared_lags(rows, is_new)
         last = (longer.begins + sequences.lengths)[:, None] + np.arange(depth)
         return inputs, Lookback(self.model, values[last])
 
-    def _refuse_looking_back(self, rows: Array, is_new: Array) -> None:
+    def _refuse_undeclared_lags(self, rows: Array, is_new: Array) -> None:
         """Raise if a family that declares no lags has densities that depend on earlier rows."""
         emission, is_known = self.model.emission, is_new | ~np.isnan(rows).all(1)
         if is_known.sum() == is_new.sum() or not is_new.any():
@@ -63,7 +63,7 @@ class Lookback(NamedTuple):
         alone = checked_log_density(emission, rows[is_new])
         if not np.allclose(together, alone, 1e-6, 1e-6, equal_nan=True):
             raise ValueError(
-                f"{type(emission).__name__}.log_density(x) looks at earlier rows of x, which a "
-                "stream does not keep. Set n_lags on the class: each row of x then ends with "
+                f"{type(emission).__name__}.log_density(x) depends on earlier rows of x, which a "
+                "stream does not store. Set n_lags on the class, so that each row of x ends with "
                 "that many earlier observations"
             )

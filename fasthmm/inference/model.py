@@ -1,4 +1,4 @@
-"""A start, a `Transitions` and an `Emission`, put together for the engine."""
+"""`Model`, which combines a `Start`, a `Transitions` and an `Emission` for the engine."""
 
 import weakref
 from collections.abc import Iterable
@@ -56,11 +56,12 @@ class Model:
         if (k := len(first.distribution(chain))) != chain.n_states:
             found = f"start has {k} states, so transitions must have the shape {(k, k)}"
             raise ValueError(f"{found}, not {(chain.n_states, chain.n_states)}")
-        if 0 != first.n_covariates != (own := chain._n_user_covariates) != 0:
+        own = chain._n_user_covariates
+        if first.n_covariates and own and first.n_covariates != own:
             raise ValueError(
-                f"the start takes {first.n_covariates} covariates and the transitions {own}, but "
-                "both read the same ones. Give each a coefficient for every covariate, and freeze "
-                "the unwanted ones at 0"
+                f"the start takes {first.n_covariates} covariates and the transitions take {own}, "
+                "but both must use the same covariates. Give both a coefficient for every "
+                "covariate, and freeze the unwanted coefficients at 0"
             )
         emission = Precomputed(k) if emission is None else emission
         if not isinstance(emission, Emission):
@@ -75,13 +76,8 @@ class Model:
             )
         if emission._is_compiled and type(emission)._densities is Emission._densities:
             raise TypeError(f"{type(emission).__name__} must define log_density(x)")
-        return cls(
-            first,
-            chain,
-            emission,
-            None,
-            _headers_of_inputs(first if first.n_covariates else chain, emission),
-        )
+        headers = _headers_of_inputs(first if first.n_covariates else chain, emission)
+        return cls(first, chain, emission, None, headers)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.start, self.transitions, self.emission, self.names, self.headers)
@@ -92,7 +88,7 @@ class Model:
 
     @property
     def n_covariates(self) -> int:
-        """The number of columns of covariates that it reads, with any gaps between times."""
+        """The number of covariate columns that the model reads, including any column of gaps."""
         return max(
             self.transitions.n_covariates, self.start.n_covariates + self.transitions._reads_times
         )
@@ -172,18 +168,16 @@ class Model:
 
     @cached_property
     def for_best_paths(self) -> "Model | None":
-        """An equivalent model for finding best paths, or None if this model will do.
+        """An equivalent model for finding the best paths, or None if this model is suitable.
 
-        Under a stationary start, a semi-Markov chain has many hidden paths for each visible path.
-        The equivalent model has only one.
+        Under a stationary start, many paths of a semi-Markov model's expanded chain correspond to
+        the same path of its K states. In the equivalent model, only one does.
         """
         current = self.transitions
         equivalent = current if self.start.parameters else current._for_stationary_paths()
-        return (
-            None
-            if equivalent is current
-            else self.with_parts([self.start, equivalent, self.emission])
-        )
+        if equivalent is current:
+            return None
+        return self.with_parts([self.start, equivalent, self.emission])
 
     @cached_property
     def schema(self) -> Schema:
@@ -218,7 +212,7 @@ class Model:
 
     @property
     def reads_only_numbers(self) -> bool:
-        """Whether the kernels need only the array of observations, with no preparation."""
+        """Whether the kernels can read the array of observations directly, with no other inputs."""
         emission = self.emission
         needs_more = (
             emission.n_lags
@@ -250,9 +244,9 @@ def _require_one_order_of_states(start: object, transitions: object, end: object
 
 
 def _headers_of_inputs(driven: Parametric, emission: Emission) -> Headers:
-    """Return the names and levels of covariates and regressors that the parts remember.
+    """Return the names and levels of the covariates and regressors that the parts have stored.
 
-    Parts that are taken from a fitted model then read their inputs in the same way in a new model.
+    With these, parts that are taken from a fitted model read tables in the same way in a new model.
     """
     covariates, regressors = driven._headers, emission._headers
     if covariates is regressors is NO_HEADERS:
@@ -268,8 +262,8 @@ def _headers_of_inputs(driven: Parametric, emission: Emission) -> Headers:
 def _densities_by_factor(emission: Emission, start: Start, plain: bool) -> tuple[Density, ...]:
     """Return the densities that read `Portion.evidence`, for each factor of the emission.
 
-    A factor that is not compiled is read as a table of log-likelihoods, and so is a start that
-    follows covariates.
+    A factor that is not compiled is read as a table of log-likelihoods. An initial distribution
+    that depends on covariates is read as one more such table.
     """
     table = (log_likelihood_table(emission.n_states),)
     parts = (

@@ -57,16 +57,20 @@ def checked_order(model: Model, order: Any) -> Array:
     k, known = model.n_states, model.names or ()
     states = [known.index(state) if state in known else state for state in order]
     if any(isinstance(state, str) for state in states):
-        raise ValueError(f"order has {list(order)}, but the states are named {model.names}")
+        raise ValueError(
+            f"order contains an unknown name: it is {list(order)}, but the states are named "
+            f"{model.names}"
+        )
     checked = whole_numbers("order", states)
     if not np.array_equal(np.sort(checked), np.arange(k)):
-        raise ValueError(f"order must hold each of the states 0..{k - 1} once, not {states}")
+        raise ValueError(f"order must contain each of the states 0..{k - 1} once, not {states}")
     if (checked != np.arange(k)).any() and not can_reorder(model, checked):
         for part in model.parts.values():
             part._require_declared("have its states reordered")
         raise TypeError(
-            'a class of your own tells the states apart by more than the "K" axes of its '
-            "parameters, so another order would be another model. Define reordered(order) on it"
+            "the states cannot be reordered, because a class of your own distinguishes them by "
+            'more than the "K" axes of its parameters. Define the method reordered(order) on that '
+            "class"
         )
     return checked
 

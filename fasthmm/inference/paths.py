@@ -19,14 +19,26 @@ SEGMENT = np.dtype([(name, np.intp) for name in ("sequence", "state", "begin", "
 
 
 class Decoding(NamedTuple):
-    """The most likely path of states, and log P(path, x)."""
+    """The result of `HMM.viterbi`.
+
+    Attributes
+    ----------
+    path : the most likely state sequence, of shape (T,) for one sequence.
+    log_prob : the joint log-probability log P(path, x) of each sequence.
+    """
 
     path: PerStep
     log_prob: PerSequence
 
 
 class Ranking(NamedTuple):
-    """The most likely paths in order, and log P(path, x) of each."""
+    """The result of `HMM.best_paths`.
+
+    Attributes
+    ----------
+    paths : the n most likely paths, best first, of shape (n, T) for one sequence.
+    log_probs : the joint log-probability log P(path, x) of each path.
+    """
 
     paths: PerStep
     log_probs: Array
@@ -54,7 +66,7 @@ def segments(model: Model, sequences: PackedSequences, transitions: object) -> A
 
 
 def _by_path(model: Model, sequences: PackedSequences, table: Array) -> Any:
-    """Convert the kernels' (T, n) hidden states to visible states, with a row for each path."""
+    """Convert the kernels' (T, n) states of the expanded chain to the model's states, (n, T)."""
     if model.transitions._n_hidden != model.n_states:
         # Unlike %, fmod keeps the filler -1 as it is.
         np.fmod(table, model.n_states, out=table)

@@ -7,7 +7,6 @@ for one portion at a time bounds the memory.
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from copy import copy
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -15,7 +14,6 @@ import numpy as np
 
 from ..data.checks import Array
 from ..data.packed import PackedSequences
-from ..data.symbols import listed
 from ..emissions.base import Emission, checked_log_density, where_predicted
 from ..engine import GivenTransitions, Solution, Task
 from ..engine.impossible import all_possible
@@ -23,25 +21,29 @@ from ..errors import ImpossibleSequenceError
 from ..parameters.checks import row_sums
 from ..transitions.base import checked_matrices
 from ..transitions.exact_times import require_unambiguous
+from .inputs import first_covariates, model_inputs
 from .model import Model
 
 T = TypeVar("T")
 
 # The limit on the size of a portion's tables, unless a single sequence needs more.
 _MOST_NUMBERS = 1 << 19
-# `_looks_back` samples this many first steps of sequences, and this many arbitrary steps.
+# `_depends_on_other_rows` tests this many first steps of sequences, and as many random steps.
 _PROBED = 128
 _ALL = slice(None)
 
 
 class Portion:
-    """Some consecutive sequences, with the tables that the engine needs to run them.
+    """A run of consecutive sequences, with the tables that the engine needs to process them.
 
-    `which` selects the sequences, and `rows` their steps, from the whole data. `step_transitions`
-    has a matrix for each transition, and replaces the model's transitions. If the portion
-    `continues` earlier steps, as in a stream, a transition also leads into each sequence's first
-    step, except in the sequences that `are_new` marks. `were_blank` marks those whose latest step
-    had no observation.
+    Parameters
+    ----------
+    step_transitions : a matrix for each transition, which replaces the model's transitions.
+    which, rows : the slices of the whole data's sequences and steps that the portion contains.
+    continues : whether the sequences continue earlier steps, as in a stream. A transition then
+        leads into each sequence's first step too.
+    are_new : if the portion continues, a mask of the sequences that have no earlier steps.
+    were_blank : a mask of the sequences whose most recent earlier step had no observation.
     """
 
     def __init__(
@@ -78,21 +80,25 @@ class Portion:
             self.evidence = self.evidence.with_values(self.evidence.values)
             self.evidence.covariates = covariates
 
+    @cached_property
+    def _is_unscored(self) -> Array:
+        """A mask of the steps that have no observation."""
+        return self.model.emission._is_unscored(self.inputs.as_floats())
+
     def _blanks(self, labels: Array | None) -> tuple[Array, Array]:
-        """Masks of the steps with no observation and no label, and of the steps after those."""
+        """Return a mask of the steps with no observation or label, and one of their successors."""
         inputs = self.inputs
-        is_blank = self.model.emission._is_unscored(inputs.as_floats())
-        is_blank = is_blank if labels is None else is_blank & (labels < 0)
+        is_blank = self._is_unscored if labels is None else self._is_unscored & (labels < 0)
         follows_blank = np.roll(is_blank, 1)
         were_blank = np.broadcast_to(self._were_blank, len(inputs))
         follows_blank[inputs.first_rows] = were_blank[inputs.lengths > 0]
         return is_blank, follows_blank
 
     def ends_blank(self) -> Array:
-        """The value of `were_blank` for a portion that continues this one."""
+        """Return the value of `were_blank` for a portion that continues this one."""
         inputs, found = self.inputs, np.array(np.broadcast_to(self._were_blank, len(self.inputs)))
         last_rows = (inputs.begins + inputs.lengths - 1)[inputs.lengths > 0]
-        found[inputs.lengths > 0] = self._blanks(None)[0][last_rows]
+        found[inputs.lengths > 0] = self._is_unscored[last_rows]
         return found
 
     @cached_property
@@ -114,13 +120,14 @@ class Portion:
             row, column = np.argwhere(is_refused)[0].tolist()
             found = f"covariates has {inputs.covariates[row, column]} at {inputs.locate(row)}"
             name = type(self.model.transitions).__name__
-            raise ValueError(f"{found}, but those of {name} must be {bound:g} {side}")
+            raise ValueError(f"{found}, but the covariates of {name} must be {bound:g} {side}")
 
     def _evidence(self) -> PackedSequences:
         """Return a table with columns for each factor of the emission.
 
-        A compiled factor contributes its inputs, and any other its log-densities. The log-densities
-        are not summed here, because the huge one of a fill value would round the others away.
+        A compiled factor contributes its inputs, and any other factor contributes its
+        log-densities. The log-densities are not summed here: an extreme observation, such as a fill
+        value of 1e20, has such a large log-density that the other terms would be lost to rounding.
         """
         x, size = self.inputs.as_floats(), _MOST_NUMBERS // self.model.n_states + 1
         self.calls = [slice(at, at + size) for at in range(0, max(len(x), 1), size)]
@@ -142,7 +149,9 @@ class Portion:
         """
         inputs = self.inputs
         table = checked_log_density(emission, x[:size])
-        if (len(inputs) > 1 or len(x) > size) and self._looks_back(emission, x[:size], table):
+        if (len(inputs) > 1 or len(x) > size) and self._depends_on_other_rows(
+            emission, x[:size], table
+        ):
             spans = zip(inputs.begins.tolist(), inputs.lengths.tolist())
             self.calls = [slice(begin, begin + length) for begin, length in spans if length]
             table = np.concatenate([checked_log_density(emission, x[own]) for own in self.calls])
@@ -156,12 +165,12 @@ class Portion:
             name = f"{type(emission).__name__}.log_density(x)"
             row = int(np.argmin((table < np.inf).all(1)))
             raise ValueError(
-                f"{name} is {table[row]} at {inputs.locate(row)}, but it must be finite or "
-                "-inf. Where x is missing (NaN), it should be 0"
+                f"{name} is {table[row]} at {inputs.locate(row)}, but it must be finite or -inf. "
+                "Where x is missing (NaN), return 0"
             )
         return table
 
-    def _looks_back(self, emission: Emission, x: Array, table: Array) -> bool:
+    def _depends_on_other_rows(self, emission: Emission, x: Array, table: Array) -> bool:
         """Whether a row's density depends on other rows, tested by shuffling some rows."""
         if len(x) < 2:
             return False
@@ -221,71 +230,6 @@ class Portion:
         trellis.refuse_impossible(scores, self.evidence, transitions=given, **options)
 
 
-def first_covariates(
-    model: Model, sequences: PackedSequences, are_new: Array | bool = True
-) -> tuple[Array, Array]:
-    """The first rows of the sequences, and the covariates there that the start reads."""
-    assert sequences.covariates is not None
-    rows = sequences.begins[(sequences.lengths > 0) & are_new]
-    covariates = sequences.covariates[rows, : model.start.n_covariates].astype(np.float64)
-    if (is_invalid := ~np.isfinite(covariates).all(1)).any():
-        raise ValueError(
-            f"covariates has {covariates[is_invalid][0]} at {sequences.locate(rows[is_invalid][0])}"
-            ", but the start depends on that row. Fill it in, or drop the sequence"
-        )
-    return rows, covariates
-
-
-def require_covariates(model: Model, sequences: PackedSequences) -> None:
-    """Raise if the covariates are absent or categorical where the model cannot allow that.
-
-    Transitions that were fitted on covariates never fall back on their default covariate, and a gap
-    must be a number.
-    """
-    headers, kind = model.headers, model.transitions
-    found = 0 if sequences.covariates is None else sequences.covariates.shape[1]
-    if found <= kind._reads_times < model.n_covariates and headers.has_covariates:
-        names = f" ({listed(headers.covariates)})" if headers.covariates else ""
-        raise ValueError(
-            f"this model was fitted with covariates{names}, but none were given. Pass them as "
-            "covariates= to fh.Sequences, to fh.Sequences.from_table or to model.sample"
-        )
-    if kind.default_covariate is not None and any(sequences.covariate_levels):
-        raise TypeError(
-            f"the covariate of {type(kind).__name__} is a gap, but x has a categorical or text "
-            "column there. Convert it to numbers"
-        )
-
-
-def model_inputs(model: Model, sequences: PackedSequences) -> PackedSequences:
-    """Check the covariates, and return the sequences with the columns that the emission reads.
-
-    Data without covariates gets the transitions' default covariate, if they have one.
-    """
-    wanted, default = model.n_covariates, model.transitions.default_covariate
-    if wanted:
-        require_covariates(model, sequences)
-        if not model.start.parameters:
-            model.transitions._require_stationary_start(sequences)
-    if default is not None and sequences.covariates is None and not model.start.n_covariates:
-        sequences = copy(sequences)
-        sequences.covariates = np.full((len(sequences.values), wanted), default)
-    found = 0 if sequences.covariates is None else sequences.covariates.shape[1]
-    if wanted and found != wanted:
-        wanted, found = (n - model.transitions._reads_times for n in (wanted, found))
-        owner = "the start takes" if model.start.n_covariates else "these transitions take"
-        cure = f"pass fh.Sequences(x, covariates=...) with {wanted} columns of them"
-        cure = cure if wanted else "leave them out, or give the transitions coefficients for them"
-        if any(sequences.covariate_levels):
-            cure = (
-                "a factor has an indicator for each level but the first. If this data lacks some "
-                "levels, make the column categorical and declare them all"
-            )
-        raise ValueError(f"{owner} {wanted} covariates, but x has {found}: {cure}")
-    values = model.emission._inputs(sequences)
-    return sequences if values is sequences.values else sequences.with_values(values)
-
-
 def _bounds(model: Model, inputs: PackedSequences) -> Iterator[tuple[int, int]]:
     """Yield the range of sequences, (first, stop), of each portion."""
     k = model.n_states
@@ -313,7 +257,7 @@ def each_portion(
         yield job(Portion(model, inputs, step_transitions))
         return
     transitions_before = np.append(0, np.cumsum(inputs.n_transitions()))
-    refusal, impossible = None, []
+    first_error, impossible = None, []
     for first, stop in _bounds(model, inputs):
         part, matrices = inputs.part(first, stop), None
         if step_transitions is not None:
@@ -322,8 +266,8 @@ def each_portion(
         try:
             yield job(Portion(model, part, matrices, slice(first, stop), rows))
         except ImpossibleSequenceError as error:
-            refusal = refusal or error
+            first_error = first_error or error
             impossible += [first + n for n in error.sequences]
-    if refusal:
-        refusal.sequences = impossible
-        raise refusal
+    if first_error:
+        first_error.sequences = impossible
+        raise first_error

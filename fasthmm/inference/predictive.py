@@ -1,4 +1,4 @@
-"""Each observation's distribution given those before it, and the pseudo-residuals."""
+"""The predictive distributions of the observations, and the pseudo-residuals."""
 
 from __future__ import annotations
 
@@ -25,14 +25,15 @@ def _extended(model: Model, sequences: PackedSequences, steps: int) -> PackedSeq
     is_driven = model.transitions.n_covariates and sequences.covariates is not None
     if is_driven or emission.n_regressors:
         raise ValueError(
-            "the steps to come need their covariates, regressors or times. Append those to x, "
-            "with NaN for the observations, and leave `steps` out"
+            "forecasting with this model requires the covariates, regressors or times of the "
+            "future steps. Append those steps to x, with NaN for the observations, and omit "
+            "`steps`"
         )
     with_lags = (own for own, _ in emission._factors() if own.n_lags and not own.takes_symbols)
     if steps > 1 and not all(own._linear_form() for own in with_lags):
         raise ValueError(
-            "a family of your own with lags is predicted only one step ahead. Pass steps=1, or "
-            "draw futures with model.sample(lengths, given=x)"
+            "a family of your own with lags can be predicted only one step ahead. Pass steps=1, "
+            "or simulate future sequences with model.sample(lengths, given=x)"
         )
     longer = sequences.extended(steps)
     if model.start.n_covariates and sequences.covariates is not None:
@@ -42,14 +43,23 @@ def _extended(model: Model, sequences: PackedSequences, steps: int) -> PackedSeq
 
 
 class Predictive:
-    """Each observation's distribution given those before it, column by column.
+    """The predictive distribution of each observation, given the earlier observations.
 
-    Every result is (T + steps, D), or for a batch, in the form of the input. A step whose lags or
-    regressors are missing has NaN, but an autoregression is forecast through the missing steps at
-    the end of a sequence. With `steps`, a table's rows come a sequence at a time.
+    `HMM.predictive` creates it. It describes the marginal distribution of each column. For one
+    sequence, every result has the shape (T + steps, D). For several sequences, results have the
+    same form as the input.
 
-    An angle's `mean` is its circular mean. The other results read the angle as a number within pi
-    of that mean, so a quantile may lie beyond pi or -pi.
+    Notes
+    -----
+    Results are NaN at a step whose lagged observations or regressors are missing. The exception is
+    a run of missing steps at the end of a sequence, for which an autoregression gives multi-step
+    forecasts.
+
+    If `x` came from a long table and `steps` is not 0, the rows of the results are grouped by
+    sequence, and are not in the order of the table.
+
+    The `mean` of an angle is its circular mean. The other results treat the angle as a number
+    within pi of that mean, so a quantile may lie outside [-pi, pi].
 
     Examples
     --------
@@ -122,20 +132,20 @@ class Predictive:
 
     @property
     def variance(self) -> PerStep:
-        """The variance of each observation, including that due to the uncertain state."""
+        """The variance of each observation, including the part due to the uncertain state."""
         return self._sequences.per_step(self._variance)
 
     def cdf(self, values: ArrayLike) -> PerStep:
-        """P(observation <= value).
+        """Evaluate the cumulative distribution function, P(observation <= value).
 
         Parameters
         ----------
-        values : one number, one for each column, or one for each step and column. A table, a
-            Series or a dict is read by the names of the columns, and by the index of `x`
+        values : a single number, one number for each column, or one for each step and column. A
+            table, a Series or a dict is matched to `x` by column names and by index.
 
         Returns
         -------
-        (T + steps, D)
+        An array of probabilities, of shape (T + steps, D).
 
         Examples
         --------
@@ -147,16 +157,19 @@ class Predictive:
         return self._sequences.per_step(found)
 
     def quantile(self, q: ArrayLike) -> PerStep:
-        """The least value whose `cdf` is at least q.
+        """Compute quantiles, for example the limits of a prediction interval.
+
+        The quantile at level q is the smallest value whose `cdf` is at least q.
 
         Parameters
         ----------
-        q : between 0 and 1: one level, or a list of several. An array, a dict or a table may
-            instead give one for each column, or one for each step and column
+        q : a level strictly between 0 and 1, or a list of levels. An array, a dict or a table may
+            instead give one level for each column, or one for each step and column.
 
         Returns
         -------
-        (T + steps, D). For several levels, a first axis has that for each.
+        An array of shape (T + steps, D). For several levels, the result has an extra first axis,
+        with one entry for each level.
 
         Examples
         --------

@@ -17,14 +17,20 @@ from ..emissions.precomputed import Precomputed
 from ..errors import ImpossibleSequenceError
 from ..transitions import Start, Transitions
 from .answers import last_filtered
+from .inputs import require_covariates
 from .model import Model
 from .paths import draw_paths
-from .portions import require_covariates
 from .walking import walk, walk_to_ends
 
 
 class Sample(NamedTuple):
-    """Observations that a model drew, and the states that produced them."""
+    """The result of `HMM.sample`.
+
+    Attributes
+    ----------
+    observations : the simulated observations, or None if the model has no emission distribution.
+    states : the hidden states that produced the observations.
+    """
 
     observations: PerStep
     states: PerStep
@@ -44,7 +50,7 @@ def _draw_states(model: Model, layout: PackedSequences, rng: np.random.Generator
     except ImpossibleSequenceError as error:
         raise ValueError(
             f"no sequence of this model can end after {layout.lengths[error.sequences[0]]} steps. "
-            "A length of None lets a sequence end by itself"
+            "Pass another length, or None to sample each sequence until it ends"
         ) from None
 
 
@@ -61,7 +67,7 @@ class Inputs(NamedTuple):
 
 
 def _layout(model: Model, lengths: Array, form: Form, inputs: Inputs) -> PackedSequences:
-    """Sequences of these lengths, with no observations yet."""
+    """Return sequences with these lengths and inputs, and placeholders for the observations."""
     blank = allocate("the sample", (int(lengths.sum(dtype=np.float64)), 1), np.intp)
     layout = PackedSequences(blank, lengths, form)
     if inputs.are_given or model.schema.reads_times:
@@ -111,7 +117,11 @@ def _drawn(
     inputs: Inputs,
     past: PackedSequences | None,
 ) -> PackedSequences:
-    """Paths of these lengths. After a `past`, each follows a state that is drawn and left out."""
+    """Draw paths of states with these lengths.
+
+    If there is a `past`, each path is drawn with one extra state in front, which is the state at
+    the last step of the past. That state is then removed.
+    """
     n_before = int(past is not None)
     form = Form.LIST if np.iterable(lengths) else Form.ONE
     if form is Form.ONE:
@@ -121,7 +131,8 @@ def _drawn(
             raise ValueError("lengths must all be numbers, or all be None")
         if inputs.are_given:
             raise ValueError(
-                "covariates, regressors and times have a row for each step: give the lengths"
+                "a length of None cannot be used with covariates, regressors or times, which have "
+                "one row for each step. Pass the lengths as numbers"
             )
         states, lengths = walk_to_ends(model, len(lengths), rng)
         longer = PackedSequences(states[:, None], lengths, form)
@@ -152,12 +163,12 @@ class _LastState(Start):
 
 
 def sample(model: Model, lengths: Any, seed: Seed, inputs: Inputs, given: Any = None) -> Sample:
-    rng, past = (
-        np.random.default_rng(seed),
-        None if given is None else as_packed(given, None, model.schema),
-    )
+    rng = np.random.default_rng(seed)
+    past = None if given is None else as_packed(given, None, model.schema)
     if past is not None and len(past) != 1:
-        raise ValueError(f"given must be one sequence, not {len(past)}: call sample for each")
+        raise ValueError(
+            f"given must be one sequence, not {len(past)}. Call sample once for each sequence"
+        )
     if past is None or not len(past.values):
         paths = _drawn(model, lengths, rng, inputs, None)
         observations = emit(model, paths, rng)

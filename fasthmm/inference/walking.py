@@ -12,8 +12,9 @@ from ..transitions.stationary import closed_classes, closed_labels
 from .model import Model
 
 _ENDLESS = (
-    "a length of None lets a sequence end by itself, but this model's may go on for ever. Give a "
-    "length, or give the model an `end` that every state leads to"
+    "a length of None samples a sequence until it ends, but this model's sequences may never end. "
+    "Pass a length, or give the model `end` probabilities such that every state can lead to an "
+    "end"
 )
 
 
@@ -57,10 +58,8 @@ class _SparseWalker:
         self._matrix = matrix = sparse.bmat(blocks, "csr")
         matrix.eliminate_zeros()
         pattern = matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp)
-        self.kernel, self.tables = (
-            kernels.walk_sparse,
-            (np.append(0, matrix.data.cumsum()), *pattern),
-        )
+        self.kernel = kernels.walk_sparse
+        self.tables = np.append(0, matrix.data.cumsum()), *pattern
 
     def likely_length(self) -> float:
         """Return a lower bound on the mean length of a sequence.
@@ -80,8 +79,8 @@ _walkers: WeakKeyDictionary[Model, _Walker] = WeakKeyDictionary()
 def _walker(model: Model) -> _Walker:
     if model.start.n_covariates:
         raise ValueError(
-            "sequences that end by themselves cannot be drawn from a start that follows "
-            "covariates. Give model.sample their lengths and covariates"
+            "a length of None cannot be used when the initial distribution depends on covariates. "
+            "Pass the lengths and the covariates to model.sample"
         )
     if model not in _walkers:
         matrix, start = model.transitions._constant_matrix("a length of None"), model.hidden_start
@@ -98,14 +97,14 @@ def _walk(walker: _Walker, origin: int, lengths: Array, rng: np.random.Generator
 
 
 def walk(model: Model, lengths: Array, rng: np.random.Generator) -> Array:
-    """The states of sequences of these lengths, end to end, for a model with no `end`."""
+    """Draw the concatenated states of sequences of these lengths, for a model with no `end`."""
     walker = _walker(model)
     states = _walk(walker, walker.outside, lengths, rng)
     return states if walker.outside == model.n_states else states % model.n_states
 
 
 def walk_to_ends(model: Model, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """The states and the lengths of n sequences that end by themselves."""
+    """Draw n sequences until each ends, and return their concatenated states and their lengths."""
     if model.transitions.end is None:
         raise ValueError(_ENDLESS)
     walker = _walker(model)

@@ -1,4 +1,4 @@
-"""Pictures of a decoded series, a model, a fit's estimates, its progress and its residuals."""
+"""Matplotlib plots of decoded states, transition matrices, estimates, convergence and residuals."""
 
 from .diagnostics import history, residuals
 from .estimates import curve, densities

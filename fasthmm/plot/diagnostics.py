@@ -30,17 +30,19 @@ _MOST_POINTS = 2000  # in a QQ plot
 
 
 def history(fit: Fit, *, label: str | None = None, ax: Axes | None = None) -> Axes:
-    """A fit's log-likelihood after each iteration. Calls on the same axes add a line each.
+    """Plot the log-likelihood of a fit against the iteration number.
+
+    To compare several fits, call this function for each of them with the same `ax`.
 
     Parameters
     ----------
-    fit : Fit
-    label : the line's name in the legend
-    ax : where to draw; by default, on a new figure
+    fit : the `Fit`. The plot shows `fit.history`, which includes the log-density of any priors.
+    label : the name of the line in the legend.
+    ax : the axes to draw on. By default, a new figure is created.
 
     Returns
     -------
-    The axes.
+    The Matplotlib axes.
 
     Examples
     --------
@@ -105,24 +107,29 @@ def residuals(
     colors: Colors | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """A normal QQ plot of residuals, and beside it their autocorrelation.
+    """Draw a normal QQ plot of pseudo-residuals, and their autocorrelation function beside it.
 
-    Under the true model the points follow the line, and 95% of the bars lie within the band.
+    If the model is correct, the points lie close to the line, and about 95% of the bars lie within
+    the shaded band.
 
     Parameters
     ----------
-    residuals : what `model.residuals(x)` returns: (T, D), (N, T, D) or a list. NaN is left out
-        The residuals of a long table are in the order of its rows: add them to the table as
-        columns, and pass `fh.Sequences.from_table` of those columns.
-    lengths : where they are sequences end to end, the length of each
-    lags : the greatest lag. No pair of steps spans two sequences
-    names : one for each column, such as `model.columns`
-    colors : a colour for each column, in a list or in a dict by name
-    ax : the axes to divide between the two plots; by default, a new figure
+    residuals : the result of `model.residuals(x)`, of shape (T, D) or (N, T, D), or a list of
+        arrays. NaN values are left out.
+    lengths : the length of each sequence, if the residuals of several sequences are concatenated.
+    lags : the largest lag of the autocorrelation. Only pairs of steps within a sequence are used.
+    names : a name for each column, such as `model.columns`.
+    colors : a colour for each column, as a list or as a dict keyed by name.
+    ax : the axes whose area is divided between the two plots. By default, a new figure is created.
 
     Returns
     -------
-    The axes of the QQ plot. Those of the autocorrelation are `ax.figure.axes[-1]`.
+    The axes of the QQ plot. The axes of the autocorrelation plot are `ax.figure.axes[-1]`.
+
+    Notes
+    -----
+    The residuals of a long table are in the order of its rows, which may mix the sequences. Add the
+    residuals to the table as columns, and pass `fh.Sequences.from_table` of those columns.
 
     Examples
     --------

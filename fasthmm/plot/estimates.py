@@ -1,4 +1,4 @@
-"""Pictures of what a fit has estimated: its densities, and curves with confidence bands."""
+"""Plots of a fit's estimates: the emission densities, and curves with confidence bands."""
 
 from __future__ import annotations
 
@@ -33,20 +33,23 @@ def densities(
     colors: Colors | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """A histogram of one column, under each state's density times its share of the data.
+    """Plot a histogram of one column of the data, with the emission density of each state.
+
+    Each density is weighted by the state's mean posterior probability, and a dashed line shows the
+    sum of the weighted densities. Extreme outliers are left outside the range of the plot.
 
     Parameters
     ----------
-    model : HMM
-    x, lengths : the data, as for `HMM.log_likelihood`
-    column : its number or its name
-    bins : the number of bars. Small counts get one each
-    colors : a colour for each state, in a list or in a dict by name
-    ax : where to draw; by default, on a new figure
+    model : the `HMM`.
+    x, lengths : the data, as for `HMM.log_likelihood`.
+    column : the number or the name of the column to plot.
+    bins : the number of bars. Counts that span fewer than 100 values get one bar for each value.
+    colors : a colour for each state, as a list or as a dict keyed by name.
+    ax : the axes to draw on. By default, a new figure is created.
 
     Returns
     -------
-    The axes. They leave out values that lie very far from the rest.
+    The Matplotlib axes.
 
     Examples
     --------
@@ -73,7 +76,10 @@ def densities(
     edges, grid = _edges(values, is_discrete, count("bins", bins, 1))
     masses = _masses(marginals, grid, shape, number)
     if np.isnan(masses).all():
-        raise TypeError(f"column {column!r} holds symbols, which have no density to draw")
+        raise TypeError(
+            f"column {column!r} contains symbols, which have no density to draw. Choose a numeric "
+            "column"
+        )
     weights = weights * ~np.isnan(masses[0])
     heights = (
         np.nansum(masses * weights, 1) / weights.sum(0) * gamma.mean(0) / np.diff(grid)[:, None]
@@ -112,7 +118,7 @@ def _column_number(column: int | str, names: Sequence[str], width: int) -> int:
 
 
 def _edges(values: Array, is_discrete: bool, bins: int) -> tuple[Array, Array]:
-    """The edges of the bars, and those of the narrower intervals that stand for a density."""
+    """Return the edges of the histogram's bars, and a finer grid for evaluating the densities."""
     first, last = np.quantile(values, [0.01, 0.99])
     shown = (
         values[abs(values - (first + last) / 2) <= 1.25 * (last - first)]
@@ -145,21 +151,22 @@ def curve(
     colors: Colors | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """An estimated quantity against a covariate, with a pointwise confidence band.
+    """Plot an estimated quantity against a covariate, with a pointwise confidence band.
 
     Parameters
     ----------
-    values : (n,), the covariate
-    estimate : a result of `uncertainty.of`: (n,), or (n, m) for m curves. If its rows are
-        probabilities that sum to 1, the bands are computed on the logit scale
-    level : the confidence level
-    names : one for each curve, such as `model.names`
-    colors : a colour for each curve, in a list or in a dict by name
-    ax : where to draw; by default, on a new figure
+    values : the values of the covariate, of shape (n,).
+    estimate : a result of `Uncertainty.of`, of shape (n,), or (n, m) for m curves. If each row
+        contains probabilities that sum to 1, the bands are computed on the logit scale.
+    level : the confidence level.
+    names : a name for each curve. The curves are numbered by default, because they need not
+        correspond to states. If they do, pass `model.names`.
+    colors : a colour for each curve, as a list or as a dict keyed by name.
+    ax : the axes to draw on. By default, a new figure is created.
 
     Returns
     -------
-    The axes.
+    The Matplotlib axes.
 
     Examples
     --------
@@ -177,8 +184,8 @@ def curve(
     points = points[:, 0] if points.shape[1:] == (1,) else points
     if points.ndim != 1 or heights.ndim not in (1, 2) or len(heights) != len(points):
         raise ValueError(
-            f"values has the shape {points.shape} and the estimate {heights.shape}, but they must "
-            "be (n,), and (n,) or (n, m)"
+            f"values has the shape {points.shape} and the estimate has the shape {heights.shape}, "
+            "but values must be (n,), and the estimate must be (n,) or (n, m)"
         )
     low, high = estimate.interval(level)
     if heights.ndim == 2 and (heights >= 0).all() and np.allclose(heights.sum(1), 1):

@@ -1,4 +1,4 @@
-"""The transition matrix as a picture."""
+"""A heat map of the transition matrix."""
 
 from __future__ import annotations
 
@@ -36,8 +36,8 @@ def _matrix(model: HMM, covariates: ArrayLike | Mapping[str, object] | None) -> 
         row = row.ravel()
     if len(row) != n_covariates:
         raise ValueError(
-            f"this model's transitions follow {n_covariates} covariates, so pass covariates= with "
-            f"that many values to draw them at, not {len(row)}"
+            f"this model's transitions depend on {n_covariates} covariates, but {len(row)} values "
+            "were given. Pass covariates= with one value for each covariate"
         )
     return kind._plotted_matrix(row.astype(np.float64))
 
@@ -49,19 +49,22 @@ def transitions(
     names: Sequence[object] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """A model's transition matrix, with a last column for its `end`. Zeros are left blank.
+    """Draw the transition matrix of a model as a heat map.
+
+    Zeros are left blank. If the model has `end` probabilities, they are shown in an extra column.
 
     Parameters
     ----------
-    model : HMM. For a semi-Markov model, its `jumps` are drawn
-    covariates : (C,), where the transitions follow covariates, the values to draw them at. A dict,
-        a row or a table of one row is read by name, and may hold the levels of factors
-    names : one for each state, in place of `model.names`
-    ax : where to draw; by default, on a new figure
+    model : the `HMM`. For a semi-Markov model, the matrix `jumps` is drawn.
+    covariates : the C values at which to evaluate transitions that depend on covariates. A dict, a
+        row of a table or a table with one row is read by name, and may contain the levels of
+        categorical covariates.
+    names : a name for each state. The default is `model.names`.
+    ax : the axes to draw on. By default, a new figure is created.
 
     Returns
     -------
-    The axes.
+    The Matplotlib axes.
 
     Examples
     --------

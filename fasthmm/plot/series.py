@@ -1,4 +1,4 @@
-"""A series, shaded by its states."""
+"""A plot of a time series, with the background shaded by state."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from ..data.indexes import by_index, index_of
 from .style import MOST_NAMED, Colors, axes, labels_for, legend, palette, place_of
 from .times import own_time, places
 
-_COLUMNS = 2000  # more than a figure has pixels across
+# Long series are reduced to this many columns, which exceeds the width of a figure in pixels.
+_COLUMNS = 2000
 
 
 def _per_step(name: str, value: Any, steps: int) -> Array:
@@ -44,27 +45,29 @@ def states(
     colors: Colors | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """A series shaded by its path of states, with the posteriors beneath.
+    """Plot a time series, with the background shaded by the decoded state.
 
-    Where a column of pixels holds many steps, it shows their range and their average colour.
+    If a column of pixels covers many steps, it shows the range of their values and the average of
+    their colours.
 
     Parameters
     ----------
-    series : (T,) or (T, D)
-        It need not be what the model saw: show prices for a model of returns. If it has a pandas
-        index, other arguments that have one are lined up with it.
-    path : (T,), such as a Viterbi path or labels. -1 is left white
-    posteriors : (T, K), or the result of `filter`
-        They take the lowest quarter of `ax`, as `ax.figure.axes[-1]`.
-    time : T numbers, dates, periods or time differences, in order
-        By default, the index of a pandas `series` if it holds such times; otherwise step numbers.
-    names : one for each state, such as `model.names`. The legend shows up to 20
-    colors : a colour for each state, in a list or in a dict by name
-    ax : where to draw; by default, on a new figure
+    series : the values to plot, of shape (T,) or (T, D). They need not be the model's observations:
+        for example, you can plot prices for a model of returns. If `series` has a pandas index,
+        other arguments that have an index are aligned with it.
+    path : the state at each step, of shape (T,), such as a Viterbi path or labels. Steps with the
+        state -1 are left white.
+    posteriors : state probabilities of shape (T, K), from `HMM.posteriors` or `HMM.filter`. They
+        are drawn in the lowest quarter of the area of `ax`, on the axes `ax.figure.axes[-1]`.
+    time : T numbers, dates, periods or time differences, in increasing order. The default is the
+        index of a pandas `series` if it contains such times, and otherwise the step numbers.
+    names : a name for each state, such as `model.names`. There is a legend for up to 20 states.
+    colors : a colour for each state, as a list or as a dict keyed by name.
+    ax : the axes to draw on. By default, a new figure is created.
 
     Returns
     -------
-    The axes of the series.
+    The Matplotlib axes of the series.
 
     Examples
     --------

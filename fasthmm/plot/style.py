@@ -1,4 +1,4 @@
-"""What the pictures share: axes, names and colours."""
+"""Helpers for axes, labels and colours, which all the plots share."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

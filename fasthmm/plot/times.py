@@ -1,4 +1,4 @@
-"""Steps, numbers, dates, periods and time differences as places on the horizontal axis."""
+"""Converts steps, numbers, dates, periods and time differences to positions on the x-axis."""
 
 import datetime
 from typing import Any
@@ -14,7 +14,7 @@ _UNITS = {"days": "D", "hours": "h", "minutes": "m", "seconds": "s", "millisecon
 
 
 def own_time(series: Any) -> Any:
-    """The index of a pandas object, if it is times that run forward and not just 0, 1, ..."""
+    """Return a pandas object's index if it contains increasing times, other than 0, 1, 2, ..."""
     index = getattr(series, "index", None)
     if index is None or not getattr(index, "is_monotonic_increasing", False):
         return None
@@ -24,11 +24,15 @@ def own_time(series: Any) -> Any:
 
 
 def _plottable(times: Array) -> tuple[Array, str | None]:
-    """Numbers or dates, and their unit if they were time differences."""
+    """Convert times to numbers or dates, and return them with the unit of any time differences."""
     first = times[0]
     if isinstance(first, str | bytes):
-        raise TypeError("time must hold numbers or dates, not text: parse it first")
-    if hasattr(first, "start_time"):  # a period is drawn at its middle, and so shaded as a whole
+        raise TypeError(
+            "time must contain numbers or dates, not text. Convert it first, for example with "
+            "pd.to_datetime"
+        )
+    # A period is drawn at its midpoint, so that the shading covers the whole period.
+    if hasattr(first, "start_time"):
         return np.array([p.start_time + (p.end_time - p.start_time) / 2 for p in times]), None
     if isinstance(first, datetime.timedelta | np.timedelta64):
         times = times if times.dtype.kind == "m" else times.astype("timedelta64[us]")
@@ -41,7 +45,7 @@ def _plottable(times: Array) -> tuple[Array, str | None]:
 
 
 def places(ax: Axes, time: Any, firsts: Array, steps: int) -> tuple[Array, Array, str]:
-    """Where each column's first step is, the edges between the columns, and the axis's label."""
+    """Return the position of each column's first step, the columns' edges, and the axis label."""
     wanted = np.concatenate([firsts, np.maximum(firsts - 1, 0), [steps - 1, max(steps - 2, 0)]])
     if time is None:
         label = "step"
@@ -62,5 +66,5 @@ def places(ax: Axes, time: Any, firsts: Array, steps: int) -> tuple[Array, Array
     edges = np.append((at + before) / 2, last + ((last - previous) / 2 or 0.5))
     edges[0] -= (edges[1] - at[0]) * (len(firsts) == steps)
     if not (np.diff(edges) >= 0).all():
-        raise ValueError("time must run forward, with no entry missing")
+        raise ValueError("time must be in increasing order, with no missing values")
     return at, edges, label

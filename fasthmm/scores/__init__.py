@@ -1,6 +1,8 @@
-"""The recursions as plain functions of log-weights, which need not be normalised.
+"""The HMM algorithms as functions of arrays of scores, which are unnormalised log-weights.
 
-A path weighs exp(the sum of its scores): its start, its transitions, its emissions and its end.
+The score of a path of states is the sum of its start, transition, emission and end scores, and the
+weight of the path is exp(score). If the scores are log-probabilities, the model is an HMM.
+Otherwise it is, for example, a linear-chain conditional random field (CRF).
 
 Examples
 --------

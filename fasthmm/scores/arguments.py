@@ -8,7 +8,7 @@ from ..data.checks import Array, numbers, require, whole_numbers
 from ..data.packed import Form, PackedSequences
 from ..kernels.own.graphs import LARGEST_SCORE
 
-_A_SCORE = "finite, or -inf"
+_VALID_SCORE = "finite, or -inf"
 
 
 class Padded(NamedTuple):
@@ -34,8 +34,9 @@ class Padded(NamedTuple):
             )
         if table.ndim == 2 and lengths is not None:
             raise ValueError(
-                f"log_emissions has the shape {table.shape}, which is one sequence. lengths is for "
-                "a padded batch, (N, T, K)"
+                f"log_emissions has the shape {table.shape}, which is one sequence, but lengths "
+                "applies only to a padded batch of shape (N, T, K). Omit lengths, or add an axis "
+                "for the batch"
             )
         batch = table[None] if table.ndim == 2 else table
         n, steps, _ = batch.shape
@@ -47,7 +48,10 @@ class Padded(NamedTuple):
                 f"lengths has {len(lengths)} entries, but log_emissions has {n} sequences"
             )
         require(
-            "lengths", lengths, lengths <= steps, f"at most {steps}, the steps in log_emissions"
+            "lengths",
+            lengths,
+            lengths <= steps,
+            f"at most {steps}, the number of steps in log_emissions",
         )
         return cls(batch, lengths, False)
 
@@ -61,7 +65,7 @@ class Padded(NamedTuple):
         return np.arange(self.table.shape[1]) >= self.lengths[:, None]
 
     def filled(self, rows: Array, scores: Array, filler: float) -> Array:
-        """A result as (N, T, ...), with `filler` in the padding and for impossible sequences."""
+        """Reshape a result to (N, T, ...), with `filler` in padding and impossible sequences."""
         n, steps, _ = self.table.shape
         table = rows.reshape(n, steps, *rows.shape[1:])
         lengths = np.where(scores > -np.inf, self.lengths, 0)
@@ -70,7 +74,7 @@ class Padded(NamedTuple):
         return table
 
     def as_given(self, result: Array) -> Any:
-        """A result with a row for each sequence, without that axis if the input had none."""
+        """Remove the batch axis from a result if the input had no batch axis."""
         if not self.is_single:
             return result
         return result.item() if result.ndim == 1 else result[0]
@@ -79,23 +83,23 @@ class Padded(NamedTuple):
         """Raise an error that names the first invalid score, if there is one."""
         is_free = self.padding()[:, :, None] | is_unread
         table, is_free = (self.table[0], is_free[0]) if self.is_single else (self.table, is_free)
-        require("log_emissions", table, (table < np.inf) | is_free, _A_SCORE)
+        require("log_emissions", table, (table < np.inf) | is_free, _VALID_SCORE)
         require(
             "log_emissions", table, (table <= np.float64(LARGEST_SCORE)) | is_free, "under 1e100"
         )
 
 
 def require_scores(name: str, scores: Array, is_unread: Array | bool = False) -> None:
-    require(name, scores, (scores < np.inf) | is_unread, _A_SCORE)
+    require(name, scores, (scores < np.inf) | is_unread, _VALID_SCORE)
 
 
 def without_repeats(array: Array, n_axes: int) -> Array:
-    """A view in which each of the first axes has the length 1 if its stride is 0."""
+    """Return a view in which each broadcast axis among the first `n_axes` has length 1."""
     return array[tuple(slice(None if stride else 1) for stride in array.strides[:n_axes])]
 
 
 def state_scores(name: str, value: Any, emissions: Padded) -> Array:
-    """Check the shape of `log_start` or `log_end`, and return it with its repeats left out."""
+    """Check the shape of `log_start` or `log_end`, and return it without broadcast repeats."""
     array, (n, _, k) = numbers(name, value), emissions.table.shape
     if array.shape != (k,) and (emissions.is_single or array.shape not in ((1, k), (n, k))):
         each = "" if emissions.is_single else f", or (N, K), here {(n, k)}"

@@ -17,7 +17,8 @@ from ..kernels.driver.job import NO_FLOATS, OwnChains
 from .arguments import Padded, matrix_axes, require_scores, state_scores, without_repeats
 from .chain import UnnormalisedChain
 
-_MOST_NUMBERS = 1 << 20  # of xi at a time, where it is added up over the sequences
+# The most entries of xi that are held at once while xi is summed over the sequences.
+_MOST_NUMBERS = 1 << 20
 
 
 class Expectations(NamedTuple):
@@ -38,7 +39,8 @@ class Scores:
     """The checked arguments of a function on scores. No large array is copied or expanded.
 
     `starts` and `ends` are (N, K), and `transitions` is (N, T - 1, K, K). The axes N and T - 1 have
-    the length 1 where the scores are shared. Invalid values are reported when they are read.
+    length 1 where the scores are shared. The constructor checks only shapes: an invalid value
+    raises an error when a kernel reads it.
     """
 
     def __init__(
@@ -52,7 +54,7 @@ class Scores:
         self._given = start, without_repeats(transitions, transitions.ndim - 2), end
         self.starts, self.ends = _rows(start), _rows(end)
         self.transitions = self._given[1].reshape(*matrix_axes(self._given[1].shape, padded), k, k)
-        if not self.transitions.size:  # No sequence has a transition.
+        if not self.transitions.size:  # No sequence has a transition, so any matrix will do.
             self.transitions = np.zeros((1, 1, k, k))
 
     def log_likelihoods(self) -> Array:
@@ -67,10 +69,10 @@ class Scores:
         return self.emissions.filled(rows, scores, 0.0)
 
     def expectations(self, axes: tuple[int, int], weights: Array | None = None) -> Expectations:
-        """The posteriors of states and of transitions, each times its sequence's weight.
+        """Return the posteriors of states and transitions, multiplied by each sequence's weight.
 
-        Xi has the shape (*axes, K, K), where an axis of length 1 is for the sum over it. With
-        `weights`, the log-likelihoods are not valid.
+        Xi has the shape (*axes, K, K), and is summed over any of `axes` that has length 1. If
+        `weights` is given, the returned log-likelihoods are not valid.
         """
         n, _, k = self.emissions.table.shape
         if axes == (1, 1) and self._is_shared:
@@ -92,7 +94,8 @@ class Scores:
         part.starts, part.ends, part.transitions = (
             own[some] if len(own) > 1 else own for own in (self.starts, self.ends, self.transitions)
         )
-        vars(part)["_require_valid"] = self._require_valid  # Errors name entries of the whole.
+        # An error must give the position of the invalid score in the whole batch, not in this part.
+        vars(part)["_require_valid"] = self._require_valid
         return part
 
     def _require_valid(self) -> None:
@@ -121,7 +124,7 @@ class Scores:
         return len(self.starts) == len(self.ends) == 1 and self.transitions.shape[:2] == (1, 1)
 
     def _chain(self, matrix: Array) -> UnnormalisedChain:
-        """The first sequence's start and end, with this matrix."""
+        """Return a chain with this matrix, and with the first sequence's start and end scores."""
         table, matrix = score_table(len(matrix)), matrix.astype(np.float64)
         return UnnormalisedChain(self.starts[0], matrix, lambda plain: table, self.ends[0])
 
@@ -135,7 +138,8 @@ class Scores:
 
     def _shared_expectations(self, weights: Array | None) -> Expectations:
         if weights is not None and weights.min(initial=0) < 0:
-            # The guard's bounds need weights of one sign.
+            # The error bounds of the underflow guard require non-negative weights, so the positive
+            # and the negative weights are run separately.
             negative = self._shared_expectations(np.maximum(-weights, 0))
             if weights.max() <= 0:
                 return Expectations(*(np.negative(part, out=part) for part in negative))
@@ -154,7 +158,7 @@ class Scores:
     # A chain for each sequence
 
     def _own_expectations(self, n_matrices: int, weights: Array | None) -> Expectations:
-        """The expectations with each sequence's own xi: one matrix, or one for each transition."""
+        """Compute a separate xi for each sequence, either summed over time or for each step."""
         (n, _, k), transitions = self.emissions.table.shape, self.transitions
         xi = allocate("xi", (n, max(n_matrices, 1), k, k))
         if n_matrices > 1:
@@ -194,7 +198,11 @@ class Scores:
         return scores, rows
 
     def _redo(self, task: Task, matrices: Array, rows: Array, xi: Array | None) -> float:
-        """Run the only sequence through `extreme/`, into `rows` and `xi`. Returns its score."""
+        """Recompute a single sequence whose scores are too large for the ordinary kernels.
+
+        The general path uses `engine/extreme/`. Results are written into `rows` and `xi`, and the
+        sequence's score is returned.
+        """
         length = int(self.emissions.lengths[0])
         sequence, taken_out = one_sequence(self.emissions.table[0, :length]), 0.0
         if len(matrices) == 1:

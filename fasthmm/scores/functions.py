@@ -21,20 +21,26 @@ def log_likelihood(
     lengths: ArrayLike | None = None,
     log_end: ArrayLike | None = None,
 ) -> PerSequence:
-    """The logarithm of the weight of all paths. For normalised scores, this is log P(x).
+    """Compute the log-likelihood (log partition function), by the forward algorithm.
+
+    The result is the logarithm of the sum of exp(score) over all paths of states. If the scores are
+    log-probabilities, this is log P(x). A score of -inf forbids a start, transition, state or end.
 
     Parameters
     ----------
-    log_start : (K,), the score of each first state; for a batch also (N, K)
-    log_transitions : (K, K), the score of a transition from row to column. For one sequence also
-        (T - 1, K, K); for a batch also (N, K, K) or (N, T - 1, K, K), where N may be 1
-    log_emissions : (T, K) for one sequence, or (N, T, K) for a padded batch
-    lengths : for a batch, each sequence's number of steps. What follows them has no effect
-    log_end : the score of each last state, shaped like `log_start`
+    log_start : the score of starting in each state, of shape (K,). A batch may also use (N, K).
+    log_transitions : the score of a transition from state i to state j at [i, j], of shape (K, K).
+        One sequence may also use (T - 1, K, K), with a matrix for each step. A batch may also use
+        (N, K, K) or (N, T - 1, K, K), where N may be 1 to share the matrices between sequences.
+    log_emissions : the score of each state at each step, of shape (T, K) for one sequence, or
+        (N, T, K) for a padded batch.
+    lengths : the number of steps in each sequence of a batch. The padding after them is ignored.
+    log_end : the score of ending in each state, with the shapes that `log_start` allows.
 
     Returns
     -------
-    A float for one sequence, and (N,) for a batch: -inf if there is no path.
+    A float for one sequence, or an array of shape (N,) for a batch. The value is -inf for a
+    sequence with no possible path.
 
     Examples
     --------
@@ -56,15 +62,17 @@ def viterbi(
     lengths: ArrayLike | None = None,
     log_end: ArrayLike | None = None,
 ) -> tuple[Array, PerSequence]:
-    """The path with the highest score.
+    """Find the path with the highest score, by the Viterbi algorithm.
 
     Parameters
     ----------
-    log_start, log_transitions, log_emissions, lengths, log_end : as for `log_likelihood`
+    log_start, log_transitions, log_emissions, lengths, log_end : as for `log_likelihood`.
 
     Returns
     -------
-    `(paths, scores)`. The paths are (T,) or (N, T), with -1 in the padding and if there is no path.
+    paths : the states, of shape (T,) for one sequence or (N, T) for a batch. They are -1 in the
+        padding, and for a sequence with no possible path.
+    scores : the total score of each path, as a float or an array of shape (N,).
 
     Examples
     --------
@@ -86,15 +94,18 @@ def posteriors(
     lengths: ArrayLike | None = None,
     log_end: ArrayLike | None = None,
 ) -> Array:
-    """The probability of each state at each step, where a path weighs exp(its score).
+    """Compute the posterior (marginal) state probabilities, by the forward-backward algorithm.
+
+    The probability of a path is proportional to exp(score).
 
     Parameters
     ----------
-    log_start, log_transitions, log_emissions, lengths, log_end : as for `log_likelihood`
+    log_start, log_transitions, log_emissions, lengths, log_end : as for `log_likelihood`.
 
     Returns
     -------
-    Gamma, shaped like `log_emissions`, with 0 in the padding and if there is no path.
+    An array with the shape of `log_emissions`, often called gamma. It is 0 in the padding, and for
+    a sequence with no possible path.
 
     Examples
     --------
@@ -117,16 +128,20 @@ def forward_backward(
     lengths: ArrayLike | None = None,
     log_end: ArrayLike | None = None,
 ) -> tuple[PerSequence, Array, Array]:
-    """The log-likelihood, with its gradients in the emissions and in the transitions.
+    """Compute the log-likelihood, and the posterior probabilities of states and transitions.
 
     Parameters
     ----------
-    log_start, log_transitions, log_emissions, lengths, log_end : as for `log_likelihood`
+    log_start, log_transitions, log_emissions, lengths, log_end : as for `log_likelihood`.
 
     Returns
     -------
-    `(log_likelihood, gamma, xi)`. Xi holds the posteriors of the transitions, added up to the shape
-    of `log_transitions`. A sequence with no path adds nothing to it.
+    log_likelihood : the result of `log_likelihood`.
+    gamma : the result of `posteriors`. It is the gradient of the log-likelihood with respect to
+        `log_emissions`.
+    xi : the posterior probabilities of the transitions, summed over the steps and sequences that
+        share a matrix, so that it has the shape of `log_transitions`. It is the gradient with
+        respect to `log_transitions`. A sequence with no possible path contributes nothing to it.
 
     Examples
     --------

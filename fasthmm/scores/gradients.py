@@ -1,7 +1,7 @@
 """The gradients of each function on scores, for the adapters of autodiff libraries.
 
-Each takes `weights`, the gradient of a loss in the function's result. `axes` are the lengths of the
-first two axes of the transitions' gradient, as in `Scores.expectations`.
+Each function takes `weights`, the gradient of a loss with respect to the result. `axes` gives the
+lengths of the first two axes of the transitions' gradient, as in `Scores.expectations`.
 """
 
 from typing import NamedTuple
@@ -14,14 +14,14 @@ from .dense import Scores
 
 class Gradients(NamedTuple):
     start: Array
-    """(N, K), as `end` is."""
+    """(N, K). `end` has the same shape."""
     transitions: Array
     emissions: Array
     end: Array
 
 
 def with_ends(lengths: Array, transitions: Array, emissions: Array) -> Gradients:
-    """Add the gradients of the start and the end, which are those of the first and last steps."""
+    """Add the start and end gradients, which equal the first and last steps' emission gradients."""
     n, steps, k = emissions.shape
     if not steps:
         return Gradients(np.zeros((n, k)), transitions, emissions, np.zeros((n, k)))
@@ -42,7 +42,7 @@ def of_log_likelihoods(scores: Scores, axes: tuple[int, int], weights: Array) ->
 def of_best_scores(
     paths: Array, scores: Scores, axes: tuple[int, int], weights: Array
 ) -> Gradients:
-    """How often each of the best `paths` uses each score."""
+    """Return the gradients of the Viterbi scores, which count each path's uses of each score."""
     shape, (n, t) = scores.emissions.table.shape, np.nonzero(paths >= 0)
     emissions, transitions = np.zeros(shape), np.zeros((*axes, shape[2], shape[2]))
     emissions[n, t, paths[n, t]] = weights[n]
@@ -53,11 +53,12 @@ def of_best_scores(
 
 
 def of_posteriors(scores: Scores, axes: tuple[int, int], weights: Array) -> Gradients:
-    """The weighted sum of the posteriors is the posterior mean of R = sum(weights[t, state t]).
+    """Return the gradients of the weighted sum of the posteriors.
 
-    Its derivative with respect to a score is the covariance of R with the number of times that a
-    path uses the score. Given the state at step t, `past` is the mean of R's terms up to and
-    including t, and `future` is the mean of the later terms.
+    That sum is the posterior mean of R = sum(weights[t, state t]). Its derivative with respect to a
+    score is the covariance of R with the number of times that a path uses the score. Given the
+    state at step t, `past` is the mean of R's terms up to and including t, and `future` is the mean
+    of the later terms.
     """
     n, steps, _ = weights.shape
     _, gamma, xi = scores.expectations((n, max(steps - 1, 0)))

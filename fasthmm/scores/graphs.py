@@ -1,131 +1,41 @@
-"""A sparse graph for each sequence, as forced alignment and CTC need."""
+"""`Graphs`, which gives each sequence its own sparse state graph, for forced alignment and CTC."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ..data.checks import Array, count, numbers, read_only, require, require_list, whole_numbers
+from ..data.checks import Array, read_only
 from ..data.packed import one_sequence
 from ..data.types import PerSequence, SparseMatrix
 from ..engine import Task
 from ..engine.densities import pooled
-from ..engine.markov import logarithm
 from ..engine.own_chains import graphs_solver
 from ..engine.sparse import Pattern
 from ..kernels.driver.job import Links, OwnChains
+from . import graph_building as building
 from .arguments import Padded
 from .chain import UnnormalisedChain
 
-_MOST_ARCS = 2**32 - 1  # in all the graphs together. It limits the states and the columns too.
-_A_WEIGHT = "finite, and 0 or more"
-
-
-class _Joined(NamedTuple):
-    """The states and the arcs of all the graphs, end to end. Weights are logarithms."""
-
-    first_states: Array
-    """(N + 1,): where each graph's states begin."""
-    columns: Array
-    starts: Array
-    ends: Array
-    into: Links
-    """The arcs into each state, from states that are numbered within their graph."""
-    empty_scores: Array
-    """(N,): each graph's score on a sequence of no steps."""
-
-
-def _bounds(sizes: Any) -> Array:
-    bounds = np.zeros(len(sizes) + 1, np.intp)
-    np.cumsum(sizes, out=bounds[1:])
-    if bounds[-1] > _MOST_ARCS:
-        raise ValueError(f"the graphs have over {_MOST_ARCS:,} arcs or states: use smaller batches")
-    return bounds
-
-
-def _links(n_arcs: Array, sources: Array, weights: Array) -> Links:
-    """Arcs that are sorted by one of their ends. `n_arcs` counts them for each state."""
-    return Links(_bounds(n_arcs).astype(np.uint32), sources.astype(np.uint32), weights)
-
-
-def _each(name: str, value: Any, n: int | None = None) -> list[Any]:
-    """Check that an argument has an entry for each graph. None stands for n of them."""
-    if value is None and n is not None:
-        return [None] * n
-    require_list(name, value)
-    if hasattr(value, "tocsr") or not hasattr(value, "__iter__"):
-        raise TypeError(
-            f"{name} must be a list with an entry for each graph: pass [{name}] for one"
-        )
-    entries = list(value)
-    if n is not None and len(entries) != n:
-        raise ValueError(f"{name} has {len(entries)} entries, but there are {n} graphs")
-    return entries
-
-
-def _classes(name: str, rows: list[Any]) -> tuple[Array, Array]:
-    """Lists of classes, end to end, and where each begins."""
-    try:
-        joined, bounds = np.concatenate([np.empty(0, np.intp), *rows]), _bounds([*map(len, rows)])
-    except (TypeError, ValueError):
-        joined = None
-    if joined is None or joined.dtype.kind != "i" or joined.min(initial=0) < 0:
-        try:
-            rows = [whole_numbers(f"{name}[{n}]", row) for n, row in enumerate(rows)]
-        except ValueError as error:
-            cure = f"Give each graph a list of classes with no padding: for one graph, [{name}]"
-            raise ValueError(f"{error}. {cure}") from None
-        return _classes(name, rows)
-    return joined, bounds
-
-
-def _state_weights(name: str, rows: list[Any], sizes: list[int]) -> Array:
-    logs = [np.empty(0)]
-    for n, (row, size) in enumerate(zip(rows, sizes)):
-        weights = np.ones(size) if row is None else numbers(f"{name}[{n}]", row)
-        if weights.shape != (size,):
-            raise ValueError(f"{name}[{n}] must have the shape {(size,)}, not {weights.shape}")
-        require(f"{name}[{n}]", weights, (weights >= 0) & (weights < np.inf), _A_WEIGHT)
-        logs.append(logarithm(weights.astype(np.float64)))
-    return np.concatenate(logs)
-
-
-def _by_target(name: str, matrix: Any) -> Any:
-    """Check a matrix of weights, and return it in compressed columns with no stored zeros."""
-    from scipy import sparse
-
-    given = matrix if sparse.issparse(matrix) else numbers(name, matrix)
-    if given.ndim != 2 or given.shape[0] != given.shape[1]:
-        raise ValueError(f"{name} must be a square matrix, not of shape {given.shape}")
-    arcs = sparse.csc_array(given, dtype=np.float64, copy=True)
-    arcs.sum_duplicates()
-    if not (is_valid := (arcs.data >= 0) & (arcs.data < np.inf)).all():
-        arc = is_valid.argmin()
-        place = f"[{arcs.indices[arc]}, {arcs.indptr.searchsorted(arc, 'right') - 1}]"
-        raise ValueError(
-            f"{name}{place} is {arcs.data[arc]}, but it must be {_A_WEIGHT}. These are weights, "
-            "not their logarithms"
-        )
-    arcs.eliminate_zeros()
-    return arcs
-
 
 class Graphs:
-    """A sparse graph for each sequence, whose states each read one column of the scores.
+    """A sparse state graph for each sequence, for forced alignment and CTC.
 
-    Its methods take `log_emissions`, (N, T, C), which scores C classes at each step. For one graph
-    it may be (T, C).
+    The methods take `log_emissions`, of shape (N, T, C), which gives a score to each of C classes
+    at each step. For a single graph, the shape may be (T, C). Each state uses the scores of one
+    class, and several states may use the same class. To build graphs from label sequences, use
+    `Graphs.from_labels`.
 
     Parameters
     ----------
-    transitions : a SciPy sparse matrix for each graph, with the weight of an arc at [from, to].
-        These are weights, not logarithms, and need not add up to 1
-    columns : for each graph, the class that each state reads; by default state i reads class i
-    start, end : for each graph, the weight of beginning or ending in each state; by default 1
+    transitions : a SciPy sparse matrix for each graph. Entry [i, j] is the weight of the arc from
+        state i to state j. The weights are not logarithms, and need not sum to 1.
+    columns : for each graph, the class of each state. By default, state i has class i.
+    start, end : for each graph, the weight of starting or ending in each state. The default is 1.
 
     Examples
     --------
@@ -143,67 +53,32 @@ class Graphs:
         start: Sequence[ArrayLike] | None = None,
         end: Sequence[ArrayLike] | None = None,
     ) -> None:
-        given = enumerate(_each("transitions", transitions))
-        matrices = [_by_target(f"transitions[{n}]", matrix) for n, matrix in given]
-        sizes, n = [matrix.shape[0] for matrix in matrices], len(matrices)
-        rows = map(np.arange, sizes) if columns is None else _each("columns", columns, n)
-        classes, bounds = _classes("columns", list(rows))
-        for number, (found, size) in enumerate(zip(np.diff(bounds), sizes)):
-            if found != size:
-                raise ValueError(f"columns[{number}] has {found} entries for {size} states")
-        arcs = [(np.diff(own.indptr), own.indices, np.log(own.data)) for own in matrices]
-        into = _links(
-            *map(np.concatenate, zip((np.empty(0, np.intp),) * 2 + (np.empty(0),), *arcs))
-        )
-        starts = _state_weights("start", _each("start", start, n), sizes)
-        ends = _state_weights("end", _each("end", end, n), sizes)
-        self._joined = _Joined(bounds, classes, starts, ends, into, np.zeros(n))
+        self._joined = building.from_matrices(transitions, columns, start, end)
 
     @classmethod
     def from_labels(cls, labels: Sequence[ArrayLike] | Array, blank: int | None = None) -> Self:
-        """Graphs that go through each sequence's labels in order, staying in each for any time.
+        """Build left-to-right graphs that align each sequence with its labels.
+
+        A path visits the labels in order, and stays in each label for one or more steps.
 
         Parameters
         ----------
-        labels : for each sequence, its classes, with no padding
-        blank : for CTC, the class that may come before, between and after the labels, and must
-            come between equal ones. Label i is then state 2 i + 1. Without it, label i is state i
+        labels : a list of classes for each sequence, without padding.
+        blank : the blank class, for connectionist temporal classification (CTC). Blanks may occur
+            before, between and after the labels, and must occur between two equal labels. With a
+            blank, label i is state 2 * i + 1. Without a blank, label i is state i.
 
         Returns
         -------
-        Graphs whose weights are all 1.
+        A `Graphs` in which every arc has the weight 1.
 
         Examples
         --------
         >>> fh.scores.Graphs.from_labels([[3, 1], [2]], blank=0).columns
         [array([0, 3, 0, 1, 0]), array([0, 2, 0])]
         """
-        classes, bounds = _classes("labels", _each("labels", labels))
-        sizes, n_ends = np.diff(bounds), 1
-        empty_scores = np.where(sizes == 0, 0.0, -np.inf)
-        if blank is not None:
-            owners = np.arange(len(sizes)).repeat(sizes)
-            if (classes == (blank := count("blank", blank))).any():
-                n = owners[first := np.argmax(classes == blank)]
-                raise ValueError(
-                    f"labels[{n}][{first - bounds[n]}] is the blank, {blank}. Leave out any "
-                    "padding, or pass another class as blank"
-                )
-            columns = np.full(2 * len(classes) + len(sizes), blank)
-            columns[2 * np.arange(len(classes)) + owners + 1] = classes
-            classes, sizes, n_ends = columns, 2 * sizes + 1, 2
-        bounds = _bounds(sizes)
-        states = np.arange(len(classes)) - bounds[:-1].repeat(sizes)
-        # The arcs into a state come from itself, from the state before, and in CTC from the label
-        # before if that is another class.
-        n_arcs = 1 + (states > 0)
-        if blank is not None:
-            n_arcs[2:] += (states[2:] > 2) & (classes[2:] != classes[:-2])
-        sources = np.arange(n_arcs.sum()) - (n_arcs.cumsum() - 1 - states).repeat(n_arcs)
-        starts = np.where(states < n_ends, 0.0, -np.inf)
-        ends = np.where(states >= sizes.repeat(sizes) - n_ends, 0.0, -np.inf)
-        graphs, into = object.__new__(cls), _links(n_arcs, sources, np.zeros(len(sources)))
-        graphs._joined = _Joined(bounds, classes, starts, ends, into, empty_scores)
+        graphs = object.__new__(cls)
+        graphs._joined = building.from_labels(labels, blank)
         return graphs
 
     def __len__(self) -> int:
@@ -215,22 +90,24 @@ class Graphs:
 
     @cached_property
     def columns(self) -> list[Array]:
-        """For each graph, the class that each of its states reads."""
+        """The class of each state, as one array for each graph."""
         return np.split(read_only(self._joined.columns), self._joined.first_states[1:])[:-1]
 
     def log_likelihood(
         self, log_emissions: ArrayLike, lengths: ArrayLike | None = None
     ) -> PerSequence:
-        """The logarithm of the weight of all paths. For CTC, this is minus the loss.
+        """Compute the logarithm of the total weight of all paths through each graph.
+
+        For CTC graphs, the result is the negative of the CTC loss.
 
         Parameters
         ----------
-        log_emissions : (N, T, C), the score of each class at each step
-        lengths : each sequence's number of steps. What follows them has no effect
+        log_emissions : the score of each class at each step, of shape (N, T, C).
+        lengths : the number of steps in each sequence. The padding after them is ignored.
 
         Returns
         -------
-        (N,), with -inf where there is no path.
+        An array of shape (N,). The value is -inf for a sequence with no possible path.
 
         Examples
         --------
@@ -244,16 +121,17 @@ class Graphs:
     def viterbi(
         self, log_emissions: ArrayLike, lengths: ArrayLike | None = None
     ) -> tuple[Array, PerSequence]:
-        """The path with the highest score.
+        """Find the path with the highest score through each graph (the forced alignment).
 
         Parameters
         ----------
-        log_emissions, lengths : as for `log_likelihood`
+        log_emissions, lengths : as for `log_likelihood`.
 
         Returns
         -------
-        `(paths, scores)`. The paths are (N, T) states, with -1 in the padding and where there is no
-        path. `columns[n]` gives their classes.
+        paths : the states, of shape (N, T). They are -1 in the padding, and for a sequence with no
+            possible path. `columns[n]` maps the states of graph n to their classes.
+        scores : the total score of each path, of shape (N,).
 
         Examples
         --------
@@ -265,15 +143,18 @@ class Graphs:
         return emissions.as_given(emissions.filled(rows, scores, -1)), emissions.as_given(scores)
 
     def posteriors(self, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> Array:
-        """The probability of each class at each step, which is the gradient of `log_likelihood`.
+        """Compute the posterior probability of each class at each step.
+
+        The result is the gradient of `log_likelihood` with respect to `log_emissions`.
 
         Parameters
         ----------
-        log_emissions, lengths : as for `log_likelihood`
+        log_emissions, lengths : as for `log_likelihood`.
 
         Returns
         -------
-        (N, T, C), with 0 in the padding and where there is no path.
+        An array of shape (N, T, C). It is 0 in the padding, and for a sequence with no possible
+        path.
 
         Examples
         --------
@@ -308,7 +189,7 @@ class Graphs:
 
     @cached_property
     def _sizes(self) -> tuple[int, int]:
-        """The most states and the most arcs of a graph, rounded up so that a solver is reused."""
+        """The largest numbers of states and arcs in a graph, rounded up so solvers are reused."""
         firsts = self._joined.first_states
         n_arcs = np.diff(self._joined.into.bounds[firsts])
         k, most = int(np.diff(firsts).max(initial=0)), int(n_arcs.max(initial=0))
@@ -322,7 +203,7 @@ class Graphs:
         offsets = firsts[:-1].repeat(np.diff(into.bounds[firsts]))
         order = np.argsort(origins := into.sources + offsets, kind="stable")
         n_arcs = np.bincount(origins, minlength=firsts[-1])
-        return _links(n_arcs, (targets - offsets)[order], into.weights[order])
+        return building.links(n_arcs, (targets - offsets)[order], into.weights[order])
 
     def _solve(
         self, task: Task, emissions: Padded, dtype: DTypeLike | None = None
@@ -330,7 +211,8 @@ class Graphs:
         table, lengths, _ = emissions
         own = self._own._replace(back=self._back) if task.has_posteriors else self._own
         solver = graphs_solver(*self._sizes, table.dtype)
-        has_states = np.diff(self._joined.first_states) > 0  # The kernels need at least one.
+        # The kernels need at least one state, so a graph with none is given an empty sequence.
+        has_states = np.diff(self._joined.first_states) > 0
         sequences = emissions._replace(lengths=lengths * has_states).packed()
         try:
             scores, rows, coarse = solver.run(task, sequences, own, dtype)
@@ -344,7 +226,11 @@ class Graphs:
         return np.where(lengths > 0, scores, self._joined.empty_scores), rows
 
     def _redo(self, task: Task, n: int, emissions: Array, rows: Array) -> float:
-        """Run graph n through `extreme/`, with its result into `rows`. Returns its score."""
+        """Recompute sequence n, whose scores are too large for the ordinary kernels.
+
+        The general path uses `engine/extreme/`. The result is written into `rows`, and the
+        sequence's score is returned.
+        """
         (first, stop), columns = self._joined.first_states[n : n + 2], self.columns[n]
         _, _, starts, ends, into, _ = self._joined
         arcs, k = slice(into.bounds[first], into.bounds[stop]), stop - first
@@ -364,7 +250,7 @@ class Graphs:
 def expectations(
     graphs: Graphs, log_emissions: Any, lengths: Any, dtype: DTypeLike
 ) -> tuple[Any, Any]:
-    """The log-likelihoods, and the posteriors in this dtype, from one run."""
+    """Return the log-likelihoods and the posteriors from one run. `dtype` is for the posteriors."""
     emissions = graphs._checked(log_emissions, lengths)
     scores, rows = graphs._solve(Task.POSTERIORS, emissions, dtype)
     return emissions.as_given(scores), emissions.as_given(emissions.filled(rows, scores, 0.0))

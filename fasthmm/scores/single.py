@@ -1,6 +1,6 @@
-"""A fast path for one short sequence with one matrix, whose parameters may be new in each call.
+"""A fast path for one short sequence with one matrix, whose parameters may change in each call.
 
-It gives up on anything unusual, and the general path then solves it or raises an error.
+For any unusual input it returns None. The general path then computes the result or raises an error.
 """
 
 import math
@@ -27,13 +27,13 @@ class _Prepared(NamedTuple):
     reader: int
     no_end: Array
     longest: int
-    """The most steps that the fast path takes. Longer sequences gain from being cut."""
+    """The most steps that the fast path accepts. Longer sequences are faster when cut in pieces."""
     keeps_alive: shortcut.Template
 
 
 @lru_cache(256)
 def _prepared(task: Task, start: tuple, matrix: tuple, ndim: int, *dtypes: Any) -> _Prepared | None:
-    """What a call with these shapes and dtypes needs, or None if the fast path cannot take it."""
+    """Prepare calls with these shapes and dtypes, or return None if they need the general path."""
     is_square = (
         len(start) == 1 and matrix == 2 * start and 0 < start[0] <= tuning.MOST_SINGLE_STATES
     )

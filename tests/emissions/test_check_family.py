@@ -159,13 +159,15 @@ FAULTS = {
     "given 1 of the rows.* shape": {"log_density": lambda self, x: good_density(self, x).squeeze()},
     "log_density raised .* read-only": {"log_density": in_place},
     "nan for a missing observation": {"log_density": Normal.terms},
-    "must count as log 1": {"log_density": lambda self, x: self.terms(np.nan_to_num(x))},
+    "must have a log-density of 0": {"log_density": lambda self, x: self.terms(np.nan_to_num(x))},
     "must be finite, or -inf": {"log_density": lambda self, x: self.terms(x) + np.log(x)},
     "nan_to_num has made finite": {
         "log_density": lambda self, x: np.nan_to_num(self.terms(x) + np.log(x > [-9, 0]))
     },
-    "rules the row out": {"log_density": lambda self, x: self.terms(x) + np.log(x > 0)},
-    "scored alone": {"log_density": lambda self, x: good_density(self, x - np.nanmean(x))},
+    "impossible in every state": {"log_density": lambda self, x: self.terms(x) + np.log(x > 0)},
+    "must not depend on other rows": {
+        "log_density": lambda self, x: good_density(self, x - np.nanmean(x))
+    },
     "set n_lags": {"log_density": lambda self, x: good_density(self, x - np.roll(x, 1))},
     "cannot be rebuilt": {"__init__": extra_argument},
     "cannot be saved": {"settings": ("link",), "link": np.exp},

@@ -138,7 +138,9 @@ def test_separation_is_named():
     )
     data = fh.Sequences.from_table(table, "y", "id", covariates="drug")
     model = fh.HMM(fh.LogisticStart(np.zeros((2, 2))), np.eye(2), fh.Categorical(np.eye(2)))
-    with pytest.warns(fh.FitWarning, match="separation in the start, in the coefficients of drug:"):
+    with pytest.warns(
+        fh.FitWarning, match="separation in the initial distribution, in the coefficients of drug:"
+    ):
         assert model.fit(data, frozen="transitions").converged
 
 
@@ -149,10 +151,10 @@ def test_separation_is_named():
         (lambda model: model.sample(3), "the start takes 2 covariates"),
         (
             lambda model: model.filter(fh.Sequences([1, 2], covariates=[[np.nan, 0], [0, 0]])),
-            "step 0, but the start depends",
+            "step 0, but the initial distribution depends",
         ),
-        (lambda model: fh.HMM(START, fh.Logistic(np.zeros((2, 2, 2)))), "both read the same"),
-        (lambda model: fh.LogisticStart([[0], [1]]), "give the start as probabilities"),
+        (lambda model: fh.HMM(START, fh.Logistic(np.zeros((2, 2, 2)))), "both must use the same"),
+        (lambda model: fh.LogisticStart([[0], [1]]), "start as an array of probabilities"),
         (lambda model: fh.fit([1, 2, 9], 2, fh.Poisson, start="logistic"), "needs fh.Sequences"),
     ],
 )
@@ -194,3 +196,8 @@ def test_a_search_with_end():
     model = fh.fit(fh.Sequences(x, covariates=z), 2, fh.Poisson, **options).model
     assert_allclose(model.end, 1 / 8, rtol=0.01)
     assert_allclose(model.start.coefficients[1], [0, 1], atol=0.4)
+
+
+def test_no_more_covariates_are_redundant_than_there_are():
+    with pytest.raises(ValueError, match="n_redundant must be at most 1"):
+        fh.LogisticStart(np.zeros((2, 2)), n_redundant=2)

@@ -87,6 +87,6 @@ def test_what_cannot_be_predicted_is_refused_with_a_cure():
     assert np.isfinite(lagged.predictive([1.0, 2.0], steps=2).mean[1:]).all()
 
     driven = fh.HMM(HALF, fh.Logistic(np.zeros((2, 2, 2))), LEVELS.emission)
-    with pytest.raises(ValueError, match="Append those to x"):
+    with pytest.raises(ValueError, match="Append those steps to x"):
         driven.predictive(fh.Sequences([1.0], covariates=[0]), steps=1)
     assert driven.predictive(fh.Sequences([1, np.nan], covariates=[0, 1])).mean[1] == 1.5

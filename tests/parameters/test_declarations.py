@@ -134,7 +134,7 @@ class FirstIsWide(fh.Emission):
 def test_states_that_a_class_tells_apart_are_not_reordered(parts):
     model = fh.HMM(HALF, *parts)
     assert model.reordered([0, 1], ["a", "b"]).names == ("a", "b")
-    with pytest.raises(TypeError, match="another order would be another model"):
+    with pytest.raises(TypeError, match="a class of your own distinguishes them"):
         model.reordered([1, 0])
 
 
@@ -183,7 +183,7 @@ def test_a_setting_of_any_name_or_of_none_is_kept_or_refused(tmp_path):
     fh.HMM([1], [[1]], Capped([0], [1], [2, 3], None)).save(tmp_path / "own.npz")
     loaded = fh.load(tmp_path / "own.npz").emission
     assert (loaded.parts, loaded.cap) == ([2, 3], None)
-    with pytest.raises(TypeError, match="called 'family'.*Rename it"):
+    with pytest.raises(TypeError, match="called 'family'.*Rename the argument"):
         fh.HMM([1], [[1]], Linked([0], [1], "gamma")).save(tmp_path / "own.npz")
 
 

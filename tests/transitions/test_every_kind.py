@@ -60,7 +60,7 @@ def test_a_given_array_is_in_the_tables_order(rng):
     ("out", "message"),
     [
         ([0] * 20, "must be an array"),
-        (np.empty(20), "integers that can hold state 1"),
+        (np.empty(20), "integer dtype that can hold state 1"),
         (np.empty(19, int), r"shape \(20,\)"),
         (np.empty(40, int)[::2], "C-ordered"),
     ],

@@ -158,7 +158,7 @@ def test_streams_labels_and_a_users_family():
     equivalence.assert_same_answers(own, X, MODEL)
     tallies = MODEL.statistics(np.zeros(6), labels=[0, 0, 1, 1, 1, 0]).transitions
     assert_allclose(tallies["leaves"], [[0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 0]])
-    with pytest.raises(ValueError, match="cannot stand in for SemiMarkov"):
+    with pytest.raises(ValueError, match="cannot be used with SemiMarkov"):
         MODEL.log_likelihood([0, 1], transitions=[np.eye(3)])
 
 
