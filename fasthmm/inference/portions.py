@@ -210,7 +210,7 @@ class Portion:
     def _require_unambiguous(self, labels: Array | None) -> None:
         """Require each unlabelled observation to show whether the chain is in an exact state."""
         inputs, emission, x = self.inputs, self.model.emission, self.inputs.as_floats()
-        is_checked = ~emission._is_unscored(x) & (True if labels is None else labels < 0)
+        is_checked = ~self._is_unscored & (True if labels is None else labels < 0)
         # No transition leads into a first step, so its likelihood contains no density of entry.
         is_checked[inputs.begins[(inputs.lengths > 0) & self._are_new]] = False
         if not is_checked.any():
