@@ -1,4 +1,4 @@
-"""Parameters are declared once. Checks, counts, storage and the free vector follow from that."""
+"""Declared parameters, and the checks, counts, coordinates and M-steps that follow from them."""
 
 from .coordinates import Coordinates
 from .declaration import Parameter, Parametric, find_class

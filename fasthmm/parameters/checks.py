@@ -1,4 +1,4 @@
-"""Turning what users pass as parameters into checked arrays, or into errors that name the cause."""
+"""Validation of the arrays that users pass as parameters."""
 
 from typing import Any
 
@@ -8,18 +8,20 @@ from ..data.checks import Array, numbers, read_only, require
 from ..kernels.distributions import ROUNDING, are_distributions
 
 TYPED_ROUNDING = 0.005
-"""How far from 1 a sum of probabilities may be: 0.333 three times is fine, 0.33 is not."""
+"""The tolerance on a sum of probabilities. 3 * 0.333 is accepted, and 3 * 0.33 is not."""
 
 
 def _shaped(name: str, value: Any, axes: str) -> Array:
     array = numbers(name, value).astype(np.float64, "C")
     if array.ndim != axes.count(",") + 1 or not array.size:
-        raise ValueError(f"{name} must have the shape ({axes}), none of it 0, not {array.shape}")
+        raise ValueError(
+            f"{name} must have the shape ({axes}), with no axis of length 0, not {array.shape}"
+        )
     return array
 
 
 def parameter(name: str, value: Any, axes: str) -> Array:
-    """A finite, read-only float64 copy with the named axes, such as "K, D"."""
+    """Return a finite, read-only float64 copy that has the named axes, such as "K, D"."""
     array = _shaped(name, value, axes)
     require(name, array, np.isfinite(array), "finite")
     return read_only(array)
@@ -28,8 +30,8 @@ def parameter(name: str, value: Any, axes: str) -> Array:
 def row_sums(name: str, array: Array, elsewhere: Array | float = 0.0) -> Array:
     """Check that rows are distributions, and return the divisors that normalise them.
 
-    Each row, with the probability that lies `elsewhere` (such as in `end`), must sum to about 1.
-    The divisor is exactly 1 for a row that is off only by floating-point rounding.
+    Each row, together with the probability `elsewhere` (such as `end`), must sum to about 1. The
+    divisor is exactly 1 for a row whose sum differs from 1 only by floating-point rounding.
     """
     require(name, array, array >= 0, "a probability, 0 or more")
     sums: Array = array.sum(-1) + elsewhere
@@ -42,8 +44,8 @@ def row_sums(name: str, array: Array, elsewhere: Array | float = 0.0) -> Array:
             if array.ndim > 2:
                 cure = f"np.swapaxes({name}, -1, -2), or a list of that for each sequence"
             raise ValueError(
-                f"the columns of {name} sum to 1, but its rows must: it looks transposed. "
-                f"Row i is the distribution for state i, so pass {cure}"
+                f"the columns of {name} sum to 1, but its rows must sum to 1, so it looks "
+                f"transposed. Row i is the distribution for state i. Pass {cure}"
             )
     if worst > TYPED_ROUNDING:
         place = np.unravel_index(np.argmax(errors > TYPED_ROUNDING), errors.shape)
@@ -54,7 +56,7 @@ def row_sums(name: str, array: Array, elsewhere: Array | float = 0.0) -> Array:
 
 
 def distributions(name: str, value: Any, axes: str) -> Array:
-    """A `parameter` whose last axis holds probabilities that sum to 1."""
+    """Return a checked, read-only copy whose last axis contains probabilities that sum to 1."""
     array = _shaped(name, value, axes)
     if not are_distributions.compiled(array.ravel(), array.shape[-1]):
         array /= row_sums(name, parameter(name, array, axes))[..., None]

@@ -17,21 +17,23 @@ MOST_TIED = 3000
 
 
 class Constraint:
-    """The entries of one parameter that keep their values, and those that share one.
+    """The entries of one parameter that keep their values, and the entries that share a value.
 
-    `fixed` marks those that no fit changes, such as written zeros. They are left out of `groups`,
-    in which equal positive integers mark a shared value. A group with a `frozen` entry is frozen.
+    `fixed` marks the entries that no fit changes, such as structural zeros. In `groups`, entries
+    with the same positive integer share a value, except that fixed entries are ignored. If one
+    entry of a group is `frozen`, the whole group is frozen.
     """
 
     def __init__(self, name: str, kind: Range, fixed: Array, frozen: Array, groups: Array) -> None:
         self.name, self.range = name, kind
         cells = own = np.arange(fixed.size).reshape(fixed.shape)
-        if isinstance(kind, Covariance):  # An entry and its mirror image are one value.
+        if isinstance(kind, Covariance):  # Entries [i, j] and [j, i] are one value.
             own, frozen = np.minimum(cells, _mirrored(cells)), frozen | _mirrored(frozen)
             groups = np.maximum(groups, _mirrored(groups))
         is_grouped = (groups > 0) & ~fixed
         if kind.is_distribution and np.count_nonzero(fixed) and np.count_nonzero(is_grouped):
-            rows = _rows(kind, fixed.shape)  # The only entry of a row that is not 0 is always 1.
+            # If a row has only one nonzero entry, that entry is always 1.
+            rows = _rows(kind, fixed.shape)
             is_grouped &= (np.bincount(rows, ~fixed.ravel()) > 1)[rows].reshape(fixed.shape)
         leaders = own.copy()  # For each entry, the first one that has the same value.
         if np.count_nonzero(is_grouped):
@@ -51,7 +53,7 @@ class Constraint:
         """For each entry that is not held, the number of its distinct value."""
         self.has_ties = len(self._firsts) < np.count_nonzero(is_free & (own == cells))
         self.couples = self.has_ties or kind.is_distribution or isinstance(kind, Covariance)
-        """Whether some free entry follows from others."""
+        """Whether some free entry is determined by other entries."""
 
     @cached_property
     def numbers(self) -> Array:
@@ -62,7 +64,7 @@ class Constraint:
 
     @cached_property
     def numbers_of_shared(self) -> Array:
-        """As `numbers`, but only the values that several entries share have a number."""
+        """Like `numbers`, but with -1 also for each value that only one entry has."""
         is_shared = np.bincount(self._index) > 1
         numbers = np.where(is_shared, is_shared.cumsum() - 1, -1)
         return np.where(self.numbers >= 0, numbers[self.numbers], -1)
@@ -73,7 +75,10 @@ class Constraint:
 
     @cached_property
     def _sums(self) -> Array:
-        """How often each row of a distribution has each distinct value. Other ranges have none."""
+        """The number of times that each distinct value occurs in each row of a distribution.
+
+        For any other range, the result has no rows.
+        """
         n = self._require_few_values()
         if not self.range.is_distribution:
             return np.zeros((0, n))
@@ -100,9 +105,9 @@ class Constraint:
         return int(np.linalg.matrix_rank(self._sums)) if self._sums.size else 0
 
     def basis(self, sizes: Array) -> tuple[Array, Array]:
-        """A mask of independent entries, and the change in all entries for a unit change in each.
+        """Return a mask of independent entries, and the effect of each on all the entries.
 
-        In a distribution, the entries with the largest `sizes` follow from the others.
+        In a distribution, the entries with the largest `sizes` are chosen as the dependent ones.
         """
         sums, matrix = self._sums, np.eye(len(self._firsts))
         is_independent = np.ones(len(matrix), bool)
@@ -131,10 +136,13 @@ class Constraint:
         return cells[self._index == self._index[cells.searchsorted(cell)]]
 
     def nearest(self, values: Array, given: Array) -> Array:
-        """Values near these that meet the constraints. The held entries are those of `given`."""
+        """Return values near `values` that meet the constraints, with held entries from `given`."""
         kept = given.ravel()[self._sources]
         if np.count_nonzero((kept != given) & self._is_given):
-            raise ValueError(f"{self.name} has frozen entries that differ, but must be equal")
+            raise ValueError(
+                f"{self.name} has frozen entries that differ, but `equal` requires them to be "
+                "equal. Give them the same value in the starting model, or freeze only one of them"
+            )
         found = np.where(self.held, kept, values).ravel()
         are_tied = not np.count_nonzero(
             found[self._firsts][self._index] != found[self.numbers >= 0]
@@ -149,7 +157,8 @@ class Constraint:
             self._make_definite(found.reshape(values.shape))
         if not is_met:
             raise ValueError(
-                f"the rows of {self.name} cannot all sum to 1 with these frozen and equal entries"
+                f"the rows of {self.name} cannot all sum to 1 with these frozen and equal "
+                "entries. Remove some of the constraints, or change the frozen values"
             )
         if (
             self.range.is_distribution
@@ -157,7 +166,7 @@ class Constraint:
         ):
             raise ValueError(
                 f"these frozen and equal entries force another entry of {self.name} to be 0. If "
-                "that is meant, write it as 0 in the starting model"
+                "you intend that, set the entry to 0 in the starting model"
             )
         return found.reshape(values.shape)
 
@@ -168,7 +177,7 @@ class Constraint:
         return bool(kernels.project.compiled(own))
 
     def _make_definite(self, matrices: Array) -> None:
-        """Shrink the free covariances, and raise the free variances, until they are definite."""
+        """Shrink free covariances and increase free variances until the matrices are definite."""
         factors = np.where(self.held, 1.0, np.where(np.eye(matrices.shape[-1]), 1.5, 0.5))
         for _ in range(200):
             if np.linalg.eigvalsh(matrices / self.range.entry_units(matrices)).min() > 0:
@@ -176,7 +185,7 @@ class Constraint:
             matrices *= factors
 
     def _rescale(self, flat: Array) -> bool:
-        """As `_project` for a distribution with no ties, whose rows need no dense matrix."""
+        """Do the work of `_project` for a distribution with no ties, without a dense matrix."""
         is_free = self.numbers >= 0
         flat[is_free] += 1e-300
         free, held = (np.bincount(self.rows, flat * mask) for mask in (is_free, ~is_free))
@@ -203,9 +212,9 @@ def _mirrored(matrices: Array) -> Array:
 
 
 class Restrictions(frozenset[str]):
-    """The names of a part's frozen parameters, with what restricts single entries of the others.
+    """The names of a part's frozen parameters, plus constraints and priors on single entries.
 
-    It goes wherever such names go, so an M-step that knows only names can pass it on.
+    The class is a set of names, so an M-step that handles only names can pass it on unchanged.
     """
 
     constraints: Mapping[str, Constraint] = {}

@@ -1,4 +1,4 @@
-"""The free parameters as one vector with no bounds, for extrapolating and differentiating."""
+"""The free parameters as one unconstrained vector, for extrapolation and differentiation."""
 
 from collections.abc import Collection, Mapping
 from typing import Generic, NamedTuple, TypeVar
@@ -25,7 +25,7 @@ class Span(NamedTuple):
     place: slice
     whitening: Whitening | None = None
     basis: Array | None = None
-    """If some entries follow from the free ones: the change in all entries for each of those."""
+    """If some entries depend on the free ones: the effect of each free entry on all entries."""
     at_origin: Array | float = 0.0
     """The coordinates of `origin`, which the entries that are not free keep."""
 
@@ -72,13 +72,15 @@ class Span(NamedTuple):
 class Coordinates(Generic[P]):
     """The map between a part's free parameters and a vector of unconstrained numbers.
 
-    It is laid out for `origin`, and serves any other part with the same shapes and fixed entries.
+    The layout is computed for `origin`, and is valid for any other part with the same shapes and
+    fixed entries.
 
-    There may be more coordinates than degrees of freedom: a distribution has one for each entry.
-    Fixed entries and frozen parameters have none, and nor has an undeclared class.
-    If `frozen` is a `Restrictions`, a value that entries share has one coordinate.
-    `whitenings` is the result of `origin._whitening`. In the parameters that are named in
-    `pruned`, the coefficient of a constant or collinear column has no coordinate.
+    There may be more coordinates than degrees of freedom, because a distribution has a coordinate
+    for each entry. Fixed entries, frozen parameters and classes without declarations have no
+    coordinates. If `frozen` is a `Restrictions`, entries that share a value share a coordinate.
+
+    `whitenings` is the result of `origin._whitening`. In the parameters that are named in `pruned`,
+    the coefficient of a constant or collinear column has no coordinate.
     """
 
     def __init__(
@@ -149,7 +151,7 @@ class Coordinates(Generic[P]):
         return vector
 
     def decode(self, vector: Array, like: P) -> P:
-        """`like`, with the parameters that the vector holds."""
+        """Return a copy of `like` with the parameter values that the vector encodes."""
         if not self.spans:
             return like
         return like._with_values({name: span.decode(vector) for name, span in self.spans.items()})

@@ -9,12 +9,15 @@ from ..kernels import distributions
 def normalised(
     counts: Array, before: Array, pseudocount: float = 0.0, fixed: Array | None = None
 ) -> Array:
-    """Rows of probabilities from counts. A row with no counts stays as it was `before`.
+    """Convert counts to rows of probabilities. A row with no counts keeps its values `before`.
 
-    The `fixed` entries keep their values. By default they are those that were zero before.
+    The `fixed` entries keep their values. By default, they are the zeros of `before`.
     """
     if counts.shape != before.shape:
-        raise ValueError(f"statistics of shape {counts.shape} cannot update {before.shape}")
+        raise ValueError(
+            f"statistics of shape {counts.shape} cannot update a parameter of shape "
+            f"{before.shape}. Compute the statistics with a model of the same shape"
+        )
     rows, fixed = counts.astype(np.float64, "C"), before == 0 if fixed is None else fixed
     flat, columns = rows.ravel(), before.shape[-1]
     distributions.normalise.compiled(
@@ -24,13 +27,13 @@ def normalised(
 
 
 def count_ratios(counts: Array, probabilities: Array) -> Array:
-    """counts / probabilities, which is the gradient of counts * log(probabilities).
+    """Return counts / probabilities, which is the gradient of counts * log(probabilities).
 
-    The result is 0 where a probability is 0, since an impossible event has no counts.
+    The result is 0 where a probability is 0, because an impossible event has no counts.
     """
     return np.divide(counts, probabilities, out=np.zeros(counts.shape), where=probabilities > 0)
 
 
 def log_sum(probabilities: Array) -> float:
-    """The sum of the logs of the nonzero probabilities: the log prior for a pseudocount of 1."""
+    """Return the sum of the logs of the nonzero probabilities (the log prior for pseudocount=1)."""
     return float(distributions.log_sum.compiled(probabilities.ravel()))

@@ -26,17 +26,20 @@ P = TypeVar("P", bound="Parametric")
 
 
 class Parameter:
-    """The declaration of one array of parameters.
+    """The declaration of one array of parameters, for an emission or transition class of your own.
 
     Parameters
     ----------
-    axes : a name or a length for each axis, such as "K, D"; "" for one number. K counts the states
-        and D the features. Any name must have one length throughout the class.
-    range : "real", "angle" (radians), "positive", "non-negative", "probability", "distribution"
-        (the last axis sums to 1) or "covariance" (the last two axes are a definite matrix). A
-        value that is given on a bound of the range, such as a probability of 0, is fixed there.
-    low, high : further bounds on each entry, which the constructor checks and every fit keeps. A
-        value may lie on one, and is still free. An estimate there has no standard error.
+    axes : a name or a length for each axis, such as "K, D". Use "" for a scalar. K is the number of
+        states, and D is the number of features. Axes with the same name must have the same length
+        in all the parameters of a class
+    range : the values that the array may take. It is one of "real", "angle" (in radians),
+        "positive", "non-negative", "probability", "distribution" (the last axis sums to 1) and
+        "covariance" (the last two axes form a positive definite matrix). An entry that is given on
+        a boundary of the range, such as a probability of 0, stays fixed there during a fit
+    low, high : additional bounds on each entry. The constructor checks them, and every fit respects
+        them. An entry that is given on one of these bounds is still estimated. An estimate that
+        lies on a bound has no standard error
 
     Examples
     --------
@@ -64,18 +67,18 @@ class Parameter:
         self._spelling = ", ".join(self.axes)
 
     def checked(self, name: str, value: object) -> Array:
-        """A checked, read-only copy of `value`. With the axes "K, D", (K,) means one feature."""
+        """Return a checked, read-only copy of `value`. For the axes "K, D", (K,) means D = 1."""
         array = numbers(name, value)
         if self.axes == ("K", "D") and array.ndim == 1:
             array = array[:, None]
         if self.axes:
             return self.range.checked(name, array, self._spelling)
         if array.size != 1:
-            raise ValueError(f"{name} must be one number, not of shape {array.shape}")
+            raise ValueError(f"{name} must be one number, not an array of shape {array.shape}")
         return self.range.checked(name, array.reshape(1), "1").reshape(())
 
     def reordered(self, array: Array, order: Array) -> Array:
-        """The array with each of its K axes put in this order of the states."""
+        """Return the array with each of its K axes permuted to this order of the states."""
         for axis, name in enumerate(self.axes):
             if name == "K":
                 array = array.take(order, axis)
@@ -83,28 +86,29 @@ class Parameter:
 
 
 class Parametric:
-    """An immutable object that is made of its declared parameters and settings.
+    """An immutable object that consists of its declared parameters and settings.
 
-    Each is an argument of the constructor, and an attribute of that name. A class with no
-    constructor of its own gets one that takes them in this order, and checks them.
+    Each parameter and setting is an argument of the constructor, and an attribute with the same
+    name. A class that defines no constructor inherits one that takes the parameters and then the
+    settings, in their declared order, and checks the parameters.
     """
 
     parameters: Mapping[str, Parameter] = {}
-    """The arrays that a fit learns."""
+    """The arrays that a fit estimates."""
     settings: tuple[str, ...] = ()
     """The other arguments: numbers, text, arrays or other `Parametric` objects."""
     _optional_settings: ClassVar[tuple[str, ...]] = ()
     """The settings that are left out of the repr and of files while they are None, 0 or ()."""
     n_states: int
     _headers = NO_HEADERS
-    """The headers by which this part reads a table: those of the fitted model it came from."""
+    """The column names by which this part reads a table. They come from its fitted model."""
 
     _is_local: ClassVar[bool] = False
-    """Whether its statistics describe the M-step's objective only near their own parameters."""
+    """Whether the statistics approximate the M-step's objective only near the current values."""
     _has_coupled_parameters: ClassVar[bool] = False
-    """Whether its parameters are so correlated that maximising them in turn would be slow."""
+    """Whether the parameters are so correlated that maximising them in turn would be slow."""
     _intercepts_have_units: ClassVar[bool] = True
-    """Whether its whitened coefficients are in the units of the data. Log-odds are not."""
+    """Whether the whitened coefficients are in the units of the data. Log-odds are not."""
 
     _is_built_in: ClassVar[bool] = False
     _built_in_class: ClassVar[type]
@@ -128,12 +132,14 @@ class Parametric:
         given = dict(zip(names, values)) | named
         lacking = [name for name in names if name not in given and not hasattr(self, name)]
         if lacking or len(given) < len(values) + len(named) or given.keys() - names:
-            raise TypeError(f"{type(self).__name__} takes the arguments {names}, once each")
+            raise TypeError(
+                f"{type(self).__name__} takes the arguments {names}. Pass each of them exactly once"
+            )
         vars(self).update(given)
         self._check()
 
     def _check(self) -> dict[str, int]:
-        """Replace each parameter by a checked copy. Returns the length of each named axis."""
+        """Replace each parameter by a checked copy, and return the length of each named axis."""
         lengths: dict[str, int] = {}
         for name, declared in self.parameters.items():
             vars(self)[name] = array = declared.checked(name, getattr(self, name))
@@ -152,7 +158,7 @@ class Parametric:
 
     @property
     def _children(self) -> tuple[Any, ...]:
-        """The parts that it is composed of, whose parameters are its own."""
+        """The parts of which this part is composed. Their parameters count as its own."""
         return ()
 
     def _parameter_values(self) -> dict[str, Array]:
@@ -177,10 +183,10 @@ class Parametric:
         return other
 
     def _with_estimates(self, values: Mapping[str, Array]) -> Self:
-        """A faster `_with_values` for an M-step's new arrays, which are in range if finite.
+        """A faster `_with_values` for the results of an M-step, which are valid if they are finite.
 
-        A built-in class skips its constructor. A small fit makes a model in each iteration, and the
-        constructor's checks would take a third of its time.
+        A built-in class skips its constructor. A small fit creates a model in each iteration, and
+        the constructor's checks would take a third of its time.
         """
         known = vars(self)
         for name, array in values.items():
@@ -208,11 +214,11 @@ class Parametric:
 
         Parameters
         ----------
-        order : (K,), a permutation. State `order[i]` becomes state i
+        order : (K,), a permutation of the states. State `order[i]` becomes state i
 
         Returns
         -------
-        The same part of a model, with its states in that order.
+        A copy of this object with its states in the new order.
 
         Examples
         --------
@@ -229,7 +235,7 @@ class Parametric:
         return other._with_fixed(in_order(self._fixed_entries))
 
     def _reordered_entries(self, name: str, array: Array, order: Array) -> Array:
-        """An array in the shape of a parameter, with its entries where `reordered` puts them."""
+        """Permute an array that has a parameter's shape, as `reordered` permutes the parameter."""
         return self.parameters[name].reordered(array, order)
 
     @cached_property
@@ -251,11 +257,11 @@ class Parametric:
                 'name. For example: parameters = {"means": fh.Parameter("K", "positive")}'
             )
 
-    # What is free
+    # Free and fixed entries
 
     @cached_property
     def _fixed_entries(self) -> dict[str, Array]:
-        """For each parameter, the entries that no fit moves: those that were given on a bound."""
+        """For each parameter, a mask of the entries that were given on a bound, and stay fixed."""
         return self._on_bounds()
 
     def _on_bounds(self) -> dict[str, Array]:
@@ -264,7 +270,7 @@ class Parametric:
         return {name: own.range.is_absorbed(values[name]) for name, own in self.parameters.items()}
 
     def _holds_entries(self, name: str) -> bool:
-        """Whether `update` is exact for any `_fixed_entries` of this parameter, at any values."""
+        """Whether `update` is exact when any entries of this parameter are fixed at any value."""
         return False
 
     def _extent(self, name: str) -> tuple[float, float]:
@@ -272,15 +278,15 @@ class Parametric:
         return self.parameters[name].range.extent
 
     def _entry_name(self, name: str, index: tuple, headers: Headers) -> str | None:
-        """What a table calls this entry, after its states. None asks for the usual name."""
+        """Return this entry's label in a table, after its states, or None for the default label."""
         return None
 
     def _suited_to(
         self, groups: Mapping[str, Array], others: Sequence[Mapping[str, Array]]
     ) -> Self:
-        """An equivalent part in which the entries of these groups of equal values are free.
+        """Return an equivalent part in which the entries of these groups of `equal` are free.
 
-        `others` holds the masks and the priors, whose meaning must not change.
+        `others` contains the arrays of `frozen` and `prior_sds`, whose meaning must not change.
         """
         return self
 
@@ -296,13 +302,13 @@ class Parametric:
 
     @cached_property
     def n_parameters(self) -> int:
-        """How many parameters are free."""
+        """The number of free parameters."""
         return self._count_free()
 
     # The M-step
 
     def update(self, statistics: Any) -> Self:
-        """The M-step. It may also take the keywords `pseudocount` and `frozen`."""
+        """Perform the M-step. An override may also take the keywords `pseudocount` and `frozen`."""
         raise NotImplementedError
 
     def _log_prior(self) -> float:
@@ -329,7 +335,7 @@ class Parametric:
     def _units(self, statistics: Any = None) -> dict[str, Array]:
         """For each parameter in the data's units, a typical change, such as the sd for a mean.
 
-        Without statistics, the result has only what the parameters themselves tell.
+        Without statistics, the result contains only the units that follow from the parameters.
         """
         return {}
 
@@ -364,7 +370,8 @@ class Parametric:
     def _state(self) -> dict[str, Any]:
         """The object's attributes, without the cached properties."""
         cached = self._cached_names
-        if not self.parameters:  # Such a class sets `n_parameters` itself, so it is no cache.
+        # Such a class sets `n_parameters` itself, so the value must be kept.
+        if not self.parameters:
             cached -= {"n_parameters"}
         return {name: value for name, value in vars(self).items() if name not in cached}
 
@@ -396,9 +403,12 @@ def _is_same(a: object, b: object) -> bool:
         return np.array_equal(np.asarray(a, object), np.asarray(b, object))
     if isinstance(a, dict) and isinstance(b, dict):
         return a.keys() == b.keys() and all(_is_same(a[key], b[key]) for key in a)
-    if inspect.isroutine(a) or isinstance(a, np.ufunc | type):  # a constructor may make a closure
+    # A constructor may create a new closure each time, so only the code is compared.
+    if inspect.isroutine(a) or isinstance(a, np.ufunc | type):
         return getattr(a, "__code__", a) is getattr(b, "__code__", b)
-    return type(a) is type(b)  # such as a frozen SciPy distribution, made from the arguments
+    # Any other object, such as a frozen SciPy distribution, is assumed to be built from the
+    # arguments.
+    return type(a) is type(b)
 
 
 def call_repr(instance: object, arguments: list[tuple[str, Any]]) -> str:
@@ -411,11 +421,11 @@ def call_repr(instance: object, arguments: list[tuple[str, Any]]) -> str:
 
 
 def find_class(name: str, module: str | None) -> type[Parametric] | None:
-    """The class of this name: a built-in one if `module` is None, and otherwise a user's.
+    """Return the class with this name: a built-in class if `module` is None, or else a user's.
 
     Nothing is imported, so a user's class must already be defined. If `module` has no such class,
-    the latest one of that name is taken, because a script's module is called `__main__` only while
-    the script runs.
+    the most recently defined class with that name is returned, because a script's module is called
+    `__main__` only while the script runs.
     """
     is_ours = module is None
     named = [
@@ -449,7 +459,7 @@ def has_learned_zeros(part: Parametric) -> bool:
 
 
 def descendants(part: Parametric) -> list[Any]:
-    """The part, and all that it is composed of."""
+    """Return the part and, recursively, all the parts of which it is composed."""
     return [part, *(own for child in part._children for own in descendants(child))]
 
 
@@ -459,6 +469,6 @@ def leaves(part: Parametric) -> list[Any]:
 
 
 def owners(part: Parametric) -> Iterator[tuple[str, Any, str]]:
-    """For each parameter of the part: its name, the leaf that has it, and its name there."""
+    """Yield, for each parameter, its name in the part, its leaf, and its name in that leaf."""
     own = ((leaf, name) for leaf in leaves(part) for name in leaf.parameters)
     return ((joined, *pair) for joined, pair in zip(part.parameters, own))

@@ -1,14 +1,14 @@
 """The numerical M-step, for a class that defines no `update`.
 
-It takes the cheap Newton steps of newton.py for as long as they gain what they predict. Otherwise
-it goes on with damped Newton steps and a line search that is projected onto the declared bounds.
-The first of those use the curvature of Berndt, Hall, Hall and Hausman (1974), which follows from
-the gradients alone. If that is slow, the Hessian takes its place.
+The M-step takes the cheap Newton steps of newton.py while their gains match the predicted gains.
+Otherwise it continues with damped Newton steps and a line search that is projected onto the
+declared bounds. The first damped steps use the BHHH curvature (Berndt, Hall, Hall and Hausman,
+1974), which needs only the gradients. If convergence is slow, later steps use the Hessian.
 
-A likelihood often rises towards an asymptote, as a beta-binomial's does when its concentration
-grows. Close to that limit the formula loses its digits to cancellation, and rounding errors look
-like gains. Two rules keep the search out of that region: each step has a bounded length, and a
-coordinate moves only while what it can gain is well above the rounding noise, which is measured.
+A likelihood often increases towards an asymptote, as a beta-binomial likelihood does when the
+concentration grows. Near that limit, cancellation makes the formula imprecise, and rounding errors
+look like gains. Two rules keep the search out of that region. Each step has a bounded length, and a
+coordinate changes only while its possible gain is well above the measured rounding noise.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -32,7 +32,7 @@ from .objective import (
 )
 
 _MOST_STEPS = 200
-_MOST_EXTRAPOLATION = 1000.0  # as a multiple of the M-step's own change
+_MOST_EXTRAPOLATION = 1000.0  # This is a multiple of the M-step's own change.
 _NOISE_MARGIN = 100.0
 
 ROUGH_GAIN = 0.01  # Starting values need no step that gains less than this for each row.
@@ -41,9 +41,9 @@ _least_step_gain = ContextVar("least_step_gain", default=0.0)
 
 @contextmanager
 def stopping_early(gain: float) -> Iterator[None]:
-    """Let each numerical M-step inside end at a Newton step that gains less than this for each row.
+    """Within this context, end each numerical M-step once a step gains under `gain` per row.
 
-    An iteration of a fit passes inf, since it needs only a gain (generalised EM).
+    An iteration of a fit passes inf, because generalised EM needs only an improvement.
     """
     token = _least_step_gain.set(gain)
     try:
@@ -64,7 +64,7 @@ def _line_search(
     slope: float,
     longest: float,
 ) -> tuple[Array, float]:
-    """A better point within `longest` times the direction, if there is one, and its value."""
+    """Return a better point within `longest` times the direction, if any, and its value."""
 
     def point(length: float) -> Array:
         return np.clip(vector + length * direction, objective.low, objective.high)
@@ -90,16 +90,16 @@ def _line_search(
     return point(length), reached
 
 
-def _back_from_limits(
+def _back_from_asymptotes(
     objective: Objective[P], vector: Array, value: float, found: Derivatives
 ) -> tuple[Array, float]:
-    """The best point found between an asymptote and the neutral values, and its value.
+    """Try points between an asymptote and the neutral values, and return the best with its value.
 
     An earlier M-step may have taken a coordinate so near an asymptote that rounding hides its
-    slope. If no trial is better, the point is `vector` itself.
+    slope. If no trial is better, the result is `vector` itself.
     """
     best, best_value = vector, value
-    for n in np.flatnonzero(found.is_level):
+    for n in np.flatnonzero(found.is_near_asymptote):
         origin, margin = best, objective.least_gain + 10 * found.noise[n]
         for share in 0.001, 0.03, 0.3, 0.6:
             trial = origin.copy()
@@ -110,14 +110,16 @@ def _back_from_limits(
 
 
 def _maximum(objective: Objective[P], vector: Array, value: float) -> tuple[Array, float]:
-    """Maximise the objective from `vector`, where it equals `value`. Returns a point and value."""
+    """Maximise the objective from `vector`, where it equals `value`. Return the point and value."""
     first_value = value
     differences = first_differences(objective, vector)
     widest = np.full(len(vector), np.inf)
     for n_steps in range(_MOST_STEPS):
         found, before = objective.derivatives(vector, differences), value
         gradient, longest = found.gradient, longest_steps(objective, vector, differences, found)
-        is_clear = abs(gradient) * np.minimum(found.straight, longest) > _NOISE_MARGIN * found.noise
+        is_clear = (
+            abs(gradient) * np.minimum(found.linear_distance, longest) > _NOISE_MARGIN * found.noise
+        )
         room = np.where(gradient > 0, objective.high - vector, vector - objective.low) / differences
         is_at_edge = np.where(gradient > 0, *found.edges)
         room[is_at_edge] = 0.0
@@ -142,13 +144,13 @@ def _maximum(objective: Objective[P], vector: Array, value: float) -> tuple[Arra
             most = float((longest / abs(step))[step != 0].min())
             vector, value = _line_search(objective, vector, value, step * differences, slope, most)
 
-        # A slope that was lost in the noise may still show over a wider difference, and a narrower
-        # one lets a coordinate come closer to an edge.
+        # A wider difference may reveal a slope that was lost in the noise. A narrower difference
+        # lets a coordinate come closer to the edge of the support.
         can_approach = is_at_edge & (abs(gradient) > 1e-8 * found.weights)
         widest[can_approach] = differences[can_approach] / 100
         better = np.minimum(better_differences(objective, vector, differences, found), widest)
         if value == before and not (can_approach | (~is_clear & (better > 10 * differences))).any():
-            vector, value = _back_from_limits(objective, vector, value, found)
+            vector, value = _back_from_asymptotes(objective, vector, value, found)
             # The first difference is far too wide for the coefficient of a large regressor, and a
             # slope over it may be wrong even in its sign.
             if value == before and (better > differences / 100).all():
@@ -157,7 +159,7 @@ def _maximum(objective: Objective[P], vector: Array, value: float) -> tuple[Arra
     return vector, value
 
 
-@np.errstate(all="ignore")  # Trial values may be absurd.
+@np.errstate(all="ignore")  # Trial values may overflow or be invalid.
 def maximised(
     instance: P,
     log_terms: Callable[[P, Array], Array],
@@ -174,8 +176,9 @@ def maximised(
         for rows in statistics.pieces:  # An error in the class's own code is raised here.
             log_terms(instance, rows.values)
         raise ValueError(
-            f"{type(instance).__name__} rules out some of the data at its starting values. Define "
-            "the classmethod `initial`, or fit from a model of your own"
+            f"{type(instance).__name__} gives some of the data a probability of 0 at its starting "
+            "values. Define the classmethod `initial`, or build a starting model yourself and "
+            "call its method fit"
         )
     enough = max(_least_step_gain.get() * objective.weight, objective.least_gain)
     groups = groups_of(instance, coordinates)
@@ -192,10 +195,11 @@ def moved_off_unbounded(
     statistics: WeightedRows,
     frozen: Collection[str] = (),
 ) -> P:
-    """The instance, moved slightly to a lower objective along each coordinate with no maximum.
+    """Return the instance, moved slightly downhill along each coordinate that has no maximum.
 
-    At a maximum, the slopes of the terms cancel. Along these coordinates, every term has the same
-    slope, which is not levelling off, and no edge of the support lies ahead.
+    At a maximum, the slopes of the terms cancel. A coordinate is taken to have no maximum if all
+    its terms have the same slope, that slope does not tend to 0, and no edge of the support is
+    near.
     """
     coordinates = Coordinates(instance, frozen)
     objective = Objective(instance, coordinates, log_terms, statistics)
@@ -205,9 +209,9 @@ def moved_off_unbounded(
         found = objective.derivatives(vector, differences)
         uphill = 0.05 * np.sign(found.gradient) * found.one_nat * differences
         differences = better_differences(objective, vector, differences, found)
-    is_unanimous = found.gradient**2 > 0.999 * found.weights * found.products.diagonal()
+    have_same_slope = found.gradient**2 > 0.999 * found.weights * found.products.diagonal()
     result = vector.copy()
-    for n in np.flatnonzero(is_unanimous & ~found.is_level):
+    for n in np.flatnonzero(have_same_slope & ~found.is_near_asymptote):
         ahead = vector.copy()
         ahead[n] += uphill[n]
         if objective(ahead) > -np.inf:
@@ -216,11 +220,11 @@ def moved_off_unbounded(
 
 
 def clipped_extrapolation(trial: P, before: P, updated: P) -> P:
-    """`trial`, an extrapolation of the M-step from `before` to `updated`, clipped for safety.
+    """Clip `trial`, which is an extrapolation of the M-step from `before` to `updated`.
 
-    A user's formula may lose its precision at extreme values, and only the M-step measures that. So
-    each coordinate of the trial stays within one longest step of `updated`, and a coordinate that
-    the M-step left unchanged keeps its value.
+    A user's formula may be imprecise at extreme values, and only the M-step measures that
+    imprecision. Each coordinate of the trial is therefore kept within one longest step of
+    `updated`, and a coordinate that the M-step left unchanged keeps its value.
     """
     coordinates = Coordinates(before)
     wanted, first, last = map(coordinates.encode, (trial, before, updated))

@@ -1,12 +1,12 @@
 """Newton steps of the numerical M-step whose cost does not grow with the number of states.
 
 A parameter with a K axis usually changes only the terms of its own state. One evaluation can then
-perturb it in all the states at once, so p parameters in each state take 2 p evaluations.
+perturb the parameter in all the states at once, so p parameters per state take 2 p evaluations.
 
-That is assumed and not known, and so is the smoothness of the terms. One more evaluation tests
-both: a step counts only if it gains about what the derivatives predict. Near a point where they
-wrongly vanish, the true gain is linear in the step and the predicted one is quadratic, so the
-test fails there.
+The method assumes this structure, and also assumes that the terms are smooth. One more evaluation
+tests both assumptions: a step is trusted only if its gain is near the gain that the derivatives
+predict. Near a point where the computed derivatives wrongly vanish, the true gain is linear in the
+step and the predicted gain is quadratic, so the test fails there.
 """
 
 import numpy as np
@@ -21,16 +21,21 @@ from .objective import (
     longest_steps,
 )
 
-_MOST_STEPS = 12  # They converge only linearly if the family does not fit the data.
-_DIFFERENCE = 1e-4  # relative, for a coordinate with units
-_TOLERATED_ERROR = 0.75  # of the gain, as a share of the predicted one
-_LARGE_GAIN = 0.01  # for each row. Far from the maximum, no prediction is good.
-_LEAST_STRAIGHT = 30
-"""Rounding noise changes a slope within one difference. A true slope holds for at least so many."""
+_MOST_STEPS = 12  # Convergence is only linear if the family does not fit the data.
+_DIFFERENCE = 1e-4  # For a coordinate with units, the difference is relative to the value.
+_TOLERATED_ERROR = 0.75  # The gain may differ from the predicted gain by this fraction.
+# A step that gains this much per row is trusted, because no prediction is accurate far from the
+# maximum.
+_LARGE_GAIN = 0.01
+_LEAST_LINEAR_DISTANCE = 30
+"""A slope is trusted if it stays about constant over at least this many differences.
+
+A slope that is only rounding noise changes within one difference.
+"""
 
 
 def groups_of(instance: P, coordinates: Coordinates[P]) -> Array:
-    """The `groups` of `Objective.derivatives`. An entry that all states share is a group alone."""
+    """Return the `groups` of `Objective.derivatives`. An entry with no K axis is its own group."""
     k, groups = instance.n_states, []
     for name, span in coordinates.spans.items():
         index, axes = np.full(span.origin.shape, -1), instance.parameters[name].axes
@@ -46,18 +51,19 @@ def groups_of(instance: P, coordinates: Coordinates[P]) -> Array:
 
 
 def _first_differences(objective: Objective[P], groups: Array) -> Array:
-    """A value near 0 says nothing of its units, so a group goes by its largest value."""
+    """Scale each group's differences by its largest value, as a value near 0 has no clear scale."""
     sizes = np.append(abs(objective.origin), 0.0)
     sizes[groups] = sizes[groups].max(1, keepdims=True)
     return _DIFFERENCE * np.where(objective.has_units & (sizes[:-1] > 0), sizes[:-1], 1.0)
 
 
 def _curvature(found: Derivatives, groups: Array) -> Array:
-    """The outer products of the gradients, scaled in each state to match the second differences.
+    """Return the outer products of the gradients, scaled per state to match second differences.
 
-    The products are the curvature only if the family fits the data. The second differences are
-    always right, but are useless where they come from a few terms, as at a kink. One factor for a
-    whole state keeps the step right for correlated coordinates.
+    The outer products estimate the curvature only if the family fits the data. The second
+    differences need no such assumption, but are unreliable if a few terms dominate them, as at a
+    kink. Using one factor for a whole state preserves the direction of the step for correlated
+    coordinates.
     """
     is_reliable = found.curvatures > 0.1 * np.sqrt(found.weights * found.squared_curvatures)
     ratios = np.append(
@@ -82,9 +88,9 @@ def _step(found: Derivatives, groups: Array, longest: Array) -> tuple[Array, flo
 def newton_steps(
     objective: Objective[P], groups: Array, value: float, enough: float
 ) -> tuple[Array, float, bool]:
-    """Step from the origin, where the objective equals `value`, until a step gains under `enough`.
+    """Step from the origin, where the objective equals `value`, until a gain is under `enough`.
 
-    Returns the point, its value, and False if the steps had to stop before that.
+    Return the point, its value, and whether that criterion was met.
     """
     vector, differences = objective.origin, _first_differences(objective, groups)
     has_data = objective.has_data(groups)
@@ -93,7 +99,11 @@ def newton_steps(
         if found.edges.any():
             break
         better = better_differences(objective, vector, differences, found)
-        is_sound = (found.straight > _LEAST_STRAIGHT) & ~found.is_far & (better > differences / 30)
+        is_sound = (
+            (found.linear_distance > _LEAST_LINEAR_DISTANCE)
+            & ~found.is_far
+            & (better > differences / 30)
+        )
         if not is_sound[has_data].all():
             if np.allclose(better[has_data], differences[has_data], rtol=0.5, atol=0):
                 break

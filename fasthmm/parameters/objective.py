@@ -13,12 +13,13 @@ import numpy as np
 from ..data.checks import Array
 from .coordinates import Coordinates, P
 
-LONGEST_STEP = 2.0  # in a coordinate with no units, such as a logarithm
-_CHANGE = 1e-3  # how much one difference should change a typical term
+LONGEST_STEP = 2.0  # This limit applies to a coordinate with no units, such as a logarithm.
+_CHANGE = 1e-3  # One difference should change a typical term by this much.
 # That change is at least this share of the term, or rounding would hide the second difference.
 _LEAST_RELATIVE_CHANGE = 1e-7
 _HUGE_TERM = 1e8
-_NEGLIGIBLE = 1e-14  # as a share of the largest weight in a row
+# A term is ignored if its weight is under this fraction of the largest weight in its row.
+_NEGLIGIBLE = 1e-14
 # The largest change in a term whose square can be summed. LAPACK may hang on an infinity.
 _STEEPEST = 1e140
 
@@ -119,14 +120,14 @@ class Derivatives(NamedTuple):
         return np.asarray(np.sqrt(self.weights / self.products.diagonal()))
 
     @property
-    def straight(self) -> Array:
+    def linear_distance(self) -> Array:
         """The distance over which the slope of a typical term changes by its own size."""
         return np.asarray(np.sqrt(self.products.diagonal() / self.squared_curvatures))
 
     @property
-    def is_level(self) -> Array:
+    def is_near_asymptote(self) -> Array:
         """Which coordinates are near an asymptote: their slopes change long before the terms do."""
-        return ~(self.straight >= self.one_nat / 4)
+        return ~(self.linear_distance >= self.one_nat / 4)
 
     @property
     def is_far(self) -> Array:
@@ -184,7 +185,7 @@ class Objective(Generic[P]):
         try:
             trial = self._coordinates.decode(vector, self._instance)
             return piece.used(self._log_terms(trial, values))
-        except (ValueError, ArithmeticError):  # The class refuses these values.
+        except (ValueError, ArithmeticError):  # The class rejects these values.
             return np.where(piece.is_used, -np.inf, 0.0)
 
     def __call__(self, vector: Array) -> float:
@@ -247,9 +248,10 @@ class Objective(Generic[P]):
     def _change(
         self, piece: _Piece, vector: Array, middle: Array, shifts: Array, group: Array, edges: Array
     ) -> Array | None:
-        """How the terms change if a group moves by its shifts.
+        """Return the change in the terms when a group of coordinates moves by its shifts.
 
-        It is None beyond a bound, and beyond the edge of the support, which it marks in `edges`.
+        The result is None if the move crosses a bound or the edge of the support. In the second
+        case, the group is also marked in `edges`.
         """
         moved, group = vector.copy(), group[group >= 0]
         moved[group] += shifts[group]
@@ -293,8 +295,10 @@ def longest_steps(
     longest = np.maximum(np.where(objective.has_units, own_scale, 0.0), LONGEST_STEP / differences)
     # Near an asymptote, a coordinate that is a square root must not step to 0. One that is a
     # logarithm may always change by 1.
-    cautious = np.fmax(0.75 * found.straight, np.where(objective.is_root, 0.0, 1 / differences))
-    return np.where(found.is_level, np.minimum(cautious, longest), longest)
+    cautious = np.fmax(
+        0.75 * found.linear_distance, np.where(objective.is_root, 0.0, 1 / differences)
+    )
+    return np.where(found.is_near_asymptote, np.minimum(cautious, longest), longest)
 
 
 def damped_solution(curvature: Array, gradient: Array, longest: Array) -> Array:
@@ -320,6 +324,7 @@ def better_differences(
     growth = np.fmin(change * np.sqrt(found.weights / information), 1e3)
     growth[found.edges.all(0)] = 0.0  # Both sides have overflowed, or left the support.
     sizes = np.maximum(abs(vector), LONGEST_STEP)
-    sizes[objective.has_units & (vector == 0)] = 1e30  # A neutral 0 says nothing of the units.
+    # A starting value of 0 gives no information about the units.
+    sizes[objective.has_units & (vector == 0)] = 1e30
     widest = 1e-2 * np.minimum(sizes, objective.high - objective.low)
     return np.clip(np.maximum(growth, 1e-3) * differences, 1e-13 * abs(vector), widest)

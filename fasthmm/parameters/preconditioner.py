@@ -8,11 +8,11 @@ from ..data.checks import Array
 
 
 class Preconditioner(NamedTuple):
-    """The factored information and the Newton step of a part, by its coordinates.
+    """The factored information matrix and the Newton step of a part, in its coordinates.
 
-    They form rows of M entries each, which are independent of each other.
-    A row times its factor is in *local coordinates*, where the complete-data information is the
-    identity matrix. See kernels/fitting/preconditioning.py.
+    The coordinates form rows of M entries, and the information between different rows is 0. A row
+    times its factor is in *local coordinates*, where the complete-data information is the identity
+    matrix. See kernels/fitting/preconditioning.py.
     """
 
     is_free: Array

@@ -12,15 +12,16 @@ from ..kernels.families import quadratic as kernels
 from ..kernels.families.estimation import NO_DATA
 from .whitening import block_diagonal, design_factor, recentring
 
-_ROUNDING = 1e-13  # of a sum of squares
+_ROUNDING = 1e-13  # This is the relative rounding error of a sum of squares.
 _WEAK = 0.01  # A direction is weak if it has under this share of the usual information.
-_NEGLIGIBLE, _NEGLIGIBLE_SHARE = 1.0, 3e-5  # A Wald statistic: in all, and for each observation.
+# A Wald statistic is negligible under the first value, or under the second for each observation.
+_NEGLIGIBLE, _NEGLIGIBLE_SHARE = 1.0, 3e-5
 _INVOLVED = 0.05  # A coefficient is named if it has this share of the directions that diverge.
 
 
 @dataclass(frozen=True, eq=False)
 class Quadratic:
-    """The M-step's objective, to second order about `point`. It merges with `+`."""
+    """The M-step's objective, to second order about `point`. Instances can be added with `+`."""
 
     point: Array
     gradient: Array
@@ -107,15 +108,16 @@ class Quadratic:
 
     @property
     def n_redundant(self) -> int:
-        """How many inputs are constant, or follow linearly from the others."""
+        """The number of inputs that are constant, or linear combinations of the others."""
         return int(np.count_nonzero(self.design_factor.diagonal() == 0))
 
     def diverging(self, fixed: Array, counts: Array) -> Array:
-        """A mask (B, N) of the coefficients that have no finite estimate.
+        """Return a mask (B, N) of the coefficients that have no finite estimate.
 
-        The likelihood rises towards a limit along some direction (Albert and Anderson, 1984), and a
-        fit stops far out on it. The information in that direction has then almost vanished, and so
-        has the Wald statistic. `counts` has each block's number of observations.
+        Under separation, the likelihood increases towards a limit along some direction (Albert and
+        Anderson, 1984), and a fit stops far along that direction. Both the information and the Wald
+        statistic in that direction are then almost 0. `counts` contains the number of observations
+        in each block.
         """
         factor, found = self.design_factor, np.zeros(self.point.shape, bool)
         n_predictors = self.point.shape[1] // len(factor)
@@ -130,12 +132,13 @@ class Quadratic:
             values, vectors = np.linalg.eigh(basis.T @ self.information[b] @ basis)
             components = vectors.T @ upper @ self.point[b, free]
             least = max(_NEGLIGIBLE, _NEGLIGIBLE_SHARE * counts.sum())
-            is_slight = values * components**2 < least
-            # A coefficient that is truly 0 is slight too, but has as much information as others.
+            has_small_wald = values * components**2 < least
+            # A coefficient whose true value is 0 also has a small Wald statistic, but its
+            # information is as large as that of the other coefficients.
             usual = counts[b]
-            if not is_slight.all():
-                usual = min(usual, values.max(), max(values[~is_slight].min(), 1 / _WEAK))
-            weak = (basis @ vectors)[:, is_slight & (values < _WEAK * usual)]
+            if not has_small_wald.all():
+                usual = min(usual, values.max(), max(values[~has_small_wald].min(), 1 / _WEAK))
+            weak = (basis @ vectors)[:, has_small_wald & (values < _WEAK * usual)]
             if weak.size:
                 shares = np.hypot.reduce(weak, 1, initial=0) * sizes
                 found[b] = free & (shares > _INVOLVED * shares.max())

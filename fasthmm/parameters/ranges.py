@@ -1,6 +1,6 @@
-"""The values that a parameter may take, and coordinates in which it has no bounds.
+"""The values that a parameter may take, and its transformation to unconstrained coordinates.
 
-Every method works on the last axes, so an array may hold the parameters of many models.
+Every method works on the last axes, so an array may contain the parameters of many models.
 """
 
 from typing import Literal
@@ -36,7 +36,7 @@ class Range:
     has_units = True
     """Whether the size of a coordinate depends on the units of the data, as a mean's does."""
     is_scale = False
-    """Whether a value is like a variance, which a collapsing state takes to 0."""
+    """Whether a value is like a variance, which tends to 0 in a degenerate state."""
     low, high = -np.inf, np.inf
     """The bounds that a declaration has added to the range's own."""
 
@@ -95,7 +95,7 @@ class Range:
         return self
 
     def of_one_entry(self) -> "Range":
-        """The range of a single entry, which does not know of the others."""
+        """Return the range of a single entry, ignoring any constraint that links the entries."""
         return self
 
     def entry_units(self, values: Array) -> Array | float:
@@ -114,11 +114,11 @@ class Range:
         return values - margins, values + margins
 
     def spare(self, values: Array) -> Array:
-        """A mask of the redundant coordinates: holding them does not constrain the values."""
+        """Mark the redundant coordinates, which can be fixed with no loss of generality."""
         return np.zeros(values.shape, bool)
 
     def room(self, values: Array) -> Array:
-        """Each value's distance from a bound that it may reach, and that EM cannot leave."""
+        """Return each value's distance from an absorbing bound: one that EM cannot leave."""
         return np.full(values.shape, np.inf)
 
     def is_absorbed(self, values: Array) -> Array:
@@ -138,7 +138,7 @@ class Angle(Range):
 
 
 class Positive(Range):
-    spread = 1.4  # as for a variance
+    spread = 1.4  # This is the value for the logarithm of a variance.
     code, has_units, is_scale = kernels.POSITIVE, False, True
 
     def checked(self, name: str, value: object, axes: str) -> Array:
@@ -260,7 +260,15 @@ class Covariance(Range):
         array = parameter(name, value, axes)
         scales = np.sqrt(abs(array.diagonal(0, -1, -2)))
         slack = 1e-5 * scales[..., None] * scales[..., None, :]
-        require(name, array, abs(array - array.swapaxes(-1, -2)) <= slack, "as its mirror image")
+        require(
+            name,
+            array,
+            abs(array - array.swapaxes(-1, -2)) <= slack,
+            (
+                "equal to its mirror image across the diagonal, because a covariance matrix is "
+                "symmetric"
+            ),
+        )
         least = np.linalg.eigvalsh(array)[..., 0]
         require(f"the least eigenvalue of {name}", least, least > 0, "over 0")
         return array
@@ -360,10 +368,9 @@ class Bounded(Range):
         return np.maximum(low, self.low), np.minimum(high, self.high)
 
     def room(self, values: Array) -> Array:
-        """As for the whole range, but 0 on a declared bound.
+        """Return the whole range's `room`, but 0 for a value on a declared bound.
 
-        The distance to a declared bound is otherwise ignored, since being near one does not slow
-        EM.
+        The distance to a declared bound is otherwise ignored, because EM is not slower near one.
         """
         gaps = np.minimum(values - self.low, self.high - values)
         # A round trip through the coordinates may move a value off its bound by rounding.
@@ -379,17 +386,18 @@ def bounded(whole: Range, low: float | None, high: float | None) -> Range:
         return whole
     if type(whole) not in (Range, Positive, NonNegative, Probability):
         raise ValueError(
-            'low and high are for the ranges "real", "positive", "non-negative" and "probability". '
-            'Declare an angle that has bounds as "real". Build a distribution or a covariance '
-            "that has bounds from parameters in those ranges"
+            'low and high are for the ranges "real", "positive", "non-negative" and "probability" '
+            'only. For an angle with bounds, use the range "real". For a distribution or a '
+            "covariance matrix with bounds, compute it from parameters that have one of these "
+            "four ranges"
         )
     least, most = whole.extent
     low = least if low is None else _bound("low", low)
     high = most if high is None else _bound("high", high)
     if max(low, least) >= min(high, most):
         raise ValueError(
-            f"low={low} and high={high} leave no interval of the range, which runs from {least} "
-            f"to {most}. To hold a parameter at one value, name it in the fit's `frozen`"
+            f"low={low} and high={high} leave no interval within the range, which is from {least} "
+            f"to {most}. To fix a parameter at one value, name it in the fit's option `frozen`"
         )
     if low <= least and high >= most:
         return whole

@@ -1,9 +1,9 @@
 """The M-step of a built-in part under frozen entries, equal entries and normal priors.
 
-A part's own `update` sets all the entries that it can set exactly while the others are held.
-Newton's method, in kernels/fitting/newton.py, sets the others, one parameter at a time. It needs
-only the part's gradient: for fixed statistics, that is the gradient of the M-step's objective at
-any values.
+A part's own `update` estimates every entry for which it is exact while the other entries are held
+fixed. Newton's method, in kernels/fitting/newton.py, estimates the remaining entries, one parameter
+at a time. It needs only the part's `gradient`, which for fixed statistics is the gradient of the
+M-step's objective at any parameter values.
 """
 
 import ctypes
@@ -27,8 +27,9 @@ Update = Callable[[P, Collection[str]], P]
 Gradient = Callable[[P], dict[str, Array]]
 
 _MOST_CYCLES = 200
-_MAY_RUN_AWAY = POSITIVE, NON_NEGATIVE, COVARIANCE
-_TOO_FAR = 1e3  # A value has run away if this factor separates it from its entries' free estimates.
+_MAY_DIVERGE = POSITIVE, NON_NEGATIVE, COVARIANCE
+# A value has diverged if it differs by this factor from the unconstrained estimates of its entries.
+_TOO_FAR = 1e3
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_ssize_t)
 
 
@@ -65,7 +66,10 @@ class NewtonTask(NamedTuple):
 def newton_task(
     leaf: Parametric, own: str, frozen: Restrictions, name: str, may_hold: bool
 ) -> NewtonTask | None:
-    """What the leaf's `update` cannot set of its parameter `own`, which `frozen` calls `name`."""
+    """Return the task for the entries that the leaf's `update` cannot estimate, or None.
+
+    `own` is the parameter's name in the leaf, and `name` is its name in `frozen`.
+    """
     if name not in frozen.by_entry:
         return None
     kind, precisions = leaf.parameters[own].range, frozen.precisions.get(name)
@@ -95,9 +99,10 @@ def restricted_update(
     gradient: Gradient[P],
     may_hold: bool = True,
 ) -> P:
-    """The part that maximises the M-step's objective. It must meet the constraints already.
+    """Return the part that maximises the M-step's objective under the constraints.
 
-    Without `may_hold`, `update` is not trusted to hold single entries.
+    `part` must already meet the constraints. With `may_hold=False`, `update` is assumed to be
+    unable to keep single entries fixed.
     """
     fixed, tasks = part._fixed_entries, {}
     kept = fixed | {name: own.held for name, own in frozen.constraints.items()}
@@ -114,7 +119,7 @@ def restricted_update(
         return update(own._with_fixed(kept), names)._with_fixed(fixed)
 
     def profiled(own: P) -> dict[str, Array]:
-        """The gradient when `update` has set the other entries, so that those follow each step."""
+        """Return the gradient of the profile objective, where `update` sets the other entries."""
         return gradient(by_update(own))
 
     slopes = profiled if part._has_coupled_parameters else gradient
@@ -127,7 +132,7 @@ def restricted_update(
         return own
 
     for _ in range(1 if not tasks or part._is_local else _MOST_CYCLES):
-        # A spread is taken about the new location.
+        # Locations are updated first, because a variance is estimated about the new mean.
         before, part = part._parameter_values(), by_newton(by_update(by_newton(part, True)), False)
         after = part._parameter_values()
         if needs_only_a_gain() or all(np.allclose(before[n], after[n], 1e-11, 0) for n in after):
@@ -161,9 +166,9 @@ def _maximum(
     else:
         units = part._units(statistics).get(name, np.ones(first.shape))
         values, is_sure = _newton(task, first, units, slopes_at, task.range.code == REAL)
-    if not is_sure and task.range.code in _MAY_RUN_AWAY:
+    if not is_sure and task.range.code in _MAY_DIVERGE:
         free = update(part, part.parameters.keys() - {name})._parameter_values()[name]
-        _bring_back(values, free, task)
+        _clip_diverged(values, free, task)
     return part._with_values({name: values})
 
 
@@ -191,10 +196,10 @@ def _maximum_of_covariances(
     return values_at(_newton(whitened, zeros, zeros + 1, along_directions, False)[0])
 
 
-def _bring_back(values: Array, free: Array, task: NewtonTask) -> None:
-    """Give a value that has run towards 0 or infinity the nearest of its entries' `free` estimates.
+def _clip_diverged(values: Array, free: Array, task: NewtonTask) -> None:
+    """Clip each value that has diverged to the range of its entries' unconstrained estimates.
 
-    Those respect the family's limits, such as the variance floor.
+    Those estimates, `free`, respect the family's limits, such as the variance floor.
     """
     numbers = task.numbers.reshape(values.shape)
     if task.range.code == COVARIANCE:
@@ -228,7 +233,7 @@ def _maximum_of_coefficients(
             slopes = slopes + penalty_gradient(values, frozen.precisions[name])
         return coordinates.pull_back(vector, {name: slopes})
 
-    # The log-odds of transitions have no bound on their Newton step but this one.
+    # For the log-odds of transitions, `is_local` provides the only bound on the Newton step.
     each, is_local = np.arange(coordinates.size), part._is_local and not part._intercepts_have_units
     task, units = (
         NewtonTask(Range(), each, each),
@@ -247,7 +252,7 @@ def _newton(
     is_quadratic: bool,
     is_local: bool = False,
 ) -> tuple[Array, bool]:
-    """Run the kernel on a gradient in Python. Returns the values, and the kernel's result."""
+    """Run the Newton kernel on a Python gradient, and return the values and the kernel's result."""
     values, slopes = np.array(first, np.float64, order="C"), np.empty(first.shape)
     errors: list[BaseException] = []
 

@@ -1,4 +1,4 @@
-"""Calling a part's M-step with the options that it takes, and the prior that it then uses."""
+"""Calls to a part's M-step with the options that it accepts, and the corresponding prior."""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
@@ -37,9 +37,9 @@ def updated(part: P, statistics: Any, pseudocount: float, frozen: Collection[str
     keywords = _keywords(type(part).update)
     if frozen and "frozen" not in keywords:
         raise ValueError(
-            f"to freeze only {sorted(frozen)}, {type(part).__name__}.update must take the "
-            "keyword `frozen` and leave those alone. Or remove its `statistics` and `update`, "
-            "and it will be maximised numerically"
+            f"to freeze only {sorted(frozen)}, {type(part).__name__}.update must take the keyword "
+            "`frozen` and leave the named parameters unchanged. Alternatively, remove the methods "
+            "`statistics` and `update` to get a numerical M-step"
         )
     options: dict[str, Any] = {"frozen": frozen} if frozen else {}
     if pseudocount and "pseudocount" in keywords:
@@ -65,9 +65,10 @@ def _update_within_bounds(part: P, statistics: Any, options: Mapping[str, Any]) 
                 own.checked(name, getattr(other, name))
     except OutOfBoundsError as error:
         raise ValueError(
-            f"{type(part).__name__}.update left the declared bounds: {error}. Define an "
-            "`update` that keeps them, as np.clip may. Or define neither `statistics` nor "
-            "`update` and inherit none from a built-in class: the numerical M-step keeps them"
+            f"{type(part).__name__}.update returned a value outside the declared bounds: {error}. "
+            "Make `update` respect the bounds, for example with np.clip. Alternatively, use the "
+            "numerical M-step, which respects them: define neither `statistics` nor `update`, and "
+            "do not inherit them from a built-in class"
         ) from error
     return other
 

@@ -51,9 +51,10 @@ def block_diagonal(n: int, block: Array) -> Array:
 def without_redundant(
     matrix: Array, free: Array, basis: Array | None
 ) -> tuple[Array, Array | None]:
-    """The `free` and `basis` of a `Span`, less the entries whose effect others can have too.
+    """Return the `free` and `basis` of a `Span` without the entries that are not identifiable.
 
-    `matrix` is a `design_factor`. Of several such entries, that of the first column is kept.
+    `matrix` is a `design_factor`. If several entries are collinear, those of the earliest columns
+    are kept.
     """
     cells = np.flatnonzero(free)
     changes = 1.0 * (cells[:, None] == np.arange(free.size)) if basis is None else basis.T
@@ -103,7 +104,7 @@ class Whitening:
     """
 
     is_redundant: Array
-    """For each coordinate, whether its feature follows from earlier ones that are all free."""
+    """For each coordinate, whether its feature is a linear combination of earlier, free ones."""
 
     def __init__(self, matrix: Array, free: Array, basis: Array | None = None) -> None:
         free = free.reshape(-1, len(matrix))

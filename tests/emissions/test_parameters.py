@@ -30,7 +30,7 @@ MEANS, EYE = np.zeros((3, 2)), np.eye(2)
         (fh.GaussianMixture, ([[0.5, 0.4]], [[[0], [1]]], [[1, 1]]), "weights sums to 0.9"),
         (fh.GaussianMixture, ([[1]], [[[0], [1]]], [[1, 1]]), r"\(K, C, D\), and C is 1"),
         (fh.Poisson, ([[1, -1]],), r"rates\[0, 1\] is -1"),
-        (fh.Poisson, ([],), "none of it 0"),
+        (fh.Poisson, ([],), "no axis of length 0"),
         (fh.Bernoulli, ([[0.5, 1.5]],), r"probs\[0, 1\] is 1.5"),
         (fh.Multinomial, ([[0.5, 0.6]],), "sums to 1.1"),
         (fh.Independent, (), "at least one"),

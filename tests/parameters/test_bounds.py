@@ -45,7 +45,7 @@ def test_a_constructor_checks_the_bounds():
         ("real", {"low": [0, 1]}, "one number"),
         ("real", {"high": np.nan}, "one number"),
         ("distribution", {"low": 0.1}, "are for the ranges"),
-        ("angle", {"low": 0}, 'as "real"'),
+        ("angle", {"low": 0}, 'use the range "real"'),
     ],
 )
 def test_bounds_that_mean_nothing_are_refused(range, bounds, message):
@@ -119,5 +119,5 @@ def test_an_update_that_leaves_the_bounds_is_named():
     class Capped(fh.Poisson):
         parameters = {"rates": fh.Parameter("K, D", "non-negative", high=5)}
 
-    with pytest.raises(ValueError, match="Capped.update left the declared bounds: .* np.clip"):
+    with pytest.raises(ValueError, match="Capped.update returned .* declared bounds: .* np.clip"):
         fh.HMM([1], [[1]], Capped([2])).fit([7, 8, 9])
