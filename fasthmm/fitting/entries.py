@@ -14,6 +14,7 @@ from ..data.checks import Array, numbers, require
 from ..engine.markov import logarithm
 from ..inference import Model
 from ..parameters import Parametric
+from ..parameters.checks import require_unambiguous_mask
 from ..parameters.constraints import Constraint, Restrictions
 from ..parameters.declaration import owners
 from ..statistics import Statistics
@@ -84,6 +85,9 @@ class Entries(NamedTuple):
                 found[part, own] = self._broadcast(
                     name, array, model.parts[part]._fixed_entries[own].shape
                 )
+                if self.option == "frozen":
+                    axes = model.parts[part].parameters[own].axes
+                    require_unambiguous_mask(name, array, axes, found[part, own].shape)
         return found
 
     def _broadcast(self, name: str, array: Array, shape: tuple[int, ...]) -> Array:

@@ -69,3 +69,20 @@ def require_redundant(n_redundant: int, most: int, inputs: str) -> None:
         raise ValueError(
             f"n_redundant must be at most {most}, the number of {inputs}, not {n_redundant}"
         )
+
+
+def require_unambiguous_mask(
+    name: str, mask: Array, axes: tuple[str, ...], shape: tuple[int, ...]
+) -> None:
+    """Raise an error if a (K, K) mask was broadcast to the last two axes of a (K, K, C) parameter.
+
+    That is possible only when C equals K, and the user probably meant the first two axes.
+    """
+    is_by_transition = len(axes) == 3 and axes[:2] == ("K", "K")
+    if is_by_transition and mask.shape == shape[:2] == shape[1:] and mask.any() and not mask.all():
+        raise ValueError(
+            f"frozen[{name!r}] has the shape {mask.shape}, which is ambiguous, because it matches "
+            f"both the first two and the last two axes of the parameter, {shape}. To freeze all "
+            "the coefficients of the marked transitions, pass mask[:, :, None]. To apply the mask "
+            "to the last two axes, pass mask[None]"
+        )

@@ -583,6 +583,25 @@ def test_batches_from_a_start_that_breaks_the_constraint_and_scores_better():
     assert_allclose(batched.log_likelihood, batched.model.log_likelihood(x).sum())
 
 
+def test_a_mask_that_matches_two_pairs_of_axes_is_refused(rng):
+    x, z = rng.poisson(np.repeat([1, 6, 1, 6], 25)), rng.normal(size=(100, 2))
+    mask, rates = np.array([[False, True], [False, False]]), fh.Poisson([1, 6])
+    for kind, data in (
+        (fh.Logistic(np.zeros((2, 2, 2))), fh.Sequences(x, covariates=z[:, 0])),
+        (
+            fh.ContinuousTime(STICKY, np.zeros((2, 2, 2))),
+            fh.Sequences(x, covariates=z, times=np.arange(100)),
+        ),
+    ):
+        model = fh.HMM(HALF, kind, rates)
+        with pytest.raises(ValueError, match=r"ambiguous.*mask\[:, :, None\]"):
+            model.fit(data, frozen={"coefficients": mask})
+        for cured in mask[:, :, None], mask[None], np.zeros((2, 2), bool):
+            fit = model.fit(data, max_iter=2, tol=None, frozen={"coefficients": cured})
+            is_zero = fit.model.transitions.coefficients == 0
+            assert_array_equal(is_zero, cured | np.eye(2, dtype=bool)[:, :, None].repeat(2, 2))
+
+
 def test_a_mask_is_not_lost_when_a_baseline_moves(rng):
     z, model = rng.normal(size=400), hmm(COUNTS, logistic(-2, -2, 1, -1))
     data = fh.Sequences(model.sample(400, covariates=z, seed=0).observations, covariates=z)
