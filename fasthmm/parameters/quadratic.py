@@ -65,8 +65,8 @@ class Quadratic:
     def _for_kernels(self, values: Array) -> tuple[Array, int, int, int]:
         if values.size != self.point.size:  # The kernels check no sizes.
             raise ValueError(
-                f"statistics are of another model: they have {self.point.size} coefficients, not "
-                f"{values.size}"
+                f"the statistics are those of another model: they have {self.point.size} "
+                f"coefficients, not {values.size}"
             )
         return np.concatenate(self.arrays, None), *self.point.shape, len(self.centres)  # type: ignore[return-value]
 
