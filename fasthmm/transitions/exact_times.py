@@ -4,6 +4,10 @@ At an observed step, the kernels replace the probability of having entered such 
 the density of entering it at that time. This module checks the data and marks those steps.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -15,6 +19,7 @@ from ..kernels.transitions.continuous import AFTER_BLANK, BLANK, OBSERVED
 _SHORTEST_GAP = 1e-10
 # An observation excludes a state if it is this much less likely there, as a log-likelihood ratio.
 _DECISIVE = np.log(1e6)
+_allows_ambiguity = ContextVar("allows_ambiguity", default=False)
 
 
 def checked_exact(exact: ArrayLike, rates: Array) -> tuple[int, ...]:
@@ -46,6 +51,20 @@ def with_observation_flags(
     return np.column_stack([covariates, np.where(is_blank, BLANK, flags)])
 
 
+@contextmanager
+def allowing_ambiguity() -> Iterator[None]:
+    """Disable `require_unambiguous`, for the candidates of a search for starting values.
+
+    A rough guess may not separate states that the final estimates separate well. The fit that
+    follows the search checks the best candidate.
+    """
+    token = _allows_ambiguity.set(True)
+    try:
+        yield
+    finally:
+        _allows_ambiguity.reset(token)
+
+
 def require_unambiguous(
     exact: tuple[int, ...], log_densities: Array, is_checked: Array, sequences: PackedSequences
 ) -> None:
@@ -54,6 +73,8 @@ def require_unambiguous(
     The likelihood of that step would be the sum of a density and a probability, which depends on
     the unit of time. `log_densities` is (T, K), and `is_checked` marks the steps to examine.
     """
+    if _allows_ambiguity.get():
+        return
     by_state = log_densities.T
     in_exact = by_state[list(exact)].max(0)
     in_others = np.delete(by_state, exact, 0).max(0, initial=-np.inf)

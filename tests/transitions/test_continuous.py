@@ -143,6 +143,7 @@ def test_a_visit_that_does_not_show_whether_the_patient_is_dead_is_refused():
         lambda: model.log_likelihood(data, labels=[0, -1, -1, 1]),
         lambda: model.fit(data, labels=[0, -1, -1, 1]),
         lambda: model.fit(data),
+        lambda: model.fit(data, restarts=2, seed=0),
         lambda: model.viterbi(data),
         lambda: model.stream().update(data),
         lambda: fh.HMM([1, 0], kind).posteriors(fh.Sequences(np.zeros((4, 2)), times=times)),
@@ -161,6 +162,19 @@ def test_a_code_for_death_that_is_far_from_the_measurements_needs_no_label():
     model = fh.HMM([1, 0], kind, fh.Gaussian([90, 999], [400, 1]))
     data = fh.Sequences([80, 70, 999], times=[0, 1, 2])
     assert model.log_likelihood(data) == pytest.approx(model.log_likelihood(data, labels=[0, 0, 1]))
+
+
+def test_the_guesses_of_a_search_need_not_show_whether_the_patient_is_dead(rng):
+    kind = fh.ContinuousTime([[0, 0.3, 0.05], [0.1, 0, 0.3], [0, 0, 0]], exact=[2])
+    model = fh.HMM([1, 0, 0], kind, fh.Gaussian([100, 50, 999], [200, 200, 1]))
+    times = rng.exponential(size=(80, 6)).cumsum(1)
+    x = model.sample([6] * 80, seed=0, times=times).observations
+    stops = [np.append(own > 900, True).argmax() + 1 for own in x]
+    x, times = ([own[:stop] for own, stop in zip(each, stops)] for each in (x, times))
+    data = fh.Sequences(x, times=times)
+    for source in data, fh.Batches([data[:40], data[40:]]):
+        found = model.fit(source, restarts=4, seed=0).log_likelihood
+        assert found == pytest.approx(model.fit(data).log_likelihood, abs=0.01)
 
 
 @pytest.mark.parametrize("exact", [(), [3]])

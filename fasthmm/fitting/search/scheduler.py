@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from ...data.checks import Array
+from ...transitions.exact_times import allowing_ambiguity
 from ..optimiser import Optimiser
 from .halving import SETTINGS, HalvingResult, halve
 from .problem import Problem
@@ -37,6 +38,7 @@ class Round(NamedTuple):
 T = TypeVar("T")
 
 
+@allowing_ambiguity()
 def run_together(searches: Sequence[Generator[Round, HalvingResult, T]]) -> list[T | Exception]:
     """The result of each search, or the error that ended it."""
     results: dict[int, T | Exception] = {}
