@@ -1,8 +1,12 @@
 """Arithmetic on angles, and integrals of the von Mises density along arcs."""
 
+from functools import cache
+
 import numpy as np
 
 from ..data.checks import Array
+from ..kernels.families.von_mises import arc_sums
+from ..kernels.machine.cpu import LANES
 
 _N_NODES = 24  # Gauss-Legendre quadrature with this many nodes gives about 13 digits here.
 _LARGEST_DROP = 36.0  # The integral stops where the log-density has decreased by this much.
@@ -19,6 +23,13 @@ def from_mean_direction(angles: Array) -> Array:
         return wrapped(angles - np.angle(np.nansum(np.exp(1j * angles), axis=0)))
 
 
+@cache
+def _quadrature() -> tuple[Array, Array]:
+    """The nodes and weights of Gauss-Legendre quadrature from 0 to 1."""
+    nodes, weights = np.polynomial.legendre.leggauss(_N_NODES)
+    return (nodes + 1) / 2, weights / 2
+
+
 def tail_integral(distances: Array, concentrations: Array, power: int = 0) -> Array:
     """Integrate (t - distance) ** power times the density, for t from `distance` to pi.
 
@@ -30,11 +41,13 @@ def tail_integral(distances: Array, concentrations: Array, power: int = 0) -> Ar
     rates = 2 * np.maximum(concentrations, 1e-100)
     last_squares = np.minimum(np.sin(distances / 2) ** 2 + _LARGEST_DROP / rates, 1.0)
     widths = np.maximum(2 * np.arcsin(np.sqrt(last_squares)) - distances, 0.0)
-    total = np.zeros(widths.shape)
-    for node, weight in zip(*np.polynomial.legendre.leggauss(_N_NODES)):
-        offsets = widths * (node + 1) / 2
-        total += weight * offsets**power * np.exp(-rates * np.sin((distances + offsets) / 2) ** 2)
-    return total * widths / (4 * np.pi * i0e(concentrations))
+    table = np.zeros((4, widths.size + -widths.size % LANES))
+    for row, given in zip(table, (distances, widths, rates)):
+        row[: widths.size].reshape(widths.shape)[...] = given
+    nodes, weights = _quadrature()
+    arc_sums(*table[:3], nodes, weights * nodes**power, table[3])
+    totals = table[3, : widths.size].reshape(widths.shape)
+    return np.asarray(totals * widths ** (power + 1) / (2 * np.pi * i0e(concentrations)))
 
 
 def arc_probability(first: Array, last: Array, concentrations: Array) -> Array:

@@ -19,7 +19,7 @@ from ..parameters.declaration import call_repr, leaves
 from .base import ChildFamily, Emission, Recount, checked_log_density, replaces, where_predicted
 from .composite import Composite
 from .inputs import cached_table
-from .marginals import Marginals, SideBySide, from_scipy
+from .marginals import Marginals, Normal, SideBySide
 
 _EXAMPLE = 'parts=[(fh.Gaussian, 2, {"covariance": "full"}), (fh.Poisson, 1)]'
 
@@ -244,7 +244,7 @@ class Independent(Composite):
         """
         has_numbers = not _holds_symbols(self)
         parts = [
-            from_scipy("norm", np.array(np.nan))
+            Normal(np.array(np.nan), np.ones(()))
             if has_numbers and _holds_symbols(part)
             else part.marginals(own)
             for part, own in self._columns(x)

@@ -13,16 +13,19 @@ from .circle import arc_probability, tail_integral, wrapped
 
 _AT_THE_CUT = 1e-4  # This tolerance, in radians, covers pi in float32 or rounded to four decimals.
 _NO_DIRECTION = 1e-10  # A mean unit vector that is shorter than this is rounding error.
+_LONG_TABLE = 256  # From this many steps on, it pays to look for repeated counts.
+_NO_MASS = np.zeros(())
 
 
 class Marginals:
-    """The distribution of each column in each state, at each step.
+    """The marginal distribution of each feature in each state, at each time step.
 
-    Every argument and result broadcasts to (T, K, D). So pass a table (T, D) as `x[:, None]`.
+    `Emission.marginals` returns it, for predictions and pseudo-residuals. Every argument and result
+    broadcasts to (T, K, D), so pass a table of shape (T, D) as `x[:, None]`.
 
     Parameters
     ----------
-    distribution : a frozen one of `scipy.stats`, whose parameters broadcast to (T, K, D)
+    distribution : a frozen `scipy.stats` distribution whose parameters broadcast to (T, K, D)
 
     Attributes
     ----------
@@ -64,16 +67,33 @@ class Marginals:
         return np.asarray(hasattr(self._distribution, "pmf"))
 
     def cdf(self, values: ArrayLike) -> Array:
-        """P(X <= values)"""
-        return np.asarray(self._distribution.cdf(values))
+        """Return the cumulative distribution function, P(X <= values)."""
+        return self._evaluated(self._distribution.cdf, values)
 
     def cdf_below(self, values: ArrayLike) -> Array:
-        """P(X < values)"""
+        """Return P(X < values), which differs from `cdf` only at a point mass."""
         return self.cdf(np.ceil(values) - 1 if self.is_discrete else values)
 
     def survival(self, values: ArrayLike) -> Array:
-        """P(X > values), which keeps its digits in the upper tail."""
-        return np.asarray(self._distribution.sf(values))
+        """Return P(X > values), which is more accurate than 1 - cdf in the upper tail."""
+        return self._evaluated(self._distribution.sf, values)
+
+    def _mass(self, values: ArrayLike) -> Array:
+        """Return P(X = values)."""
+        if type(self) is not Marginals:  # A subclass may define its own point masses.
+            return np.maximum(self.cdf(values) - self.cdf_below(values), 0.0)
+        return self._evaluated(self._distribution.pmf, values) if self.is_discrete else _NO_MASS
+
+    def _evaluated(self, function: Callable[[ArrayLike], Array], values: ArrayLike) -> Array:
+        """A SciPy function at these values. Counts repeat, so each is evaluated only once."""
+        values = np.asarray(values)
+        is_long_table = values.ndim == 3 and len(values) >= _LONG_TABLE
+        if is_long_table and self.is_discrete and self.low.ndim < 3:
+            distinct, places = np.unique(values, return_inverse=True)
+            if len(distinct) < len(values):
+                table, places = function(distinct[:, None, None]), places.reshape(values.shape)
+                return np.take_along_axis(table, places, 0)
+        return np.asarray(function(values))
 
     def _for_mixing(self, weights: Array) -> Marginals:
         """These marginals in a form whose cdfs can be averaged with the state weights (T, K, 1).
@@ -94,6 +114,46 @@ def from_scipy(name: str, *parameters: Array) -> Marginals:
     from scipy import stats
 
     return Marginals(getattr(stats, name)(*parameters))
+
+
+class Normal(Marginals):
+    """Normal distributions. Calling `ndtr` directly takes a third of the time of `scipy.stats`."""
+
+    def __init__(self, means: Array, sds: Array) -> None:
+        self._means, self._sds = np.broadcast_arrays(means, sds)
+
+    @property
+    def mean(self) -> Array:
+        return self._means.copy()
+
+    @property
+    def variance(self) -> Array:
+        return self._sds**2
+
+    @property
+    def low(self) -> Array:
+        return np.full(self._means.shape, -np.inf)
+
+    @property
+    def high(self) -> Array:
+        return -self.low
+
+    @property
+    def is_discrete(self) -> Array:
+        return np.asarray(False)
+
+    def cdf(self, values: ArrayLike) -> Array:
+        from scipy.special import ndtr
+
+        return np.asarray(ndtr((values - self._means) / self._sds))
+
+    def survival(self, values: ArrayLike) -> Array:
+        from scipy.special import ndtr
+
+        return np.asarray(ndtr((self._means - values) / self._sds))
+
+    def _mass(self, values: ArrayLike) -> Array:
+        return _NO_MASS
 
 
 Question = Callable[[Marginals, Any], Array]
@@ -134,6 +194,9 @@ class Combined(Marginals):
 
     def survival(self, values: ArrayLike) -> Array:
         return self._answer(lambda part, own: part.survival(own), values)
+
+    def _mass(self, values: ArrayLike) -> Array:
+        return self._answer(lambda part, own: part._mass(own), values)
 
 
 def _spread(array: Any, shape: tuple[int, ...]) -> Array:
@@ -268,3 +331,6 @@ class Angles(Marginals):
     def survival(self, values: ArrayLike) -> Array:
         first = self._offsets + self._from_centre(values)
         return arc_probability(first, self._offsets + np.pi, self._concentrations)
+
+    def _mass(self, values: ArrayLike) -> Array:
+        return _NO_MASS

@@ -22,7 +22,7 @@ from .covariances import covariance_kind
 from .gaussian import Gaussian
 from .gaussian.normal import Normals
 from .gaussian.starting import smoothed_values
-from .marginals import Marginals, Mixed, from_scipy
+from .marginals import Marginals, Mixed, Normal
 from .moments import Moments
 
 _CANDIDATES = 4  # the observations drawn for each component, as candidates for its starting mean
@@ -166,7 +166,7 @@ class GaussianMixture(Normals):
 
     def marginals(self, x: Array) -> Marginals:
         components = zip(self.means.swapaxes(0, 1), self._sds().swapaxes(0, 1))
-        parts = [from_scipy("norm", means, sds) for means, sds in components]
+        parts = [Normal(means, sds) for means, sds in components]
         return Mixed(list(self.weights.T[..., None]), parts)
 
     def sample(self, states: ArrayLike, rng: np.random.Generator) -> Array:

@@ -31,7 +31,7 @@ from .gaussian.noise import GaussianNoise
 from .gaussian.starting import robust_moments, smoothed_values, typical_variances
 from .inputs import checked_predictors, complete_regressors, first_steps, scored_inputs
 from .linear import LinearPredictor, checked_coefficients
-from .marginals import Marginals, from_scipy
+from .marginals import Marginals, Normal
 from .moments import Moments
 from .residuals import Residuals, predictions
 
@@ -277,7 +277,7 @@ class Regression(LinearPredictor, GaussianNoise):
         means = self.coefficients[..., 0] + np.tensordot(
             predictors, self.coefficients[..., 1:], (1, 2)
         )
-        return from_scipy("norm", means, self._sds())
+        return Normal(means, self._sds())
 
     def _linear_form(self) -> tuple[Array, Array] | None:
         if replaces(type(self), Regression, "log_density", "marginals"):

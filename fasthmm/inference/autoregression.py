@@ -20,7 +20,7 @@ from ..transitions import Transitions
 from .answers import last_filtered
 from .inputs import model_inputs
 from .model import Model
-from .quantiles import least_roots
+from .quantiles import bracket_about, least_roots
 
 _PATHS = 4096
 
@@ -137,12 +137,11 @@ class Outlook(NamedTuple):
 
         (means, variances), mixtures, goals = self.moments(), self._mixtures(), ndtri(levels)
 
-        def excess(values: Array) -> Array:
-            return np.asarray(ndtri(_cdf(*mixtures, values)) - goals)
+        def excess(values: Array, rows: Array) -> Array:
+            return np.asarray(ndtri(_cdf(*(own[rows] for own in mixtures), values)) - goals[rows])
 
-        return least_roots(
-            excess, means, np.sqrt(variances) * (1 + abs(goals)), np.zeros(means.shape, bool)
-        )
+        reaches, is_whole = np.sqrt(variances) * (1 + abs(goals)), np.zeros(means.shape, bool)
+        return least_roots(excess, bracket_about(excess, means, reaches, is_whole), is_whole)
 
 
 def _cdf(weights: Array, means: Array, sds: Array, values: Array) -> Array:

@@ -15,8 +15,8 @@ from ..data.packed import Form, PackedSequences
 from ..data.types import PerStep, Seed
 from .autoregression import Outlook, outlooks
 from .forecasting import predicted_states
+from .mixtures import Mixtures
 from .model import Model
-from .quantiles import least_roots
 
 
 def _extended(model: Model, sequences: PackedSequences, steps: int) -> PackedSequences:
@@ -73,18 +73,8 @@ class Predictive:
             sequences = _extended(model, sequences, steps)
         self._model = model
         self._sequences, self._shape = sequences, sequences.values.shape
-        marginals = model.emission.marginals(model.emission._inputs(sequences).astype(float))
-        self._shares = predicted_states(model, sequences)[:, :, None]
-        self._marginals = marginals._for_mixing(self._shares)
-
-    def _mixed(self, by_state: Array) -> Array:
-        """Average over the predicted states. One of probability 0 adds nothing, not even NaN."""
-        terms = np.where(self._shares > 0, by_state, 0.0) * self._shares
-        return np.broadcast_to(terms.sum(1), self._shape).copy()
-
-    def _at(self, function: Callable[[Array], Array], values: Array) -> Array:
-        """Evaluate each state's cdf or survival function at `values`, and mix the results."""
-        return np.minimum(self._mixed(function(values[:, None])), 1.0)
+        inputs = model.emission._inputs(sequences).astype(float)
+        self._mixtures = Mixtures(model.emission, inputs, predicted_states(model, sequences))
 
     def _table(self, name: str, values: ArrayLike) -> Array:
         """Convert an argument to a table with a row for each step and a column for each feature.
@@ -115,14 +105,12 @@ class Predictive:
 
     @cached_property
     def _mean(self) -> Array:
-        means = self._mixed(self._marginals.mean)
+        means = self._mixtures.in_blocks(Mixtures.mean)
         return self._with_outlooks(means, lambda own, _: own.moments()[0], means)
 
     @cached_property
-    @np.errstate(invalid="ignore")  # a heavy tail may have no mean
     def _variance(self) -> Array:
-        marginals = self._marginals
-        variances = self._mixed(marginals.variance + (marginals.mean - self._mean[:, None]) ** 2)
+        variances = self._mixtures.in_blocks(Mixtures.variance)
         return self._with_outlooks(variances, lambda own, _: own.moments()[1], variances)
 
     @property
@@ -153,8 +141,8 @@ class Predictive:
         array([1.  , 0.75])
         """
         table = self._table("values", values)
-        found = self._with_outlooks(self._at(self._marginals.cdf, table), Outlook.cdf, table)
-        return self._sequences.per_step(found)
+        found = self._mixtures.in_blocks(Mixtures.cdf, table)
+        return self._sequences.per_step(self._with_outlooks(found, Outlook.cdf, table))
 
     def quantile(self, q: ArrayLike) -> PerStep:
         """Compute quantiles, for example the limits of a prediction interval.
@@ -190,52 +178,14 @@ class Predictive:
         return is_flat and len(q) not in (1, width if width > 1 else n_rows)
 
     def _quantiles(self, levels: Array) -> PerStep:
-        marginals = self._marginals
         if not ((levels > 0) & (levels < 1)).all():
             raise ValueError("q must lie between 0 and 1, such as 0.01 for the 1% quantile")
-
-        is_upper, goals = levels > 0.999, _probit(levels)
-        low, high = self._by_state(marginals.low).min(1), self._by_state(marginals.high).max(1)
-        is_whole = self._by_state(marginals.is_discrete)[:, 0]
-
-        def excess(values: Array) -> Array:
-            """Return cdf - q on the probit scale, where the cdf is nearly linear."""
-            found = _probit(self._at(marginals.cdf, values))
-            # Near 1 the cdf has too few significant digits, so the survival function is used.
-            if is_upper.any():
-                found = np.where(is_upper, -_probit(self._at(marginals.survival, values)), found)
-            found[values < low], found[values >= high] = -np.inf, np.inf
-            return np.where(is_unknown, np.nan, found - goals)
-
-        is_unknown = np.isnan(self._at(marginals.cdf, np.zeros(self._shape)))
-        centres = np.where(np.isfinite(self._mean), self._mean, 0.0)
-        has_spread = (self._variance > 0) & (self._variance < np.inf)
-        reaches = np.sqrt(np.where(has_spread, self._variance, 1.0)) * (1 + abs(goals))
-        reaches = np.maximum(reaches, 4 * np.spacing(abs(centres)))
-        found = least_roots(excess, centres, reaches, is_whole)
+        found = self._mixtures.in_blocks(Mixtures.quantiles, levels)
         return self._sequences.per_step(self._with_outlooks(found, Outlook.quantiles, levels))
 
-    def _by_state(self, attribute: Array) -> Array:
-        n, width = self._shape
-        return np.broadcast_to(attribute, (n, self._shares.shape[1], width))
-
     def _residuals(self, rng: np.random.Generator) -> Array:
-        """Return the normal pseudo-residuals, randomised within any point mass."""
-        marginals, values = self._marginals, self._sequences.as_floats()
-        under, over = self._at(marginals.cdf_below, values), self._at(marginals.survival, values)
-        mass, share = (
-            np.maximum(self._at(marginals.cdf, values) - under, 0.0),
-            rng.random(self._shape),
-        )
-        lower, upper = under + share * mass, over + (1 - share) * mass
-        tail = _probit(np.maximum(np.minimum(lower, upper), np.finfo(float).tiny))
-        return np.where(np.isnan(values), np.nan, np.where(lower <= upper, tail, -tail))
-
-
-def _probit(levels: Array) -> Array:
-    from scipy.special import ndtri
-
-    return np.asarray(ndtri(levels))
+        values, uniforms = self._sequences.as_floats(), rng.random(self._shape)
+        return self._mixtures.in_blocks(Mixtures.residuals, values, uniforms)
 
 
 def residuals(model: Model, sequences: PackedSequences, seed: Seed) -> PerStep:

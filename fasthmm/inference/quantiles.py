@@ -1,64 +1,91 @@
 """Many quantiles at once, of distributions that are known only by their cdf."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from ..data.checks import Array
 
-_MOST_STEPS = 5000  # enough to bisect across all the floats
+_MOST_STEPS = 5000  # This many steps can bisect across all the floats.
+_SECANT_STEPS = 10  # After this many, every second step bisects, which guarantees convergence.
 _EXACT = 1e-12
 
-Excess = Callable[[Array], Array]
-"""An increasing function of each value, which is 0 or more from the quantile upwards."""
+Excess = Callable[[Array, Array], Array]
+"""An increasing function of each value, which is 0 or more from the quantile upwards.
+
+Its arguments are values (n, D), and the indices (n,) of the rows that they belong to.
+"""
 
 
-def _bracket(excess: Excess, low: Array, high: Array) -> tuple[Array, Array, Array, Array]:
-    """Widen [low, high] until it holds each root, and return both ends and their excesses.
+class Bracket(NamedTuple):
+    """An interval for each entry of a table (T, D), with the excess at both of its ends."""
 
-    Ends that are whole numbers remain whole numbers.
-    """
-    while True:
-        under, over = excess(low), excess(high)
-        is_too_high, is_too_low = under >= 0, over < 0
-        if not (is_too_high | is_too_low).any():
-            return low, high, under, over
-        widening = 4 * (high - low)
-        low, high = low - widening * is_too_high, high + widening * is_too_low
+    low: Array
+    high: Array
+    under: Array
+    over: Array
 
 
-@np.errstate(all="ignore")  # an excess may be infinite
-def least_roots(excess: Excess, centres: Array, reaches: Array, is_whole: Array) -> Array:
-    """Return, for each entry, the least value whose excess is 0 or more.
-
-    The search starts from `centres` plus and minus `reaches`. It uses the Illinois method, with a
-    bisection at every fifth step. Entries marked `is_whole` take whole values, and use bisection
-    only.
-    """
+def bracket_about(excess: Excess, centres: Array, reaches: Array, is_whole: Array) -> Bracket:
+    """Return the intervals `centres` plus and minus `reaches`, with whole ends where `is_whole`."""
     low = np.where(is_whole, np.floor(centres - reaches), centres - reaches)
     high = np.where(is_whole, np.ceil(centres + reaches), centres + reaches)
-    low, high, under, over = _bracket(excess, low, high)
-    is_open, was_enough = ~np.isnan(over), np.zeros(low.shape, bool)
+    rows = np.arange(len(centres))
+    return Bracket(low, high, excess(low, rows), excess(high, rows))
+
+
+def _widen(excess: Excess, bracket: Bracket) -> None:
+    """Widen the intervals in place until each contains its root. Whole ends remain whole."""
+    low, high, under, over = bracket
+    while len(rows := np.flatnonzero(((under >= 0) | (over < 0)).any(1))):
+        widening = 4 * (high[rows] - low[rows])
+        low[rows] -= np.where(under[rows] >= 0, widening, 0.0)
+        high[rows] += np.where(over[rows] < 0, widening, 0.0)
+        under[rows], over[rows] = excess(low[rows], rows), excess(high[rows], rows)
+
+
+@np.errstate(all="ignore")  # An excess may be infinite.
+def least_roots(excess: Excess, bracket: Bracket, is_whole: Array) -> Array:
+    """Return, for each entry, the least value whose excess is 0 or more.
+
+    The search starts from `bracket`, whose intervals must have some width but need not contain the
+    roots. It is the secant method, with a bisection wherever that would leave the interval. Entries
+    marked `is_whole` take whole values, and use bisection only.
+    """
+    _widen(excess, bracket)
+    low, high = bracket.low, bracket.high
+    previous, latest, previous_excess, latest_excess = bracket
+    is_open = ~np.isnan(bracket.over)
+    roots, rows = np.where(is_open, high, np.nan), np.arange(len(high))
+    high = roots.copy()
     for step in range(_MOST_STEPS):
-        middle = np.where(is_whole, np.floor(low / 2 + high / 2), low / 2 + high / 2)
+        middle = low / 2 + high / 2
+        middle = np.where(is_whole, np.floor(middle), middle)
         is_open &= (low < middle) & (middle < high)
-        if not is_open.any():
-            break
-        secant = low + (high - low) * under / (under - over)
-        is_useful = (low < secant) & (secant < high) & ~is_whole & (step % 5 < 4)
-        trial = np.where(is_useful, secant, middle)
+        slope = (latest_excess - previous_excess) / (latest - previous)
+        secant = latest - latest_excess / slope
+        is_useful = (low < secant) & (secant < high) & ~is_whole
+        trial = np.where(is_useful & (step < _SECANT_STEPS or step % 2 == 1), secant, middle)
         # A point mass may lie at 0, so 0 is tried first.
         trial[(low < 0) & (high > 0)] = 0.0
         # If 0 is high enough, the next float below it shows whether 0 is the root.
         trial[(high == 0) & (step == 1) & ~is_whole] = -5e-324
 
-        found = excess(trial)
-        is_exact = (abs(found) < _EXACT) & ~is_whole
-        is_enough = (found >= 0) | is_exact
-        lowers, raises = is_open & is_enough, is_open & ~is_enough
-        under[lowers & was_enough] /= 2
-        over[raises & ~was_enough] /= 2
-        high[lowers], over[lowers] = trial[lowers], found[lowers]
-        low[raises], under[raises] = trial[raises], found[raises]
-        is_open, was_enough = is_open & ~is_exact, is_enough
-    return np.where(np.isnan(over), np.nan, high)
+        # Only the rows that still have an open interval are evaluated.
+        roots[rows] = high
+        if not len(kept := np.flatnonzero(is_open.any(1))):
+            break
+        if len(kept) < len(rows):
+            state = rows, low, high, trial, latest, latest_excess, is_open, is_whole
+            rows, low, high, trial, latest, latest_excess, is_open, is_whole = (
+                array.take(kept, 0) for array in state
+            )
+        previous, previous_excess = latest, latest_excess
+        latest, latest_excess = trial, excess(trial, rows)
+        is_exact = (abs(latest_excess) < _EXACT) & ~is_whole
+        is_enough = (latest_excess >= 0) | is_exact
+        high = np.where(is_open & is_enough, trial, high)
+        low = np.where(is_open & ~is_enough, trial, low)
+        is_open &= ~is_exact
+    return roots

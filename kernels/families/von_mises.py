@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 
 from ..machine.cpu import LANES
-from ..machine.jit import Callback, kernel
+from ..machine.elementary import exp
+from ..machine.jit import Callback, Entry, kernel
 from ..machine.loops import span
-from ..machine.simd import floor, fma
-from ..machine.tracing import Vector
+from ..machine.simd import floor, fma, load, splat, store
+from ..machine.structs import Floats
+from ..machine.tracing import Vector, lanewise
 from . import diagonal
 from .estimation import INVALID, NEEDS_FLOOR, NEEDS_RECOUNT, NO_DATA, Estimation, after_floor
 from .layout import Layout
@@ -164,3 +166,24 @@ def gradient(step: Estimation) -> None:
         by.means[i, d] = count * concentration * (y * math.cos(mean) - x * math.sin(mean))
         expected = count * bessel(concentration)[2]
         by.concentrations[i, d] = expected - _total_dispersion(found, i, d, mean)
+
+
+@lanewise
+def _sine(x: Any) -> Any:
+    return x * _taylor(x * x, 1)
+
+
+@Entry
+def arc_sums(
+    firsts: Floats, widths: Floats, rates: Floats, nodes: Floats, weights: Floats, out: Floats
+) -> None:
+    """Sum weight * exp(-rate * sin(t / 2)^2) over the points t = first + width * node.
+
+    Each t lies from 0 to pi. The arrays other than `nodes` and `weights` have whole rows of lanes.
+    """
+    for row in range(len(out) // LANES):
+        total = splat(0.0)
+        for n in range(len(nodes)):
+            sine = _sine(0.5 * fma(load(widths, row), nodes[n], load(firsts, row)))
+            total = fma(exp(0.0 - load(rates, row) * sine * sine), weights[n], total)
+        store(out, row, total)

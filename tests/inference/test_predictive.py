@@ -57,6 +57,29 @@ def test_under_the_true_model_residuals_are_white_and_quantiles_are_hit_at_their
         assert_allclose((x <= bounds)[1:].mean(0), ahead.cdf(bounds)[1:].mean(0), atol=0.03)
 
 
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_long_sequence_gets_the_same_answers_as_its_beginning(name):
+    """Only a long one is split into blocks, and has its quantiles bracketed on a grid."""
+    model = fh.HMM(HALF, STICKY, FAMILIES[name])
+    x = model.sample(40_000, seed=2).observations.astype(float)
+    x[7] = np.nan
+    long, short = model.predictive(x), model.predictive(x[:200])
+    levels = np.random.default_rng(0).uniform(1e-6, 0.99, x.shape)
+    found = long.quantile(levels)
+    assert_allclose(found[:200], short.quantile(levels[:200]), rtol=1e-9, atol=1e-9)
+    assert not (long.cdf(found) < levels - 1e-9).any()
+    assert not (long.cdf(found - 1e-6) > levels).any() or name == "angles"
+    assert_allclose(long.quantile(1 - 1e-9)[:200], short.quantile(1 - 1e-9), rtol=1e-9)
+    assert_allclose(long.variance[:200], short.variance)
+    assert_allclose(model.residuals(x, seed=0)[:200], model.residuals(x[:200], seed=0))
+
+
+def test_the_residual_of_a_large_count_lies_between_the_tails_on_either_side_of_it():
+    found = fh.HMM([1], [[1]], fh.Poisson([2])).residuals([40] * 100, seed=0)
+    low, high = stats.norm.isf(stats.poisson.sf([39, 40], 2))
+    assert low < found.min() < low + 0.02 and high - 0.1 < found.max() < high
+
+
 def test_quantiles_of_counts_and_of_zeros_are_exact():
     ahead = fh.HMM([1], [[1]], fh.Poisson([[0.2, 40]])).predictive(np.zeros((1, 2)))
     for q in 0.001, 0.5, 0.9999:

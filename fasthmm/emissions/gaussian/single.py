@@ -12,7 +12,7 @@ from ...data.checks import Array
 from ...parameters import Parameter
 from ..arithmetic import averages, state_totals, typical_weight
 from ..covariances import covariance_kind
-from ..marginals import Marginals, from_scipy
+from ..marginals import Marginals, Normal
 from ..moments import Moments
 from .normal import Normals
 from .starting import robust_moments, smoothed_values, typical_variances
@@ -113,7 +113,7 @@ class Gaussian(Normals):
         return self.means[:, 0]
 
     def marginals(self, x: Array) -> Marginals:
-        return from_scipy("norm", self.means, self._sds())
+        return Normal(self.means, self._sds())
 
     def sample(self, states: ArrayLike, rng: np.random.Generator) -> Array:
         return self._draw(self._states(states), rng)
