@@ -1,4 +1,4 @@
-"""A fit's state on disk: a model file that also says which fit it belongs to."""
+"""Checkpoints. A checkpoint is a model file that also records its fit's settings and state."""
 
 import hashlib
 import json
@@ -40,8 +40,8 @@ def fingerprints(model: Model) -> dict[str, str]:
 class Checkpoint:
     """The file in which one fit is saved, and from which it resumes.
 
-    `origin` holds, by name, whatever decides the course of the fit apart from the data and the
-    M-step. A file that was saved with other values is refused.
+    `origin` holds, by name, all that determines the fit apart from the data and the M-step.
+    Resuming from a file that was saved with other values raises an error.
     """
 
     def __init__(self, path: storage.PathLike, m_step: MStep, origin: dict[str, Any]) -> None:
@@ -65,8 +65,8 @@ class Checkpoint:
 
     def _refusal(self, cause: str) -> ValueError:
         return ValueError(
-            f"the checkpoint {self.path} is not of this fit: {cause}. It was left as it is: give "
-            "another path, or delete it to start afresh"
+            f"the checkpoint {self.path} does not belong to this fit: {cause}. The file was not "
+            "changed. Pass another path, or delete the file to start from the beginning"
         )
 
     def _require_same(self, settings: dict[str, str]) -> None:
@@ -106,7 +106,9 @@ class Checkpoint:
             self.starts = Starts(record[1:], float(record[0]))
         history, size = arrays["fit.history"].tolist(), Size(*arrays["fit.size"])
         if len(history) - 1 > max_iter:
-            raise self._refusal(f"it is {len(history) - 1} iterations in, past max_iter={max_iter}")
+            raise self._refusal(
+                f"it has completed {len(history) - 1} iterations, which exceeds max_iter={max_iter}"
+            )
         try:
             optimiser = begin(model, source, self.m_step)
             _restore(optimiser, model, arrays)
@@ -114,14 +116,16 @@ class Checkpoint:
                 if optimiser.states[0]["n_iterations"] == len(history) - 1:
                     break
         except ValueError as error:
-            error.add_note(f"This is under the model in the checkpoint {self.path}")
+            error.add_note(
+                f"This error occurred with the model that was read from the checkpoint {self.path}"
+            )
             raise
         if source.size != size:
-            raise self._refusal(f"its data had {size}, and this has {source.size}")
+            raise self._refusal(f"its data had {size}, but x has {source.size}")
         state = optimiser.states[0]
         then, now = history[-1], float(state["objective"])
         if abs(now - then) > slack(now, state["n_observations"], 1e-10) + 1e-10 * abs(then):
-            found = f"its model scored {then} then, and {now} now"
+            found = f"its model had the objective {then} when it was saved, but has {now} on x"
             raise self._refusal(f"the data, weights or labels differ, as {found}")
         return optimiser
 
@@ -164,7 +168,8 @@ def _restore(optimiser: Optimiser, model: Model, arrays: dict[str, Array]) -> No
     earlier = arrays["fit.history"][:-1]
     work.make_room(len(earlier))
     work.history[: len(earlier), 0], state["n_iterations"] = earlier, len(earlier) - 1
-    # The optimiser lifted the model's zeros above 0, which the uninterrupted fit did not do here.
+    # The optimiser has raised the model's zeros above 0. This undoes that, because an uninterrupted
+    # fit would not have raised them at this iteration.
     layout.write(model, work.rows[0, TRIAL])
     if "fit.parameters" in arrays:
         work.rows[0, TRIAL, : layout.width] = arrays["fit.parameters"]

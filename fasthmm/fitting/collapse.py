@@ -19,7 +19,8 @@ from ..statistics import Statistics
 from .mstep import MStep
 
 _shares: WeakKeyDictionary[Statistics, Array] = WeakKeyDictionary()
-"""A search asks about the same E-step many times, and each answer costs a pass over the data."""
+"""A cache. A search needs the shares of one E-step many times, and each costs a pass over the
+data."""
 
 
 def _has_free_spread(model: Model, m_step: MStep) -> bool:
@@ -36,7 +37,8 @@ def _has_free_spread(model: Model, m_step: MStep) -> bool:
 def collapsed_counts(model: Model, statistics: Statistics, source: Source, m_step: MStep) -> Array:
     """For each state, the number of values onto which it has collapsed.
 
-    A built-in family finds this from its statistics. A user's is probed on a sample of the data.
+    A built-in family computes this from its statistics. A user-defined family is tested on a sample
+    of the data.
     """
     emission, counts = model.emission, np.zeros(model.n_states)
     if _has_free_spread(model, m_step):

@@ -1,4 +1,4 @@
-"""Comparing fitted models on the steps that all of them score."""
+"""Comparing fitted models on the time steps that all of them score."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from ..data.sources import Batch, Source
 from ..data.types import Data, Lengths
 from ..inference import Model
 from ..inference.answers import step_scores
-from .criteria import Criteria, criteria
+from .criteria import Criteria, count_scored
 from .diagnosis import warn
 from .printing import aligned, log_likelihood_text
 from .result import Fit
 
 
 class Comparison(dict[str, Array]):
-    """The columns of `fh.compare`. It prints as a table."""
+    """The result of `fh.compare`: a dict of columns, which prints as a table."""
 
     names: Sequence[object] = ()
     n_observations = 0
@@ -39,20 +39,22 @@ class Comparison(dict[str, Array]):
 def compare(
     fits: Sequence[Fit[Any]] | Mapping[Any, Fit[Any]], x: Data, lengths: Lengths = None
 ) -> Comparison:
-    """The log-likelihood, AIC and BIC of some fits, on the steps that all of them score.
+    """Compare fitted models by log-likelihood, AIC and BIC, for model selection.
 
-    Models with different lags score different steps, so their own criteria cannot be compared.
+    All models are evaluated on the same time steps. A model with lags or regressors does not score
+    a step at which one of them is unknown, so the `aic` and `bic` of fits with different lags or
+    regressors are not comparable. This function uses only the steps that every model scores.
 
     Parameters
     ----------
-    fits : a list of fits to the same columns, or a dict of them by name
-    x, lengths : the data, as for `HMM.fit`. Every fit is scored on it, so if they read different
-        covariates or regressors, it must have all of those under their names
+    fits : a list of `Fit` objects, or a dict of them by name. All must model the same columns
+    x, lengths : the data, as for `HMM.fit`. If the models use different covariates or regressors,
+        `x` must contain all of them as named columns
 
     Returns
     -------
-    A dict of the columns "log_likelihood", "n_parameters", "aic" and "bic", with a row for each
-    fit. It prints as a table.
+    A dict with the keys "log_likelihood", "n_parameters", "aic" and "bic". Each value is an array
+    with one entry for each fit. The dict prints as a table. A lower AIC or BIC is better.
 
     Examples
     --------
@@ -61,30 +63,35 @@ def compare(
     1
     """
     if isinstance(fits, Fit):
-        raise TypeError("fits must be a list of fits: pass [fit] for one")
+        raise TypeError("fits must be a list of fits, not a single Fit. Pass [fit]")
     named = dict(fits if isinstance(fits, Mapping) else enumerate(fits))
     if not named or not all(isinstance(fit, Fit) for fit in named.values()):
-        raise TypeError("fits must hold one or more results of fh.fit or model.fit")
+        raise TypeError("fits must contain one or more results of fh.fit or model.fit")
     models = [fit._core for fit in named.values()]
     columns = [model.headers.columns for model in models if model.headers.columns]
     if len({model.schema.width for model in models}) > 1 or len({*map(frozenset, columns)}) > 1:
         raise ValueError(
-            "the fits are to different columns, so their likelihoods are not comparable"
+            "the fits model different columns, so their likelihoods are not comparable. Fit every "
+            "model to the same columns"
         )
 
     if isinstance(x, Source):
         if len({model.schema._replace(n_states=0, names=None) for model in models}) > 1:
             raise ValueError(
-                "the models read different inputs, so x must be in memory, not Batches"
+                "the models use different inputs, such as covariates or regressors, so x must be "
+                "in memory. Pass an array or a table instead of Batches"
             )
-        totals, n = x.alone(lengths=lengths).sum(partial(_of_batch, models), models[0].schema)
+        totals, _, n = x.alone(lengths=lengths).sum(partial(_of_batch, models), models[0].schema)
     else:
         packed = [as_packed(x, lengths, model.schema) for model in models]
-        for (name, fit), sequences in zip(named.items(), packed):
-            _warn_of_other_data(name, fit, Batch(sequences, None, None))
-        totals, n = _totals(models, packed)
+        totals, wholes, n = _totals(models, packed)
+        for (name, fit), whole, sequences in zip(named.items(), wholes, packed) if n else ():
+            _warn_of_other_data(name, fit, whole, sequences)
     if not n:
-        raise ValueError("x has no step that all the models score")
+        raise ValueError(
+            "x has no time step that all the models score. Check that x is not empty, that its "
+            "sequences are longer than the lags, and that its values are not all missing"
+        )
     each = [Criteria(total, fit.n_parameters, n) for total, fit in zip(totals, named.values())]
     names = "log_likelihood", "n_parameters", "aic", "bic"
     result = Comparison({name: np.array([getattr(own, name) for own in each]) for name in names})
@@ -92,31 +99,39 @@ def compare(
     return result
 
 
-def _warn_of_other_data(name: object, fit: Fit[Any], batch: Batch) -> None:
-    """Data of another size is deliberate, but other values of the same size seldom are."""
-    found = criteria(fit._core, batch)
-    is_other = not math.isclose(
-        found.log_likelihood, fit.log_likelihood, rel_tol=1e-7, abs_tol=1e-6
-    )
-    if is_other and found.n_scored == fit.n_observations:
+def _warn_of_other_data(
+    name: object, fit: Fit[Any], log_likelihood: float, sequences: PackedSequences
+) -> None:
+    """Warn if the data has the size of the fit's data, but gives another log-likelihood.
+
+    Data of another size is probably a deliberate test set, so it causes no warning.
+    """
+    if math.isclose(log_likelihood, fit.log_likelihood, rel_tol=1e-7, abs_tol=1e-6):
+        return
+    if count_scored(fit._core, Batch(sequences, None, None)) == fit.n_observations:
         warn(
-            f"fit {name!r} has the log-likelihood {fit.log_likelihood:.7g}, but on x it has "
-            f"{found.log_likelihood:.7g}. Barring labels or weights, x is other data: use the "
-            "same units, and give covariates and regressors their names in a table"
+            f"fit {name!r} has the log-likelihood {fit.log_likelihood:.7g}, but its model has "
+            f"{log_likelihood:.7g} on x. Unless that fit used labels or weights, x differs from "
+            "the data that it was fitted to. Use the same units for all fits, and pass covariates "
+            "and regressors as named columns of a table"
         )
 
 
-def _of_batch(models: list[Model], index: int, batch: Batch) -> tuple[Array, int]:
+def _of_batch(models: list[Model], index: int, batch: Batch) -> tuple[Array, Array, int]:
     return _totals(models, [batch.sequences] * len(models))
 
 
-def _totals(models: list[Model], each: list[PackedSequences]) -> tuple[Array, int]:
-    """Each model's log-likelihood of the steps that all score, and the number of those."""
+def _totals(models: list[Model], each: list[PackedSequences]) -> tuple[Array, Array, int]:
+    """The log-likelihoods of the common steps and of all steps, and the number of common steps.
+
+    A step is common if every model scores it.
+    """
     is_scored = [own.in_given_order(_scored_values(model, own)) for model, own in zip(models, each)]
     n_values = np.sum(is_scored, axis=2)
     is_common = (n_values == n_values.max(0)).all(0) & (n_values[0] > 0)
     scores = (own.in_given_order(step_scores(model, own)) for model, own in zip(models, each))
-    return np.array([own[is_common].sum() for own in scores]), int(is_common.sum())
+    common, whole = np.array([(own[is_common].sum(), own.sum()) for own in scores]).T
+    return common, whole, int(is_common.sum())
 
 
 def _scored_values(model: Model, sequences: PackedSequences) -> Array:

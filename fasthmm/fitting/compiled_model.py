@@ -15,7 +15,7 @@ from .compiled_restrictions import CompiledRestrictions
 from .mstep import MStep
 from .rows import RowLayout
 
-_WIDEST = 1 << 17  # With more parameters, Python's overhead is nothing beside an M-step.
+_WIDEST = 1 << 17  # With more parameters, Python's overhead is negligible in an M-step.
 _PER_PARAMETER, _STATIONARY = 60, 100  # nanoseconds, the second for each K^3
 
 
@@ -54,7 +54,7 @@ class CompiledModel:
             + (_STATIONARY * k**3 if update else 0)
             + restrictions.time
         )
-        """Roughly, the most nanoseconds of an M-step and the optimiser's step that follows it."""
+        """A rough upper bound on the nanoseconds of an M-step and the optimiser's next step."""
         self._records, lengths = self._families(m_step, (end or [matrix])[0].entries.stop)
         restricted, self.n_scratch = restrictions.for_kernels(self._records, self.n_scratch)
         self.for_kernels = (

@@ -39,7 +39,7 @@ class CompiledRestrictions:
         self.time = sum(
             (task.n_values + 5) * (200 + 20 * layout.width) for _, task, _, _ in self._tasks
         )
-        """Roughly, the nanoseconds that they add to an M-step."""
+        """The approximate time that Newton's method adds to an M-step, in nanoseconds."""
 
     def _add_all(self, m_step: MStep) -> None:
         model, self.kept = self._model, self.kept.copy()

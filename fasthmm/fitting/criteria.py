@@ -25,7 +25,10 @@ class Criteria(NamedTuple):
     @property
     def bic(self) -> float:
         if not self.n_scored:
-            raise ValueError("there is no BIC, as no step was scored: all are missing or lack lags")
+            raise ValueError(
+                "BIC is undefined, because no time step was scored: at every step the "
+                "observation, a lag or a regressor is missing"
+            )
         return self.n_parameters * math.log(self.n_scored) - 2 * self.log_likelihood
 
 
@@ -49,12 +52,12 @@ def count_scored(model: Model, batch: Batch) -> float:
 
 def _score(model: Model, index: int, batch: Batch) -> tuple[float, float]:
     if batch.weights is not None or batch.labels is not None:
-        raise ValueError("AIC and BIC take no weights or labels")
+        raise ValueError("AIC and BIC take no weights or labels. Pass the data without them")
     return float(batch_scores(model, index, batch).sum()), count_scored(model, batch)
 
 
 def criteria(model: Model, source: Source) -> Criteria:
     log_likelihood, n_scored = source.sum(partial(_score, model), model.schema)
     if not n_scored:
-        raise ValueError("x has no observations to compare models on")
+        raise ValueError("x has no observations, so AIC and BIC cannot be computed")
     return Criteria(log_likelihood, MStep().count_free(model), n_scored)

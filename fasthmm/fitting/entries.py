@@ -1,9 +1,13 @@
-"""The options of a fit that are given by the names of parameters, with a value for each entry."""
+"""Reading the options of a fit that map parameter names to arrays, with a value for each entry.
+
+constraints.py and priors.py apply these options to a model.
+"""
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Collection, Hashable, Iterator, Mapping
-from dataclasses import replace
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,14 +15,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data.checks import Array, numbers, require
-from ..engine.markov import logarithm
 from ..inference import Model
-from ..parameters import Parametric
 from ..parameters.checks import require_unambiguous_mask
-from ..parameters.constraints import Constraint, Restrictions
-from ..parameters.declaration import owners
-from ..statistics import Statistics
-from ..transitions.line_search import log_dot
+from ..parameters.constraints import Restrictions
 
 ByName: TypeAlias = Mapping[str, ArrayLike]
 Frozen: TypeAlias = Collection[str] | ByName
@@ -29,7 +28,7 @@ _RULES = {
     "frozen": ("True or False", lambda own: (own == 0) | (own == 1)),
     "equal": ("a whole number, 0 or more", lambda own: (own >= 0) & (own % 1 == 0)),
     "pseudocount": ("finite, and 0 or more", lambda own: (own >= 0) & (own < np.inf)),
-    "prior_sds": ("over 1e-100, or inf for no prior", lambda own: own > 1e-100),
+    "prior_sds": ("greater than 1e-100, or inf for no prior", lambda own: own > 1e-100),
 }
 
 
@@ -42,6 +41,30 @@ def aliases(model: Model) -> Iterator[tuple[Place, list[str]]]:
                 (part, name),
                 [public.rpartition(".")[2], public] if part == "emission" else [public],
             )
+
+
+def unknown_name(option: str, name: object, known: list[str], model: Model) -> ValueError:
+    """The error for an option that names a parameter which is not among the `known` ones."""
+    message = (
+        f"{option} names {name!r}, but this model has no parameter of that name. The valid names "
+        f"are {list(dict.fromkeys(known))}"
+    )
+    own = str(name).rpartition(".")[2]
+    for part in "transitions", "start":
+        if own in model.parts[part].parameters:
+            message += f". For the {own} of the {part}, use {model.public_name(part, own)!r}"
+    return ValueError(message)
+
+
+def _as_array(place: str, value: Any) -> Array:
+    """The value as floats. `place` names it in the error."""
+    if value is not None:
+        with suppress(TypeError):  # The advice of that error is for data, not for options.
+            return np.array(numbers(place, value), np.float64)
+    raise TypeError(
+        f"{place} must be a number, or an array of numbers in the shape of that parameter, not "
+        f"{reprlib.repr(value)}"
+    )
 
 
 class Entries(NamedTuple):
@@ -59,7 +82,7 @@ class Entries(NamedTuple):
             )
         arrays, (expected, is_valid) = {}, _RULES[option]
         for name, value in (given or {}).items():
-            arrays[name] = array = np.array(numbers(f"{option}[{name!r}]", value), np.float64)
+            arrays[name] = array = _as_array(f"{option}[{name!r}]", value)
             with np.errstate(invalid="ignore"):
                 require(f"{option}[{name!r}]", array, np.asarray(is_valid(array)), expected)
         return cls(option, arrays)
@@ -77,11 +100,12 @@ class Entries(NamedTuple):
                 if place == ("transitions", name) != ("transitions", "probs")
             ]
             if not places:
-                names = list(dict.fromkeys(name for _, own in known for name in own))
-                raise ValueError(f"{self.option} names {name!r}, but this model has only {names}")
+                raise unknown_name(self.option, name, [n for _, own in known for n in own], model)
             for part, own in places:
                 if (part, own) in found:
-                    raise ValueError(f"{self.option} names {own!r} twice: give it one array")
+                    raise ValueError(
+                        f"{self.option} names the parameter {own!r} twice. Give it only one array"
+                    )
                 found[part, own] = self._broadcast(
                     name, array, model.parts[part]._fixed_entries[own].shape
                 )
@@ -98,7 +122,7 @@ class Entries(NamedTuple):
         except ValueError:
             raise ValueError(
                 f"{self.option}[{name!r}] has the shape {array.shape}, which cannot be broadcast "
-                f"to that of the parameter, {shape}"
+                f"to the shape of the parameter, {shape}"
             ) from None
 
     def reordered(self, model: Model, order: Array) -> Entries:
@@ -112,7 +136,7 @@ class Entries(NamedTuple):
 
 
 class EntryOptions:
-    """The arrays of `frozen`, `equal`, `pseudocount` and `prior_sds`. With none, it is false."""
+    """The arrays of `frozen`, `equal`, `pseudocount` and `prior_sds`. It is false if empty."""
 
     def __init__(
         self, frozen: Entries, equal: Entries, pseudocount: Entries, prior_sds: Entries
@@ -124,7 +148,8 @@ class EntryOptions:
             prior_sds,
         )
         self._all = frozen, equal, pseudocount, prior_sds
-        self._restrictions: dict[Hashable, dict[str, Restrictions]] = {}
+        self.cached_restrictions: dict[Hashable, dict[str, Restrictions]] = {}
+        """The results of `constraints.restrictions`, by the form of the model."""
 
     @classmethod
     def checked(cls, *options: Any) -> EntryOptions:
@@ -143,7 +168,7 @@ class EntryOptions:
         return EntryOptions(*(own.reordered(model, order) for own in self._all))
 
     def are_alike_in(self, model: Model, order: Array) -> bool:
-        """Whether they say the same of the states when those are put in this order."""
+        """Whether all the arrays stay the same when the states are put in this order."""
         pairs = ((own.of(model), own.reordered(model, order).of(model)) for own in self._all)
         try:
             return all(np.array_equal(a[place], b[place]) for a, b in pairs for place in a)
@@ -161,161 +186,6 @@ class EntryOptions:
             f"{option} arrays": sha256(text.encode()).hexdigest()[:16]
             for option, text in texts.items()
         }
-
-    # Constraints
-
-    def suited(self, model: Model) -> Model:
-        """An equivalent model in which the entries that must be equal are free."""
-        if not self.equal.arrays or model.transitions._is_dense_matrix:
-            return model
-        groups, *others = (
-            {name: own for (part, name), own in option.of(model).items() if part == "transitions"}
-            for option in (self.equal, self.frozen, self.prior_sds)
-        )
-        if not groups:
-            return model
-        if (transitions := model.transitions._suited_to(groups, others)) is model.transitions:
-            return model
-        return model.with_parts([model.start, transitions, model.emission])
-
-    def require_equal(self, model: Model, part: str, frozen: Restrictions) -> None:
-        """Raise an error if a parameter that is frozen whole has a group whose values differ."""
-        instance = model.parts[part]
-        for (own, name), groups in self.equal.of(model).items():
-            if own == part and name in frozen:
-                fixed, values = instance._fixed_entries[name], instance._parameter_values()[name]
-                public, kind = model.public_name(part, name), instance.parameters[name].range
-                Constraint(public, kind, fixed, ~fixed, groups.astype(np.intp)).nearest(
-                    values, values
-                )
-
-    def restrictions(
-        self, model: Model, frozen: dict[str, Restrictions]
-    ) -> dict[str, Restrictions]:
-        """Each part's `frozen` names, with its constraints and normal priors. They are cached."""
-        key = tuple(
-            (
-                type(part),
-                names,
-                *((name, own.shape, own.tobytes()) for name, own in part._fixed_entries.items()),
-            )
-            for part, names in zip(model.parts.values(), frozen.values())
-        )
-        if key not in self._restrictions:
-            arrays = [own.of(model) for own in (self.frozen, self.equal, self.prior_sds)]
-            self.pseudocount.of(model)  # This refuses a wrong name.
-            self._restrictions[key] = {
-                part: _restrictions_of(model, part, own, *arrays) for part, own in frozen.items()
-            }
-        return self._restrictions[key]
-
-    # Priors
-
-    def _counts(self, model: Model) -> dict[Place, Array]:
-        """The pseudocounts, with none for a fixed entry."""
-        counts = self.pseudocount.of(model)
-        for part, name in counts:
-            leaf, own = {joined: (a, b) for joined, a, b in owners(model.parts[part])}[name]
-            is_counted = (
-                own == "probs"
-                and leaf._is_built_in
-                and (part != "transitions" or leaf._is_dense_matrix)
-            )
-            if not is_counted:
-                raise ValueError(
-                    'pseudocount takes arrays for "start", for "transitions" that are a dense '
-                    'matrix and for "probs" of a built-in family, but not for '
-                    f"{model.public_name(part, name)!r} of {type(leaf).__name__}. Pass one number, "
-                    "or for coefficients prior_sds"
-                )
-        return {
-            (part, name): own * ~model.parts[part]._fixed_entries[name]
-            for (part, name), own in counts.items()
-        }
-
-    def with_pseudocounts(self, model: Model, statistics: Statistics) -> Statistics:
-        if not self.pseudocount.arrays:
-            return statistics
-        counts = self._counts(model)
-        changes = {
-            part: getattr(statistics, part) + own
-            for (part, _), own in counts.items()
-            if part != "emission"
-        }
-        if emitted := {name: own for (part, name), own in counts.items() if part == "emission"}:
-            changes["emission"] = model.emission._with_pseudocounts(statistics.emission, emitted)
-        return replace(statistics, **changes)
-
-    def log_prior(self, model: Model) -> float:
-        total = 0.0
-        for (part, name), counts in self._counts(model).items():
-            instance = model.parts[part]
-            probs = (
-                model.transitions._as_given()
-                if part == "transitions"
-                else instance._parameter_values()[name]
-            )
-            total += log_dot(counts, logarithm(probs))
-            if not instance.parameters[name].range.is_distribution:  # Both outcomes are counted.
-                total += log_dot(counts, logarithm(1 - probs))
-        for (part, name), sds in self.prior_sds.of(model).items():
-            is_free = ~model.parts[part]._fixed_entries[name]
-            total -= (
-                (model.parts[part]._parameter_values()[name][is_free] / sds[is_free]) ** 2
-            ).sum() / 2
-        return float(total)
-
-
-def _restrictions_of(
-    model: Model,
-    part: str,
-    frozen: Restrictions,
-    masks: dict[Place, Array],
-    groups: dict[Place, Array],
-    sds: dict[Place, Array],
-) -> Restrictions:
-    instance, constraints, precisions = model.parts[part], {}, {}
-    for name, leaf, _ in owners(instance):
-        place = part, name
-        if not (place in masks or place in groups or place in sds):
-            continue
-        public, fixed = model.public_name(part, name), instance._fixed_entries[name]
-        kind = instance.parameters[name].range
-        _require_supported(
-            public, leaf, place in sds and not (kind.has_units and leaf._is_compiled)
-        )
-        if name in frozen:
-            continue
-        if place in sds:
-            precisions[name] = np.where(fixed, 0.0, sds[place] ** -2.0)
-        if place in masks | groups:
-            mask, labels = (own.get(place, np.zeros(fixed.shape)) for own in (masks, groups))
-            constraints[name] = Constraint(public, kind, fixed, mask > 0, labels.astype(np.intp))
-    if (
-        part == "transitions"
-        and "probs" in constraints
-        and "end" in instance.parameters.keys() - frozen
-    ):
-        raise ValueError(
-            "single transitions cannot be frozen or equal while the probabilities of ending "
-            'are learned, since those scale each row. Add "end": True to frozen'
-        )
-    return Restrictions.of(frozen, constraints, precisions)
-
-
-def _require_supported(name: str, leaf: Parametric, is_bad_prior: bool) -> None:
-    kind = type(leaf).__name__
-    if is_bad_prior:
-        raise ValueError(
-            "prior_sds is for a parameter of a built-in class that can be any real number, such as "
-            f"a slope or the mean of a Gaussian. Leave out {name!r} of {kind}"
-        )
-    leaf._require_declared("have frozen or equal entries")
-    if not type(leaf).update.__module__.startswith("fasthmm."):
-        raise ValueError(
-            f"single entries of {name!r} cannot be restricted, because {kind} has its own "
-            "`update`. Remove that and `statistics`, and it will be maximised numerically"
-        )
 
 
 NO_ENTRIES = EntryOptions.checked(None, None, None, None)

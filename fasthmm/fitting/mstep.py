@@ -1,6 +1,7 @@
-"""The M-step, and the objective that it raises."""
+"""The M-step, and the objective that it maximises."""
 
 import math
+import reprlib
 from collections.abc import Callable, Collection, Mapping
 from copy import copy
 from numbers import Real
@@ -17,7 +18,9 @@ from ..parameters.restricted import restricted_update
 from ..parameters.updating import objective_prior, updated, with_prior
 from ..statistics import Statistics
 from ..transitions import Start, Transitions
-from .entries import NO_ENTRIES, ByName, EntryOptions, Frozen, aliases
+from .constraints import reparametrised, require_equal, restrictions
+from .entries import NO_ENTRIES, ByName, EntryOptions, Frozen, aliases, unknown_name
+from .priors import log_prior_of_entries, with_pseudocounts
 
 
 def non_negative(name: str, value: Any) -> float:
@@ -34,9 +37,15 @@ def require_own(model: Model, statistics: Statistics) -> None:
         found = type(statistics).__name__
         raise TypeError(f"statistics must be the result of model.statistics(x), not {found}")
     if not model.transitions._can_use(statistics.transitions):
-        raise ValueError("statistics are of another model: they count another kind of transitions")
+        raise ValueError(
+            "statistics are of another model, which has another kind of transitions. Compute them "
+            "with model.statistics(x) on this model"
+        )
     if bool(model.start.n_covariates) == (statistics.of_start is None):
-        raise ValueError("statistics are of another model: they count another kind of start")
+        raise ValueError(
+            "statistics are of another model, which has another kind of start. Compute them with "
+            "model.statistics(x) on this model"
+        )
     like, emission = statistics.emission, model.emission
     if emission._is_compiled:
         like = emission._from_sums(np.zeros(sum(part.n_sums for part in emission._densities(True))))
@@ -49,14 +58,14 @@ def log_prior(model: Model) -> float:
 
 
 class MStep:
-    """The M-step, with its priors and with what it leaves frozen or keeps equal.
+    """The M-step, with its priors and its frozen and equal parameters.
 
     With `smooths_start`, the start has a weak Dirichlet prior: a pseudocount of at least 1/K, where
     K counts the states in which a sequence may begin.
 
     `covariance_prior` is for an emission that is one family with Gaussian noise. It stacks a
-    scatter and a count, each in the covariances' shape, which are added to the data's. The
-    objective leaves it out, so it suits only EM with no acceleration.
+    scatter matrix and a count, each in the shape of the covariances, which are added to those of
+    the data. The objective omits this prior, so it may be used only in EM without acceleration.
     """
 
     # The defaults serve older pickles too, which lack these attributes.
@@ -74,6 +83,11 @@ class MStep:
         covariance_prior: Array | None = None,
     ) -> None:
         counts = pseudocount if isinstance(pseudocount, Mapping) else None
+        if counts is None and not isinstance(pseudocount, (float, Real)):
+            raise TypeError(
+                "pseudocount must be a number, or a dict from the names of parameters to arrays, "
+                f'such as {{"transitions": counts}}, not {reprlib.repr(pseudocount)}'
+            )
         self.pseudocount = non_negative("pseudocount", pseudocount) if counts is None else 0.0
         self.smooths_start = smooths_start and "start" not in (counts or ())
         self.covariance_prior = covariance_prior
@@ -107,9 +121,8 @@ class MStep:
                 if part in self.frozen or self.frozen.intersection(names):
                     found[part] = Restrictions(found[part] | {name})
             if unknown := sorted(self.frozen.difference(known), key=str):
-                names = list(dict.fromkeys(known))
-                raise ValueError(f"frozen names {unknown[0]!r}, but this model has only {names}")
-        return self.entries.restrictions(model, found) if self.entries else found
+                raise unknown_name("frozen", unknown[0], known, model)
+        return restrictions(self.entries, model, found) if self.entries else found
 
     def count_free(self, model: Model) -> int:
         """The number of the model's free parameters."""
@@ -124,9 +137,10 @@ class MStep:
         return total
 
     def count_redundant(self, model: Model, statistics: Statistics) -> int:
-        """How many constrained coefficients are of constant or collinear columns.
+        """The number of constrained coefficients that belong to constant or collinear columns.
 
-        `count_free` includes them, since the model does not know which its redundant columns are.
+        `count_free` includes them, since the model does not know which of its columns are
+        redundant.
         """
         total = 0
         for part, frozen in self.frozen_by_part(model).items() if self.entries else ():
@@ -141,13 +155,13 @@ class MStep:
         return total
 
     def feasible(self, model: Model, given: Model | None = None) -> Model:
-        """A model near this one that meets the constraints. Its frozen entries are `given`'s."""
+        """A nearby model that meets the constraints, with the frozen values of `given`."""
         if not self.entries:
             return model
-        model, parts = self.entries.suited(model), []
+        model, parts = reparametrised(self.entries, model), []
         for part, frozen in self.frozen_by_part(model).items():
             if given is None and len(frozen):
-                self.entries.require_equal(model, part, frozen)
+                require_equal(self.entries, model, part, frozen)
             values, kept = (
                 own.parts[part]._parameter_values() if frozen.constraints else {}
                 for own in (model, given or model)
@@ -166,9 +180,9 @@ class MStep:
         return max(self.pseudocount, 1 / (model.start.n_parameters + 1))
 
     def update(self, model: Model, statistics: Statistics) -> Model:
-        """The model must be `feasible`."""
+        """Run one M-step from `model`, which must be `feasible`."""
         frozen, pseudocount = self.frozen_by_part(model), self.pseudocount
-        statistics = self.entries.with_pseudocounts(model, statistics)
+        statistics = with_pseudocounts(self.entries, model, statistics)
         start = updated(
             model.start,
             statistics._read_by("start"),
@@ -214,7 +228,7 @@ class MStep:
             total += self.pseudocount * log_prior(model)
         if self.pseudocount or self.smooths_start:
             total += self.start_pseudocount(model) * model.start._log_prior()
-        return total + self.entries.log_prior(model) if self.entries else total
+        return total + log_prior_of_entries(self.entries, model) if self.entries else total
 
 
 def _names_and_masks(frozen: Any) -> tuple[frozenset[str], dict[str, Any]]:
@@ -222,8 +236,11 @@ def _names_and_masks(frozen: Any) -> tuple[frozenset[str], dict[str, Any]]:
     if not hasattr(frozen, "items"):
         try:
             return frozenset([frozen] if isinstance(frozen, str) else frozen or ()), {}
-        except TypeError:
-            raise TypeError(f"frozen must be a list of parameter names, not {frozen!r}") from None
+        except (TypeError, ValueError):  # An array raises ValueError, as it has no truth value.
+            raise TypeError(
+                "frozen must be a list of parameter names, or a dict from parameter names to "
+                f"masks, not {reprlib.repr(frozen)}"
+            ) from None
     for name, mask in frozen.items():
         if np.asarray(mask).dtype != bool:
             raise TypeError(

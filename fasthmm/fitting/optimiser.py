@@ -83,7 +83,7 @@ class Optimiser:
         It yields often, so that the caller can show progress.
         """
         work, which = self.work, self.everyone if which is None else which
-        while len(which := self.going_on(which, max_iter)):
+        while len(which := self.unfinished(which, max_iter)):
             in_python = which[self.states["needs_python"][which] != 0]
             if len(in_python) < len(which):
                 assert self._compiled is not None
@@ -95,7 +95,7 @@ class Optimiser:
             for n in in_python.tolist():
                 yield from self._run_in_python(n, max_iter)
 
-    def going_on(self, which: Array, max_iter: int) -> Array:
+    def unfinished(self, which: Array, max_iter: int) -> Array:
         """The models among `which` that `run` would optimise further."""
         if self.python.set_aside:
             which = which[~np.isin(which, list(self.python.set_aside))]
@@ -105,7 +105,7 @@ class Optimiser:
         """Step model n in Python until it is done, or the compiled driver can take it back."""
         state, alone = self.states[n], self.everyone[n : n + 1]
         can_return = self._compiled is not None and self._compiled.takes[self.series_of[n]]
-        while state["needs_python"] and len(self.going_on(alone, max_iter)):
+        while state["needs_python"] and len(self.unfinished(alone, max_iter)):
             try:
                 self.python.step(n)
             except (ValueError, ArithmeticError) as error:

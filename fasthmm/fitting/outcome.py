@@ -11,10 +11,10 @@ from .mstep import MStep
 
 
 class Starts(NamedTuple):
-    """How the starts of a search ended."""
+    """The results of the starts of a search."""
 
     shortfalls: Array
-    """How far each one's objective lay under the best, in rising order."""
+    """How far each start's objective is below the best one, in increasing order."""
     resolution: float
     """A start with at most this shortfall has reached the best maximum."""
 
@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
     starts: Starts | None = None
 
     def reordered(self, order: Array) -> "Outcome":
-        """The same, with state order[i] as state i."""
+        """The outcome with state order[i] as state i."""
         model = self.model.reordered(order)
         statistics = self.statistics and e_step(model, self.source)
         return self._replace(model=model, counts=self.counts[:, order], statistics=statistics)

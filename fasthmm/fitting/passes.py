@@ -23,7 +23,7 @@ from .compiled_model import CompiledModel
 from .series import Series
 
 _NO_INPUT = Input()
-_ROUTES = "warm-ups", "transfers", 1, LANES  # A route that is not cut is known by its lanes.
+_ROUTES = "warm-ups", "transfers", 1, LANES  # An uncut route is identified by its lanes.
 _MOST_REMEMBERED = 64
 
 
@@ -73,7 +73,7 @@ _jobs: dict[Hashable, Jobs] = {}
 
 
 def _jobs_for(model: CompiledModel, is_labelled: bool, planner: Planner) -> Jobs:
-    """The `Jobs` for models of this form, cached since preparing a job can outlast a small fit."""
+    """The `Jobs` for models of this form. Preparing them can take longer than a small fit."""
     key = model.engine_key, is_labelled, planner
     if (jobs := _jobs.get(key)) is None:
         if len(_jobs) >= _MOST_REMEMBERED:
@@ -83,14 +83,14 @@ def _jobs_for(model: CompiledModel, is_labelled: bool, planner: Planner) -> Jobs
 
 
 class Passes:
-    """One kind of E-step, and the series that it takes."""
+    """One way of running E-steps, and the series for which it is used."""
 
     takes: Array
     """For each series, whether this kind of E-step runs it."""
     n_seats: int
     n_scratch: int
     longest_time: float
-    """Roughly, the nanoseconds of the longest E-step."""
+    """The approximate time of the longest E-step, in nanoseconds."""
     for_kernels: tuple[Any, ...]
     """The fields of the kernels' `Passes` struct."""
 
@@ -116,7 +116,7 @@ class Passes:
 class InTurn(Passes):
     """E-steps of one model at a time.
 
-    It takes the `wanted` series whose E-step should last at most `most_time` nanoseconds.
+    This handles the `wanted` series whose E-step should take at most `most_time` nanoseconds.
     """
 
     def __init__(

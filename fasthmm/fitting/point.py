@@ -11,6 +11,7 @@ from ..inference.expectation import e_step
 from ..kernels.fitting.optimiser import slack
 from ..parameters.maximum import stopping_early
 from ..statistics import Statistics
+from .constraints import reparametrised
 from .mstep import MStep
 
 
@@ -29,12 +30,12 @@ class Point(NamedTuple):
         return self.m_step.objective(self.model, self.statistics)
 
     def goal(self, tol: float) -> float:
-        """The objective that another point must pass to gain `tol` for each observation."""
+        """The objective that another point must exceed to gain `tol` per observation."""
         objective = self.objective
         return objective + float(slack(objective, self.statistics.n_observations, tol))
 
     def if_over(self, goal: float, model: Model) -> "Point | None":
-        """Evaluate another model on the same data. Returns None unless it scores over `goal`."""
+        """Evaluate another model on the same data, and return None unless it exceeds `goal`."""
         try:
             other = Point.of(model, self.source, self.m_step)
         except ImpossibleSequenceError:
@@ -45,10 +46,10 @@ class Point(NamedTuple):
 def feasible_start(model: Model, source: Source, m_step: MStep) -> Model:
     """The model if it meets the constraints, or else one constrained M-step on its posteriors.
 
-    The mean of a group's values can be a very poor start. If a regressor is far from 0, a small
-    change in its slope moves the state's predictions away from all the data.
+    Replacing a group of equal entries by their mean can give a very poor start. If a regressor is
+    far from 0, a small change in its slope moves the state's predictions away from all the data.
     """
-    model = m_step.entries.suited(model)
+    model = reparametrised(m_step.entries, model)
     nearest = m_step.feasible(model)
     if nearest is model:
         return model

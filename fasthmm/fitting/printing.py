@@ -1,4 +1,4 @@
-"""Numbers and tables as text, with no more digits than are right."""
+"""Formatting numbers and tables, with only as many digits as are accurate."""
 
 import math
 from collections.abc import Sequence
@@ -15,13 +15,16 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 
 def log_likelihood_text(value: float, n_observations: float) -> str:
-    """A default fit ends within about 1e-7 of the maximum for each observation."""
+    """The value as text, with only the decimals that a default fit determines.
+
+    Such a fit ends within about 1e-7 per observation of the maximum.
+    """
     decimals = 3 if not n_observations > 1e4 else max(math.floor(7 - math.log10(n_observations)), 0)
     return f"{value:,.{decimals}f}"
 
 
 def rounded_like(error: float, digits: int, values: Sequence[float]) -> list[str]:
-    """The values, rounded where the standard error has so many significant digits."""
+    """The values, rounded to the decimal place at which `error` has `digits` significant digits."""
     place = math.floor(math.log10(error)) + 1 - digits
     if -8 <= place <= 0:
         return [f"{value:.{-place}f}" for value in values]

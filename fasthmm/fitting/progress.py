@@ -1,4 +1,4 @@
-"""A progress bar that by default appears only once the work has turned out to be long."""
+"""A progress bar that by default appears only if the work takes long."""
 
 import math
 import time

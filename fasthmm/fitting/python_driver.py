@@ -1,6 +1,6 @@
-"""The driver that answers the optimiser with `Model` objects.
+"""The driver that runs the optimiser's E-steps and M-steps on `Model` objects.
 
-It serves `Batches`, Dask, users' classes, every kind of transitions and passes that are large
+It handles `Batches`, Dask, user-defined classes, every kind of transitions, and data that is large
 enough for threads. It also takes the rare cases that the compiled driver hands over.
 """
 
@@ -106,7 +106,7 @@ class PythonDriver:
     def _evaluate(self, n: int, model: Model) -> Point:
         known, self.first_statistics = self.first_statistics, None
         source = self._data[self._series_of[n]]
-        # The optimiser knows of frozen entries but not of equal ones, which its steps nearly keep.
+        # The optimiser keeps frozen entries exactly, but equal entries only approximately.
         if (feasible := self._m_step.feasible(model, self.like(n))) is not model:
             model = self._set_trial(n, feasible)
         if known is not None and model.has_parts_of(self._models[0]):
@@ -120,7 +120,7 @@ class PythonDriver:
         self._work.layout(n).write(model, self._work.rows[n, TRIAL])
         return model
 
-    def _evaluate_sure_trial(self, n: int) -> Point | None:
+    def _evaluate_valid_trial(self, n: int) -> Point | None:
         """Evaluate a trial that must be valid: a starting point, or the result of an M-step.
 
         An exception here is therefore an error of the whole fit. The result is None if a Newton
@@ -145,7 +145,7 @@ class PythonDriver:
                 raise
             if may_shorten(self._work.layout(n).is_checked, state):
                 return None
-        # An expected count has underflowed to 0, which made the data behind it impossible.
+        # An expected count has underflowed to 0, which made some observations impossible.
         return self._evaluate(n, self._set_trial(n, lifted(model, self._m_step)))
 
     def _with_newton_step(self, n: int, updated: Model) -> Point | None:
@@ -164,10 +164,10 @@ class PythonDriver:
         return point
 
     @np.errstate(all="ignore")
-    def _evaluate_guess(self, n: int) -> Point | None:
+    def _evaluate_speculative_trial(self, n: int) -> Point | None:
         """Evaluate a trial that may be outside some class's range, or return None if it fails."""
         try:
-            point = self._evaluate(n, self._restrained(n, self._model_of(n, TRIAL)))
+            point = self._evaluate(n, self._clipped(n, self._model_of(n, TRIAL)))
             if self._work.states[n]["trial"] != LIFTED and point.model.has_own_update:
                 # A user's `update` may enforce a constraint, so only its results are known to be
                 # feasible.
@@ -176,7 +176,7 @@ class PythonDriver:
             return None
         return point
 
-    def _restrained(self, n: int, trial: Model) -> Model:
+    def _clipped(self, n: int, trial: Model) -> Model:
         """The trial, with a quasi-Newton step clipped in the parts that a user has defined.
 
         Far from the M-step's result, a user's formula may lose all precision, and show a false
@@ -197,8 +197,10 @@ class PythonDriver:
     def _answer_e_step(self, n: int) -> None:
         state = self._work.states[n]
         kind, iteration = state["trial"], state["n_iterations"]
-        is_sure = kind in (EM, RESTART, SECOND_COUNT)
-        point = self._evaluate_sure_trial(n) if is_sure else self._evaluate_guess(n)
+        must_be_valid = kind in (EM, RESTART, SECOND_COUNT)
+        point = (
+            self._evaluate_valid_trial(n) if must_be_valid else self._evaluate_speculative_trial(n)
+        )
         state["trial_objective"] = -np.inf
         if point:
             if iteration < 0 and not point.statistics.n_observations:
@@ -266,7 +268,7 @@ class PythonDriver:
     def _check_floor(self, n: int, point: Point, is_suspected: bool) -> None:
         """Turn off acceleration if the model is on a variance floor.
 
-        There the likelihood has no maximum, and a quasi-Newton step would go under the floor.
+        The likelihood has no maximum there, and a quasi-Newton step would go below the floor.
         `is_suspected` says that the compiled driver handed this M-step over. Such a model is set
         aside if it has collapsed onto more than `most_collapsed` values.
         """

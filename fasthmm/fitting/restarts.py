@@ -1,4 +1,4 @@
-"""Better points from which to restart a fit, at its start and when it seems to have converged.
+"""Finding better points from which to restart a fit, at its start and at apparent convergence.
 
 These tests need `Model` objects. The tests that need only a row are in kernels/fitting/escapes.py.
 """
@@ -39,7 +39,7 @@ def _with_transitions(model: Model, transitions: object) -> Model:
 
 
 def _resized(point: Point) -> Model | None:
-    """The model with transitions of another size, if the data calls for that, or None."""
+    """The model with resized transitions if the data requires another size, or None."""
     model, frozen = point.model, point.m_step.frozen_by_part(point.model)["transitions"]
     transitions = model.transitions._resized(
         point.statistics.transitions, {*frozen, *frozen.by_entry}
@@ -68,7 +68,8 @@ def _first_better(point: Point, tol: float) -> Point | None:
 def at_start(point: Point, settings: Settings, optimise: Optimise) -> Restart | None:
     """A resized or better model to use in place of the starting point, or None."""
     if _resized(point):
-        # A rough fit comes first, since it is quicker at the small size and picks a better one.
+        # A rough fit comes first, because it is quick at the small size and gives a better estimate
+        # of the size that is needed.
         limit = min(settings.max_iter, _ROUGH_ITERATIONS)
         rough, _ = optimise(point.model, point.source, point.m_step, _ROUGH_TOL, limit, np.inf)
         return Restart(_resized(Point.of(rough, point.source, point.m_step)) or rough, True)

@@ -1,4 +1,4 @@
-"""What a fit returns."""
+"""The result of a fit."""
 
 from __future__ import annotations
 
@@ -32,15 +32,21 @@ E = TypeVar("E", bound=Emission | None, covariant=True)
 
 @dataclass(frozen=True, eq=False)
 class Fit(Generic[E]):
-    """A fitted model, and how it was reached. `print(fit)` gives a summary.
+    """The result of fitting a model: the fitted `HMM`, its log-likelihood and the fit's history.
+
+    `fh.fit` and `HMM.fit` return a `Fit`. `print(fit)` shows a summary with the log-likelihood,
+    AIC, BIC and the number of iterations.
 
     Attributes
     ----------
     model : the fitted `HMM`
-    log_likelihood : of that model: summed over the sequences, weighted, and jointly with any labels
-    history : the objective before each iteration and after the last, which never falls. It is the
-        log-likelihood, plus the log-prior of any pseudocounts, `prior_sds` and smoothed start
-    converged : whether the fit stopped at a maximum, and not for another reason
+    log_likelihood : the log-likelihood of the data under `model`. It is the weighted sum over the
+        sequences. If labels were given, it is the joint log-likelihood of the data and the labels
+    history : the objective before each iteration and after the last one. The objective never
+        decreases. It is the log-likelihood plus the log-density of any priors, which come from
+        `pseudocount`, `prior_sds` and `start="smoothed"`
+    converged : True if the fit stopped at a maximum, which may be a local one. False if it
+        stopped for another reason, such as `max_iter` or a callback
 
     Examples
     --------
@@ -64,36 +70,45 @@ class Fit(Generic[E]):
 
     @property
     def starts(self) -> Array:
-        """The objective that each start of the search reached, best first.
+        """The objective that was reached from each starting point of the search, best first.
 
-        A start that was dropped early has its objective at that time, and one whose variance
-        collapsed has -inf. On large data, the starts are compared on a sample, and their objectives
-        are estimates. A fit without a search has one start.
+        A starting point that the search dropped early has the objective that it had reached by
+        then. One whose variance collapsed has -inf. On large data, the starting points are compared
+        on a sample, so their objectives are estimates. A fit without a search has one entry.
         """
         return self.history[-1:] - (self._starts.shortfalls if self._starts else 0)
 
     @property
     def n_parameters(self) -> int:
-        """The model's free parameters, less those that were frozen. Equal entries count once."""
+        """The number of free parameters, as used by AIC and BIC.
+
+        Frozen parameters are not counted, and entries that are constrained to be equal count once.
+        """
         return self._m_step.count_free(self._core) - self._n_redundant
 
     @property
     def n_observations(self) -> float:
-        """The n of BIC: the number of steps at which something was scored, times their weights."""
+        """The sample size n of BIC: the weighted number of time steps with a scored observation."""
         return int(self._n_scored) if self._n_scored % 1 == 0 else self._n_scored
 
     @property
     def aic(self) -> float:
-        """Akaike's information criterion on the fit's data. Lower is better."""
+        """Akaike's information criterion, 2 * n_parameters - 2 * log_likelihood.
+
+        A lower value is better.
+        """
         return Criteria(self.log_likelihood, self.n_parameters, self._n_scored).aic
 
     @property
     def bic(self) -> float:
-        """The Bayesian information criterion on the fit's data. Lower is better."""
+        """The Bayesian information criterion, n_parameters * log(n) - 2 * log_likelihood.
+
+        Here n is `n_observations`. A lower value is better.
+        """
         return Criteria(self.log_likelihood, self.n_parameters, self._n_scored).bic
 
     def reordered(self, order: ArrayLike, names: Sequence[str] | None = None) -> Fit[E]:
-        """The same fit with its model's states in another order, and named.
+        """Return a copy of the fit with its states reordered, and optionally named.
 
         Parameters
         ----------
@@ -101,7 +116,8 @@ class Fit(Generic[E]):
 
         Returns
         -------
-        A `Fit`, whose tables use that order and those names. Labels must then use them too.
+        A new `Fit`, whose model and tables use the new order and names. Any labels that you pass
+        to its methods must use them too.
 
         Examples
         --------
@@ -113,13 +129,14 @@ class Fit(Generic[E]):
         return replace(self, model=self.model.reordered(numbers, names), _m_step=m_step)
 
     def _require_own_data(self, source: Source) -> None:
-        """Refuse data on which the model does not have the fit's log-likelihood."""
+        """Raise an error unless the model has the fit's log-likelihood on this data."""
         statistics = e_step(self._core, source)
         found = statistics.log_likelihood
         if abs(found - self.log_likelihood) > 1e-9 * (statistics.n_observations + abs(found)):
             raise ValueError(
-                f"x is not the data of this fit: its log-likelihood is {found:.10g}, and the fit's "
-                f"is {self.log_likelihood:.10g}. Pass the same x, lengths, weights and labels"
+                f"x is not the data of this fit: its log-likelihood is {found:.10g}, but the fit "
+                f"has {self.log_likelihood:.10g}. Pass the same x, lengths, weights and labels as "
+                "to the fit"
             )
 
     def uncertainty(
@@ -130,15 +147,16 @@ class Fit(Generic[E]):
         weights: ArrayLike | None = None,
         labels: Labels = None,
     ) -> Uncertainty:
-        """Standard errors and intervals, from the observed information.
+        """Compute standard errors and confidence intervals from the observed information.
 
         Parameters
         ----------
-        x, lengths, weights, labels : as they were given to the fit
+        x, lengths, weights, labels : the data, exactly as it was given to the fit
 
         Returns
         -------
-        An `Uncertainty`, which prints as a table.
+        An `Uncertainty`, which prints as a table of estimates, standard errors and 95% confidence
+        intervals.
 
         Examples
         --------
@@ -161,25 +179,27 @@ class Fit(Generic[E]):
         labels: Labels = None,
         progress: bool | None = None,
     ) -> list[HMM[E]]:
-        """Refit the model to data simulated from it: a parametric bootstrap.
+        """Run a parametric bootstrap: simulate data from the model, and refit the model to it.
 
-        The spread of the refitted parameters estimates the sampling error of the fit's.
+        The variation of a parameter across the refitted models estimates its sampling distribution.
+        Use it for standard errors and percentile confidence intervals.
 
         Parameters
         ----------
-        x : the fit's data. The simulated data has the same missing values, covariates, regressors
-            and numbers of trials. It has the same lengths too, unless the model has `end`, in
-            which case they are drawn
-        n : the number of replicates
-        seed : the same seed gives the same models
-        lengths, weights, labels : as they were given to the fit. Weights must be whole numbers.
-            Where there is a label, the simulated state is known
+        x : the data of the fit. Each simulated data set has the same missing values, covariates,
+            regressors and numbers of trials. It also has the same sequence lengths, unless the
+            model has `end`, in which case the lengths are simulated too
+        n : the number of bootstrap replicates
+        seed : the random seed. The same seed gives the same models
+        lengths, weights, labels : as they were given to the fit. The weights must be whole numbers.
+            A step that has a label in the data is labelled with its simulated state
         progress : as for `HMM.fit`
 
         Returns
         -------
-        n models, with their states in the order that best matches the fit's. Each parameter that
-        is an angle lies within pi of the fit's.
+        A list of n models. To undo label switching, the states of each model are put in the order
+        that best matches the fitted model. Each parameter that is an angle lies within pi of its
+        value in the fitted model.
 
         Examples
         --------

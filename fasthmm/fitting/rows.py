@@ -126,14 +126,14 @@ class RowLayout:
         return like.with_parts(parts) if is_changed else like
 
     def lift(self, row: Array) -> bool:
-        """Raise the zeros that training reached just above 0. Returns whether there were any."""
+        """Raise the estimated zeros just above 0. Returns whether there were any."""
         return bool(escapes.lift.compiled(self.for_kernels, row))
 
 
 def lifted(model: Model, m_step: MStep) -> Model:
-    """The model with the zeros that training reached just above 0, so that EM can move them.
+    """The model with its estimated zeros raised just above 0, so that EM can change them.
 
-    If there are no such zeros, the model itself is returned.
+    Structural zeros are kept. If there are no estimated zeros, the model itself is returned.
     """
     layout = RowLayout(model, m_step)
     layout.write(model, row := np.empty(layout.width))

@@ -11,9 +11,10 @@ from ..data.sources import Batch, Source
 
 
 class Series:
-    """Data cut into *series*. Each model is fitted to one, and several models may share it.
+    """Data that is divided into *series*. Each model is fitted to one series, which it may share.
 
-    In memory, each run of `per_series` sequences is a series. By default all the data is one.
+    In memory, each run of `per_series` sequences is a series. By default, all the data is one
+    series.
     """
 
     def __init__(self, source: Source, per_series: int | None = None) -> None:

@@ -1,4 +1,4 @@
-"""A fit as its user sees it: options, progress, callback, checkpoints, Ctrl-C and warnings."""
+"""The options of a fit, and its progress bar, callback, checkpoints, Ctrl-C and warnings."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -57,9 +57,10 @@ def with_headers(model: Model, found: Headers) -> Model:
 
 def warn_of_unread_inputs(model: Model, found: Headers) -> None:
     for name in model.unread_inputs(found):
+        user = "fh.Logistic transitions" if name == "covariates" else "an fh.Regression emission"
         warn(
-            f"x has {name}, but this model takes none, so the fit ignores them. Leave them out, or "
-            f"fit a model with {'fh.Logistic' if name == 'covariates' else 'fh.Regression'}"
+            f"x has {name}, but this model takes none, so the fit ignores them. Remove them from "
+            f"x, or fit a model with {user}"
         )
 
 
@@ -81,12 +82,12 @@ class Session:
         self.tol = None if self.tol is None else non_negative("tol", self.tol)
         self.progress = None if self.progress is None else flag("progress", self.progress)
         if not (self.callback is None or callable(self.callback)):
-            raise TypeError(f"callback must be a function of a Fit, not {self.callback!r}")
+            raise TypeError(f"callback must be a function that takes a Fit, not {self.callback!r}")
 
     def begin(
         self, model: Model, source: Source, m_step: MStep, saves_memory: bool = False
     ) -> Optimiser:
-        """The optimiser of one fit. This also counts the data, and notes its columns."""
+        """Create the optimiser of one fit. This also counts the data and records its columns."""
         statistics = None
         if isinstance(source, Batch):
             self.data_headers = source.sequences.headers
@@ -198,6 +199,6 @@ class Session:
         """Attach the fit so far to a KeyboardInterrupt, so that Ctrl-C does not lose the work."""
         vars(interrupt)["fit"] = self.report(outcome)
         interrupt.add_note(
-            "The last finished model is this exception's .fit.model. At a prompt or in a "
-            "notebook: import sys; model = sys.last_value.fit.model"
+            "The model of the last finished iteration is .fit.model of this exception. At a "
+            "prompt or in a notebook, get it with: import sys; model = sys.last_value.fit.model"
         )

@@ -60,20 +60,19 @@ class Space:
         pairs = zip(self.parts.values(), like.parts.values())
         return like.with_parts([own.decode(vector[at], instance) for (own, at), instance in pairs])
 
-    def spreads(self, model: Model, statistics: Statistics | None = None) -> Array:
+    def spreads(self, model: Model, statistics: Statistics) -> Array:
         """Roughly, the standard error of each coordinate from one observation of its state."""
         spreads = np.empty(self.size)
         for (part, (own, within)), instance in zip(self.parts.items(), model.parts.values()):
             if own.size:
-                known = statistics._read_by(part) if statistics else None
-                spreads[within] = own.spreads(instance, instance._units(known))
+                spreads[within] = own.spreads(instance, instance._units(statistics._read_by(part)))
         return spreads
 
     def counts(self, statistics: Statistics) -> Array:
         """The expected number of observations that inform each coordinate.
 
-        They are those of the coordinate's state, or all for a shared one, or the first steps for
-        the start.
+        For a coordinate of one state, this is the number of visits to that state. For a shared
+        coordinate it is the number of all steps, and for the start it is the number of first steps.
         """
         amount = statistics.n_observations
         counts = np.concatenate([statistics.visits, [amount, statistics.start.sum()]])

@@ -1,4 +1,4 @@
-"""A warning for observations that do not count, as their lags or regressors are not known."""
+"""The warning about observations that are not scored, because a lag or regressor is unknown."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -41,7 +41,8 @@ def _lost_steps(emission: Emission, batch: Batch) -> Array:
 def _loses_much(counts: Array, n_lags: int) -> Array:
     """Whether a warning is due, for counts whose second axis is that of `_lost_steps`.
 
-    The start of a single sequence never causes one, as the user has chosen that loss.
+    The first steps of a single sequence never cause a warning, since any model with lags loses
+    them.
     """
     observed, at_starts, to_gaps = counts.swapaxes(0, 1)
     most_at_starts = np.maximum(_MOST_LOST_AT_STARTS * observed, n_lags)
@@ -54,14 +55,15 @@ def _message(counts: Array, n_lags: int) -> str:
     observed, at_starts, to_gaps = counts[part]
     if to_gaps > at_starts:
         cause = "one of their lags or regressors is missing"
-        cure = "Take fewer lags, leave out regressors that have gaps, or fill the gaps"
+        advice = "Use fewer lags, remove regressors that have missing values, or impute the values"
     else:
-        cause, cure = "their lags lie before their sequence", "Take fewer lags"
+        cause, advice = "their lags lie before the start of their sequence", "Use fewer lags"
     by_part = f" by part {part} of the emission" if len(counts) > 1 else ""
     return (
         f"some observed steps are not scored{by_part}: {(at_starts + to_gaps) / observed:.0%} of "
-        f"them do not count in the fit, mostly because {cause}. {cure}. Compare likelihoods, AIC "
-        "and BIC only between models that score the same steps"
+        f"the observed steps do not contribute to the likelihood, mostly because {cause}. "
+        f"{advice}. Compare likelihoods, AIC and BIC only between models that score the same "
+        "steps, as fh.compare does"
     )
 
 

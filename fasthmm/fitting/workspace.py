@@ -14,8 +14,8 @@ from ..parameters.preconditioner import Preconditioner
 from .rows import RowLayout
 
 ONSET = 2e-3
-"""The gain for each observation under which quasi-Newton steps begin. While the gains are larger, a
-long step might lead to a different local maximum from the one that EM would reach."""
+"""Quasi-Newton steps begin once the gain per observation is below this. While the gains are larger,
+a long step might lead to a different local maximum from the one that EM would reach."""
 
 _LARGE = 100_000  # With more coordinates, the quasi-Newton method remembers fewer steps.
 _FIRST_HISTORY = 64  # iterations
@@ -27,7 +27,7 @@ _NEW_STATE["objective"], _NEW_STATE["may_accelerate"] = -np.inf, True
 
 class Settings(NamedTuple):
     tol: float | None
-    """None asks for plain EM."""
+    """None means EM without acceleration or a test for convergence."""
     onset: float = ONSET
     is_thorough: bool = True
     """If False, a fit stops once the gain is under `tol`, and skips the checks for saddle points

@@ -177,7 +177,7 @@ def test_the_checkpoint_of_another_fit_is_refused_and_kept(tmp_path, other, caus
     path = tmp_path / "fit.npz"
     GUESS.fit(X, checkpoint=path, **FIVE)
     before = path.read_bytes()
-    with pytest.raises(ValueError, match=f"not of this fit.*{cause}"):
+    with pytest.raises(ValueError, match=f"does not belong to this fit.*{cause}"):
         other(checkpoint=path)
     assert path.read_bytes() == before
 

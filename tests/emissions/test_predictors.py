@@ -78,7 +78,12 @@ GAPPY = np.where(np.arange(400) % 10 == 9, np.nan, NOISE)
         (np.sign(GAPPY) / 2 + 0.5, fh.Categorical, 2, "22% of them"),
         (fh.Sequences(A, regressors=np.c_[GAPPY, GAPPY[::-1]]), fh.Regression, 0, "20% of them"),
         (np.c_[A, GAPPY], [fh.Gaussian, fh.Regression], 3, "by part 1 of the emission: 33%"),
-        (NOISE.reshape(40, 10, 1), fh.Regression, 4, "40% of them .* before their sequence"),
+        (
+            NOISE.reshape(40, 10, 1),
+            fh.Regression,
+            4,
+            "40% of the observed .* before the start of their",
+        ),
     ],
 )
 def test_steps_that_are_not_scored_are_told(data, family, lags, message):

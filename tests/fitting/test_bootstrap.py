@@ -107,7 +107,7 @@ def test_a_weight_counts_a_sequence_so_many_times():
     fit = fh.HMM([1], [[1]], fh.Poisson([1])).fit(x, weights=weights)
     rates = [model.emission.rates for model in fit.bootstrap(x, 400, seed=0, weights=weights)]
     assert_allclose(np.std(rates), np.sqrt(4 / 600), rtol=0.12)
-    with pytest.raises(ValueError, match="as often as its weight"):
+    with pytest.raises(ValueError, match="w copies of each sequence"):
         fit.bootstrap(x, 2, weights=[1e15] * 3)
 
 

@@ -248,7 +248,7 @@ def test_a_constrained_fit_resumes_and_serves_batches_and_each_sequence(case, tm
     fit = pickle.loads(pickle.dumps(first.fit(x, **options)))
     first.fit(x, checkpoint=path, callback=lambda so_far: True, **options)
     assert_allclose(first.fit(x, checkpoint=path, **options).history, fit.history, rtol=1e-9)
-    with pytest.raises(ValueError, match="not of this fit"):
+    with pytest.raises(ValueError, match="does not belong to this fit"):
         first.fit(
             x, checkpoint=path, frozen=[name for name in case.frozen if case.frozen[name] is True]
         )
@@ -544,6 +544,13 @@ class Updating(Own):
         ({"equal": {"rates": 1}, "frozen": ["rates"]}, "frozen entries that differ"),
         ({"pseudocount": {"rates": 1}}, "not for 'rates' of Poisson"),
         ({"pseudocount": {"start": -1}}, "0 or more"),
+        (
+            {"pseudocount": {"start": "one"}},
+            r"pseudocount\['start'\] must be a number, or an array",
+        ),
+        ({"pseudocount": {"start": {0: 1}}}, "must be a number, or an array"),
+        ({"pseudocount": np.ones((2, 2))}, "must be a number, or a dict"),
+        ({"frozen": np.array([True, False])}, "list of parameter names, or a dict"),
         ({"prior_sds": {"rates": 1}}, "Leave out 'rates' of Poisson"),
         ({"prior_sds": {"rates": 0}}, "inf for no prior"),
     ],
@@ -551,6 +558,12 @@ class Updating(Own):
 def test_bad_options_are_named(options, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         hmm(COUNTS).fit([0, 1, 8, 9], **options)
+
+
+def test_the_error_for_frozen_coefficients_of_transitions_gives_their_name():
+    model = fh.HMM([0.5, 0.5], fh.Logistic(np.zeros((2, 2, 2))), COUNTS)
+    with pytest.raises(ValueError, match="coefficients of the transitions, use 'transitions'"):
+        model.fit(fh.Sequences([0, 1, 8], covariates=[[0], [1], [2]]), frozen=["coefficients"])
 
 
 def test_what_cannot_be_constrained_is_refused():

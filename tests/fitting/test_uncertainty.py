@@ -501,3 +501,14 @@ def test_a_pseudocount_needs_no_differences_of_the_objective(
         monkeypatch.setattr(type(part), "_prior_gradient", lambda self: {})
     assert_allclose(exact, fit.uncertainty(x).covariance, 2e-3, 1e-6)
     assert pairs
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("level", [1e11, 1e13])
+def test_rounding_of_huge_counts_does_not_look_like_an_unfinished_fit(level, rng):
+    z = rng.normal(size=(2000, 1))
+    counts = rng.poisson(level * np.exp(0.3 * z[:, 0]))
+    data, design = fh.Sequences(counts, regressors=z), np.c_[np.ones(len(z)), z]
+    found = fh.fit(data, 1, fh.GLM, distribution="poisson").uncertainty(data)
+    expected = np.linalg.inv(design.T * counts @ design).diagonal() ** 0.5
+    assert_allclose(found.standard_errors["coefficients"].ravel(), expected, rtol=1e-2)

@@ -32,10 +32,10 @@ def _distances(models: list[Model], target: Model) -> Array:
     return squares
 
 
-def _keeps_what_is_given(target: Model, order: Array, m_step: MStep) -> bool:
-    """Whether reordering the target leaves its fixed zeros and frozen values in place.
+def _keeps_fixed_values(target: Model, order: Array, m_step: MStep) -> bool:
+    """Whether reordering the target leaves its structural zeros and frozen values in place.
 
-    If not, those values identify the states, and the reordered model is a different one.
+    If not, those values identify the states, and the reordered model is a different model.
     """
     if not can_reorder(target, order):
         return False
@@ -67,7 +67,7 @@ def label_switches(
         from scipy.optimize import linear_sum_assignment
 
         order = linear_sum_assignment(distances[n])[1]
-        if (order != np.sort(order)).any() and _keeps_what_is_given(target, order, m_step):
+        if (order != np.sort(order)).any() and _keeps_fixed_values(target, order, m_step):
             yield n, order
 
 

@@ -1,4 +1,4 @@
-"""Data that is simulated from a model to be like the real data, for the parametric bootstrap."""
+"""Simulating data with the layout of the real data, for the parametric bootstrap."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 def n_copies(batch: Batch) -> Array:
-    """How many sequences each one of a batch stands for. Only whole numbers can be simulated."""
+    """How often to simulate each sequence of a batch, which is its weight as a whole number."""
     given = batch.sequences
     if batch.weights is None:
         return np.ones(len(given), np.intp)
@@ -28,23 +28,23 @@ def n_copies(batch: Batch) -> Array:
     is_fractional = ~np.isclose(batch.weights, copies, rtol=1e-9, atol=0)
     if is_fractional.any():
         raise ValueError(
-            "the bootstrap simulates each sequence as often as its weight says, so weights must "
-            f"be whole numbers, not {batch.weights[is_fractional][0]:.10g}. Use fit.uncertainty, "
-            "which takes any weights, or fit again with whole ones"
+            f"weights must be whole numbers, not {batch.weights[is_fractional][0]:.10g}, because "
+            "the bootstrap simulates w copies of a sequence of weight w. Use fit.uncertainty, "
+            "which accepts any weights, or fit again with whole numbers"
         )
     n_values = float(copies @ (given.lengths + 1)) * (given.values.shape[1] + 2)
-    require_room("simulating each sequence as often as its weight says", 32 * n_values)
+    require_room("simulating w copies of each sequence of weight w", 32 * n_values)
     return copies.astype(np.intp)
 
 
 def _states_until_the_end(
     model: Model, real_lengths: Array, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """The states, end to end, and the lengths of sequences that end by themselves.
+    """The concatenated states and the lengths of sequences that are drawn from a model with `end`.
 
-    `real_lengths` has a row for each replicate. Within a row, the k-th shortest sequence that is
-    drawn takes the place of the k-th shortest real one, whose pattern of missing values suits it
-    best. An empty sequence stays empty, as the model cannot draw one.
+    `real_lengths` has a row for each replicate. Within a row, the k-th shortest drawn sequence
+    replaces the k-th shortest real sequence, whose pattern of missing values fits it best. An empty
+    sequence stays empty, because the model cannot draw one.
     """
     is_drawn = real_lengths[0] > 0
     n, n_drawn = len(real_lengths), int(is_drawn.sum())
@@ -79,11 +79,11 @@ def _resized(batch: Batch, which: Array, lengths: Array) -> Batch:
 
 
 def simulated(model: Model, batch: Batch, n: int, rng: np.random.Generator) -> Batch:
-    """n replicates of a batch, end to end. Each is a run of `n_copies(batch).sum()` sequences.
+    """n concatenated replicates of a batch. Each has `n_copies(batch).sum()` sequences.
 
-    States and observed values are drawn, and under `end` so are the lengths. What the model does
-    not describe is copied from the batch: predictors, numbers of trials, and which values are
-    missing and which steps have labels.
+    The states and the observations are drawn, and so are the lengths if the model has `end`. All
+    that the model does not describe is copied from the batch: the predictors, the numbers of
+    trials, and the positions of missing values and labels.
     """
     which = np.tile(np.arange(len(batch.sequences)).repeat(n_copies(batch)), n)
     lengths = batch.sequences.lengths[which]

@@ -1,4 +1,4 @@
-"""What `fit_each` returns, warns of and raises."""
+"""The results, warnings and errors of `fit_each`."""
 
 from __future__ import annotations
 
@@ -26,9 +26,9 @@ _MOST_NAMED = 10
 
 @dataclass(eq=False)
 class Finished:
-    """Finished fits of one form, as arrays. Indexing builds a `Fit`.
+    """Finished fits of one form, stored as arrays. Indexing builds a `Fit`.
 
-    Each is built only on demand, because building it can take longer than the fitting did.
+    A `Fit` is built only on demand, because building it can take longer than the fitting did.
     """
 
     as_hmm: Callable[[Model], Any]
@@ -70,7 +70,9 @@ class Finished:
 
 
 class Fits(Sequence[Fit[E]]):
-    """A `Fit` for each sequence, from `fit_each`. It is indexed, sliced and pickled as a list is.
+    """The result of `fit_each`: a read-only sequence with one `Fit` for each input sequence.
+
+    It can be indexed, sliced, iterated over and pickled like a list. A slice is a list.
 
     Examples
     --------
@@ -111,12 +113,14 @@ class Fits(Sequence[Fit[E]]):
 
 
 class FitEachError(ValueError):
-    """Some sequences could not be fitted. All the others were.
+    """The error that `fit_each` raises if some sequences could not be fitted.
+
+    It is raised at the end, after all the other sequences have been fitted.
 
     Attributes
     ----------
-    fits : a `Fit` for each sequence, or None where it failed
-    errors : the exception of each failed sequence, by its number
+    fits : the `Fit` of each sequence, with None for each sequence that failed
+    errors : a dict from the index of each failed sequence to its exception
 
     Examples
     --------
@@ -135,7 +139,7 @@ class FitEachError(ValueError):
         return type(self), (self.args[0], self.fits, self.errors)
 
 
-class Ledger:
+class Collector:
     """Collects each sequence's fit, warnings or error.
 
     The `number` that its methods take counts from the first sequence of the latest batch.
@@ -162,7 +166,7 @@ class Ledger:
         self._places[-1][numbers, 1] = places
         self._places[-1][numbers, 0] = len(self._stores) - 1
 
-    def _known_as(self, number: int) -> int:
+    def _overall_number(self, number: int) -> int:
         """The sequence's number over all batches. Its id is remembered for messages."""
         if (ids := self._latest_ids) is not None:
             self._ids[self.first + number] = f" (id {shown(ids[number])})"
@@ -171,28 +175,28 @@ class Ledger:
     def note(self, number: int, concern: str) -> None:
         """Record a warning. Warnings with the same first three words are reported together."""
         kind = " ".join(concern.split()[:3])
-        self._fit_warnings.setdefault(kind, {})[self._known_as(number)] = concern
+        self._fit_warnings.setdefault(kind, {})[self._overall_number(number)] = concern
 
     def fail(self, number: int, error: Exception) -> None:
-        self.errors[self._known_as(number)] = error.with_traceback(None)
+        self.errors[self._overall_number(number)] = error.with_traceback(None)
 
     def fits(self) -> Fits[Any]:
         return Fits(self._stores, np.concatenate([np.empty((0, 2), int), *self._places]))
 
-    def _told(self, texts: Mapping[int, object]) -> str:
+    def _summary(self, texts: Mapping[int, object]) -> str:
         """One message that lists the sequences in `texts`, and gives the first one's text."""
         numbers = sorted(texts)
         names = [f"{n}{self._ids.get(n, '')}" for n in numbers[:_MOST_NAMED]]
         if len(numbers) == 1:
             return f"{self.noun} {names[0]}: {texts[numbers[0]]}"
         more = f" and {len(numbers) - len(names):,} more" if numbers[_MOST_NAMED:] else ""
-        return f"{self.noun}s {', '.join(names)}{more}. In the first, {texts[numbers[0]]}"
+        return f"{self.noun}s {', '.join(names)}{more}. For the first of these, {texts[numbers[0]]}"
 
     def warnings(self) -> Iterator[str]:
-        return map(self._told, self._fit_warnings.values())
+        return map(self._summary, self._fit_warnings.values())
 
     def failure(self) -> str:
-        return f"there is no fit for {self._told(self.errors)}"
+        return f"there is no fit for {self._summary(self.errors)}"
 
     def __enter__(self) -> None:
         pass
@@ -201,10 +205,15 @@ class Ledger:
         """Warn and raise once, at the end. An exception that ends the work early gets `.fits`."""
         if cause is not None:
             vars(cause)["fits"] = self.fits()
-            cause.add_note("The finished fits are this exception's .fits, with None for the others")
+            cause.add_note(
+                "The .fits attribute of this exception has the finished fits, and None for the rest"
+            )
             return
         for message in self.warnings():
             warn(message)
         if self.errors:
-            message = f"{self.failure()}. The others' are this error's .fits; see also .errors"
+            message = (
+                f"{self.failure()}. This error's .fits attribute has the other fits, and its "
+                ".errors attribute has the exceptions"
+            )
             raise FitEachError(message, self.fits(), self.errors)

@@ -1,4 +1,4 @@
-"""Going through a source: a bounded group of sequences at a time, with progress and Ctrl-C."""
+"""Running `fit_each` over a source in bounded groups of sequences, with progress and Ctrl-C."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,9 +12,9 @@ from ...data.sources import Batch, Batches, Source
 from ...data.times import Gaps
 from ..diagnosis import warn
 from ..progress import Progress
-from .results import Ledger
+from .results import Collector
 
-Work = Callable[[Batch, Ledger], Iterator[int]]
+Work = Callable[[Batch, Collector], Iterator[int]]
 """Fits each sequence of a batch, and regularly yields how many are done."""
 
 
@@ -36,29 +36,29 @@ def _partition(work: Work, index: int, batch: Batch) -> list[Any]:
 
     There is no final point at which to raise, so a failed sequence's error replaces its fit.
     """
-    ledger = Ledger()
-    ledger.open(len(batch.sequences), batch.sequences.ids)
-    for _ in work(batch, ledger):
+    collector = Collector()
+    collector.open(len(batch.sequences), batch.sequences.ids)
+    for _ in work(batch, collector):
         pass
-    failure = ledger.failure() if ledger.errors else None
-    for message in filter(None, [batch.gaps.concern(), *ledger.warnings(), failure]):
+    failure = collector.failure() if collector.errors else None
+    for message in filter(None, [batch.gaps.concern(), *collector.warnings(), failure]):
         warn(f"batch {index}: {message}")
-    return [fit or ledger.errors[n] for n, fit in enumerate(ledger.fits())]
+    return [fit or collector.errors[n] for n, fit in enumerate(collector.fits())]
 
 
 def fit_each(work: Work, source: Source, schema: Schema, wants_progress: bool | None) -> Any:
     """Run `work` on every batch. Returns `Fits`, or a lazy collection for a source on Dask."""
     if not isinstance(source, Batch | Batches):
         return source.items(partial(_partition, work), schema)
-    ledger, total = Ledger(), source.size and source.size.sequences
+    collector, total = Collector(), source.size and source.size.sequences
 
     def job(index: int, batch: Batch) -> Gaps:
-        ledger.open(len(batch.sequences), batch.sequences.ids)
-        for done in work(batch, ledger):
-            progress.show(ledger.first + done)
+        collector.open(len(batch.sequences), batch.sequences.ids)
+        for done in work(batch, collector):
+            progress.show(collector.first + done)
         return batch.gaps
 
-    with ledger, Progress(wants_progress, "Fitting each", total) as progress:
+    with collector, Progress(wants_progress, "Fitting each sequence", total) as progress:
         if uneven_times := source.total(job, schema).concern():
             warn(uneven_times)
-    return ledger.fits()
+    return collector.fits()

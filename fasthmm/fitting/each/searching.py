@@ -15,7 +15,7 @@ from ..search.attempts import SearchResult
 from ..search.scheduler import run_together
 from ..series import Series
 from .refining import Refiner
-from .results import Ledger
+from .results import Collector
 from .running import fit_each, groups
 
 _MOST_STARTS = 6144
@@ -32,10 +32,13 @@ def search_each(search: Search, source: Source, schema: Schema) -> Any:
     return fit_each(work, source, schema, search.session.progress)
 
 
-def _each(search: Search, schema: Schema, seed: int, batch: Batch, ledger: Ledger) -> Iterator[int]:
+def _each(
+    search: Search, schema: Schema, seed: int, batch: Batch, collector: Collector
+) -> Iterator[int]:
     refiner = Refiner(search.session, search.m_step)
     sizes = batch.sequences.lengths * batch.sequences.values.shape[1]
-    # Only built-in families gain from running together. Others go in turn, and so show progress.
+    # Only built-in families are faster when searched together. Other families are searched one
+    # series at a time, which lets the progress bar advance.
     most = (
         _MOST_STARTS // min(search.restarts or STARTS, STARTS) if search.design.is_built_in else 1
     )
@@ -43,19 +46,19 @@ def _each(search: Search, schema: Schema, seed: int, batch: Batch, ledger: Ledge
         data = Series(batch.part(first, stop), 1)
         searches = [
             search.series_search(
-                data, n, schema, np.random.default_rng(seed), partial(ledger.note, first + n)
+                data, n, schema, np.random.default_rng(seed), partial(collector.note, first + n)
             ).steps()
             for n in range(stop - first)
         ]
         by_form: dict[Hashable, dict[int, SearchResult]] = defaultdict(dict)
         for n, found in enumerate(run_together(searches)):
             if isinstance(found, Exception):
-                ledger.fail(first + n, found)
+                collector.fail(first + n, found)
             else:
                 by_form[form_of(found.model, search.m_step) or n][n] = found
         for starts in by_form.values():
             models, series = [found.model for found in starts.values()], np.array(list(starts))
             orders = [partial(search.finished, found.starts) for found in starts.values()]
-            for _ in refiner.together(models, data, series, first, ledger, orders):
+            for _ in refiner.together(models, data, series, first, collector, orders):
                 yield first
         yield stop

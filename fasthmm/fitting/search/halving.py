@@ -155,7 +155,9 @@ class _Halving:
         self.advance(chosen, rounds[0])
         for n_iterations in rounds[1:]:
             may_reach_goal = self.may_reach_goal()
-            if not len(self.optimiser.going_on(self.numbers[chosen & may_reach_goal], rounds[-1])):
+            if not len(
+                self.optimiser.unfinished(self.numbers[chosen & may_reach_goal], rounds[-1])
+            ):
                 break
             order, is_chosen = self.best(chosen, size := max((size + 1) // 2, keep))
             chosen = np.zeros(chosen.shape, bool)

@@ -1,4 +1,4 @@
-"""Standard errors from the observed information, and which parameters cannot have one."""
+"""Computing standard errors, and finding the parameters that cannot have one."""
 
 from collections.abc import Callable
 from functools import partial
@@ -49,7 +49,7 @@ def assess(
     counts, is_held, at_bounds = space.counts(statistics), np.zeros(space.size, bool), {}
     for part, name, span, place in space.spans():
         is_on_bound = span.gather(span.range.room(span.origin)) * counts[place] < _NEARLY_NONE
-        # A state with no data at all is not on a boundary.
+        # The parameters of a state with no data are not identified, rather than on a boundary.
         is_on_bound &= counts[place] > 100 * _NEARLY_NONE
         is_held[place] = is_on_bound | span.gather(span.range.spare(span.origin))
         at_bounds[model.public_name(part, name)] = _bound_entries(span, is_on_bound)
@@ -58,8 +58,9 @@ def assess(
     # The optimiser may have stalled, so the gain that the curvature predicts is checked too.
     if max(gain, information.gain) > _negligible_gain(statistics.n_observations):
         warn(
-            f"the fit is about {max(gain, information.gain):.3g} nats short of a maximum, so these "
-            "errors are only rough. Go on with fit.model.fit(x, tol=1e-12), and ask that fit"
+            f"the fit is about {max(gain, information.gain):.3g} short of a maximum of the "
+            "log-likelihood, so the standard errors are only approximate. Continue the fit with "
+            "fit.model.fit(x, tol=1e-12), and call uncertainty on the result"
         )
 
     delta, estimates = DeltaMethod(chart.neighbourhood, information), {}
@@ -82,11 +83,11 @@ def _negligible_gain(n_observations: float) -> float:
 
 
 def _polished(model: Model, source: Source, m_step: MStep) -> tuple[Model, Statistics, float]:
-    """The exact maximum near the model, its statistics, and what it gains over the model.
+    """The exact maximum near the model, its statistics, and its gain over the model.
 
-    Only at the exact maximum are bounds reached and flat directions truly flat. If the model is far
-    from a maximum, the result is the model itself, its statistics, and a lower bound on what
-    further iterations would gain.
+    Boundaries and flat directions can be detected reliably only at the exact maximum. If the model
+    is far from a maximum, the result is the model itself, its statistics, and a lower bound on the
+    gain from further iterations.
     """
     given = Point.of(model, source, m_step)
     goal = given.objective + _negligible_gain(given.statistics.n_observations)
@@ -104,7 +105,8 @@ def _bound_entries(span: Span, is_on_bound: Array) -> Array:
     free = np.ones(span.origin.shape, bool) if span.free is None else span.free
     found = np.zeros(free.shape, bool)
     found[free] = is_on_bound
-    if span.basis is not None:  # An entry that follows only from such entries is held too.
+    # An entry that depends only on boundary entries is on a boundary too.
+    if span.basis is not None:
         is_moved = span.basis[:, ~is_on_bound].any(1)
         return np.reshape(span.basis.any(1) & ~is_moved, free.shape)
     if span.range.is_distribution and span.range.row_bounds is None:

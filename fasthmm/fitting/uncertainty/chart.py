@@ -20,6 +20,7 @@ from ...parameters.restricted import penalty_gradient
 from ...parameters.updating import with_prior
 from ...statistics import Statistics
 from ..mstep import MStep
+from ..priors import with_pseudocounts
 from ..space import Space
 
 Gradients = dict[str, dict[str, Array]]
@@ -29,7 +30,7 @@ _CORNERS = np.array([[1.0, 1], [1, -1], [-1, 1], [-1, -1]])
 
 
 class Neighbourhood(NamedTuple):
-    """The models that lie a step from one model. A step changes the coordinates `moved`."""
+    """The models near one model. A step changes the coordinates `moved`."""
 
     model: Model
     space: Space
@@ -101,8 +102,10 @@ class LocalCoordinates:
         return self._source.sum(partial(self._evaluate_batch, steps), self.model.schema)
 
     def at_corners(self, steps: Array, pairs: Array) -> Array:
-        """For each pair of rows a and b of `steps`, the objective after a + b, a - b, -a + b and
-        -a - b. It takes one pass over the data."""
+        """The objective after a + b, a - b, -a + b and -a - b, for pairs of rows of `steps`.
+
+        This takes one pass over the data.
+        """
         if not len(pairs):
             return np.empty((0, 4))
         return self._source.sum(partial(self._corners_of_batch, steps, pairs), self.model.schema)
@@ -142,7 +145,7 @@ class LocalCoordinates:
         """The gradient of `_objective`, by the parameters for which there is a formula."""
         start, transitions, m_step = model.start, model.transitions, self._m_step
         if with_priors:
-            statistics = m_step.entries.with_pseudocounts(model, statistics)
+            statistics = with_pseudocounts(m_step.entries, model, statistics)
         gradients = {
             "start": start.gradient(
                 statistics._read_by("start"), with_priors * m_step.start_pseudocount(model)

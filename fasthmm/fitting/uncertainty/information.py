@@ -27,7 +27,8 @@ _MOST_GROWTH = 1e3  # of a step, from one trial to the next
 _MOST_TRIALS, _MOST_ROUNDS = 50, 16
 
 _MOST_INFLATION = 1e10
-"""Correlation with others may multiply a standard error by this. Beyond it, rounding takes over."""
+"""Correlation with other parameters may inflate a standard error by at most this factor. Beyond it,
+rounding errors dominate."""
 
 _LEAST_SHARE, _LEAST_SHARE_ACROSS_KINKS = 1e-2, 0.3
 """A direction is replaced if less than this share of its curvature is left, given the others."""
@@ -76,9 +77,9 @@ def observed_information(chart: LocalCoordinates) -> Information:
     n = len(chart.origin)
     steps = np.diag(_aims(chart, np.eye(n)) * chart.spreads / np.sqrt(np.maximum(chart.counts, 1)))
     trial, is_determined, has_kinks = _examine(chart, steps, _first_limits(chart), may_trust=True)
-    # A redundant column may differ from the others by rounding, which tells nothing.
+    # A redundant column may differ from the others by rounding errors, which carry no information.
     is_determined &= ~chart.is_redundant
-    # The search may have shortened an undetermined step until it moves nothing.
+    # The calibration may have shortened an undetermined step until it changes nothing.
     trial.steps[~is_determined] = np.maximum(trial.steps, steps)[~is_determined]
     sizes = trial.steps.diagonal()
     limits = np.where(chart.has_units, _MOST_INFLATION * sizes, np.maximum(chart.spreads, sizes))
@@ -135,7 +136,7 @@ def _first_limits(chart: LocalCoordinates) -> Array:
 def _examine(
     chart: LocalCoordinates, steps: Array, limits: Array, may_trust: bool = False
 ) -> tuple[_Trial, Array, Array]:
-    """The steps at their right lengths; which of them are determined; and which cross kinks.
+    """Calibrate the steps, and return them with masks of those that are determined or cross kinks.
 
     With `may_trust`, a built-in parameter whose curvature is as expected needs no further check.
     """
@@ -153,8 +154,8 @@ def _examine(
     smooth = np.flatnonzero(is_determined & ~is_trusted)
     is_determined[smooth] = ~_keeps_rising(chart, trial.take(smooth))
 
-    # The log-likelihood of a density with a kink, such as Laplace's, is made of many short pieces.
-    # Only over a wide step do they add up to the parabola that gives the standard error.
+    # The log-likelihood of a density with a kink, such as Laplace's, consists of many short pieces.
+    # It approximates the parabola that gives the standard error only over a long step.
     wide_aims = np.full(len(rough), _ACROSS_KINKS**2)
     wide_limits = np.maximum(limits, chart.spreads)
     wide = _calibrate(chart, trial.steps[rough], wide_aims, _TOLERANCE_ACROSS_KINKS, wide_limits)
@@ -173,13 +174,19 @@ def _measure(chart: LocalCoordinates, steps: Array) -> _Trial:
         return _Trial.like(steps)
     objectives, gradients = chart.evaluate(np.vstack([steps, -steps]))
     products = (gradients[n:] - gradients[:n]) / 2
+    has_gradient = _is_within(steps, chart.has_gradient)
     curvatures = np.where(
-        _is_within(steps, chart.has_gradient),
+        has_gradient,
         (products * steps).sum(1),
         2 * chart.objective - objectives[:n] - objectives[n:],
     )
     is_valid = np.isfinite(curvatures) & np.isfinite(products).all(1)
-    slopes = (objectives[:n] - objectives[n:]) / 2
+    # A step with a gradient is so short that rounding can exceed the change in the objective.
+    slopes = np.where(
+        has_gradient,
+        ((gradients[:n] + gradients[n:]) * steps).sum(1) / 2,
+        (objectives[:n] - objectives[n:]) / 2,
+    )
     return _Trial(steps, np.where(is_valid, curvatures, np.inf), slopes, products)
 
 
@@ -201,7 +208,8 @@ def _is_quadratic(chart: LocalCoordinates, trial: _Trial) -> Array:
 def _keeps_rising(chart: LocalCoordinates, trial: _Trial) -> Array:
     """Along which steps the maximum lies at infinity, although the fit has stopped.
 
-    The objective then still rises at four times the Newton step, where a parabola has fallen.
+    The objective is then still higher at four times the Newton step, where a parabola would be
+    lower.
     """
     newton_steps = trial.slopes / trial.curvatures
     gains = trial.slopes * newton_steps / 2

@@ -1,4 +1,4 @@
-"""Standard errors as the user reads them."""
+"""The public results of `Fit.uncertainty`: `Uncertainty` and `Derived`."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Details(NamedTuple):
 
     rows: list[Row]
     digits: int
-    """The significant digits of a standard error, to which its estimate is right too."""
+    """The number of significant digits that are printed of a standard error."""
     notes: list[str]
     model: Model
     delta: DeltaMethod
@@ -60,12 +60,15 @@ def _critical_value(level: float) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Derived:
-    """The estimate of a function of a model, from `Uncertainty.of`.
+    """The estimate and standard error of a function of the model's parameters.
+
+    `Uncertainty.of` returns this object.
 
     Attributes
     ----------
-    value : the function's result for the fitted model
-    standard_error : of each entry; NaN if it depends on parameters that are not identified
+    value : the result of the function for the fitted model
+    standard_error : the standard error of each entry of `value`. It is NaN for an entry that is not
+        finite, or that depends on parameters that are not identified
 
     Examples
     --------
@@ -79,15 +82,15 @@ class Derived:
     standard_error: Array
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
-        """The Wald interval, which is symmetric about the value.
+        """Return the Wald confidence interval, value +/- z * standard_error.
 
         Parameters
         ----------
-        level : the confidence level
+        level : the confidence level, between 0 and 1
 
         Returns
         -------
-        `(low, high)`, each shaped like the value.
+        A tuple `(low, high)`. Both have the shape of `value`.
 
         Examples
         --------
@@ -105,16 +108,20 @@ def _label(name: str, index: tuple) -> str:
 
 
 class Uncertainty:
-    """The standard errors and intervals of a fit's parameters. It prints as a table.
+    """Standard errors and confidence intervals for the parameters of a fit.
 
-    Names are "start", "transitions", "end" and the family's, such as "rates"; part 1 of an
-    `Independent` has "1.rates". What was frozen or fixed has a standard error of 0.
+    `Fit.uncertainty` returns this object, which prints as a table. Its dicts have a key for each
+    parameter: "start", "transitions", "end", and the names of the emission's parameters, such as
+    "rates". The rates of part 1 of an `Independent` are called "1.rates". A frozen parameter or a
+    structural zero has a standard error of 0.
 
     Attributes
     ----------
-    estimates, standard_errors : by name, each shaped like the parameter
-    undetermined : for each entry whose standard error is NaN, the reason: "on a boundary" or "not
-        identified". Every other standard error is computed with these held at their estimates
+    estimates : a dict of the fitted values of each parameter
+    standard_errors : a dict of the standard errors, each in the shape of its parameter
+    undetermined : a dict that gives the reason for each standard error that is NaN. The reason is
+        "on a boundary" (such as a probability that is estimated as 0) or "not identified". Every
+        other standard error is computed with the undetermined entries held at their estimates
 
     Examples
     --------
@@ -138,15 +145,18 @@ class Uncertainty:
                 self.undetermined[_label(name, index)] = reason
 
     def intervals(self, level: float = 0.95) -> dict[str, tuple[Array, Array]]:
-        """Wald intervals: on the log scale for what is positive, and the logit for probabilities.
+        """Return Wald confidence intervals for all the parameters.
+
+        The interval of a positive parameter is computed on the log scale, and that of a probability
+        on the logit scale, so each interval stays within the parameter's range.
 
         Parameters
         ----------
-        level : the confidence level
+        level : the confidence level, between 0 and 1
 
         Returns
         -------
-        By name, `(low, high)`, each shaped like the parameter.
+        A dict from each parameter's name to `(low, high)`. Both have the shape of the parameter.
 
         Examples
         --------
@@ -162,9 +172,11 @@ class Uncertainty:
 
     @cached_property
     def covariance(self) -> Array:
-        """The covariance matrix of all entries, flattened in the order of `standard_errors`.
+        """The covariance matrix of the estimates.
 
-        An entry whose standard error is NaN has NaN in its row and column.
+        It has a row and a column for each entry of each parameter, with the arrays of
+        `standard_errors` flattened and concatenated in order. An entry whose standard error is NaN
+        has NaN in its row and column.
         """
         root = np.vstack([own.root for own in self._estimates.values()])
         require_room(f"the covariance of {len(root):,} entries", 8 * len(root) ** 2)
@@ -172,16 +184,17 @@ class Uncertainty:
         return np.where(is_undetermined | is_undetermined[:, None], np.nan, root @ root.T)
 
     def of(self, function: Callable[[HMM[Any]], ArrayLike]) -> Derived:
-        """The estimate and standard error of any function of the model, by the delta method.
+        """Estimate a function of the model, with its standard error by the delta method.
 
         Parameters
         ----------
-        function : takes an `HMM`, and returns a number or an array. It is called twice for each
-            free parameter, and must be smooth
+        function : a smooth function that takes an `HMM` and returns a number or an array. It is
+            called twice for each free parameter, to compute numerical derivatives
 
         Returns
         -------
-        An object with `value`, `standard_error` and `interval(level=0.95)`.
+        An object with the attributes `value` and `standard_error`, and the method
+        `interval(level=0.95)`.
 
         Examples
         --------
@@ -202,7 +215,10 @@ class Uncertainty:
 
     def _required_details(self) -> Details:
         if self._details is None:
-            raise ValueError("an earlier version pickled this: call fit.uncertainty(x) again")
+            raise ValueError(
+                "this Uncertainty was pickled by an earlier version of fasthmm, which did not "
+                "store what this method needs. Call fit.uncertainty(x) again"
+            )
         return self._details
 
     def _rows(self) -> list[Row]:
@@ -218,18 +234,20 @@ class Uncertainty:
         ]
 
     def table(self, level: float = 0.95) -> dict[str, Any]:
-        """A row for each free parameter, in the names of the states, columns and covariates.
+        """Return the estimates, standard errors and confidence intervals as a table.
 
-        One probability of each distribution follows from the others, and is left out.
+        There is one row for each free parameter, labelled with the names of the states, columns and
+        covariates. One probability of each distribution is omitted, because it is determined by the
+        others.
 
         Parameters
         ----------
-        level : the confidence level
+        level : the confidence level, between 0 and 1
 
         Returns
         -------
-        A dict of the columns "name", "estimate", "standard_error", "low" and "high", which
-        `pandas.DataFrame` takes.
+        A dict of the columns "name", "estimate", "standard_error", "low" and "high". You can pass
+        it to `pandas.DataFrame`.
 
         Examples
         --------

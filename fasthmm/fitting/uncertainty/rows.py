@@ -32,9 +32,11 @@ class _Owner(NamedTuple):
 
 
 def free_rows(model: Model, m_step: MStep) -> list[Row]:
-    """In a distribution, the self-transition or else the first entry follows from the others.
+    """A row for each free parameter of the model.
 
-    A value that several entries share is always listed.
+    In a distribution, one entry is determined by the others and has no row. That is the
+    self-transition if there is one, and otherwise the first entry. A value that several entries
+    share always has a row.
     """
     rows, states = [], model.names or [f"state {n}" for n in range(model.n_states)]
     width = model.emission.n_features
@@ -89,7 +91,7 @@ def _owners(part: Any, states: Sequence[str], columns: Sequence[str]) -> Iterato
 
 
 def _label(model: Model, part: str, owner: _Owner, name: str, index: tuple) -> tuple[str, str]:
-    """Which state or transition an entry belongs to, and what it is."""
+    """The two parts of a label: the state or transition of an entry, and its description."""
     leaf, states, columns = owner
     declared = leaf.parameters[name]
     at: dict[str, list[int]] = {}
@@ -124,7 +126,7 @@ def _label(model: Model, part: str, owner: _Owner, name: str, index: tuple) -> t
     if leaf._is_built_in:
         place += "".join(f", component {n}" for n in at.pop("C", ()))
         word = _emission_word(model, owner, word, at, len(features))
-    # A family with one column says which it is, even if the parameter has no axis for it.
+    # With one column, the label names it even if the parameter has no axis for columns.
     named = [columns[n] for n in features] or (columns if len(columns) == 1 else [])
     return place, f"{', '.join(named)} {_indexed(word, at)}".strip()
 
