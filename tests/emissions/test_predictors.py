@@ -73,10 +73,15 @@ GAPPY = np.where(np.arange(400) % 10 == 9, np.nan, NOISE)
 @pytest.mark.parametrize(
     ("data", "family", "lags", "message"),
     [
-        (GAPPY, fh.Regression, 3, "33% of them .* lags or regressors is missing"),
-        (fh.Batches([GAPPY, NOISE]), fh.Regression, 3, "16% of them"),
-        (np.sign(GAPPY) / 2 + 0.5, fh.Categorical, 2, "22% of them"),
-        (fh.Sequences(A, regressors=np.c_[GAPPY, GAPPY[::-1]]), fh.Regression, 0, "20% of them"),
+        (GAPPY, fh.Regression, 3, "33% of the observed .* lags or regressors is missing"),
+        (fh.Batches([GAPPY, NOISE]), fh.Regression, 3, "16% of the observed"),
+        (np.sign(GAPPY) / 2 + 0.5, fh.Categorical, 2, "22% of the observed"),
+        (
+            fh.Sequences(A, regressors=np.c_[GAPPY, GAPPY[::-1]]),
+            fh.Regression,
+            0,
+            "20% of the observed",
+        ),
         (np.c_[A, GAPPY], [fh.Gaussian, fh.Regression], 3, "by part 1 of the emission: 33%"),
         (
             NOISE.reshape(40, 10, 1),

@@ -28,9 +28,9 @@ def n_copies(batch: Batch) -> Array:
     is_fractional = ~np.isclose(batch.weights, copies, rtol=1e-9, atol=0)
     if is_fractional.any():
         raise ValueError(
-            f"weights must be whole numbers, not {batch.weights[is_fractional][0]:.10g}, because "
-            "the bootstrap simulates w copies of a sequence of weight w. Use fit.uncertainty, "
-            "which accepts any weights, or fit again with whole numbers"
+            "the bootstrap simulates w copies of a sequence of weight w, so weights must be whole "
+            f"numbers, not {batch.weights[is_fractional][0]:.10g}. Use fit.uncertainty, which "
+            "accepts any weights, or fit again with whole numbers"
         )
     n_values = float(copies @ (given.lengths + 1)) * (given.values.shape[1] + 2)
     require_room("simulating w copies of each sequence of weight w", 32 * n_values)
