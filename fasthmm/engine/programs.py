@@ -108,6 +108,7 @@ def every_stage() -> Iterator[tuple[Callback, Any]]:
         for variant, dtype, *flags in product(variants, dtypes, *[(False, True)] * 5):
             case = Case(variant, dtype, *flags)
             yield from chain.from_iterable(task.stage_lists(case))
+            yield from stages.evidence(case._replace(copies_rows=True))
             if task.result == "pairs" and not (variant.varying or variant.pooled):
                 yield from chain.from_iterable(task.stage_lists(case._replace(is_listed=True)))
     yield from stages.TRANSFERS

@@ -45,6 +45,8 @@ class Case(NamedTuple):
     """Whether transitions/wide.py can make the matrices."""
     is_listed: bool = False
     """Whether the chain is a list of allowed transitions, and has no links for the others."""
+    copies_rows: bool = False
+    """Whether a lone piece's likelihoods are copied from the rows of the emission's table."""
 
     @property
     def is_shifted(self) -> bool:
@@ -75,6 +77,8 @@ def _matrices(case: Case, transposed: bool = False) -> Stages:
 
 def evidence(case: Case) -> Stages:
     """The stages that compute the block's likelihoods, in the layout of the recursions."""
+    if case.copies_rows:
+        return [(observations.read_features, None), (observations.copy_table_rows, None)]
     stages = _densities(case)
     if case.is_labelled:
         stages.append((observations.apply_labels, None))

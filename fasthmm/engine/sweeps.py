@@ -23,6 +23,7 @@ from ..kernels.driver.job import (
     Shares,
     Spans,
 )
+from ..kernels.families import categorical
 from ..kernels.io.reading import reader
 from ..kernels.machine.cpu import LANES
 from ..kernels.recursions.variants import SCALED, Variant
@@ -144,7 +145,11 @@ class Sweeper:
         is_dense = whole or markov.is_dense
         variant = self.variant(semiring, lanes, whole)
         chain = markov.pack(variant, whole, task.goes_back, task.counts)
-        emitter, n_sums = densities.pack(self.describe(semiring == SCALED), task.counts)
+        is_scaled = semiring == SCALED
+        first, *others = parts = self.describe(is_scaled)
+        emitter, n_sums = densities.pack(parts, task.counts)
+        is_table = first.fill is categorical.fill and not others and first.is_plain == is_scaled
+        has_long_rows = lanes == 1 and markov.n_states == markov.n_visible > tuning.LONG_ROW
         is_wide = markov.is_given and variant.states == LANES and not task.counts
         case = Case(
             variant,
@@ -155,6 +160,7 @@ class Sweeper:
             is_dense,
             is_wide,
             is_listed,
+            copies_rows=is_table and has_long_rows and not is_labelled,
         )
         program = programs.program(task, case)
 

@@ -141,6 +141,9 @@ CACHE_SHARERS = 16
 MOST_VARYING_STATES = 12
 """With more states, a tile's matrices for each step do not fit the cache, and pieces run faster
 alone."""
+LONG_ROW = 32
+"""With more states, a lone piece copies the rows of a table of symbols instead of transposing them
+twice: time `StayOrJump` both ways."""
 MOST_SINGLE_STATES = 64
 """With more states, the fast path of scores/single.py saves nothing worth its memory."""
 MOST_STATES_IN_LANES = 1 << 15

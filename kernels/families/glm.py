@@ -17,7 +17,7 @@ import numpy as np
 from ..driver.tile import copy
 from ..machine.algebra import factorise, mirror_lower
 from ..machine.cpu import LANES, WIDTH
-from ..machine.elementary import exp, log
+from ..machine.elementary import exp, log, log_of
 from ..machine.jit import Callback, inline, kernel
 from ..machine.loops import Integer, Variable, groups, span
 from ..machine.simd import fma, fold_registers, maximum, minimum, where
@@ -37,7 +37,6 @@ from .estimation import (
 from .layout import Layout
 from .quadratic import LONGEST_RESPONSE
 from .special import digamma_gap, invert_gap
-from .termwise import log_of
 from .views import Block, View, real, traced
 
 TABLE = Layout(coefficients="K, D, J, F", centres="R")

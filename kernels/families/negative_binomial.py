@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ..machine.elementary import log
+from ..machine.elementary import log, log_of
 from ..machine.jit import Callback, inline, kernel
 from ..machine.lookup import SMALL, look_up
 from ..machine.loops import Integer, Variable, lanes_of, when
@@ -35,7 +35,7 @@ from .special import (
     stirling_error,
     stirling_series,
 )
-from .termwise import add_terms, fill_terms, log_of
+from .termwise import add_terms, fill_terms
 from .views import Block, View, integers, traced
 
 PARAMETERS = Layout(means="K, D", sizes="K, D")

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ..machine.elementary import log
+from ..machine.elementary import log, log_of
 from ..machine.jit import Callback, kernel
 from ..machine.loops import Integer, Variable, lanes_of, when
 from ..machine.simd import fma, maximum, minimum, where
@@ -25,7 +25,7 @@ from ..machine.tracing import Vector
 from .estimation import INVALID, NEEDS_FLOOR, NO_DATA, Estimation, after_floor
 from .layout import Layout
 from .special import digamma_gap, divergence, invert_gap, stirling_error
-from .termwise import add_terms, fill_terms, log_of
+from .termwise import add_terms, fill_terms
 from .views import Block, traced
 
 PARAMETERS = Layout(means="K, D", scales="K, D", dofs="K, D")

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..machine.cpu import LANES, WIDTH
-from ..machine.elementary import log
 from ..machine.loops import Integer, span
 from ..machine.simd import where
 from ..machine.tracing import Vector
@@ -58,8 +57,3 @@ def add_terms(
                     total.add(weight, term)
             for view, total in zip(sums, totals):
                 view[i].collect(d, [total])
-
-
-def log_of(ratio: Vector, excess: Vector) -> Any:
-    """log(ratio), made accurate near 1 by `excess`, which is ratio - 1 computed separately."""
-    return log(ratio) + where(excess * excess < 0.25, excess - (ratio - 1.0), 0.0)

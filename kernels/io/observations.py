@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..driver.tile import Tile, copy, refuse
+from ..driver.tile import Tile, copy, fill, refuse
 from ..families.protocol import Observed, new_observed
 from ..machine.cpu import LANES
 from ..machine.elementary import exp
@@ -119,6 +119,22 @@ def fill_likelihoods(tile: Tile) -> None:
     for i in range(tile.job.chain.n_states, rows):
         for s in range(tile.depth):
             store(total, s * rows + i, splat(0.0))
+
+
+@Callback
+def copy_table_rows(tile: Tile) -> None:
+    """Give a lone piece its likelihoods from a family whose table has a row for each value.
+
+    The rows already have the layout of the recursions, so they need no folding and unfolding.
+    """
+    k, rows, missing = tile.n_visible, tile.rows, tile.job.emitter.parts[0].size
+    for t in range(tile.steps):
+        value = tile.features[t % tile.depth * LANES + t // tile.depth]
+        row = rest(
+            tile.job.emitter.tables, (int(value) if value < missing else missing) * (k + k % 2)
+        )
+        copy(row, rest(tile.likelihoods, t * rows), k)
+        fill(rest(tile.likelihoods, t * rows + k), rows - k, 0.0)
 
 
 @Callback

@@ -30,17 +30,18 @@ def _polynomial(x: Any, coefficients: list[float]) -> Any:
     return fma(x, odd, even)
 
 
-@cache
-def _exp_series() -> list[float]:
-    """The coefficients of exp within ln(2) / 2 of 0.
-
-    They are Taylor's series without its Chebyshev terms under 1e-15 (Chebyshev economisation).
-    """
+def _economised(taylor: list[float], low: float, high: float, n_terms: int) -> list[float]:
+    """Shorten a Taylor series for use from `low` to `high`, by Chebyshev economisation."""
     from numpy.polynomial import Chebyshev, Polynomial
 
-    taylor = Polynomial([1 / math.factorial(i) for i in range(1, 18)])  # of (exp(r) - 1) / r
-    shorter = taylor.convert(kind=Chebyshev, domain=[-0.347, 0.347]).truncate(10)
-    return [1.0, *map(float, shorter.convert(kind=Polynomial).coef)]
+    shorter = Polynomial(taylor).convert(kind=Chebyshev, domain=[low, high]).truncate(n_terms)
+    return [*map(float, shorter.convert(kind=Polynomial).coef)]
+
+
+@cache
+def _exp_series() -> list[float]:
+    """The coefficients of exp within ln(2) / 2 of 0."""
+    return [1.0, *_economised([1 / math.factorial(i) for i in range(1, 18)], -0.347, 0.347, 10)]
 
 
 @lanewise
@@ -58,14 +59,26 @@ def exponent(x: Any) -> Any:
     return on_bits("or_", on_bits("lshr", x, 52), _TWO_TO_52_BITS) - (2.0**52 + _BIAS)
 
 
+@cache
+def _log_series() -> list[float]:
+    """The coefficients of 2 atanh(s) / s as a polynomial in s^2, for s^2 up to 0.0295."""
+    return [2.0, *_economised([2 / (2 * i + 3) for i in range(14)], 0.0, 0.0295, 7)]
+
+
+def log_of(x: Any, excess: Any = None) -> Any:
+    """log(x), for traced code. `excess` is x - 1 computed separately, to keep its digits near 1."""
+    rebased = on_bits("add", x, _ONE_BITS - _ROOT_HALF_BITS)
+    mantissa = on_bits("add", on_bits("and_", rebased, 2**52 - 1), _ROOT_HALF_BITS)
+    above_one = mantissa - 1.0 if excess is None else where(mantissa == x, excess, mantissa - 1.0)
+    s = above_one / (mantissa + 1.0)
+    series = _polynomial(s * s, _log_series())
+    return where(x >= 2.0**-1022, fma(s, series, exponent(rebased) * math.log(2)), -math.inf)
+
+
 @lanewise
 def log(x: Any) -> Any:
     """The natural logarithm of finite x. It is -inf for zero and denormals."""
-    rebased = on_bits("add", x, _ONE_BITS - _ROOT_HALF_BITS)
-    mantissa = on_bits("add", on_bits("and_", rebased, 2**52 - 1), _ROOT_HALF_BITS)
-    s = (mantissa - 1.0) / (mantissa + 1.0)
-    series = _polynomial(s * s, [2 / (2 * i + 1) for i in range(10)])
-    return where(x >= 2.0**-1022, fma(s, series, exponent(rebased) * math.log(2)), -math.inf)
+    return log_of(x)
 
 
 @lanewise

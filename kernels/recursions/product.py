@@ -12,6 +12,7 @@ from typing import Any
 
 from ..driver.job import Links
 from ..driver.tile import Tile
+from ..machine.cpu import WIDTH
 from ..machine.elementary import exp, log
 from ..machine.jit import inline, macro
 from ..machine.simd import fma, maximum, where
@@ -70,7 +71,7 @@ def weights_of(variant: Variant, tile: Tile, links: Links, s: int, panel: int, l
 def _add_term(variant: Variant, total: Any, weight: Any, x: Any, one: Any) -> Any:
     if variant.semiring == SCALED:
         return fma(weight, x, total)
-    return maximum(fma(x, one, weight), total)
+    return maximum(fma(x, one, weight) if WIDTH == 8 else x + weight, total)
 
 
 @lanewise
@@ -123,8 +124,9 @@ def product(
         return _held_product(variant, matrix, held)
     first, stop = links.bounds[panel], links.bounds[panel + 1]
     total = panel_of(variant, variant.zero)
-    # On AMD CPUs, additions and comparisons compete for the same execution units. Multiplying by a
-    # 1 that LLVM cannot fold away sends the additions to the FMA units instead.
+    # On AMD CPUs with AVX-512, additions and comparisons compete for the same execution units.
+    # Multiplying by a 1 that LLVM cannot fold away sends the additions to the FMA units. On older
+    # CPUs the comparisons use the FMA units, so `_add_term` makes a plain addition there.
     one = 1.0 + links.bounds[0]
     for link in range(first, stop):
         weights = weights_of(variant, tile, links, s, panel, link)
