@@ -27,6 +27,7 @@ _TOLERATED_ERROR = 0.75  # The gain may differ from the predicted gain by this f
 # A step that gains this much per row is trusted, because no prediction is accurate far from the
 # maximum.
 _LARGE_GAIN = 0.01
+_WIDEST_RATIOS = 10  # Factors of the curvature that differ by more are not shared.
 _LEAST_LINEAR_DISTANCE = 30
 """A slope is trusted if it stays about constant over at least this many differences.
 
@@ -63,14 +64,18 @@ def _curvature(found: Derivatives, groups: Array) -> Array:
     The outer products estimate the curvature only if the family fits the data. The second
     differences need no such assumption, but are unreliable if a few terms dominate them, as at a
     kink. Using one factor for a whole state preserves the direction of the step for correlated
-    coordinates.
+    coordinates. A coordinate with a far larger factor, such as one that tends to infinity, keeps
+    its own, because sharing it would stop the state's other coordinates.
     """
     is_reliable = found.curvatures > 0.1 * np.sqrt(found.weights * found.squared_curvatures)
     ratios = np.append(
         np.where(is_reliable, found.curvatures / found.products.diagonal(), 1.0), 0.0
     )
     own = groups[np.ptp(groups, axis=1) > 0] if groups.shape[1] > 1 else groups
-    ratios[own] = ratios[own].max(0, initial=0)
+    by_state = ratios[own]
+    least = by_state.min(0, initial=np.inf, where=(own >= 0) & (by_state > 0))
+    is_shared = ~(by_state > _WIDEST_RATIOS * least)
+    ratios[own] = np.where(is_shared, by_state.max(0, initial=0, where=is_shared), by_state)
     scales = np.sqrt(ratios[:-1])
     return np.asarray(found.products * scales * scales[:, None])
 

@@ -383,6 +383,8 @@ def test_a_coefficient_at_infinity_spoils_no_other_error(rng, is_baseline):
         own["coefficients"] for own in (found.standard_errors, found.estimates)
     )
     rates = np.exp(np.c_[np.ones(400), is_silent != is_baseline, A] @ coefficients)
+    # At the maximum, the residuals are orthogonal to the regressors.
+    assert_allclose((x - rates) @ np.c_[np.ones(400), A], 0, atol=0.05)
     intercept, slope = least_squares_errors(A[~is_silent], rates[~is_silent])
     assert_errors(errors, [np.nan if is_baseline else intercept, np.nan, slope])
 
