@@ -62,11 +62,8 @@ class Portion:
         self._are_new, self._were_blank = are_new, were_blank
         if step_transitions is None and not model.transitions._is_compiled:
             self.step_transitions = checked_matrices(model.transitions, self.transition_covariates)
-        least, most = model.transitions.least_covariate, model.transitions._most_covariate
-        if least > -math.inf:
-            self._require_covariates(np.less, least, "or more")
-        if most < math.inf:
-            self._require_covariates(np.greater, most, "or less")
+        if model.transitions.least_covariate > -math.inf:
+            self._require_least_covariate()
         self.calls: list[slice] = []
         """The slices of rows on which a user's family is called, one for each call."""
         self.evidence = self._evidence() if model.reads_tables else inputs
@@ -110,17 +107,17 @@ class Portion:
         assert table is not None
         return table if self.continues else np.delete(table, inputs.first_rows, 0)
 
-    def _require_covariates(self, is_beyond: np.ufunc, bound: float, side: str) -> None:
-        """Raise if any transition has a covariate beyond the bound."""
-        inputs = self.inputs
+    def _require_least_covariate(self) -> None:
+        """Raise if any transition has a covariate below the bound of its kind."""
+        inputs, bound = self.inputs, self.model.transitions.least_covariate
         assert inputs.covariates is not None
-        is_refused = is_beyond(inputs.covariates, bound)
+        is_refused = inputs.covariates < bound
         is_refused[inputs.first_rows] &= self.continues
         if is_refused.any():
             row, column = np.argwhere(is_refused)[0].tolist()
             found = f"covariates has {inputs.covariates[row, column]} at {inputs.locate(row)}"
             name = type(self.model.transitions).__name__
-            raise ValueError(f"{found}, but the covariates of {name} must be {bound:g} {side}")
+            raise ValueError(f"{found}, but the covariates of {name} must be {bound:g} or more")
 
     def _evidence(self) -> PackedSequences:
         """Return a table with columns for each factor of the emission.

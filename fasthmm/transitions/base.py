@@ -85,8 +85,6 @@ class Transitions(Parametric):
     n_covariates: int = 0
     default_covariate: float | None = None
     least_covariate: float = -math.inf
-    _most_covariate: float = math.inf
-    """The upper bound of the covariates. Data with a higher value raises an error."""
     end: Array | None = None
     _reads_times = False
     """Whether the last of its `n_covariates` is the gap between the data's times."""

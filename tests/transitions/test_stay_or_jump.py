@@ -156,10 +156,3 @@ def test_a_stationary_start_with_several_rates_needs_typical_gaps():
     assert_allclose(score(1, typical_gaps=3), score(60, typical_gaps=3 / 60))
     with pytest.raises(ValueError, match="typical_gaps.* over 0"):
         score(1, typical_gaps=0)
-
-
-def test_a_kind_may_bound_its_covariates_from_above(monkeypatch):
-    monkeypatch.setattr(fh.StayOrJump, "_most_covariate", 1.0)
-    model = fh.HMM([0.5, 0.5], fh.StayOrJump([0.1, 0.1], [0.5, 0.5]), fh.Poisson([1, 9]))
-    with pytest.raises(ValueError, match="1.5 at .*step 2.* 1 or less"):
-        model.log_likelihood(fh.Sequences([0, 1, 2], covariates=[7, 1, 1.5]))
