@@ -338,9 +338,11 @@ def text_error(
         )
     advice = (
         "If the text represents numbers, parse it first. If it represents symbols, use "
-        "fh.Categorical. For fh.GLM, encode the classes as integers from 0"
+        "fh.Categorical. For fh.GLM, number the classes from 0, which is the reference class: "
+        "list their names in `classes`, and pass [classes.index(name) for name in column]"
     )
-    if sequences.columns:
+    # A table's only column must be the observations, so it cannot contain ids.
+    if sequences.columns and len(sequences.columns) > 1:
         advice += (
             ". If the column contains sequence ids, pass fh.Sequences.from_table(table, columns, "
             f"by={sequences.columns[column]!r}), where columns names the observations"

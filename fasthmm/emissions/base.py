@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from ..data.checks import Array, is_table, numbers, require, whole_numbers
 from ..data.merging import merged
 from ..data.packed import PackedSequences, one_sequence
-from ..data.reading import as_packed
+from ..data.reading import as_packed, read_observations
 from ..data.schema import Alphabet, Schema
 from ..engine import Density, Markov, Trellis
 from ..parameters import Parametric, WeightedRows, maximised
@@ -447,7 +447,17 @@ class Emission(Parametric):
     def _read(self, x: ArrayLike) -> PackedSequences:
         """Convert the argument of `log_density` or `statistics` to the form of `_inputs`."""
         if not is_table(x) or not self._headers.columns or self.n_lags:
-            return as_packed(x, None, Schema(self._n_inputs))
+            schema = Schema(self._n_inputs)
+            try:
+                return as_packed(x, None, schema)
+            except TypeError:
+                if any(self.alphabets) and any(read_observations(x, None, schema).alphabets):
+                    raise TypeError(
+                        "x contains names of symbols, but the methods of an emission take each "
+                        "symbol as its position in `symbols`. Pass [symbols.index(name) for name "
+                        "in x], or call a method of fh.HMM, which accepts the names"
+                    ) from None
+                raise
         schema = Schema(self.n_features, alphabets=self.alphabets, **self._headers._asdict())
         by_name = schema._replace(covariates=None, every=None)
         return one_sequence(self._inputs(as_packed(x, None, by_name)))

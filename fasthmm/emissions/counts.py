@@ -332,8 +332,13 @@ class Multinomial(Proportions):
         array([[20,  0],
                [ 0,  5]])
         """
-        trials = whole_numbers("trials", np.atleast_1d(trials))
-        return rng.multinomial(trials, self.probs.take(self._states(states), 0))
+        trials, rows = whole_numbers("trials", np.atleast_1d(trials)), self._states(states)
+        if len(trials) not in (1, len(rows)):
+            raise ValueError(
+                f"trials has {len(trials)} entries, but states has {len(rows)}. Pass one number of "
+                "trials, or one for each entry of states"
+            )
+        return rng.multinomial(trials, self.probs.take(rows, 0))
 
     def _sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
         return self.sample(paths.values[:, 0], rng, np.nansum(x, 1)).astype(np.float64)

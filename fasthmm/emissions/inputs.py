@@ -71,9 +71,18 @@ def scored_inputs(sequences: PackedSequences, lags: int) -> Array:
         x = with_predictors(sequences, lags, n_regressors)
         if not np.isnan(x[:, : sequences.values.shape[1]]).all():
             return x
+    needs, remedies = [], []
+    if lags:
+        needs.append(f"its lags (lags={lags})")
+        remedies.append("Take fewer lags.")
+    if n_regressors:
+        needs.append("a value of every regressor")
+        remedies.append("Omit the regressors that have missing values, or impute those values.")
+    if not needs:
+        raise ValueError("x has no observed value. Pass data that is not all missing (NaN)")
     raise ValueError(
-        f"no step of x has an observed value together with all {lags} lags and {n_regressors} "
-        "regressors. Take fewer lags, or omit the regressors that have missing values"
+        f"no step of x has an observed value together with {' and '.join(needs)}. "
+        + " ".join(remedies).removesuffix(".")
     )
 
 

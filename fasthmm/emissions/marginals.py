@@ -88,7 +88,8 @@ class Marginals:
         """A SciPy function at these values. Counts repeat, so each is evaluated only once."""
         values = np.asarray(values)
         is_long_table = values.ndim == 3 and len(values) >= _LONG_TABLE
-        if is_long_table and self.is_discrete and self.low.ndim < 3:
+        # In a subclass, the shape of `low` may not show whether the parameters vary between steps.
+        if is_long_table and type(self) is Marginals and self.is_discrete and self.low.ndim < 3:
             distinct, places = np.unique(values, return_inverse=True)
             if len(distinct) < len(values):
                 table, places = function(distinct[:, None, None]), places.reshape(values.shape)

@@ -34,6 +34,11 @@ def _average(shares: Array, by_state: Array) -> Array:
     return np.asarray(averages)
 
 
+def _are_constant(marginals: Marginals) -> bool:
+    """Whether there is no axis of steps. A user's subclass may omit that axis from `low` alone."""
+    return np.ndim(marginals.low) < 3 and np.ndim(marginals.cdf(0.0)) < 3
+
+
 class Mixtures:
     """The mixtures under the state probabilities `shares` (T, K), for the emission's `inputs`.
 
@@ -47,7 +52,7 @@ class Mixtures:
         self._shape = (*shares.shape, emission.n_features)
         self._marginals = marginals or emission.marginals(inputs)._for_mixing(shares[:, :, None])
         # Without lags, regressors or angles, only the weights vary from step to step.
-        self._is_constant = marginals is not None or np.ndim(self._marginals.low) < 3
+        self._is_constant = marginals is not None or _are_constant(self._marginals)
 
     def _take(self, rows: Array) -> Mixtures:
         """The mixtures of these rows, which are in increasing order."""

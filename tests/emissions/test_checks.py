@@ -129,3 +129,11 @@ def test_a_student_t_density_is_right_where_the_square_overflows(value):
     log_square = 2 * (np.log(abs(value)) - np.log(1e-30)) - np.log(dofs)
     expected = family.log_density([0.0]) - (dofs + 1) / 2 * log_square
     assert np.allclose(family.log_density([value]), expected, rtol=1e-12)
+
+
+def test_multinomial_trials_must_match_the_states():
+    emission, rng = fh.Multinomial(np.eye(2)), np.random.default_rng(0)
+    for states in [0, 1], [0]:
+        with pytest.raises(ValueError, match=f"trials has 3 entries, but states has {len(states)}"):
+            emission.sample(states, rng, trials=[4, 5, 6])
+    assert emission.sample([0, 1], rng, trials=4).tolist() == [[4, 0], [0, 4]]

@@ -313,3 +313,10 @@ def test_spare_states_that_separate_the_classes_converge():
             fh.Sequences(classes, regressors=z), 3, fh.GLM, distribution="categorical", seed=0
         )
     assert fit.converged and len(fit.history) < 300
+
+
+def test_the_error_for_text_classes_says_how_to_number_them():
+    table = pd.DataFrame({"choice": ["left", "right"] * 10, "dose": np.arange(20.0)})
+    trials = fh.Sequences.from_table(table, "choice", regressors="dose")
+    with pytest.raises(TypeError, match=r"classes.index\(name\) for name in column\]$"):
+        fh.fit(trials, 1, fh.GLM, distribution="categorical")

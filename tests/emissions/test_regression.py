@@ -225,3 +225,13 @@ def test_the_floor_holds_an_exact_fit_with_missing_values(covariance):
             fh.Sequences(x, regressors=z), 2, Regression, covariance=covariance, labels=z >= 1.5
         )
     assert fit.converged and 1e-12 < fit.model.emission.covariances.flat[0] < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("lags", "text"),
+    [(0, "with a value of every regressor. Omit"), (1, r"\(lags=1\) and .* fewer lags. Omit")],
+)
+def test_regressors_whose_gaps_cover_every_step(lags, text):
+    regressors = np.tile([[1.0, np.nan], [np.nan, 2.0]], (10, 1))
+    with pytest.raises(ValueError, match=text):
+        fh.fit(fh.Sequences(np.arange(20.0), regressors=regressors), 1, Regression, lags=lags)

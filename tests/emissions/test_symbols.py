@@ -113,3 +113,10 @@ def test_lags_as_a_part():
 def test_errors(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_an_emissions_own_methods_ask_for_the_positions_of_named_symbols():
+    emission = fh.Categorical([[0.25, 0.75]], symbols="ab")
+    with pytest.raises(TypeError, match=r"position in `symbols`.*symbols.index\(name\)"):
+        emission.log_density(["b"])
+    assert_allclose(emission.log_density([emission.symbols.index("b")]), [[np.log(0.75)]])

@@ -113,3 +113,31 @@ def test_what_cannot_be_predicted_is_refused_with_a_cure():
     with pytest.raises(ValueError, match="Append those steps to x"):
         driven.predictive(fh.Sequences([1.0], covariates=[0]), steps=1)
     assert driven.predictive(fh.Sequences([1, np.nan], covariates=[0, 1])).mean[1] == 1.5
+
+
+def test_a_median_of_zero_is_exact_in_a_long_sequence():
+    model = fh.HMM([1], [[1]], fh.Gaussian([0], [1]))
+    assert_array_equal(model.predictive(np.zeros(2100)).quantile(0.5), 0.0)
+
+
+@pytest.mark.parametrize("n", [300, 2100, 66_000])
+def test_own_marginals_may_have_constant_bounds_and_varying_parameters(n):
+    class Counts(fh.Marginals):
+        low, high = np.zeros(()), np.full((), np.inf)
+
+    class Exposed(fh.Emission):
+        parameters = {"rates": fh.Parameter("K", "positive")}
+        n_regressors = 1
+
+        def log_density(self, x):
+            return stats.poisson.logpmf(x[:, :1], self.rates * x[:, 1:])
+
+        def marginals(self, x):
+            return Counts(stats.poisson(self.rates[:, None] * x[:, 1:, None]))
+
+    exposures = np.random.default_rng(0).uniform(1, 5, (n, 1))
+    counts, truth = np.round(exposures), stats.poisson(2 * exposures)
+    model = fh.HMM([1], [[1]], Exposed([2]))
+    predictive = model.predictive(fh.Sequences(counts, regressors=exposures))
+    assert_allclose(predictive.cdf(counts), truth.cdf(counts))
+    assert_array_equal(predictive.quantile(0.3), truth.ppf(0.3))
