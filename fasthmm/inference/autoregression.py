@@ -138,7 +138,8 @@ class Outlook(NamedTuple):
         (means, variances), mixtures, goals = self.moments(), self._mixtures(), ndtri(levels)
 
         def excess(values: Array, rows: Array) -> Array:
-            return np.asarray(ndtri(_cdf(*(own[rows] for own in mixtures), values)) - goals[rows])
+            weights, centres, sds = (own[rows] for own in mixtures)
+            return np.asarray(ndtri(_cdf(weights, centres, sds, values)) - goals[rows])
 
         reaches, is_whole = np.sqrt(variances) * (1 + abs(goals)), np.zeros(means.shape, bool)
         return least_roots(excess, bracket_about(excess, means, reaches, is_whole), is_whole)

@@ -59,7 +59,8 @@ def least_roots(excess: Excess, bracket: Bracket, is_whole: Array) -> Array:
     is_open = ~np.isnan(bracket.over)
     roots, rows = np.where(is_open, high, np.nan), np.arange(len(high))
     high = roots.copy()
-    is_open &= is_whole | (abs(bracket.over) >= _EXACT)
+    # An exact root at 0 is final. Any other may lie where the cdf is flat above a point mass at 0.
+    is_open &= is_whole | (high != 0) | (abs(bracket.over) >= _EXACT)
     for step in range(_MOST_STEPS):
         middle = low / 2 + high / 2
         middle = np.where(is_whole, np.floor(middle), middle)

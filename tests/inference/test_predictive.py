@@ -141,3 +141,9 @@ def test_own_marginals_may_have_constant_bounds_and_varying_parameters(n):
     predictive = model.predictive(fh.Sequences(counts, regressors=exposures))
     assert_allclose(predictive.cdf(counts), truth.cdf(counts))
     assert_array_equal(predictive.quantile(0.3), truth.ppf(0.3))
+
+
+@pytest.mark.parametrize("n", [3, 2100])
+def test_the_quantile_at_the_probability_of_zero_is_zero(n):
+    model = fh.HMM([1], [[1]], fh.Gamma([1000], [1], zeros=[0.875]))
+    assert_array_equal(model.predictive(np.zeros(n)).quantile(0.875), 0.0)
