@@ -71,15 +71,15 @@ def _watch(signals, flags):
 
 
 def _watched(watcher, job):
-    """Launch on this thread. Returns the trouble, and a log from the beginning to the end."""
+    """Launch on this thread. Returns the status, and a log from the beginning to the end."""
     compiled, address = launch.serial.compiled, work.address()
     flags = np.zeros(2, np.intp)
     watching = watcher.submit(_watch, job[-1], flags)
     while not (flags[_IS_READY] or watching.done()):
         time.sleep(0)
-    began, trouble, ended = now(), compiled(address, job), now()
+    began, status, ended = now(), compiled(address, job), now()
     flags[_IS_DONE] = 1
-    return trouble, np.array([(began, 0, 0), *watching.result(), (ended, -1, 0)])
+    return status, np.array([(began, 0, 0), *watching.result(), (ended, -1, 0)])
 
 
 def sweeps_in(log, is_cut):
@@ -105,16 +105,16 @@ def record(call, workers):
         entered, arena = now(), memory.take_arena()
         while True:
             job = *description, arena, min(workers, n_shares), np.zeros(N_SIGNALS, np.intp)
-            trouble, log = _watched(watcher, job)
-            if trouble <= 0:
+            status, log = _watched(watcher, job)
+            if status <= 0:
                 break
-            arena = memory.new_arena(trouble)
+            arena = memory.new_arena(status)
         memory.give_back(arena)
         found = list(sweeps_in(log, description[0].is_cut))
         sweeps.extend(found)
         between_sweeps = log[-1, 0] - log[0, 0] - sum(s.set_up + s.shares.sum() for s in found)
         not_serial += now() - entered - between_sweeps
-        return not trouble
+        return not status
 
     def fit_and_time(worker, most, estimate):
         """The compiled driver's workers take whole models, which count as equal shares."""

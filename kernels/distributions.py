@@ -2,8 +2,8 @@
 
 import math
 
+from .machine.arrays import Flags, Floats
 from .machine.jit import Entry, SharedKernel, inline
-from .machine.structs import Flags, Floats
 
 ROUNDING = 1e-13
 """A row whose sum is this near to 1 is not normalised again, so that copies of a model are

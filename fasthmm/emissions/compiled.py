@@ -22,10 +22,10 @@ class Compiled(Emission):
 
     A subclass defines `_estimator`, `_density`, `_statistics_from` and `_arrays_of`.
 
-    The kernels accumulate their sums about centres, which they call pivots. If the pivots are far
-    from the data, the sums lose digits to cancellation. The `read` kernel then requests a recount,
-    which is a second pass over the data with better pivots. A family whose kernel can request one
-    defines `_pivots`. A family whose `update` kernel can request the variance floor defines
+    The kernels accumulate their sums about centres. If the centres are far from the data, the sums
+    lose digits to cancellation. The `read` kernel then requests a recount, which is a second pass
+    over the data with better centres. A family whose kernel can request one defines
+    `_recount_centres`. A family whose `update` kernel can request the variance floor defines
     `_floored`.
     """
 
@@ -41,8 +41,8 @@ class Compiled(Emission):
         """The family's scalar kernels. They depend only on the shapes, so subclasses cache them."""
         raise NotImplementedError
 
-    def _density(self, pivots: Array = NO_FLOATS) -> Density:
-        """Describe the density to the engine, using the table from `_table(pivots)`."""
+    def _density(self, centres: Array = NO_FLOATS) -> Density:
+        """Describe the density to the engine, using the table from `_table(centres)`."""
         raise NotImplementedError
 
     def _statistics_from(self, *arrays: Array) -> Any:
@@ -53,7 +53,7 @@ class Compiled(Emission):
         """Return the arrays of the statistics. This is the inverse of `_statistics_from`."""
         raise NotImplementedError
 
-    def _pivots(self, statistics: Any) -> Array:
+    def _recount_centres(self, statistics: Any) -> Array:
         """Return the centres for a recount, from statistics that lost digits to cancellation."""
         raise NotImplementedError
 
@@ -75,9 +75,9 @@ class Compiled(Emission):
     def _flat_parameters(self) -> Array:
         return _joined([getattr(self, name) for name in self._names])
 
-    def _table(self, pivots: Array = NO_FLOATS) -> Array:
+    def _table(self, centres: Array = NO_FLOATS) -> Array:
         """Return the flat table of parameters that the `fill` and `count` kernels read."""
-        return estimation.pack(self._estimator, self._flat_parameters, pivots).table
+        return estimation.pack(self._estimator, self._flat_parameters, centres).table
 
     @cached_property
     def _known_densities(self) -> tuple[Density, ...]:
@@ -112,14 +112,14 @@ class Compiled(Emission):
 
     def _from_sums(self, sums: Array, recount: Recount | None = None) -> Any:
         statistics, is_precise = self._read_sums(self._densities(True)[0], sums)
-        last_pivots = NO_FLOATS
+        last_centres = NO_FLOATS
         for _ in range(self._most_recounts):
             if is_precise or recount is None:
                 break
-            pivots = self._pivots(statistics).ravel()
-            if np.array_equal(pivots, last_pivots):
+            centres = self._recount_centres(statistics).ravel()
+            if np.array_equal(centres, last_centres):
                 break
-            density, last_pivots = self._density(pivots), pivots
+            density, last_centres = self._density(centres), centres
             statistics, is_precise = self._read_sums(density, recount((density,)))
         return statistics
 

@@ -162,7 +162,7 @@ class Poisson(Compiled):
     def _estimator(self) -> ScalarKernels:
         return _poisson_estimator(*self.rates.shape)
 
-    def _density(self, pivots: Array = NO_FLOATS) -> Density:
+    def _density(self, centres: Array = NO_FLOATS) -> Density:
         in_decimals = partial(exact.poisson, self.rates)
         return _linear_density(self, linear.fill_poisson, 0.1, exact=in_decimals, **COUNT_RULES)
 
@@ -223,7 +223,7 @@ class Bernoulli(Compiled):
     def _estimator(self) -> ScalarKernels:
         return _bernoulli_estimator(*self.probs.shape)
 
-    def _density(self, pivots: Array = NO_FLOATS) -> Density:
+    def _density(self, centres: Array = NO_FLOATS) -> Density:
         return _linear_density(self, linear.fill_bernoulli, 0.0, **BIT_RULES)
 
     def _statistics_from(self, *arrays: Array) -> Totals:
@@ -303,7 +303,7 @@ class Multinomial(Proportions):
     def _estimator(self) -> ScalarKernels:
         return _multinomial_estimator(*self.probs.shape)
 
-    def _density(self, pivots: Array = NO_FLOATS) -> Density:
+    def _density(self, centres: Array = NO_FLOATS) -> Density:
         rules = COUNT_RULES | {"exact": partial(exact.multinomial, self.probs), "indivisible": True}
         return _linear_density(self, linear.fill_multinomial, 0.1, **rules)
 

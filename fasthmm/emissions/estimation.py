@@ -14,7 +14,7 @@ from ..kernels.families import estimation
 _NO_TABLE = False, NO_FLOATS, NO_FLOATS, NO_FLOATS
 _NO_STATISTICS = NO_FLOATS, NO_FLOATS
 _NO_UPDATE = NO_FLAGS, 0.0, *[NO_FLOATS] * 5
-_NO_RESULT = 0.0, estimation.NO_TROUBLE
+_NO_RESULT = 0.0, estimation.OK
 
 
 class Packed(NamedTuple):
@@ -33,7 +33,7 @@ class Updated(NamedTuple):
 def _run(
     kernel: int, estimator: ScalarKernels, parameters: Array, *fields: object
 ) -> tuple[int, float]:
-    """Call a kernel. Return its status code (`Estimation.trouble`) and its log-prior."""
+    """Call a kernel. Return its status code (`Estimation.status`) and its log-prior."""
     scratch = np.empty(estimator.n_scratch) if estimator.n_scratch else NO_FLOATS
     arguments = estimator.lengths, parameters, scratch, *fields, *_NO_RESULT
     outcome: tuple[int, float] = estimation.run.compiled(kernel, arguments)
@@ -41,13 +41,13 @@ def _run(
 
 
 def pack(
-    estimator: ScalarKernels, parameters: Array, pivots: Array = NO_FLOATS, is_plain: bool = False
+    estimator: ScalarKernels, parameters: Array, centres: Array = NO_FLOATS, is_plain: bool = False
 ) -> Packed:
     """Build the table for the `fill` and `count` kernels, and the parameters' units."""
     table, units = np.empty(estimator.table_size), np.empty(len(parameters))
-    fields = is_plain, pivots, table, units, *_NO_STATISTICS, *_NO_UPDATE
+    fields = is_plain, centres, table, units, *_NO_STATISTICS, *_NO_UPDATE
     status, _ = _run(estimator.pack.address(), estimator, parameters, *fields)
-    return Packed(table, units, status == estimation.NO_TROUBLE)
+    return Packed(table, units, status == estimation.OK)
 
 
 def read(
@@ -57,7 +57,7 @@ def read(
     statistics = np.empty(estimator.statistics.size)
     fields = False, NO_FLOATS, table, NO_FLOATS, sums, statistics, *_NO_UPDATE
     status, _ = _run(estimator.read.address(), estimator, parameters, *fields)
-    return statistics, status == estimation.NO_TROUBLE
+    return statistics, status == estimation.OK
 
 
 def update(

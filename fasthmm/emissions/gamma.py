@@ -134,8 +134,8 @@ class Gamma(Floored):
     def _estimator(self) -> ScalarKernels:
         return _estimator_for(*self.means.shape, self.zeros is not None)
 
-    def _density(self, pivots: Array = NO_FLOATS) -> Density:
-        (k, d), table = self.means.shape, self._table(pivots)
+    def _density(self, centres: Array = NO_FLOATS) -> Density:
+        (k, d), table = self.means.shape, self._table(centres)
         if self.zeros is None:
             expects = (
                 "over 0 and under 1e290, because this Gamma has no point mass at 0. Make the zeros "
@@ -165,7 +165,7 @@ class Gamma(Floored):
     def _arrays_of(self, statistics: Deviances) -> list[Array]:
         return [statistics.counts, statistics.means, statistics.deviances, statistics.zeros]
 
-    def _pivots(self, statistics: Deviances) -> Array:
+    def _recount_centres(self, statistics: Deviances) -> Array:
         return statistics.means
 
     def _apply_floor(self, spreads: Array, statistics: Deviances) -> FloorResult:

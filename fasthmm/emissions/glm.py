@@ -87,7 +87,7 @@ def _estimator_for(name: str, k: int, d: int, n: int, r: int) -> ScalarKernels:
         n_spreads=k * d * own.has_dispersions,
         n_scratch=max(size * (size + 2), 4 * k * d),
         gradient=own.gradient,
-        n_pivots=r,
+        n_centres=r,
     )
 
 
@@ -269,11 +269,11 @@ class GLM(LinearPredictor, Floored):
     def _estimator(self) -> ScalarKernels:
         return _estimator_for(self.distribution, *self._lengths)
 
-    def _density(self, pivots: Array = NO_FLOATS) -> Density:
+    def _density(self, centres: Array = NO_FLOATS) -> Density:
         (k, d, n, r), own = self._lengths, DISTRIBUTIONS[self.distribution]
         return Density(
             *glm.FILL_AND_COUNT[own.formulas],
-            self._table(pivots),
+            self._table(centres),
             width=d + r,
             n_sums=glm.SUMS.sized(K=k, D=d, J=n, F=r + 1).size,
             cost=k * d * n * (0.6 + 0.04 * r),
@@ -291,7 +291,7 @@ class GLM(LinearPredictor, Floored):
     def _arrays_of(self, statistics: GLMStatistics) -> list[Array]:
         return [*statistics.sums, statistics.dispersions, *statistics.quadratic.arrays]
 
-    def _pivots(self, statistics: GLMStatistics) -> Array:
+    def _recount_centres(self, statistics: GLMStatistics) -> Array:
         return statistics.quadratic.means
 
     # The M-step

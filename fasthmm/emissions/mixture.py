@@ -132,8 +132,8 @@ class GaussianMixture(Normals):
             guess = cls(weights, values["means"], values["covariances"], covariance)
         return guess
 
-    def _density(self, pivots: Array = NO_FLOATS) -> Density:
-        (estimator, table), (k, c) = self._packed(pivots), self.weights.shape
+    def _density(self, centres: Array = NO_FLOATS) -> Density:
+        (estimator, table), (k, c) = self._packed(centres), self.weights.shape
         log_weights = table[: k * c].reshape(k, c)
         components = self._gaussians(estimator, table[k * c :])
         components.estimator = None  # The estimator is that of the whole mixture.

@@ -144,12 +144,12 @@ class NegativeBinomial(Compiled):
     def _estimator(self) -> ScalarKernels:
         return _estimator_for(*self.means.shape)
 
-    def _density(self, pivots: Array = NO_FLOATS) -> Density:
+    def _density(self, centres: Array = NO_FLOATS) -> Density:
         k, d = self.means.shape
         return Density(
             kernels.fill,
             kernels.count,
-            self._table(pivots),
+            self._table(centres),
             width=d,
             n_sums=kernels.SUMS.sized(K=k, D=d).size,
             cost=0.25 * k * d,
@@ -165,7 +165,7 @@ class NegativeBinomial(Compiled):
     def _arrays_of(self, statistics: Dispersions) -> list[Array]:
         return [getattr(statistics, name) for name in kernels.STATISTICS.arrays]
 
-    def _pivots(self, statistics: Dispersions) -> Array:
+    def _recount_centres(self, statistics: Dispersions) -> Array:
         return statistics.means
 
     def gradient(self, statistics: Dispersions) -> dict[str, Array]:

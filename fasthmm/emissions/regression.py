@@ -52,7 +52,7 @@ def _estimator(
         n_spreads=math.prod(kind.shape((k, d))),
         n_scratch=regression.SCRATCH.sized(K=k, D=d, Q=q, N=k * d).size,
         gradient=(residuals.gradient_correlated if kind.is_matrix else residuals.gradient_diagonal),
-        n_pivots=k * q,
+        n_centres=k * q,
     )
 
 
@@ -212,12 +212,12 @@ class Regression(LinearPredictor, GaussianNoise):
         k, d, n_columns = self.coefficients.shape
         return _estimator(self._kind, k, d, n_columns - 1, self.lags, self.n_redundant)
 
-    def _density(self, pivots: Array = NO_FLOATS) -> Density:
+    def _density(self, centres: Array = NO_FLOATS) -> Density:
         (k, d, c), q = self.coefficients.shape, self._n_inputs
         return Density(
             regression.fill,
             regression.count,
-            self._table(pivots),
+            self._table(centres),
             width=q,
             n_sums=regression.SUMS.sized(K=k, D=d, S=q + 1).size,
             cost=0.02 * k * (4 + d * (c + d)),
@@ -251,7 +251,7 @@ class Regression(LinearPredictor, GaussianNoise):
                 "are updating"
             )
 
-    def _pivots(self, statistics: Residuals) -> Array:
+    def _recount_centres(self, statistics: Residuals) -> Array:
         return statistics.moments.means
 
     # The M-step

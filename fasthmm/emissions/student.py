@@ -138,7 +138,7 @@ class StudentT(Floored):
     def _estimator(self) -> ScalarKernels:
         return _estimator_for(*self.means.shape)
 
-    def _density(self, pivots: Array = NO_FLOATS) -> Density:
+    def _density(self, centres: Array = NO_FLOATS) -> Density:
         (k, d), table = self.means.shape, self._table()
         return Density(
             kernels.fill,

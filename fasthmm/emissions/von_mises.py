@@ -102,8 +102,8 @@ class VonMises(Floored):
     def _estimator(self) -> ScalarKernels:
         return _estimator_for(*self.means.shape)
 
-    def _density(self, pivots: Array = NO_FLOATS) -> Density:
-        (k, d), table = self.means.shape, self._table(pivots)
+    def _density(self, centres: Array = NO_FLOATS) -> Density:
+        (k, d), table = self.means.shape, self._table(centres)
         return Density(
             kernels.fill,
             kernels.count,
@@ -125,7 +125,7 @@ class VonMises(Floored):
     def _arrays_of(self, statistics: Moments) -> list[Array]:
         return [statistics.counts, statistics.means, statistics.scatter]
 
-    def _pivots(self, statistics: Moments) -> Array:
+    def _recount_centres(self, statistics: Moments) -> Array:
         return statistics.means
 
     def _apply_floor(self, spreads: Array, statistics: Moments) -> FloorResult:

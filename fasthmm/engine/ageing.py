@@ -5,13 +5,11 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from ..data.checks import Array
-from ..kernels.driver.job import NO_FLOATS, Ages, Chain, Links
+from ..kernels.driver.job import NO_LINKS, Ages, Chain
 from ..kernels.recursions.ages import JUMPS
 from ..kernels.recursions.variants import SCALED, Variant
 from .markov import logarithm
 from .sparse import Pattern, SparseMarkov
-
-_NO_LINKS = Links(np.empty(0, np.uint32), np.empty(0, np.uint32), NO_FLOATS)
 
 
 class AgeingMarkov(SparseMarkov):
@@ -26,7 +24,7 @@ class AgeingMarkov(SparseMarkov):
     form = "aged"
 
     def __init__(self, start: Array, log_staying: Array, log_leaving: Array, jumps: Array) -> None:
-        self._open(start, None)
+        self._init_common(start, None)
         self.n_visible, self.is_dense = len(jumps), False
         self.n_links = 2 * len(start) + jumps.size
         self._logs = log_staying, log_leaving, logarithm(jumps)
@@ -56,7 +54,7 @@ class AgeingMarkov(SparseMarkov):
         staying[: self.n_states], leaving[: self.n_states], jumps[:, :k] = self._logs
         weights = (logs if in_logs else np.exp(logs) for logs in (staying, leaving, jumps.ravel()))
         ages = Ages(pitch, np.arange(rows) % k, *weights)
-        into = back = _NO_LINKS
+        into = back = NO_LINKS
         if goes_back and not counts:
             listed = super().pack(variant, whole, False, False)
             into, back = listed.into, listed.back

@@ -1,4 +1,4 @@
-"""The description of an emission for the kernels, and the errors for data that they refuse."""
+"""The description of an emission for the kernels."""
 
 import sys
 from collections.abc import Callable, Hashable, Sequence
@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.checks import Array
-from ..data.packed import PackedSequences
 from ..kernels.driver.job import Emitter
 from ..kernels.families import precomputed
 from ..kernels.families.layout import Sized
@@ -19,7 +18,6 @@ from ..kernels.machine.jit import Callback
 from ..kernels.recursions.guard import ORDINARY
 
 _LARGEST = sys.float_info.max
-_ROWS_AT_A_TIME = 1 << 16
 
 
 class Mixture(NamedTuple):
@@ -47,10 +45,10 @@ class ScalarKernels(NamedTuple):
     log_prior: Callback | None = None
     """It is None if `update` takes no pseudocount."""
     gradient: Callback | None = None
-    """With None, the family has a `gradient` in NumPy, and the compiled driver leaves a fit under
-    equal entries to Python."""
-    n_pivots: int = 0
-    """How many pivots a fit may keep from one iteration to the next. See `Estimation.pivots`."""
+    """If it is None, the family has a `gradient` in NumPy, and the Python driver runs any fit that
+    has equal entries."""
+    n_centres: int = 0
+    """How many centres a fit may keep from one iteration to the next. See `Estimation.centres`."""
 
 
 @dataclass(slots=True)
@@ -73,7 +71,7 @@ class Density:
     """The M-step's kernels. They work on the last `table_size` numbers of `table`, and no fit
     changes the numbers before those."""
 
-    # What an observation may be, beside NaN.
+    # The values that an observation may take. NaN, which means missing, is also allowed.
     expects: str = "a finite number"
     low: float = -_LARGEST
     high: float = _LARGEST
@@ -86,7 +84,7 @@ class Density:
     is_required: bool = False
     """Whether no value may be missing. The caller must then find the entry that was refused."""
     n_predictors: int = 0
-    """So many of the last columns are not observations, and may hold any finite number."""
+    """The number of final columns that are not observations. They may hold any finite number."""
 
     exact: Callable[[Array], Array] | None = None
     """Log-densities as Decimals, for observations too extreme for floats."""
@@ -155,42 +153,3 @@ _form_of = attrgetter(
 def key_of(densities: Sequence[Density]) -> Hashable:
     """Return a key that is equal for densities that differ only in the values of their tables."""
     return tuple(map(_form_of, densities))
-
-
-def _first_fault(density: Density, x: Array) -> tuple[int, int, str] | None:
-    """Return the row, column and reason of the first invalid value in x, or None."""
-    missing = np.isnan(x)
-    is_valid = (x >= density.low) & (x <= density.high) & (not density.whole or x == np.floor(x))
-    n_values = density.width - density.n_predictors
-    is_valid[:, n_values:] = np.isfinite(x[:, n_values:])
-    faults = ~(is_valid | missing)
-    if density.indivisible:
-        faults |= missing & ~missing.all(1, keepdims=True)
-    if not faults.any():
-        return None
-    row, column = np.argwhere(faults)[0]
-    if missing[row, column]:
-        return row, column, "its columns can only be missing all together: set them all to NaN"
-    expects = density.expects if column < n_values else "a finite number"
-    return row, column, f"it must be {expects}. A missing value is NaN"
-
-
-def refusal(densities: Sequence[Density], sequences: PackedSequences) -> ValueError:
-    """Return an error that names the first invalid value, which the kernels do not locate."""
-    spans = list(zip(sequences.begins.tolist(), sequences.lengths.tolist()))
-    if sequences.lengths.sum() == len(sequences.values):  # no padding between the sequences
-        spans = [(0, len(sequences.values))]
-    for begin, length in spans:
-        for first in range(begin, begin + length, _ROWS_AT_A_TIME):
-            rows = sequences.values[first : min(first + _ROWS_AT_A_TIME, begin + length)]
-            faults, left = [], 0
-            for density in densities:
-                columns = rows[:, left : left + density.width].astype(np.float64)
-                if fault := _first_fault(density, columns):
-                    faults.append((fault[0], left + fault[1], fault[2]))
-                left += density.width
-            if faults:
-                row, column, reason = min(faults)
-                place = sequences.locate(first + row) + (f", column {column}" if left > 1 else "")
-                return ValueError(f"x has {rows[row, column]} at {place}, but {reason}")
-    return ValueError("x changed while it was being read")

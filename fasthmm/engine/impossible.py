@@ -1,4 +1,4 @@
-"""Saying where, and why, a sequence is impossible."""
+"""The error for a sequence of probability 0, which says at which step it becomes impossible."""
 
 import numpy as np
 
@@ -24,34 +24,40 @@ def error(
     """Return the error for the first score of -inf. See `Solver.solve` for `is_plain`."""
     sequences, impossible = request.sequences, np.flatnonzero(scores == -np.inf).tolist()
     n, others = impossible[0], len(impossible) - 1
-    step = _dead_end(solver, request, pieces, n, is_plain)
+    step = _longest_possible_prefix(solver, request, pieces, n, is_plain)
     begin, length = sequences.begins[n], sequences.lengths[n]
     more = f" ({others} more are impossible too: see .sequences)" if others else ""
     if cause := overflow(solver, sequences, range(begin, begin + min(step + 1, length))):
         return ImpossibleSequenceError(cause + more, impossible)
     if step == length:
-        cause = f"it cannot end at step {length - 1}, where it does"
-        cure = (
-            "It may be too short to reach a state whose `end` is over 0: leave it out, or let "
-            "more states end"
+        cause = f"it cannot end at step {length - 1}, which is its last step"
+        advice = (
+            "It may be too short to reach a state whose `end` probability is positive. Leave it "
+            "out, or give more states a positive `end` probability"
         )
     else:
-        cause = f"no state that it can be in at step {step} can produce that observation"
-        cure = "Look for zeros in the parameters. Fitting with pseudocount= avoids learned ones"
+        cause = f"no state that it can be in at step {step} can emit the observation there"
+        advice = "Look for zeros in the parameters. A fit with pseudocount= avoids estimates of 0"
         if solver.describe(False)[0].low == -np.inf:  # The engine reads a table of log-densities.
-            cure = "Look for log-densities of -inf, and for zeros in the start and the transitions"
+            advice = (
+                "Look for log-densities of -inf, and for zeros in the start and the transitions"
+            )
         if request.is_labelled:
-            cause = f"under these labels, no path reaches and can produce step {step}"
-            cure = "Check the labels there against the zeros of the transitions and the emission"
+            cause = f"no path that agrees with the labels can emit the observation at step {step}"
+            advice = "Check the labels there against the zeros of the transitions and the emission"
     if len(scores) > 1:
-        cure += ". In viterbi and posteriors, strict=False gives the other sequences their results"
+        advice += (
+            ". In viterbi and posteriors, strict=False gives the other sequences their results"
+        )
     return ImpossibleSequenceError(
-        f"sequence {sequences.first + n} is impossible under this model: {cause}{more}. {cure}",
+        f"sequence {sequences.first + n} is impossible under this model: {cause}{more}. {advice}",
         impossible,
     )
 
 
-def _dead_end(solver: Solver, request: Request, whole: Pieces, n: int, is_plain: bool) -> int:
+def _longest_possible_prefix(
+    solver: Solver, request: Request, whole: Pieces, n: int, is_plain: bool
+) -> int:
     """Return the length of the longest prefix of sequence n that is possible, by bisection."""
     k, only_n = solver.markov.n_states, slice(n, n + 1)
     opens, alpha = True, np.zeros(k)

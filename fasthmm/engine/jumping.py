@@ -3,15 +3,13 @@
 import numpy as np
 
 from ..data.checks import Array
-from ..kernels.driver.job import NO_FLOATS, Chain, Links, MatrixMaker, Pool
+from ..kernels.driver.job import NO_LINKS, Chain, MatrixMaker, Pool
 from ..kernels.machine.cpu import LANES
 from ..kernels.recursions.variants import MAX, SCALED, Variant
 from ..kernels.transitions import jumping
 from . import tuning
 from .markov import logarithm
 from .varying import StepTransitions, VaryingMarkov
-
-_NO_INDICES = np.empty(0, np.uint32)
 
 
 class JumpingMarkov(VaryingMarkov):
@@ -39,8 +37,7 @@ class JumpingMarkov(VaryingMarkov):
             variant.semiring == MAX and np.ptp(self._targets)
         )
         pool = Pool(1 if is_shared else rows, rates, logarithm(targets) if in_logs else targets)
-        into = Links(_NO_INDICES, _NO_INDICES, NO_FLOATS)
-        links = into, into._replace(is_back=True)
+        links = NO_LINKS, NO_LINKS._replace(is_back=True)
         maker = MatrixMaker(width=1, scratch_rows=variant.states * variant.lanes // LANES + 1)
         shape, n_sums = (k, rows, variant.lanes, in_logs), jumping.N_SUMS * rows
         return Chain(*shape, start, end, *links, n_sums, varies=True, maker=maker, pool=pool)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.checks import Array
 from ..data.limits import require_room
-from ..kernels.driver.job import NO_FLOATS, Chain, Links
+from ..kernels.driver.job import Chain, Links
 from ..kernels.machine.lookup import SMALL
 from ..kernels.recursions.guard import MIXING
 from ..kernels.recursions.variants import MAX, SCALED, Variant
@@ -19,7 +19,7 @@ _MOST_REMEMBERED = 1 << 20  # links
 _BYTES_A_LINK = 64  # at the peak, with the model itself
 
 Form = Literal["matrix", "sparse", "pooled", "aged"]
-"""Which stages a chain takes: see sparse.py, jumping.py and ageing.py for all but the first."""
+"""The form decides a chain's stages. The last three are in sparse.py, jumping.py and ageing.py."""
 
 
 class Structure(NamedTuple):
@@ -84,14 +84,14 @@ class Markov:
     """Whether the covariates are themselves the transition probabilities."""
 
     def __init__(self, start: Array, transitions: Array, end: Array | None = None) -> None:
-        self._open(start, end)
+        self._init_common(start, end)
         self.transitions = transitions
         self.is_mixing = transitions.item(transitions.argmin()) >= MIXING
         self._pattern: bytes | None = None
         if not self.is_mixing:
             self._find_links(transitions > 0)
 
-    def _open(self, start: Array, end: Array | None) -> None:
+    def _init_common(self, start: Array, end: Array | None) -> None:
         """Set the attributes that all kinds share, as for a dense chain that is not mixing."""
         self.n_states = self.n_visible = len(start)
         self.start, self.end = start, _filled(len(start), 1.0) if end is None else end
@@ -202,14 +202,14 @@ class Markov:
         return self.n_states, self.is_mixing, self.is_dense, self._pattern
 
     def transition_counts(self, variant: Variant, sums: Array) -> Array:
-        """Return the expected counts (K, K), from the kernels' sums for the links `Chain.into`."""
-        counts = np.zeros((self.n_states, self.n_states))
+        """Return the expected counts from the kernels' sums for the links `Chain.into`."""
+        counts = np.zeros(self.transitions.shape)
         cells = self._structure(variant, False, variant.states, is_into=True).cells
-        scatter.compiled(sums, cells, NO_FLOATS, counts.ravel())
+        scatter.compiled(sums, cells, counts.ravel())
         return counts
 
     def no_counts(self) -> Array:
-        return np.zeros((self.n_states, self.n_states))
+        return np.zeros(self.transitions.shape)
 
 
 @lru_cache

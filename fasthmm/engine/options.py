@@ -7,7 +7,7 @@ from ..kernels.driver.job import Paths
 
 
 class Annotations(NamedTuple):
-    """What is known of the data beside its values."""
+    """Information about the data other than its values."""
 
     weights: Array | None = None
     """(N,): a factor for each sequence's posteriors and counts."""
@@ -21,7 +21,8 @@ class GivenTransitions(NamedTuple):
     probabilities: Array | None = None
     """(n, K, K)"""
     scores: Array | None = None
-    """(n, K, K): log-weights. The scores lack the largest entry of each matrix."""
+    """(n, K, K): log-weights. The kernels subtract each matrix's largest entry from it, and do not
+    add that entry back to `Solution.scores`."""
     first_rows: Array | None = None
     """(N,): the row at which each sequence's matrices, and its pair posteriors, begin. By default
     the sequences lie end to end."""
@@ -37,8 +38,8 @@ class Continuation(NamedTuple):
     a score is only the gain in the logarithm of alpha's peak. Both alphas have a peak of one, and
     are logarithms unless the chain is mixing."""
     alpha_out: Array | None = None
-    """Without `alpha_in`, this flat array gets the last alphas as probabilities. They are as exact
-    as a filter's."""
+    """Without `alpha_in`, this flat array gets the last alphas as probabilities. They are as
+    precise as filtered probabilities."""
 
 
 class Outputs(NamedTuple):

@@ -16,6 +16,7 @@ from ..data.checks import Array
 from ..data.packed import PackedSequences
 from ..kernels.driver.job import (
     NO_FLOATS,
+    NO_INPUT,
     NO_LINKS,
     Chain,
     Input,
@@ -47,7 +48,6 @@ EXPECTATIONS = replace(Task.POSTERIORS, name="expectations")
 
 _TASKS = Task.SCORE, Task.VITERBI, Task.POSTERIORS, EXPECTATIONS
 _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
-_NO_INPUT = Input()
 
 
 @lru_cache
@@ -59,7 +59,7 @@ def score_table(n_states: int) -> tuple[Density]:
 class OwnSolution(NamedTuple):
     scores: Array
     table: Array
-    """A row for each row of the values. Those of no sequence, or of an impossible one, are junk."""
+    """A row for each row of the values. Those of padding or impossible sequences are undefined."""
     coarse: list[int]
     """The sequences whose logarithms were too large for float64. The caller must redo them."""
 
@@ -71,7 +71,7 @@ class OwnSolver(Solver):
         sequences: PackedSequences,
         own: OwnChains,
         dtype: Any = None,
-        covariates: Input = _NO_INPUT,
+        covariates: Input = NO_INPUT,
         transition_offsets: Array | None = None,
     ) -> OwnSolution:
         """Run a task. NaN or +inf raises a ValueError that does not say where it is."""
@@ -127,7 +127,7 @@ def _with_step_matrices(task: Task) -> Task:
 
 
 class _OwnMatrices(VaryingMarkov):
-    """It has the links of a chain that varies, but its matrices are loaded once for each tile."""
+    """A chain with the links of one that varies, whose matrices are loaded once for each tile."""
 
     def __init__(self, k: int) -> None:
         super().__init__(np.ones(k), given_scores(k))

@@ -150,8 +150,8 @@ class Planner:
         if cost.warm_up == np.inf:
             return np.inf
         if _piecewise(total, cost) < tuning.WORTH_ALL_CORES:
-            holding_up = min(total / (LANES * 2), tuning.LONG_SEQUENCE)
-            return max(total / (LANES * 8), holding_up, 2 * tuning.USUAL_WARM_UP)
+            delaying = min(total / (LANES * 2), tuning.LONG_SEQUENCE)
+            return max(total / (LANES * 8), delaying, 2 * tuning.USUAL_WARM_UP)
         return max(total / (_lanes(cost) * 2 * tuning.CORES), 4 * tuning.LEAST_PIECE)
 
     def cuts(self, total: int, longest: int, cost: Cost) -> tuple[Route, ...]:

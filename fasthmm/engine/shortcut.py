@@ -18,10 +18,10 @@ from ..kernels.driver import launch
 from ..kernels.driver.job import (
     NO_FLAGS,
     NO_FLOATS,
+    NO_INPUT,
     NO_INTEGERS,
     Chain,
     Emitter,
-    Input,
     Inputs,
     Job,
     Pieces,
@@ -41,10 +41,9 @@ from .programs import cutting
 from .sweeps import Counts, Setup, Sweeper, as_input
 from .tasks import Task
 
-_NO_INPUT = Input()
-_INPUTS, _PIECES = Inputs(_NO_INPUT), Pieces(NO_INTEGERS, NO_INTEGERS)
+_INPUTS, _PIECES = Inputs(NO_INPUT), Pieces(NO_INTEGERS, NO_INTEGERS)
 _RESULTS = Results(NO_FLOATS, NO_FLAGS, NO_FLOATS)
-_ONE_SEQUENCE = _NO_INPUT, True, NO_INTEGERS, NO_INTEGERS, NO_FLOATS
+_ONE_SEQUENCE = NO_INPUT, True, NO_INTEGERS, NO_INTEGERS, NO_FLOATS
 _WHOLE = True, NO_FLOATS, NO_FLOATS
 _MOST_REMEMBERED = 1024  # lengths
 _MOST_FORMS, _MOST_SHARED_STATES, _LARGEST_SHARED_TABLES = 256, 32, 4096
@@ -65,6 +64,19 @@ class Template(NamedTuple):
     """If the job was made for another model of the same form, this model's weights and tables."""
 
 
+def weight_cells(markov: Markov, setup: Setup) -> Array:
+    """Return the indices that gather a chain's weights in the order of `launch.use_weights`.
+
+    They index the concatenation of the start, the end and the flat matrix. Padding gets the first
+    index past the end of that array, and must be given a weight of 0.
+    """
+    k = markov.n_states
+    into, back = markov.link_cells(setup.case.variant)
+    start = np.append(np.arange(k), np.full(setup.chain.rows - k, k * (k + 2)))
+    links = np.append(into, back if setup.program.goes_back else into)
+    return np.concatenate([start, k + np.arange(k), 2 * k + links])
+
+
 class _Form:
     """A template in the SCALED semiring that serves every model of one form.
 
@@ -76,27 +88,20 @@ class _Form:
         self._template, self._markov = template, markov
 
     @cached_property
-    def _places(self) -> Array:
-        """The indices that gather the chain's weights in the order that `launch.small` expects.
-
-        They index the concatenation of the flat matrix, one zero, the start and the end.
-        """
-        setup, k = self._template.setup, self._markov.n_states
-        into, back = self._markov.link_cells(setup.case.variant)
-        start = np.append(k * k + 1 + np.arange(k), np.full(setup.chain.rows - k, k * k))
-        end = k * k + 1 + k + np.arange(k)
-        return np.concatenate([start, end, into, back if setup.program.goes_back else into])
+    def _cells(self) -> Array:
+        return weight_cells(self._markov, self._template.setup)
 
     def template_for(self, sweeper: Sweeper) -> Template:
         markov, tables = sweeper.markov, densities.tables_of(sweeper.describe(True))
-        numbers = np.concatenate((markov.transitions, _ZERO, markov.start, markov.end), None)
-        weights = np.concatenate((numbers.take(self._places), tables))
+        numbers = np.concatenate((markov.start, markov.end, markov.transitions, _ZERO), None)
+        weights = np.concatenate((numbers.take(self._cells), tables))
         return Template(*self._template[:-1], weights)
 
 
 _forms: dict[Hashable, _Form] = {}
 _first_forms: dict[Hashable, tuple[_Form, Route]] = {}
-"""For a form, a task and a length, the first try of `Shortcut`. It spares a new model the plan."""
+"""For a form, a task and a length, the template and route that `Shortcut` tries first. With these,
+a new model of a known form needs no planning."""
 
 
 def _form_key(sweeper: Sweeper, semiring: int) -> Hashable | None:
@@ -109,8 +114,11 @@ def _form_key(sweeper: Sweeper, semiring: int) -> Hashable | None:
     return (chain, densities.key_of(parts)) if chain and is_small else None
 
 
-def _remember(known: dict[Hashable, Any], key: Hashable, value: Any) -> None:
-    if len(known) >= _MOST_FORMS:
+def remember(
+    known: dict[Hashable, Any], key: Hashable, value: Any, most: int = _MOST_FORMS
+) -> None:
+    """Add an entry to a cache, after emptying the cache if it already has `most` entries."""
+    if len(known) >= most:
         known.clear()
     known[key] = value
 
@@ -152,7 +160,7 @@ def template(
     else:
         found = _new_template(sweeper, task, semiring, route, planner, continues, is_labelled)
         if form_key is not None:
-            _remember(_forms, (key, form_key), _Form(found, sweeper.markov))
+            remember(_forms, (key, form_key), _Form(found, sweeper.markov))
     # The template is cached only when complete, since another thread may run it at once.
     sweeper.templates[key] = found
     return found
@@ -181,15 +189,15 @@ def _new_template(
 
 
 def _launch(template: Template, route: Route, data: tuple) -> tuple[int, float]:
-    """Call `launch.small`, enlarging the arena if needed. Return its trouble and score."""
+    """Call `launch.small`, enlarging the arena if needed. Return its status and score."""
     arena, small = memory.take_arena(), launch.small.compiled
     work, job, _, _, weights = template
     while True:
-        trouble, score = small(work, job, weights, route.longest_warm_up, arena, *data)
-        if trouble <= 0:
+        status, score = small(work, job, weights, route.longest_warm_up, arena, *data)
+        if status <= 0:
             memory.give_back(arena)
-            return trouble, score
-        arena = memory.new_arena(trouble)
+            return status, score
+        arena = memory.new_arena(status)
 
 
 def _new_table(task: Task, steps: int, markov: Markov) -> tuple[Array, Array]:
@@ -204,7 +212,7 @@ def batch(
     sweeper: Sweeper, task: Task, sequences: PackedSequences, planner: Planner
 ) -> tuple[Array, Array, Counts | None] | None:
     """Return the scores, the table and the counts, or None if the general path must be used."""
-    markov, lengths, covariates = sweeper.markov, sequences.lengths, _NO_INPUT
+    markov, lengths, covariates = sweeper.markov, sequences.lengths, NO_INPUT
     n, steps = len(lengths), len(sequences.values)
     if not 0 < n <= launch.MOST_SMALL or task.result == "pairs":
         return None
@@ -224,10 +232,10 @@ def batch(
         prepared = template(sweeper, task, semiring, route, planner)
         counts = np.empty(prepared.setup.counts_size) if task.counts else NO_FLOATS
         data = values, flat, *_WHOLE, covariates, False, sequences.begins, lengths, scores, counts
-        trouble, _ = _launch(prepared, route, data)
-        if not trouble:
+        status, _ = _launch(prepared, route, data)
+        if not status:
             return scores, table, sweeper.unpack(prepared.setup, counts) if task.counts else None
-        if trouble != launch.UNCUT:
+        if status != launch.CUT_ABANDONED:
             break
     return None
 
@@ -297,21 +305,21 @@ class Shortcut:
             return known[0].template_for(sweeper), known[1]
         first = next(self._tries(steps), None)
         if first and form_key is not None:
-            _remember(_first_forms, key, (_Form(first[0], sweeper.markov), first[1]))
+            remember(_first_forms, key, (_Form(first[0], sweeper.markov), first[1]))
         return first
 
     def _solve(
         self, first: tuple[Template, Route], values: Array, flat: Array, ends: tuple
     ) -> tuple[float, Counts | None]:
-        """The score, which is -inf after any trouble, and the counts if the task has them."""
+        """Return the score, which is -inf if the fast path fails, and the task's counts, if any."""
         data = ((reader.address(values.dtype), values), flat) + ends + _ONE_SEQUENCE
         (prepared, route), n_tried = first, 1
         while True:
             counts = np.empty(prepared.setup.counts_size) if self._task.counts else NO_FLOATS
-            trouble, score = _launch(prepared, route, data + (counts,))
-            if not trouble:
+            status, score = _launch(prepared, route, data + (counts,))
+            if not status:
                 return score, self._sweeper.unpack(prepared.setup, counts) if len(counts) else None
             others = islice(self._tries(len(values)), n_tried, None)
-            if trouble != launch.UNCUT or not (following := next(others, None)):
+            if status != launch.CUT_ABANDONED or not (following := next(others, None)):
                 return -math.inf, None
             (prepared, route), n_tried = following, n_tried + 1

@@ -4,9 +4,7 @@ import numpy as np
 
 from ..data.checks import Array
 from ..data.limits import require_room
-from ..kernels.driver.job import NO_FLOATS
 from ..kernels.recursions.variants import Variant
-from ..kernels.transitions.links import scatter
 from .markov import Form, Markov, Structure
 
 _BYTES_A_WEIGHT = 24  # its cell, itself, and its count
@@ -57,7 +55,7 @@ class SparseMarkov(Markov):
     def __init__(
         self, start: Array, pattern: Pattern, transitions: Array, end: Array | None = None
     ) -> None:
-        self._open(start, end)
+        self._init_common(start, end)
         self.pattern, self.transitions, self.n_links = pattern, transitions, len(pattern)
         self.is_dense = False
 
@@ -67,12 +65,3 @@ class SparseMarkov(Markov):
 
     def _structure(self, variant: Variant, whole: bool, states: int, is_into: bool) -> Structure:
         return self.pattern.structure(states, is_into, variant.states if variant.held else 0)
-
-    def transition_counts(self, variant: Variant, sums: Array) -> Array:
-        counts = np.zeros(len(self.pattern))
-        cells = self._structure(variant, False, variant.states, is_into=True).cells
-        scatter.compiled(sums, cells, NO_FLOATS, counts)
-        return counts
-
-    def no_counts(self) -> Array:
-        return np.zeros(len(self.pattern))

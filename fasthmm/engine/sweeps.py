@@ -27,7 +27,7 @@ from ..kernels.families import categorical
 from ..kernels.io.reading import reader
 from ..kernels.machine.cpu import LANES
 from ..kernels.recursions.variants import SCALED, Variant
-from . import costs, densities, plan, programs, threads, tuning
+from . import costs, densities, invalid, plan, programs, threads, tuning
 from .densities import Density
 from .markov import Markov
 from .plan import Group, Planner
@@ -240,7 +240,7 @@ class Sweeper:
 
     def _run(self, request: Request, job: Job, n_shares: int, time: float) -> None:
         if not threads.run((job,), n_shares, time):
-            raise densities.refusal(self.describe(not job.chain.in_logs), request.sequences)
+            raise invalid.error(self.describe(not job.chain.in_logs), request.sequences)
 
     def _total(self, setup: Setup, job: Job) -> Counts | None:
         if not job.program.counts:

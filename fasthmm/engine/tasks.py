@@ -1,6 +1,6 @@
 """What can be asked of a trellis: a record for each task.
 
-The record says all that the engine needs, so no other file asks which task it has.
+The rest of the engine reads a task's fields, so that a new task needs no new branches there.
 """
 
 from collections.abc import Callable

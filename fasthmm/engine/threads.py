@@ -15,7 +15,7 @@ import numba
 import numpy as np
 
 from ..kernels.driver import launch
-from ..kernels.driver.job import CAME_LATE, N_SIGNALS, STOPPED, TROUBLE
+from ..kernels.driver.job import CAME_LATE, N_SIGNALS, STATUS, STOPPED
 from ..kernels.driver.sweep import work
 from . import memory
 from .tuning import WORTH_OWN_THREADS, WORTH_THREADS
@@ -69,7 +69,9 @@ if multiprocessing.parent_process() and multiprocessing.get_start_method(True) =
     _leave_pool()
 
 
-def _aside(call: Callable[[], int], afterwards: Callable[[], None] = lambda: None) -> int:
+def _on_another_thread(
+    call: Callable[[], int], afterwards: Callable[[], None] = lambda: None
+) -> int:
     """Run `call` on another thread, and wait for its result in a way that Ctrl-C can interrupt.
 
     `afterwards` runs when the wait ends for any reason, before the other thread is joined.
@@ -114,7 +116,7 @@ def _on_own_threads(address: int, job: tuple) -> int:
     """Do what `launch.parallel` does, on Python's threads instead of Numba's."""
     *_, workers, signals = job
     _at_once(partial(launch.serial.compiled, address, job), workers)
-    return int(signals[TROUBLE])
+    return int(signals[STATUS])
 
 
 def _has_tbb() -> bool:
@@ -131,7 +133,7 @@ def _start_threads() -> None:
         numba.get_num_threads()
     else:
         # Starting OpenMP resets the calling thread's thread count, which PyTorch also uses.
-        _aside(numba.get_num_threads)
+        _on_another_thread(numba.get_num_threads)
 
 
 @cache
@@ -153,20 +155,20 @@ def _watched(job: tuple) -> int:
     *_, workers, signals = job
     start, address = _start_pool() if workers > 1 else launch.serial.compiled, work.address()
 
-    def launch_aside() -> int:
+    def launch_job() -> int:
         if workers > 1:
             numba.set_num_threads(workers)
         return start(address, job)
 
-    return _aside(launch_aside, afterwards=lambda: signals.put(STOPPED, 1))
+    return _on_another_thread(launch_job, afterwards=lambda: signals.put(STOPPED, 1))
 
 
 def _launch_on_threads(job: tuple, time: float) -> int:
     start, address, began = _start_pool(), work.address(), perf_counter_ns()
-    trouble = start(address, job)
+    status = start(address, job)
     if job[-1][CAME_LATE]:
         _crowding.note_latecomer(began, perf_counter_ns() - began, time)
-    return trouble
+    return status
 
 
 def _run_on(workers: int, description: tuple, time: float) -> bool:
@@ -175,16 +177,16 @@ def _run_on(workers: int, description: tuple, time: float) -> bool:
     while True:
         job = *description, arena, workers, np.zeros(N_SIGNALS, np.intp)
         if time > _WORTH_WATCHING and threading.current_thread() is threading.main_thread():
-            trouble = _watched(job)
+            status = _watched(job)
         elif workers > 1:
-            trouble = _launch_on_threads(job, time)
+            status = _launch_on_threads(job, time)
         else:
-            trouble = launch.serial.compiled(work.address(), job)
-        if trouble <= 0:
+            status = launch.serial.compiled(work.address(), job)
+        if status <= 0:
             break
-        arena = memory.new_arena(trouble)
+        arena = memory.new_arena(status)
     memory.give_back(arena)
-    return not trouble
+    return not status
 
 
 def run(description: tuple, n_shares: int, time: float) -> bool:

@@ -9,9 +9,8 @@ from ..data.limits import allocate
 from ..kernels.driver.job import NO_FLOATS, Chain, Links, MatrixMaker
 from ..kernels.machine.cpu import LANES
 from ..kernels.machine.jit import Callback
-from ..kernels.recursions import extreme
 from ..kernels.recursions.variants import SCALED, Variant
-from ..kernels.transitions import given
+from ..kernels.transitions import given, standalone
 from . import tuning
 from .markov import Markov
 
@@ -62,11 +61,11 @@ def made_matrices(steps: StepTransitions, k: int, covariates: Array) -> Array:
     """The matrices (n, K, K) that the kernel makes for these rows of covariates."""
     flags, scratch = in_lanes(np.ones((len(covariates), 1))), np.empty(steps.scratch_rows * LANES)
     logs = allocate("the matrices", (len(flags) // LANES, k, k, LANES))
-    buffers = extreme.MakerBuffers(
+    buffers = standalone.MakerBuffers(
         flags, in_lanes(covariates), logs.ravel(), NO_FLOATS, NO_FLOATS, scratch
     )
     maker = steps.maker(counts=False)
-    extreme.call_maker(maker.fill, maker, k, buffers)
+    standalone.call_maker(maker.fill, maker, k, buffers)
     return np.exp(logs.swapaxes(1, 3).reshape(-1, k, k)[: len(covariates)])
 
 
@@ -94,7 +93,7 @@ class VaryingMarkov(Markov):
         end: Array | None = None,
         is_mixing: bool = False,
     ) -> None:
-        self._open(start, end)
+        self._init_common(start, end)
         self.steps, self.cost, self.is_mixing = steps, steps.cost, is_mixing
         self.n_covariates, self.per_transition = steps.width, steps.per_transition
         self.is_given = steps.fill is given.fill_probabilities

@@ -58,5 +58,5 @@ class Points:
         d, tiles = self._d, self._tiles
         sums, labels = np.empty((len(centres), d + 1, LANES)), np.empty(len(tiles) // (d + 1))
         results = centres.ravel(), sums.ravel(), labels
-        inertia, n_doubts = kernel.cluster.compiled(tiles, d, *options, *results)
-        return Clusters(centres, labels[: self._n], sums, inertia, not n_doubts)
+        inertia, n_ambiguous = kernel.cluster.compiled(tiles, d, *options, *results)
+        return Clusters(centres, labels[: self._n], sums, inertia, not n_ambiguous)

@@ -37,7 +37,7 @@ class CompiledDriver:
 
     def __init__(self, model: CompiledModel, plans: Sequence[Passes]) -> None:
         self._model, self._plans = model, plans
-        self._pivots = NO_FLOATS
+        self._centres = NO_FLOATS
         self.takes: Array = plans[0].takes if len(plans) == 1 else plans[0].takes | plans[1].takes
         """For each series, whether this driver runs the models that are fitted to it."""
 
@@ -64,14 +64,16 @@ class CompiledDriver:
 
     def run(self, work: Workspace, series_of: Array, which: Array, max_iter: int) -> None:
         """Run these models for about one slice of time, or until none needs this driver."""
-        if len(self._pivots) < (size := len(series_of) * self._model.n_pivots):
-            self._pivots = np.zeros(size)
+        if len(self._centres) < (size := len(series_of) * self._model.n_centres):
+            self._centres = np.zeros(size)
         for plan in self._plans:
             chosen = which if len(self._plans) == 1 else which[plan.takes[series_of[which]]]
             if not len(chosen):
                 continue
             model = self._model
-            pass_time = plan.longest_time + min(plan.n_seats, len(chosen)) * model.m_step_time
+            pass_time = (
+                plan.longest_time + min(plan.models_at_once, len(chosen)) * model.m_step_time
+            )
             max_passes = max(int(_TIME_SLICE / pass_time), 1)
             description = (
                 work.for_kernels,
@@ -81,15 +83,15 @@ class CompiledDriver:
                 plan.for_kernels,
                 optimiser.advance.address(),
                 series_of,
-                self._pivots,
+                self._centres,
                 chosen,
                 np.zeros(1, np.intp),
                 max_iter,
                 max_passes,
             )
-            size = plan.n_seats * (len(model.blank) + model.n_sums)
+            size = plan.models_at_once * (len(model.blank) + model.n_sums)
             worker = partial(_work, description, size + max(model.n_scratch, plan.n_scratch))
-            n_tiles = -(-len(chosen) // plan.n_seats)
+            n_tiles = -(-len(chosen) // plan.models_at_once)
             time = n_tiles * pass_time * _USUAL_PASSES
             for missing_job in threads.run_at_once(worker, n_tiles, time):
                 if missing_job >= 0:

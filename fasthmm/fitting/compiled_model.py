@@ -42,7 +42,7 @@ class CompiledModel:
         self.densities = model.emission._densities(True)
         self.emitter, n_sums = densities.pack(self.densities, counting=True)
         self.blank = np.concatenate([np.empty(offsets(k)[-1]), self.emitter.tables])
-        self.n_sums, self.n_scratch, self.n_pivots = offsets(k)[-1] + n_sums, 0, 0
+        self.n_sums, self.n_scratch, self.n_centres = offsets(k)[-1] + n_sums, 0, 0
 
         start, (matrix, *end), _ = layout.places.values()
         solve = update = 0
@@ -72,7 +72,7 @@ class CompiledModel:
             NO_FLOATS if m_step.covariance_prior is None else m_step.covariance_prior.ravel(),
             self.blank,
             self.n_sums,
-            self.n_pivots,
+            self.n_centres,
             *restricted,
         )
         """The fields of the kernels' `CompiledModel` struct."""
@@ -80,7 +80,7 @@ class CompiledModel:
     def _families(self, m_step: MStep, parameters_at: int) -> tuple[np.ndarray, np.ndarray]:
         """A FAMILY record for each family of the emission, and all their `lengths` in one array.
 
-        `parameters_at` is where the emission begins in a row. This also raises `n_pivots` and
+        `parameters_at` is where the emission begins in a row. This also raises `n_centres` and
         `n_scratch` to what the families need.
         """
         records, lengths, lengths_at = [], [], 0
@@ -101,8 +101,8 @@ class CompiledModel:
             log_prior = scalar.log_prior.address() if scalar.log_prior and m_step.pseudocount else 0
             places = lengths_at, parameters_at, table_end - scalar.table_size, sums_at
             sizes = size, scalar.table_size, scalar.statistics.size, scalar.n_spreads
-            records.append((*kernels, log_prior, *places, *sizes, self.n_pivots, scalar.n_pivots))
-            self.n_pivots += scalar.n_pivots
+            records.append((*kernels, log_prior, *places, *sizes, self.n_centres, scalar.n_centres))
+            self.n_centres += scalar.n_centres
             lengths.append(scalar.lengths)
             self.n_scratch = max(self.n_scratch, sum(sizes[2:]) + scalar.n_scratch)
             lengths_at, parameters_at = lengths_at + len(scalar.lengths), parameters_at + size

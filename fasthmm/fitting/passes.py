@@ -14,7 +14,7 @@ from ..data.packed import PackedSequences
 from ..engine import Markov, Task, Trellis, shortcut, side_by_side, tuning
 from ..engine.plan import Planner, Route
 from ..engine.sweeps import as_input
-from ..kernels.driver.job import NO_FLOATS, Input, Inputs
+from ..kernels.driver.job import NO_FLOATS, NO_INPUT, Inputs
 from ..kernels.fitting import passes
 from ..kernels.fitting.loop import N_JOBS
 from ..kernels.machine.cpu import LANES
@@ -22,7 +22,6 @@ from ..kernels.recursions.variants import SCALED
 from .compiled_model import CompiledModel
 from .series import Series
 
-_NO_INPUT = Input()
 _ROUTES = "warm-ups", "transfers", 1, LANES  # An uncut route is identified by its lanes.
 _MOST_REMEMBERED = 64
 
@@ -36,7 +35,7 @@ class Jobs:
         self._allowed = 1.0 - model.model.transitions._fixed_entries["probs"]
         self._densities = model.densities
         self.cost = self._trellis(follows_error=False).cost(Task.COUNTS, SCALED)
-        self.in_turn, self.side_by_side = np.zeros((2, N_JOBS, 3), np.intp)
+        self.in_turn, self.side_by_side = np.zeros((2, N_JOBS, 2), np.intp)
         """The `Passes.jobs` arrays of the kernels `in_turn` and `side_by_side`."""
         self.routes: dict[int, Route] = {}
         self._kept_alive: list[Any] = []
@@ -57,10 +56,10 @@ class Jobs:
         template = shortcut.template(
             trellis, Task.COUNTS, SCALED, route, self._planner, is_labelled=self._is_labelled
         )
-        cells = trellis.markov.link_cells(template.setup.case.variant)
+        cells = shortcut.weight_cells(trellis.markov, template.setup).astype(np.uint32)
         self._kept_alive += template, cells
         # The job's address comes last, since another thread runs the job as soon as it is there.
-        self.in_turn[number, 1:] = [array.ctypes.data for array in cells]
+        self.in_turn[number, 1] = cells.ctypes.data
         self.in_turn[number, 0] = template.memory.ctypes.data
 
     def prepare_side_by_side(self, number: int) -> None:
@@ -76,9 +75,8 @@ def _jobs_for(model: CompiledModel, is_labelled: bool, planner: Planner) -> Jobs
     """The `Jobs` for models of this form. Preparing them can take longer than a small fit."""
     key = model.engine_key, is_labelled, planner
     if (jobs := _jobs.get(key)) is None:
-        if len(_jobs) >= _MOST_REMEMBERED:
-            _jobs.clear()
-        jobs = _jobs[key] = Jobs(model, is_labelled, planner)
+        jobs = Jobs(model, is_labelled, planner)
+        shortcut.remember(_jobs, key, jobs, _MOST_REMEMBERED)
     return jobs
 
 
@@ -87,7 +85,7 @@ class Passes:
 
     takes: Array
     """For each series, whether this kind of E-step runs it."""
-    n_seats: int
+    models_at_once: int
     n_scratch: int
     longest_time: float
     """The approximate time of the longest E-step, in nanoseconds."""
@@ -97,7 +95,7 @@ class Passes:
     def __init__(self, data: Series, inputs: PackedSequences, jobs: Jobs) -> None:
         assert data.batch is not None
         self._jobs, labels, weights = jobs, data.batch.labels, data.batch.weights
-        labels_input = _NO_INPUT if labels is None else as_input(labels[:, None])
+        labels_input = NO_INPUT if labels is None else as_input(labels[:, None])
         self.series = (
             Inputs(as_input(inputs.values), labels_input),
             data.per_series,
@@ -143,7 +141,7 @@ class InTurn(Passes):
                 plans[n, : passes.PLAN_HEAD] = *numbers, routes[0].longest_warm_up
 
         rows = model.model.n_states + LANES  # No panel pads the states by more.
-        self.n_seats = 1
+        self.models_at_once = 1
         self.n_scratch = 3 * rows * (rows + 1) + 4 * data.per_series + model.n_sums
         if self.longest_time:
             kernels = passes.in_turn.address(), shortcut.work.address()
@@ -169,12 +167,12 @@ class ModelsInLanes(Passes):
         lengths = inputs.lengths * wanted.repeat(data.per_series)
         folded = side_by_side.fold(model.emitter, inputs.values, inputs.begins, lengths)
         self.takes = wanted & ~folded.is_refused.reshape(data.n_series, -1).any(1)
-        self.n_seats, self.n_scratch = LANES // data.per_series, LANES * model.n_sums
+        self.models_at_once, self.n_scratch = LANES // data.per_series, LANES * model.n_sums
         step_time = side_by_side.cost(model.model.n_states, model.densities)
         self.longest_time = LANES * int(lengths.max()) * step_time
         kernels = passes.side_by_side.address(), shortcut.work.address()
         arrays = jobs.side_by_side.ravel(), folded.places.ravel(), folded.features
-        self.for_kernels = *kernels, *arrays, self.n_seats
+        self.for_kernels = *kernels, *arrays, self.models_at_once
 
     def prepare(self, job_number: int) -> None:
         self._jobs.prepare_side_by_side(job_number)

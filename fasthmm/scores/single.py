@@ -75,8 +75,8 @@ def run(
     start, matrix = ascontiguousarray(start, _FLOAT), ascontiguousarray(matrix, _FLOAT)
     arena, kernel = memory.take_arena(), single.run.compiled
     while True:
-        trouble, score = kernel(work, template, arena, values, start, end, matrix, flat, flat_xi)
-        if trouble <= 0:
+        status, score = kernel(work, template, arena, values, start, end, matrix, flat, flat_xi)
+        if status <= 0:
             memory.give_back(arena)
-            return None if trouble or score == -math.inf else (score, table, xi)
-        arena = memory.new_arena(trouble)
+            return None if status or score == -math.inf else (score, table, xi)
+        arena = memory.new_arena(status)

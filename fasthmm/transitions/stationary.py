@@ -74,8 +74,8 @@ def likeliest_stationary(counts: Array, firsts: Array, before: Array) -> Array:
 
 def gradient_as_stationary(counts: Array, firsts: Array, matrix: Array) -> Array:
     """Return the gradient of the objective of `likeliest_stationary`, up to a constant per row."""
-    gradient, has_trouble = _run(kernels.gradient, counts, firsts, matrix)
-    if has_trouble:
+    gradient, status = _run(kernels.gradient, counts, firsts, matrix)
+    if status:
         raise ValueError(_why_not_unique(matrix))
     return gradient
 

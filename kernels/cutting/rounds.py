@@ -18,15 +18,16 @@ from ..driver.job import (
     ROUND,
     ROUND_LAUNCH,
     ROUND_WORK,
+    STATUS,
     STOPPED,
-    TROUBLE,
     Pieces,
     Program,
     Results,
 )
+from ..machine.arrays import Ints, array_at
 from ..machine.cpu import add_atomically, read_atomically, spin_pause
 from ..machine.jit import inline, kernel
-from ..machine.structs import Ints, address_of, array_at, call
+from ..machine.structs import address_of, call
 from .state import Cut
 
 
@@ -73,7 +74,7 @@ def run_round(
 ) -> bool:
     """Run the kernel at `work` on the first n pieces of `cut.order`.
 
-    Returns False if the job has been stopped or has signalled trouble.
+    Returns False if the job has been stopped or has set a non-zero STATUS.
     """
     job, shares, lanes = cut.round.job, cut.round.job.shares, cut.whole.chain.lanes
     job.program, job.pieces, job.results = program, pieces, results
@@ -87,7 +88,7 @@ def run_round(
     for i in range(n):
         shares.longest = max(shares.longest, pieces.lengths[cut.order[i]])
     _conduct(cut, work)
-    return not (cut.round.signals[TROUBLE] or cut.round.signals[STOPPED])
+    return not (cut.round.signals[STATUS] or cut.round.signals[STOPPED])
 
 
 @inline

@@ -5,8 +5,8 @@ Vectors have a peak of one. Each test is written so that a NaN fails it.
 
 import math
 
+from ..machine.arrays import Floats
 from ..machine.jit import inline, kernel
-from ..machine.structs import Floats
 from ..recursions.guard import ALLOWANCE
 
 TOLERANCE = 1e-11

@@ -18,16 +18,17 @@ from ..driver.job import (
     IS_OVER,
     NEXT_SHARE,
     NO_LATTICE,
+    STATUS,
     STOPPED,
-    TROUBLE,
     Launch,
     Pieces,
     Results,
 )
 from ..driver.tile import copy
+from ..machine.arrays import array_at, rest
 from ..machine.cpu import LANES, add_atomically
 from ..machine.jit import Callback, inline
-from ..machine.structs import allocator, array_at, call, reserve, rest
+from ..machine.structs import allocator, call, reserve
 from .rounds import help_with_rounds, order_all, run_round
 from .seams import posteriors_agree, states_agree
 from .state import Cut, is_first, is_last, lay_out, new_cut
@@ -36,7 +37,7 @@ _new_launch, _new_pieces, _new_results = map(allocator, (Launch, Pieces, Results
 
 
 @inline
-def _mend(cut: Cut) -> int:
+def _correct_guesses(cut: Cut) -> int:
     """Correct each wrong guess. List in `cut.order` the pieces to run again, and count them."""
     pieces, results, k, in_logs = cut.pieces, cut.results, cut.k, cut.whole.chain.in_logs
     n = 0
@@ -63,7 +64,7 @@ def _mend(cut: Cut) -> int:
 
 
 @inline
-def _settle(cut: Cut) -> bool:
+def _run_until_seams_agree(cut: Cut) -> bool:
     """Run the pieces until all seams agree or a piece underflows. Return False to give up."""
     program, results, lanes = cut.whole.program, cut.results, cut.whole.chain.lanes
     n, allowed = order_all(cut, cut.n_pieces), cut.whole.cutting.most_reruns * cut.n_pieces
@@ -75,7 +76,7 @@ def _settle(cut: Cut) -> bool:
             if results.scores[p] == -np.inf:
                 # Only an uncut run can tell an impossible sequence from a wrong guess.
                 return False
-        has_all_counts, n = n == cut.n_pieces, _mend(cut)
+        has_all_counts, n = n == cut.n_pieces, _correct_guesses(cut)
         if n == 0 and (has_all_counts or not program.counts):
             return True
         if n:
@@ -86,7 +87,7 @@ def _settle(cut: Cut) -> bool:
 
 
 @inline
-def _gather(cut: Cut) -> None:
+def _combine_results(cut: Cut) -> None:
     """Combine the pieces' results into those of each sequence.
 
     If any piece underflowed, the pooled counts are unusable, so they are cleared and every sequence
@@ -189,16 +190,16 @@ def solve(launch: Launch) -> None:
     cut.round.job.is_cut, cut.round.arena = False, rest(launch.arena, taken)
 
     if taken >= len(launch.arena):
-        signals[TROUBLE] = taken
+        signals[STATUS] = taken
     else:
         call(cutting.guess, cut)
-    if cut.n_pieces and not (signals[TROUBLE] or signals[STOPPED]) and _settle(cut):
-        _gather(cut)
+    if cut.n_pieces and not (signals[STATUS] or signals[STOPPED]) and _run_until_seams_agree(cut):
+        _combine_results(cut)
         if cutting.lattice != NO_LATTICE:
             _join_lattice(cut)
         cutting.is_solved[0] = True
-    if signals[TROUBLE] > 0:
-        signals[TROUBLE] += taken
+    if signals[STATUS] > 0:
+        signals[STATUS] += taken
     # A round often has fewer shares than workers, so an idle worker does not mean a busy machine.
     signals[CAME_LATE] = 0
     add_atomically(signals, IS_OVER, 1)

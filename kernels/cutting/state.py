@@ -8,8 +8,9 @@ from numpy import bool_, float64, intp
 
 from ..driver.job import Job, Launch, Pieces, Results
 from ..driver.tile import copy, fill
+from ..machine.arrays import Ints, rest
 from ..machine.jit import inline, kernel
-from ..machine.structs import Ints, allocator, reserve, rest
+from ..machine.structs import allocator, reserve
 
 
 class Cut:

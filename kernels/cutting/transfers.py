@@ -14,11 +14,11 @@ import math
 import numpy as np
 
 from ..driver.tile import Tile, copy, fill
+from ..machine.arrays import Floats, rest
 from ..machine.cpu import LANES
 from ..machine.elementary import log
 from ..machine.jit import Callback, inline, kernel
 from ..machine.simd import any_lane, load, maximum, splat, store, where
-from ..machine.structs import Floats, rest
 from .rounds import order_all, run_round
 from .state import Cut, cut_into_pieces, is_first, is_last
 

@@ -10,15 +10,15 @@ the result soon stops depending on that vector.
 import math
 
 from ..driver.tile import copy, fill
+from ..machine.arrays import rest
 from ..machine.cpu import LANES
 from ..machine.jit import Callback, inline
-from ..machine.structs import rest
 from .rounds import order_all, run_round
 from .seams import states_agree
 from .state import Cut, cut_into_pieces, is_first, transition_offset
 
 # A probe starts with its odd states this many nats lower, and its partner with its even states.
-_HANDICAP = -7.0
+_PROBE_OFFSET = -7.0
 
 
 @inline
@@ -50,10 +50,10 @@ def _forgetting_time(cut: Cut) -> int:
             longest = sequence
     most = cutting.longest_warm_up * 2 // 3
     gap = (whole.lengths[longest] - most - 1) * 2 // LANES
-    behind = _HANDICAP if in_logs else math.exp(_HANDICAP)
+    lowered = _PROBE_OFFSET if in_logs else math.exp(_PROBE_OFFSET)
     for n in range(LANES):
         for i in range(k):
-            alpha_in[n * k + i] = behind if k > 1 and (n + i) % 2 else cut.one
+            alpha_in[n * k + i] = lowered if k > 1 and (n + i) % 2 else cut.one
 
     done, more = 0, min(cutting.first_probe, most)
     while more > 0:
@@ -63,12 +63,12 @@ def _forgetting_time(cut: Cut) -> int:
         n_probes = order_all(cut, LANES)
         if not run_round(cut, cut.work, cutting.guess_alpha, cut.stretches, cut.guesses, n_probes):
             return 0
-        done, n_unlike = done + more, 0
+        done, n_disagreeing = done + more, 0
         for at in range(0, LANES * k, 2 * k):
-            n_unlike += not states_agree(
+            n_disagreeing += not states_agree(
                 rest(alpha_out, at), rest(alpha_out, at + k), k, in_logs, 1e-14
             )
-        if n_unlike <= LANES // 16:
+        if n_disagreeing <= LANES // 16:
             return done + done // 2
         copy(alpha_out, alpha_in, n_probes * k)
         more = min((done + 1) // 2, most - done)

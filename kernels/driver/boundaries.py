@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from ..machine.arrays import Floats, rest
 from ..machine.jit import inline, kernel
 from ..machine.simd import splat, store
-from ..machine.structs import Floats, rest
 from .tile import Tile, fill
 
 
@@ -59,13 +59,13 @@ def begin(tile: Tile) -> None:
         piece = tile.order[lane]
         tile.opens[lane], tile.closes[lane] = pieces.opens[piece], pieces.closes[piece]
         if not pieces.opens[piece]:
-            _take_in(tile, rest(pieces.alpha_in, piece * k), rest(tile.kept_alpha, lane))
+            _copy_to_lane(tile, rest(pieces.alpha_in, piece * k), rest(tile.kept_alpha, lane))
         if not pieces.closes[piece]:
-            _take_in(tile, rest(pieces.beta_in, piece * k), rest(tile.last_beta, lane))
+            _copy_to_lane(tile, rest(pieces.beta_in, piece * k), rest(tile.last_beta, lane))
 
 
 @inline
-def _take_in(tile: Tile, given: Floats, vector: Floats) -> None:
+def _copy_to_lane(tile: Tile, given: Floats, vector: Floats) -> None:
     for i in range(tile.job.chain.n_states):
         vector[np.uintp(i * tile.job.chain.lanes)] = given[i]
 
@@ -88,7 +88,7 @@ def save_last_alpha(tile: Tile) -> None:
 
 
 @kernel
-def _hand_out(tile: Tile, vector: Floats, target: Floats) -> float:
+def _copy_from_lane(tile: Tile, vector: Floats, target: Floats) -> float:
     """Copy one lane's vector to `target`, scaled to a peak of one, and return the old peak.
 
     If every entry is zero, any guess will do for the neighbouring piece, so `target` is all ones.
@@ -118,8 +118,8 @@ def report(tile: Tile, n_pieces: int) -> None:
         results.magnitudes[piece] = tile.magnitude[lane]
         at = tile.order[lane] * k
         if results.wants_alpha:
-            _hand_out(tile, rest(tile.last_alpha, lane), rest(results.alpha_out, at))
+            _copy_from_lane(tile, rest(tile.last_alpha, lane), rest(results.alpha_out, at))
         if results.wants_beta:
-            peak = _hand_out(tile, rest(tile.beta, lane), rest(results.beta_out, at))
+            peak = _copy_from_lane(tile, rest(tile.beta, lane), rest(results.beta_out, at))
             if results.wants_gains:
                 results.beta_gains[piece] = tile.log_beta_scale[lane] + math.log(peak)

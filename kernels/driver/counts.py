@@ -6,9 +6,9 @@ A row that has been added to another is used again, so a few workers touch only 
 
 from numba.extending import register_jitable
 
+from ..machine.arrays import rest
 from ..machine.cpu import add_atomically
 from ..machine.jit import inline
-from ..machine.structs import rest
 from .tile import Tile, fill
 
 

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..families.protocol import PartRecords
-from ..machine.structs import AnyArray, AnyTable, Flags, Floats, Indices, Ints
+from ..machine.arrays import AnyArray, AnyTable, Flags, Floats, Indices, Ints
 
 NO_FLOATS, NO_INTEGERS, NO_FLAGS = np.empty(0), np.empty(0, np.intp), np.empty(0, bool)
 NO_INDICES = np.empty(0, np.uint32)
 
 N_SIGNALS = 11
-NEXT_WORKER, NEXT_SHARE, STOPPED, TROUBLE, CAME_LATE = range(5)
-"""Indices into `Launch.signals`. The TROUBLE signal is 0, REFUSED for invalid data, or the size of
+NEXT_WORKER, NEXT_SHARE, STOPPED, STATUS, CAME_LATE = range(5)
+"""Indices into `Launch.signals`. STATUS is 0 for success, REFUSED for invalid data, or the size of
 the arena that the job needs. CAME_LATE is set by a worker that found no work left."""
 CONDUCTOR, ROUND, ROUND_WORK, ROUND_LAUNCH, HELPERS, IS_OVER = range(5, N_SIGNALS)
 """The indices of the signals that a job which is cut also uses. See cutting/rounds.py."""
@@ -138,7 +138,10 @@ class Program(NamedTuple):
 
 
 class Spans(NamedTuple):
-    """How many steps a sweep processes, and keeps, at a time. No field changes a result."""
+    """How many steps a sweep processes, and keeps, at a time.
+
+    Only `block` can change a result, and only by rounding.
+    """
 
     block: int
     segment: int
@@ -160,6 +163,7 @@ class Input(NamedTuple):
     table: AnyTable = np.empty((0, 0))
 
 
+NO_INPUT = Input()
 NO_LINKS = Links(NO_INDICES, NO_INDICES, NO_FLOATS)
 
 
@@ -189,9 +193,9 @@ class OwnChains(NamedTuple):
 
 class Inputs(NamedTuple):
     values: Input
-    labels: Input = Input()
-    covariates: Input = Input()
-    posteriors: Input = Input()
+    labels: Input = NO_INPUT
+    covariates: Input = NO_INPUT
+    posteriors: Input = NO_INPUT
     """Posteriors from the caller, under which the emission's sums are computed."""
     own: OwnChains = OwnChains()
 

@@ -8,46 +8,35 @@ from typing import Any
 import numpy as np
 from numba import prange
 
+from ..machine.arrays import AnyArray, Floats, Ints, part_of, rest, zeroed
 from ..machine.cpu import LANES
 from ..machine.jit import Entry, inline, parallel_entry
-from ..machine.structs import (
-    AnyArray,
-    Floats,
-    Ints,
-    address_of,
-    allocator,
-    array_at,
-    call,
-    part_of,
-    rest,
-    viewer,
-    zeroed,
-)
+from ..machine.structs import address_of, allocator, call, viewer
 from ..recursions.guard import COARSE
-from .job import N_SIGNALS, TROUBLE, Input, Job, Launch
+from .job import N_SIGNALS, STATUS, Input, Job, Launch
 
 
 @Entry
 def serial(work: int, launch: Launch) -> int:
-    """Run the kernel at address `work` on the calling thread, and return the TROUBLE signal."""
+    """Run the kernel at address `work` on the calling thread, and return the STATUS signal."""
     call(work, launch)
-    return launch.signals[TROUBLE]
+    return launch.signals[STATUS]
 
 
 @parallel_entry
 def parallel(work: int, launch: Launch) -> int:
-    """Run the kernel at address `work` once for each worker, and return the TROUBLE signal."""
+    """Run the kernel at address `work` once for each worker, and return the STATUS signal."""
     workers, address = launch.workers, address_of(launch)
     for _ in prange(workers):
         call(work, address)
-    return launch.signals[TROUBLE]
+    return launch.signals[STATUS]
 
 
 MOST_SMALL = 4 * LANES
 """The most sequences in a small job."""
-UNSURE, UNCUT = -2, -3
-"""Two more kinds of trouble that `small` returns. UNSURE: a result may be inexact, because of
-underflow or very large logarithms. UNCUT: the attempt to cut the sequences was given up."""
+INEXACT, CUT_ABANDONED = -2, -3
+"""Two more values of the status that `small` returns. INEXACT: a result may be inexact, because of
+underflow or very large logarithms. CUT_ABANDONED: the kernel gave up cutting the sequences."""
 
 new_launch, _launch_at = allocator(Launch), viewer(Launch)
 
@@ -59,11 +48,11 @@ def keep(job: Job, template: Floats) -> None:
 
 
 @inline
-def _use_weights(job: Any, weights: Floats) -> None:
+def use_weights(job: Any, weights: Floats) -> None:
     """Point the job at another model's numbers.
 
     `weights` holds the start, the end, the links into each state, the links out of each state and
-    the emission's tables, in that order.
+    the emission's tables, in that order. See `shortcut.weight_cells`.
     """
     chain = job.chain
     chain.start, weights = part_of(weights, 0, chain.rows), rest(weights, chain.rows)
@@ -75,17 +64,29 @@ def _use_weights(job: Any, weights: Floats) -> None:
 
 
 @inline
-def open_small(launch: Launch, template: Floats, arena: Floats, signals: Ints) -> None:
-    """Begin a launch for one worker, with a copy of the job in `template`."""
-    launch.job = _launch_at(template.ctypes.data).job
+def open_small(launch: Launch, template: int, arena: Floats, signals: Ints) -> None:
+    """Begin a launch for one worker, with a copy of the job at the address `template`."""
+    launch.job = _launch_at(template).job
     launch.arena, launch.workers, launch.signals = arena, 1, signals
+
+
+@inline
+def run_share(work: int, launch: Launch) -> int:
+    """Run the pieces `shares.order` as one share on this thread, and return the STATUS signal."""
+    shares = launch.job.shares
+    shares.bounds, shares.rows = zeroed(2, np.intp), zeroed(1, np.intp)
+    shares.bounds[1] = len(shares.order)
+    for piece in shares.order:
+        shares.longest = max(shares.longest, launch.job.pieces.lengths[piece])
+    call(work, launch)
+    return launch.signals[STATUS]
 
 
 @inline
 def run_small(
     work: int, launch: Launch, begins: Ints, lengths: Ints, scores: Floats
 ) -> tuple[int, float]:
-    """Run these sequences as one share. Returns the kind of trouble, or 0, and the first score."""
+    """Run these sequences as one share. Returns the status (0 for success) and the first score."""
     job = launch.job
     pieces, results, shares = job.pieces, job.results, job.shares
     pieces.begins, pieces.lengths, results.scores = begins, lengths, scores
@@ -97,19 +98,16 @@ def run_small(
     for sequence in range(len(lengths)):
         if lengths[sequence]:
             order[n], n = sequence, n + 1
-            shares.longest = max(shares.longest, lengths[sequence])
-    shares.order = array_at(order.ctypes.data, n, np.intp)
-    shares.bounds, shares.rows = zeroed(2, np.intp), zeroed(1, np.intp)
-    shares.bounds[1] = n
+    shares.order = part_of(order, 0, n)
 
-    call(work, launch)
-    if launch.signals[TROUBLE]:
-        return launch.signals[TROUBLE], 0.0
+    status = run_share(work, launch)
+    if status:
+        return status, 0.0
     if job.is_cut and not job.cutting.is_solved[0]:
-        return UNCUT, 0.0
+        return CUT_ABANDONED, 0.0
     for sequence in shares.order:
         if results.underflowed[sequence] or results.magnitudes[sequence] > COARSE:
-            return UNSURE, 0.0
+            return INEXACT, 0.0
     return 0, scores[0]
 
 
@@ -134,15 +132,15 @@ def small(
 ) -> tuple[int, float]:
     """Run the job in `template` on this data, as one share.
 
-    Returns the kind of trouble, or 0, and the first sequence's score. With `is_one`, the values are
+    Returns the status (0 for success) and the first sequence's score. With `is_one`, the values are
     a single sequence, and `begins`, `lengths` and `scores` are ignored. Unless `weights` is empty,
     it replaces the numbers of the model that the template was made for.
     """
     launch = new_launch()
-    open_small(launch, template, arena, zeroed(N_SIGNALS, np.intp))
+    open_small(launch, template.ctypes.data, arena, zeroed(N_SIGNALS, np.intp))
     job = launch.job
     if len(weights):
-        _use_weights(job, weights)
+        use_weights(job, weights)
     if is_one:
         begins, lengths, scores = zeroed(1, np.intp), zeroed(1, np.intp), zeroed(1, np.float64)
         lengths[0] = len(values.table)

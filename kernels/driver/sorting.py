@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ..machine.arrays import Ints, rest
 from ..machine.jit import Entry, kernel
-from ..machine.structs import Ints, rest
 
 BUCKETS = 256
 _WINDOW = 2048  # pieces

@@ -4,14 +4,15 @@ When the backward pass begins, only the last segment of alpha is still in memory
 segment is computed again from its checkpoint.
 """
 
+from ..machine.arrays import Ints, rest
 from ..machine.cpu import LANES, add_atomically, flush_denormals, restore_denormals
 from ..machine.jit import Callback, inline, kernel
 from ..machine.simd import load, store, where
-from ..machine.structs import Ints, call, rest
+from ..machine.structs import call
 from .arena import lay_out, segment_for
 from .boundaries import assign_lanes, begin, report, save_last_alpha
 from .counts import merge_counts, open_counts
-from .job import CAME_LATE, NEXT_SHARE, NEXT_WORKER, STOPPED, TROUBLE, Launch
+from .job import CAME_LATE, NEXT_SHARE, NEXT_WORKER, STATUS, STOPPED, Launch
 from .tile import Tile, copy, new_tile
 
 
@@ -113,7 +114,7 @@ def work(launch: Launch) -> None:
     """Run one worker, which takes shares until none is left.
 
     Results do not depend on which worker takes which share. If the arena is too small, the worker
-    sets the TROUBLE signal to the size that is needed, and returns.
+    sets the STATUS signal to the size that is needed, and returns.
     """
     if launch.job.is_cut:
         call(launch.job.cutting.solve, launch)
@@ -126,7 +127,7 @@ def work(launch: Launch) -> None:
     lay_out(tile, launch.workers)
     needed = (tile.free_address - base) // 8
     if needed > room:
-        signals[TROUBLE] = needed * launch.workers
+        signals[STATUS] = needed * launch.workers
         return
 
     mode = flush_denormals()

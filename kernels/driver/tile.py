@@ -6,10 +6,11 @@ meaning, but names that are never in use together share memory: see `arena.py`.
 
 from typing import Any, ClassVar
 
+from ..machine.arrays import Floats, Indices, Ints, rest
 from ..machine.jit import inline, kernel, macro
-from ..machine.structs import Floats, Indices, Ints, allocator, rest
+from ..machine.structs import allocator
 from ..recursions.variants import Variant, load_row
-from .job import REFUSED, STOPPED, TROUBLE, Job, Links
+from .job import REFUSED, STATUS, STOPPED, Job, Links
 
 
 class Tile:
@@ -217,7 +218,7 @@ def is_real(variant: Variant, tile: Tile, s: int) -> Any:
 @inline
 def refuse(tile: Tile) -> None:
     """Stop the job because the data is invalid. Python then finds the cause and raises."""
-    tile.signals[TROUBLE] = REFUSED
+    tile.signals[STATUS] = REFUSED
     tile.signals[STOPPED] = 1
 
 

@@ -10,11 +10,11 @@ of symbols, the first code that has a probability, and the code of a missing val
 import math
 
 from ..distributions import normalise
+from ..machine.arrays import rest
 from ..machine.cpu import LANES
 from ..machine.jit import Callback, inline
 from ..machine.lookup import SMALL, look_up
 from ..machine.simd import load, minimum, store, store_integers
-from ..machine.structs import rest
 from ..machine.transposes import add_lanes_to_rows, rows_to_lanes
 from .estimation import Estimation
 from .protocol import Observed

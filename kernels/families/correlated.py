@@ -15,11 +15,11 @@ from dataclasses import replace
 from typing import Any
 
 from ..machine.algebra import Matrix, add_multiple, cholesky, invert_lower, mirror_lower
+from ..machine.arrays import rest
 from ..machine.cpu import LANES, WIDTH
 from ..machine.jit import Callback, inline, kernel
 from ..machine.loops import Integer, Variable, either, groups, span, when
 from ..machine.simd import fma, maximum
-from ..machine.structs import rest
 from ..machine.tracing import Vector
 from . import gaps
 from .estimation import INVALID, NEEDS_RECOUNT, NO_DATA, Estimation
@@ -46,7 +46,7 @@ from .views import Block, View, integer, traced
 TABLE = Layout(
     n_groups="1",
     centres="G, D",
-    pivots="G, D",  # what the moments are taken about
+    moment_centres="G, D",  # These differ from `centres` only in a recount.
     whiteners="G, D, D",  # the inverses of the Cholesky factors
     means="K, D",  # whitened, about the group's centre
     peaks="K",
@@ -155,7 +155,7 @@ def moments(block: Block) -> None:
         states = group * table.members
         posteriors = block.posteriors.at_lane(states * LANES, LANES)
         for s in span(block.steps):
-            _offsets(block, s, table.pivots[group], offsets[s])
+            _offsets(block, s, table.moment_centres[group], offsets[s])
             total = block.total()
             for member in span(table.members):
                 total.add(posteriors[s, member])
@@ -177,7 +177,7 @@ def pack_whitener(step: Estimation, covariance: Matrix, whitener: Matrix, work: 
     """Write the inverse of the Cholesky factor. Returns the log-density at the mean."""
     width = len(covariance)
     if not cholesky(covariance, work):
-        step.trouble = INVALID
+        step.status = INVALID
     invert_lower(work, whitener)
     peak = -0.5 * width * _LOG_TWO_PI
     for a in range(width):
@@ -185,13 +185,13 @@ def pack_whitener(step: Estimation, covariance: Matrix, whitener: Matrix, work: 
         for b in range(a):
             scale = math.sqrt(covariance[a, a]) * math.sqrt(covariance[b, b])
             if not abs(covariance[a, b] - covariance[b, a]) <= ASYMMETRY * scale:
-                step.trouble = INVALID
+                step.status = INVALID
     return peak
 
 
 @kernel
 def _pack_group(step: Estimation, table: Any, means: Matrix, group: int) -> None:
-    """Write a group's centre (the average of its means), its pivots and its whitened means."""
+    """Write a group's centre (the average of its means), moment centres and whitened means."""
     n_members, width = len(means) // len(table.centres), means.shape[1]
     first, centre = group * n_members, table.centres[group]
     for d in range(width):
@@ -199,14 +199,15 @@ def _pack_group(step: Estimation, table: Any, means: Matrix, group: int) -> None
         for i in range(first, first + n_members):
             total += means[i, d] - means[first, d]
         centre[d] = means[first, d] + total / n_members
-        table.pivots[group, d] = step.pivots[group * width + d] if len(step.pivots) else centre[d]
+        given = step.centres[group * width + d] if len(step.centres) else centre[d]
+        table.moment_centres[group, d] = given
         for i in range(first, first + n_members):
             white = 0.0
             for j in range(d + 1):
                 white += table.whiteners[group, d, j] * (means[i, j] - centre[j])
             table.means[i, d] = white
             if not white * white < CANCELLATION:  # This also refuses a mean that is not finite.
-                step.trouble = INVALID
+                step.status = INVALID
 
 
 @inline
@@ -249,12 +250,12 @@ def pack_from(step: Estimation, first: int) -> None:
 
 @kernel
 def read_from(step: Estimation, first: int) -> None:
-    """mean = pivot + first / count, and scatter = second - first first' / count."""
+    """mean = centre + first / count, and scatter = second - first first' / count."""
     k, width, n_matrices, n_groups = _lengths(step)
     n_chunks, n_sets = chunk_lengths(k, n_groups)
-    pivots = _view_table(
+    centres = _view_table(
         rest(step.table, first), K=k, D=width, G=n_groups, C=n_chunks, S=n_sets
-    ).pivots
+    ).moment_centres
     sums = view_sums(step.sums, K=k, D=width, G=n_groups, C=n_chunks, S=n_sets)
     found = _view_moments(rest(step.statistics, first), K=k, D=width, M=n_matrices)
     work, n_members = _view_scratch(step.scratch, D=width), k // n_matrices
@@ -278,7 +279,7 @@ def read_from(step: Estimation, first: int) -> None:
                 totals[d] = sums.first[i, d] + sums.missing_first[i // WIDTH, d, i % WIDTH]
                 offset = totals[d] / max(sums.visits[i], NO_DATA)
                 found.counts[i, d] = sums.visits[i]
-                found.means[i, d] = pivots[i * n_groups // k, d] + offset
+                found.means[i, d] = centres[i * n_groups // k, d] + offset
                 add_multiple(scatter[d], -offset, totals, 0, d + 1)
         largest_count = max(largest_count, count)
         for d in range(width):
@@ -288,7 +289,7 @@ def read_from(step: Estimation, first: int) -> None:
         mirror_lower(scatter)
         mirror_lower(imputed)
     if is_worth_recount(imprecise_count, largest_count):
-        step.trouble = NEEDS_RECOUNT
+        step.status = NEEDS_RECOUNT
 
 
 @kernel

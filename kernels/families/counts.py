@@ -7,14 +7,13 @@ import math
 
 from ..distributions import count_ratio
 from ..machine.jit import Callback, inline, kernel
-from .estimation import NEEDS_RECOUNT, NO_DATA, Estimation
+from .estimation import BELOW_ONE, NEEDS_RECOUNT, NO_DATA, Estimation
 from .layout import Layout
 from .linear import BITS_TABLE, LOG_FACTORIALS, LOG_ZERO, SUMS, TABLE
 
 TOTALS = Layout(counts="K, D", totals="K, D")
 BIT_TOTALS = Layout(**TOTALS.arrays, misses="K, D")
 
-_BELOW_ONE = 1 - 2.0**-53
 _LOST = 1e-10  # count - total may be only rounding error if it is under this share of the count.
 
 _view_table, _view_bits_table, _view_sums = TABLE.viewer(), BITS_TABLE.viewer(), SUMS.viewer()
@@ -124,7 +123,7 @@ def read_bernoulli(step: Estimation) -> None:
         count = found.counts[0, cell]
         found.misses[0, cell] = misses = max(count - found.totals[0, cell], 0.0)
         if misses < _LOST * count and probs[cell] < 1:
-            step.trouble = NEEDS_RECOUNT
+            step.status = NEEDS_RECOUNT
 
 
 @Callback
@@ -134,7 +133,7 @@ def update_bernoulli(step: Estimation) -> None:
     for cell in range(len(probs)):
         count, total = found.counts[0, cell] + 2 * pseudocount, found.totals[0, cell] + pseudocount
         # Rounding must not rule out a 0 that was seen.
-        most = _BELOW_ONE if found.misses[0, cell] + pseudocount > 0 else 1.0
+        most = BELOW_ONE if found.misses[0, cell] + pseudocount > 0 else 1.0
         is_kept = step.fixed[cell] or count <= NO_DATA
         step.updated[cell] = probs[cell] if is_kept else min(total / count, most)
 

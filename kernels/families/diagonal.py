@@ -7,9 +7,9 @@ the variances, of which a Gaussian has D or one. `update` needs K D numbers of `
 import math
 import sys
 
+from ..machine.arrays import Floats, rest
 from ..machine.jit import Callback, kernel
 from ..machine.loops import Variable, either, groups, span
-from ..machine.structs import Floats, rest
 from .estimation import INVALID, NEEDS_RECOUNT, NO_DATA, Estimation
 from .layout import Layout
 from .moments import CANCELLATION, is_worth_recount, update_variances, variance_gradient
@@ -18,7 +18,7 @@ from .views import Block, traced
 
 TABLE = Layout(
     means="K, D",
-    pivots="K, D",  # what the moments are taken about
+    centres="K, D",  # what the moments are taken about
     curvatures="K, D",  # -1 / (2 variances)
     normalisers="K, D",
     peaks="K",  # the sum of a state's normalisers
@@ -51,9 +51,9 @@ def densities(block: Block) -> None:
 
 
 def moments(block: Block) -> None:
-    pivots, sums = block.take_table(TABLE).pivots, block.take_sums(SUMS)
+    centres, sums = block.take_table(TABLE).centres, block.take_sums(SUMS)
     for missing in either(block.missing):
-        add_moments(block, sums.first, sums.second, pivots, missing)
+        add_moments(block, sums.first, sums.second, centres, missing)
     add_counts(block, sums)
 
 
@@ -61,24 +61,24 @@ fill, count = traced(densities), traced(moments)
 
 
 @kernel
-def complete_table(flat: Floats, pivots: Floats, k: int, width: int) -> None:
-    """Write the peaks and the pivots, given the rest. With no `pivots`, they are the means."""
+def complete_table(flat: Floats, centres: Floats, k: int, width: int) -> None:
+    """Write the peaks and the centres, given the rest. With no `centres`, they are the means."""
     table = view_table(flat, K=k, D=width)
     for i in range(k):
         peak = 0.0
         for d in range(width):
-            table.pivots[i, d] = pivots[i * width + d] if len(pivots) else table.means[i, d]
+            table.centres[i, d] = centres[i * width + d] if len(centres) else table.means[i, d]
             peak += table.normalisers[i, d]
         table.peaks[i] = peak
 
 
 @kernel
 def centre_moments(table: Floats, flat_sums: Floats, moments: Floats, k: int, width: int) -> bool:
-    """Write `MOMENTS` from sums about the table's pivots. Returns whether they are precise.
+    """Write `MOMENTS` from sums about the table's centres. Returns whether they are precise.
 
-    mean = pivot + first / count, and scatter = second - first^2 / count.
+    mean = centre + first / count, and scatter = second - first^2 / count.
     """
-    pivots = view_table(table, K=k, D=width).pivots
+    centres = view_table(table, K=k, D=width).centres
     sums, found = view_sums(flat_sums, K=k, D=width), view_moments(moments, K=k, D=width)
     largest_count = imprecise_count = 0.0
     for i in range(k):
@@ -88,7 +88,7 @@ def centre_moments(table: Floats, flat_sums: Floats, moments: Floats, k: int, wi
             offset = first / max(count, NO_DATA)
             scatter = max(second - first * offset, 0.0) if second < math.inf else second
             found.counts[i, d] = count
-            found.means[i, d] = pivots[i, d] + offset
+            found.means[i, d] = centres[i, d] + offset
             found.scatter[i, d] = scatter
             largest_count = max(largest_count, count)
             if second / CANCELLATION > scatter:
@@ -100,7 +100,7 @@ def centre_moments(table: Floats, flat_sums: Floats, moments: Floats, k: int, wi
 def normaliser(step: Estimation, variance: float) -> float:
     """One feature's log-density at its mean. A variance that is out of range is INVALID."""
     if not _SMALLEST_NORMAL <= variance < math.inf:
-        step.trouble = INVALID
+        step.status = INVALID
     return -0.5 * (math.log(variance) + _LOG_TWO_PI)
 
 
@@ -121,12 +121,12 @@ def pack_from(step: Estimation, first: int) -> None:
             mean = step.parameters[first + cell]
             variance = step.parameters[first_variance + (i if is_spherical else cell)]
             if not abs(mean) < math.inf:
-                step.trouble = INVALID
+                step.status = INVALID
             table.means[i, d] = mean
             table.curvatures[i, d] = -0.5 / variance
             table.normalisers[i, d] = normaliser(step, variance)
             step.units[first + cell] = math.sqrt(variance)
-    complete_table(flat, step.pivots, k, width)
+    complete_table(flat, step.centres, k, width)
 
 
 @kernel
@@ -135,7 +135,7 @@ def read_from(step: Estimation, first: int) -> None:
     if not centre_moments(
         rest(step.table, first), step.sums, rest(step.statistics, first), k, width
     ):
-        step.trouble = NEEDS_RECOUNT
+        step.status = NEEDS_RECOUNT
 
 
 @kernel

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from ..machine.arrays import Floats, Ints
 from ..machine.cpu import choose
 from ..machine.jit import Entry, inline
-from ..machine.structs import Floats, Ints
 
 
 @inline

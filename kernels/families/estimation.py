@@ -1,25 +1,26 @@
-"""What a family's scalar kernels are given. They run once in an iteration, not once for each step.
+"""The argument of a family's scalar kernels, which run once an iteration, not once a step.
 
 Each is a `Callback` that takes an `Estimation`. The fit loop and Python call the same ones.
 
 | Kernel      | Reads                                        | Writes                |
 |-------------|----------------------------------------------|-----------------------|
-| `pack`      | `parameters`, `is_plain`, `pivots`           | `table`, `units`      |
+| `pack`      | `parameters`, `is_plain`, `centres`           | `table`, `units`      |
 | `read`      | `parameters`, `table`, `sums`                | `statistics`          |
 | `update`    | `parameters`, `statistics`, the options      | `updated`, `spreads`  |
 | `gradient`  | `parameters`, `statistics`, `pseudocount`    | `gradient`            |
 | `log_prior` | `parameters`                                 | `log_prior`           |
 
 A kernel writes every entry of its results, since they may hold those of another model. It reports
-a rare case by setting `trouble`, and Python then handles that case.
+a rare case by setting `status`, and Python then handles that case.
 """
 
 import math
 
+from ..machine.arrays import Flags, Floats, Ints
 from ..machine.jit import Entry, inline
-from ..machine.structs import Flags, Floats, Ints, Struct, allocator, call
+from ..machine.structs import Struct, allocator, call
 
-NO_TROUBLE, INVALID, NEEDS_RECOUNT, NEEDS_FLOOR, NEEDS_STATISTICS = range(5)
+OK, INVALID, NEEDS_RECOUNT, NEEDS_FLOOR, NEEDS_STATISTICS = range(5)
 """INVALID: `pack` cannot put these parameters in a table of this layout.
 NEEDS_RECOUNT: `read` finds that the sums have lost too many digits to cancellation.
 NEEDS_FLOOR: `update` finds that a spread may be collapsing.
@@ -35,6 +36,8 @@ COLLAPSE = 1e-8
 ROUNDING = 16 * 2.0**-52
 """A bound on the relative rounding error of a mean."""
 
+BELOW_ONE = 1 - 2.0**-53
+"""The largest float under 1."""
 LEAST_VARIANCE = 1e-270
 """The least variance whose reciprocal is safe to compute with."""
 
@@ -48,10 +51,10 @@ class Estimation(Struct):
 
     is_plain: bool
     """Whether the table must give probabilities, and not their logarithms."""
-    pivots: Floats
+    centres: Floats
     """The centres about which a recount takes its sums, to avoid cancellation.
 
-    Outside a recount it is empty, unless a fit keeps `ScalarKernels.n_pivots` pivots for each
+    Outside a recount it is empty, unless a fit keeps `ScalarKernels.n_centres` centres for each
     model. Those begin as zeros, and whenever `read` sets NEEDS_RECOUNT it improves them, so that
     later iterations need no recount.
     """
@@ -82,8 +85,8 @@ class Estimation(Struct):
 
     log_prior: float
     """The sum of the log-probabilities to which `update` adds the pseudocount."""
-    trouble: int
-    """NO_TROUBLE, or the code of the rare case that the kernel has met."""
+    status: int
+    """OK, or the code of the rare case that the kernel has met."""
 
 
 new_estimation = allocator(Estimation)
@@ -91,9 +94,9 @@ new_estimation = allocator(Estimation)
 
 @Entry
 def run(kernel: int, estimation: Estimation) -> tuple[int, float]:
-    """Call the kernel at this address from Python. Returns `trouble` and `log_prior`."""
+    """Call the kernel at this address from Python. Returns `status` and `log_prior`."""
     call(kernel, estimation)
-    return estimation.trouble, estimation.log_prior
+    return estimation.status, estimation.log_prior
 
 
 @inline
@@ -114,5 +117,5 @@ def after_floor(step: Estimation, cell: int, variance: float, before: float, mea
     if len(step.floored):
         return step.floored[cell]
     if not is_clear_of_floor(variance, before, mean):
-        step.trouble = NEEDS_FLOOR
+        step.status = NEEDS_FLOOR
     return variance

@@ -20,7 +20,7 @@ from ..machine.jit import Callback, kernel
 from ..machine.loops import Integer, Variable, lanes_of, when
 from ..machine.simd import fma, maximum, minimum, where
 from ..machine.tracing import Vector
-from .estimation import INVALID, NEEDS_RECOUNT, NO_DATA, Estimation, after_floor
+from .estimation import BELOW_ONE, INVALID, NEEDS_RECOUNT, NO_DATA, Estimation, after_floor
 from .layout import Layout
 from .moments import CANCELLATION, is_worth_recount
 from .special import digamma_gap, divergence, invert_gap, stirling_error
@@ -34,9 +34,9 @@ TABLE = Layout(
     shapes="K, D",
     peaks="K, D",
     log_zeros="K, D",
-    pivots="K, D",  # The deviances are summed about these, which are usually the means.
-    inverse_pivots="K, D",
-    log_pivots="K, D",
+    centres="K, D",  # The deviances are summed about these, which are usually the means.
+    inverse_centres="K, D",
+    log_centres="K, D",
     is_careful="K, D",  # It is 1 where those deviances need every digit, and otherwise 0.
 )
 SUMS = Layout(counts="K, D", totals="K, D", deviances="K, D", zeros="K, D")
@@ -54,7 +54,6 @@ LARGEST_LOG_RATIO = 300
 _LARGE_SHAPE = 1e3  # Over this shape, log x - log mean has too few digits.
 _LOG_ROUNDING = 1e-4  # log x - log mean has the rounding error of a deviance of this size.
 _LOG_RANGE = 1500.0  # No two floats have logarithms that differ by more.
-_BELOW_ONE = 1 - 2.0**-53
 
 
 def _log(x: Vector) -> Any:
@@ -91,8 +90,8 @@ def count(block: Block) -> None:
     table, sums = block.take_table(TABLE), block.take_sums(SUMS)
 
     def terms(x: Vector, log_x: Vector, i: Integer, d: Integer) -> Any:
-        ratio, is_positive = x * table.inverse_pivots[i, d], where(x > 0.0, 1.0, 0.0)
-        deviance = _deviance(ratio, log_x - table.log_pivots[i, d], table.is_careful[i, d] > 0.0)
+        ratio, is_positive = x * table.inverse_centres[i, d], where(x > 0.0, 1.0, 0.0)
+        deviance = _deviance(ratio, log_x - table.log_centres[i, d], table.is_careful[i, d] > 0.0)
         return is_positive, x, is_positive * deviance, 1.0 - is_positive
 
     add_terms(block, [sums.counts, sums.totals, sums.deviances, sums.zeros], terms, _log)
@@ -109,11 +108,11 @@ def pack(step: Estimation) -> None:
     k, width, has_zeros = step.lengths[0], step.lengths[1], step.lengths[2]
     given = _view_parameters(step.parameters, K=k, D=width)
     table, units = _view_table(step.table, K=k, D=width), _view_parameters(step.units, K=k, D=width)
-    is_recount = len(step.pivots) > 0
+    is_recount = len(step.centres) > 0
     for at in np.ndindex(k, width):
         mean, sd, zero = given.means[at], given.sds[at], given.zeros[at] if has_zeros else 0.0
         if not (abs(math.log(sd) - math.log(mean)) < LARGEST_LOG_RATIO and 0 <= zero <= 1):
-            step.trouble = INVALID
+            step.status = INVALID
         shape = (mean / sd) * (mean / sd)
         table.inverse_means[at] = 1 / mean
         table.log_means[at] = math.log(mean)
@@ -122,10 +121,10 @@ def pack(step: Estimation) -> None:
         table.log_zeros[at] = math.log(zero)
         units.means[at] = min(sd / mean, 1.0)  # The optimiser works with the mean's logarithm.
 
-        pivot = step.pivots[at[0] * width + at[1]] if is_recount else mean
-        table.pivots[at] = pivot
-        table.inverse_pivots[at] = 1 / pivot
-        table.log_pivots[at] = math.log(pivot)
+        centre = step.centres[at[0] * width + at[1]] if is_recount else mean
+        table.centres[at] = centre
+        table.inverse_centres[at] = 1 / centre
+        table.log_centres[at] = math.log(centre)
         table.is_careful[at] = is_recount or shape > _LARGE_SHAPE
 
 
@@ -133,18 +132,18 @@ def pack(step: Estimation) -> None:
 def read(step: Estimation) -> None:
     """Write the statistics, with the deviances taken about the data's mean.
 
-    Those are the deviances about the pivot, minus count times the deviance of the mean from it.
+    Those are the deviances about the centre, minus count times the deviance of the mean from it.
     """
     k, width = step.lengths[0], step.lengths[1]
     table, sums = _view_table(step.table, K=k, D=width), _view_sums(step.sums, K=k, D=width)
     found = _view_statistics(step.statistics, K=k, D=width)
     largest_count = imprecise_count = 0.0
     for at in np.ndindex(k, width):
-        count, pivot = sums.counts[at], table.pivots[at]
-        mean = max(sums.totals[at] / count if count > NO_DATA else pivot, LEAST)
+        count, centre = sums.counts[at], table.centres[at]
+        mean = max(sums.totals[at] / count if count > NO_DATA else centre, LEAST)
         found.counts[at] = count
         found.means[at] = mean
-        found.deviances[at] = max(sums.deviances[at] - count * divergence(mean, pivot), 0.0)
+        found.deviances[at] = max(sums.deviances[at] - count * divergence(mean, centre), 0.0)
         found.zeros[at] = sums.zeros[at]
 
         largest_count = max(largest_count, count)
@@ -152,7 +151,7 @@ def read(step: Estimation) -> None:
         if (sums.deviances[at] + rounding) / CANCELLATION > found.deviances[at]:
             imprecise_count = max(imprecise_count, count)
     if is_worth_recount(imprecise_count, largest_count):
-        step.trouble = NEEDS_RECOUNT
+        step.status = NEEDS_RECOUNT
 
 
 @kernel
@@ -213,7 +212,7 @@ def update(step: Estimation) -> None:
         if has_zeros:
             total = found.zeros[at] + count
             # Rounding must not make the positive values that were seen impossible.
-            most = _BELOW_ONE if count > NO_DATA else 1.0
+            most = BELOW_ONE if count > NO_DATA else 1.0
             is_kept = fixed.zeros[at] or total <= NO_DATA
             new.zeros[at] = old.zeros[at] if is_kept else min(found.zeros[at] / total, most)
 

@@ -15,12 +15,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..machine.algebra import Matrix, add_multiple, gram_of_lower
+from ..machine.arrays import Floats
 from ..machine.cpu import LANES, WIDTH
 from ..machine.elementary import log
 from ..machine.jit import inline, kernel
 from ..machine.loops import Integer, Variable, each_lane, groups, lanes_of, span, when
 from ..machine.simd import fma, where
-from ..machine.structs import Floats
 from ..machine.tracing import Vector
 from .layout import Layout
 from .sums import any_seen, seen_or_zero
@@ -29,7 +29,7 @@ from .views import Block, View, bits, integer, real
 TABLE = Layout(
     is_real="C, W",  # 0 for padding
     chunk_centres="C, D, W",
-    chunk_pivots="C, D, W",
+    chunk_moment_centres="C, D, W",
     weighted_means="C, D, W",  # P (mean - centre)
     precisions="S, D, D, W",
 )
@@ -56,7 +56,7 @@ class _Gap(NamedTuple):
     column: View
     is_real: Vector
     centre: View
-    pivot: View
+    moment_centre: View
 
 
 def _lengths(block: Block, n_groups: Integer) -> dict[str, Integer]:
@@ -126,7 +126,7 @@ def _gaps(block: Block, n_groups: Integer) -> Iterator[_Gap]:
                     for b in span(a + 1):
                         system[a, b] = precisions[chunk, places.whole(a), places.whole(b)]
                 system[m, m] = block.constant(0.0, WIDTH)
-                own = table.is_real[chunk], centres[chunk], table.chunk_pivots[chunk]
+                own = table.is_real[chunk], centres[chunk], table.chunk_moment_centres[chunk]
                 yield _Gap(x, likelihoods, posteriors, chunk, m, places, system, column, *own)
 
 
@@ -189,7 +189,7 @@ def correct_moments(block: Block, n_groups: Integer) -> None:
         weight = gap.posteriors.gathered(states) * gap.is_real
         for a in span(m):
             d = gap.places.whole(a)
-            values[a] = gap.centre[d] - gap.pivot[d] - system[m, a]
+            values[a] = gap.centre[d] - gap.moment_centre[d] - system[m, a]
             row, imputed, weighted = second[chunk, d, 0], second[chunk, d, 1], weight * values[a]
             first[chunk, d] = first[chunk, d] + weighted
             for b in span(a + 1):  # `places` descends
@@ -200,7 +200,7 @@ def correct_moments(block: Block, n_groups: Integer) -> None:
         for some in groups(m):
             rows = [(second[chunk, gap.places.whole(a), 0], weight * values[a]) for a in some]
             for j in span(block.width):
-                offset = seen_or_zero(x[j], x[j] - gap.pivot[j], True)
+                offset = seen_or_zero(x[j], x[j] - gap.moment_centre[j], True)
                 for row, weighted in rows:
                     row[j] = fma(weighted, offset, row[j])
 
@@ -234,7 +234,7 @@ def pack_chunks(table: Any, n_matrices: int, precision: Matrix, weighted_mean: F
         table.is_real[chunk, lane] = 1.0 if place == i else 0.0
         for d in range(width):
             table.chunk_centres[chunk, d, lane] = table.centres[group, d]
-            table.chunk_pivots[chunk, d, lane] = table.pivots[group, d]
+            table.chunk_moment_centres[chunk, d, lane] = table.moment_centres[group, d]
             table.weighted_means[chunk, d, lane] = weighted_mean[d]
             if chunk < len(table.precisions):
                 for j in range(width):

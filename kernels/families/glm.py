@@ -16,12 +16,12 @@ import numpy as np
 
 from ..driver.tile import copy
 from ..machine.algebra import factorise, mirror_lower
+from ..machine.arrays import rest
 from ..machine.cpu import LANES, WIDTH
 from ..machine.elementary import exp, log, log_of
 from ..machine.jit import Callback, inline, kernel
 from ..machine.loops import Integer, Variable, groups, span
 from ..machine.simd import fma, fold_registers, maximum, minimum, where
-from ..machine.structs import rest
 from ..machine.tracing import Vector
 from . import gamma, linear, negative_binomial, quadratic
 from .correlated import add_scatter
@@ -96,7 +96,7 @@ class Distribution:
         raise NotImplementedError
 
     def differentiate(self, x: Vector, scores: View, work: View, i: Integer, d: Integer) -> Any:
-        """Replace the predictors in `scores` by those, and write what `curvature` needs in `work`.
+        """Replace the predictors in `scores` by their scores, and fill `work` for `curvature`.
 
         Returns the terms of a dispersion's sums.
         """
@@ -137,7 +137,7 @@ class Poisson(Distribution):
 
 
 class NegativeBinomial(Distribution):
-    """Its table is that of negative_binomial.py for a mean of 1, which the formulas then move."""
+    """Its table is that of negative_binomial.py for a mean of 1. The formulas adjust for that."""
 
     table = negative_binomial.TABLE
 
@@ -356,9 +356,9 @@ def _pack_coefficients(step: Estimation) -> None:
     for cell in range(n):
         step.table[first + cell], step.units[cell] = step.parameters[cell], 1.0
         if not abs(step.parameters[cell]) < math.inf:
-            step.trouble = INVALID
+            step.status = INVALID
     for p in range(step.lengths[3]):
-        step.table[first + n + p] = step.pivots[p] if len(step.pivots) else 0.0
+        step.table[first + n + p] = step.centres[p] if len(step.centres) else 0.0
 
 
 @Callback
@@ -378,7 +378,7 @@ def pack_negative_binomial(step: Estimation) -> None:
     for cell, dispersion in enumerate(dispersions):
         step.scratch[cell], step.scratch[n + cell] = 1.0, 1 / dispersion
     negative_binomial.write_table(at_one)
-    step.trouble = at_one.trouble or step.trouble
+    step.status = at_one.status or step.status
     _pack_coefficients(step)
 
 
@@ -389,7 +389,7 @@ def pack_gamma(step: Estimation) -> None:
         step.table[cell] = 1 / dispersion
         step.table[len(dispersions) + cell] = gamma.peak(1 / dispersion)
         if not 1e-100 <= dispersion <= 1e100:
-            step.trouble = INVALID
+            step.status = INVALID
     _pack_coefficients(step)
 
 
@@ -406,9 +406,9 @@ def _check_centres(step: Estimation, found: Any, work: Any) -> None:
     # Rounding could hide that regressors are collinear.
     is_collinear = factorise(work.matrix, work.reciprocals, 0.0) < 1e-12 * most
     if most > (_COLLINEAR_CANCELLATION if is_collinear else _CANCELLATION):
-        step.trouble = NEEDS_RECOUNT
-        for p in range(len(step.pivots)):
-            step.pivots[p] = found.centres[p] + design[0, p + 1] / count
+        step.status = NEEDS_RECOUNT
+        for p in range(len(step.centres)):
+            step.centres[p] = found.centres[p] + design[0, p + 1] / count
 
 
 _view_square = Layout(matrix="F, F", reciprocals="F").viewer()
@@ -444,7 +444,10 @@ def read(step: Estimation) -> None:
 
 @kernel
 def _update_coefficients(step: Estimation) -> None:
-    """Take Newton's step, and write the units: a linear predictor's, over each feature's size."""
+    """Take Newton's step, and write each coefficient's unit.
+
+    That is the unit of its linear predictor, divided by the root mean square of its feature.
+    """
     k, width, n, r = _lengths(step)
     f, n_cells = r + 1, k * width
     found = _view_statistics(step.statistics, K=k, D=width, B=n_cells, N=n * f, R=r, F=f)

@@ -29,7 +29,7 @@ class Layout:
         self.sized = lru_cache(64)(self._sized)
 
     def place(self, name: str) -> int:
-        """The index of this array in `Sized.starts`, for scalar kernels."""
+        """The number of arrays before this one. If each is one number, that is its offset."""
         return list(self.arrays).index(name)
 
     def shapes(self, lengths: Mapping[str, Any]) -> dict[str, tuple[Any, ...]]:
@@ -94,7 +94,6 @@ class Sized:
     def __init__(self, shapes: dict[str, tuple[int, ...]]) -> None:
         edges = list(accumulate(map(math.prod, shapes.values()), initial=0))
         self.shapes, self.size = tuple(shapes.values()), edges[-1]
-        self.starts = np.array(edges, np.intp)
         self._places = dict(zip(shapes, zip(map(slice, edges, edges[1:]), self.shapes)))
 
     def pack(self, **arrays: Any) -> NDArray[np.float64]:

@@ -6,8 +6,8 @@ See regression.py for the `lengths` and the statistics.
 import math
 from typing import Any
 
+from ..machine.arrays import rest
 from ..machine.jit import Callback, kernel
-from ..machine.structs import rest
 from .estimation import NEEDS_FLOOR, NEEDS_STATISTICS, NO_DATA, ROUNDING, Estimation
 from .moments import (
     is_any_fixed,
@@ -29,8 +29,8 @@ def _eliminate_predictors(step: Estimation, found: Any, i: int, work: Any) -> No
         work.least[j] = _CANCELLED * found.scatter[i, j, j] + of_mean + NO_DATA
     eliminate(found.scatter[i], width, work)
     for p in range(n_predictors):  # Python counts the redundant predictors.
-        if not (step.trouble or work.reciprocals[p]):
-            step.trouble = NEEDS_STATISTICS
+        if not (step.status or work.reciprocals[p]):
+            step.status = NEEDS_STATISTICS
 
 
 @kernel
@@ -59,7 +59,7 @@ def _least_squares(step: Estimation, found: Any, i: int, work: Any) -> None:
 
 @kernel
 def _clear_exact_fits(step: Estimation, found: Any, i: int, work: Any) -> None:
-    """Leave no scatter at all in a feature that state i fits to within rounding."""
+    """Set the scatter to exactly 0 in each feature that state i fits to within rounding."""
     (_, width, n_columns), scatter = found.coefficients.shape, work.scatter[i]
     for d in range(width):
         at = (i * width + d) * n_columns
@@ -79,9 +79,9 @@ def _fit_states(step: Estimation, found: Any, work: Any) -> None:
     The predictors couple a state's coefficients, so if any is fixed, all keep their values.
     """
     k, width, n_columns = found.coefficients.shape
-    # Predictors that the last fit found redundant may have ceased to be.
-    if step.lengths[4] and not step.trouble:
-        step.trouble = NEEDS_STATISTICS
+    # Predictors that the last fit found redundant may not be redundant in this one.
+    if step.lengths[4] and not step.status:
+        step.status = NEEDS_STATISTICS
     for i in range(k):
         count, first = found.counts[i, 0], i * width * n_columns
         is_kept = is_any_fixed(step, first, width * n_columns) or not count > NO_DATA
@@ -89,7 +89,7 @@ def _fit_states(step: Estimation, found: Any, work: Any) -> None:
             variance = abs(found.scatter[i, width + p, width + p]) / max(count, NO_DATA)
             work.sizes[p] = math.hypot(found.means[i, width + p], math.sqrt(variance))
             if not (variance < math.inf or is_kept):
-                step.trouble = NEEDS_FLOOR  # Python then reports the overflow.
+                step.status = NEEDS_FLOOR  # Python then reports the overflow.
         for d in range(width):
             at, sd = first + d * n_columns, work.sds[i, d]
             mean = found.coefficients[i, d, 0] + found.means[i, d]

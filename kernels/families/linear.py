@@ -1,6 +1,6 @@
 """Poisson, Bernoulli and multinomial log-densities: linear in x, apart from the factorials.
 
-NEVER stands for log 0. The kernels that pack the tables and update the parameters are in counts.py.
+The kernels that pack the tables and update the parameters are in counts.py.
 """
 
 import math
@@ -30,7 +30,7 @@ BITS_TABLE = Layout(
     slopes="K, D",
     intercepts="K, D",
     intercept_sums="K",
-    # This is 1 if some slope cancels an intercept of NEVER. `intercept_sums` is then unusable.
+    # This is 1 if some slope cancels an intercept of LOG_ZERO, so `intercept_sums` is unusable.
     cancels="1",
 )
 TABLE = Layout(log_factorials=str(len(LOG_FACTORIALS)), rates="K, D", **BITS_TABLE.arrays)

@@ -105,7 +105,7 @@ def _pack_weights(step: Estimation) -> None:
             step.table[cell] = math.log(weight)
             total += weight if weight >= 0 else math.inf
         if not abs(total - 1) < _SUM_TOLERANCE:
-            step.trouble = INVALID
+            step.status = INVALID
 
 
 @kernel

@@ -7,8 +7,8 @@ count for each of their entries.
 import math
 
 from ..machine.algebra import Matrix, cholesky, gram_of_lower, invert_lower, multiply
+from ..machine.arrays import Floats
 from ..machine.jit import inline, kernel
-from ..machine.structs import Floats
 from .estimation import (
     LEAST_VARIANCE,
     NEEDS_FLOOR,
@@ -84,7 +84,7 @@ def update_variances(
         if total_imputed > 0 and len(step.floored) == 0:
             observed = variance - total_imputed / max(count, NO_DATA)
             if not is_observed_clear(observed, variance, before, largest_mean):
-                step.trouble = NEEDS_FLOOR
+                step.status = NEEDS_FLOOR
 
 
 @kernel
@@ -133,10 +133,10 @@ def update_matrices(
                 work[a, b] = new[m, a, b] - imputed[m, a, b] / max(count, NO_DATA)
             before = step.parameters[first + at + a * width + a]
             if not is_observed_clear(work[a, a], variance, before, largest_mean):
-                step.trouble = NEEDS_FLOOR
+                step.status = NEEDS_FLOOR
             work[a, a] -= (ROUNDING * largest_mean) ** 2 + LEAST_VARIANCE + COLLINEAR * variance
         if not cholesky(work, work):
-            step.trouble = NEEDS_FLOOR
+            step.status = NEEDS_FLOOR
 
 
 @inline

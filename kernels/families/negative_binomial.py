@@ -47,8 +47,8 @@ TABLE = Layout(
     sizes="K, D",
     inverses="K, D",  # 1 / (mean + size)
     peaks="K, D",
-    pivots="K, D",  # The sums are taken about these, which are usually the means.
-    pivot_inverses="K, D",
+    centres="K, D",  # The sums are taken about these, which are usually the means.
+    centre_inverses="K, D",
     gaps="K, D",  # gap(size)
 )
 SUMS = Layout(
@@ -119,11 +119,11 @@ def count(block: Block) -> None:
     table, sums = block.take_table(TABLE), block.take_sums(SUMS)
 
     def terms(x: Vector, _: Vector, i: Integer, d: Integer) -> Any:
-        offset, shifted = x - table.pivots[i, d], x + table.sizes[i, d]
-        u = offset * table.pivot_inverses[i, d]
+        offset, shifted = x - table.centres[i, d], x + table.sizes[i, d]
+        u = offset * table.centre_inverses[i, d]
         logarithm = Variable(_listed(table.listed_log_ratios[i, d], x))
         with when(lanes_of(x >= LARGE) != 0):
-            large = log_of(shifted * table.pivot_inverses[i, d], u)
+            large = log_of(shifted * table.centre_inverses[i, d], u)
             logarithm.set(where(x >= LARGE, large, logarithm.value))
         deviance = fma(shifted, logarithm.value, 0.0 - offset)
         return 1.0, x, deviance, u - logarithm.value, drop(table, x, i, d)
@@ -144,22 +144,22 @@ def write_table(step: Estimation) -> None:
     for i, d in np.ndindex(k, width):
         mean, size = given.means[i, d], given.sizes[i, d]
         if not (0 <= mean <= LARGEST_MEAN and LEAST_SIZE <= size <= LARGEST_SIZE):
-            step.trouble = INVALID
-        pivot = step.pivots[i * width + d] if len(step.pivots) else mean
+            step.status = INVALID
+        centre = step.centres[i * width + d] if len(step.centres) else mean
         inverse, log_dispersion = 1 / (mean + size), math.log1p(mean / size)
         table.means[i, d] = mean
         table.sizes[i, d] = size
         table.inverses[i, d] = inverse
         table.peaks[i, d] = -0.5 * log_dispersion - stirling_error(size)
-        table.pivots[i, d] = pivot
-        table.pivot_inverses[i, d] = 1 / (pivot + size)
+        table.centres[i, d] = centre
+        table.centre_inverses[i, d] = 1 / (centre + size)
         table.gaps[i, d] = digamma_gap(size)
         units.means[i, d] = math.sqrt(1 + mean / size)
 
         log_prob, dropped = -size * log_dispersion, 0.0
         for x in range(LARGE):
             table.log_probs[i, d, x] = log_prob
-            table.listed_log_ratios[i, d, x] = log_ratio(float(x), pivot, size)
+            table.listed_log_ratios[i, d, x] = log_ratio(float(x), centre, size)
             table.listed_drops[i, d, x] = dropped
             log_prob += math.log((size + x) * (mean * inverse) / (x + 1))
             dropped += 1 / (size + x) - math.log1p(1 / (size + x))
@@ -179,15 +179,15 @@ def _offsets(count: float, data_mean: float, mean: float, size: float) -> tuple[
 
 @Callback
 def read(step: Estimation) -> None:
-    """Take the deviances and the slopes about the data's mean, in place of the pivot."""
+    """Take the deviances and the slopes about the data's mean, in place of the centre."""
     k, width = step.lengths[0], step.lengths[1]
     table, sums = _view_table(step.table, K=k, D=width), _view_sums(step.sums, K=k, D=width)
     found = _view_statistics(step.statistics, K=k, D=width)
     largest_count = imprecise_count = 0.0
     for at in np.ndindex(k, width):
-        count, pivot, size = sums.counts[at], table.pivots[at], table.sizes[at]
-        mean = sums.totals[at] / count if count > NO_DATA else pivot
-        extra_deviance, extra_slope = _offsets(count, mean, pivot, size)
+        count, centre, size = sums.counts[at], table.centres[at], table.sizes[at]
+        mean = sums.totals[at] / count if count > NO_DATA else centre
+        extra_deviance, extra_slope = _offsets(count, mean, centre, size)
         found.counts[at] = count
         found.means[at] = mean
         found.sizes[at] = size
@@ -199,7 +199,7 @@ def read(step: Estimation) -> None:
         if sums.deviances[at] / CANCELLATION > found.deviances[at] + size * sums.drops[at]:
             imprecise_count = max(imprecise_count, count)
     if is_worth_recount(imprecise_count, largest_count):
-        step.trouble = NEEDS_RECOUNT
+        step.status = NEEDS_RECOUNT
 
 
 @inline

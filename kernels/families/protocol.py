@@ -1,4 +1,4 @@
-"""What a family's two kernels are given. Neither knows anything about recursions.
+"""The argument of a family's two kernels, which are independent of the recursions.
 
 Both are `Callback`s that take `Observed`: some steps of LANES observations each.
 `fill` writes the log-density of every observation in every state into `likelihoods`.
@@ -11,7 +11,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from ..machine.structs import Floats, Ints, allocator
+from ..machine.arrays import Floats, Ints
+from ..machine.structs import allocator
 
 
 class Observed:

@@ -9,8 +9,8 @@ from typing import Any
 
 from ..driver.tile import copy
 from ..machine.algebra import add_multiple, factorise, solve
+from ..machine.arrays import Flags, Floats, rest
 from ..machine.jit import SharedKernel, kernel
-from ..machine.structs import Flags, Floats, rest
 from .layout import Layout
 
 EXPANSION = Layout(

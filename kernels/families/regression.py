@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 
 from ..machine.algebra import Matrix, add_multiple, mirror_lower
+from ..machine.arrays import Floats, Ints, rest
 from ..machine.cpu import LANES
 from ..machine.elementary import log
 from ..machine.jit import Callback, Entry, kernel
 from ..machine.loops import Integer, Variable, groups, lanes_of, span, when
 from ..machine.simd import fma, fold_registers, where
-from ..machine.structs import Floats, Ints, rest
 from ..machine.tracing import Vector
 from .correlated import add_scatter, log_density, pack_whitener, whitened
 from .diagonal import normaliser
@@ -35,7 +35,7 @@ TABLE = Layout(
     covariances="K, D, D",
     whiteners="K, D, D",
     peaks="K",
-    pivots="K, Q",  # Q = D + P: what the moments of residuals and predictors are taken about
+    centres="K, Q",  # Q = D + P: what the moments of residuals and predictors are taken about
 )
 SUMS = Layout(  # only the lower triangles
     products="K, S, S",  # S = Q + 1: of the residuals, the predictors and 1
@@ -197,9 +197,9 @@ def count(block: Block) -> None:
                     pass
                 _complete(block, conditional, row, weight, sums.imputed[i])
             for d in span(block.size):
-                row[d] = where(weight > 0.0, row[d] - table.pivots[i, d], 0.0)
+                row[d] = where(weight > 0.0, row[d] - table.centres[i, d], 0.0)
             for p in span(block.size, q):
-                row[p] = where(weight > 0.0, x[p] - table.pivots[i, p], 0.0)
+                row[p] = where(weight > 0.0, x[p] - table.centres[i, p], 0.0)
         add_scatter(replace(block, width=q + 1), weights, rows, sums.products[i])
 
 
@@ -211,16 +211,16 @@ def _pack_coefficients(step: Estimation, table: Any) -> None:
     sizes of its regressors, and takes them to be 1.
     """
     k, width, n_columns = table.coefficients.shape
-    n_lagged, q = step.lengths[3] * width, table.pivots.shape[1]
+    n_lagged, q = step.lengths[3] * width, table.centres.shape[1]
     for i in range(k):
         for j in range(q):
-            table.pivots[i, j] = step.pivots[i * q + j] if len(step.pivots) else 0.0
+            table.centres[i, j] = step.centres[i * q + j] if len(step.centres) else 0.0
         for d in range(width):
             for c in range(n_columns):
                 cell, lagged = (i * width + d) * n_columns + c, (c - 1) % width
                 table.coefficients[i, d, c] = step.parameters[cell]
                 if not abs(step.parameters[cell]) < math.inf:
-                    step.trouble = INVALID
+                    step.status = INVALID
                 size = math.sqrt(table.covariances[i, lagged, lagged]) if 0 < c <= n_lagged else 1.0
                 step.units[cell] = math.sqrt(table.covariances[i, d, d]) / size
 
@@ -287,13 +287,13 @@ def eliminate(scatter: Matrix, width: int, work: Any) -> bool:
 
 @Callback
 def read(step: Estimation) -> None:
-    """mean = pivot + first / count, and scatter = second - first first' / count.
+    """mean = centre + first / count, and scatter = second - first first' / count.
 
-    If the sums are imprecise, the predictors' means become the `pivots` that a fit keeps.
+    If the sums are imprecise, the predictors' means become the `centres` that a fit keeps.
     """
     k, width, n_predictors = step.lengths[0], step.lengths[1], step.lengths[2]
     n_columns, q = 1 + n_predictors, width + n_predictors
-    pivots = _view_table(step.table, K=k, D=width, C=n_columns, Q=q).pivots
+    centres = _view_table(step.table, K=k, D=width, C=n_columns, Q=q).centres
     sums = _view_sums(step.sums, K=k, D=width, S=q + 1)
     found = view_statistics(step.statistics, K=k, D=width, C=n_columns, Q=q)
     for cell in range(found.coefficients.size):
@@ -306,7 +306,7 @@ def read(step: Estimation) -> None:
         for a in range(q):
             offset = totals[a] / max(count, NO_DATA)
             found.counts[i, a] = count
-            found.means[i, a] = mean = pivots[i, a] + offset
+            found.means[i, a] = mean = centres[i, a] + offset
             for b in range(a + 1):
                 scatter[a, b] = sums.products[i, a, b]
                 if a < width:
@@ -326,9 +326,9 @@ def read(step: Estimation) -> None:
         if is_imprecise or (is_off_centre and eliminate(scatter, width, work)):
             imprecise_count = max(imprecise_count, count)
     if is_worth_recount(imprecise_count, largest_count):
-        step.trouble = NEEDS_RECOUNT
-        for cell in range(len(step.pivots)):
-            step.pivots[cell] = found.means[cell // q, cell % q] if cell % q >= width else 0.0
+        step.status = NEEDS_RECOUNT
+        for cell in range(len(step.centres)):
+            step.centres[cell] = found.means[cell // q, cell % q] if cell % q >= width else 0.0
 
 
 @Entry

@@ -6,8 +6,8 @@ See regression.py for the `lengths` and the statistics.
 from typing import Any
 
 from ..machine.algebra import add_multiple
+from ..machine.arrays import rest
 from ..machine.jit import Callback, inline, kernel
-from ..machine.structs import rest
 from .estimation import Estimation
 from .moments import to_covariance_gradient, variance_gradient, view_matrices, write_precision
 from .regression import view_scratch, view_statistics

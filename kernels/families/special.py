@@ -9,8 +9,8 @@ from typing import Any
 
 from numba.extending import register_jitable
 
+from ..machine.arrays import Floats
 from ..machine.jit import Entry, kernel
-from ..machine.structs import Floats
 
 LARGE = 32
 """From this argument on, `stirling_series` and `digamma_series` are exact to rounding."""

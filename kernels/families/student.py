@@ -118,7 +118,7 @@ def pack(step: Estimation) -> None:
     for at in np.ndindex(k, width):
         mean, scale, dofs = given.means[at], given.scales[at], given.dofs[at]
         if not (abs(mean) < math.inf and 0 < scale < math.inf and 0 < dofs < math.inf):
-            step.trouble = INVALID
+            step.status = INVALID
         table.means[at] = mean
         table.inverse_scales[at] = 1 / scale
         table.dofs[at] = dofs
@@ -220,7 +220,7 @@ def update(step: Estimation) -> None:
                 new.scales[i, d] = math.sqrt(squared_scale)
                 is_spike = found.squared_influences[i, d] < LEAST_WEIGHT * scatter
                 if is_spike and len(step.floored) == 0:
-                    step.trouble = NEEDS_FLOOR
+                    step.status = NEEDS_FLOOR
         if fixed.dofs[i, d] or not count > NO_DATA:
             continue
 

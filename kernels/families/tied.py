@@ -3,10 +3,11 @@
 That family's table follows the one declared here, and the sums are that family's own.
 """
 
+from ..machine.arrays import rest
 from ..machine.cpu import LANES
 from ..machine.jit import Callback, inline
 from ..machine.simd import load, splat, store
-from ..machine.structs import call, rest
+from ..machine.structs import call
 from .layout import Layout
 from .protocol import Observed, new_observed
 

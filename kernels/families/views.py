@@ -157,8 +157,8 @@ class Block:
 
     def branch(self) -> "Block":
         """A copy with its own cursors, so that taking arrays from it does not move this block's."""
-        shelves = {name: replace(getattr(self, name)) for name in ("table", "sums", "scratch")}
-        return replace(self, **shelves)
+        cursors = {name: replace(getattr(self, name)) for name in ("table", "sums", "scratch")}
+        return replace(self, **cursors)
 
     def take_table(self, layout: Layout, **lengths: Any) -> SimpleNamespace:
         """A view of each array. K is `n_states` and D is `width`, unless they are given."""

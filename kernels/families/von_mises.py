@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from ..machine.arrays import Floats
 from ..machine.cpu import LANES
 from ..machine.elementary import exp
 from ..machine.jit import Callback, Entry, kernel
 from ..machine.loops import span
 from ..machine.simd import floor, fma, load, splat, store
-from ..machine.structs import Floats
 from ..machine.tracing import Vector, lanewise
 from . import diagonal
 from .estimation import INVALID, NEEDS_FLOOR, NEEDS_RECOUNT, NO_DATA, Estimation, after_floor
@@ -76,7 +76,7 @@ def pack(step: Estimation) -> None:
     for i, d in np.ndindex(k, width):
         mean, concentration = given.means[i, d], given.concentrations[i, d]
         if not (abs(mean) < math.inf and 0 <= concentration < math.inf):
-            step.trouble = INVALID
+            step.status = INVALID
         peak = -math.log(2 * math.pi) - bessel(concentration)[0]
         cosine, sine = 2 * d, 2 * d + 1
         table.means[i, cosine], table.means[i, sine] = math.cos(mean), math.sin(mean)
@@ -84,14 +84,14 @@ def pack(step: Estimation) -> None:
         table.normalisers[i, cosine] = table.normalisers[i, sine] = 0.5 * peak
         units.means[i, d] = 1 / math.sqrt(1 + concentration)
         units.concentrations[i, d] = math.sqrt(1 + concentration)
-    diagonal.complete_table(step.table, step.pivots, k, 2 * width)
+    diagonal.complete_table(step.table, step.centres, k, 2 * width)
 
 
 @Callback
 def read(step: Estimation) -> None:
     k, width = step.lengths[0], step.lengths[1]
     if not diagonal.centre_moments(step.table, step.sums, step.statistics, k, 2 * width):
-        step.trouble = NEEDS_RECOUNT
+        step.status = NEEDS_RECOUNT
 
 
 @kernel
@@ -151,7 +151,7 @@ def update(step: Estimation) -> None:
             new.means[i, d], new.concentrations[i, d] = mean, concentration
             widest = max(widest, dispersion if count > 1 else 0.0)
         if narrowest < NARROW * widest and widest > NARROW and len(step.floored) == 0:
-            step.trouble = NEEDS_FLOOR
+            step.status = NEEDS_FLOOR
 
 
 @Callback

@@ -14,8 +14,9 @@ from ..distributions import log_sum, normalise
 from ..driver.tile import copy, fill
 from ..families.estimation import Estimation, new_estimation
 from ..lanes.layout import offsets
+from ..machine.arrays import Flags, Floats, Ints, part_of, rest
 from ..machine.jit import inline, kernel
-from ..machine.structs import Flags, Floats, Ints, Struct, allocator, call, part_of, rest
+from ..machine.structs import Struct, allocator, call
 from ..transitions.matrix import update_end
 from ..transitions.stationary import new_stationary
 
@@ -23,7 +24,7 @@ FAMILY = np.dtype(
     [(name, np.intp) for name in ("pack", "read", "update", "log_prior")]
     + [(name, np.intp) for name in ("lengths_at", "parameters_at", "table_at", "sums_at")]
     + [(name, np.intp) for name in ("n_parameters", "table_size", "n_statistics", "n_spreads")]
-    + [(name, np.intp) for name in ("pivots_at", "n_pivots")]
+    + [(name, np.intp) for name in ("centres_at", "n_centres")]
 )
 """One family of the emission: the addresses of its scalar kernels, and the places of its arrays."""
 Families = Annotated[NDArray[np.void], numba.from_dtype(FAMILY)[::1]]
@@ -62,8 +63,8 @@ class CompiledModel(Struct):
     blank: Floats
     """A packed model to copy first. It supplies the numbers that no kernel writes."""
     n_sums: int
-    n_pivots: int
-    """How many pivots each model keeps from one iteration to the next: see `Estimation`."""
+    n_centres: int
+    """How many centres each model keeps from one iteration to the next: see `Estimation`."""
 
     kept: Flags
     """The entries that the ordinary M-step leaves alone: the `fixed` ones, and any that
@@ -80,61 +81,47 @@ class CompiledModel(Struct):
     """Where the scratch space of Newton's method begins. Room for two rows comes before it."""
 
 
-class RowStep(Struct):
-    """The arguments of the kernels in restricted.py."""
+class RowStep:
+    """The arrays with which one model is packed for an E-step, and updated after that E-step."""
 
     model: CompiledModel
     row: Floats
-    pivots: Floats
+    """The model's parameters."""
+    centres: Floats
     packed: Floats
     sums: Floats
     updated: Floats
+    """The row that the M-step writes."""
     units: Floats
     scratch: Floats
     log_prior: float
-    """`project` writes the normal priors' log-density. NaN asks Python to take over."""
+    """The result of the kernels in restricted.py. `project` writes the normal priors' log-density.
+    Both kernels write NaN if Python must take over."""
 
 
-_new_row_step = allocator(RowStep)
+new_row_step = allocator(RowStep)
 
 
 @kernel
-def call_restricted(
-    address: int,
-    model: CompiledModel,
-    row: Floats,
-    pivots: Floats,
-    packed: Floats,
-    sums: Floats,
-    updated: Floats,
-    units: Floats,
-    scratch: Floats,
-) -> float:
-    """The `log_prior` of one of the kernels in restricted.py, or 0 if its address is 0."""
-    step = _new_row_step()
-    step.model, step.row, step.pivots, step.packed = model, row, pivots, packed
-    step.sums, step.updated, step.units, step.scratch = sums, updated, units, scratch
+def call_restricted(address: int, row_step: RowStep) -> float:
+    """Call a kernel of restricted.py and return its `log_prior`. If `address` is 0, return 0."""
+    row_step.log_prior = 0.0
     if address:
-        call(address, step)
-    return step.log_prior
+        call(address, row_step)
+    return row_step.log_prior
 
 
 @kernel
-def describe(
-    step: Estimation,
-    model: CompiledModel,
-    family: Any,
-    row: Floats,
-    pivots: Floats,
-    packed: Floats,
-    scratch: Floats,
-) -> None:
+def describe(step: Estimation, row_step: RowStep, family: Any) -> None:
     """Point `step` at this family's part of each array."""
-    at = family.parameters_at
+    model, scratch = row_step.model, row_step.scratch
+    at, size = family.parameters_at, family.n_parameters
     step.lengths, step.is_plain = rest(model.lengths, family.lengths_at), model.is_plain
-    step.parameters, step.fixed = part_of(row, at, family.n_parameters), rest(model.kept, at)
-    step.pivots = part_of(pivots, family.pivots_at, family.n_pivots)
-    step.table = part_of(packed, family.table_at, family.table_size)
+    step.parameters, step.fixed = part_of(row_step.row, at, size), rest(model.kept, at)
+    step.updated, step.units = part_of(row_step.updated, at, size), rest(row_step.units, at)
+    step.centres = part_of(row_step.centres, family.centres_at, family.n_centres)
+    step.table = part_of(row_step.packed, family.table_at, family.table_size)
+    step.sums = rest(row_step.sums, family.sums_at)
     step.statistics = part_of(scratch, 0, family.n_statistics)
     step.spreads = part_of(scratch, family.n_statistics, family.n_spreads)
     step.scratch = rest(scratch, family.n_statistics + family.n_spreads)
@@ -142,60 +129,42 @@ def describe(
 
 
 @kernel
-def pack_emission(
-    model: CompiledModel,
-    row: Floats,
-    pivots: Floats,
-    packed: Floats,
-    units: Floats,
-    scratch: Floats,
-) -> float:
+def pack_emission(row_step: RowStep) -> float:
     """Write the families' tables into `packed`, and their parameters' units into `units`.
 
-    Returns the log-probability of the pseudocounts, or NaN if Python must take over.
+    Returns the log-prior that the pseudocounts stand for, or NaN if Python must take over.
     """
-    step, log_prior = new_estimation(), 0.0
+    model, step, log_prior = row_step.model, new_estimation(), 0.0
     for family in model.families:
-        describe(step, model, family, row, pivots, packed, scratch)
-        step.units = rest(units, family.parameters_at)
+        describe(step, row_step, family)
         call(family.pack, step)
         if family.log_prior:
             call(family.log_prior, step)
             log_prior += model.pseudocount * step.log_prior
-    return np.nan if step.trouble else log_prior
+    return np.nan if step.status else log_prior
 
 
 @kernel
-def update_emission(
-    model: CompiledModel,
-    row: Floats,
-    pivots: Floats,
-    packed: Floats,
-    sums: Floats,
-    updated: Floats,
-    units: Floats,
-    scratch: Floats,
-) -> bool:
+def update_emission(row_step: RowStep) -> bool:
     """Run the emission's M-step into the row `updated`. Returns False if Python must take over."""
     step = new_estimation()
-    for family in model.families:
-        describe(step, model, family, row, pivots, packed, scratch)
-        step.sums, step.units = rest(sums, family.sums_at), rest(units, family.parameters_at)
-        step.updated = part_of(updated, family.parameters_at, family.n_parameters)
+    for family in row_step.model.families:
+        describe(step, row_step, family)
         if family.update:
             call(family.read, step)
             call(family.update, step)
         else:  # The family is frozen.
             copy(step.parameters, step.updated, family.n_parameters)
-    return not step.trouble
+    return not step.status
 
 
 @inline
-def pack_chain(model: CompiledModel, row: Floats, packed: Floats, scratch: Floats) -> float:
+def pack_chain(row_step: RowStep) -> float:
     """Write the start, the end and the transition matrix into `packed`.
 
-    Returns the log-probability of the pseudocounts, or NaN if Python must take over.
+    Returns the log-prior that the pseudocounts stand for, or NaN if Python must take over.
     """
+    model, row, packed, scratch = row_step.model, row_step.row, row_step.packed, row_step.scratch
     k, (ends_at, matrix_at, _) = model.n_states, offsets(model.n_states)
     start, end = part_of(packed, 0, k), part_of(packed, ends_at, k)
     matrix, probs = part_of(packed, matrix_at, k * k), rest(row, model.matrix_at)
@@ -209,19 +178,18 @@ def pack_chain(model: CompiledModel, row: Floats, packed: Floats, scratch: Float
         chain = new_stationary()
         chain.n_states, chain.matrix, chain.shares, chain.scratch = k, matrix, start, scratch
         call(model.solve_stationary, chain)
-        return np.nan if chain.trouble else log_prior
+        return np.nan if chain.status else log_prior
     copy(row, start, k)
     return log_prior + (model.start_pseudocount * log_sum(start) if model.start_pseudocount else 0)
 
 
 @inline
-def update_chain(
-    model: CompiledModel, row: Floats, sums: Floats, updated: Floats, scratch: Floats
-) -> bool:
+def update_chain(row_step: RowStep) -> bool:
     """Run the M-step of the start, the transitions and the end, into the row `updated`.
 
     Returns False if Python must take over. It may overwrite the sums.
     """
+    model, row, sums, updated = row_step.model, row_step.row, row_step.sums, row_step.updated
     k, at, (ends_at, matrix_at, _) = model.n_states, model.matrix_at, offsets(model.n_states)
     counts, fixed, pseudocount = rest(sums, matrix_at), rest(model.kept, at), model.pseudocount
     before, matrix = part_of(row, at, k * k), part_of(updated, at, k * k)
@@ -230,11 +198,11 @@ def update_chain(
         for cell in range(k * k):
             counts[cell] = 0.0 if fixed[cell] else counts[cell] + pseudocount
         chain = new_stationary()
-        chain.n_states, chain.matrix, chain.scratch = k, before, scratch
+        chain.n_states, chain.matrix, chain.scratch = k, before, row_step.scratch
         chain.firsts = part_of(sums, 0, k)
         chain.counts, chain.updated = part_of(counts, 0, k * k), matrix
         call(model.update_stationary, chain)
-        return not chain.trouble
+        return not chain.status
     normalise(counts, before, fixed, pseudocount, k, matrix)
     if model.has_end:
         end, fixed_end = part_of(row, at + k * k, k), rest(fixed, k * k)

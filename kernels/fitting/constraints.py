@@ -9,8 +9,9 @@ from ..distributions import ROUNDING
 from ..driver.tile import fill
 from ..families.layout import Layout
 from ..machine.algebra import add_multiple, factorise, solve
+from ..machine.arrays import Floats, Ints
 from ..machine.jit import SharedKernel, kernel
-from ..machine.structs import Floats, Ints, Struct, allocator
+from ..machine.structs import Struct, allocator
 from .coordinates import ANGLE, wrapped
 
 _MOST_ROUNDS = 60
@@ -139,7 +140,7 @@ def set_entries(own: Constrained, distinct: Floats) -> bool:
 
 @SharedKernel
 def project(own: Constrained) -> bool:
-    """Move the entries to near ones that meet the constraints. Returns whether there are any."""
+    """Move the entries to nearby values that meet the constraints. Returns False on failure."""
     distinct = _view(own.scratch, N=own.n_values, M=own.n_rows).distinct
     prepare(own, distinct)
     return set_entries(own, distinct)

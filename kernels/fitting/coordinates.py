@@ -20,8 +20,8 @@ import math
 import numpy as np
 from numba.extending import register_jitable
 
+from ..machine.arrays import Flags, Floats, rest
 from ..machine.jit import SharedKernel, inline, kernel
-from ..machine.structs import Flags, Floats, rest
 
 REAL, ANGLE, POSITIVE, NON_NEGATIVE, DISTRIBUTION, PROBABILITY, COVARIANCE = range(7)
 

@@ -7,8 +7,8 @@ that the data hardly tells from another puts the fit on a plateau, which EM cros
 
 from typing import Any
 
+from ..machine.arrays import Flags, Floats, rest
 from ..machine.jit import SharedKernel, inline, kernel
-from ..machine.structs import Flags, Floats, rest
 from .coordinates import ANGLE, PROBABILITY, has_absorbing_bound, wrapped
 from .rows import RowLayout, group_bounds, make_valid, n_groups
 
@@ -29,7 +29,7 @@ _MOST_COMPARED = 1024  # A state is compared with this many before it, which bou
 
 
 @inline
-def _room(slot: Any, value: float) -> float:
+def _distance_to_bound(slot: Any, value: float) -> float:
     """The distance from the nearest bound."""
     return min(value, 1 - value) if slot.range == PROBABILITY else value
 
@@ -39,14 +39,16 @@ def has_small_entries(layout: RowLayout, row: Floats) -> bool:
     """Whether any free entry is within SMALL of a bound that EM cannot leave."""
     for slot in layout.slots:
         for cell in range(slot.at, slot.at + slot.size if has_absorbing_bound(slot.range) else 0):
-            if _room(slot, row[cell]) < SMALL and not layout.fixed[cell]:
+            if _distance_to_bound(slot, row[cell]) < SMALL and not layout.fixed[cell]:
                 return True
     return False
 
 
 @kernel
-def enlarge(layout: RowLayout, row: Floats, room: float, updated: Floats, must_grow: bool) -> bool:
-    """Move the free entries that lie within `room / 2` of a bound to `room` from it.
+def enlarge(
+    layout: RowLayout, row: Floats, distance: float, updated: Floats, must_grow: bool
+) -> bool:
+    """Move the free entries that lie within `distance / 2` of a bound to `distance` from it.
 
     With `must_grow`, an entry is moved only if it is within SMALL of the bound and the M-step's
     result `updated` has it further away. Returns whether any entry changed.
@@ -56,11 +58,15 @@ def enlarge(layout: RowLayout, row: Floats, room: float, updated: Floats, must_g
         for group in range(n_groups(layout, slot) if has_absorbing_bound(slot.range) else 0):
             (first, size), is_moved = group_bounds(layout, slot, group), False
             for cell in range(first, first + size):
-                gap = _room(slot, row[cell])
-                if gap >= room / 2 or layout.fixed[cell]:
+                gap = _distance_to_bound(slot, row[cell])
+                if gap >= distance / 2 or layout.fixed[cell]:
                     continue
-                if not must_grow or (gap < SMALL and _room(slot, updated[cell]) > _GROWTH * gap):
-                    row[cell] = room if gap == row[cell] else 1 - max(room, _LEAST_UNDER_ONE)
+                if not must_grow or (
+                    gap < SMALL and _distance_to_bound(slot, updated[cell]) > _GROWTH * gap
+                ):
+                    row[cell] = (
+                        distance if gap == row[cell] else 1 - max(distance, _LEAST_UNDER_ONE)
+                    )
                     is_moved = is_changed = True
             if is_moved:  # Not even rounding may change the other groups.
                 make_valid(layout, slot, group, row)

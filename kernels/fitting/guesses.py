@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from ..machine.arrays import Floats, Ints
 from ..machine.jit import Entry
-from ..machine.structs import Floats, Ints
 
 _PSEUDOCOUNT = 4.0
-_MOST_SURPRISE = 14.0  # nats. The ratio of a stretch of 48 steps then stays finite.
+_LARGEST_LOG_LOSS = 14.0  # nats. The ratio of a stretch of 48 steps then stays finite.
 
 
 @Entry
@@ -73,7 +73,7 @@ def gains_of_symbols(
             if symbol == symbol:
                 for earlier in range(first, t):
                     n_same += symbols[np.uintp(earlier)] == symbol
-                surprise = math.exp(min(-scores[np.uintp(t)], _MOST_SURPRISE))
-                ratio *= (n_same * surprise + _PSEUDOCOUNT) / (n_known + _PSEUDOCOUNT)
+                inverse_probability = math.exp(min(-scores[np.uintp(t)], _LARGEST_LOG_LOSS))
+                ratio *= (n_same * inverse_probability + _PSEUDOCOUNT) / (n_known + _PSEUDOCOUNT)
                 n_known += 1
         gains[n] = math.log(ratio)

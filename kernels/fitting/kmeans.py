@@ -1,6 +1,6 @@
 """k-means with a point in each lane (Arthur and Vassilvitskii, 2007; Lloyd, 1982).
 
-`points` is tiles of d + 1 rows: the features, then a weight that is 0 for padding. `n_doubts`
+`points` is tiles of d + 1 rows: the features, then a weight that is 0 for padding. `n_ambiguous`
 counts the near ties, which rounding may have decided, and the clusters that were empty.
 """
 
@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ..machine.arrays import Floats
 from ..machine.cpu import LANES
 from ..machine.jit import Entry, inline, kernel
 from ..machine.simd import any_lane, fma, lane_sum, load, maximum, minimum, splat, store, where
-from ..machine.structs import Floats
 
 CLOSE = 1e-10
 """Two totals count as tied if they differ by less than this fraction."""
@@ -100,7 +100,7 @@ def _seed(
     trials = len(uniforms) // max(n_centres - 1, 1)
     for tile in range(len(nearest) // LANES):
         store(nearest, tile, splat(np.inf))
-    best, potential, n_doubts = first, 0.0, 0
+    best, potential, n_ambiguous = first, 0.0, 0
     for k in range(n_centres):
         least = np.inf
         for trial in range(trials if k else 0):
@@ -108,12 +108,12 @@ def _seed(
             _place(points, d, point, centres, k)
             total = _potential(points, d, centres, k, nearest, False)
             if abs(total - least) <= CLOSE * potential and point != best:
-                n_doubts += 1
+                n_ambiguous += 1
             if total < least:
                 best, least = point, total
         _place(points, d, best, centres, k)
         potential = _potential(points, d, centres, k, nearest, True)
-    return n_doubts
+    return n_ambiguous
 
 
 @inline
@@ -160,21 +160,21 @@ def cluster(
     sums: Floats,
     labels: Floats,
 ) -> tuple[float, int]:
-    """Run k-means as `Points.kmeans` describes. Returns the inertia and `n_doubts`."""
-    moved, steps, n_doubts = np.inf, 0, 0
+    """Run k-means as `Points.kmeans` describes. Returns the inertia and `n_ambiguous`."""
+    moved, steps, n_ambiguous = np.inf, 0, 0
     if first != GIVEN_CENTRES:
-        n_doubts = _seed(points, d, first, uniforms, centres, labels)
+        n_ambiguous = _seed(points, d, first, uniforms, centres, labels)
     while True:
         inertia, is_close = _assign(points, d, margin, centres, sums, labels)
         if is_close:
-            n_doubts += 1
+            n_ambiguous += 1
         if moved <= tolerance or steps == max_steps:
-            return inertia, n_doubts
+            return inertia, n_ambiguous
         moved, steps = 0.0, steps + 1
         for k in range(len(centres) // d):
             size = lane_sum(load(sums, k * (d + 1) + d))
             if size == 0:
-                n_doubts += 1
+                n_ambiguous += 1
                 continue
             for j in range(d):
                 mean = lane_sum(load(sums, k * (d + 1) + j)) / size

@@ -1,34 +1,27 @@
 """The compiled driver: it runs the E-steps and M-steps that the optimiser asks for.
 
-It decides nothing itself. When it meets a rare case, such as a variance floor or a pass that the
-guard distrusts, it sets the model's `needs_python` and goes on to the next model.
+The optimiser makes all the decisions. In a rare case, such as a variance floor or an E-step that
+fails the guard, the driver sets the model's `needs_python` and goes on to the next model.
 
-A worker has a *seat* for each of the models whose E-steps it runs together. There is one seat, or
-up to LANES if each lane has a model of its own. Any number of workers may run the same `Loop` at
-once, and no model's result depends on which worker takes it, or on the models in the other seats.
+A worker runs the E-steps of a `ModelBatch` together. The batch holds one model, or up to LANES if
+each lane has a model of its own. Any number of workers may run the same `Loop` at once. No model's
+result depends on which worker takes it, or on the other models in its batch.
 """
 
 import numpy as np
 
 from ..driver.job import Inputs
 from ..driver.tile import copy
+from ..machine.arrays import Flags, Floats, Ints, part_of, rest, zeroed
 from ..machine.cpu import LANES, add_atomically
-from ..machine.jit import Entry, inline
-from ..machine.structs import (
-    Flags,
-    Floats,
-    Ints,
-    Struct,
-    allocator,
-    call,
-    part_of,
-    rest,
-    zeroed,
-)
+from ..machine.jit import Entry, inline, kernel
+from ..machine.structs import Struct, allocator, call
 from .compiled_model import (
     CompiledModel,
+    RowStep,
     call_restricted,
     count_visits,
+    new_row_step,
     pack_chain,
     pack_emission,
     update_chain,
@@ -61,12 +54,13 @@ class Passes(Struct):
     work: int
     """The address of the engine's `work` kernel."""
     jobs: Ints
-    """(N_JOBS, 3): for each job, the address of its `Job`, and those of the matrix cells of its
-    links into and out of each state. They are 0 until Python has prepared that job."""
+    """(N_JOBS, 2): for each job, the address of its `Job` and, for `in_turn`, the address of its
+    `shortcut.weight_cells`. They are 0 until Python has prepared that job."""
     plans: Ints
     """Whole numbers that the `e_step` kernel needs for each sequence or series."""
     features: Floats
-    n_seats: int
+    models_at_once: int
+    """The size of a `ModelBatch`."""
 
 
 class Loop(Struct):
@@ -81,8 +75,8 @@ class Loop(Struct):
     """The address of the optimiser's kernel."""
     series_of: Ints
     """For each model, the number of its series."""
-    pivots: Floats
-    """(N, model.n_pivots)"""
+    centres: Floats
+    """(N, model.n_centres)"""
     which: Ints
     """The models to run."""
     next: Ints
@@ -92,31 +86,32 @@ class Loop(Struct):
     """A worker returns to Python after this many passes, for Ctrl-C, progress and callbacks."""
 
 
-class Seats(Struct):
-    """What an `e_step` kernel is given. It fills in the last five fields."""
+class ModelBatch(Struct):
+    """The argument of an `e_step` kernel, which fills in the last five fields.
+
+    The arrays from `series_of` on have an entry, or a row, for each member m of the batch.
+    """
 
     model: CompiledModel
     series: Series
     passes: Passes
     arena: Floats
     scratch: Floats
-    n_seats: int
     series_of: Ints
-    """For each seat, the number of its series, or -1 if the seat is empty."""
+    """The number of the model's series, or -1 if the member has no model to evaluate."""
     packed: Floats
-    """A packed model for each seat: see compiled_model.py."""
-
+    """The packed model: see compiled_model.py."""
     sums: Floats
     log_likelihoods: Floats
-    is_unsure: Flags
-    """For each seat, whether its E-step failed or may be inexact, so that Python must repeat it."""
+    needs_python: Flags
+    """Whether the E-step failed or may be inexact, so that Python must repeat it."""
     missing_job: int
     """If not -1, Python must prepare this job before the E-step can run."""
     arena_size: int
     """If not 0, the E-step needs an arena of this size."""
 
 
-_new_seats = allocator(Seats)
+_new_batch = allocator(ModelBatch)
 
 
 @inline
@@ -128,7 +123,7 @@ def _can_run(loop: Loop, n: int) -> bool:
 
 @inline
 def _next_model(loop: Loop, last: int) -> int:
-    """The next model for a seat: `last` if it has work left, or another, or -1 if none has."""
+    """Return the model `last` if it has work left, or else another that has, or else -1."""
     if last >= 0 and _can_run(loop, last):
         return last
     while loop.next[0] < len(loop.which):
@@ -138,62 +133,34 @@ def _next_model(loop: Loop, last: int) -> int:
     return -1
 
 
-@inline
-def _pack(loop: Loop, run: Run, seats: Seats, seat: int) -> float:
-    """Pack the model's trial into its seat.
-
-    Returns the log-density of the priors, or NaN if Python must take over.
-    """
-    model, packed = seats.model, rest(seats.packed, seat * len(seats.model.blank))
-    pivots, scratch = rest(loop.pivots, run.n * model.n_pivots), seats.scratch
-    log_prior = call_restricted(
-        model.project_restricted,
-        model,
-        run.trial,
-        pivots,
-        packed,
-        packed,
-        run.trial,
-        run.units,
-        scratch,
-    )
-    log_prior += pack_chain(model, run.trial, packed, scratch)
-    return log_prior + pack_emission(model, run.trial, pivots, packed, run.units, scratch)
+@kernel
+def _select(loop: Loop, turn: Turn, run: Run, batch: ModelBatch, m: int, step: RowStep) -> None:
+    """Point `run` and `step` at the model that `turn` names, which is member m of the batch."""
+    open_run(turn, run)
+    step.row, step.updated, step.units = run.trial, run.updated, run.units
+    step.centres = rest(loop.centres, turn.n * loop.model.n_centres)
+    step.packed = rest(batch.packed, m * len(loop.model.blank))
+    step.sums = rest(batch.sums, m * loop.model.n_sums)
 
 
 @inline
-def _answer(loop: Loop, turn: Turn, run: Run, seats: Seats, seat: int, log_prior: float) -> None:
+def _pack(step: RowStep) -> float:
+    """Pack the model's trial. Returns the priors' log-density, or NaN if Python must take over."""
+    log_prior = call_restricted(step.model.project_restricted, step)
+    log_prior += pack_chain(step)
+    return log_prior + pack_emission(step)
+
+
+@inline
+def _finish_iteration(loop: Loop, turn: Turn, run: Run, step: RowStep) -> None:
     """Give the optimiser the result of an E-step, and then run the M-step if it asks for one."""
-    model, state, scratch = seats.model, loop.work.states[turn.n], seats.scratch
-    state.trial_log_likelihood = seats.log_likelihoods[seat]
-    state.trial_objective = state.trial_log_likelihood + log_prior
-    state.needs_python = seats.is_unsure[seat] or not abs(state.trial_objective) < np.inf
-    if state.needs_python:
-        return
+    model, state = loop.model, loop.work.states[turn.n]
     call(loop.advance, turn)
     if state.status != NEEDS_M_STEP:
         return
-    packed, sums = (
-        rest(seats.packed, seat * len(model.blank)),
-        rest(seats.sums, seat * model.n_sums),
-    )
-    state.n_observations = count_visits(model.n_states, sums, run.counts)
-    pivots = rest(loop.pivots, run.n * model.n_pivots)
-    is_done = update_emission(
-        model, run.trial, pivots, packed, sums, run.updated, run.units, scratch
-    )
-    is_done = is_done and update_chain(model, run.trial, sums, run.updated, scratch)
-    if is_done and not call_restricted(
-        model.update_restricted,
-        model,
-        run.trial,
-        pivots,
-        packed,
-        sums,
-        run.updated,
-        run.units,
-        scratch,
-    ):
+    state.n_observations = count_visits(model.n_states, step.sums, run.counts)
+    is_done = update_emission(step) and update_chain(step)
+    if is_done and not call_restricted(model.update_restricted, step):
         call(loop.advance, turn)
     else:
         state.needs_python = True
@@ -201,42 +168,49 @@ def _answer(loop: Loop, turn: Turn, run: Run, seats: Seats, seat: int, log_prior
 
 @Entry
 def drive(loop: Loop, memory: Floats, arena: Floats) -> tuple[int, int]:
-    """Run one worker, and return the `missing_job` and `arena_size` of its `Seats`.
+    """Run one worker, and return the `missing_job` and `arena_size` of its `ModelBatch`.
 
-    `memory` holds a packed model and its sums for each seat, and then scratch space.
+    `memory` holds the batch's packed models, then their sums, and then scratch space.
     """
-    turn, run, seats = new_turn(), new_run(), _new_seats()
+    turn, run, step, batch = new_turn(), new_run(), new_row_step(), _new_batch()
     turn.work, turn.layout = loop.work, loop.layout
-    seats.model, seats.series, seats.passes = loop.model, loop.series, loop.passes
-    n_seats, size = loop.passes.n_seats, len(loop.model.blank)
-    seats.n_seats, seats.arena, seats.missing_job = n_seats, arena, -1
-    seats.packed, seats.sums = memory, part_of(memory, n_seats * size, n_seats * loop.model.n_sums)
-    seats.scratch = rest(memory, n_seats * (size + loop.model.n_sums))
-    seats.series_of, seated = zeroed(LANES, np.intp), zeroed(LANES, np.intp)
-    seats.log_likelihoods, log_priors = zeroed(LANES, np.float64), zeroed(LANES, np.float64)
-    seats.is_unsure = zeroed(LANES, np.bool_)
-    for seat in range(n_seats):
-        copy(loop.model.blank, rest(memory, seat * size), size)
-        seated[seat] = -1
+    batch.model, batch.series, batch.passes = loop.model, loop.series, loop.passes
+    n, size = loop.passes.models_at_once, len(loop.model.blank)
+    batch.arena, batch.missing_job = arena, -1
+    batch.packed, batch.sums = memory, part_of(memory, n * size, n * loop.model.n_sums)
+    batch.scratch = rest(memory, n * (size + loop.model.n_sums))
+    batch.series_of, members = zeroed(LANES, np.intp), zeroed(LANES, np.intp)
+    batch.log_likelihoods, log_priors = zeroed(LANES, np.float64), zeroed(LANES, np.float64)
+    batch.needs_python = zeroed(LANES, np.bool_)
+    step.model, step.scratch = loop.model, batch.scratch
+    for m in range(n):
+        copy(loop.model.blank, rest(memory, m * size), size)
+        members[m] = -1
 
     for _ in range(loop.max_passes):
         is_busy = False
-        for seat in range(n_seats):
-            turn.n = seated[seat] = _next_model(loop, seated[seat])
-            seats.series_of[seat], seats.is_unsure[seat] = -1, False
+        for m in range(n):
+            turn.n = members[m] = _next_model(loop, members[m])
+            batch.series_of[m], batch.needs_python[m] = -1, False
             if turn.n >= 0:
-                open_run(turn, run)
-                log_priors[seat], is_busy = _pack(loop, run, seats, seat), True
-                if not np.isnan(log_priors[seat]):
-                    seats.series_of[seat] = loop.series_of[turn.n]
+                _select(loop, turn, run, batch, m, step)
+                log_priors[m], is_busy = _pack(step), True
+                if not np.isnan(log_priors[m]):
+                    batch.series_of[m] = loop.series_of[turn.n]
         if not is_busy:
             break
-        call(loop.passes.e_step, seats)
-        if seats.missing_job >= 0 or seats.arena_size:
+        call(loop.passes.e_step, batch)
+        if batch.missing_job >= 0 or batch.arena_size:
             break
-        for seat in range(n_seats):
-            turn.n = seated[seat]
-            if turn.n >= 0:
-                open_run(turn, run)
-                _answer(loop, turn, run, seats, seat, log_priors[seat])
-    return seats.missing_job, seats.arena_size
+        for m in range(n):
+            turn.n = members[m]
+            if turn.n < 0:
+                continue
+            state = loop.work.states[turn.n]
+            state.trial_log_likelihood = batch.log_likelihoods[m]
+            state.trial_objective = state.trial_log_likelihood + log_priors[m]
+            state.needs_python = batch.needs_python[m] or not abs(state.trial_objective) < np.inf
+            if not state.needs_python:
+                _select(loop, turn, run, batch, m, step)
+                _finish_iteration(loop, turn, run, step)
+    return batch.missing_job, batch.arena_size

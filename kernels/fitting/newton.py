@@ -11,8 +11,9 @@ from typing import Any
 from ..driver.tile import copy, fill
 from ..families.layout import Layout
 from ..machine.algebra import factorise, solve
+from ..machine.arrays import Floats
 from ..machine.jit import SharedKernel, inline, kernel
-from ..machine.structs import Floats, Struct, allocator, call
+from ..machine.structs import Struct, allocator, call
 from .constraints import Constrained, prepare, set_entries, write_multipliers
 from .coordinates import ANGLE, REAL
 
@@ -23,7 +24,8 @@ _TO_BOUND = 0.99  # A step goes at most this share of the way to a bound, where 
 _NEAR = 0.01  # After a step of under this share of the longest, the curvature is used again.
 _LEAST_UNIT = 1e-200  # A value that is nearer than this to its bound stays there.
 _LEAST_PIVOT = 1e-7  # Under this, differences of the gradient may have too few digits.
-# These are shares of the information in one unit. The second ends steps that have ceased to shrink.
+# Newton's method stops at a gain under these fractions of the information in one unit. The second
+# applies once the gains have stopped decreasing.
 _LEAST_GAIN, _ROUNDING_GAIN = 1e-20, 1e-10
 
 
@@ -143,7 +145,7 @@ def _step_for_distribution(problem: Problem, work: Any, is_first: bool) -> float
 
 @kernel
 def _take_step(problem: Problem, work: Any) -> float:
-    """Move `point` by the step, or by as much of it as gains. Returns the gain to first order."""
+    """Move `point` by the step, shortened until it improves. Returns the first-order gain."""
     own, share = problem.parameter, 1.0
     for _ in range(_MOST_SHORTENINGS):
         for v, value in enumerate(work.point):

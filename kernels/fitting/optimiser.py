@@ -19,8 +19,9 @@ import numpy as np
 from numba.extending import register_jitable
 
 from ..driver.tile import copy, fill
+from ..machine.arrays import Flags, Floats, array_at, part_of, rest
 from ..machine.jit import Callback, Entry, inline, kernel
-from ..machine.structs import Flags, Floats, array_at, call, part_of, rest
+from ..machine.structs import call
 from . import escapes, quasi_newton
 from .coordinates import ANGLE, to_coordinates, wrapped
 from .quasi_newton import EM, NO_GAIN, QUASI_NEWTON
@@ -47,7 +48,7 @@ _FEW_OBSERVATIONS = 1e4  # Up to this many, the default `tol` suffices to cross 
 _RARE = 0.01
 _MOST_SHORTENINGS = 12
 _ROUNDING = 1e-13  # of the objective
-_ROOMS = np.array([escapes.TINY, 1e-2, 1e-3, 1e-5, 1e-7])
+_DISTANCES = np.array([escapes.TINY, 1e-2, 1e-3, 1e-5, 1e-7])
 """The distances from a bound at which small entries are tried, in order. The first is for the
 LIFTED trial, and the others are for ENLARGED trials."""
 
@@ -124,8 +125,11 @@ def _tolerance(run: Run, state: Any) -> float:
 
     With a spare state, the objective rises by only a few nats over a long distance, whatever the
     number of observations n. An EM step then gains about 1 / n, while `tol` allows n * tol.
-    The slowest stretches gain far less, so from about 300,000 observations only rounding ends them.
-    The gains of a very rare state are in proportion to its visits, and so then is the tolerance.
+    The slowest steps gain far less, so the tolerance decreases as 1 / n^4. From about 300,000
+    observations, only the objective's rounding error stops the fit.
+
+    The gains from a very rare state are proportional to its visits, so the tolerance is scaled by
+    those visits.
     """
     work, layout, n = run.work, run.layout, state.n_observations
     if work.is_thorough and n > _FEW_OBSERVATIONS and _encode_emission(run):
@@ -160,9 +164,9 @@ def _look_for_identical_states(run: Run, state: Any) -> None:
 def _test_for_maximum(run: Run, state: Any) -> None:
     """Start the next of the tests in escapes.py, at a point where no step gains anything."""
     if state.n_tests == 0 and not escapes.has_small_entries(run.layout, run.current):
-        state.n_tests = len(_ROOMS)
-    while state.n_tests < len(_ROOMS):
-        is_first, distance = state.n_tests == 0, _ROOMS[state.n_tests]
+        state.n_tests = len(_DISTANCES)
+    while state.n_tests < len(_DISTANCES):
+        is_first, distance = state.n_tests == 0, _DISTANCES[state.n_tests]
         state.n_tests += 1
         _try(run, state, LIFTED if is_first else ENLARGED, run.current)
         is_new = escapes.lift(run.layout, run.trial)
@@ -175,7 +179,7 @@ def _test_for_maximum(run: Run, state: Any) -> None:
 
 @inline
 def _shorten(run: Run, state: Any) -> None:
-    """Try a quarter of an M-step that overshot, or in the end none of it."""
+    """Shorten an M-step that overshot to a quarter of its length, or at the last try to 0."""
     state.n_tests += 1
     share = 0.25 if state.n_tests < _MOST_SHORTENINGS else 0.0
     for slot in run.layout.slots:

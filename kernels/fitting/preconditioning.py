@@ -6,8 +6,8 @@ be diagonal. Both are wrong for a regression whose M-step is a shortened Newton 
 
 import math
 
+from ..machine.arrays import Floats, rest
 from ..machine.jit import Callback, kernel
-from ..machine.structs import Floats, rest
 from .quasi_newton import FIRST_PAIR, GRADIENT, N_SCALARS
 from .workspace import Preconditioner, Run
 

@@ -15,8 +15,8 @@ import math
 import numpy as np
 
 from ..driver.tile import copy
+from ..machine.arrays import Floats, rest, zeroed
 from ..machine.jit import kernel
-from ..machine.structs import Floats, rest, zeroed
 
 EM, QUASI_NEWTON, NO_GAIN = range(3)
 """The kinds of step: the M-step's result; a quasi-Newton step, which is kept only if it raises the
@@ -61,7 +61,7 @@ def _square(vector: Floats, information: Floats, size: int, is_gradient: bool) -
 
 
 @kernel
-def _arrive(
+def _store_point(
     memory: Floats, size: int, depth: int, point: Floats, updated: Floats, information: Floats
 ) -> None:
     """Store the new point with its gradient and its EM step.
@@ -159,7 +159,7 @@ def propose(
     each observation is under `onset`. The memory holds `depth` pairs. With a `size` of 0, this only
     tests for convergence. Coefficients that `may_diverge` can take long steps that gain nothing.
     """
-    _arrive(memory, size, depth, point, updated, information)
+    _store_point(memory, size, depth, point, updated, information)
     change = objective - memory[OBJECTIVE]
     before, gain = memory[GAIN], abs(change)
     memory[OBJECTIVE], memory[GAIN] = objective, gain
@@ -172,12 +172,12 @@ def propose(
         memory[N_PAIRS], memory[LENGTH] = 0, 0.0
     elif memory[N_POINTS] > _FIRST_EM_STEPS:
         memory[IS_ON] = memory[IS_ON] or gain < onset * n_observations
-        is_near = gain <= max(before, rounding)  # Gains that grow mean a saddle point.
+        is_near = gain <= max(before, rounding)  # Increasing gains indicate a saddle point.
         if memory[IS_ON] and size:
             _choose_step(memory, size, information)
             is_near = memory[SLOPE] <= 2 * slack and (is_near or not memory[IS_CONVEX])
             kind = EM if is_near or not memory[SLOPE] > 0 else QUASI_NEWTON
-        # An EM step can lose only by rounding, which is far larger if the data lies far from 0.
+        # Only rounding lets an EM step decrease the objective. It is larger for data far from 0.
         is_still = max(gain, before) <= negligible or change < -rounding
         if memory[KIND] == EM and max(gain, before) <= slack and (is_near or is_still):
             kind = NO_GAIN

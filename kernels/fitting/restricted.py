@@ -11,8 +11,9 @@ from typing import Any
 from ..driver.tile import copy
 from ..families.estimation import new_estimation
 from ..lanes.layout import offsets
+from ..machine.arrays import Floats, part_of, rest
 from ..machine.jit import Callback, kernel
-from ..machine.structs import Floats, address_of, call, part_of, rest
+from ..machine.structs import address_of, call
 from ..transitions.stationary import new_stationary
 from . import constraints, newton
 from .compiled_model import CompiledModel, RowStep, describe
@@ -30,14 +31,14 @@ def _point_at(own: Constrained, model: CompiledModel, record: Any, scratch: Floa
 
 @Callback
 def project(row_step: RowStep) -> None:
-    """Make `updated` meet the constraints.
+    """Make `row` meet the constraints.
 
-    The optimiser does not know of equal entries, although its steps nearly keep them.
+    The optimiser treats equal entries as separate, so its steps keep them only nearly equal.
     """
     model, own = row_step.model, constraints.new_constrained()
     for record in model.restricted:
         _point_at(own, model, record, row_step.scratch)
-        own.values = part_of(row_step.updated, record.at, record.size)
+        own.values = part_of(row_step.row, record.at, record.size)
         if not constraints.project(own):
             row_step.log_prior = math.nan
         for cell, value in enumerate(own.values):
@@ -69,19 +70,18 @@ def _update_family(row_step: RowStep, record: Any, values: Floats, gradient: Flo
     A location, such as a mean, is set first, and the ordinary M-step is then repeated. Its record
     must come before the family's others.
     """
-    model, family, step = row_step.model, row_step.model.families[record.family], new_estimation()
-    describe(step, model, family, row_step.row, row_step.pivots, row_step.packed, row_step.scratch)
+    family, step = row_step.model.families[record.family], new_estimation()
+    describe(step, row_step, family)
     first, size = family.parameters_at, family.n_parameters
-    step.sums, step.units = rest(row_step.sums, family.sums_at), rest(row_step.units, first)
     call(family.read, step)
-    step.updated, step.gradient = part_of(row_step.updated, first, size), part_of(gradient, 0, size)
+    step.gradient = part_of(gradient, 0, size)
     is_location, at = record.range in (REAL, ANGLE), record.at - first
     copy(step.parameters, values, size)
     step.parameters = part_of(values, 0, size) if is_location else step.updated
     _maximise(row_step, record, rest(step.parameters, at), rest(gradient, at), address_of(step))
     if is_location:
         call(family.update, step)
-    if step.trouble:
+    if step.status:
         row_step.log_prior = math.nan
 
 

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..distributions import normalise
+from ..machine.arrays import Flags, Floats, Ints, part_of, rest
 from ..machine.jit import inline, kernel
-from ..machine.structs import Flags, Floats, Ints, Struct, part_of, rest
+from ..machine.structs import Struct
 from .coordinates import DISTRIBUTION, from_coordinates, to_coordinates
 
 FIRST_STEPS, ALL_STEPS = -1, 0
@@ -47,7 +48,7 @@ class RowLayout(Struct):
     n_components: int
     """The number of components in the emission's mixtures, or 0."""
     is_checked: bool
-    """Whether the M-step takes Newton steps, which are not sure to gain."""
+    """Whether the M-step takes Newton steps, which may decrease the objective."""
 
 
 @inline

@@ -11,10 +11,17 @@ from ..driver.job import Emitter
 from ..driver.tile import copy, fill
 from ..families.protocol import new_observed
 from ..lanes.layout import offsets
+from ..machine.arrays import Flags, Floats, part_of, rest, zeroed
 from ..machine.cpu import LANES
 from ..machine.jit import Entry, inline
-from ..machine.structs import Flags, Floats, call, part_of, rest, zeroed
-from .compiled_model import CompiledModel, call_restricted, pack_emission, update_emission
+from ..machine.structs import call
+from .compiled_model import (
+    CompiledModel,
+    call_restricted,
+    new_row_step,
+    pack_emission,
+    update_emission,
+)
 
 Guesses = Annotated[NDArray[np.int16], types.int16[::1]]
 
@@ -112,16 +119,19 @@ def from_guesses(
     k, size = model.n_states, len(model.blank)
     packed, sums = memory, rest(memory, size)
     template, units = rest(sums, model.n_sums), rest(sums, model.n_sums + width)
-    pivots, shares = rest(units, width), rest(units, width + model.n_pivots)
+    centres, shares = rest(units, width), rest(units, width + model.n_centres)
     scratch = rest(shares, k)
-    fill(pivots, model.n_pivots, 0.0)
+    fill(centres, model.n_centres, 0.0)
     copy(model.blank, packed, size)
     copy(rows, template, width)
-    is_valid = False
+    step, is_valid = new_row_step(), False
+    step.model, step.row, step.centres, step.packed = model, template, centres, packed
+    step.sums, step.units, step.scratch = sums, units, scratch
     for n in range(len(is_done)):
         guess, row = part_of(guesses, n * n_steps, n_steps), rest(rows, n * width)
-        if n == 0 or not is_done[n - 1]:  # A failed M-step may have improved the pivots.
-            is_valid = not np.isnan(pack_emission(model, template, pivots, packed, units, scratch))
+        step.updated = row
+        if n == 0 or not is_done[n - 1]:  # A failed M-step may have improved the centres.
+            is_valid = not np.isnan(pack_emission(step))
         fill(sums, model.n_sums, 0.0)
         fill(shares, k, pooling / n_steps)
         for state in part_of(guess, 0, n_steps if emission_smoothing else 0):
@@ -129,9 +139,5 @@ def from_guesses(
         _count_emissions(emitter, k, features, has_gaps, guess, shares, packed, sums, scratch)
         counts = rest(sums, offsets(k)[1])
         _count_transitions(model, guess, transition_smoothing, counts, row)
-        is_done[n] = is_valid and update_emission(
-            model, template, pivots, packed, sums, row, units, scratch
-        )
-        is_done[n] = is_done[n] and not call_restricted(
-            model.update_restricted, model, template, pivots, packed, sums, row, units, scratch
-        )
+        is_done[n] = is_valid and update_emission(step)
+        is_done[n] = is_done[n] and not call_restricted(model.update_restricted, step)

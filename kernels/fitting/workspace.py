@@ -6,8 +6,9 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from ..machine.arrays import Flags, Floats, part_of, rest
 from ..machine.jit import kernel
-from ..machine.structs import Flags, Floats, Struct, allocator, part_of, rest
+from ..machine.structs import Struct, allocator
 from .quasi_newton import NO_GAIN
 from .rows import RowLayout
 
@@ -71,7 +72,7 @@ class Workspace(Struct):
     history: Floats
     """(iterations + 1, N): the objective at each accepted point."""
     tol: float
-    """A negative `tol` asks for plain EM, with no test of convergence."""
+    """A negative `tol` asks for unaccelerated EM, with no test of convergence."""
     onset: float
     """The gain for each observation under which quasi-Newton steps begin."""
     is_thorough: bool

@@ -1,9 +1,9 @@
 """Folding a lone piece, so that each lane holds `depth` consecutive steps, and unfolding it."""
 
 from ..driver.tile import Tile
+from ..machine.arrays import Floats
 from ..machine.cpu import LANES, WIDTH
 from ..machine.jit import Callback, kernel
-from ..machine.structs import Floats
 from ..machine.transposes import lanes_to_rows, rows_to_lanes
 
 

@@ -6,16 +6,17 @@ import numpy as np
 
 from ..driver.tile import Tile, copy, fill, refuse
 from ..families.protocol import Observed, new_observed
+from ..machine.arrays import rest
 from ..machine.cpu import LANES
 from ..machine.elementary import exp
 from ..machine.jit import Callback, inline, kernel
 from ..machine.simd import any_lane, floor, load, maximum, minimum, splat, store, where
-from ..machine.structs import call, rest
+from ..machine.structs import call
 from .reading import read
 
 
 @inline
-def _nearest(part: Any, x: Any, high: float) -> Any:
+def _nearest_valid(part: Any, x: Any, high: float) -> Any:
     x = minimum(maximum(x, part.low), high)
     return floor(x) if part.whole else x
 
@@ -25,7 +26,7 @@ def is_invalid(part: Any, x: Any, column: int) -> Any:
     """Whether x is neither missing nor a value that this column of the family may hold."""
     if column >= part.width - part.n_predictors:
         return (x == x) & (x - x != 0.0)
-    return (x == x) & (x != _nearest(part, x, part.high))
+    return (x == x) & (x != _nearest_valid(part, x, part.high))
 
 
 @inline
@@ -42,7 +43,7 @@ def _add_magnitudes(tile: Tile, part: Any, row: int) -> None:
 
 
 @kernel
-def _sort_out(tile: Tile, part: Any, s: int, row: int) -> None:
+def _check_step(tile: Tile, part: Any, s: int, row: int) -> None:
     """Examine a step that has missing, huge or invalid values.
 
     An invalid value stops the job, and is replaced by 0 so that the block can finish safely.
@@ -78,12 +79,12 @@ def read_features(tile: Tile) -> None:
             suspect = splat(0.0) > 0.0
             for d in range(row, row + n_values):
                 x = load(features, d)
-                suspect = suspect | (x != _nearest(part, x, part.ordinary))
+                suspect = suspect | (x != _nearest_valid(part, x, part.ordinary))
             for d in range(row + n_values, row + part.width):
                 x = load(features, d)
                 suspect = suspect | (x - x != 0.0)
             if any_lane(suspect):
-                _sort_out(tile, part, s, row)
+                _check_step(tile, part, s, row)
         column += part.width
 
 

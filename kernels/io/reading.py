@@ -4,10 +4,11 @@ from typing import Any, ClassVar
 
 from ..driver.job import Input
 from ..driver.tile import Tile
+from ..machine.arrays import Floats, Ints, array_at, rest
 from ..machine.cpu import LANES
 from ..machine.jit import Callback, inline
 from ..machine.simd import any_lane, load, store, store_integers, where
-from ..machine.structs import Floats, Ints, allocator, array_at, call, rest
+from ..machine.structs import allocator, call
 from ..machine.transposes import rows_to_lanes
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..driver.tile import Tile
+from ..machine.arrays import Floats, array_at, rest
 from ..machine.cpu import WIDTH
 from ..machine.jit import Callback, inline, macro
-from ..machine.structs import Floats, array_at, rest
 from ..machine.transposes import lanes_to_rows
 from ..recursions.xi import take_pairs_from
 

@@ -12,10 +12,11 @@ from numba.extending import register_jitable
 from ..driver.tile import Tile, fill
 from ..families.protocol import Observed, PartRecords, new_observed
 from ..io.observations import is_invalid
+from ..machine.arrays import Flags, Floats, Ints, rest
 from ..machine.cpu import LANES
 from ..machine.jit import Callback, Entry, inline, kernel
 from ..machine.simd import any_lane, load, splat, store
-from ..machine.structs import Flags, Floats, Ints, call, rest
+from ..machine.structs import call
 from ..machine.transposes import rows_to_lanes
 from ..own.matrices import square
 from .layout import FIRST_ROW, HAS_GAPS, REST, offsets, parameters_of, place, sums_of

@@ -3,8 +3,8 @@
 from numba.extending import register_jitable
 
 from ..driver.tile import Tile
+from ..machine.arrays import Floats, rest
 from ..machine.jit import inline, macro
-from ..machine.structs import Floats, rest
 from ..own.matrices import N_SQUARES
 
 MODEL, FIRST_ROW, HAS_GAPS, N_PLACES = range(4)

@@ -1,1 +1,1 @@
-"""Vectors, structs and the JIT policy. Nothing here knows of HMMs."""
+"""Vectors, arrays, structs and the JIT policy. Nothing here is specific to HMMs."""

@@ -9,8 +9,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from .arrays import Floats
 from .jit import inline, kernel
-from .structs import Floats
 
 Matrix = NDArray[np.float64]
 

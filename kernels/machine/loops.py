@@ -16,7 +16,7 @@ from .simd import fma
 from .tracing import StandIn, Vector
 
 BLOCK = 4 if WIDTH == 8 else 2
-"""The side of a register block: BLOCK x BLOCK registers, or BLOCK rows, are half of them all."""
+"""The side of a register block. BLOCK rows take half of the vector registers."""
 
 
 def _value(n: Any) -> Any:

@@ -45,11 +45,6 @@ def fma(a: Any, b: Any, c: Any) -> Any:
 
 
 @lanewise
-def sqrt(x: Any) -> Any:
-    return _llvm("sqrt", x)
-
-
-@lanewise
 def floor(x: Any) -> Any:
     return _llvm("floor", x)
 

@@ -9,9 +9,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
+from .arrays import Floats, Ints
 from .cpu import LANES, WIDTH
 from .jit import inline
-from .structs import Floats, Ints
 from .tracing import REGISTER, Index, effect, permuted, prefetch, shuffle, transposed
 
 _MANY = min(WIDTH, 4)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from ..driver.tile import Tile, fill, refuse
+from ..machine.arrays import Floats, part_of
 from ..machine.elementary import exp
 from ..machine.jit import Callback, inline, kernel
-from ..machine.structs import Floats, part_of
 from ..recursions.variants import SCALED, Variant, load_panel, store_panel
 
 

@@ -14,11 +14,12 @@ import numpy as np
 
 from ..driver.job import Links
 from ..driver.tile import Tile, fill, refuse
+from ..machine.arrays import Indices, Ints, array_at, part_of, rest
 from ..machine.cpu import WIDTH
 from ..machine.elementary import exp
 from ..machine.jit import Callback, inline, kernel, macro
 from ..machine.simd import any_lane, maximum, where
-from ..machine.structs import Indices, Ints, allocator, array_at, part_of, reserve, rest, viewer
+from ..machine.structs import allocator, reserve, viewer
 from ..recursions.guard import add_magnitude, excess
 from ..recursions.variants import (
     MAX,

@@ -8,8 +8,8 @@ import math
 import numpy as np
 
 from ..driver.tile import Tile, fill
+from ..machine.arrays import Floats, part_of, rest
 from ..machine.jit import Callback, macro
-from ..machine.structs import Floats, part_of, rest
 from ..recursions.guard import MIXING
 from ..recursions.variants import SCALED
 from ..recursions.xi import add_xi_of_lanes

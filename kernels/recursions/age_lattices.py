@@ -9,10 +9,10 @@ import math
 from typing import Any
 
 from ..driver.tile import Tile, copy, fill, vector_at
+from ..machine.arrays import Floats
 from ..machine.elementary import exp, log
 from ..machine.jit import Callback, inline
 from ..machine.simd import maximum, where
-from ..machine.structs import Floats
 from .forward import predict
 from .semirings import panels_in, scale_for
 from .variants import Variant, load_panel, panel_of, store_panel

@@ -11,10 +11,9 @@ Vectors have a spare panel, since a panel that is loaded at a shift may pass the
 from typing import Any
 
 from ..driver.tile import Tile, vector_at
+from ..machine.arrays import Floats
 from ..machine.jit import Callback, inline, kernel
-from ..machine.structs import Floats
-from .pool import plus
-from .semirings import times, to_plain
+from .semirings import plus, times, to_plain
 from .variants import (
     Variant,
     collect,

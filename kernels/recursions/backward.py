@@ -11,9 +11,9 @@ beta, so in the SCALED semiring gamma needs no normalising. Beta is kept for one
 from typing import Any
 
 from ..driver.tile import Tile, vector_at
+from ..machine.arrays import Floats
 from ..machine.jit import Callback, inline
 from ..machine.simd import fma, maximum, where
-from ..machine.structs import Floats
 from .guard import add_magnitude
 from .product import links_back, product
 from .semirings import from_plain, panels_in, scale_and_sum, times, to_plain
@@ -21,7 +21,7 @@ from .variants import Variant, collect, load_panel, load_row, panel_of, store_pa
 
 
 @inline
-def _meet(variant: Variant, tile: Tile, s: int, panel: int, beta: Any) -> Any:
+def _store_gamma_and_ahead(variant: Variant, tile: Tile, s: int, panel: int, beta: Any) -> Any:
     """Given a panel of beta at step s, store gamma and ahead there, and return ahead."""
     i, t = panel * variant.states, tile.t0 + s
     if t >= tile.shortest - 1:  # beta is zero in a lane until its piece's last step
@@ -42,13 +42,13 @@ def backward(tile: Tile) -> None:
     n_panels, held = panels_in(variant, tile.rows), panel_of(variant, variant.zero)
     for panel in range(n_panels):
         beta = load_panel(variant, tile.beta, panel * variant.states)
-        held = _meet(variant, tile, tile.steps - 1, panel, beta)
+        held = _store_gamma_and_ahead(variant, tile, tile.steps - 1, panel, beta)
     for s in range(tile.steps - 1, -1, -1):
         ahead = vector_at(variant, tile, tile.ahead, s)
         for panel in range(n_panels):
             beta = product(variant, tile, back, s, panel, ahead, held)
             if s > 0:
-                held = _meet(variant, tile, s - 1, panel, beta)
+                held = _store_gamma_and_ahead(variant, tile, s - 1, panel, beta)
             else:
                 store_panel(variant, tile.beta, panel * variant.states, beta)
 

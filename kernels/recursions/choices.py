@@ -8,8 +8,8 @@ whole sequences.
 import numpy as np
 
 from ..driver.tile import Tile
+from ..machine.arrays import rest
 from ..machine.jit import inline
-from ..machine.structs import rest
 from .pool import through
 from .variants import SCALED
 

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from ..driver.tile import Tile
+from ..machine.arrays import rest
 from ..machine.cpu import LANES
 from ..machine.jit import Callback, inline
 from ..machine.simd import load, splat, store, store_integers, where
-from ..machine.structs import rest
 from ..machine.transposes import rows_to_lanes
 from .choices import list_choices, steps_to_choose
 from .variants import LOG

@@ -15,11 +15,8 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from ..driver.job import MatrixMaker
-from ..machine.cpu import LANES
+from ..machine.arrays import Floats, Ints
 from ..machine.jit import Entry, inline, kernel
-from ..machine.structs import Floats, Ints, call
-from ..transitions.protocol import new_transition_block
 
 RADIX = 2.0**48
 
@@ -169,27 +166,3 @@ def rank(graph: Graph, delta: Cube, losses: Matrix, endings: Endings, paths: Pat
         for t in range(n_steps):
             paths[t, path] = endings[t, column, 0] if losses[0, path] < math.inf else -1
             column = endings[t, column, 1]
-
-
-class MakerBuffers(NamedTuple):
-    """The arrays of `TransitionBlock`. Each matrix is transposed, and is in logarithms."""
-
-    is_transition: Floats
-    covariates: Floats
-    matrices: Floats
-    xi: Floats
-    sums: Floats
-    scratch: Floats
-
-
-@Entry
-def call_maker(address: int, maker: MatrixMaker, n_states: int, buffers: MakerBuffers) -> None:
-    """Run the `fill` or the `count` of varying transitions outside a sweep."""
-    block = new_transition_block()
-    block.n_states, block.width, block.table = n_states, maker.width, maker.table
-    block.steps, block.in_logs = len(buffers.is_transition) // LANES, True
-    block.stride, block.from_stride, block.to_stride = n_states**2, 1, n_states
-    block.is_transition, block.covariates = buffers.is_transition, buffers.covariates
-    block.matrices, block.xi = buffers.matrices, buffers.xi
-    block.sums, block.scratch = buffers.sums, buffers.scratch
-    call(address, block)

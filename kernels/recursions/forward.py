@@ -63,7 +63,7 @@ def predict(variant: Variant, tile: Tile, s: int, panel: int, held: Any) -> Any:
 
 
 @inline
-def _strays(variant: Variant, peak: Any) -> Any:
+def _needs_rescaling(variant: Variant, peak: Any) -> Any:
     """Return the lanes in which alpha's peak is so far from one that it must be rescaled.
 
     Probabilities would otherwise underflow or overflow, and logarithms would lose precision.
@@ -80,7 +80,7 @@ def _rescale(tile: Tile, s: int) -> None:
     alpha = vector_at(variant, tile, tile.alpha, s + 1)
     likelihoods = vector_at(variant, tile, tile.likelihoods, s)
     peak, is_live = largest(variant, alpha, tile.rows), is_real(variant, tile, s)
-    if variant.semiring != SCALED and not any_lane(_strays(variant, peak) & is_live):
+    if variant.semiring != SCALED and not any_lane(_needs_rescaling(variant, peak) & is_live):
         return
     scale, held = scale_for(variant, peak), load_panel(variant, tile.alpha, s * tile.rows)
     for panel in range(panels_in(variant, tile.rows)):
@@ -120,7 +120,7 @@ def forward(tile: Tile) -> None:
             store_panel(variant, alpha, at + rows, value)
             peak = maximum(partial_peak_of(variant, value), peak)
         store_row(variant, scales, s, row_of(variant, variant.one))
-        if any_lane(_strays(variant, peak_of(variant, peak))):
+        if any_lane(_needs_rescaling(variant, peak_of(variant, peak))):
             _rescale(tile, s)
             value = load_panel(variant, alpha, (s + 1) * rows)
 

@@ -8,9 +8,9 @@ docs/architecture.md derives the bounds.
 from typing import Any
 
 from ..driver.tile import Tile, copy, vector_at
+from ..machine.arrays import Floats
 from ..machine.jit import Callback, inline
 from ..machine.simd import fma, maximum, where
-from ..machine.structs import Floats
 from ..machine.tracing import lanewise
 from .product import links_into, product
 from .semirings import largest, panels_in
@@ -80,8 +80,8 @@ def _dot(variant: Variant, a: Floats, b: Floats, rows: int) -> Any:
 @inline
 def _check_scales(variant: Variant, tile: Tile) -> None:
     total = _dot(variant, tile.last_alpha, tile.last_beta, tile.rows)
-    is_gentle = load_row(variant, tile.largest_scale, 0) < MAX_SCALE
-    flag_unless(variant, tile, is_gentle & (total > 1 / MAX_SCALE))
+    has_small_scales = load_row(variant, tile.largest_scale, 0) < MAX_SCALE
+    flag_unless(variant, tile, has_small_scales & (total > 1 / MAX_SCALE))
 
 
 @Callback

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from ..driver.tile import Tile, fill, vector_at
+from ..machine.arrays import Floats
 from ..machine.jit import Callback, inline
 from ..machine.simd import maximum, minimum
-from ..machine.structs import Floats
 from .backward import normalise
 from .forward import log_divisor
 from .guard import flag_unless

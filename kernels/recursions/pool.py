@@ -14,12 +14,11 @@ from typing import Any
 import numpy as np
 
 from ..driver.tile import Tile
+from ..machine.arrays import Floats, rest
 from ..machine.elementary import exp, log
 from ..machine.jit import inline, kernel
 from ..machine.simd import fma, maximum
-from ..machine.structs import Floats, rest
-from ..machine.tracing import lanewise
-from .semirings import times
+from .semirings import plus, times
 from .variants import (
     LOG,
     MAX,
@@ -35,15 +34,6 @@ from .variants import (
 )
 
 STAY, JUMP = range(2)
-
-
-@lanewise
-def plus(variant: Variant, a: Any, b: Any) -> Any:
-    """Add two probabilities in the variant's semiring."""
-    if variant.semiring == SCALED:
-        return a + b
-    larger = maximum(a, b)
-    return larger if variant.semiring == MAX else larger + log(exp(a - larger) + exp(b - larger))
 
 
 @inline

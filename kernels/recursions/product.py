@@ -12,11 +12,11 @@ from typing import Any
 
 from ..driver.job import Links
 from ..driver.tile import Tile
+from ..machine.arrays import Floats, rest
 from ..machine.cpu import WIDTH
 from ..machine.elementary import exp, log
 from ..machine.jit import inline, macro
 from ..machine.simd import fma, maximum, where
-from ..machine.structs import Floats, rest
 from ..machine.tracing import Index, lanewise, primitive
 from .ages import aged_product
 from .pool import pooled_product

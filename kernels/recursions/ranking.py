@@ -6,7 +6,7 @@ form a heap with the worst at the root. Each one's *loss* is how far its best pa
 Viterbi's. Until the paths are unwound, a cell of `paths.states` is a *node*: a state, and the
 column in which its ending goes on in the next row.
 
-`paths.losses` has 2 n numbers for each sequence: the losses, then room to work.
+`paths.losses` has 2 n numbers for each sequence: the losses, and then scratch space.
 It costs O(n + K) a step while the paths mostly agree, and O(n K) at worst.
 """
 
@@ -14,8 +14,8 @@ import numpy as np
 
 from ..driver.job import STOPPED
 from ..driver.tile import Tile
+from ..machine.arrays import Floats, Ints, array_at, rest
 from ..machine.jit import Callback, inline, kernel
-from ..machine.structs import Floats, Ints, array_at, rest
 from .choices import list_choices, steps_to_choose
 
 # A node holds its state in the low 32 bits, and its column in the bits above.

@@ -3,17 +3,26 @@
 import math
 from typing import Any
 
+from ..machine.arrays import Floats
 from ..machine.elementary import exp, exponent, log, power_of_two_scale
 from ..machine.jit import inline
 from ..machine.simd import maximum, minimum, where
-from ..machine.structs import Floats
 from ..machine.tracing import lanewise
-from .variants import SCALED, Variant, load_panel, panel_of, peak_of, sum_of
+from .variants import MAX, SCALED, Variant, load_panel, panel_of, peak_of, sum_of
 
 
 @lanewise
 def times(variant: Variant, a: Any, b: Any) -> Any:
     return a * b if variant.semiring == SCALED else a + b
+
+
+@lanewise
+def plus(variant: Variant, a: Any, b: Any) -> Any:
+    """Add two probabilities in the variant's semiring."""
+    if variant.semiring == SCALED:
+        return a + b
+    larger = maximum(a, b)
+    return larger if variant.semiring == MAX else larger + log(exp(a - larger) + exp(b - larger))
 
 
 @lanewise

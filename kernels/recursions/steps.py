@@ -10,15 +10,17 @@ from typing import Any
 import numpy as np
 
 from ..driver.tile import Tile, vector_at
+from ..machine.arrays import Floats, array_at
 from ..machine.elementary import log
 from ..machine.jit import Callback, inline
 from ..machine.simd import maximum, where
-from ..machine.structs import Floats, array_at
 from .forward import log_divisor
 from .semirings import log_of_scale, scale_and_sum
 from .variants import SCALED, Variant, load_panel, load_row, panel_of, row_of, store_row, sum_of
 
-_ROUNDING = 1e-14  # A smaller result is a missing step's, whose transitions add up to nearly 1.
+# A missing step should score exactly 0, but rows of transitions sum to 1 only up to rounding. A
+# smaller result than this is therefore set to 0.
+_ROUNDING = 1e-14
 
 
 @inline

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from ..driver.tile import Tile
+from ..machine.arrays import rest
 from ..machine.cpu import choose
 from ..machine.jit import Callback, inline
 from ..machine.lookup import TINY, look_up, look_up_tiny
 from ..machine.simd import load, maximum, splat, store, store_integers, where
-from ..machine.structs import rest
 from ..machine.transposes import rows_to_lanes
 from .product import links_back, weights_of
 from .semirings import panels_in

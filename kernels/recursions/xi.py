@@ -8,10 +8,10 @@ Like gamma, it is normalised already. EM needs only its sum over t, which is nev
 from typing import Any
 
 from ..driver.tile import Tile, fill
+from ..machine.arrays import Floats, rest
 from ..machine.cpu import WIDTH
 from ..machine.jit import Callback, inline
 from ..machine.simd import fma, load, store, where
-from ..machine.structs import Floats, rest
 from ..machine.tracing import lanewise
 from .product import weights_of
 from .semirings import panels_in, times, to_plain

@@ -22,11 +22,12 @@ from numba.extending import register_jitable
 
 from ..families.layout import Layout
 from ..families.quadratic import LONGEST_RESPONSE
+from ..machine.arrays import Floats, rest
 from ..machine.cpu import LANES
 from ..machine.elementary import exp, log
 from ..machine.jit import Callback, inline, kernel
 from ..machine.simd import any_lane, fma, lane_sum, load, maximum, minimum, splat, store, where
-from ..machine.structs import Floats, allocator, rest
+from ..machine.structs import allocator
 from .protocol import TransitionBlock, cell
 
 TABLE = Layout(

@@ -16,14 +16,14 @@ from typing import Any
 import numpy as np
 
 from ..driver.tile import Tile, vector_at
+from ..machine.arrays import rest
 from ..machine.cpu import LANES
 from ..machine.elementary import exp, log
 from ..machine.jit import Callback, inline
 from ..machine.simd import fma, lane_sum, load, minimum, splat, store, where
-from ..machine.structs import rest
 from ..machine.tracing import lanewise
-from ..recursions.pool import JUMP, STAY, fill_pool, plus, through, weights
-from ..recursions.semirings import from_plain, times, to_plain
+from ..recursions.pool import JUMP, STAY, fill_pool, through, weights
+from ..recursions.semirings import from_plain, plus, times, to_plain
 from ..recursions.variants import (
     LOG,
     MAX,

@@ -1,7 +1,7 @@
 """Copying between a transition matrix and the list of its links."""
 
+from ..machine.arrays import Floats, Indices
 from ..machine.jit import SharedKernel
-from ..machine.structs import Floats, Indices
 
 
 @SharedKernel
@@ -12,8 +12,8 @@ def pick(matrix: Floats, cells: Indices, zero: float, weights: Floats) -> None:
 
 
 @SharedKernel
-def scatter(counts: Floats, cells: Indices, factors: Floats, matrix: Floats) -> None:
-    """Write each link's count to its cell of a flat matrix, times its factor if there are any."""
+def scatter(counts: Floats, cells: Indices, matrix: Floats) -> None:
+    """Write each link's count to its cell of a flat matrix. A cell beyond its end is skipped."""
     for i, cell in enumerate(cells):
         if cell < len(matrix):
-            matrix[cell] = counts[i] * factors[i] if len(factors) else counts[i]
+            matrix[cell] = counts[i]

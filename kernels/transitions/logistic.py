@@ -17,11 +17,11 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
+from ..machine.arrays import Floats, rest
 from ..machine.cpu import LANES
 from ..machine.elementary import exp, log
 from ..machine.jit import Callback, inline, kernel
 from ..machine.simd import any_lane, fma, lane_sum, load, maximum, minimum, splat, store
-from ..machine.structs import Floats, rest
 from .protocol import TransitionBlock, cell
 
 _CHUNK = 16  # steps whose products stay in the first-level cache

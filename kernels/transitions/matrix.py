@@ -1,7 +1,7 @@
 """The M-step for the probabilities of ending. The rows of transitions use `normalise`."""
 
+from ..machine.arrays import Flags, Floats
 from ..machine.jit import SharedKernel
-from ..machine.structs import Flags, Floats
 
 
 @SharedKernel

@@ -6,8 +6,9 @@ Each kernel is a `Callback` that takes a `TransitionBlock`: some steps of LANES 
 to `sums`.
 """
 
+from ..machine.arrays import Floats
 from ..machine.jit import inline
-from ..machine.structs import Floats, allocator
+from ..machine.structs import allocator
 
 
 class TransitionBlock:

@@ -9,9 +9,9 @@ import math
 import numpy as np
 
 from ..driver.tile import Tile, fill
+from ..machine.arrays import array_at, rest
 from ..machine.jit import Callback
 from ..machine.simd import load, store
-from ..machine.structs import array_at, rest
 from ..recursions.variants import SCALED
 
 

@@ -3,7 +3,7 @@ also the distribution of the first state.
 
 Both rest on the elimination of Grassmann, Taksar and Heyman (1985), which takes about K^3 / 3
 multiplications. It never subtracts, so even a state that is left once in 1e100 steps gets its
-true share. Matrices are flat, in C order.
+correct probability. Matrices are flat, in C order.
 """
 
 import math
@@ -11,11 +11,12 @@ import sys
 from typing import Any
 
 from ..distributions import count_ratio
+from ..machine.arrays import Floats, part_of, rest
 from ..machine.cpu import LANES, WIDTH
 from ..machine.jit import Callback, Entry, SharedKernel, inline, kernel
 from ..machine.loops import BLOCK, Integer, Variable, span
 from ..machine.simd import load_registers, store_registers
-from ..machine.structs import Floats, Struct, allocator, call, part_of, rest
+from ..machine.structs import Struct, allocator, call
 from ..machine.tracing import Vector, broadcast, effect
 
 _PANEL = 64  # The number of states that are eliminated together. LANES and BLOCK divide it.
@@ -45,7 +46,7 @@ class Stationary(Struct):
     firsts: Floats
     """The expected number of sequences that begin in each state."""
     updated: Floats
-    trouble: int
+    status: int
     """Each kernel sets it: to 1 if `matrix` has no unique stationary distribution, or else to 0."""
 
 
@@ -62,9 +63,9 @@ def scratch_size(k: int) -> int:
 
 @Entry
 def run(kernel: int, chain: Stationary) -> int:
-    """Call the kernel at this address from Python. Returns `trouble`."""
+    """Call the kernel at this address from Python. Returns `status`."""
     call(kernel, chain)
-    return chain.trouble
+    return chain.status
 
 
 # The elimination
@@ -192,9 +193,9 @@ def _find_shares(matrix: Floats, k: int, scratch: Floats, shares: Floats) -> boo
 
 @Callback
 def solve(chain: Stationary) -> None:
-    """Solve p = p A into `shares`, which has no meaning if `trouble` is set."""
+    """Solve p = p A into `shares`, which has no meaning if `status` is set."""
     is_unique = _find_shares(chain.matrix, chain.n_states, chain.scratch, chain.shares)
-    chain.trouble = 0 if is_unique else 1
+    chain.status = 0 if is_unique else 1
 
 
 # The gradient
@@ -304,7 +305,7 @@ def update(chain: Stationary) -> None:
     """The A that maximises sum(counts * log A) + firsts @ log p(A), starting from `matrix`.
 
     Each iteration maximises the first term together with the tangent to the second, and shortens
-    that step until the objective rises. If there is trouble, `updated` is a copy of `matrix`.
+    that step until the objective rises. If it sets `status`, `updated` is a copy of `matrix`.
     """
     k, counts, firsts, scratch = chain.n_states, chain.counts, chain.firsts, chain.scratch
     best, step = chain.updated, rest(scratch, k * k + k)
@@ -318,8 +319,8 @@ def update(chain: Stationary) -> None:
         tolerance += _ROUNDING * counts[cell]
     for i in range(k):
         tolerance += _ROUNDING * firsts[i]
-    chain.trouble = 0 if _find_shares(best, k, scratch, shares) else 1
-    if chain.trouble:
+    chain.status = 0 if _find_shares(best, k, scratch, shares) else 1
+    if chain.status:
         return
     value = _log_likelihood(counts, best) + _log_likelihood(firsts, shares)
 
@@ -352,9 +353,9 @@ def update(chain: Stationary) -> None:
 def gradient(chain: Stationary) -> None:
     k, matrix, shares = chain.n_states, chain.matrix, chain.shares
     potentials = rest(chain.scratch, k * (k + 1))
-    chain.trouble = 0 if _find_shares(matrix, k, chain.scratch, shares) else 1
+    chain.status = 0 if _find_shares(matrix, k, chain.scratch, shares) else 1
     for i in range(k):
-        potentials[i] = math.nan if chain.trouble else count_ratio(chain.firsts[i], shares[i])
+        potentials[i] = math.nan if chain.status else count_ratio(chain.firsts[i], shares[i])
     find_potentials(matrix, k, shares, chain.scratch, potentials)
     for i in range(k):
         slopes = part_of(chain.updated, i * k, k)

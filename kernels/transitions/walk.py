@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ..machine.arrays import Floats, Indices, Ints
 from ..machine.jit import Entry
-from ..machine.structs import Floats, Indices, Ints
 
 BUCKETS = 256
 

@@ -6,10 +6,10 @@ The rows of a matrix then fill the vectors as they are, and need no folding or u
 import numpy as np
 
 from ..driver.tile import Tile, copy, refuse
+from ..machine.arrays import Floats, array_at, rest
 from ..machine.cpu import LANES
 from ..machine.jit import Callback, kernel
 from ..machine.simd import lane_sum, load, minimum, splat, store, where
-from ..machine.structs import Floats, array_at, rest
 from ..machine.tracing import prefetch
 from ..machine.transposes import rows_to_lanes
 from .given import is_invalid, log_share

@@ -262,7 +262,7 @@ def test_a_huge_positive_score_may_bring_a_state_back(size, copies):
 
     stream = model.stream()
     stream.update(table[:2])
-    with pytest.raises(ValueError, match="too far behind"):
+    with pytest.raises(ValueError, match="so improbable that float64 cannot compare them"):
         stream.update(table[2])
 
 

@@ -6,8 +6,9 @@ import math
 import numpy as np
 import pytest
 
+from fasthmm.kernels.machine.arrays import Floats, Ints
 from fasthmm.kernels.machine.jit import Entry
-from fasthmm.kernels.machine.structs import Floats, Ints, Struct
+from fasthmm.kernels.machine.structs import Struct
 
 
 @Entry

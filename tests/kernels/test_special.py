@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import special as reference
 
 from fasthmm.kernels.families import special
+from fasthmm.kernels.machine.arrays import Floats
 from fasthmm.kernels.machine.jit import Entry
-from fasthmm.kernels.machine.structs import Floats
 
 
 @Entry

@@ -12,9 +12,10 @@ from typing import ClassVar
 import numpy as np
 import pytest
 
+from fasthmm.kernels.machine.arrays import Ints
 from fasthmm.kernels.machine.compiler import cache, kernel, sources, terminal
 from fasthmm.kernels.machine.jit import Callback, Entry, inline
-from fasthmm.kernels.machine.structs import Ints, allocator, call
+from fasthmm.kernels.machine.structs import allocator, call
 from fasthmm.kernels.recursions.variants import LOG, MAX, SCALED, Variant
 from tests.support import ROOT, run_python
 

@@ -108,22 +108,22 @@ class Normals(GaussianNoise):
     def _estimator(self) -> ScalarKernels:
         return _estimator(self._kind, self._mean_shape)
 
-    def _packed(self, pivots: Array) -> tuple[ScalarKernels, Array]:
+    def _packed(self, centres: Array) -> tuple[ScalarKernels, Array]:
         """Return the estimator whose layout the table has, and the table."""
         estimator = self._estimator
         if self.covariance == "tied":
             # Whitening about one centre for all means is much faster, but it loses digits if the
             # means are far apart. `pack` then reports that the table is invalid, and each mean is
             # given its own centre.
-            if not len(pivots):
+            if not len(centres):
                 packed = estimation.pack(estimator, self._flat_parameters)
                 if packed.is_valid:
                     return estimator, packed.table
             estimator = _estimator(self._kind, self._mean_shape, shares_centres=False)
-        return estimator, estimation.pack(estimator, self._flat_parameters, pivots).table
+        return estimator, estimation.pack(estimator, self._flat_parameters, centres).table
 
-    def _density(self, pivots: Array = NO_FLOATS) -> Density:
-        return self._gaussians(*self._packed(pivots))
+    def _density(self, centres: Array = NO_FLOATS) -> Density:
+        return self._gaussians(*self._packed(centres))
 
     def _gaussians(self, estimator: ScalarKernels, table: Array) -> Density:
         """Return a `Density` that treats each Gaussian as a separate state."""
@@ -179,7 +179,7 @@ class Normals(GaussianNoise):
             arrays.append(_or_filled(moments.guessed, self._estimator.statistics.shapes[-1]))
         return arrays
 
-    def _pivots(self, statistics: Any) -> Array:
+    def _recount_centres(self, statistics: Any) -> Array:
         return self._moments(statistics).means
 
     def _draw(self, rows: Array, rng: np.random.Generator) -> Array:

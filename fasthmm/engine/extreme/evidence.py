@@ -81,7 +81,7 @@ class Evidence:
                 self._refined.append((some, _as_floats(exact - exact.max(1, keepdims=True))))
 
     def relative(self) -> Array:
-        """Each state's gap below the step's largest, to the nearest float."""
+        """Return each log-likelihood minus its step's largest, rounded to the nearest float."""
         gaps = self.table - self.table.max(1, keepdims=True)
         for rows, terms in self._refined:
             gaps[rows] = terms[0]

@@ -61,7 +61,7 @@ class Excerpt:
         task = self._task
         if not (task.result or task.counts):
             return NO_FLOATS
-        table = wide.room(task.shape(len(self.rows), self._n_visible), task.dtype)
+        table = wide.empty(task.shape(len(self.rows), self._n_visible), task.dtype)
         table.fill(0)  # No transition leads into a first step, so its pairs are never written.
         return table
 
@@ -70,7 +70,7 @@ class Excerpt:
         results = new_results(n, self.table.ravel(), whole.wants_alpha, np.empty(n * self._k))
         if not (paths := whole.paths).n:
             return results
-        paths = paths._replace(states=wide.room((len(self.rows) * paths.n,), np.intp))
+        paths = paths._replace(states=wide.empty((len(self.rows) * paths.n,), np.intp))
         if self._task.maximises:
             paths = paths._replace(losses=np.empty(n * 2 * paths.n))
         else:

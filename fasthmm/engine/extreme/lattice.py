@@ -18,7 +18,7 @@ _AT_A_TIME = 1 << 20  # limbs of links
 
 
 class Lattice:
-    """Alpha under `links`, or with `maximise` Viterbi's delta.
+    """The forward variables (alpha) under `links`, or Viterbi's delta if `maximise` is true.
 
     The log-likelihoods (T, K) are the exact sum of `terms`. With `entry`, the sequence goes on
     from that log alpha.
@@ -35,7 +35,7 @@ class Lattice:
 
         self._links, self._k, self._maximise = links, k, maximise
         self._weights = wide.widen(links.weights, n_limbs)
-        self._table = wide.room((n_steps + 2, k + 1, n_limbs))
+        self._table = wide.empty((n_steps + 2, k + 1, n_limbs))
         self._table[0], self._table[1:] = wide.widen(first, n_limbs), wide.widen(outside, n_limbs)
         self._table[1:-1, :k] = sum(wide.widen(term, n_limbs) for term in terms)
         self._table[1:-1, k, -1] = -np.inf
@@ -65,7 +65,7 @@ class Lattice:
 
     def _recurse(self, graph: extreme.Graph, table: Array) -> tuple[Array, Array]:
         """Run the recursion, and return its rows before and after their likelihoods are added."""
-        before, after = wide.room((2, *table.shape))
+        before, after = wide.empty((2, *table.shape))
         before[0], after[0] = 0.0, table[0]
         for stretch in self._stretches(len(table) - 1):
             rows = slice(stretch.start, stretch.stop + 1)
@@ -123,8 +123,8 @@ class Lattice:
     def rank(self, paths: Array) -> Array:
         """Fill `paths` (T, n) with the n best paths. Return how far each scores below the best."""
         n_steps, n = paths.shape
-        losses = wide.room((n_steps + 1, n))
-        endings = wide.room((n_steps + 1, n, 2), np.intp)
+        losses = wide.empty((n_steps + 1, n))
+        endings = wide.empty((n_steps + 1, n, 2), np.intp)
         losses[:], endings[:] = np.inf, 0
         losses[-1, 0], endings[-1, 0, 0] = 0.0, self._k
         extreme.rank(self._graph, self._alpha, losses, endings, paths)

@@ -6,8 +6,8 @@ import numpy as np
 
 from ...data.checks import Array
 from ...kernels.machine.cpu import LANES
-from ...kernels.recursions import extreme
 from ...kernels.recursions.variants import LOG, Variant
+from ...kernels.transitions import standalone
 from ..markov import Markov
 from ..varying import in_lanes
 from . import wide
@@ -32,30 +32,30 @@ class LinkList:
         self.n_own = len(into.sources)
         self.sources = np.concatenate([into.sources, outside, states])
         self.targets = np.concatenate([states.repeat(np.diff(into.bounds)), states, outside])
-        self.weights = wide.room((len(is_transition) + 1 if chain.varies else 1, len(self.sources)))
+        self.weights = wide.empty(
+            (len(is_transition) + 1 if chain.varies else 1, len(self.sources))
+        )
         """Logarithms: one row, or if the chain varies, one for each of the T + 1 transitions."""
         self.weights[:, self.n_own :] = np.concatenate([chain.start, chain.end])
         own = self.weights[:, : self.n_own]
         if chain.varies:
-            in_lanes = self._filled(slice(None)).matrices.reshape(-1, self.n_own, LANES)
-            matrices, (steps,) = (
-                in_lanes.swapaxes(1, 2).reshape(-1, self.n_own),
-                is_transition.nonzero(),
-            )
+            by_lane = self._filled(slice(None)).matrices.reshape(-1, self.n_own, LANES)
+            matrices = by_lane.swapaxes(1, 2).reshape(-1, self.n_own)
+            steps = np.flatnonzero(is_transition)
             own[:] = -np.inf
             own[steps] = matrices[steps]
         else:
             own[:] = into.weights
 
-    def _filled(self, steps: slice) -> extreme.MakerBuffers:
+    def _filled(self, steps: slice) -> standalone.MakerBuffers:
         """Return buffers with the log transition matrices into these steps, made by the kernel."""
         chain, is_transition = self._chain, self._is_transition[steps, None]
         covariates = in_lanes(np.where(is_transition, self._covariates[steps], 0.0))
         flags = in_lanes(is_transition)
-        matrices, xi = wide.room((2, len(flags) * self.n_own))
+        matrices, xi = wide.empty((2, len(flags) * self.n_own))
         sums, scratch = np.zeros(chain.n_sums), np.empty(chain.maker.scratch_rows * LANES)
-        buffers = extreme.MakerBuffers(flags, covariates, matrices, xi, sums, scratch)
-        extreme.call_maker(chain.maker.fill, chain.maker, chain.n_states, buffers)
+        buffers = standalone.MakerBuffers(flags, covariates, matrices, xi, sums, scratch)
+        standalone.call_maker(chain.maker.fill, chain.maker, chain.n_states, buffers)
         return buffers
 
     def counts(self, posteriors: Iterable[tuple[slice, Array]]) -> Array:
@@ -66,7 +66,7 @@ class LinkList:
             xi = shares[:, : self.n_own]
             if chain.varies:
                 buffers = self._filled(steps)._replace(xi=in_lanes(xi), sums=sums)
-                extreme.call_maker(chain.maker.count, chain.maker, chain.n_states, buffers)
+                standalone.call_maker(chain.maker.count, chain.maker, chain.n_states, buffers)
             else:
                 sums += xi.sum(0)
         return self._markov.transition_counts(_ONE_BY_ONE, sums)

@@ -179,7 +179,7 @@ class _Redo:
             odds[(pieces.begins + pieces.lengths - 1)[pieces.closes]] += log_end
             return within(_MIXING_REACH, odds)
         if self._task.goes_back and abs(table.max(1)).sum() < _ROUGHLY_RIGHT:
-            posteriors = wide.room(table.shape)
+            posteriors = wide.empty(table.shape)
             results = new_results(len(pieces.lengths), posteriors.ravel())
             unweighted = pieces._replace(is_weighted=False)
             self._on_gaps.solve(self._gaps_request(Task.POSTERIORS), unweighted, results, False)

@@ -8,20 +8,21 @@ import numpy as np
 from ...data.checks import Array
 from ...data.packed import PackedSequences
 from ..densities import Density
+from ..invalid import name_value
 from ..solver import Solver
 from .evidence import exact_log_densities, log_densities, precision_for
 
 _ROWS_AT_A_TIME = 1 << 12
-_CURE = "If it is a fill value, replace it with NaN, which means missing"
+_ADVICE = "If it is a fill value, replace it with NaN, which means missing"
 
 
 def lost_digits(sequences: PackedSequences, row: int) -> ValueError:
     """Return the error for a stream whose saved alpha is too coarse for the value at `row`."""
     column = int(np.nan_to_num(abs(sequences.values[row].astype(np.float64))).argmax())
     return ValueError(
-        f"{_naming(sequences, row, column)}, which brings back states that an earlier update left "
-        "too far behind for a float to rank them. Give those steps in one update, or use "
-        "model.filter. Replace any fill value with NaN, which means missing"
+        f"{name_value(sequences, row, column)}, which favours states that an earlier update made "
+        "so improbable that float64 cannot compare them. Pass all these steps in one update, or "
+        "use model.filter. Replace any fill value with NaN, which means missing"
     )
 
 
@@ -45,8 +46,8 @@ def overflow(solver: Solver, sequences: PackedSequences, rows: range) -> str | N
         row, what = rows[lows.argmin()], "the sequence's log-likelihood"
     column = _worst_column(solver, densities, sequences.values[row].astype(np.float64))
     return (
-        f"{_naming(sequences, row, column)}, which is so far from the model's states that {what} "
-        f"is too low for a float. {_CURE}; if not, rescale x and the model"
+        f"{name_value(sequences, row, column)}, which is so far from the model's states that "
+        f"{what} is too low for a float. {_ADVICE}. Otherwise, rescale x and the model"
     )
 
 
@@ -64,8 +65,3 @@ def _worst_column(solver: Solver, densities: Sequence[Density], x: Array) -> int
         alone = np.where(np.eye(len(x), dtype=bool), x, np.nan)
         lows = log_densities(solver, densities, solver.markov.n_visible, alone).min(1)
     return int(np.lexsort((-np.nan_to_num(abs(x), posinf=0.0), lows))[0])
-
-
-def _naming(sequences: PackedSequences, row: int, column: int) -> str:
-    place = sequences.locate(row) + (f", column {column}" if sequences.values.shape[1] > 1 else "")
-    return f"x has {sequences.values[row, column]} at {place}"

@@ -10,7 +10,7 @@ from ...data.limits import allocate
 from ...kernels.recursions.extreme import RADIX
 
 
-def room(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
+def empty(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
     return allocate("the working memory for extreme values", shape, dtype)
 
 
@@ -26,7 +26,7 @@ def limbs_for(size: float, n_terms: int) -> int:
 
 def widen(values: Array, n_limbs: int) -> Array:
     """Floats as wide numbers, exactly."""
-    numbers = room((*values.shape, n_limbs))
+    numbers = empty((*values.shape, n_limbs))
     rest = np.where(values > -np.inf, values, 0.0)
     for limb in range(n_limbs - 1, 0, -1):
         unit = RADIX ** (limb - 1)

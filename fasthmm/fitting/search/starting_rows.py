@@ -52,7 +52,7 @@ def _count(
     emitter, is_done = model.emitter, np.empty(len(guesses), bool)
     scratch_rows = starts.BLOCK * (k + 1 + emitter.scratch_rows) + emitter.workspace_rows + 1
     size = (
-        len(model.blank) + model.n_sums + 2 * model.layout.width + model.n_pivots + model.n_scratch
+        len(model.blank) + model.n_sums + 2 * model.layout.width + model.n_centres + model.n_scratch
     )
     smoothing = SMOOTHING if problem.design.takes_symbols else 0.0
     data = model.for_kernels, emitter, folded.features, bool(folded.places[0, 1]), n_steps

@@ -62,4 +62,6 @@ class Compilable:
 def _say_compiling() -> None:
     if terminal.is_watched():
         outlook = "They will be cached." if cache.is_writable() else _NO_CACHE
-        print("fasthmm is compiling its kernels, for some seconds.", outlook, file=sys.stderr)
+        print(
+            "fasthmm is compiling its kernels, which takes some seconds.", outlook, file=sys.stderr
+        )

@@ -19,8 +19,8 @@ from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_machinery import PassManager
 from numba.core.runtime import rtsys
 
-from .extremes import InlineExtremes
 from .lowering import ShortLowering
+from .min_max import InlineMinMax
 from .pruning import PruneByVariant
 
 _WRAPPERS = "cfunc.", "_ZN7cpython"  # The prefixes of the names of Numba's wrapper functions.
@@ -30,7 +30,7 @@ _PASSES = (
     untyped_passes.FixupArgs,
     untyped_passes.IRProcessing,
     PruneByVariant,
-    InlineExtremes,
+    InlineMinMax,
     untyped_passes.GenericRewrites,
     untyped_passes.InlineInlinables,
     untyped_passes.ReconstructSSA,

@@ -31,7 +31,7 @@ _IN_LINE = {min: _chooser(operator.lt), max: _chooser(operator.gt)}
 
 
 @register_pass(mutates_CFG=False, analysis_only=False)
-class InlineExtremes(FunctionPass):
+class InlineMinMax(FunctionPass):
     """A compiler pass that replaces each two-argument `min` and `max` by its intrinsic."""
 
     _name = __name__
