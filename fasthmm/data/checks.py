@@ -3,7 +3,7 @@
 import datetime
 import operator
 import reprlib
-from collections.abc import Iterator, Mapping, MappingView, Set
+from collections.abc import Callable, Iterator, Mapping, MappingView, Set
 from typing import Any
 
 import numpy as np
@@ -193,6 +193,19 @@ def require(name: str, array: Array, is_valid: Array, expected: str) -> None:
     if (place := first_invalid(is_valid)) is not None:
         index = f"[{', '.join(map(str, place))}]" if place else ""
         raise ValueError(f"{name}{index} is {array[place]}, but it must be {expected}")
+
+
+def require_log_densities(name: str, table: Array, locate: Callable[[int], str]) -> None:
+    """Raise a ValueError if a user's log-densities, (T, K), contain NaN or +inf.
+
+    `locate` describes where a row of the table lies in the data.
+    """
+    if not table.max(initial=0) < np.inf:
+        row = int(np.argmin((table < np.inf).all(1)))
+        raise ValueError(
+            f"{name} is {table[row]} at {locate(row)}, but it must be finite or -inf. Return 0 "
+            "for a missing observation (NaN)"
+        )
 
 
 def require_complete(what: str, column: Any, is_missing: Array) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from ..data.checks import Array, count, numbers
+from ..data.checks import Array, count, numbers, require_log_densities
 from ..emissions import Emission
 from ..engine.markov import logarithm
 from ..model import HMM
@@ -163,12 +163,7 @@ class HookedEstimator(BaseEstimator):
             shape = len(X[rows]), self.n_components
             require_shape(name, tables[-1], "n_samples, n_components", shape)
         logs = np.concatenate(tables) if tables[1:] else tables[0]
-        if not logs.max() < np.inf:
-            row = np.argmin((logs < np.inf).all(1))
-            raise ValueError(
-                f"{name} is {logs[row]} at row {row} of X, but it must be finite or -inf. Where X "
-                "is missing (NaN), it should be 0"
-            )
+        require_log_densities(name, logs, lambda row: f"row {row} of X")
         return logs
 
     def _compute_log_likelihood(self, X: Array) -> Array:

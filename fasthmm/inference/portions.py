@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..data.checks import Array
+from ..data.checks import Array, require_log_densities
 from ..data.packed import PackedSequences
 from ..emissions.base import Emission, checked_log_density, where_predicted
 from ..engine import GivenTransitions, Solution, Task
@@ -158,13 +158,7 @@ class Portion:
             )
             table = np.concatenate([table, *others])
         table = where_predicted(emission, x, table)
-        if not table.max(initial=0) < np.inf:
-            name = f"{type(emission).__name__}.log_density(x)"
-            row = int(np.argmin((table < np.inf).all(1)))
-            raise ValueError(
-                f"{name} is {table[row]} at {inputs.locate(row)}, but it must be finite or -inf. "
-                "Where x is missing (NaN), return 0"
-            )
+        require_log_densities(f"{type(emission).__name__}.log_density(x)", table, inputs.locate)
         return table
 
     def _depends_on_other_rows(self, emission: Emission, x: Array, table: Array) -> bool:

@@ -120,12 +120,9 @@ def _summarise_batch(window: int | None, must_be_finite: bool, index: int, batch
         lengths = lengths[windows.weights > 0]
     ends, rows = np.cumsum(lengths), extreme_rows(values)
     if must_be_finite and np.isinf(values[rows]).any():
-        row, column = np.argwhere(np.isinf(batch.sequences.values))[0]
-        raise ValueError(
-            f"x has {batch.sequences.values[row, column]} at {batch.sequences.locate(row)}, column "
-            f"{column}, but a model cannot be fitted to infinite values. Use NaN for a missing "
-            "value"
-        )
+        x = batch.sequences.values
+        expected = "a model cannot be fitted to infinite values. Use NaN for a missing value"
+        batch.sequences.require("x", x, ~np.isinf(x), expected)
     examples = np.empty((0, 2), np.intp)
     if labels is not None and not batch.is_labelled:
         known = np.flatnonzero(labels >= 0)
