@@ -1,4 +1,4 @@
-"""Fitting and scoring on Dask. Only models and statistics are sent between workers."""
+"""Fitting and decoding on Dask. Only models and statistics are sent between workers."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ class _Bag(_ComputedOnClient, db.Bag):
 
 
 class Batches(Source):
-    """Data in a Dask collection, for distributed fitting and scoring.
+    """Data in a Dask collection, for distributed fitting, log-likelihoods and decoding.
 
     Pass it as `x` to `fit`, `fit_each`, `statistics`, `log_likelihood` or `viterbi`. The last two
     return lazy Dask collections. With a `distributed.Client`, the batches are read once, and stay

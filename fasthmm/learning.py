@@ -75,9 +75,9 @@ def fit(  # type: ignore[misc]
         independent given the state.
     lengths : the length of each sequence, if `x` contains several concatenated sequences.
     seed : the random seed. The same seed gives the same model.
-    restarts : the number of sets of starting values to try. By default, the search continues until
-        several of them reach the same best maximum, or until it reaches a limit that depends on the
-        size of the data.
+    restarts : the number of starting points (sets of starting values) to try. By default, the
+        search continues until several of them reach the highest maximum found, or until it reaches
+        a limit that depends on the size of the data.
     start : how the initial distribution is estimated.
         - "smoothed" adds a pseudocount of 1/K to each state. This is a weak Dirichlet prior, so
           the result is not quite the maximum-likelihood estimate.
@@ -89,8 +89,9 @@ def fit(  # type: ignore[misc]
         keep a constant matrix when the covariates are meant only for `start="logistic"`.
     left_right : whether to fit a left-to-right model. Every sequence then starts in state 0, and
         state i can be followed only by state i or state i + 1.
-    end : whether to estimate the probability that a sequence ends after each state. With "last",
-        which requires `left_right=True`, sequences can end only in the last state.
+    end : whether to estimate the probability that a sequence ends after each state. With
+        `end="last"`, sequences can end only in the last state. That option requires
+        `left_right=True`.
     max_iter, tol : the iteration limit and the convergence tolerance, as for `HMM.fit`.
     weights, labels : the weights of the sequences and any known states, as for `HMM.fit`.
     pseudocount, prior_sds : Dirichlet and normal priors, as for `HMM.fit`.

@@ -55,7 +55,7 @@ class HMM(Generic[E]):
     The methods accept the data `x` as one sequence, a batch of sequences of equal length, a list of
     sequences, a table or a `Sequences`. Results have the same form as `x`: for example, a list of
     sequences gives a list of arrays. The docstrings give the shapes for one sequence, with T time
-    steps, K states and D observed variables. N is the number of sequences.
+    steps, K states and D features (columns of observations). N is the number of sequences.
 
     Parameters
     ----------
@@ -242,9 +242,9 @@ class HMM(Generic[E]):
 
         Returns
         -------
-        An array of shape (T,) that sums to `log_likelihood(x)`. The value is 0 at a step that is
-        not scored, such as a missing observation. It is -inf at an impossible step and at all later
-        steps.
+        An array of shape (T,) that sums to `log_likelihood(x)`. The value is 0 at a step whose
+        observation is missing, or whose lags or regressors are unknown. It is -inf at an impossible
+        step and at all later steps.
 
         Notes
         -----
@@ -463,9 +463,9 @@ class HMM(Generic[E]):
 
         Parameters
         ----------
-        lengths : the length of one sequence, or a list of lengths for several sequences. In a model
-            with `end`, a length of None continues the sequence until it ends at random, and a
-            number conditions the sequence on ending at exactly that length.
+        lengths : the length of one sequence, or a list of lengths for several sequences. If the
+            model has `end`, you can pass None as a length, to simulate until the sequence ends. If
+            you pass a number for such a model, the simulation is conditional on that exact length.
         seed : the random seed, or anything else that `np.random.default_rng` accepts.
         covariates, regressors : one row for each simulated step, if the model uses them. A table is
             read by the column names and factor levels that the model was fitted on.
@@ -629,8 +629,9 @@ class HMM(Generic[E]):
 
         Returns
         -------
-        An array of shape (T, D), with NaN where an observation is missing or is not scored. If the
-        model is correct, each column is standard normal and has no autocorrelation.
+        An array of shape (T, D), with NaN where an observation is missing, or where its lags or
+        regressors are unknown. If the model is correct, each column is standard normal and has no
+        autocorrelation.
 
         Examples
         --------
@@ -776,9 +777,10 @@ class HMM(Generic[E]):
             of 0 leaves it out.
         labels : the known state of each step, as a number or a name, with -1 or None where the
             state is unknown. Use it for supervised or semi-supervised fitting.
-        pseudocount : a number that is added to each expected count of starts, transitions, ends and
-            symbols, except at structural zeros (a Dirichlet prior). It may also be a dict that maps
-            "start", "transitions" or "probs" to an array of pseudocounts.
+        pseudocount : a number that the M-step adds to each expected count (a Dirichlet prior). It
+            applies to the initial, transition, end and symbol probabilities, except for structural
+            zeros. It may also be a dict that maps "start", "transitions" or "probs" to an array of
+            pseudocounts.
         frozen : the names of the parameters to hold fixed: "start", "transitions", "end",
             "emission", or a parameter of the emission family, such as "means" or "1.rates" (the
             rates of part 1 of an `Independent`). To fix single entries, pass a dict that maps names
@@ -793,9 +795,9 @@ class HMM(Generic[E]):
             returns True, the fit stops.
         checkpoint : the path of a file to which the fit is saved after each iteration. If the file
             exists, the fit resumes from it.
-        restarts : the number of sets of starting values to try, including this model. The others
-            are chosen as in `fh.fit`, and keep this model's classes, structural zeros and
-            constraints.
+        restarts : the number of starting points (sets of starting values) to try, including this
+            model. The others are chosen as in `fh.fit`, and keep this model's classes, structural
+            zeros and constraints.
         seed : the random seed for the restarts. The same seed gives the same starting values.
 
         Returns
@@ -902,8 +904,8 @@ class HMM(Generic[E]):
         Returns
         -------
         `n_parameters * log(n) - 2 * log P(x)`, where log P(x) is summed over the sequences, and n
-        is the number of steps that are scored. Missing observations do not count in n. Lower is
-        better.
+        is the number of steps that contribute to the likelihood. A step does not count in n if its
+        observation is missing, or if its lags or regressors are unknown. Lower is better.
 
         Examples
         --------

@@ -52,7 +52,7 @@ class Statistics:
 
     @property
     def n_observations(self) -> float:
-        """The number of steps, each counted with its sequence's weight."""
+        """The weighted number of steps. Unlike `Fit.n_observations`, it includes missing steps."""
         return float(self.visits.sum())
 
     def _read_by(self, part: str) -> Any:
@@ -66,9 +66,11 @@ class Statistics:
         """
         forms = (len(self.start), _form(self.emission)), (n_states, _form(emission))
         if forms[0] != forms[1]:
-            found, wanted = (f"{k} states and emission counts {form}" for k, form in forms)
+            found, wanted = (
+                f"{k} states and emission statistics of the form {form}" for k, form in forms
+            )
             raise ValueError(
-                f"these statistics are of another model: they have {found}, but {wanted} are "
+                f"the statistics come from another model: they have {found}, but {wanted} are "
                 "required. Compute them with a model of the same structure"
             )
 

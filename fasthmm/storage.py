@@ -170,7 +170,7 @@ def unpack(arrays: Mapping[str, Array], path: PathLike) -> Model:
             "import that class, and load the file again"
         ) from None
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
+        cause = f"the entry {error} is missing or unknown" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is damaged: {cause}") from error
     raise ValueError(
         f"{path} has format {header['format']}, from a later version of fasthmm. This version "

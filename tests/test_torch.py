@@ -323,7 +323,7 @@ def test_a_score_that_is_no_number_is_named(function, which, place, value, cause
         (1, torch.zeros(3, 3, dtype=torch.int64), "tensor of floats, not torch.int64"),
         (2, torch.zeros(7), r"\(N, T, K\).*\(7,\)"),
         (1, torch.zeros(3, 4), r"\(K, K\).*\(3, 4\)"),
-        (1, torch.zeros(6, 7, 3, 3), r"here \(6, 6, 3, 3\); not \(6, 7, 3, 3\)"),
+        (1, torch.zeros(6, 7, 3, 3), r"not \(6, 7, 3, 3\).* = \(6, 6, 3, 3\)"),
         (3, [1, 2], "lengths has 2 entries, but log_emissions has 6"),
         (3, [1, 1, 8, 1, 1, 1], r"lengths\[2\] is 8, but it must be at most 7"),
         (3, [1, 1, -1, 1, 1, 1], r"lengths\[2\] is -1"),

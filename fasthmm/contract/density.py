@@ -24,8 +24,9 @@ def check_declaration(subject: Subject) -> None:
     takes_arguments = kind.__init__ is not Emission.__init__ and inspect.signature(kind).parameters
     if emission.parameters or (takes_arguments and not subject.defines("update")):
         subject.fail(
-            " cannot be rebuilt from its declaration. Declare each argument of its constructor "
-            "in `parameters` or `settings`, and keep it unchanged as an attribute of that name"
+            " cannot be rebuilt from its `parameters` and `settings`. Declare each argument of its "
+            "constructor in `parameters` or `settings`, and keep it unchanged as an attribute of "
+            "that name"
         )
     if subject.defines("update"):
         subject.attempt("n_parameters", lambda: emission.n_parameters)

@@ -44,14 +44,15 @@ def check_statistics(subject: Subject, weights: Array) -> None:
     part, rest = (x[:cut], weights[:cut]), (x[cut:], weights[cut:])
     if not are_alike(total(part, rest), whole):
         subject.fail(
-            ".statistics of two parts of the data do not add up to those of the whole. Return "
-            "sums over the rows, not averages, in arrays or in a dict of arrays"
+            ".statistics gives results for two parts of the data that do not add up to its result "
+            "for the whole. Return sums over the rows, not averages, in arrays or in a dict of "
+            "arrays"
         )
     doubled = weights * np.where(np.arange(len(x)) < cut, 2.0, 1.0)[:, None]
     if not are_alike(total(part, (x, weights)), subject.statistics(x, doubled)):
         subject.fail(
-            ".statistics do not scale with the posteriors: a row of twice the weight must "
-            "count as two rows. Multiply each row's terms by its posteriors, once"
+            ".statistics does not scale with the posteriors: a row of twice the weight must count "
+            "as two rows. Multiply each row's terms by its posteriors exactly once"
         )
     missing = x[:cut].copy()
     missing[:, : emission.n_features] = np.nan
@@ -95,8 +96,8 @@ def check_update(subject: Subject, weights: Array) -> None:
         )
         if other_value > value + _SLACK:
             subject.fail(
-                ".update does not reach the maximum of (posteriors * log_density(x)).sum(): its "
-                f"result gives {value:.6g}, but its result for other weights gives "
+                ".update does not reach the maximum of (posteriors * log_density(x)).sum(): this "
+                f"sum is {value:.6g} after the update, but other parameter values give "
                 f"{other_value:.6g}. Check its formula, and check that log_density includes every "
                 "term that depends on a parameter"
             )

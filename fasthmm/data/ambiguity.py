@@ -69,9 +69,8 @@ def refuse_a_pair_with_lengths(x: Any) -> None:
     """
     if is_a_pair_with_lengths(x):
         raise ValueError(
-            "x is a pair whose second item adds up to the length of its first item, which is "
-            "ambiguous. If the pair is (x, lengths), pass fh.Sequences(*x). If it is two "
-            "sequences, pass [*x]"
+            "x is a pair that is ambiguous, because sum(x[1]) equals len(x[0]). If the pair is (x, "
+            "lengths), pass fh.Sequences(*x). If it is two sequences, pass [*x]"
         )
 
 

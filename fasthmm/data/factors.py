@@ -142,9 +142,9 @@ def _require_valid(name: str, columns: Columns, sequences: PackedSequences) -> N
         # No transition leads into a sequence's first step, so its covariates may be missing.
         is_valid[sequences.first_rows] = True
         expected = (
-            "finite, because the transition into that step may depend on them. Fill in the value "
-            "or drop the row. If the covariates were recorded only in the first row of each "
-            "sequence, copy them to its other rows"
+            "finite, because the transition into that step may depend on the covariates. Fill in "
+            "the value or drop the row. If the covariates were recorded only in the first row of "
+            "each sequence, copy them to its other rows"
         )
     sequences.require(name, columns.values, is_valid, f"{name} must be {expected}", columns.names)
 
@@ -163,7 +163,8 @@ def _refuse_unparsed_numbers(name: str, columns: Columns) -> None:
                 f"column {column_key(columns.names, n)!r} of {name} contains numbers stored as "
                 f"text, such as {listed(fractions, 3)}, and each distinct value would become a "
                 "level of a factor. Convert the column to numbers, for example with "
-                "pandas.to_numeric. If you do want a factor, make those numbers categorical"
+                "pandas.to_numeric. If you do want a factor, convert the column to numbers and "
+                "then to a categorical type"
             )
 
 

@@ -83,7 +83,8 @@ def following(sequences: PackedSequences, before: Array) -> PackedSequences:
     if (gaps <= 0).any():
         place = sequences.locate(rows[(gaps <= 0).argmax()])
         raise ValueError(
-            f"the time at {place} must be later than the last time of the data that it continues"
+            f"the time at {place} must be later than the last time in the earlier data of that "
+            "sequence"
         )
     other.covariates = sequences.covariates.copy()
     other.covariates[rows, -1] = gaps

@@ -221,9 +221,9 @@ class PackedSequences:
         )
         if is_split and len(value) == len(self) > 1 and not self.is_in_given_order:
             raise ValueError(
-                f"{name} has a part for each sequence, but x is a long table whose rows are not "
-                f"sorted by sequence and time. Pass {name} as one array or column, in the order of "
-                "the table's rows"
+                f"{name} is split into sequences, but x is a long table whose rows are not sorted "
+                f"by sequence and time. Pass {name} as one array or column, in the order of the "
+                "table's rows"
             )
         return value
 

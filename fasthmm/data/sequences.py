@@ -50,17 +50,16 @@ class Sequences(Readable):
     lengths : array_like of int, optional
         The length of each sequence, if `x` contains concatenated sequences.
     covariates : array_like or table, optional
-        The variables on which the transition probabilities depend, laid out like `x` with a row for
-        each step. Row t determines the transition into step t, so only the first row of a sequence
-        may have missing values. If all sequences have the length T, they may share one array of
-        shape (T, C).
+        The variables on which the transition probabilities depend. They have a row for each step,
+        and are divided into sequences in the same way as `x`. Row t determines the transition into
+        step t, so only the first row of a sequence may have missing values. If all sequences have
+        the length T, they may share one array of shape (T, C).
     regressors : array_like or table, optional
-        The variables on which the emission distributions depend, laid out like `x` with a row for
-        each step. If a regressor is missing, the observation at that step does not contribute to
-        the likelihood.
+        The variables on which the emission distributions depend, arranged like `covariates`. If a
+        regressor is missing, the observation at that step does not contribute to the likelihood.
     times : array_like, optional
-        The time of each step, laid out like `x`, for `ContinuousTime` transitions. Differences
-        between dates are measured in days.
+        The time of each step, for `ContinuousTime` transitions. The times are divided into
+        sequences in the same way as `x`. Differences between dates are measured in days.
 
     Attributes
     ----------
@@ -142,9 +141,9 @@ class Sequences(Readable):
         every : float, timedelta or "row", optional
             The time between consecutive steps. If the times are dates, a number means days. Each
             time that has no row becomes a step with a missing observation. With "row", each row is
-            one step regardless of its time. The default is the spacing with which the model was
-            fitted. If the model has no spacing, each row is one step, and a fit warns if the times
-            are unevenly spaced.
+            one step regardless of its time. By default, the model uses the value of `every` with
+            which it was fitted. If it has no such value, each row is one step, and a fit warns if
+            the times are unevenly spaced.
 
         Returns
         -------
@@ -153,10 +152,11 @@ class Sequences(Readable):
 
         Notes
         -----
-        A result for each step is one array in the row order of the table, and `labels` are read in
-        that order. A result for each sequence is in the order of `ids`, and `weights` are read in
-        that order. A pandas Series is aligned by its index instead: labels with the index of the
-        table, and weights with the ids.
+        Results that have a value for each step, such as a Viterbi path, follow the order of the
+        table's rows, and `labels` must follow it too. Results that have a value for each sequence
+        follow the order of `ids`, and `weights` must follow it too. A pandas Series may be in any
+        order. The index of `labels` is then matched to the table's index, and the index of
+        `weights` is matched to the ids.
 
         Examples
         --------

@@ -27,8 +27,8 @@ T = TypeVar("T")
 _INPUTS = ("covariates", "regressors", "times")
 _KEYS = ("x", "lengths", "weights", "labels", *_INPUTS)
 _ONE_AT_A_TIME = (
-    "Batches can be passed as x only to fit, statistics, log_likelihood, aic and bic. For a result "
-    "at each step, call this method on one batch at a time"
+    "this method does not accept Batches. Call it on one batch at a time. Batches can be passed as "
+    "x only to fit, fit_each, statistics, log_likelihood, aic and bic"
 )
 
 
@@ -226,8 +226,8 @@ def named(index: int) -> Iterator[None]:
 class Batches(Source):
     """Data that is read one batch at a time, for data sets that do not fit in memory.
 
-    Pass a `Batches` in place of `x` to `fit`, `statistics`, `log_likelihood`, `aic` or `bic`. A fit
-    reads the source many times, and every pass must give the same data.
+    Pass a `Batches` in place of `x` to `fit`, `fit_each`, `statistics`, `log_likelihood`, `aic` or
+    `bic`. A fit reads the source many times, and every pass must give the same data.
 
     Parameters
     ----------
@@ -271,9 +271,8 @@ class Batches(Source):
             )
         if is_a_pair_with_lengths(source):
             raise ValueError(
-                "source is a pair whose second item adds up to the length of its first item, which "
-                "is ambiguous. If the pair is (x, lengths), pass [source]. If it is two batches, "
-                "pass [*source]"
+                "source is a pair that is ambiguous, because sum(source[1]) equals len(source[0]). "
+                "If the pair is (x, lengths), pass [source]. If it is two batches, pass [*source]"
             )
         self.source, self.read_ahead = source, flag("read_ahead", read_ahead)
 

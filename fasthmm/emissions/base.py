@@ -54,10 +54,10 @@ class Emission(Parametric):
     settings : the names of the constructor's other arguments
     n_parameters : the number of free parameters
     n_states : K, the number of states, which is read from the axes of the parameters
-    n_features : D, the number of columns in an observation. It is read from the axes of the
-        parameters, and is 1 if none of them has an axis D.
+    n_features : D, the number of features (columns) in an observation. It is read from the axes of
+        the parameters, and is 1 if none of them has an axis D.
     n_lags, n_regressors : the numbers of previous observations and of regressors on which the
-        distribution depends. They are appended to each row of `x`.
+        distribution depends. Those observations and regressors are appended to each row of `x`.
     takes_symbols : whether an observation is a single symbol. If it is, an array of shape (N, T) is
         read as N sequences.
     alphabets : for each column, the symbols that are coded as 0, 1 and so on, or None if the column
@@ -352,9 +352,9 @@ class Emission(Parametric):
         recent = past[::-1][: self.n_lags]
         if len(recent) < self.n_lags or np.isnan(recent).any():
             raise ValueError(
-                f"given must end in {self.n_lags} steps with no missing value, because they are "
-                "the lags of the first new step. Shorten given so that it ends in such steps, and "
-                "increase the length of the sample by the number of steps removed"
+                f"the argument `given` must end in {self.n_lags} steps with no missing value, "
+                "because they are the lags of the first new step. Remove steps from its end until "
+                "this is true, and increase the length of the sample by the number of steps removed"
             )
         return draw_with_predictors(self, paths, rng, recent.ravel())
 

@@ -101,8 +101,8 @@ class Categorical(Proportions):
     ----------
     probs : (K, M), the probability of each symbol in each state. With L lags, the array has L more
         axes of length M. It must sum to 1 along its last axis.
-    symbols : the names of the M symbols. If names are given, the data may contain them, and samples
-        always contain them. By default the symbols are the integers 0 to M - 1.
+    symbols : the names of the M symbols. By default the symbols are the integers 0 to M - 1. If you
+        give names, you can use them in the data, and `sample` returns them instead of integers.
 
     Notes
     -----
@@ -392,9 +392,9 @@ def _n_symbols(x: Array, alphabet: Alphabet | None, given: int | None) -> int:
     largest = np.fmax.reduce(x[:, 0], initial=0)
     if largest >= MAX_INFERRED_SYMBOLS:
         raise ValueError(
-            f"x has the symbol {largest:.0f}, which implies a very large alphabet. If the numbers "
-            "are names, pass np.asarray(x).astype(str). If there really are so many symbols, "
-            "pass n_symbols="
+            f"x has the symbol {largest:.0f}, which implies a very large number of symbols. If the "
+            "numbers are names, pass np.asarray(x).astype(str). If there really are so many "
+            "symbols, pass n_symbols="
         )
     return int(largest) + 1
 

@@ -130,8 +130,8 @@ class Compiled(Emission):
         arrays, wanted = self._arrays_of(statistics), self._estimator.statistics.shapes
         if (found := tuple([array.shape for array in arrays])) != wanted:
             raise ValueError(
-                f"the statistics are those of another model: their shapes are {found}, not "
-                f"{wanted}. Compute them with the emission that you are updating"
+                f"the statistics come from another model: their shapes are {found}, not {wanted}. "
+                "Compute them with the emission that you are updating"
             )
         return _joined(arrays)
 

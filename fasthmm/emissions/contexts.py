@@ -59,8 +59,8 @@ class Contexts:
         if n_lags and (n_lags > 22 or n_symbols ** (1 + n_lags) > MAX_CELLS):
             raise ValueError(
                 f"{n_symbols:,} symbols with {n_lags} lags need {n_symbols:,}**{1 + n_lags} "
-                f"probabilities for each state, and the limit is {MAX_CELLS:,}. Take fewer lags, "
-                "or merge the rare symbols"
+                f"probabilities for each state, and the limit is {MAX_CELLS:,}. Use fewer lags, or "
+                "merge the rare symbols"
             )
         self.n_symbols, self.n_lags, self.shape = n_symbols, n_lags, (n_symbols,) * (1 + n_lags)
         self.first, self.unscored = n_symbols, n_symbols + n_symbols ** (1 + n_lags)

@@ -108,7 +108,7 @@ def poisson_draws(rates: Array, rng: np.random.Generator, advice: str) -> Array:
     except ValueError:
         raise ValueError(
             f"cannot draw a count with the rate {rates.max():.3g}, because samples are 64-bit "
-            f"integers and the rate must therefore be under 9.2e18. {advice}"
+            f"integers and the rate must therefore be less than 9.2e18. {advice}"
         ) from None
 
 
@@ -132,8 +132,9 @@ class Poisson(Compiled):
 
         P(x | state k) = rate^x exp(-rate) / x!,    x = 0, 1, 2, ...
 
-    The mean and the variance both equal the rate. The D columns are independent given the state,
-    and column d has the rate `rates[k, d]`. For overdispersed counts, use `NegativeBinomial`.
+    The mean and the variance both equal the rate. The D features (columns) are independent given
+    the state, and feature d has the rate `rates[k, d]`. For overdispersed counts, use
+    `NegativeBinomial`.
 
     Parameters
     ----------
@@ -196,11 +197,11 @@ class Bernoulli(Compiled):
 
         P(x | state k) = p^x (1 - p)^(1 - x),    x = 0 or 1
 
-    The D columns are independent given the state, and column d has p = `probs[k, d]`.
+    The D features (columns) are independent given the state, and feature d has p = `probs[k, d]`.
 
     Parameters
     ----------
-    probs : (K, D), or (K,) for one feature. The probability of a 1 in each state and column.
+    probs : (K, D), or (K,) for one feature. The probability of a 1 in each state and feature.
 
     Examples
     --------
@@ -277,7 +278,7 @@ class Multinomial(Proportions):
     Notes
     -----
     The counts of a step must be either all observed or all missing. `model.sample` draws one trial
-    at each step. For more trials, call this class's `sample`.
+    at each step. For more trials, call `model.emission.sample(states, rng, trials)`.
 
     Examples
     --------

@@ -131,7 +131,9 @@ class _Variances(CovarianceKind):
         return matrices.diagonal(0, -1, -2)
 
     def _checked_values(self, name: str, array: Array) -> Array:
-        require(name, array, (array >= TINY) & (array < np.inf), "a variance, finite and over 0")
+        require(
+            name, array, (array >= TINY) & (array < np.inf), "a variance, finite and greater than 0"
+        )
         return array
 
     def floored(

@@ -79,7 +79,8 @@ class Gamma(Floored):
         shape a = (mean / sd)^2,    scale s = sd^2 / mean
 
     With `zeros`, the distribution is zero-inflated: x is 0 with probability z = `zeros[k, d]`, and
-    a positive x has the density (1 - z) f(x). The D columns are independent given the state.
+    a positive x has the density (1 - z) f(x). The D features (columns) are independent given the
+    state.
 
     Parameters
     ----------
@@ -108,7 +109,9 @@ class Gamma(Floored):
             vars(self).update(zeros=zeros, parameters=_WITH_ZEROS)
         self._check()
         is_near = abs(np.log(self.sds) - np.log(self.means)) < kernels.LARGEST_LOG_RATIO
-        require("sds", self.sds, is_near, "within a factor of 1e130 of its mean")
+        require(
+            "sds", self.sds, is_near, "within a factor of 1e130 of the corresponding entry of means"
+        )
 
     @classmethod
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator) -> Self:
@@ -138,12 +141,13 @@ class Gamma(Floored):
         (k, d), table = self.means.shape, self._table(centres)
         if self.zeros is None:
             expects = (
-                "over 0 and under 1e290, because this Gamma has no point mass at 0. Make the zeros "
-                "NaN, or run fh.fit on data that contains zeros, or pass fh.Gamma(..., zeros=) the "
-                "probability of a zero in each state"
+                "greater than 0 and less than 1e290, because this Gamma has no point mass at 0. To "
+                "allow zeros, give their probability in each state with fh.Gamma(..., zeros=...), "
+                "or run fh.fit on data that contains zeros. If a zero means a missing value, "
+                "replace it with NaN"
             )
         else:
-            expects = "0 or more, and under 1e290"
+            expects = "0 or more, and less than 1e290"
         return Density(
             kernels.fill,
             kernels.count,

@@ -95,7 +95,7 @@ def _estimator_for(name: str, k: int, d: int, n: int, r: int) -> ScalarKernels:
 class GLM(LinearPredictor, Floored):
     """A generalised linear model in each state (a GLM-HMM).
 
-    With R regressors z, the linear predictor of column d in state k is
+    With R regressors z, the linear predictor of feature d in state k is
 
         eta = coefficients[k, d, 0] + coefficients[k, d, 1:] @ z
 
@@ -107,8 +107,8 @@ class GLM(LinearPredictor, Floored):
         "negative_binomial"  mean = exp(eta), variance = mean + dispersion * mean^2
         "gamma"              mean = exp(eta), variance = dispersion * mean^2
 
-    The D columns are independent given the state and the regressors. Pass the regressors with the
-    data, as in `fh.Sequences(x, regressors=z)`. For Gaussian outcomes, use `Regression`.
+    The D features (columns) are independent given the state and the regressors. Pass the regressors
+    with the data, as in `fh.Sequences(x, regressors=z)`. For Gaussian outcomes, use `Regression`.
 
     Parameters
     ----------
@@ -120,8 +120,8 @@ class GLM(LinearPredictor, Floored):
     dispersions : (K, D), or (K,) for one feature. Only "negative_binomial" and "gamma" have
         dispersions, which are the reciprocals of the size and of the shape. The default is 1.
     n_redundant : the number of regressors that were constant, or were linear combinations of other
-        regressors, in the data of the latest fit. A fit sets it. The coefficients of such
-        regressors are not counted in `n_parameters`.
+        regressors, in the data of the latest fit. You need not pass it, because a fit sets it. The
+        coefficients of such regressors are not counted in `n_parameters`.
 
     Notes
     -----

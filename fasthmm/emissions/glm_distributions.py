@@ -5,7 +5,11 @@ from typing import Any, NamedTuple
 from ..kernels.families import gamma, glm
 from .counts import BIT_RULES, COUNT_RULES
 
-_POSITIVE_RULES = {"expects": "over 0 and under 1e290", "low": gamma.LEAST, "high": gamma.LARGEST}
+_POSITIVE_RULES = {
+    "expects": "greater than 0 and less than 1e290",
+    "low": gamma.LEAST,
+    "high": gamma.LARGEST,
+}
 
 
 class Distribution(NamedTuple):

@@ -128,7 +128,7 @@ def separation_warnings(diverges: Array, headers: Headers, has_classes: bool) ->
         yield (
             f"there is separation in state {state}, in the {place}: the state predicts some "
             "outcomes perfectly, or has no data that determines these coefficients. They have no "
-            "finite maximum-likelihood estimate, so their fitted sizes are arbitrary. Pass "
+            "finite maximum-likelihood estimate, so their magnitudes are arbitrary. Pass "
             'prior_sds={"coefficients": 2.5} to keep them finite, or use fewer regressors or states'
             + (". If a class never occurs, renumber the classes from 0" if has_classes else "")
         )

@@ -44,9 +44,9 @@ class Independent(Composite):
 
     Parameters
     ----------
-    *emissions : the parts, which must all have K states. Each part describes the next `n_features`
-        columns of the data. A part may be of any family, including your own or another
-        `Independent`.
+    *emissions : the parts, which must all have K states. Part 0 models the first columns of the
+        data, part 1 the columns after those, and so on. The number of columns of a part is its
+        `n_features`. A part may be of any family, including your own or another `Independent`.
 
     Notes
     -----
@@ -278,8 +278,8 @@ def _checked_parts(parts: Any, width: int | None) -> list[tuple[Any, slice, dict
     families, widths, options = zip(*(_checked_part(n, part) for n, part in enumerate(parts)))
     if width not in (None, sum(widths)):
         raise ValueError(
-            f"parts describes {sum(widths)} columns in total, but x has {width}. The numbers of "
-            "columns of the parts must add up to that of x"
+            f"parts describes {sum(widths)} columns in total, but x has {width}. Each column of x "
+            "must belong to exactly one part"
         )
     return list(zip(families, slices(widths), options))
 

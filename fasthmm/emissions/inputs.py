@@ -74,7 +74,7 @@ def scored_inputs(sequences: PackedSequences, lags: int) -> Array:
     needs, remedies = [], []
     if lags:
         needs.append(f"its lags (lags={lags})")
-        remedies.append("Take fewer lags.")
+        remedies.append("Use fewer lags.")
     if n_regressors:
         needs.append("a value of every regressor")
         remedies.append("Omit the regressors that have missing values, or impute those values.")

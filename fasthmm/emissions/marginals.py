@@ -18,7 +18,7 @@ _NO_MASS = np.zeros(())
 
 
 class Marginals:
-    """The marginal distribution of each feature in each state, at each time step.
+    """The marginal distribution of each feature (column) in each state, at each time step.
 
     `Emission.marginals` returns it, for predictions and pseudo-residuals. Every argument and result
     broadcasts to (T, K, D), so pass a table of shape (T, D) as `x[:, None]`.
@@ -29,9 +29,9 @@ class Marginals:
 
     Attributes
     ----------
-    mean, variance : inf or NaN where the distribution has none
+    mean, variance : the mean and the variance. They are inf or NaN where they do not exist
     low, high : the bounds of the support, which may be infinite
-    is_discrete : whether a column holds only whole numbers
+    is_discrete : whether a feature takes only whole numbers as values
 
     Examples
     --------

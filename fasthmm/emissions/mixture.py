@@ -48,8 +48,8 @@ class GaussianMixture(Normals):
 
         f(x | state k) = sum_c weights[k, c] N(x; means[k, c], Sigma[k, c])
 
-    Here N is the multivariate normal density of D features (see `Gaussian`), and `covariances`
-    gives the covariance matrices Sigma.
+    Here N is the multivariate normal density (see `Gaussian`) of D features (columns), and
+    `covariances` gives the covariance matrices Sigma.
 
     Parameters
     ----------

@@ -93,7 +93,7 @@ class NegativeBinomial(Compiled):
         P(x | state k) = Gamma(x + r) / (Gamma(r) x!) p^r (1 - p)^x,    p = r / (r + m)
 
     The variance is m + m^2 / r, and the distribution approaches a Poisson as r increases. It equals
-    `scipy.stats.nbinom(r, p)`. The D columns are independent given the state.
+    `scipy.stats.nbinom(r, p)`. The D features (columns) are independent given the state.
 
     Parameters
     ----------

@@ -60,7 +60,7 @@ def _estimator(
 class Regression(LinearPredictor, GaussianNoise):
     """A linear regression or autoregression in each state (a Markov-switching regression).
 
-    With L lags and R regressors z, an observation of D features in state k is
+    With L lags and R regressors z, an observation of D features (columns) in state k is
 
         x[t] = c + A_1 x[t-1] + ... + A_L x[t-L] + B z[t] + e[t],    e[t] ~ N(0, Sigma)
 
@@ -75,8 +75,8 @@ class Regression(LinearPredictor, GaussianNoise):
     covariances, covariance : the covariances Sigma of the noise and their type, as for `Gaussian`
     lags : L, the order of the autoregression
     n_redundant : the number of lagged values and regressors that were constant, or were linear
-        combinations of the others, in the data of the latest fit. A fit sets it. Their coefficients
-        are not counted in `n_parameters`.
+        combinations of the others, in the data of the latest fit. Their coefficients are not
+        counted in `n_parameters`. You need not pass this number, because a fit sets it.
 
     Notes
     -----
@@ -246,7 +246,7 @@ class Regression(LinearPredictor, GaussianNoise):
     def _require_own(self, statistics: Residuals) -> None:
         if (shape := statistics.coefficients.shape) != self.coefficients.shape:
             raise ValueError(
-                f"the statistics are those of another model: their coefficients have the shape "
+                "the statistics come from another model: their coefficients have the shape "
                 f"{shape}, not {self.coefficients.shape}. Compute them with the emission that you "
                 "are updating"
             )

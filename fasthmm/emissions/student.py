@@ -84,7 +84,8 @@ class StudentT(Floored):
         c = Gamma((v + 1) / 2) / (Gamma(v / 2) sqrt(v pi))
 
     This is `scipy.stats.t(v, mean, scale)`. If v > 2, the variance is scale^2 v / (v - 2). The D
-    columns are independent given the state, so this is not the multivariate t distribution.
+    features (columns) are independent given the state, so this is not the multivariate t
+    distribution.
 
     Parameters
     ----------

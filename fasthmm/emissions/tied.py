@@ -127,7 +127,7 @@ class Tied(Composite):
         index, k = _checked_index(options["index"]), posteriors.shape[1]
         if len(index) != k:
             raise ValueError(f"index has {len(index)} entries, but n_states is {k}")
-        require("index", index, index < k, f"under n_states, which is {k}")
+        require("index", index, index < k, f"less than n_states, which is {k}")
         shared = pooled(posteriors, index, index.max() + 1)
         return cls(family._initial_for(sequences, shared, rng, **own), index)
 
@@ -155,7 +155,7 @@ class Tied(Composite):
         return ""
 
     def _child_name(self, n: int) -> str:
-        return "the shared emission, whose states are the values of its index"
+        return "the shared emission of Tied (whose state numbers are the values in `index`)"
 
     def _split_statistics(self, statistics: Any) -> Sequence[Any]:
         return (statistics,)

@@ -54,7 +54,7 @@ class VonMises(Floored):
         f(x | state k) = exp(kappa cos(x - mu)) / (2 pi I0(kappa))
 
     where I0 is the modified Bessel function of order 0. Angles are in radians, and must lie between
-    -2 pi and 2 pi. The D columns are independent given the state.
+    -2 pi and 2 pi. The D features (columns) are independent given the state.
 
     Parameters
     ----------

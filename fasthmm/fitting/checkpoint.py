@@ -125,8 +125,8 @@ class Checkpoint:
         state = optimiser.states[0]
         then, now = history[-1], float(state["objective"])
         if abs(now - then) > slack(now, state["n_observations"], 1e-10) + 1e-10 * abs(then):
-            found = f"its model had the objective {then} when it was saved, but has {now} on x"
-            raise self._refusal(f"the data, weights or labels differ, as {found}")
+            found = f"The objective of the saved model was {then}, but on x it is {now}"
+            raise self._refusal(f"the data, weights or labels differ. {found}")
         return optimiser
 
 

@@ -41,9 +41,10 @@ def compare(
 ) -> Comparison:
     """Compare fitted models by log-likelihood, AIC and BIC, for model selection.
 
-    All models are evaluated on the same time steps. A model with lags or regressors does not score
-    a step at which one of them is unknown, so the `aic` and `bic` of fits with different lags or
-    regressors are not comparable. This function uses only the steps that every model scores.
+    All models are evaluated on the same time steps. If a lag or a regressor is unknown at some
+    step, that step does not contribute to the likelihood (it is not scored). The `aic` and `bic` of
+    fits with different lags or regressors are therefore not comparable. This function uses only the
+    steps that contribute to the likelihood of every model.
 
     Parameters
     ----------
@@ -89,8 +90,9 @@ def compare(
             _warn_of_other_data(name, fit, whole, sequences)
     if not n:
         raise ValueError(
-            "x has no time step that all the models score. Check that x is not empty, that its "
-            "sequences are longer than the lags, and that its values are not all missing"
+            "x has no time step that contributes to the likelihood of every model. Check that x is "
+            "not empty, that its sequences are longer than the lags, and that its values are not "
+            "all missing"
         )
     each = [Criteria(total, fit.n_parameters, n) for total, fit in zip(totals, named.values())]
     names = "log_likelihood", "n_parameters", "aic", "bic"
@@ -110,10 +112,10 @@ def _warn_of_other_data(
         return
     if count_scored(fit._core, Batch(sequences, None, None)) == fit.n_observations:
         warn(
-            f"fit {name!r} has the log-likelihood {fit.log_likelihood:.7g}, but its model has "
-            f"{log_likelihood:.7g} on x. Unless that fit used labels or weights, x differs from "
-            "the data that it was fitted to. Use the same units for all fits, and pass covariates "
-            "and regressors as named columns of a table"
+            f"fit {name!r} has the log-likelihood {fit.log_likelihood:.7g}, but the log-likelihood "
+            f"of x under its model is {log_likelihood:.7g}. Unless that fit used labels or "
+            "weights, x differs from the data that it was fitted to. Use the same units for all "
+            "fits, and pass covariates and regressors as named columns of a table"
         )
 
 

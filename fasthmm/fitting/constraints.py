@@ -90,8 +90,9 @@ def _restrictions_of(
         and "end" in instance.parameters.keys() - frozen
     ):
         raise ValueError(
-            "single transitions cannot be frozen or equal while the probabilities of ending are "
-            'estimated, because those probabilities rescale each row. Add "end": True to frozen'
+            "frozen and equal cannot constrain individual transition probabilities while the `end` "
+            'probabilities are estimated, because a change in `end` rescales each row. Add "end": '
+            "True to frozen"
         )
     return Restrictions.of(frozen, constraints, precisions)
 

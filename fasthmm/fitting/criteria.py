@@ -26,8 +26,8 @@ class Criteria(NamedTuple):
     def bic(self) -> float:
         if not self.n_scored:
             raise ValueError(
-                "BIC is undefined, because no time step was scored: at every step the "
-                "observation, a lag or a regressor is missing"
+                "BIC is undefined, because no time step contributes to the likelihood: at every "
+                "step the observation, a lag or a regressor is missing"
             )
         return self.n_parameters * math.log(self.n_scored) - 2 * self.log_likelihood
 

@@ -129,14 +129,15 @@ def _concerns_of_parts(outcome: Outcome, statistics: Statistics, n_sequences: in
     is_collapsed = is_used & (collapsed_counts(model, statistics, outcome.source, m_step) > 0)
     if is_collapsed.any():
         yield (
-            f"the spread has collapsed in {_named(is_collapsed)}, down to the variance floor if "
-            "the family has one. The log-likelihood of a model with a degenerate state is not "
-            "meaningful. Check the data for repeated values and outliers"
+            f"the variance has collapsed in {_named(is_collapsed)}: it is almost 0, or has reached "
+            "a lower limit such as the variance floor. The log-likelihood of a model with a "
+            "degenerate state is not meaningful. Check the data for repeated values and outliers"
         )
     if flat := flat_directions(model, statistics, m_step):
         yield (
-            f"the data does not vary in {flat} direction{'s' * (flat > 1)}, so the log-likelihood "
-            "depends on the variance floor. Remove columns that are constant or collinear"
+            f"the data does not vary in {flat} direction{'s' * (flat > 1)}, so its covariance "
+            "matrix is singular and the log-likelihood depends on the lower limit on variances "
+            "(the variance floor). Remove columns that are constant or collinear"
         )
     for part, frozen in m_step.frozen_by_part(model).items():
         if part not in m_step.frozen:

@@ -38,13 +38,13 @@ def require_own(model: Model, statistics: Statistics) -> None:
         raise TypeError(f"statistics must be the result of model.statistics(x), not {found}")
     if not model.transitions._can_use(statistics.transitions):
         raise ValueError(
-            "statistics are of another model, which has another kind of transitions. Compute them "
-            "with model.statistics(x) on this model"
+            "the statistics come from another model, which has another kind of transitions. "
+            "Compute them with model.statistics(x) on this model"
         )
     if bool(model.start.n_covariates) == (statistics.of_start is None):
         raise ValueError(
-            "statistics are of another model, which has another kind of start. Compute them with "
-            "model.statistics(x) on this model"
+            "the statistics come from another model, which has another kind of initial "
+            "distribution. Compute them with model.statistics(x) on this model"
         )
     like, emission = statistics.emission, model.emission
     if emission._is_compiled:

@@ -43,7 +43,7 @@ def prior_notes(model: Model, m_step: MStep) -> list[str]:
     if n_free and m_step.start_pseudocount(model) > m_step.pseudocount:
         removal = "to remove that pseudocount" if priors else "for pure maximum likelihood"
         advice = [f'Pass start="free" {removal}.']
-        priors.append(f"a pseudocount of 1/{n_free + 1} on the start distribution")
+        priors.append(f"a pseudocount of 1/{n_free + 1} on the initial distribution")
     if not priors:
         return []
     return [f"The estimates include a prior: {' and '.join(priors)}.", *advice]

@@ -23,10 +23,10 @@ def _counts(entries: EntryOptions, model: Model) -> dict[Place, Array]:
         )
         if not is_counted:
             raise ValueError(
-                'pseudocount takes arrays for "start", for "transitions" that are a dense matrix '
-                'and for "probs" of a built-in family, but not for '
-                f"{model.public_name(part, name)!r} of {type(leaf).__name__}. Pass a single number "
-                "as pseudocount, or use prior_sds for coefficients"
+                f"pseudocount cannot have an array for {model.public_name(part, name)!r} of "
+                f'{type(leaf).__name__}. Arrays are supported only for "start", for the '
+                '"transitions" of a dense matrix and for the "probs" of a built-in family. Pass a '
+                "single number as pseudocount, or use prior_sds for coefficients"
             )
     return {
         (part, name): own * ~model.parts[part]._fixed_entries[name]

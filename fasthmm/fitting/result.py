@@ -72,9 +72,11 @@ class Fit(Generic[E]):
     def starts(self) -> Array:
         """The objective that was reached from each starting point of the search, best first.
 
-        A starting point that the search dropped early has the objective that it had reached by
-        then. One whose variance collapsed has -inf. On large data, the starting points are compared
-        on a sample, so their objectives are estimates. A fit without a search has one entry.
+        A starting point is one set of starting values, and the objective is defined under
+        `history`. If the search dropped a starting point early, the entry is its objective at that
+        time. If a variance collapsed, the entry is -inf. On large data, the starting points are
+        compared on a sample, so their objectives are estimates. A fit without a search has one
+        entry.
         """
         return self.history[-1:] - (self._starts.shortfalls if self._starts else 0)
 
@@ -88,7 +90,10 @@ class Fit(Generic[E]):
 
     @property
     def n_observations(self) -> float:
-        """The sample size n of BIC: the weighted number of time steps with a scored observation."""
+        """The sample size n of BIC: the weighted number of time steps with a scored observation.
+
+        An observation is not scored if it is missing, or if a lag or a regressor is unknown.
+        """
         return int(self._n_scored) if self._n_scored % 1 == 0 else self._n_scored
 
     @property

@@ -199,6 +199,7 @@ class Session:
         """Attach the fit so far to a KeyboardInterrupt, so that Ctrl-C does not lose the work."""
         vars(interrupt)["fit"] = self.report(outcome)
         interrupt.add_note(
-            "The model of the last finished iteration is .fit.model of this exception. At a "
-            "prompt or in a notebook, get it with: import sys; model = sys.last_value.fit.model"
+            "This exception's attribute .fit.model contains the model from the last finished "
+            "iteration. At a prompt or in a notebook, get it with: import sys; model = "
+            "sys.last_value.fit.model"
         )

@@ -62,7 +62,9 @@ def model_inputs(model: Model, sequences: PackedSequences) -> PackedSequences:
     found = 0 if sequences.covariates is None else sequences.covariates.shape[1]
     if wanted and found != wanted:
         wanted, found = (n - model.transitions._reads_times for n in (wanted, found))
-        owner = "the start takes" if model.start.n_covariates else "these transitions take"
+        owner = "these transitions take"
+        if model.start.n_covariates:
+            owner = "the initial distribution takes"
         advice = f"pass fh.Sequences(x, covariates=...) with {wanted} columns of covariates"
         advice = (
             advice if wanted else "leave them out, or give the transitions coefficients for them"

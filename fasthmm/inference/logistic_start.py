@@ -117,8 +117,8 @@ class LogisticStart(Start):
         if order[0]:
             raise ValueError(
                 "the initial distribution has constraints or a prior on its log-odds relative to "
-                "the first state, so that state must stay first. To reorder the model without its "
-                "fit, use fit.model.reordered"
+                "the first state, so that state must stay first. To reorder only the model, call "
+                "fit.model.reordered instead of fit.reordered"
             )
         return array[order]
 

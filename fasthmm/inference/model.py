@@ -59,9 +59,9 @@ class Model:
         own = chain._n_user_covariates
         if first.n_covariates and own and first.n_covariates != own:
             raise ValueError(
-                f"the start takes {first.n_covariates} covariates and the transitions take {own}, "
-                "but both must use the same covariates. Give both a coefficient for every "
-                "covariate, and freeze the unwanted coefficients at 0"
+                f"the initial distribution takes {first.n_covariates} covariates and the "
+                f"transitions take {own}, but both must use the same covariates. Give both a "
+                "coefficient for every covariate, and freeze the unwanted coefficients at 0"
             )
         emission = Precomputed(k) if emission is None else emission
         if not isinstance(emission, Emission):

@@ -68,9 +68,9 @@ def checked_order(model: Model, order: Any) -> Array:
         for part in model.parts.values():
             part._require_declared("have its states reordered")
         raise TypeError(
-            "the states cannot be reordered, because a class of your own distinguishes them by "
-            'more than the "K" axes of its parameters. Define the method reordered(order) on that '
-            "class"
+            'the states cannot be reordered, because permuting the "K" axes of the parameters is '
+            "not enough to reorder the states of a class of your own. Define the method "
+            "reordered(order) on that class"
         )
     return checked
 

@@ -32,8 +32,8 @@ def _extended(model: Model, sequences: PackedSequences, steps: int) -> PackedSeq
     with_lags = (own for own, _ in emission._factors() if own.n_lags and not own.takes_symbols)
     if steps > 1 and not all(own._linear_form() for own in with_lags):
         raise ValueError(
-            "a family of your own with lags can be predicted only one step ahead. Pass steps=1, "
-            "or simulate future sequences with model.sample(lengths, given=x)"
+            "with a family of your own that has lags, the model can forecast only one step ahead. "
+            "Pass steps=1, or simulate future sequences with model.sample(lengths, given=x)"
         )
     longer = sequences.extended(steps)
     if model.start.n_covariates and sequences.covariates is not None:
@@ -51,9 +51,8 @@ class Predictive:
 
     Notes
     -----
-    Results are NaN at a step whose lagged observations or regressors are missing. The exception is
-    a run of missing steps at the end of a sequence, for which an autoregression gives multi-step
-    forecasts.
+    Results are NaN at a step whose lagged observations or regressors are missing. However, if a
+    sequence ends with missing observations, an autoregression gives multi-step forecasts for them.
 
     If `x` came from a long table and `steps` is not 0, the rows of the results are grouped by
     sequence, and are not in the order of the table.

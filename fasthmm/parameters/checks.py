@@ -42,7 +42,9 @@ def row_sums(name: str, array: Array, elsewhere: Array | float = 0.0) -> Array:
         if by_columns <= (TYPED_ROUNDING if worst > TYPED_ROUNDING else 1e-9):
             cure = f"np.transpose({name})"
             if array.ndim > 2:
-                cure = f"np.swapaxes({name}, -1, -2), or a list of that for each sequence"
+                cure = (
+                    f"np.swapaxes({name}, -1, -2). If {name} is a list, swap the axes of each item"
+                )
             raise ValueError(
                 f"the columns of {name} sum to 1, but its rows must sum to 1, so it looks "
                 f"transposed. Row i is the distribution for state i. Pass {cure}"
@@ -50,7 +52,7 @@ def row_sums(name: str, array: Array, elsewhere: Array | float = 0.0) -> Array:
     if worst > TYPED_ROUNDING:
         place = np.unravel_index(np.argmax(errors > TYPED_ROUNDING), errors.shape)
         what = f"row {', '.join(map(str, place))} of {name}" if place else name
-        what += ", with its `end`," if np.ndim(elsewhere) else ""
+        what += ", together with its `end` probability," if np.ndim(elsewhere) else ""
         raise ValueError(f"{what} sums to {sums[place]:.6g}, but it must sum to 1: normalise it")
     return np.where(errors > ROUNDING, sums, 1.0)
 

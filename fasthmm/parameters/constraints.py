@@ -90,7 +90,7 @@ class Constraint:
         if (n := len(self._firsts)) > MOST_TIED:
             raise ValueError(
                 f"{self.name} has {n:,} free values, and the limit with these constraints is "
-                f"{MOST_TIED:,}. To share a state's whole emission, use fh.Tied"
+                f"{MOST_TIED:,}. To give several states the same emission distribution, use fh.Tied"
             )
         return n
 

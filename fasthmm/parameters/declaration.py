@@ -35,11 +35,12 @@ class Parameter:
         in all the parameters of a class
     range : the values that the array may take. It is one of "real", "angle" (in radians),
         "positive", "non-negative", "probability", "distribution" (the last axis sums to 1) and
-        "covariance" (the last two axes form a positive definite matrix). An entry that is given on
-        a boundary of the range, such as a probability of 0, stays fixed there during a fit
+        "covariance" (the last two axes form a positive definite matrix). If the starting value of
+        an entry is on a boundary of this range, such as a probability of 0, a fit keeps the entry
+        fixed
     low, high : additional bounds on each entry. The constructor checks them, and every fit respects
-        them. An entry that is given on one of these bounds is still estimated. An estimate that
-        lies on a bound has no standard error
+        them. A fit can change an entry whose starting value equals `low` or `high`, unless that
+        value is also a boundary of `range`. An estimate that lies on a bound has no standard error
 
     Examples
     --------
@@ -148,7 +149,7 @@ class Parametric:
                 if length != expected:
                     raise ValueError(
                         f"{name} has the shape {array.shape}, but it must be "
-                        f"({', '.join(declared.axes)}), and {axis} is {expected}"
+                        f"({', '.join(declared.axes)}), where {axis} is {expected}"
                     )
         if "K" in lengths:
             vars(self)["n_states"] = lengths["K"]
@@ -440,7 +441,7 @@ def neutral(kind: type[P], lengths: Mapping[str, int]) -> P:
     if not kind.parameters or axes - lengths.keys():
         raise NotImplementedError(
             f"for fh.fit, {kind.__name__} must define the classmethod initial, or declare "
-            f"`parameters` whose axes are all numbers or among {list(lengths)}"
+            f"`parameters` in which each axis is a fixed length or one of {list(lengths)}"
         )
     values = {}
     for name, own in kind.parameters.items():

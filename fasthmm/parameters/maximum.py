@@ -167,7 +167,7 @@ def maximised(
     frozen: Collection[str] = (),
 ) -> P:
     """The parameters that maximise the weighted sum of log_terms(instance, rows)."""
-    instance._require_declared("be fitted with no `update` of its own")
+    instance._require_declared("use the numerical M-step")
     coordinates = Coordinates(instance, frozen)
     objective = Objective(instance, coordinates, log_terms, statistics)
     if not coordinates.size or not objective.weight:

@@ -65,7 +65,7 @@ class Quadratic:
     def _for_kernels(self, values: Array) -> tuple[Array, int, int, int]:
         if values.size != self.point.size:  # The kernels check no sizes.
             raise ValueError(
-                f"the statistics are those of another model: they have {self.point.size} "
+                f"the statistics come from another model: they have {self.point.size} "
                 f"coefficients, not {values.size}"
             )
         return np.concatenate(self.arrays, None), *self.point.shape, len(self.centres)  # type: ignore[return-value]

@@ -143,7 +143,7 @@ class Positive(Range):
 
     def checked(self, name: str, value: object, axes: str) -> Array:
         array = parameter(name, value, axes)
-        require(name, array, array > 0, "over 0")
+        require(name, array, array > 0, "greater than 0")
         return array
 
     def pull_back(self, coordinates: Array, gradient: Array) -> Array:
@@ -264,13 +264,10 @@ class Covariance(Range):
             name,
             array,
             abs(array - array.swapaxes(-1, -2)) <= slack,
-            (
-                "equal to its mirror image across the diagonal, because a covariance matrix is "
-                "symmetric"
-            ),
+            "equal to its transposed entry: the matrix must be symmetric",
         )
         least = np.linalg.eigvalsh(array)[..., 0]
-        require(f"the least eigenvalue of {name}", least, least > 0, "over 0")
+        require(f"the smallest eigenvalue of {name}", least, least > 0, "greater than 0")
         return array
 
     def count(self, fixed: Array) -> int:
@@ -396,8 +393,10 @@ def bounded(whole: Range, low: float | None, high: float | None) -> Range:
     high = most if high is None else _bound("high", high)
     if max(low, least) >= min(high, most):
         raise ValueError(
-            f"low={low} and high={high} leave no interval within the range, which is from {least} "
-            f"to {most}. To fix a parameter at one value, name it in the fit's option `frozen`"
+            f"low={low} and high={high} leave no interval of values to estimate. low must be less "
+            "than high, and the interval between them must overlap the parameter's range, from "
+            f"{least} to {most}. To fix a parameter at one value, name it in the fit's option "
+            "`frozen`"
         )
     if low <= least and high >= most:
         return whole

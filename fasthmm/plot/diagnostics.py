@@ -129,7 +129,8 @@ def residuals(
     Notes
     -----
     The residuals of a long table are in the order of its rows, which may mix the sequences. Add the
-    residuals to the table as columns, and pass `fh.Sequences.from_table` of those columns.
+    residuals to the table as new columns, and pass
+    `fh.Sequences.from_table(table, new_columns, by=..., time=...)` as `residuals`.
 
     Examples
     --------

@@ -56,9 +56,9 @@ def transitions(
     Parameters
     ----------
     model : the `HMM`. For a semi-Markov model, the matrix `jumps` is drawn.
-    covariates : the C values at which to evaluate transitions that depend on covariates. A dict, a
-        row of a table or a table with one row is read by name, and may contain the levels of
-        categorical covariates.
+    covariates : the C values at which to evaluate transitions that depend on covariates. To give
+        them by name, pass a dict, a row of a table or a table with one row. A categorical covariate
+        can then be given as one of its levels.
     names : a name for each state. The default is `model.names`.
     ax : the axes to draw on. By default, a new figure is created.
 

@@ -47,8 +47,8 @@ def states(
 ) -> Axes:
     """Plot a time series, with the background shaded by the decoded state.
 
-    If a column of pixels covers many steps, it shows the range of their values and the average of
-    their colours.
+    In a long series, many steps share one pixel of the time axis. The plot then shows the range of
+    their values and the average of their colours.
 
     Parameters
     ----------

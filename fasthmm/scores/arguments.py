@@ -85,7 +85,10 @@ class Padded(NamedTuple):
         table, is_free = (self.table[0], is_free[0]) if self.is_single else (self.table, is_free)
         require("log_emissions", table, (table < np.inf) | is_free, _VALID_SCORE)
         require(
-            "log_emissions", table, (table <= np.float64(LARGEST_SCORE)) | is_free, "under 1e100"
+            "log_emissions",
+            table,
+            (table <= np.float64(LARGEST_SCORE)) | is_free,
+            "less than 1e100",
         )
 
 
@@ -102,9 +105,9 @@ def state_scores(name: str, value: Any, emissions: Padded) -> Array:
     """Check the shape of `log_start` or `log_end`, and return it without broadcast repeats."""
     array, (n, _, k) = numbers(name, value), emissions.table.shape
     if array.shape != (k,) and (emissions.is_single or array.shape not in ((1, k), (n, k))):
-        each = "" if emissions.is_single else f", or (N, K), here {(n, k)}"
+        each = "" if emissions.is_single else f" or (N, K) = {(n, k)}"
         raise ValueError(
-            f"{name} must have the shape (K,), here {(k,)}{each}; not {array.shape}. K is the last "
+            f"{name} must have the shape (K,) = {(k,)}{each}, not {array.shape}. K is the last "
             "axis of log_emissions"
         )
     return without_repeats(array, array.ndim - 1)
@@ -119,12 +122,12 @@ def matrix_axes(shape: tuple[int, ...], emissions: Padded) -> tuple[int, int]:
     if shape[-2:] == (k, k) and not has_too_many and all(a in (1, b) for a, b in zip(axes, full)):
         return axes[0], axes[1]
     if emissions.is_single:
-        others = f"or for a matrix at each transition (T - 1, K, K), here {(full[1], k, k)}"
+        others = f"For time-varying transitions, it may be (T - 1, K, K) = {(full[1], k, k)}"
     else:
         others = (
-            f"for a matrix for each sequence (N, K, K), here {(n, k, k)}; or for one at each "
-            f"transition (N, T - 1, K, K), here {(*full, k, k)}"
+            f"To give each sequence its own matrix, it may be (N, K, K) = {(n, k, k)}. For "
+            f"time-varying transitions, it may be (N, T - 1, K, K) = {(*full, k, k)}"
         )
     raise ValueError(
-        f"log_transitions must have the shape (K, K), here {(k, k)}; {others}; not {shape}"
+        f"log_transitions must have the shape (K, K) = {(k, k)}, not {shape}. {others}"
     )

@@ -103,5 +103,7 @@ def _peak(logs: Array) -> float:
     """
     peak = float(logs.max(initial=-np.inf))
     if not peak < np.inf:
-        raise ValueError(f"a log-weight of the chain is {peak}, but it must be finite or -inf")
+        raise ValueError(
+            f"a start, transition or end score is {peak}, but it must be finite or -inf"
+        )
     return 0.0 if peak == -np.inf or _LEAST_PEAK <= peak <= 0 else peak

@@ -79,7 +79,9 @@ def _bounds(sizes: Any) -> Array:
     bounds = np.zeros(len(sizes) + 1, np.intp)
     np.cumsum(sizes, out=bounds[1:])
     if bounds[-1] > _MOST_ARCS:
-        raise ValueError(f"the graphs have over {_MOST_ARCS:,} arcs or states: use smaller batches")
+        raise ValueError(
+            f"the graphs have more than {_MOST_ARCS:,} arcs or states: use smaller batches"
+        )
     return bounds
 
 

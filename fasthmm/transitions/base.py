@@ -26,7 +26,7 @@ from ..parameters.updating import updated
 from .forecast import propagated
 from .stationary import stationary
 
-_GIVE_COVARIATES = "Give the number of steps, and a row of covariates for each"
+_GIVE_COVARIATES = "Pass the lengths as numbers, and a row of covariates for each step"
 _CURES = {
     "a stationary distribution": (
         "For the stationary distribution at fixed covariates, call "
@@ -41,9 +41,9 @@ _CURES = {
 
 
 class Transitions(Parametric):
-    """The base class of transition models. Subclass it to write your own kind in NumPy.
+    """The base class of transition models. Subclass it to write your own in NumPy.
 
-    A kind of transitions gives the transition matrix as a function of the covariates z[t]:
+    A transition model gives the transition matrix as a function of the covariates z[t]:
 
         P(state[t] = j | state[t - 1] = i) = matrices(z)[t, i, j]
 
@@ -59,8 +59,8 @@ class Transitions(Parametric):
     n_states : the number of states, K. It is inferred from the axes of the parameters, unless the
         class sets it
     n_covariates : the number of covariates on which a transition depends
-    default_covariate : the value of the covariates for data that has none. If it is None, such data
-        raises an error
+    default_covariate : the value that each covariate takes if the data has no covariates. If it is
+        None, data without covariates raises an error
     least_covariate : the lower bound of the covariates. Data with a lower value raises an error
     end : (K,), the probability that a sequence ends after each state, or None. Only `fh.HMM` sets
         this attribute, and only for a dense or sparse matrix
@@ -68,7 +68,7 @@ class Transitions(Parametric):
     Examples
     --------
     >>> class Fading(fh.Transitions):
-    ...     '''Two states, of which the chain keeps less memory over a longer gap.'''
+    ...     '''The longer the time gap, the less the next state depends on the current one.'''
     ...
     ...     parameters = {"rate": fh.Parameter("", "positive")}
     ...     n_states, n_covariates = 2, 1
@@ -124,8 +124,9 @@ class Transitions(Parametric):
     def statistics(self, covariates: Array, pairs: Array) -> Any:
         """Compute the sufficient statistics of some transitions, for use by `update`.
 
-        The default implementation stores the arguments themselves. The built-in kinds do not call
-        this method. Their statistics are available as `model.statistics(x).transitions`.
+        The default implementation stores the arguments themselves. The built-in transition models
+        do not call this method. Their statistics are available as
+        `model.statistics(x).transitions`.
 
         Parameters
         ----------
@@ -161,8 +162,8 @@ class Transitions(Parametric):
 
         Returns
         -------
-        New transitions that maximise the expected complete-data log-likelihood. A kind whose M-step
-        has no closed form may only increase it.
+        New transitions that maximise the expected complete-data log-likelihood. If the M-step has
+        no closed form, the result may increase that log-likelihood without reaching its maximum.
 
         Examples
         --------

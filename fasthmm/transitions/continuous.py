@@ -94,7 +94,7 @@ def _links(allowed: bytes, k: int) -> tuple[Array, Array, int]:
 class ContinuousTime(Transitions):
     """A continuous-time Markov chain (multi-state model) that is observed at irregular times.
 
-    With covariates z, the generator Q and the transition matrix P across a gap d are
+    With covariates z, the generator Q and the transition matrix P for a time gap d are
 
         Q[i, j] = rates[i, j] * exp(coefficients[i, j] @ z)    for j != i
         Q[i, i] = -(the sum of Q[i, j] over j != i)
@@ -116,13 +116,15 @@ class ContinuousTime(Transitions):
 
     Notes
     -----
-    The first observation of a state in `exact` is taken as its time of entry, so the likelihood
-    contains a density for that step. Steps with neither an observation nor a label are skipped.
-    After the last observed or labelled step, the state may be entered at any time.
+    The states in `exact` are called exact states. The first step at which an exact state is
+    observed gives the time at which the chain entered it, so the likelihood contains a density for
+    that time. A step with neither an observation nor a label is not treated as a time of entry.
+    After the last observed or labelled step, the chain may enter an exact state at any time.
 
-    Every observation after a sequence's first step must show whether the chain is in such a state,
-    or else have a label. An observation shows this if its likelihoods in the exact states and in
-    the other states differ by a factor of at least a million. Otherwise a ValueError is raised.
+    Except at the first step of a sequence, each observation without a label must show whether the
+    chain is in an exact state. This means that its highest likelihood in an exact state and its
+    highest likelihood in any other state must differ by a factor of at least a million. If they do
+    not, a ValueError is raised.
 
     Examples
     --------
@@ -159,7 +161,9 @@ class ContinuousTime(Transitions):
         self.exact = checked_exact(exact, self.rates)
         self.n_redundant = count("n_redundant", n_redundant)
         require_redundant(self.n_redundant, self._n_user_covariates, "covariates")
-        require_room("ContinuousTime with so many states", 800 * LANES * self.n_states**2)
+        require_room(
+            f"ContinuousTime with {self.n_states:,} states", 800 * LANES * self.n_states**2
+        )
 
     @classmethod
     def initial(cls, guess: Array, covariates: Array, rng: np.random.Generator) -> Self:
@@ -405,7 +409,8 @@ class ContinuousTime(Transitions):
         sds = quadratic.sds
         for n in np.flatnonzero((sds > 0) & (abs(quadratic.means) > _FAR * sds)):
             raise ValueError(
-                "a rate at covariates of 0 is beyond the range of a float, because the mean of "
+                "`rates` contains the rates when all covariates are 0, and one of them is beyond "
+                "the range of a float. The cause is that the mean of "
                 f"{self._names(self._headers)[n]} is very far from 0 compared with its standard "
                 "deviation. Subtract a typical value from that covariate, such as "
                 f"{quadratic.means[n]:.4g}"

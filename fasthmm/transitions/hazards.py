@@ -51,8 +51,8 @@ def with_tails(durations: Array) -> Array:
     if sums.max() > 1 + TYPED_ROUNDING:
         row = sums.argmax()
         raise ValueError(
-            f"row {row} of durations sums to {sums[row]:.6g}, which is over 1. Each row must "
-            "contain probabilities whose sum is at most 1"
+            f"row {row} of durations sums to {sums[row]:.6g}, which is greater than 1. Each row "
+            "must contain probabilities whose sum is at most 1"
         )
     # If the last hazard is 0, any tail makes the mean dwell time infinite. A larger remainder is
     # therefore treated as rounding error in that case.

@@ -40,7 +40,7 @@ class Logistic(Transitions):
         eta[i, j] = coefficients[i, j, 0] + coefficients[i, j, 1:] @ z[t]
         P(state[t] = j | state[t - 1] = i) = exp(eta[i, j]) / sum(exp(eta[i, :]))
 
-    `fh.fit` uses this kind by default when the data has covariates.
+    `fh.fit` uses this transition model by default when the data has covariates.
 
     Parameters
     ----------
@@ -48,8 +48,8 @@ class Logistic(Transitions):
         forbids the transition. A fit keeps the coefficients of each state's baseline transition at
         0, so the other coefficients are log-odds against the baseline
     centres, scales : (C,), the means and standard deviations of the covariates, which the first fit
-        records. They do not affect any probability. They determine the values of the covariates at
-        which a `pseudocount` adds its transitions
+        records. They do not affect any probability. They are used by `pseudocount`, whose
+        pseudo-observations lie one standard deviation above and below the mean of each covariate
     n_redundant : the number of covariates that were constant, or linear combinations of the others,
         in the data of the latest fit. `n_parameters` does not count their slopes
     baselines : (K,), the destination of each state's baseline transition (the reference category).
@@ -150,10 +150,11 @@ class Logistic(Transitions):
         for rows in (array[must_move] for own in others for array in own.values()):
             if (rows != rows[:, :1]).any():
                 raise ValueError(
-                    "equal includes the baseline transition of a row, so the fit needs another "
-                    "baseline, but that would change the meaning of frozen and prior_sds. Start "
-                    f"from fh.Logistic(coefficients, baselines={baselines.tolist()}), and write "
-                    "those options for the log-odds against these baselines"
+                    "`equal` constrains the baseline transition (reference category) of a state, "
+                    "so the fit needs another baseline. Changing the baseline would change the "
+                    "meaning of frozen and prior_sds. Start from fh.Logistic(coefficients, "
+                    f"baselines={baselines.tolist()}), and write those options for the log-odds "
+                    "against these baselines"
                 )
         return self._from_arguments(self._arguments() | {"baselines": baselines})
 

@@ -89,9 +89,9 @@ class SemiMarkov(Structured):
     longer than D steps. Those dwell times have a geometric tail: the hazard (the probability of
     leaving at each step) stays at its value for step D.
 
-    The first state of a sequence is entered at step 0, unless the start is "stationary". The last
-    dwell time may be unfinished (right-censored). All results refer to the K states. The computing
-    time per step is proportional to D, which is the attribute `max_duration`.
+    The first state of a sequence is entered at step 0, unless the model has `start="stationary"`.
+    The last dwell time may be unfinished (right-censored). All results refer to the K states. The
+    computing time per step is proportional to D, which is the attribute `max_duration`.
 
     Parameters
     ----------
@@ -352,8 +352,9 @@ class SemiMarkov(Structured):
         if (endless := np.flatnonzero(log_steps[:, -1] == np.inf)).size:
             raise ValueError(
                 f"the chain has no stationary distribution, because state {endless[0]} may last "
-                "for ever: the last of its durations is 0, but they sum to less than 1. To make "
-                "the state absorbing, put 1 on the diagonal of jumps"
+                "for ever. Its row of durations sums to less than 1 and ends in 0, so the "
+                "probability of leaving is 0 in the geometric tail. To make the state absorbing, "
+                "put 1 on the diagonal of jumps"
             )
         logs: Array = log_steps + logarithm(self._entries)[:, None]
         return logs - np.logaddexp.reduce(logs, None)
@@ -420,7 +421,7 @@ class SemiMarkov(Structured):
         if statistics["stays"].shape != self.durations.shape:
             shapes = f"{statistics['stays'].shape}, not {self.durations.shape}"
             raise ValueError(
-                f"these statistics are of another model: the shape of their durations is {shapes}"
+                f"the statistics come from another model: the shape of their durations is {shapes}"
             )
         tallies = statistics | {
             name: statistics[name] + pseudocount * more for name, more in self._prior().items()

@@ -44,8 +44,8 @@ def separation_warnings(
         yield (
             f"there is separation in the {_listed(is_separated)}: the covariates predict the "
             "outcome perfectly over some or all of their range. The likelihood has no maximum at "
-            "finite coefficients, so the size of the estimates is arbitrary. Pass pseudocount=1 "
-            "to keep them finite, or use fewer covariates or states"
+            "finite coefficients, so the magnitudes of the estimates are arbitrary. Pass "
+            "pseudocount=1 to keep them finite, or use fewer covariates or states"
         )
     if (never_occurs := diverges & is_absent).any():
         yield (
@@ -136,7 +136,7 @@ def rate_warnings(
         else:
             yield (
                 f"the hazard ratio of {listed} for the jump from state {i} to {j} tends to 0 or to "
-                "infinity, because that jump never occurs in some group of the data. The size of "
-                'the estimate is arbitrary. Pass prior_sds={"transitions.coefficients": 2.5} to '
+                "infinity, because that jump never occurs in some group of the data. The magnitude "
+                'of the estimate is arbitrary. Pass prior_sds={"transitions.coefficients": 2.5} to '
                 "keep it finite, or freeze that coefficient at 0"
             )

@@ -69,7 +69,7 @@ class SoftmaxStatistics:
         if coefficients.shape != self.coefficients.shape:
             shapes = f"{self.coefficients.shape}, not {coefficients.shape}"
             raise ValueError(
-                "these statistics are of another model: the shape of their coefficients is "
+                "the statistics come from another model: the shape of their coefficients is "
                 f"{shapes}"
             )
         change = (coefficients - self.coefficients) @ recentring(self.centres)

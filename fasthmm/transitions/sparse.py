@@ -43,7 +43,10 @@ class Sparse(Structured):
         matrix = csr_array((probs, targets, bounds), (k, k))
         matrix.check_format()
         if not matrix.has_canonical_format:
-            raise ValueError("each state's targets must be in order, and must not repeat")
+            raise ValueError(
+                "the column indices in each row of a sparse transition matrix must be in order, "
+                "and must not repeat"
+            )
         self.targets, self.bounds = read_only(matrix.indices), read_only(matrix.indptr)
         self._origins = np.arange(k, dtype=self.targets.dtype).repeat(np.diff(self.bounds))
         self._pattern = Pattern(k, self._origins, self.targets)
@@ -230,6 +233,7 @@ def _row_sums(matrix: Any, end: Array | None) -> Array:
     if abs(sums[row] - 1) > TYPED_ROUNDING:
         is_transposed = abs(matrix.sum(0) + stops - 1).max() <= TYPED_ROUNDING
         cure = "it looks transposed, so pass transitions.T" if is_transposed else "normalise it"
-        what = f"row {row} of transitions" + ("" if end is None else ", with its `end`,")
+        what = f"row {row} of transitions"
+        what += "" if end is None else ", together with its `end` probability,"
         raise ValueError(f"{what} sums to {sums[row]:.6g}, but it must sum to 1: {cure}")
     return sums

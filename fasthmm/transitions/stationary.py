@@ -84,8 +84,8 @@ def _run(kernel: Callback, counts: Array, firsts: Array, matrix: Array) -> tuple
     k = len(matrix)
     if (found := (counts.shape, firsts.shape)) != ((k, k), (k,)):  # The kernel checks no sizes.
         raise ValueError(
-            f"these statistics are of another model: their shapes are {found}, but this model "
-            f"has {k} states"
+            f"the statistics come from another model: their shapes are {found}, but this model has "
+            f"{k} states"
         )
     result = np.empty((k, k))
     statistics = _flat(counts), _flat(firsts)

@@ -46,8 +46,9 @@ M-step's rate is "events" / "time": the number of Poisson events divided by the 
 class StayOrJump(Structured):
     """Transitions in which the chain either stays or jumps to a randomly drawn state.
 
-    Across a gap d, the chain jumps from state i with probability 1 - exp(-rates[i] * d). It then
-    draws its next state, which may be i again, from `targets`:
+    Let d be the gap (the time or distance) between two consecutive steps. The chain jumps from
+    state i with probability 1 - exp(-rates[i] * d). It then draws its next state, which may be i
+    again, from `targets`:
 
         stay[i] = exp(-rates[i] * d)
         P(state[t] = j | state[t - 1] = i) = stay[i] * (i == j) + (1 - stay[i]) * targets[j]
@@ -60,9 +61,10 @@ class StayOrJump(Structured):
     ----------
     rates : the rate of jumps per unit of the gap, as one number for all states or an array (K,)
     targets : (K,), the distribution of the state after a jump
-    typical_gaps : one or more gaps, which define the stationary distribution. That distribution is
-        computed for a chain whose gaps are drawn from these values, or are all 1 by default.
-        `fh.fit` takes the values from the data. They matter only if the states have different rates
+    typical_gaps : one or more gaps that are typical of the data. The stationary distribution is
+        computed for a chain whose gaps are drawn at random from these values. By default, all gaps
+        are 1. `fh.fit` takes the values from the data. They matter only if the states have
+        different rates
 
     Examples
     --------
@@ -86,7 +88,7 @@ class StayOrJump(Structured):
         self.parameters = _OWN_RATES if numbers("rates", rates).ndim else _ONE_RATE
         if typical_gaps is not None:
             typical_gaps = parameter("typical_gaps", np.ravel(typical_gaps), "N")
-            require("typical_gaps", typical_gaps, typical_gaps > 0, "over 0")
+            require("typical_gaps", typical_gaps, typical_gaps > 0, "greater than 0")
         super().__init__(rates, targets, typical_gaps)
         self._rates = np.broadcast_to(self.rates, self.n_states)
 
@@ -134,9 +136,9 @@ class StayOrJump(Structured):
         if (gaps != 1).any():
             raise ValueError(
                 "with a rate for each state, the stationary distribution depends on the gaps, and "
-                "the gaps in this data are not all 1. Create the StayOrJump with "
-                f"typical_gaps={_typical(gaps).mean():.3g}, which is their mean, or with a sample "
-                "of the gaps"
+                "the gaps in this data are not all 1. Pass "
+                f"typical_gaps={_typical(gaps).mean():.3g} (the mean gap) to fh.StayOrJump, or "
+                "pass a sample of the gaps as typical_gaps"
             )
 
     def stationary(self) -> Array:

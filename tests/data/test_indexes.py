@@ -51,7 +51,7 @@ def test_an_index_that_cannot_be_paired_is_refused():
     for labels in TABLE.z.set_axis(TABLE.index + 1), TABLE.z.set_axis(TABLE.t):
         plain = follow(lambda: counts(TABLE[AB], labels=labels), "labels.to_numpy()", labels=labels)  # noqa: B023
         assert_array_equal(plain, STATES)
-    with refused("a part for each sequence", "not sorted by sequence and time"):
+    with refused("is split into sequences", "not sorted by sequence and time"):
         counts(long(SHUFFLED), labels=[part.z.to_numpy() for part in GROUPS])
 
 

@@ -173,7 +173,7 @@ FAULTS = {
     "cannot be saved": {"settings": ("link",), "link": np.exp},
     "must define update too": {"update": fh.Emission.update},
     "do not add up": {"statistics": lambda self, x, p: good_statistics(self, x, p) / len(x)},
-    "do not scale": {"statistics": lambda self, x, p: good_statistics(self, x, p > 0.25)},
+    "does not scale": {"statistics": lambda self, x, p: good_statistics(self, x, p > 0.25)},
     "leave out missing": {"statistics": counts_missing},
     "must return an emission": {"update": lambda self, sums: None},
     "changes the emission": {"update": mutating},

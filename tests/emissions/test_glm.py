@@ -241,7 +241,7 @@ def test_a_redundant_regressor_changes_nothing(extra):
         (lambda: fh.GLM([[0, 1]], "categorical"), "two or more classes"),
         (lambda: fh.fit([0, 1, 1], 1, fh.GLM), "needs distribution="),
         (lambda: fh.fit([0, 1, 2], 1, fh.GLM, distribution="bernoulli"), "2.* step 2.*0 or 1"),
-        (lambda: fh.fit([1, 0, 2], 1, fh.GLM, distribution="gamma"), "step 1.*over 0"),
+        (lambda: fh.fit([1, 0, 2], 1, fh.GLM, distribution="gamma"), "step 1.*greater than 0"),
         (lambda: fh.fit([0, 1.5, 2], 1, fh.GLM, distribution="categorical"), "1.5 at .* step 1"),
         (lambda: fh.fit([0, 1, 9999], 1, fh.GLM, distribution="categorical"), "Number them"),
         (

@@ -106,7 +106,7 @@ def test_a_state_that_collapses_onto_an_outlier_is_warned_of():
     x = np.random.default_rng(0).laplace(size=60)
     x[30] = -9999
     model = fh.HMM([0.5, 0.5], np.full((2, 2), 0.5), Spike([0, -9999], [1, 1]))
-    with pytest.warns(fh.FitWarning, match="has collapsed in state 1,"):
+    with pytest.warns(fh.FitWarning, match="has collapsed in state 1:"):
         model.fit(x)
 
 

@@ -28,7 +28,7 @@ MEANS, EYE = np.zeros((3, 2)), np.eye(2)
         (fh.Gaussian, (MEANS, [[1, 1], [1, 1]], "tied"), "covariances must be positive definite"),
         (fh.Gaussian, (MEANS, [EYE, -EYE, EYE], "full"), r"covariances\[1\] must be.*is -1"),
         (fh.GaussianMixture, ([[0.5, 0.4]], [[[0], [1]]], [[1, 1]]), "weights sums to 0.9"),
-        (fh.GaussianMixture, ([[1]], [[[0], [1]]], [[1, 1]]), r"\(K, C, D\), and C is 1"),
+        (fh.GaussianMixture, ([[1]], [[[0], [1]]], [[1, 1]]), r"\(K, C, D\), where C is 1"),
         (fh.Poisson, ([[1, -1]],), r"rates\[0, 1\] is -1"),
         (fh.Poisson, ([],), "no axis of length 0"),
         (fh.Bernoulli, ([[0.5, 1.5]],), r"probs\[0, 1\] is 1.5"),
@@ -68,7 +68,7 @@ def test_other_bad_arguments():
         emission.sample([2], rng)
     with pytest.raises(ValueError, match=r"posteriors\[0, 0\] is -0.5"):
         emission.statistics(x, -gamma)
-    with pytest.raises(ValueError, match="of another model"):
+    with pytest.raises(ValueError, match="from another model"):
         emission.update(fh.Gaussian([0, 1], [1, 1], "spherical").statistics(x, gamma))
     with pytest.raises(ValueError, match="overflows: rescale"):
         emission.update(emission.statistics(x * 1e200, gamma))
@@ -91,7 +91,7 @@ def test_other_bad_arguments():
     ],
 )
 def test_a_rate_that_is_too_large_to_sample_is_named(emission, advice):
-    with pytest.raises(ValueError, match=rf"the rate \d.*e\+\d+, .*under 9.2e18.*{advice}"):
+    with pytest.raises(ValueError, match=rf"the rate \d.*e\+\d+, .*less than 9.2e18.*{advice}"):
         fh.HMM([1], [[1]], emission).sample(3, seed=0)
 
 

@@ -188,7 +188,7 @@ def test_an_own_family_with_predictors_is_sampled():
         (lambda: Regression([[0, 1]], [0]), r"covariances\[0, 0\] is 0"),
         (lambda: oracle.sticky_model(Regression([[0, 1]], [1])).viterbi([1.0]), "1 regressors"),
         (lambda: oracle.sticky_model(Regression([[0, 1]], [1])).sample(5), "1 regressors"),
-        (lambda: fh.fit(np.arange(9.0), 1, Regression, lags=10**9), "Take fewer lags"),
+        (lambda: fh.fit(np.arange(9.0), 1, Regression, lags=10**9), "Use fewer lags"),
     ],
 )
 def test_errors(call, message):
@@ -220,7 +220,7 @@ def test_the_floor_holds_an_exact_fit_with_missing_values(covariance):
     x = rng.normal(size=(200, 2))
     x[:100, 0] = 3 * z[:100]
     x[rng.random(x.shape) < 0.2] = np.nan
-    with pytest.warns(fh.FitWarning, match="collapsed in state 0, down to the variance floor"):
+    with pytest.warns(fh.FitWarning, match="collapsed in state 0: .* variance floor"):
         fit = fh.fit(
             fh.Sequences(x, regressors=z), 2, Regression, covariance=covariance, labels=z >= 1.5
         )

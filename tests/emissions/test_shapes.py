@@ -207,7 +207,7 @@ def test_a_fit_returns_from_far_away(truth, start):
 def test_a_floor_holds_a_state_of_repeated_values(truth):
     x = oracle.observations(truth, 400)
     x[:200] = 0.25
-    with pytest.warns(fh.FitWarning, match="collapsed in state 0, down to the variance floor"):
+    with pytest.warns(fh.FitWarning, match="collapsed in state 0: .* variance floor"):
         fit = oracle.sticky_model(truth).fit(x, labels=np.arange(400) // 200)
     assert np.diff(fit.history).min() > -1e-8 and fit.log_likelihood < 400 * 20
     with pytest.warns(fh.FitWarning, match="does not vary in 1 direction"):
@@ -216,7 +216,7 @@ def test_a_floor_holds_a_state_of_repeated_values(truth):
 
 def test_heavy_tails_do_not_close_in_on_a_common_value():
     x = np.random.default_rng(0).normal(size=400) * (np.arange(400) % 4 == 0)
-    with pytest.warns(fh.FitWarning, match="collapsed in state 0, down to the variance floor"):
+    with pytest.warns(fh.FitWarning, match="collapsed in state 0: .* variance floor"):
         fit = fh.fit(x, 1, StudentT, seed=0)
     assert fit.converged and fit.model.emission.scales.item() > 1e-12
 
@@ -224,7 +224,7 @@ def test_heavy_tails_do_not_close_in_on_a_common_value():
 @pytest.mark.parametrize(
     ("emission", "value", "message"),
     [
-        (Gamma([1], [1]), 0, "0.0 at sequence 0, step 40, but it must be over 0.*zeros="),
+        (Gamma([1], [1]), 0, "0.0 at sequence 0, step 40, but it must be greater than 0.*zeros="),
         (Gamma([1], [1], [0.1]), -2, "-2.0 at sequence 0, step 40, but it must be 0 or more"),
         (VonMises([1], [1]), 90, "90.0 at sequence 0, step 40.*np.radians"),
         (NegativeBinomial([1], [1]), 0.5, "0.5 at sequence 0, step 40, but it must be a count"),

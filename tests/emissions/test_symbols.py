@@ -101,8 +101,8 @@ def test_lags_as_a_part():
         (lambda: fh.Categorical([[0.5, 0.5]], "abc"), "2 symbols, but symbols names 3"),
         (lambda: fh.Categorical([[0.5, 0.5]], "aa"), "'a' 2 times"),
         (lambda: fh.Categorical([[0.5, 0.5]], ["a", None]), "text or a number, not None"),
-        (lambda: fh.Categorical(np.full((1, 3, 2), 0.5)), "and M is 3"),
-        (lambda: fh.fit(np.arange(100), 2, fh.Categorical, lags=9), "Take fewer lags"),
+        (lambda: fh.Categorical(np.full((1, 3, 2), 0.5)), "where M is 3"),
+        (lambda: fh.fit(np.arange(100), 2, fh.Categorical, lags=9), "Use fewer lags"),
         (lambda: fh.fit(list("abab"), 1, fh.Categorical, n_symbols=3), "2 named symbols"),
         (
             lambda: oracle.sticky_model(lagged(2, 3, 1)).viterbi([0, 1, 3]),

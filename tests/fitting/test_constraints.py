@@ -542,7 +542,7 @@ class Updating(Own):
             "cannot all sum to 1",
         ),
         ({"equal": {"rates": 1}, "frozen": ["rates"]}, "frozen entries that differ"),
-        ({"pseudocount": {"rates": 1}}, "not for 'rates' of Poisson"),
+        ({"pseudocount": {"rates": 1}}, "an array for 'rates' of Poisson"),
         ({"pseudocount": {"start": -1}}, "0 or more"),
         (
             {"pseudocount": {"start": "one"}},

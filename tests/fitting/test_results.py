@@ -31,7 +31,7 @@ def test_a_summary_names_the_default_prior():
         assert cells[heading] == f"{value:,.3f}"
     assert "converged" in lines[6] and "of 24 starting points" in lines[7]
     for printed in fit, fit.uncertainty(X):
-        assert "include a prior: a pseudocount of 1/2 on the start" in str(printed)
+        assert "include a prior: a pseudocount of 1/2 on the initial" in str(printed)
     assert "prior" not in str(fh.fit(X, 2, fh.Poisson, seed=0, start="free"))
 
 

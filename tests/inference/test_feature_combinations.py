@@ -190,7 +190,7 @@ def test_a_family_of_your_own_may_collapse_onto_an_outlier():
 
 def test_a_fit_that_scored_nothing_has_no_bic():
     fit = fh.HMM(START, MATRIX, TEXT).fit([["a"], ["b"], ["a", None]])
-    with pytest.raises(ValueError, match="no time step was scored"):
+    with pytest.raises(ValueError, match="no time step contributes"):
         _ = fit.bic
 
 

@@ -127,7 +127,7 @@ WITH_COVARIATES = fh.Sequences([1, 5, 2, 6], covariates=[0.0, 1, 2, 3])
         (lambda: DRIVEN.forecast(WITH_COVARIATES, 2), "append NaN steps"),
         (
             lambda: fh.HMM([1], [[1]], fh.Gamma([1], [1])).log_likelihood([0.0]),
-            "Make the zeros NaN",
+            "If a zero means a missing value, replace it with NaN",
         ),
         (lambda: fh.fit(X, 3, fh.Gaussian, transitions=np.eye(3)), r"\.fit\(x, restarts=24\)"),
         (lambda: fh.HMM([1, 0], np.eye(2)).viterbi([[-np.inf, 0]]), "log-densities of -inf"),

@@ -147,8 +147,8 @@ def test_separation_is_named():
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda model: model.log_likelihood([1, 2]), "the start takes 2 covariates"),
-        (lambda model: model.sample(3), "the start takes 2 covariates"),
+        (lambda model: model.log_likelihood([1, 2]), "the initial distribution takes 2 covariates"),
+        (lambda model: model.sample(3), "the initial distribution takes 2 covariates"),
         (
             lambda model: model.filter(fh.Sequences([1, 2], covariates=[[np.nan, 0], [0, 0]])),
             "step 0, but the initial distribution depends",

@@ -79,7 +79,7 @@ def test_parts_are_frozen_one_by_one():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (([0, 1], [1, -1]), r"spreads\[1\] is -1.0, but it must be over 0"),
+        (([0, 1], [1, -1]), r"spreads\[1\] is -1.0, but it must be greater than 0"),
         (([0, 1], [1, 1, 1]), r"spreads has the shape \(3,\), .* K is 2"),
         (([0, 1],), "takes the arguments"),
     ],
@@ -93,7 +93,7 @@ def test_a_covariance_must_be_symmetric_in_any_units():
     declared = fh.Parameter("D, D", "covariance")
     for unit in 1e-12, 1, 1e12:
         declared.checked("noise", unit * np.array([[2, 1e-17], [0, 2]]))
-        with pytest.raises(ValueError, match="mirror image"):
+        with pytest.raises(ValueError, match="transposed entry"):
             declared.checked("noise", unit * np.array([[2, 1], [0, 2]]))
 
 
@@ -134,7 +134,7 @@ class FirstIsWide(fh.Emission):
 def test_states_that_a_class_tells_apart_are_not_reordered(parts):
     model = fh.HMM(HALF, *parts)
     assert model.reordered([0, 1], ["a", "b"]).names == ("a", "b")
-    with pytest.raises(TypeError, match="a class of your own distinguishes them"):
+    with pytest.raises(TypeError, match="not enough to reorder .* class of your own"):
         model.reordered([1, 0])
 
 

@@ -151,8 +151,8 @@ def test_a_stationary_start_with_several_rates_needs_typical_gaps():
         x = fh.Sequences([0, 3, 3], covariates=np.array([0, 2, 4]) / unit)
         return fh.HMM("stationary", kind, fh.Poisson([1, 4])).log_likelihood(x)
 
-    with pytest.raises(ValueError, match="typical_gaps=3, which is their mean"):
+    with pytest.raises(ValueError, match="typical_gaps=3 .the mean gap"):
         score(1)
     assert_allclose(score(1, typical_gaps=3), score(60, typical_gaps=3 / 60))
-    with pytest.raises(ValueError, match="typical_gaps.* over 0"):
+    with pytest.raises(ValueError, match="typical_gaps.* greater than 0"):
         score(1, typical_gaps=0)

@@ -165,7 +165,7 @@ class Normals(GaussianNoise):
         moments, shape = self._moments(statistics), self._mean_shape
         if moments.covariance != self.covariance or moments.means.shape != shape:
             raise ValueError(
-                f"the statistics are those of another model: they have {moments.covariance} "
+                f"the statistics come from another model: they have {moments.covariance} "
                 f"covariances and means of shape {moments.means.shape}, not {self.covariance} and "
                 f"{shape}. Compute them with the emission that you are updating"
             )

@@ -20,7 +20,7 @@ from .starting import robust_moments, smoothed_values, typical_variances
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Gaussian(Normals):
-    """The Gaussian (normal) distribution, for vectors of D real values.
+    """The Gaussian (normal) distribution, for D real-valued features (columns).
 
     With mean vector mu = `means[k]` and covariance matrix Sigma,
 

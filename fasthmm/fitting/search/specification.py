@@ -75,7 +75,10 @@ class Specification(Design):
     ) -> None:
         self.n_states = count("n_states", n_states, 1)
         if self.n_states > MAX_STATES:
-            raise ValueError(f"n_states is {n_states:,}, and the limit is {MAX_STATES:,}")
+            raise ValueError(
+                f"n_states is {n_states:,}, and the limit is {MAX_STATES:,}. For more states, "
+                "build an fh.HMM with a sparse transition matrix, and call its method fit"
+            )
         kind = Matrix if isinstance(kind, str) and kind == "matrix" else kind
         if not (kind is None or _is_subclass(kind, Transitions)):
             raise TypeError(
@@ -99,7 +102,7 @@ class Specification(Design):
         if not (isinstance(self.start, str) and self.start in _STARTS):
             raise ValueError(
                 'start must be "smoothed", "free", "stationary" or "logistic", not '
-                f"{self.start!r}. To fix the start probabilities at given values, use "
+                f"{self.start!r}. To fix the initial probabilities at given values, use "
                 'fh.HMM(start, transitions, emission).fit(x, frozen="start")'
             )
         if not isinstance(self.left_right, bool | np.bool_):
@@ -214,7 +217,7 @@ class Specification(Design):
         if covariates.shape[1] and not transitions.n_covariates and self.start != "logistic":
             raise ValueError(
                 f"x has covariates, but {kind.__name__} takes none. Remove the covariates, or pass "
-                'start="logistic" so that they affect the start distribution'
+                'start="logistic" so that they affect the initial distribution'
             )
         if not self.end:
             return transitions
@@ -226,7 +229,7 @@ class Specification(Design):
         ):
             raise ValueError(
                 f"x has a sequence of {shortest} steps, too few to reach the last of {k} states. "
-                "Remove such sequences, or pass end=True"
+                "Remove such sequences, or pass end=True to let a sequence end in any state"
             )
         return transitions._ending(
             np.eye(k)[-1] * min(k * leaving, 0.5) if is_last else np.full(k, leaving)

@@ -58,9 +58,9 @@ def assess(
     # The optimiser may have stalled, so the gain that the curvature predicts is checked too.
     if max(gain, information.gain) > _negligible_gain(statistics.n_observations):
         warn(
-            f"the fit is about {max(gain, information.gain):.3g} short of a maximum of the "
-            "log-likelihood, so the standard errors are only approximate. Continue the fit with "
-            "fit.model.fit(x, tol=1e-12), and call uncertainty on the result"
+            "the fit stopped short of a maximum, so the standard errors are only approximate. The "
+            f"log-likelihood can still increase by about {max(gain, information.gain):.3g}. "
+            "Continue the fit with fit.model.fit(x, tol=1e-12), and call uncertainty on the result"
         )
 
     delta, estimates = DeltaMethod(chart.neighbourhood, information), {}

@@ -110,18 +110,18 @@ def _label(name: str, index: tuple) -> str:
 class Uncertainty:
     """Standard errors and confidence intervals for the parameters of a fit.
 
-    `Fit.uncertainty` returns this object, which prints as a table. Its dicts have a key for each
-    parameter: "start", "transitions", "end", and the names of the emission's parameters, such as
-    "rates". The rates of part 1 of an `Independent` are called "1.rates". A frozen parameter or a
-    structural zero has a standard error of 0.
+    `Fit.uncertainty` returns this object, which prints as a table. The dicts below have a key for
+    each parameter: "start", "transitions", "end", and the names of the emission's parameters, such
+    as "rates". The rates of part 1 of an `Independent` are called "1.rates". A frozen parameter or
+    a structural zero has a standard error of 0.
 
     Attributes
     ----------
     estimates : a dict of the fitted values of each parameter
     standard_errors : a dict of the standard errors, each in the shape of its parameter
     undetermined : a dict that gives the reason for each standard error that is NaN. The reason is
-        "on a boundary" (such as a probability that is estimated as 0) or "not identified". Every
-        other standard error is computed with the undetermined entries held at their estimates
+        "on a boundary" (such as a probability that is estimated as 0) or "not identified". The
+        other standard errors treat the undetermined entries as known constants
 
     Examples
     --------
