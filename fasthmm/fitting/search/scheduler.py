@@ -38,27 +38,28 @@ class Round(NamedTuple):
 T = TypeVar("T")
 
 
-@allowing_ambiguity()
 def run_together(searches: Sequence[Generator[Round, HalvingResult, T]]) -> list[T | Exception]:
     """The result of each search, or the error that ended it."""
     results: dict[int, T | Exception] = {}
     answers: dict[int, HalvingResult | Exception | None] = dict.fromkeys(range(len(searches)))
-    while answers:
-        alike: dict[Hashable, dict[int, Round]] = defaultdict(dict)
-        for n, answer in answers.items():
-            try:
-                if isinstance(answer, Exception):
-                    raise answer
-                own = next(searches[n]) if answer is None else searches[n].send(answer)
-                settings = len(own.guesses), own.limits, own.keep, own.pooling
-                alike[own.problem.form or n, settings][n] = own
-            except StopIteration as stop:
-                results[n] = stop.value
-            except _ERRORS as error:
-                results[n] = error
-        answers = {}
-        for rounds in alike.values():
-            answers |= zip(rounds, _run(list(rounds.values())))
+    # As a decorator, this would add a frame of contextlib, at which warnings would then point.
+    with allowing_ambiguity():
+        while answers:
+            alike: dict[Hashable, dict[int, Round]] = defaultdict(dict)
+            for n, answer in answers.items():
+                try:
+                    if isinstance(answer, Exception):
+                        raise answer
+                    own = next(searches[n]) if answer is None else searches[n].send(answer)
+                    settings = len(own.guesses), own.limits, own.keep, own.pooling
+                    alike[own.problem.form or n, settings][n] = own
+                except StopIteration as stop:
+                    results[n] = stop.value
+                except _ERRORS as error:
+                    results[n] = error
+            answers = {}
+            for rounds in alike.values():
+                answers |= zip(rounds, _run(list(rounds.values())))
     return [results[n] for n in range(len(searches))]
 
 
