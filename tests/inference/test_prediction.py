@@ -115,7 +115,10 @@ def test_a_left_right_sample_reaches_its_end_however_unlikely_the_length():
         (lambda: MODEL.stream(3).update([0, 1]), "data for 2 streams, but there are 3"),
         (lambda: fh.HMM([0.5, 0.5], np.eye(2)).stream().update([0, 0, 0]), "2 numbers, not 3"),
         (lambda: ENDING.stationary(), "sequences end"),
-        (lambda: fh.HMM([1, 0, 0], np.eye(3)).stationary(), "no unique stationary.* 3 sets"),
+        (
+            lambda: fh.HMM([1, 0, 0], np.eye(3)).stationary(),
+            "no unique stationary.* 3 closed classes",
+        ),
     ],
 )
 def test_bad_input_is_named(call, cause):

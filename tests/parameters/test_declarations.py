@@ -196,7 +196,7 @@ def test_a_checkpoint_is_not_resumed_under_other_settings(tmp_path):
         return model.fit(X, max_iter=1, tol=None, checkpoint=tmp_path / "fit.npz")
 
     assert fit(1.0).log_likelihood == fit(1.0).log_likelihood
-    with pytest.raises(ValueError, match="not of this fit: its starting model's form"):
+    with pytest.raises(ValueError, match="does not belong to this fit: its starting model's form"):
         fit(2.0)
 
 

@@ -115,8 +115,8 @@ def test_transitions_typed_with_rounding_are_renormalised_and_left_untouched():
 @pytest.mark.parametrize(
     ("moves", "cause"),
     [
-        (np.full((3, 2, 2), 0.5), r"must be \(2, 2, 2\)"),
-        (np.full((2, 2), 0.5), r"must be \(2, 2, 2\)"),
+        (np.full((3, 2, 2), 0.5), r"must have the shape \(2, 2, 2\)"),
+        (np.full((2, 2), 0.5), r"must have the shape \(2, 2, 2\)"),
         (np.full((2, 2, 2), 0.4), "sums to 0.8"),
         ([np.eye(2), [[1.5, -0.5], [0, 1]]], "-0.5"),
         ([np.eye(2), [[np.nan, 1], [0, 1]]], "nan"),
