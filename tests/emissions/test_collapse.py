@@ -76,7 +76,7 @@ FAMILIES = [Bell, Bounded, Logarithmic, HeavyTailed, Summed, Floored, Undeclared
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_collapse_is_told(family, frozen):
     (message,) = collapses(family([0, 4], [1, 1]), STUCK, frozen=frozen)
-    assert "state 1," in message
+    assert "state 1:" in message
 
 
 @pytest.mark.parametrize("family", FAMILIES)
