@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -79,7 +80,8 @@ class Checkpoint:
         if _FORM not in settings:  # Format 1 did not record the form.
             self.settings.pop(_FORM, None)
         for name in self.settings | settings:
-            if (theirs := settings.get(name)) != (ours := self.settings.get(name)):
+            theirs, ours = (_without_modules(own.get(name)) for own in (settings, self.settings))
+            if theirs != ours:
                 raise self._refusal(f"its {name} is {theirs}, not {ours}")
 
     def resume(
@@ -130,6 +132,11 @@ class Checkpoint:
         return optimiser
 
 
+def _without_modules(setting: str | None) -> str | None:
+    """The setting with only the names of fasthmm's classes, whose modules vary between versions."""
+    return setting and re.sub(r"<class 'fasthmm\.(?:\w+\.)*(\w+)'>", r"\1", setting)
+
+
 def _was_migrated(arrays: dict[str, Array], model: Model) -> bool:
     """Whether the file describes the model's transitions as an earlier version did."""
     stored, today = (
@@ -138,12 +145,15 @@ def _was_migrated(arrays: dict[str, Array], model: Model) -> bool:
     return any(stored.get(key) != today.get(key) for key in ("transitions", "arrays"))
 
 
-def _has_coordinates(layout: RowLayout) -> Array:
-    """The entries of a row that belong to a parameter with some free entry."""
+def _coordinate_entries(layout: RowLayout) -> Array:
+    """The indexes of a row's entries that belong to a parameter with some free entry.
+
+    A mask would not do, because the row is wider than the layout after a model has shrunk.
+    """
     mask = np.zeros(layout.width, bool)
     for _, place in layout.each_place():
         mask[place.entries] = not layout.fixed[place.entries].all()
-    return mask
+    return np.flatnonzero(mask)
 
 
 def _memory(optimiser: Optimiser) -> dict[str, Array]:
@@ -158,7 +168,7 @@ def _memory(optimiser: Optimiser) -> dict[str, Array]:
     return row | {
         "fit.memory": work.saved_memories[:, :size],
         "fit.may_leap": np.array(bool(state["may_accelerate"])),
-        "fit.origins": work.rows[0, ORIGIN, _has_coordinates(layout)],
+        "fit.origins": work.rows[0, ORIGIN, _coordinate_entries(layout)],
     }
 
 
@@ -176,4 +186,4 @@ def _restore(optimiser: Optimiser, model: Model, arrays: dict[str, Array]) -> No
     if "fit.memory" in arrays and optimiser.settings.tol is not None:
         state["may_accelerate"] = arrays["fit.may_leap"]
         work.memories[:, : arrays["fit.memory"].shape[1]] = arrays["fit.memory"]
-        work.rows[0, ORIGIN, _has_coordinates(layout)] = arrays["fit.origins"]
+        work.rows[0, ORIGIN, _coordinate_entries(layout)] = arrays["fit.origins"]
