@@ -98,6 +98,12 @@ class Statistics:
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "visits" not in state:  # pickled by version 0.1
             state["visits"] = state["start"] + state["transitions"].sum(0)
+        tallies = state["transitions"]
+        is_old = "of_start" not in state and isinstance(tallies, dict)
+        if is_old and tallies.keys() == {"arrivals", "events", "time"}:
+            # In version 0.2, `StayOrJump` did not count the steps without a jump.
+            stays = np.maximum(state["visits"] - state["start"] - tallies["arrivals"], 0.0)
+            state["transitions"] = tallies | {"stays": stays}
         vars(self).update({"of_start": None} | state)
 
 

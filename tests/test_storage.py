@@ -5,6 +5,7 @@ import os
 import pickle
 import shutil
 from dataclasses import fields, is_dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -179,6 +180,19 @@ def test_checkpoints_of_format_1_resume(tmp_path, name, fit, reached):
         assert abs(resumed.log_likelihood - reached) < 1e-4
 
 
+def test_a_checkpoint_resumes_although_a_class_in_its_settings_has_moved(tmp_path):
+    path = shutil.copy(ROOT / "tests" / "format1" / "checkpoint_of_parts.npz", tmp_path)
+    fit = partial(fh.fit, X, 2, fh.Independent, seed=0, checkpoint=path)
+    with pytest.raises(ValueError, match=r"its parts is \[\(Gaussian, 1\), \(Poisson, 1\)\], not"):
+        fit(parts=[(fh.Gaussian, 1), (fh.NegativeBinomial, 1)])
+    assert abs(fit(parts=[(fh.Gaussian, 1), (fh.Poisson, 1)]).log_likelihood - -592.01314) < 1e-4
+
+
+def test_batches_of_the_first_release_open():
+    old = pickle.loads((ROOT / "tests" / "format1" / "batches.pickle").read_bytes())
+    assert np.isclose(GUESS.log_likelihood(X[:5]), GUESS.statistics(old).log_likelihood)
+
+
 def test_pickles_of_the_first_release_open():
     old = pickle.loads((ROOT / "tests" / "format1" / "objects.pickle").read_bytes())
     assert bits(old["model"]) == bits(GUESS)
@@ -270,6 +284,104 @@ def test_files_of_format_3_open(name, log_likelihood, n_parameters):
     assert loaded.n_parameters == n_parameters
 
 
+def format_3_fits():
+    """The fits whose checkpoints tests/format3 holds. Never write those files again."""
+
+    def fit(family, options, **columns):
+        data = fh.Sequences.from_table(format_3_table(), "count", **columns)
+        return partial(fh.fit, data, 2, family, seed=0, restarts=2, **options)
+
+    entries = {
+        "frozen": {"start": [True, True]},
+        "equal": {"covariances": 1},
+        "prior_sds": {"coefficients": [np.inf, 1.0]},
+    }
+    return {
+        "end": fit(fh.Poisson, {"end": True}, by="kind", time="day", every="row"),
+        "entries": fit(fh.Regression, entries, regressors="gap"),
+        **{
+            name: fit(fh.Poisson, {"transitions": fh.SemiMarkov, "durations": name})
+            for name in ("poisson", "free", "negative_binomial")
+        },
+    }
+
+
+# tests/format3 holds these, as format 3 first wrote them. Never write those files again.
+def format_3_models():
+    counts, sticky = fh.Poisson([1, 5]), [[0.9, 0.1], [0.2, 0.8]]
+    slopes = np.arange(6).reshape(2, 1, 3) / 10
+    logits = [[[0, 0, 0], [-2, 1, 0]], [[-1, 0, 0.5], [0, 0, 0]]]
+    rates = [[0, 0.1], [0.3, 0]]
+    glms = (fh.GLM(slopes, name, n_redundant=1) for name in ("bernoulli", "poisson", "gamma"))
+    classes = fh.GLM(np.arange(18).reshape(2, 3, 3) / 10, "categorical")
+    return {
+        "redundant_regressors": fh.HMM(
+            START,
+            sticky,
+            fh.Independent(fh.Regression(slopes, [1, 2], n_redundant=1), *glms, classes),
+        ),
+        "baselines": fh.HMM(
+            fh.LogisticStart(logits[0], n_redundant=1),
+            fh.Logistic(logits, n_redundant=1, baselines=[1, 1]),
+            counts,
+        ),
+        "redundant_rates": fh.HMM(
+            START, fh.ContinuousTime(rates, np.array(logits)[..., 1:], n_redundant=1), counts
+        ),
+        "no_typical_gaps": fh.HMM(START, fh.StayOrJump([0.1, 0.5], [0.3, 0.7]), counts),
+    }
+
+
+@pytest.mark.parametrize("name", format_3_models())
+def test_arguments_of_format_3_are_read(name):
+    loaded, model = fh.load(ROOT / "tests" / "format3" / f"{name}.npz"), format_3_models()[name]
+    inputs = np.c_[np.cos(T), np.sin(T)] if name != "no_typical_gaps" else T % 3
+    given = {"regressors" if "regressors" in name else "covariates": inputs}
+    given |= {"times": T} if name == "redundant_rates" else {}
+    data = fh.Sequences(np.ones((len(T), model.emission.n_features)), **given)
+    assert loaded.log_likelihood(data) == model.log_likelihood(data) > -np.inf
+    assert (repr(loaded), loaded.n_parameters) == (repr(model), model.n_parameters)
+
+
+def dated_table():
+    table = format_3_table()
+    dates = pd.Timestamp("2024-01-01") + pd.to_timedelta(table["day"], "D")
+    return table.assign(date=dates, site=np.where(table["day"] < 60, "north", "south"))
+
+
+def test_a_file_of_format_3_keeps_dates_and_the_levels_of_a_covariate():
+    loaded = fh.load(ROOT / "tests" / "format3" / "dates_and_levels.npz")
+    data = fh.Sequences.from_table(
+        dated_table(), "count", by="site", time="date", covariates="site"
+    )
+    assert loaded.log_likelihood(data) == pytest.approx([-106.48798751, -109.7748328], abs=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("name", "reached"),
+    [
+        ("end", -262.43136),
+        ("entries", -178.46209),
+        ("poisson", -206.80018),
+        ("free", -192.0927),
+        ("negative_binomial", -206.80018),
+    ],
+)
+def test_checkpoints_of_format_3_resume(tmp_path, name, reached):
+    path = shutil.copy(ROOT / "tests" / "format3" / f"checkpoint_{name}.npz", tmp_path)
+    with np.load(path) as file:
+        history = file["fit.history"]
+    resumed = format_3_fits()[name](checkpoint=path)
+    assert resumed.converged and np.allclose(resumed.history[: len(history)], history, rtol=1e-10)
+    assert resumed.starts is not None and abs(resumed.log_likelihood - reached) < 1e-3
+
+
+def test_a_fit_whose_model_loses_a_parameter_writes_checkpoints(tmp_path):
+    """A fit of Poisson durations begins with negative binomial ones."""
+    fit = format_3_fits()["poisson"]
+    assert np.array_equal(fit(checkpoint=tmp_path / "fit.npz").history, fit().history)
+
+
 # Version 0.2 pickled all the attributes of such a class, as it does not declare its `unit`.
 class Measured:
     def __init__(self, unit, *arguments):
@@ -314,3 +426,24 @@ def test_a_checkpoint_of_format_2_resumes(tmp_path):
     resumed = GUESS.fit(X, checkpoint=path)
     assert resumed.converged and np.allclose(resumed.history[: len(history)], history, rtol=1e-12)
     assert abs(resumed.log_likelihood - -592.01314) < 1e-4
+
+
+@pytest.mark.parametrize("name", ["own", "stay_or_jump"])
+def test_statistics_that_version_0_2_pickled_can_be_added_and_used(name):
+    old = pickle.loads((ROOT / "tests" / "format2" / "statistics.pickle").read_bytes())[name]
+    model, x = format_2_models()[name], X[:30, 1]
+    new = model.statistics(x)
+    found, expected = (model.update(new + 0.5 * own).log_likelihood(x) for own in (old, new))
+    assert found == pytest.approx(expected, abs=1e-3)
+    if name == "stay_or_jump":
+        assert np.allclose(old.transitions["stays"], new.transitions["stays"])
+
+
+@pytest.mark.parametrize("name", ["numbers", "regression"])
+def test_predictions_that_version_0_2_pickled_open(name):
+    old = pickle.loads((ROOT / "tests" / "format2" / "predictive.pickle").read_bytes())
+    x, old = old[name]
+    new = format_2_models()[name].predictive(x)
+    for own in old, pickle.loads(pickle.dumps(old)):
+        found, expected = ([p.mean, p.variance, p.cdf(1), p.quantile(0.3)] for p in (own, new))
+        np.testing.assert_allclose(found, expected, rtol=1e-8, atol=1e-10)

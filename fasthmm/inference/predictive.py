@@ -17,6 +17,7 @@ from .autoregression import Outlook, outlooks
 from .forecasting import predicted_states
 from .mixtures import Mixtures
 from .model import Model
+from .old_predictive import upgraded
 
 
 def _extended(model: Model, sequences: PackedSequences, steps: int) -> PackedSequences:
@@ -74,6 +75,9 @@ class Predictive:
         self._sequences, self._shape = sequences, sequences.values.shape
         inputs = model.emission._inputs(sequences).astype(float)
         self._mixtures = Mixtures(model.emission, inputs, predicted_states(model, sequences))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state if "_mixtures" in state else upgraded(state))
 
     def _table(self, name: str, values: ArrayLike) -> Array:
         """Convert an argument to a table with a row for each step and a column for each feature.

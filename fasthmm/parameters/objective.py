@@ -57,6 +57,10 @@ class WeightedRows:
             tuple(own._replace(weights=factor * own.weights) for own in self.pieces)
         )
 
+    def __setstate__(self, state: dict[str, tuple[Rows, ...]]) -> None:
+        # Version 0.2 pickled each piece as a plain pair.
+        vars(self).update(pieces=tuple(Rows(*own) for own in state["pieces"]))
+
 
 def _by_state(table: Array) -> Array:
     """A view of terms or weights with a row for each state."""
