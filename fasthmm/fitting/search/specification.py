@@ -81,8 +81,9 @@ class Specification(Design):
             )
         kind = Matrix if isinstance(kind, str) and kind == "matrix" else kind
         if not (kind is None or _is_subclass(kind, Transitions)):
+            given = kind.__name__ if isinstance(kind, type) else f"a {type(kind).__name__}"
             raise TypeError(
-                f"transitions must be a class, such as fh.SemiMarkov, not a {type(kind).__name__}. "
+                f"transitions must be a class of transitions, such as fh.SemiMarkov, not {given}. "
                 "To start from given transitions and keep their structural zeros, use "
                 "fh.HMM(start, transitions, emission).fit(x, restarts=24)"
             )
