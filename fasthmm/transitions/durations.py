@@ -44,7 +44,8 @@ class _MeanDwellTime(Bounded):
         return read_only(array)
 
     def room(self, values: Array) -> Array:
-        return super().room(np.minimum(values, _MOST))
+        # The M-step works on log(means - 1), so it approaches 1 but never reaches it.
+        return np.minimum(values, _MOST) - 1
 
     def interval(self, values: Array, margins: Array) -> tuple[Array, Array]:
         low, high = self.whole.interval(values - 1, margins)

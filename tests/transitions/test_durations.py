@@ -207,3 +207,13 @@ def test_a_mean_dwell_time_has_the_coordinates_and_bound_that_the_optimiser_uses
 @pytest.mark.parametrize("kind", [PoissonStays, NegativeBinomialStays])
 def test_pickles_of_format_2_find_their_classes(kind):
     assert pickle.loads(f"cfasthmm.transitions.stays\n{kind.__name__}\n.".encode()) is kind
+
+
+def test_a_mean_dwell_time_of_1_is_on_a_boundary():
+    steps = np.arange(120)
+    x = (steps * 7 % 5) * (steps // 15 % 2) + steps % 2
+    model = fh.HMM([1, 0], PoissonDurations(SWAP, [1.001, 1.16], 20), fh.Poisson([0.5, 2.3]))
+    errors = model.fit(x).uncertainty(x).standard_errors
+    # Version 0.2 gave these values, with the count mean as its parameter.
+    assert_allclose(errors["transitions.means"], [np.nan, 0.0665], atol=1e-3)
+    assert_allclose(errors["rates"][:, 0], [0.1069, 0.1935], atol=1e-3)
