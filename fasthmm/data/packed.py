@@ -231,7 +231,7 @@ class PackedSequences:
         """Reorder a table from the user's rows to the rows of `values`. Absent steps get NaN."""
         if self.order is None:
             return table
-        table = table[self.order]
+        table = table.take(self.order, 0)
         if self.rows_of_each is not None:
             table = table.astype(np.float64, copy=False)
             table[self.order < 0] = np.nan
@@ -241,11 +241,11 @@ class PackedSequences:
         """The reverse of `in_packed_order`."""
         if self.order is None:
             return table
-        is_given = slice(None) if self.rows_of_each is None else self.order >= 0
-        table = table[is_given]
-        rows = np.empty_like(table)
-        rows[self.order[is_given]] = table
-        return rows
+        # NumPy gathers rows several times faster than it scatters them, so the order is inverted.
+        given = np.flatnonzero(self.order >= 0)
+        inverse = np.empty_like(given)
+        inverse[self.order[given]] = given
+        return table.take(inverse, 0)
 
     def weights(self, weights: Any) -> Array:
         """Check the argument `weights`, and return a float for each sequence."""

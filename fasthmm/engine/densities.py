@@ -100,7 +100,7 @@ def log_likelihood_table(n_states: int) -> Density:
         width=n_states,
         n_sums=0,
         cost=0.3 * n_states,
-        expects="a log-likelihood: -inf, or a number under 1e100",
+        expects="a log-likelihood: -inf, or a number less than 1e100",
         low=-np.inf,
         high=1e100,
         ordinary=ORDINARY,

@@ -44,7 +44,7 @@ def predicted_states(model: Model, sequences: PackedSequences) -> Array:
     if model.start.n_covariates:
         rows, covariates = first_covariates(model, sequences)
         predicted[rows] = np.exp(model.start.log_probabilities(covariates))
-    return predicted / predicted.sum(1, keepdims=True)
+    return predicted / np.einsum("tk->t", predicted)[:, None]
 
 
 def _table(portion: Portion, task: Task) -> Array:
@@ -63,7 +63,7 @@ def _predicted_from_filter(portion: Portion) -> Array:
     covariates = inputs.covariates if model.transitions.n_covariates else None
     for rows in np.split(later_rows, range(size, len(later_rows), size)):
         step_covariates = None if covariates is None else covariates[rows]
-        predicted[rows] = model.transitions._propagated(filtered[rows - 1], step_covariates)
+        predicted[rows] = model.transitions._propagated(filtered.take(rows - 1, 0), step_covariates)
     return predicted
 
 

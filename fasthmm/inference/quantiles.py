@@ -8,7 +8,7 @@ import numpy as np
 from ..data.checks import Array
 
 _MOST_STEPS = 5000  # This many steps can bisect across all the floats.
-_SECANT_STEPS = 10  # After this many, every second step bisects, which guarantees convergence.
+_SECANT_STEPS = 10  # After this many, every fourth step bisects, which guarantees convergence.
 _EXACT = 1e-12
 
 Excess = Callable[[Array, Array], Array]
@@ -68,7 +68,7 @@ def least_roots(excess: Excess, bracket: Bracket, is_whole: Array) -> Array:
         slope = (latest_excess - previous_excess) / (latest - previous)
         secant = latest - latest_excess / slope
         is_useful = (low < secant) & (secant < high) & ~is_whole
-        trial = np.where(is_useful & (step < _SECANT_STEPS or step % 2 == 1), secant, middle)
+        trial = np.where(is_useful & (step < _SECANT_STEPS or step % 4 > 0), secant, middle)
         # A point mass may lie at 0, so 0 is tried first.
         trial[(low < 0) & (high > 0)] = 0.0
         # If 0 is high enough, the next float below it shows whether 0 is the root.
