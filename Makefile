@@ -9,9 +9,9 @@ BENCH := .venv-bench/bin
 demo: .venv/core
 	$(BIN)/python examples/vowels.py $(if $(TEXT),"$(TEXT)")
 
-# make test ARGS="-n 4" uses four processes.
+# The tests use every core, so idle OpenMP threads must not spin. ARGS="-n 0" uses one process.
 test: .venv/test
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n logical --dist loadfile $(ARGS)
 
 # PyTorch and JAX are large downloads, so `make test` skips their tests until this has run.
 test-torch: .venv/torch
