@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data.checks import Array, numbers, read_only, require
+from ..data.schema import Headers
 from ..engine.markov import logarithm
 from ..parameters import Parameter, Parametric
 from ..parameters.checks import parameter
@@ -114,6 +115,9 @@ class ParametricDurations(SemiMarkov):
     def _on_bounds(self) -> dict[str, Array]:
         """Also mark the parameters of absorbing states, which have no dwell time to estimate."""
         return super()._on_bounds() | dict.fromkeys(self._names, self._is_absorbing)
+
+    def _entry_name(self, name: str, index: tuple[int, ...], headers: Headers) -> str | None:
+        return {"means": "mean dwell time", "sizes": "size of the dwell time"}.get(name)
 
     # The table of durations
 

@@ -168,7 +168,7 @@ def test_a_left_right_chain_is_fitted(durations, tmp_path):
         uncertainty = fit.uncertainty(x)
         errors = uncertainty.standard_errors["transitions.means"]
         assert_allclose(errors, [*np.sqrt((kind.means[:2] - 1) / 40), 0], rtol=0.05)
-        assert "state 1: mean of the transitions" in str(uncertainty)
+        assert "state 1: mean dwell time" in str(uncertainty)
 
 
 @pytest.mark.parametrize("last_row", [[0, 0, 1], [0, 0, 0]])
