@@ -1,8 +1,12 @@
 """Helpers that several test files share."""
 
+import copy
+import functools
 import gzip
+import hashlib
 import json
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -18,6 +22,27 @@ from tests import oracle
 ROOT = Path(__file__).resolve().parent.parent
 PER_STEP = ["posteriors", "pair_posteriors", "filter", "log_alpha", "log_beta"]
 METHODS = ["log_likelihood", "viterbi", *PER_STEP, "statistics"]
+
+
+def memoised(function):
+    """Cache a reference computation by the values of its arguments, which may be arrays.
+
+    A test that runs on every route then computes its expected results once. Each call returns a
+    copy. Do not use this on a call that the route should affect: only the first route would run it.
+    """
+    results = {}
+
+    @functools.wraps(function)
+    def cached(*arguments):
+        key = hashlib.sha256(pickle.dumps(arguments)).digest()
+        if key not in results:
+            results[key] = function(*arguments)
+        return copy.deepcopy(results[key])
+
+    return cached
+
+
+solve_once = memoised(oracle.solve)
 
 
 def shared_data(name):
@@ -90,7 +115,7 @@ def assert_matches_oracle(model, batch, frames=None, answers=None):
     """
     chain = model.start, model.transitions
     frames = frames or [frames_of(model, sequence) for sequence in batch]
-    answers = answers or [oracle.solve(*chain, table) for table in frames]
+    answers = answers or [solve_once(*chain, table) for table in frames]
     expected = oracle.Answer(*zip(*answers))
 
     assert_logs(model.log_likelihood(batch), expected.log_likelihood)

@@ -13,7 +13,7 @@ from scipy.special import logsumexp
 from fasthmm.scores import Graphs
 from tests import oracle
 from tests.kernels.conftest import route  # noqa: F401
-from tests.support import assert_logs, assert_probabilities
+from tests.support import assert_logs, assert_probabilities, solve_once
 
 
 def random_graph(rng, k, width):
@@ -32,7 +32,7 @@ def check(parts, emissions, lengths):
     paths, best = graphs.viterbi(emissions, lengths)
     for n, ((matrix, columns, start, end), length) in enumerate(zip(parts, lengths)):
         frames = emissions[n, :length, :][:, columns]
-        answer = oracle.solve(start, matrix, frames, end)
+        answer = solve_once(start, matrix, frames, end)
         assert_logs([totals[n], best[n]], [answer.log_likelihood, answer.viterbi_score])
         by_class = np.nan_to_num(answer.gamma) @ np.eye(emissions.shape[2])[columns]
         assert_probabilities(gamma[n, :length], by_class)

@@ -14,7 +14,7 @@ from fasthmm.scores import dense
 from tests import oracle
 from tests.kernels.conftest import route  # noqa: F401
 from tests.kernels.test_hard_cases import CASES, problem
-from tests.support import assert_logs, assert_probabilities, frames_of
+from tests.support import assert_logs, assert_probabilities, frames_of, memoised
 
 FUNCTIONS = scores.log_likelihood, scores.viterbi, scores.posteriors, scores.forward_backward
 MATRICES = {
@@ -32,6 +32,7 @@ def path_score(start, matrices, frames, end, path):
     return start[path[0]] + moves.sum() + frames[steps, path].sum() + end[path[-1]]
 
 
+@memoised
 def by_enumeration(start, matrices, frames, end):
     """The log-likelihood, gamma, xi and the best score."""
     steps, k = frames.shape
@@ -48,6 +49,9 @@ def by_recursion(start, matrices, frames, end):
     answer = oracle.solve(start, matrices, frames, end)
     gamma, xi = np.nan_to_num(answer.gamma), np.nan_to_num(answer.xi)
     return answer.log_likelihood, gamma, xi, answer.viterbi_score
+
+
+by_recursion_once = memoised(by_recursion)
 
 
 def check_batch(solve, start, transitions, emissions, lengths, end):
@@ -135,7 +139,7 @@ def test_hard_cases(name, matrices):
         start, matrix = np.log(model.start), np.log(model.transitions)
     transitions = np.tile(matrix, (*MATRICES[matrices](2, len(frames)), 1, 1))
     total = -np.inf if expected["log_likelihood"] is None else expected["log_likelihood"]
-    answer = by_recursion(start, matrix, frames, np.zeros(len(start)))
+    answer = by_recursion_once(start, matrix, frames, np.zeros(len(start)))
     totals, gamma, _ = scores.forward_backward(start, transitions, np.array([frames, frames]))
     assert_logs([*totals, scores.log_likelihood(start, matrix, frames)], [total] * 3)
     assert_probabilities(gamma[1], answer[1])

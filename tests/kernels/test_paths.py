@@ -7,11 +7,13 @@ from scipy import stats
 import fasthmm as fh
 from tests import oracle
 from tests.kernels.test_hard_cases import PLACES, POSSIBLE, mixed_batch, problem
-from tests.support import assert_logs, frames_of
+from tests.support import assert_logs, frames_of, memoised
 
 pytestmark = pytest.mark.usefixtures("route")
 
 KINDS = ["dense", "sparse", "end", "varying"]  # with few sizes, as each is compiled anew
+
+enumerate_paths = memoised(oracle.enumerate_paths)
 
 
 def example(kind, k, lengths, seed=0):
@@ -38,10 +40,12 @@ def problems(model, batch, matrices):
     ]
 
 
-def scores_of(model, arguments, paths):
-    return np.array([oracle.path_score(*arguments, path, model.end) for path in paths])
+@memoised
+def scores_of(arguments, end, paths):
+    return np.array([oracle.path_score(*arguments, path, end) for path in paths])
 
 
+@memoised
 def best_scores(start, transitions, frames, end, n):
     """The list Viterbi algorithm: n scores for each state."""
     matrices = np.broadcast_to(oracle.log(transitions), (len(frames) - 1, len(start), len(start)))
@@ -55,7 +59,7 @@ def best_scores(start, transitions, frames, end, n):
 def assert_ranked(model, arguments, paths, log_probs, expected):
     exists = expected > -np.inf
     assert_logs(log_probs, expected)
-    assert_logs(scores_of(model, arguments, paths[exists]), expected[exists])
+    assert_logs(scores_of(arguments, model.end, paths[exists]), expected[exists])
     assert len(np.unique(paths[exists], axis=0)) == exists.sum()
     assert (paths[~exists] == -1).all()
 
@@ -66,7 +70,7 @@ def test_best_paths_against_enumeration(kind, k, n):
     model, batch, matrices = example(kind, k, [5, 1, 4, 2, 3])
     results = model.best_paths(batch, n, transitions=matrices)
     for arguments, paths, log_probs in zip(problems(model, batch, matrices), *results, strict=True):
-        scores = np.sort(oracle.enumerate_paths(*arguments, model.end)[1])[::-1]
+        scores = np.sort(enumerate_paths(*arguments, model.end)[1])[::-1]
         expected = np.append(scores, np.full(n, -np.inf))[:n]
         assert_ranked(model, arguments, paths, log_probs, expected)
 
@@ -86,7 +90,7 @@ def test_equally_good_paths_are_all_different():
 
 
 def assert_drawn_from(arguments, end, paths):
-    everything, scores = oracle.enumerate_paths(*arguments, end)
+    everything, scores = enumerate_paths(*arguments, end)
     expected = len(paths) * np.exp(scores - np.logaddexp.reduce(scores))
     codes = np.ravel_multi_index(paths.T, everything.max(axis=0) + 1)
     counts, is_common = np.bincount(codes, minlength=len(scores)), expected > 5
@@ -113,6 +117,7 @@ def test_single_draws_of_many_sequences_follow_it_too(kind):
     assert_drawn_from(problems(model, batch, matrices)[0], model.end, drawn[:, 0])
 
 
+@memoised
 def drawn_by_hand(start, transitions, frames, end, uniforms):
     """Backward sampling by the inverse of the cumulative distribution: (T, n) like `uniforms`."""
     alpha = oracle.solve(start, transitions, frames, end).log_alpha

@@ -12,12 +12,16 @@ from tests.support import (
     assert_matches_oracle,
     assert_probabilities,
     frames_of,
+    memoised,
     random_model,
+    solve_once,
 )
 
 pytestmark = pytest.mark.usefixtures("route")
 
 N_SYMBOLS = 5
+
+categorical_counts = memoised(oracle.categorical_counts)
 
 
 def thinned(rng, shape, filler):
@@ -124,7 +128,7 @@ def test_one_update(kind, k):
     updated = model.update(model.statistics(batch))
     old = model.start, model.transitions, model.emission.probs
     new = updated.start, updated.transitions, updated.emission.probs
-    for before, after, counts in zip(old, new, oracle.categorical_counts(*old, batch)[1:]):
+    for before, after, counts in zip(old, new, categorical_counts(*old, batch)[1:]):
         assert_probabilities(after.sum(axis=-1), np.ones(after.shape[:-1]))
         assert not after[before == 0].any()
         # Compared as counts, since that is what the guarantee is about.
@@ -149,7 +153,7 @@ def test_training_never_loses_likelihood(kind, k):
 def test_impossible_sequences_are_exactly_those_of_the_oracle(rng, k):
     model = problem("zeros", k)[0]
     batch = [rng.integers(N_SYMBOLS, size=length) for length in rng.integers(1, 12, 50)]
-    expected = [oracle.solve(model.start, model.transitions, frames_of(model, s)) for s in batch]
+    expected = [solve_once(model.start, model.transitions, frames_of(model, s)) for s in batch]
     assert_logs(model.log_likelihood(batch), [answer.log_likelihood for answer in expected])
     for answer, alpha, beta in zip(expected, model.log_alpha(batch), model.log_beta(batch)):
         assert_logs(alpha, answer.log_alpha)

@@ -8,7 +8,7 @@ import pytest
 import fasthmm as fh
 from tests import oracle
 from tests.kernels.test_hard_cases import POSSIBLE, mixed_batch, problem
-from tests.support import assert_logs, assert_probabilities
+from tests.support import assert_logs, assert_probabilities, solve_once
 
 pytestmark = pytest.mark.usefixtures("route")
 
@@ -55,6 +55,6 @@ def test_hostile_streams(rng, floor, spread):
         transitions = np.triu(rng.uniform(0.1, 1, (k, k))) + floor
         model = fh.HMM(np.eye(k)[0], transitions / transitions.sum(axis=1, keepdims=True))
         batch = [rng.normal(0, spread, (length, k)) for length in [300, 0, 1, 90, 2, 35]]
-        answers = [oracle.solve(model.start, model.transitions, x) for x in batch]
+        answers = [solve_once(model.start, model.transitions, x) for x in batch]
         assert_streams(rng, model, batch, answers)
         assert_streams(rng, model, batch[:1], answers[:1], pieces=40)

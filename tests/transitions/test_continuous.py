@@ -11,7 +11,7 @@ from scipy import linalg, optimize, special
 import fasthmm as fh
 from fasthmm.engine.plan import planning
 from tests.planners import PLANNERS
-from tests.support import shared_data, shared_json
+from tests.support import memoised, shared_data, shared_json
 
 RATES = np.array([[0, 0.5, 0.1, 0.05], [0.3, 0, 0.4, 0.1], [0, 0.2, 0, 0.6], [0, 0, 0, 0]])
 SLOPES = np.random.default_rng(0).normal(0, 0.3, (4, 4, 2))
@@ -70,28 +70,39 @@ def test_equal_rates_give_poisson_probabilities_to_full_relative_precision():
     assert not np.tril(found, -1).any()
 
 
-@pytest.mark.parametrize("route", PLANNERS)
-@pytest.mark.parametrize("exact", [(), [3]])
-def test_the_likelihood_and_its_gradient_on_every_route(route, exact):
-    model, (x, times, z) = disease(exact=exact), visits()
+def visits_with_missing_records():
+    x, times, z = visits()
     x[0][-1] = x[1][0] = np.nan
     for own in x[2::3]:
         own[-2:-1] = np.nan
+    return x, times, z
+
+
+@memoised
+def expected_scores_and_gradient(exact):
+    """The log-likelihoods from `by_expm`, and the gradient from central differences."""
+    model, (x, times, z) = disease(exact=exact), visits_with_missing_records()
     data = fh.Sequences(x, covariates=z, times=times)
-    with planning(PLANNERS[route]):
-        scores, statistics = model.log_likelihood(data), model.statistics(data)
-    assert_allclose(scores, [by_expm(model, *own) for own in zip(x, times, z)], 1e-11, 1e-12)
 
     def score(v):
         v = v.reshape(4, 4, 3)
-        return (
-            disease(RATES * np.exp(v[..., 0]), SLOPES + v[..., 1:], exact)
-            .log_likelihood(data)
-            .sum()
-        )
+        other = disease(RATES * np.exp(v[..., 0]), SLOPES + v[..., 1:], exact)
+        return other.log_likelihood(data).sum()
 
-    expected = [(score(step) - score(-step)) / 2e-5 for step in 1e-5 * np.eye(48)]
-    assert_allclose(statistics.transitions.quadratic.gradient.ravel(), expected, atol=1e-6)
+    gradient = [(score(step) - score(-step)) / 2e-5 for step in 1e-5 * np.eye(48)]
+    return [by_expm(model, *own) for own in zip(x, times, z)], gradient
+
+
+@pytest.mark.parametrize("route", PLANNERS)
+@pytest.mark.parametrize("exact", [(), [3]])
+def test_the_likelihood_and_its_gradient_on_every_route(route, exact):
+    model, (x, times, z) = disease(exact=exact), visits_with_missing_records()
+    data = fh.Sequences(x, covariates=z, times=times)
+    with planning(PLANNERS[route]):
+        scores, statistics = model.log_likelihood(data), model.statistics(data)
+    expected_scores, gradient = expected_scores_and_gradient(exact)
+    assert_allclose(scores, expected_scores, 1e-11, 1e-12)
+    assert_allclose(statistics.transitions.quadratic.gradient.ravel(), gradient, atol=1e-6)
     assert statistics.n_observations == pytest.approx(sum(map(len, x)))
 
 
