@@ -73,9 +73,17 @@ def test_an_easy_search_stops_after_one_attempt_and_says_how_many_agreed():
     assert_allclose(fh.fit_each([X, X[::-1]], 2, fh.Poisson, seed=0)[0].starts, fit.starts)
 
 
-def test_a_hard_search_goes_on():
+@pytest.fixture(scope="module")
+def hard_search():
+    """A short series, its family, and a default fit with too many states."""
     truth, x, _ = problems.draw(problems.short_series, 0)
-    assert len(fh.fit(x, 6, type(truth.emission), seed=0).starts) > 24
+    family = type(truth.emission)
+    return x, family, fh.fit(x, 6, family, seed=0)
+
+
+def test_a_hard_search_goes_on(hard_search):
+    *_, fit = hard_search
+    assert len(fit.starts) > 24
 
 
 @pytest.mark.parametrize("restarts", [1, 2, 24, 30])
@@ -195,9 +203,9 @@ def test_a_search_on_log_densities_that_rule_states_out():
     assert_allclose(model.fit(logs, restarts=8, seed=0).history[-1], model.fit(logs).history[-1])
 
 
-def test_batching_does_not_change_the_search():
-    truth, x, _ = problems.draw(problems.short_series, 0)
-    whole, batched = (fh.fit(own, 6, type(truth.emission), seed=0) for own in (x, fh.Batches([x])))
+def test_batching_does_not_change_the_search(hard_search):
+    x, family, whole = hard_search
+    batched = fh.fit(fh.Batches([x]), 6, family, seed=0)
     assert_allclose(batched.starts, whole.starts, atol=1e-3)
 
 

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fasthmm as fh
 from tests.fitting import search_problems
+from tests.support import memoised
 
 
 def simulated(family, seed):
@@ -113,12 +114,17 @@ def test_an_outlier_costs_one_state_and_no_more():
     assert_allclose(np.sort(fit.model.emission.means[:, 0])[:3], [60, 100, 130], atol=3)
 
 
+@memoised
+def means_of_three_states(x, options):
+    return fh.fit(x, 3, fh.Gaussian, **options).model.emission.means
+
+
 @pytest.mark.parametrize("outlier", [1e5, 1e12, [1e12, 100]])
 @pytest.mark.parametrize("covariance", ["diag", "spherical", "full", "tied"])
 def test_an_outlier_is_named_and_leaves_the_other_states_as_they_were(covariance, outlier):
     x, options = X.copy(), {"covariance": covariance, "seed": 0, "restarts": 4}
     x[77] = np.nan
-    clean = fh.fit(x, 3, fh.Gaussian, **options).model.emission.means
+    clean = means_of_three_states(x, options)
     x[77] = outlier
     with pytest.warns(fh.FitWarning) as caught:
         means = fh.fit(x, 4, fh.Gaussian, **options).model.emission.means
