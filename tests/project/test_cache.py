@@ -68,18 +68,13 @@ def test_a_copy_elsewhere_uses_the_same_entries(install, tmp_path):
     assert len(before) == 1 and entries(install.cache) == before
 
 
-def test_a_change_in_an_imported_module_is_noticed(install):
-    assert install.probe() == 1
-    install.answer.write_text("VALUE = 2")
-    assert install.probe() == 2
-
-
 @pytest.mark.parametrize("probe_is_imported", [True, False])
 def test_an_upgrade_under_a_running_process(install, probe_is_imported):
     first = IMPORT if probe_is_imported else "import fasthmm.kernels.machine.jit\n"
     upgrade = f"import pathlib; pathlib.Path({str(install.answer)!r}).write_text('VALUE = 2')\n"
     assert install.probe(first + upgrade + IMPORT) == (1 if probe_is_imported else 2)
     assert install.probe() == 2
+    # A change in an imported module between two processes must be noticed too.
     install.answer.write_text("VALUE = 1")
     assert install.probe() == 1
 
