@@ -108,6 +108,20 @@ def assert_probabilities(actual, expected):
     assert_allclose(actual, expected, rtol=1e-8, atol=1e-8, equal_nan=False)
 
 
+def assert_tables_match(model, batch, expected, **options):
+    """Check the methods in PER_STEP against an `oracle.Answer` with one entry for each sequence."""
+    for method, tables, check in [
+        (model.posteriors, expected.gamma, assert_probabilities),
+        (model.pair_posteriors, expected.xi, assert_probabilities),
+        (model.filter, expected.filter, assert_probabilities),
+        (model.log_alpha, expected.log_alpha, assert_logs),
+        (model.log_beta, expected.log_beta, assert_logs),
+    ]:
+        results = method(batch, **options)
+        assert [len(result) for result in results] == [len(table) for table in tables]
+        check(np.concatenate(results), np.concatenate(tables))
+
+
 def assert_matches_oracle(model, batch, frames=None, answers=None):
     """Check every inference method on a batch of possible sequences.
 
@@ -122,16 +136,7 @@ def assert_matches_oracle(model, batch, frames=None, answers=None):
     paths, log_probs = model.viterbi(batch)
     assert_logs(log_probs, expected.viterbi_score)
     assert_logs([oracle.path_score(*chain, *pair) for pair in zip(frames, paths)], log_probs)
-    for method, tables, check in [
-        (model.posteriors, expected.gamma, assert_probabilities),
-        (model.pair_posteriors, expected.xi, assert_probabilities),
-        (model.filter, expected.filter, assert_probabilities),
-        (model.log_alpha, expected.log_alpha, assert_logs),
-        (model.log_beta, expected.log_beta, assert_logs),
-    ]:
-        results = method(batch)
-        assert [len(result) for result in results] == [len(table) for table in tables]
-        check(np.concatenate(results), np.concatenate(tables))
+    assert_tables_match(model, batch, expected)
 
     totals = [oracle.log_sum(alpha, axis=1) for alpha in expected.log_alpha]
     differences = np.concatenate([np.diff(own, prepend=0) for own in totals])

@@ -11,7 +11,7 @@ from tests.emissions import oracle
 from tests.emissions.test_own_family import Arrivals
 from tests.support import ROOT
 
-HALF, STICKY = [0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]]
+STICKY = [[0.9, 0.1], [0.2, 0.8]]
 DOSES = np.random.default_rng(0).normal(size=300)
 
 

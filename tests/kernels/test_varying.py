@@ -7,7 +7,7 @@ import pytest
 
 import fasthmm as fh
 from tests import oracle
-from tests.support import assert_logs, assert_probabilities
+from tests.support import assert_logs, assert_probabilities, assert_tables_match
 
 pytestmark = pytest.mark.usefixtures("route")
 
@@ -50,14 +50,7 @@ def test_every_method(k, has_end, varies, is_hostile):
         oracle.path_score(model.start, *own, model.end) for own in zip(transitions, batch, paths)
     ]
     assert_logs(scores, log_probs)
-    for method, tables, check in [
-        (model.posteriors, expected.gamma, assert_probabilities),
-        (model.pair_posteriors, expected.xi, assert_probabilities),
-        (model.filter, expected.filter, assert_probabilities),
-        (model.log_alpha, expected.log_alpha, assert_logs),
-        (model.log_beta, expected.log_beta, assert_logs),
-    ]:
-        check(np.concatenate(method(batch, **given)), np.concatenate(tables))
+    assert_tables_match(model, batch, expected, **given)
     if not varies:
         statistics = model.statistics(batch)
         assert_probabilities(statistics.transitions, sum(xi.sum(axis=0) for xi in expected.xi))
