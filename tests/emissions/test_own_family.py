@@ -23,7 +23,7 @@ class Arrivals(fh.Emission):
         self.n_states = self.n_parameters = len(self.rates)
 
     def log_density(self, x):
-        return np.nan_to_num(stats.poisson.logpmf(x, self.rates))
+        return np.where(np.isnan(x), 0.0, stats.poisson.logpmf(x, self.rates))
 
     def statistics(self, x, posteriors):
         return {"seen": ~np.isnan(x[:, 0]) @ posteriors, "sum": np.nan_to_num(x[:, 0]) @ posteriors}

@@ -41,7 +41,7 @@ class Laplace(fh.Emission):
     n_states, n_features = 3, 1
 
     def log_density(self, x):
-        return np.nan_to_num(-abs(x - np.zeros(3)))
+        return np.where(np.isnan(x), 0.0, -abs(x - np.zeros(3)))
 
     def statistics(self, x, posteriors):
         return posteriors.sum(0)

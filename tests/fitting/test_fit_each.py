@@ -173,7 +173,7 @@ def test_a_family_of_the_users_own():
         parameters = {"means": fh.Parameter("K", "positive")}
 
         def log_density(self, x):
-            return np.nan_to_num(-x / self.means - np.log(self.means))
+            return np.where(np.isnan(x), 0.0, -x / self.means - np.log(self.means))
 
     model = fh.HMM(START, STICKY, Exponential([0.5, 3, 9]))
     assert_as_alone(model, [abs(x) for x in ragged(MODEL)[:2]], max_iter=3)

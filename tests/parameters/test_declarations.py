@@ -21,7 +21,7 @@ class Normal(fh.Emission):
 
     def log_density(self, x):
         z = (x - self.centres) / self.spreads
-        return np.nan_to_num(-0.5 * z**2 - np.log(self.spreads * np.sqrt(2 * np.pi)))
+        return np.where(np.isnan(x), 0.0, -0.5 * z**2 - np.log(self.spreads * np.sqrt(2 * np.pi)))
 
 
 class Fading(fh.Transitions):
@@ -228,7 +228,7 @@ class Walk(fh.Emission):
     n_states = 2
 
     def log_density(self, x):
-        return np.nan_to_num(-0.5 * np.diff(x, axis=0, prepend=x[:1]) ** 2 / [1, 4])
+        return np.where(np.isnan(x), 0.0, -0.5 * np.diff(x, axis=0, prepend=x[:1]) ** 2 / [1, 4])
 
 
 class LaggedWalk(fh.Emission):
