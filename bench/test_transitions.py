@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import sparse
+from scipy import sparse, stats
 from statsmodels.tsa.regime_switching.markov_regression import MarkovRegression
 
 import fasthmm as fh
@@ -20,6 +20,7 @@ MILLION = Table("Sparse, a million states: a step, for each move", unit="ns")
 COPYING_BATCH = Table("StayOrJump, batches: speed over a plain O(K) prange loop", least=2)
 COPYING_ONE = Table("StayOrJump, one sequence: speed over a plain O(K) loop", least=1)
 DURATIONS = Table("SemiMarkov, an EM iteration: speed over a plain loop", least=5)
+DEFAULT_FITS = Table("A default fh.fit: time over that with a plain matrix", most=8)
 
 
 def em(model, x):
@@ -69,6 +70,24 @@ def test_whole_fits(race, steps):
         assert ours(n).log_likelihood > result.llf - 1  # the starts differ
 
     race(f"{steps:,} steps", "fit", ours, {STATSMODELS: Contender(theirs, check, n / steps)})
+
+
+@pytest.mark.parametrize(
+    ("k", "shape"), [(2, (1, 1000)), (3, (1, 5000)), (3, (50, 500)), (2, (1, 100_000))], ids=str
+)
+def test_default_fits(record, k, shape):
+    def seconds(data, **options):
+        return best_time(lambda: fh.fit(data, k, fh.Gaussian, seed=0, **options), rounds=2)[0]
+
+    row = "K={}, {:,} x {:,} steps".format(k, *shape)
+    model, x, lengths, covariates = covariate_problem(k, 2, shape)
+    ratio = seconds(fh.Sequences(x, lengths, covariates)) / seconds(fh.Sequences(x, lengths))
+    record(DEFAULT_FITS, row, "Logistic", ratio)
+
+    durations = stats.poisson.pmf(np.arange(30), 5 + 3 * np.arange(k)[:, None])
+    chain = SemiMarkov((1 - np.eye(k)) / (k - 1), durations / durations.sum(1, keepdims=True))
+    data = fh.Sequences(fh.HMM(model.start, chain, model.emission).sample(lengths, seed=0)[0])
+    record(DEFAULT_FITS, row, "SemiMarkov", seconds(data, transitions=SemiMarkov) / seconds(data))
 
 
 def five_transitions(k, is_banded):
