@@ -69,7 +69,8 @@ def test_a_prediction_is_the_mixture_on_the_circle_cut_opposite_its_mean(form, t
 )
 def test_residuals_keep_their_digits_in_both_tails(kappa, distance):
     farthest = min(np.pi, 20 * distance) if kappa > 100 else np.pi
-    tail = integral(lambda a: stats.vonmises.pdf(a, kappa), distance, farthest)
+    # Older versions of SciPy refuse a concentration of 0.
+    tail = integral(lambda a: stats.vonmises.pdf(a, max(kappa, 1e-300)), distance, farthest)
     model = fh.HMM([1], [[1]], fh.VonMises([3.1], [kappa]))
     found = model.residuals(wrapped(3.1 + np.array([-distance, distance])))[:, 0]
     assert_allclose(found, [stats.norm.ppf(tail), stats.norm.isf(tail)], rtol=1e-8)
