@@ -45,7 +45,8 @@ def test_a_function_describes_and_types_its_parameters_and_result(function):
 def public_callables(owner):
     """A function; or a class, and its public methods."""
     members = inspect.getmembers(owner, inspect.isroutine) if inspect.isclass(owner) else []
-    methods = [member for name, member in members if not name.startswith("_")]
+    # In newer versions of Python, a cached property counts as a routine.
+    methods = [own for name, own in members if not name.startswith("_") and callable(own)]
     is_function = inspect.isfunction(owner.__init__ if inspect.isclass(owner) else owner)
     everything = [owner] * is_function + methods
     return [own for own in everything if getattr(own, "__module__", "").startswith("fasthmm")]
