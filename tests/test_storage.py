@@ -441,6 +441,7 @@ def test_statistics_that_version_0_2_pickled_can_be_added_and_used(name):
 
 @pytest.mark.parametrize("name", ["numbers", "regression"])
 def test_predictions_that_version_0_2_pickled_open(name):
+    pytest.importorskip("numpy", "2.0", "the file holds a random generator that NumPy 2 pickled")
     old = pickle.loads((ROOT / "tests" / "format2" / "predictive.pickle").read_bytes())
     x, old = old[name]
     new = format_2_models()[name].predictive(x)

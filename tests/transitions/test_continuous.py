@@ -57,7 +57,9 @@ def by_expm(model, x, times, z):
 def test_matrices_for_gaps_from_1e_minus_9_to_1e6_dwell_times(rates):
     gaps = np.append(0, np.geomspace(1e-9, 1e6, 61)) / np.max(rates)
     found = fh.ContinuousTime(rates).matrices(gaps)
-    expected = [linalg.expm(generator(np.array(rates, float)) * gap) for gap in gaps]
+    # The padding avoids a formula for 2 x 2 matrices that overflows in SciPy 1.12.
+    padded = np.pad(generator(np.array(rates, float)), (0, 1))
+    expected = [linalg.expm(padded * gap)[:-1, :-1] for gap in gaps]
     assert_allclose(found, expected, rtol=1e-9, atol=1e-13)
     assert_allclose(found.sum(2), 1, rtol=1e-13)
 
