@@ -720,8 +720,9 @@ class HMM(Generic[E]):
         Returns
         -------
         A new `HMM`, which maximises the expected complete-data log-likelihood plus any log-prior.
-        For `GLM`, `ContinuousTime` and `LogisticStart`, the M-step is one Newton step towards that
-        maximum.
+        Some M-steps have no closed form, and take only one step towards that maximum. They include
+        those of `NegativeBinomial`, `StudentT` and `Logistic`. For `GLM`, `ContinuousTime` and
+        `LogisticStart`, the M-step is one Newton step.
 
         Examples
         --------
@@ -770,9 +771,9 @@ class HMM(Generic[E]):
             marks a missing observation.
         lengths : the length of each sequence, if `x` contains several concatenated sequences.
         max_iter : the maximum number of iterations.
-        tol : the convergence tolerance. The fit stops at a maximum, once iterations improve the
-            log-likelihood (plus any log-prior) by less than `tol` per observation. With None, the
-            fit runs exactly `max_iter` iterations of Baum-Welch, without acceleration.
+        tol : the convergence tolerance. The fit stops when it is at a maximum and its iterations
+            improve the log-likelihood (plus any log-prior) by less than `tol` per observation. With
+            None, the fit runs exactly `max_iter` iterations of Baum-Welch, without acceleration.
         weights : a weight for each sequence. A weight of 2 counts the sequence twice, and a weight
             of 0 leaves it out.
         labels : the known state of each step, as a number or a name, with -1 or None where the

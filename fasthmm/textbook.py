@@ -216,7 +216,10 @@ def _model(A: ArrayLike, B: ArrayLike, pi: ArrayLike, stochastic: Convention) ->
         _read(A, B, pi, other)
     except ValueError:
         a, b = ("A", "B") if stochastic == "rows" else ("A.T", "B.T")
-        raise ValueError(f"{problem} (start is pi, transitions is {a} and probs is {b})") from None
+        raise ValueError(
+            f"{problem}. In this message, `start` means pi, `transitions` means {a} and `probs` "
+            f"means {b}"
+        ) from None
     raise ValueError(
         f'The {other} of A and B sum to 1, not their {stochastic}: pass stochastic="{other}".'
     )

@@ -62,9 +62,9 @@ def test_matrices_that_fit_both_conventions_are_read_as_told():
 
 
 def test_errors_speak_of_the_textbooks_arguments():
-    with pytest.raises(ValueError, match=r"transitions is A\b"):
+    with pytest.raises(ValueError, match=r"`transitions` means A\b"):
         textbook.gamma(2 * A, B, PI, OBS)
-    with pytest.raises(ValueError, match=r"probs is B\.T"):
+    with pytest.raises(ValueError, match=r"`probs` means B\.T"):
         textbook.gamma(A.T, B, PI, OBS, "columns")
     with pytest.raises(ValueError, match="stochastic must be"):
         textbook.gamma(A, B, PI, OBS, "cols")

@@ -247,7 +247,7 @@ class Sequences(Readable):
         return sequences, covariates, read_inputs("regressors", self._regressors, sequences, None)
 
     def packed(self, schema: Schema) -> PackedSequences:
-        """Return the data in the form that the engine reads, for a model with this schema."""
+        """Convert the data to the internal format that a model needs. For internal use only."""
         key = schema._replace(n_states=0, names=None)
         if key in self._packed:
             return self._packed[key]

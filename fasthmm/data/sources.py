@@ -28,7 +28,8 @@ _INPUTS = ("covariates", "regressors", "times")
 _KEYS = ("x", "lengths", "weights", "labels", *_INPUTS)
 _ONE_AT_A_TIME = (
     "this method does not accept Batches. Call it on one batch at a time. Batches can be passed as "
-    "x only to fit, fit_each, statistics, log_likelihood, aic and bic"
+    "x only to fit, fit_each, statistics, log_likelihood, aic, bic, compare, uncertainty and "
+    "bootstrap"
 )
 
 
@@ -226,8 +227,9 @@ def named(index: int) -> Iterator[None]:
 class Batches(Source):
     """Data that is read one batch at a time, for data sets that do not fit in memory.
 
-    Pass a `Batches` in place of `x` to `fit`, `fit_each`, `statistics`, `log_likelihood`, `aic` or
-    `bic`. A fit reads the source many times, and every pass must give the same data.
+    Pass a `Batches` in place of `x` to `fit`, `fit_each`, `statistics`, `log_likelihood`, `aic`,
+    `bic`, `compare`, `uncertainty` or `bootstrap`. A fit reads the source many times, and every
+    pass must give the same data.
 
     Parameters
     ----------

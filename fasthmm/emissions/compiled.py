@@ -154,8 +154,8 @@ class Compiled(Emission):
         """Perform the M-step.
 
         `NegativeBinomial`, `StudentT` and `GLM` have no M-step in closed form. For these families,
-        one call takes one step towards the maximum. The Newton step of a `GLM` can overshoot, and
-        only a fit checks for that.
+        one call takes one step towards the maximum. The Newton step of a `GLM` can overshoot and
+        lower the likelihood. A fit checks for that, but this method does not.
 
         Parameters
         ----------

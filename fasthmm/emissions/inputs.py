@@ -54,7 +54,8 @@ def checked_regressors(sequences: PackedSequences, n_regressors: int) -> Array:
 def _table(sequences: PackedSequences, n_lags: int, n_regressors: int) -> Array:
     values, regressors = sequences.values, checked_regressors(sequences, n_regressors)
     n, d = values.shape
-    table = allocate("the steps with their predictors", (n, d * (1 + n_lags) + n_regressors))
+    shape = n, d * (1 + n_lags) + n_regressors
+    table = allocate("an array of observations, lags and regressors", shape)
     table[:, :d], table[:, d * (1 + n_lags) :] = values, regressors
     for lag in range(1, n_lags + 1):
         table[lag:, lag * d : (lag + 1) * d] = values[: max(n - lag, 0)]

@@ -26,7 +26,8 @@ def error(
     n, others = impossible[0], len(impossible) - 1
     step = _longest_possible_prefix(solver, request, pieces, n, is_plain)
     begin, length = sequences.begins[n], sequences.lengths[n]
-    more = f" ({others} more are impossible too: see .sequences)" if others else ""
+    listed = "this error's attribute .sequences lists them all"
+    more = f" ({others} more are impossible too: {listed})" if others else ""
     if cause := overflow(solver, sequences, range(begin, begin + min(step + 1, length))):
         return ImpossibleSequenceError(cause + more, impossible)
     if step == length:
@@ -47,7 +48,8 @@ def error(
             advice = "Check the labels there against the zeros of the transitions and the emission"
     if len(scores) > 1:
         advice += (
-            ". In viterbi and posteriors, strict=False gives the other sequences their results"
+            ". To get the results for the other sequences, pass strict=False to viterbi or "
+            "posteriors"
         )
     return ImpossibleSequenceError(
         f"sequence {sequences.first + n} is impossible under this model: {cause}{more}. {advice}",

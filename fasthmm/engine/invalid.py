@@ -30,7 +30,8 @@ def _first_fault(density: Density, x: Array) -> tuple[int, int, str] | None:
         return None
     row, column = np.argwhere(faults)[0]
     if missing[row, column]:
-        return row, column, "its columns can only be missing all together: set them all to NaN"
+        rule = "the columns of this distribution must be all observed or all missing at each step"
+        return row, column, f"{rule}. Fill in the value, or set all those columns to NaN there"
     expects = density.expects if column < n_values else "a finite number"
     return row, column, f"it must be {expects}. A missing value is NaN"
 

@@ -66,7 +66,8 @@ class Quadratic:
         if values.size != self.point.size:  # The kernels check no sizes.
             raise ValueError(
                 f"the statistics come from another model: they have {self.point.size} "
-                f"coefficients, not {values.size}"
+                f"coefficients, not {values.size}. Compute them with the model that you are "
+                "updating"
             )
         return np.concatenate(self.arrays, None), *self.point.shape, len(self.centres)  # type: ignore[return-value]
 

@@ -409,8 +409,8 @@ class ContinuousTime(Transitions):
         sds = quadratic.sds
         for n in np.flatnonzero((sds > 0) & (abs(quadratic.means) > _FAR * sds)):
             raise ValueError(
-                "`rates` contains the rates when all covariates are 0, and one of them is beyond "
-                "the range of a float. The cause is that the mean of "
+                "an estimate in `rates` is beyond the range of a float. `rates` gives the rates at "
+                "the point where all covariates are 0, but the mean of "
                 f"{self._names(self._headers)[n]} is very far from 0 compared with its standard "
                 "deviation. Subtract a typical value from that covariate, such as "
                 f"{quadratic.means[n]:.4g}"

@@ -153,8 +153,8 @@ class Logistic(Transitions):
                     "`equal` constrains the baseline transition (reference category) of a state, "
                     "so the fit needs another baseline. Changing the baseline would change the "
                     "meaning of frozen and prior_sds. Start from fh.Logistic(coefficients, "
-                    f"baselines={baselines.tolist()}), and write those options for the log-odds "
-                    "against these baselines"
+                    f"baselines={baselines.tolist()}), and specify frozen and prior_sds in terms "
+                    "of the log-odds against these baselines"
                 )
         return self._from_arguments(self._arguments() | {"baselines": baselines})
 

@@ -90,8 +90,9 @@ class SemiMarkov(Structured):
     leaving at each step) stays at its value for step D.
 
     The first state of a sequence is entered at step 0, unless the model has `start="stationary"`.
-    The last dwell time may be unfinished (right-censored). All results refer to the K states. The
-    computing time per step is proportional to D, which is the attribute `max_duration`.
+    The last dwell time may be unfinished (right-censored). Results such as paths and posteriors
+    refer to the K states, and not to pairs of a state and the time spent in it. The computing time
+    per step is proportional to D, which is the attribute `max_duration`.
 
     Parameters
     ----------
@@ -166,14 +167,16 @@ class SemiMarkov(Structured):
     ) -> Any:
         """Create starting values for `fh.fit`.
 
-        The result has a short table of durations for any `max_duration`, and the fit extends the
-        table. A short table with a geometric tail is fast. It also tolerates a poor guess, and a
-        search on short windows of the data.
+        Even if `max_duration` is large, the result represents only the shorter dwell times exactly,
+        and has a geometric tail beyond them. The fit later extends the exact range. Such a model is
+        fast to evaluate. It also works when `guess` is poor, and when `fh.fit` compares starting
+        values on short segments of the data.
 
         Parameters
         ----------
         guess, covariates, rng : as in `fh.Transitions.initial`
-        durations : the family of the dwell times: "negative_binomial", "poisson" or "free"
+        durations : the family of the dwell times: "negative_binomial", "poisson" or "free". The
+            family "free" is non-parametric, with a separate probability for each dwell time
         max_duration : the number of steps after which the hazard is constant. By default, the fit
             chooses it from the data
 
@@ -421,7 +424,8 @@ class SemiMarkov(Structured):
         if statistics["stays"].shape != self.durations.shape:
             shapes = f"{statistics['stays'].shape}, not {self.durations.shape}"
             raise ValueError(
-                f"the statistics come from another model: the shape of their durations is {shapes}"
+                "the statistics come from another model: the shape of their durations is "
+                f"{shapes}. Compute the statistics with the model that you are updating"
             )
         tallies = statistics | {
             name: statistics[name] + pseudocount * more for name, more in self._prior().items()

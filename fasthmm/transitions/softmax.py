@@ -70,7 +70,7 @@ class SoftmaxStatistics:
             shapes = f"{self.coefficients.shape}, not {coefficients.shape}"
             raise ValueError(
                 "the statistics come from another model: the shape of their coefficients is "
-                f"{shapes}"
+                f"{shapes}. Compute the statistics with the model that you are updating"
             )
         change = (coefficients - self.coefficients) @ recentring(self.centres)
         apart = change[:, :, None] - change[:, None]

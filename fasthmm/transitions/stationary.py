@@ -85,7 +85,7 @@ def _run(kernel: Callback, counts: Array, firsts: Array, matrix: Array) -> tuple
     if (found := (counts.shape, firsts.shape)) != ((k, k), (k,)):  # The kernel checks no sizes.
         raise ValueError(
             f"the statistics come from another model: their shapes are {found}, but this model has "
-            f"{k} states"
+            f"{k} states. Compute the statistics with the model that you are updating"
         )
     result = np.empty((k, k))
     statistics = _flat(counts), _flat(firsts)

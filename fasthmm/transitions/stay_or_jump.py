@@ -53,9 +53,9 @@ class StayOrJump(Structured):
         stay[i] = exp(-rates[i] * d)
         P(state[t] = j | state[t - 1] = i) = stay[i] * (i == j) + (1 - stay[i]) * targets[j]
 
-    The gap is the only covariate of step t, or 1 if the data has no covariates. Copying models in
-    genetics, such as the Li and Stephens model, have this form. A step costs O(K) operations
-    instead of O(K^2).
+    Pass the gaps as the only column of covariates, in which row t is the gap between steps t - 1
+    and t. If the data has no covariates, every gap is 1. Copying models in genetics, such as the Li
+    and Stephens model, have this form. A step costs O(K) operations instead of O(K^2).
 
     Parameters
     ----------

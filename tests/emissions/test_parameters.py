@@ -49,7 +49,7 @@ def test_bad_parameters(family, arguments, message):
         (fh.Poisson([[1, 1]]), [0.5, 1], "0.5 at .*column 0, but it must be a count"),
         (fh.Poisson([[1, 1]]), [1, -1], "must be a count"),
         (fh.Bernoulli([[0.5, 0.5]]), [1, 2], "must be 0 or 1"),
-        (fh.Multinomial([[0.5, 0.5]]), [np.nan, 1], "only be missing all together"),
+        (fh.Multinomial([[0.5, 0.5]]), [np.nan, 1], "must be all observed or all missing"),
         (fh.Independent(fh.Poisson([1]), fh.Categorical([[0.5, 0.5]])), [9, 2], "a symbol"),
     ],
 )

@@ -62,7 +62,9 @@ class Gaussian(Normals):
     ) -> Self:
         """Compute starting values from the weighted moments of each state.
 
-        The covariances are smoothed by one pseudo-observation with the typical variance.
+        The covariances are smoothed by one pseudo-observation. Its variance in each column is the
+        geometric mean of the within-state variances, or a robust estimate of the column's overall
+        variance if that is smaller.
 
         Parameters
         ----------

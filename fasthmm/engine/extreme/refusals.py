@@ -13,16 +13,17 @@ from ..solver import Solver
 from .evidence import exact_log_densities, log_densities, precision_for
 
 _ROWS_AT_A_TIME = 1 << 12
-_ADVICE = "If it is a fill value, replace it with NaN, which means missing"
+_ADVICE = "If the value is a code for missing data (a fill value), replace it with NaN"
 
 
 def lost_digits(sequences: PackedSequences, row: int) -> ValueError:
     """Return the error for a stream whose saved alpha is too coarse for the value at `row`."""
     column = int(np.nan_to_num(abs(sequences.values[row].astype(np.float64))).argmax())
     return ValueError(
-        f"{name_value(sequences, row, column)}, which favours states that an earlier update made "
-        "so improbable that float64 cannot compare them. Pass all these steps in one update, or "
-        "use model.filter. Replace any fill value with NaN, which means missing"
+        f"{name_value(sequences, row, column)}, and the stream cannot filter that step accurately. "
+        "The value favours some states that, after an earlier call of update, were so improbable "
+        "that float64 cannot compare them. Pass the earlier steps and this one in a single call of "
+        "update, or use model.filter. Replace any code for missing data (a fill value) with NaN"
     )
 
 
