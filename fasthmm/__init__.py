@@ -32,12 +32,12 @@ from .fitting.comparison import compare
 from .fitting.diagnosis import FitWarning
 from .fitting.each import FitEachError, Fits
 from .fitting.result import Fit
-from .inference.logistic_start import LogisticStart
 from .learning import fit, fit_each
 from .model import HMM, load
 from .parameters import Parameter
 from .statistics import Statistics
 from .transitions import ContinuousTime, Logistic, SemiMarkov, StayOrJump, Transitions
+from .transitions.logistic_start import LogisticStart
 
 __version__ = "0.3.0"
 

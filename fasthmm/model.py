@@ -30,12 +30,12 @@ from .fitting.search import Search, Structure
 from .fitting.session import MAX_ITER, TOL, Callback, Session, warn_of_unread_inputs, with_headers
 from .inference import Decoding, Model, Ranking, answers, forecasting, naming, paths, sampling
 from .inference.expectation import e_step
-from .inference.logistic_start import LogisticStart
 from .inference.predictive import Predictive, residuals
 from .parameters.declaration import call_repr
 from .statistics import Statistics
 from .stream import Stream
 from .transitions import Transitions
+from .transitions.logistic_start import LogisticStart
 
 E = TypeVar("E", bound=Emission | None, covariant=True)
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from ..data.checks import Array, read_only
 from ..emissions import Emission
-from ..emissions.base import blended, checked_log_density, replaces
+from ..emissions.base import blended, checked_log_density
+from ..parameters.declaration import replaces
 
 _MOST_ROWS = 1000
 MOST_PROBES = 20  # the most columns, or entries of one parameter, that a check tries

@@ -1,7 +1,8 @@
-"""Refuses an array that cannot fit in memory, so that the system does not kill the process."""
+"""Keeps work within memory, by splitting data into groups and refusing arrays that cannot fit."""
 
 import math
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -50,3 +51,16 @@ def allocate(what: str, shape: tuple[int, ...], dtype: Any = np.float64) -> Arra
     if (size := 8 * math.prod(shape)) > _MEMORY:
         require_room(f"{what} of shape {shape}", size)
     return np.empty(shape, dtype)
+
+
+def groups(sizes: Array, most: int, most_values: int) -> Iterator[tuple[int, int]]:
+    """(first, stop) of consecutive groups of at most `most` sequences and `most_values` values.
+
+    `sizes` has each sequence's number of values. A sequence over the limit is a group by itself.
+    """
+    first, ends = 0, np.append(0, sizes.cumsum())
+    while first < len(sizes):
+        stop = int(ends.searchsorted(ends[first] + most_values, "right")) - 1
+        stop = min(max(stop, first + 1), first + most)
+        yield first, stop
+        first = stop

@@ -7,8 +7,7 @@ defines, and optional hooks.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping
-from functools import cache, cached_property
-from inspect import getattr_static
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -21,7 +20,7 @@ from ..data.reading import as_packed, read_observations
 from ..data.schema import Alphabet, Schema
 from ..engine import Density, Markov, Trellis
 from ..parameters import Parametric, WeightedRows, maximised
-from ..parameters.declaration import neutral
+from ..parameters.declaration import neutral, replaces
 from ..parameters.maximum import ROUGH_GAIN, stopping_early
 from ..parameters.signatures import open_signature
 from .inputs import draw_with_predictors, with_predictors
@@ -482,16 +481,6 @@ class Emission(Parametric):
 def blended(posteriors: Array) -> Array:
     """Mix the posteriors with 1% of a uniform distribution, so that no state can collapse."""
     return 0.99 * posteriors + 0.01 * posteriors.mean(1, keepdims=True)
-
-
-def replaces(kind: type, base: type, *methods: str) -> bool:
-    """Whether `kind`, a subclass of `base`, overrides any of these methods."""
-    return _replaces(kind, base, methods)
-
-
-@cache
-def _replaces(kind: type, base: type, methods: tuple[str, ...]) -> bool:
-    return any(getattr_static(kind, name) is not getattr_static(base, name) for name in methods)
 
 
 @np.errstate(all="ignore")

@@ -25,9 +25,9 @@ from ..kernels.families.drawing import draw, draw_after
 from ..kernels.families.layout import Sized
 from ..kernels.machine.lookup import SMALL
 from ..parameters import Parameter
+from ..parameters.declaration import replaces
 from . import estimation
 from .arithmetic import are_whole_up_to, typical_weight
-from .base import replaces
 from .compiled import Compiled
 from .contexts import Contexts, checked_alphabet, symbol_rules
 from .inputs import cached_table

@@ -12,8 +12,9 @@ import numpy as np
 from ..data.checks import Array
 from ..data.schema import Headers
 from ..parameters.constraints import Restrictions, restrictions_in
+from ..parameters.declaration import replaces
 from ..parameters.updating import objective_prior, prior_gradient, updated
-from .base import Emission, exact_gradient, replaces
+from .base import Emission, exact_gradient
 
 T = TypeVar("T")
 

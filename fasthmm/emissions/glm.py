@@ -19,8 +19,8 @@ from ..kernels.driver.job import NO_FLOATS
 from ..kernels.families import gamma, glm
 from ..parameters import Parameter
 from ..parameters.checks import require_redundant
+from ..parameters.declaration import replaces
 from ..parameters.quadratic import Quadratic
-from .base import replaces
 from .categorical import choices
 from .compiled import Floored
 from .contexts import symbol_rules

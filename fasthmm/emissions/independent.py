@@ -15,8 +15,8 @@ from ..data.merging import merged, scaled
 from ..data.packed import PackedSequences, one_sequence
 from ..data.symbols import may_be_text
 from ..engine import Density
-from ..parameters.declaration import call_repr, leaves
-from .base import ChildFamily, Emission, Recount, checked_log_density, replaces, where_predicted
+from ..parameters.declaration import call_repr, leaves, replaces
+from .base import ChildFamily, Emission, Recount, checked_log_density, where_predicted
 from .composite import Composite
 from .inputs import cached_table
 from .marginals import Marginals, Normal, SideBySide

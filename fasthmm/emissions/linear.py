@@ -5,7 +5,7 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from ..data.checks import Array, numbers
-from .base import replaces
+from ..parameters.declaration import replaces
 from .compiled import Compiled
 
 

@@ -21,10 +21,11 @@ from ..kernels.driver.job import NO_FLOATS
 from ..kernels.families import least_squares, regression, residuals
 from ..parameters import Parameter
 from ..parameters.checks import require_redundant
+from ..parameters.declaration import replaces
 from ..parameters.whitening import cholesky_in_order, design_factor
 from . import exact
 from .arithmetic import typical_weight
-from .base import blended, replaces
+from .base import blended
 from .covariances import CovarianceKind, covariance_kind
 from .floor import require_finite
 from .gaussian.noise import GaussianNoise

@@ -17,7 +17,8 @@ from ..engine import Density
 from ..engine.densities import pooled
 from ..kernels.families import tied
 from ..parameters import Parameter
-from .base import ChildFamily, Emission, Recount, checked_log_density, replaces
+from ..parameters.declaration import replaces
+from .base import ChildFamily, Emission, Recount, checked_log_density
 from .composite import Composite
 from .marginals import Marginals, Shared
 

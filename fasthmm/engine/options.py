@@ -23,9 +23,6 @@ class GivenTransitions(NamedTuple):
     scores: Array | None = None
     """(n, K, K): log-weights. The kernels subtract each matrix's largest entry from it, and do not
     add that entry back to `Solution.scores`."""
-    first_rows: Array | None = None
-    """(N,): the row at which each sequence's matrices, and its pair posteriors, begin. By default
-    the sequences lie end to end."""
 
 
 class Continuation(NamedTuple):

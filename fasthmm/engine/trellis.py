@@ -67,7 +67,7 @@ class Trellis(Solver):
 
         pieces = Pieces(sequences.begins, sequences.lengths)
         if given is not None or task.result == "pairs":
-            offsets = _transition_offsets(sequences, transitions.first_rows, alpha_in is not None)
+            offsets = _transition_offsets(sequences, alpha_in is not None)
             pieces = pieces._replace(numbers_transitions=True, transition_offsets=offsets)
         if weights is not None:  # the guard's bounds are for weights up to 1
             unit = weights.max(initial=0) or 1.0
@@ -99,7 +99,7 @@ class Trellis(Solver):
         If none are given, return this trellis and None.
         """
         markov, k = self.markov, self.markov.n_states
-        probabilities, scores, _ = transitions
+        probabilities, scores = transitions
         if scores is not None and len(scores):
             steps, given, is_mixing = given_scores(k), scores, False
         elif probabilities is not None and len(probabilities):
@@ -157,7 +157,7 @@ class Trellis(Solver):
         trellis, given = self._varying(Task.SCORE, transitions)
         request = trellis._request(Task.SCORE, sequences, annotations.labels, given)
         alpha_in = continuation.alpha_in
-        offsets = _transition_offsets(sequences, transitions.first_rows, alpha_in is not None)
+        offsets = _transition_offsets(sequences, alpha_in is not None)
         pieces = Pieces(
             sequences.begins,
             sequences.lengths,
@@ -169,16 +169,13 @@ class Trellis(Solver):
         raise impossible.error(trellis, request, pieces, scores, self.markov.is_mixing)
 
 
-def _transition_offsets(
-    sequences: PackedSequences, first_rows: Array | None, continues: bool
-) -> Array:
+def _transition_offsets(sequences: PackedSequences, continues: bool) -> Array:
     """Return `Pieces.transition_offsets` for these sequences.
 
     A sequence has a transition into its first step only if it `continues` from an earlier call.
     """
-    if first_rows is None:
-        n_transitions = sequences.lengths if continues else sequences.n_transitions()
-        first_rows = np.cumsum(n_transitions) - n_transitions
+    n_transitions = sequences.lengths if continues else sequences.n_transitions()
+    first_rows = np.cumsum(n_transitions) - n_transitions
     return first_rows - sequences.begins - (0 if continues else 1)
 
 

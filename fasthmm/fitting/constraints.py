@@ -7,7 +7,7 @@ from ..inference import Model
 from ..parameters import Parametric
 from ..parameters.constraints import Constraint, Restrictions
 from ..parameters.declaration import owners
-from .entries import EntryOptions, Place
+from .entries import EntryOptions, ParameterKey
 
 
 def reparametrised(entries: EntryOptions, model: Model) -> Model:
@@ -22,7 +22,7 @@ def reparametrised(entries: EntryOptions, model: Model) -> Model:
         return model
     if (transitions := model.transitions._suited_to(groups, others)) is model.transitions:
         return model
-    return model.with_parts([model.start, transitions, model.emission])
+    return model.replaced(transitions=transitions)
 
 
 def require_equal(entries: EntryOptions, model: Model, part: str, frozen: Restrictions) -> None:
@@ -63,9 +63,9 @@ def _restrictions_of(
     model: Model,
     part: str,
     frozen: Restrictions,
-    masks: dict[Place, Array],
-    groups: dict[Place, Array],
-    sds: dict[Place, Array],
+    masks: dict[ParameterKey, Array],
+    groups: dict[ParameterKey, Array],
+    sds: dict[ParameterKey, Array],
 ) -> Restrictions:
     instance, constraints, precisions = model.parts[part], {}, {}
     for name, leaf, _ in owners(instance):
@@ -105,7 +105,7 @@ def _require_supported(name: str, leaf: Parametric, is_bad_prior: bool) -> None:
             f"number, such as a slope or the mean of a Gaussian. Leave out {name!r} of {kind}"
         )
     leaf._require_declared("have frozen or equal entries")
-    if not type(leaf).update.__module__.startswith("fasthmm."):
+    if leaf._has_own_update:
         raise ValueError(
             f"single entries of {name!r} cannot be constrained, because {kind} has its own "
             "`update`. Remove its `update` and `statistics` methods, so that the M-step is done "

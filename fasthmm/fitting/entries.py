@@ -21,7 +21,7 @@ from ..parameters.constraints import Restrictions
 
 ByName: TypeAlias = Mapping[str, ArrayLike]
 Frozen: TypeAlias = Collection[str] | ByName
-Place: TypeAlias = tuple[str, str]
+ParameterKey: TypeAlias = tuple[str, str]
 """A part of a model, and that part's own name for one of its parameters."""
 
 _RULES = {
@@ -32,7 +32,7 @@ _RULES = {
 }
 
 
-def aliases(model: Model) -> Iterator[tuple[Place, list[str]]]:
+def aliases(model: Model) -> Iterator[tuple[ParameterKey, list[str]]]:
     """Each parameter, with the names by which a user may call it."""
     for part, instance in model.parts.items():
         for name in instance.parameters:
@@ -87,9 +87,9 @@ class Entries(NamedTuple):
                 require(f"{option}[{name!r}]", array, np.asarray(is_valid(array)), expected)
         return cls(option, arrays)
 
-    def of(self, model: Model) -> dict[Place, Array]:
+    def of(self, model: Model) -> dict[ParameterKey, Array]:
         """The arrays in the shapes of the model's parameters."""
-        found: dict[Place, Array] = {}
+        found: dict[ParameterKey, Array] = {}
         known = list(aliases(model)) if self.arrays else []
         for name, array in self.arrays.items():
             places = [place for place, names in known if name in names]

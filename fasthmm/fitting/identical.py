@@ -96,4 +96,4 @@ def separated(point: Point, marks: Array | None, of_components: bool) -> Model |
         other = perturbed(emission, units, frozen, marks, axes, rng)
     else:
         other = None if frozen else next(source.each(partial(_refitted, emission), model.schema))
-    return None if other is None else model.with_parts([model.start, model.transitions, other])
+    return None if other is None else model.replaced(emission=other)

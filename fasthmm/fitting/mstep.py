@@ -224,7 +224,7 @@ class MStep:
         if self.pseudocount:
             if "transitions" not in self.frozen:  # the prior must be the one that `update` uses
                 transitions = model.transitions._adapted_to(statistics.transitions)
-                model = model.with_parts([model.start, transitions, model.emission])
+                model = model.replaced(transitions=transitions)
             total += self.pseudocount * log_prior(model)
         if self.pseudocount or self.smooths_start:
             total += self.start_pseudocount(model) * model.start._log_prior()

@@ -8,10 +8,10 @@ from ..inference import Model
 from ..parameters.declaration import owners
 from ..statistics import Statistics
 from ..transitions.line_search import log_dot
-from .entries import EntryOptions, Place
+from .entries import EntryOptions, ParameterKey
 
 
-def _counts(entries: EntryOptions, model: Model) -> dict[Place, Array]:
+def _counts(entries: EntryOptions, model: Model) -> dict[ParameterKey, Array]:
     """The arrays of pseudocounts, with 0 for each fixed entry."""
     counts = entries.pseudocount.of(model)
     for part, name in counts:

@@ -158,7 +158,7 @@ class PythonDriver:
             return None
         if (transitions := here.model.transitions._after(preconditioner)) is None:
             return None
-        model = updated.with_parts([updated.start, transitions, updated.emission])
+        model = updated.replaced(transitions=transitions)
         if point := here.if_over(here.objective, model):
             self._set_trial(n, model)
         return point
@@ -192,7 +192,7 @@ class PythonDriver:
             )
         if not emission._is_compiled:
             emission = clipped_extrapolation(emission, before.emission, updated.emission)
-        return self._set_trial(n, trial.with_parts([trial.start, transitions, emission]))
+        return self._set_trial(n, trial.replaced(transitions=transitions, emission=emission))
 
     def _answer_e_step(self, n: int) -> None:
         state = self._work.states[n]

@@ -34,17 +34,13 @@ class Restart(NamedTuple):
     """If True, the model's parameters have new shapes, and the history begins again."""
 
 
-def _with_transitions(model: Model, transitions: object) -> Model:
-    return model.with_parts([model.start, transitions, model.emission])
-
-
 def _resized(point: Point) -> Model | None:
     """The model with resized transitions if the data requires another size, or None."""
     model, frozen = point.model, point.m_step.frozen_by_part(point.model)["transitions"]
     transitions = model.transitions._resized(
         point.statistics.transitions, {*frozen, *frozen.by_entry}
     )
-    return None if transitions is None else _with_transitions(model, transitions)
+    return None if transitions is None else model.replaced(transitions=transitions)
 
 
 def _alternatives(point: Point) -> Iterator[Model]:
@@ -56,7 +52,7 @@ def _alternatives(point: Point) -> Iterator[Model]:
         before, after = transitions._parameter_values(), other._parameter_values()
         frozen = point.m_step.frozen_by_part(model)["transitions"]
         if all(np.array_equal(before[name], after[name]) for name in frozen):
-            yield point.m_step.feasible(_with_transitions(model, other), model)
+            yield point.m_step.feasible(model.replaced(transitions=other), model)
 
 
 def _first_better(point: Point, tol: float) -> Point | None:

@@ -189,7 +189,7 @@ class Session:
             n_redundant = outcome.m_step.count_redundant(model, outcome.statistics)
             emission = model.emission._adapted_to(outcome.statistics.emission)
             if emission is not model.emission:
-                model = model.with_parts([model.start, model.transitions, emission])
+                model = model.replaced(emission=emission)
         n_scored = self.n_scored if n_scored is None else n_scored
         public, history = self.as_hmm(model), read_only(history)
         details = outcome.m_step, n_scored, outcome.starts, n_redundant

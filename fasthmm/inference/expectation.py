@@ -15,6 +15,7 @@ from ..data.sources import Batch, Source
 from ..emissions.base import Emission, where_predicted
 from ..engine import Annotations, Counts, Density, GivenTransitions, Task, Trellis
 from ..parameters import WeightedRows
+from ..parameters.declaration import replaces
 from ..statistics import Statistics
 from .counting import counted, is_worth_counting
 from .inputs import first_covariates, model_inputs
@@ -89,7 +90,7 @@ def _of_own_family(portion: Portion, gamma: Array, summarise: Summarise | None) 
     posteriors = where_predicted(emission, x, gamma)
     for at in portion.calls:
         found = (summarise or emission.statistics)(x[at], posteriors[at])
-        is_default = type(emission).statistics is Emission.statistics and not summarise
+        is_default = not (summarise or replaces(type(emission), Emission, "statistics"))
         if is_default and isinstance(found, WeightedRows):
             found = found.with_terms(portion.evidence.values[at, : emission.n_states], emission)
         yield found

@@ -17,7 +17,7 @@ from ..emissions.precomputed import Precomputed
 from ..engine import Density, Shortcut, Task, Trellis
 from ..engine.densities import log_likelihood_table
 from ..parameters import Parametric
-from ..parameters.declaration import descendants
+from ..parameters.declaration import descendants, is_wholly_built_in
 from ..transitions import Start, StationaryStart, Transitions, as_transitions
 
 
@@ -101,17 +101,12 @@ class Model:
     @property
     def is_built_in(self) -> bool:
         """Whether the transitions and the emission use only classes of this library."""
-        return all(own._is_built_in for own in self._objects())
+        return self.transitions._is_built_in and is_wholly_built_in(self.emission)
 
     @property
     def has_own_update(self) -> bool:
         """Whether any part has an M-step that a user's class defines."""
-        return any(
-            not type(own).update.__module__.startswith("fasthmm.") for own in self._objects()
-        )
-
-    def _objects(self) -> list[Parametric]:
-        return [self.transitions, *descendants(self.emission)]
+        return any(own._has_own_update for own in (self.transitions, *descendants(self.emission)))
 
     def has_parts_of(self, other: "Model") -> bool:
         """Whether both models hold the very same start, transitions and emission objects."""
@@ -121,6 +116,10 @@ class Model:
         """Return a model with another start, transitions and emission, given in that order."""
         start, transitions, emission = parts
         return Model(start, transitions, emission, self.names, self.headers)
+
+    def replaced(self, **parts: Any) -> "Model":
+        """Return a model in which the named parts are replaced."""
+        return self.with_parts((self.parts | parts).values())
 
     def unread_inputs(self, data: Headers) -> list[str]:
         """Which of "covariates" and "regressors" the data has, and this model does not take."""
@@ -177,7 +176,7 @@ class Model:
         equivalent = current if self.start.parameters else current._for_stationary_paths()
         if equivalent is current:
             return None
-        return self.with_parts([self.start, equivalent, self.emission])
+        return self.replaced(transitions=equivalent)
 
     @cached_property
     def schema(self) -> Schema:

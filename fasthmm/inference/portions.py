@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..data.checks import Array, require_log_densities
+from ..data.limits import groups
 from ..data.packed import PackedSequences
 from ..emissions.base import Emission, checked_log_density, where_predicted
 from ..engine import GivenTransitions, Solution, Task
@@ -221,17 +222,6 @@ class Portion:
         trellis.refuse_impossible(scores, self.evidence, transitions=given, **options)
 
 
-def _bounds(model: Model, inputs: PackedSequences) -> Iterator[tuple[int, int]]:
-    """Yield the range of sequences, (first, stop), of each portion."""
-    k = model.n_states
-    most = max(_MOST_NUMBERS // (k if model.transitions._is_compiled else k * k), 1)
-    first, stops = 0, inputs.begins + inputs.lengths
-    while first < len(inputs):
-        stop = max(int(stops.searchsorted(inputs.begins[first] + most, "right")), first + 1)
-        yield first, stop
-        first = stop
-
-
 def each_portion(
     model: Model,
     sequences: PackedSequences,
@@ -249,7 +239,9 @@ def each_portion(
         return
     transitions_before = np.append(0, np.cumsum(inputs.n_transitions()))
     first_error, impossible = None, []
-    for first, stop in _bounds(model, inputs):
+    k = model.n_states
+    most_steps = _MOST_NUMBERS // (k if model.transitions._is_compiled else k * k)
+    for first, stop in groups(inputs.lengths, len(inputs), most_steps):
         part, matrices = inputs.part(first, stop), None
         if step_transitions is not None:
             matrices = step_transitions[transitions_before[first] : transitions_before[stop]]

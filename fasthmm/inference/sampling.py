@@ -174,7 +174,7 @@ def sample(model: Model, lengths: Any, seed: Seed, inputs: Inputs, given: Any = 
         observations = emit(model, paths, rng)
     else:
         start = _LastState(last_filtered(model, past)[0], model.n_states)
-        later = model.with_parts([start, model.transitions, model.emission])
+        later = model.replaced(start=start)
         paths = _drawn(later, lengths, rng, inputs, past)
         observations = emit(model, paths, rng, past.as_floats())
     drawn: Any = None if observations is None else paths.per_step(observations)

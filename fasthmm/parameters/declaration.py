@@ -10,7 +10,7 @@ import inspect
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import copy
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar, Self, SupportsIndex, TypeVar
 
 import numpy as np
@@ -312,6 +312,11 @@ class Parametric:
         """Perform the M-step. An override may also take the keywords `pseudocount` and `frozen`."""
         raise NotImplementedError
 
+    @property
+    def _has_own_update(self) -> bool:
+        """Whether a user's class defines `update`, perhaps with another objective."""
+        return not type(self).update.__module__.startswith("fasthmm.")
+
     def _log_prior(self) -> float:
         """The sum of the log probabilities to which `update` adds a pseudocount."""
         return 0.0
@@ -391,6 +396,7 @@ class Parametric:
         return _restore, (type(self), self._arguments(), fixed)
 
 
+# Stored pickles refer to this function, so it must not be renamed or moved.
 def _restore(
     kind: type[Parametric], arguments: dict[str, Any], fixed: dict[str, Array] | None
 ) -> Parametric:
@@ -457,6 +463,22 @@ def has_learned_zeros(part: Parametric) -> bool:
     """
     fixed = part._fixed_entries
     return any((bound & ~fixed[name]).any() for name, bound in part._on_bounds().items())
+
+
+def replaces(kind: type, base: type, *methods: str) -> bool:
+    """Whether `kind`, a subclass of `base`, overrides any of these methods."""
+    return _replaces(kind, base, methods)
+
+
+@cache
+def _replaces(kind: type, base: type, methods: tuple[str, ...]) -> bool:
+    find = inspect.getattr_static
+    return any(find(kind, name) is not find(base, name) for name in methods)
+
+
+def is_wholly_built_in(part: Parametric) -> bool:
+    """Whether the part and all its `descendants` are of classes of this library."""
+    return all(own._is_built_in for own in descendants(part))
 
 
 def descendants(part: Parametric) -> list[Any]:

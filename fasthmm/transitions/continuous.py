@@ -429,10 +429,7 @@ class ContinuousTime(Transitions):
         own, f = statistics.quadratic, self.n_covariates
         cells = np.flatnonzero(~self._fixed(()))
         cells = cells[np.argsort(cells % f > 0, kind="stable")]
-        if (
-            not 0 < len(cells) <= _MOST_PRECONDITIONED
-            or type(self).update is not ContinuousTime.update
-        ):
+        if not 0 < len(cells) <= _MOST_PRECONDITIONED or self._has_own_update:
             return None
         jumps, features = np.divmod(cells, f)
         is_fitted = own.design_factor.diagonal()[features] > 0

@@ -260,15 +260,10 @@ class Logistic(Transitions):
         step = self._with_prior(statistics, pseudocount).step(self._is_free)
         return self._with_contrasts(self._contrasts + step, statistics.spread)
 
-    @property
-    def _has_other_update(self) -> bool:
-        """Whether a subclass overrides `update`, perhaps with its own objective or constraints."""
-        return type(self).update is not Logistic.update
-
     def _preconditioner(
         self, statistics: SoftmaxStatistics, pseudocount: float
     ) -> Preconditioner | None:
-        if self._has_other_update or not self._is_free.any():
+        if self._has_own_update or not self._is_free.any():
             return None
         return self._with_prior(statistics, pseudocount).preconditioner(self._is_free)
 
@@ -336,7 +331,7 @@ class Logistic(Transitions):
 
         A few outlying values of a covariate can create a local maximum at a slope near 0.
         """
-        if self._has_other_update:
+        if self._has_own_update:
             return
         spread = statistics.spread
         low, medians, high = spread.bulk

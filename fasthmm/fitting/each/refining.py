@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...data.checks import Array
+from ...data.limits import groups
 from ...data.sources import Batch, Source
 from ...inference import Model
 from ...kernels.fitting.workspace import CONVERGED, CURRENT, FAILED
@@ -23,7 +24,7 @@ from ..session import Order, Session, with_headers
 from ..unscored import unscored_concerns_of_each
 from ..workspace import Settings
 from .results import Collector, Finished
-from .running import fit_each, groups
+from .running import fit_each
 
 MOST_VALUES = 1 << 22
 """The most values of the data in a group of series that are fitted together."""

@@ -4,9 +4,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from ...data.checks import Array
 from ...data.schema import Schema
 from ...data.sources import Batch, Batches, Source
 from ...data.times import Gaps
@@ -16,19 +13,6 @@ from .results import Collector
 
 Work = Callable[[Batch, Collector], Iterator[int]]
 """Fits each sequence of a batch, and regularly yields how many are done."""
-
-
-def groups(sizes: Array, most: int, most_values: int) -> Iterator[tuple[int, int]]:
-    """(first, stop) of consecutive groups of at most `most` sequences and `most_values` values.
-
-    `sizes` has each sequence's number of values. A sequence over the limit is a group by itself.
-    """
-    first, ends = 0, np.append(0, sizes.cumsum())
-    while first < len(sizes):
-        stop = int(ends.searchsorted(ends[first] + most_values, "right")) - 1
-        stop = min(max(stop, first + 1), first + most)
-        yield first, stop
-        first = stop
 
 
 def _partition(work: Work, index: int, batch: Batch) -> list[Any]:

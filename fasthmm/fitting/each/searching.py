@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...data.limits import groups
 from ...data.schema import Schema
 from ...data.sources import Batch, Source
 from ..compiled_driver import form_of
@@ -16,7 +17,7 @@ from ..search.scheduler import run_together
 from ..series import Series
 from .refining import Refiner
 from .results import Collector
-from .running import fit_each, groups
+from .running import fit_each
 
 _MOST_STARTS = 6144
 _MOST_SEARCHED = 1 << 18  # the most values in a group; each needs a guess for every start

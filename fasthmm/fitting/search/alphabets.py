@@ -52,4 +52,4 @@ def expanded(
     """The model that was found, with an emission over the whole alphabet."""
     posteriors = solve(found, Task.POSTERIORS, compact.sequences)[1]
     emission = wanted.emission(sample, posteriors, rng)
-    return found.with_parts([found.start, found.transitions, emission])
+    return found.replaced(emission=emission)

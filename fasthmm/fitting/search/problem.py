@@ -96,7 +96,7 @@ class Problem:
         if pooling == 1 and (design.given or not design.first_m_step.entries):
             return model
         emission = self.design.refitted(model, self.batch, states, pooling)
-        return model.with_parts([model.start, model.transitions, emission])
+        return model.replaced(emission=emission)
 
     @cached_property
     def template(self) -> Model:

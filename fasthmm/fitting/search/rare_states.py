@@ -81,7 +81,7 @@ class Gains:
 def _scores(model: Model, sequences: PackedSequences) -> Array:
     """The steps' log-likelihoods under a uniform start, as a window may begin in any state."""
     start = Start(np.full(model.n_states, 1 / model.n_states))
-    scores = step_scores(model.with_parts([start, model.transitions, model.emission]), sequences)
+    scores = step_scores(model.replaced(start=start), sequences)
     return np.maximum(scores, _LEAST_SCORE, out=scores)
 
 

@@ -22,7 +22,7 @@ _FEWEST_WINDOWS = 16
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples modulo 1 are more evenly spread than random numbers.
 _ALWAYS = 1e200  # the importance of a window that every sample must include
 
-Importance = Callable[[Batch], Array]
+ImportanceMeasure = Callable[[Batch], Array]
 
 
 def _chosen(batch: Batch, which: Array) -> Batch:
@@ -139,7 +139,7 @@ class _Draw(NamedTuple):
     design: Design
     offset: float
     budget: int
-    importance: Importance | None
+    importance: ImportanceMeasure | None
 
     def __call__(self, index: int, batch: Batch) -> Reservoir:
         windows = windows_of(batch, self.window)
@@ -191,7 +191,9 @@ class Sampler:
         self.n_steps, self.width = self._found.n_steps, self._found.extremes.shape[1]
         self.longest = self._found.longest
 
-    def draw(self, budget: int, offset: float, importance: Importance | None = None) -> Batch:
+    def draw(
+        self, budget: int, offset: float, importance: ImportanceMeasure | None = None
+    ) -> Batch:
         """Sample about `budget` steps, in one pass. Data that fits in the budget is kept whole.
 
         `offset` is a uniform random number.
@@ -204,7 +206,9 @@ class Sampler:
         return sample.batch(self.schema)
 
 
-def most_unusual(sample: Batch, window: int | None, measure: Importance, budget: int) -> Batch:
+def most_unusual(
+    sample: Batch, window: int | None, measure: ImportanceMeasure, budget: int
+) -> Batch:
     """The windows for which `measure` is highest, about `budget` steps in all, without weights."""
     windows = windows_of(sample, window)
     order = np.argsort(-measure(windows), kind="stable")

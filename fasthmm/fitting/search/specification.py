@@ -14,9 +14,9 @@ from ...data.sources import Batch, Source, as_source
 from ...emissions import Emission, Independent
 from ...emissions.requested import Requested
 from ...inference import MAX_STATES, Model
-from ...inference.logistic_start import LogisticStart
 from ...transitions import Matrix, Start, StationaryStart, Transitions
 from ...transitions.kinds import default_kind
+from ...transitions.logistic_start import LogisticStart
 from ..mstep import MStep
 from .design import Design
 

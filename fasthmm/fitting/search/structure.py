@@ -156,4 +156,4 @@ class Structure(Design):
             units, frozen = emission._units(), self._frozen["emission"]
             marks = np.ones(max(map(np.size, emission._parameter_values().values())), bool)
             emission = perturbed(emission, units, frozen, marks, _COMPONENTS, rng) or emission
-        return self._template.with_parts([self._template.start, transitions, emission])
+        return self._template.replaced(transitions=transitions, emission=emission)

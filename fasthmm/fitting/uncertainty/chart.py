@@ -114,7 +114,7 @@ class LocalCoordinates:
         objectives, gradients = np.full(len(steps), np.nan), np.full(steps.shape, np.nan)
         with np.errstate(all="ignore"):  # a step that is too long may overflow
             for n, step in enumerate(steps):
-                if found := self._e_step(step, index, batch):
+                if found := self._e_step(step, batch):
                     objectives[n] = self._objective(*found, with_priors=index == 0)
                     by_values = self._gradients(*found, with_priors=index == 0)
                     gradients[n] = self._pulled_back(step, by_values)
@@ -124,11 +124,11 @@ class LocalCoordinates:
         objectives = np.full((len(pairs), 4), np.nan)
         with np.errstate(all="ignore"):
             for n, corner in np.ndindex(objectives.shape):
-                if found := self._e_step(_CORNERS[corner] @ steps[pairs[n]], index, batch):
+                if found := self._e_step(_CORNERS[corner] @ steps[pairs[n]], batch):
                     objectives[n, corner] = self._objective(*found, with_priors=index == 0)
         return objectives
 
-    def _e_step(self, step: Array, index: int, batch: Batch) -> tuple[Model, Statistics] | None:
+    def _e_step(self, step: Array, batch: Batch) -> tuple[Model, Statistics] | None:
         try:
             model = self.neighbourhood.at(step)
             return model, e_step(model, batch)

@@ -20,7 +20,7 @@ from ..emissions import GLM
 from ..parameters import Parameter
 from ..parameters.checks import require_redundant
 from ..parameters.quadratic import Quadratic
-from ..transitions import Start
+from .start import Start
 
 
 class LogisticStart(Start):
