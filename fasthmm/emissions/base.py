@@ -319,6 +319,10 @@ class Emission(Parametric):
         """Return a mask of the rows of `_inputs` that contribute nothing to the likelihood."""
         return np.asarray(np.isnan(x[:, : self.n_features]).all(1))
 
+    def _always_distinguishes(self, states: Collection[int]) -> bool:
+        """True only if no observation is possible both in these states and in the others."""
+        return False
+
     def _factors(self) -> list[tuple[Emission, slice]]:
         """Return the conditionally independent parts, each with its columns of `_inputs`."""
         return [(self, slice(0, self._n_inputs))]

@@ -201,17 +201,22 @@ class Portion:
 
     def _require_unambiguous(self, labels: Array | None) -> None:
         """Require each unlabelled observation to show whether the chain is in an exact state."""
-        inputs, emission, x = self.inputs, self.model.emission, self.inputs.as_floats()
+        inputs, emission = self.inputs, self.model.emission
+        exact = self.model.transitions._exact_states
+        if emission._always_distinguishes(exact):
+            return
         is_checked = ~self._is_unscored & (True if labels is None else labels < 0)
         # No transition leads into a first step, so its likelihood contains no density of entry.
         is_checked[inputs.begins[(inputs.lengths > 0) & self._are_new]] = False
-        if not is_checked.any():
-            return
-        try:
-            table = checked_log_density(emission, x)
-        except ValueError:  # The kernels report an invalid observation with its location.
-            return
-        require_unambiguous(self.model.transitions._exact_states, table, is_checked, inputs)
+        rows, size = np.flatnonzero(is_checked), _MOST_NUMBERS // self.model.n_states + 1
+        x = inputs.as_floats()
+        for at in range(0, len(rows), size):
+            block = rows[at : at + size]
+            try:
+                table = checked_log_density(emission, x[block[0] : block[-1] + 1])
+            except ValueError:  # The kernels report an invalid observation with its location.
+                return
+            require_unambiguous(exact, table[block - block[0]], block, inputs)
 
     def refuse_impossible(self, scores: Array, ends: bool = True, **options: Any) -> None:
         """Raise `ImpossibleSequenceError` if any of these scores shows an impossible sequence."""

@@ -66,12 +66,12 @@ def allowing_ambiguity() -> Iterator[None]:
 
 
 def require_unambiguous(
-    exact: tuple[int, ...], log_densities: Array, is_checked: Array, sequences: PackedSequences
+    exact: tuple[int, ...], log_densities: Array, rows: Array, sequences: PackedSequences
 ) -> None:
     """Raise an error if an observation could come both from an exact state and from another state.
 
     The likelihood of that step would be the sum of a density and a probability, which depends on
-    the unit of time. `log_densities` is (T, K), and `is_checked` marks the steps to examine.
+    the unit of time. `log_densities` is (n, K), for these n `rows` of the sequences.
     """
     if _allows_ambiguity.get():
         return
@@ -79,9 +79,9 @@ def require_unambiguous(
     in_exact = by_state[list(exact)].max(0)
     in_others = np.delete(by_state, exact, 0).max(0, initial=-np.inf)
     is_ambiguous = (in_exact > in_others - _DECISIVE) & (in_others > in_exact - _DECISIVE)
-    if (is_ambiguous := is_ambiguous & is_checked).any():
-        row = int(is_ambiguous.argmax())
-        state = exact[by_state[list(exact), row].argmax()]
+    if is_ambiguous.any():
+        first = is_ambiguous.argmax()
+        row, state = int(rows[first]), exact[by_state[list(exact), first].argmax()]
         raise ValueError(
             f"the observation at {sequences.locate(row)} has no label and does not show whether "
             f"the chain is in state {state}, whose time of entry is exact. The model could then "

@@ -418,3 +418,15 @@ def test_fev_with_a_shared_slope():
     stays = uncertainty.of(lambda model: model.transitions.mean_dwell_times()[:2])
     assert_allclose(stays.value, [1421, 1249], rtol=2e-3)
     assert_array_equal(stays.standard_error.round(), [122, 149])
+
+
+@pytest.mark.parametrize("probs", [[[0.9, 0.1, 0], [0, 0.5, 0.5]], [[0.9, 0.1, 0], [0, 0, 1]]])
+def test_a_symbol_that_the_living_and_the_dead_share_is_refused_in_any_block(probs, monkeypatch):
+    monkeypatch.setattr("fasthmm.inference.portions._MOST_NUMBERS", 4)
+    model = fh.HMM([1, 0], fh.ContinuousTime([[0, 1], [0, 0]], exact=[1]), fh.Categorical(probs))
+    data = fh.Sequences([0, 0, np.nan, 0, 0, 0, 0, 1], times=np.arange(8))
+    if probs[1][1]:
+        with pytest.raises(ValueError, match="step 7 has no label"):
+            model.log_likelihood(data)
+    else:
+        assert model.log_likelihood(data) == pytest.approx(-7 + np.log(0.9**6 * 0.1))
