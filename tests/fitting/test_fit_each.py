@@ -372,3 +372,21 @@ def test_slow_m_steps_return_to_python_often_enough_for_ctrl_c(rng, monkeypatch)
     model = fh.HMM("stationary", rng.dirichlet(np.ones(30), 30), fh.Categorical(probs))
     model.fit_each(rng.integers(5, size=(20, 20, 1)), max_iter=20, tol=None)
     assert len(launches) >= 8
+
+
+@pytest.mark.parametrize("seed", [[1, 2], np.random.SeedSequence(5)])
+def test_every_kind_of_seed_gives_the_search_of_fit(seed):
+    x = np.random.default_rng(0).normal(size=80)
+    (each,), alone = (
+        fh.fit_each([x], 3, fh.Gaussian, seed=seed),
+        fh.fit(x, 3, fh.Gaussian, seed=seed),
+    )
+    assert each.history[0] == pytest.approx(alone.history[0], abs=1e-8)
+
+
+def test_two_warnings_of_one_kind_for_one_sequence_are_both_kept():
+    z, labels = np.tile(np.linspace(-1, 1, 20), 2), np.repeat([0, 1], 20)
+    model = fh.HMM([0.5, 0.5], np.full((2, 2), 0.5), fh.GLM(np.zeros((2, 2)), "bernoulli"))
+    data = fh.Sequences([(z > 0).astype(int)], regressors=[z[:, None]])
+    with pytest.warns(fh.FitWarning, match="separation in state 0.*separation in state 1"):
+        model.fit_each(data, labels=[labels])

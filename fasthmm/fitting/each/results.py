@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -173,9 +174,12 @@ class Collector:
         return self.first + int(number)
 
     def note(self, number: int, concern: str) -> None:
-        """Record a warning. Warnings with the same first three words are reported together."""
-        kind = " ".join(concern.split()[:3])
-        self._fit_warnings.setdefault(kind, {})[self._overall_number(number)] = concern
+        """Record a warning. Its first three words, without digits, identify its kind."""
+        kind = " ".join(re.sub(r"\d", "", concern).split()[:3])
+        texts = self._fit_warnings.setdefault(kind, {})
+        earlier = texts.setdefault(overall := self._overall_number(number), concern)
+        if concern not in earlier:
+            texts[overall] = f"{earlier}. Also, {concern}"
 
     def fail(self, number: int, error: Exception) -> None:
         self.errors[self._overall_number(number)] = error.with_traceback(None)

@@ -10,6 +10,7 @@ import numpy as np
 from ...data.limits import groups
 from ...data.schema import Schema
 from ...data.sources import Batch, Source
+from ...data.types import Seed
 from ..compiled_driver import form_of
 from ..search import STARTS, Search
 from ..search.attempts import SearchResult
@@ -28,13 +29,12 @@ def search_each(search: Search, source: Source, schema: Schema) -> Any:
 
     Every sequence gets the same seed, so that its result does not depend on the others.
     """
-    seed = int(search.rng.integers(2**63)) if search.seed is None else search.seed
-    work = partial(_each, search, schema, seed)
+    work = partial(_each, search, schema, search.repeatable_seed())
     return fit_each(work, source, schema, search.session.progress)
 
 
 def _each(
-    search: Search, schema: Schema, seed: int, batch: Batch, collector: Collector
+    search: Search, schema: Schema, seed: Seed, batch: Batch, collector: Collector
 ) -> Iterator[int]:
     refiner = Refiner(search.session, search.m_step)
     sizes = batch.sequences.lengths * batch.sequences.values.shape[1]

@@ -37,7 +37,13 @@ class Search:
         self.design, self.m_step, self.session = design, m_step, session
         self.restarts = None if restarts is None else count("restarts", restarts, 1)
         self.seed = count("seed", seed) if np.isscalar(seed) else None
-        self.rng = np.random.default_rng(seed)
+        self.rng, self._given_seed = np.random.default_rng(seed), seed
+
+    def repeatable_seed(self) -> Seed:
+        """Return a seed that gives the same random numbers each time that it is used."""
+        if isinstance(self._given_seed, np.random.Generator | np.random.BitGenerator | None):
+            return int(self.rng.integers(2**63))
+        return self._given_seed
 
     def fit(self, source: Source, schema: Schema, path: PathLike | None) -> Fit[Any]:
         """Find starting values and fit from them. `path` is the checkpoint file."""
