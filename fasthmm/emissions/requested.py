@@ -44,3 +44,7 @@ class Requested(NamedTuple):
         """Return the largest number of lags. An invalid `lags`, which `initial` rejects, is 0."""
         each = (leaf.options.get("lags", leaf.family.n_lags) for leaf in self.leaves())
         return max(int(lags) if isinstance(lags, int | np.integer) else 0 for lags in each)
+
+    def is_built_in(self) -> bool:
+        """Whether the family, and any families that it consists of, belong to this library."""
+        return all(own.family._is_built_in for own in (self, *self.leaves()))

@@ -11,6 +11,7 @@ from ..data.checks import Array
 from ..emissions import Emission
 from ..emissions.marginals import Marginals
 from ..engine import threads
+from ..parameters.declaration import is_wholly_built_in
 from .quantiles import Bracket, bracket_about, least_roots
 
 _NEAR_ONE = 0.999  # Above this a cdf has too few digits, so the survival function is used.
@@ -74,7 +75,7 @@ class Mixtures:
 
         calls = [partial(of_block, first) for first in range(0, n, size)]
         # A user's family may not be safe to call from several threads.
-        time = _TIME_A_CELL * n * k * width if self._emission._is_built_in else 0.0
+        time = _TIME_A_CELL * n * k * width if is_wholly_built_in(self._emission) else 0.0
         return np.concatenate(threads.results_of(calls, time))
 
     def _by_state(self, array: Array) -> Array:

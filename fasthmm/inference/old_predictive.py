@@ -25,7 +25,7 @@ class _SomeSteps(Combined):
 class _StoredEmission:
     """The part of an emission that `Mixtures` uses. Its only input is the number of the step."""
 
-    _is_built_in = False
+    _is_built_in, _children = False, ()
 
     def __init__(self, marginals: Marginals, shape: tuple[int, ...]) -> None:
         self._marginals, self._shape, self.n_features = marginals, shape, shape[2]

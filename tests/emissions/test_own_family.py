@@ -1,6 +1,7 @@
 """A user's family in plain NumPy: inside `Independent`, and as a subclass of a built-in one."""
 
 import runpy
+import threading
 from dataclasses import dataclass
 
 import numpy as np
@@ -141,3 +142,30 @@ def test_batches_of_unequal_sizes_whose_statistics_hold_rows():
     found = own.fit(fh.Batches([x[:1], x[1:2], x[2:]])).model.emission.means
     expected = model.fit(x, frozen="covariances").model.emission.means[:, 0]
     np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_family_for_extreme_values_has_no_outliers_beside_a_built_in_one(rng):
+    class Cauchy(fh.Emission):
+        parameters = {"centres": fh.Parameter("K"), "scales": fh.Parameter("K", "positive")}
+
+        def log_density(self, x):
+            return -np.log(np.pi * self.scales) - np.log1p(((x - self.centres) / self.scales) ** 2)
+
+    x = np.column_stack([rng.standard_cauchy(200), rng.normal(np.repeat([0, 5], 100))])
+    x[50, 0] = 1e6
+    fit = fh.fit(x, 2, [Cauchy, fh.Gaussian], seed=0, restarts=2)
+    assert np.count_nonzero(np.diff(fit.model.viterbi(x).path)) == 1
+
+
+def test_a_family_beside_a_built_in_one_is_called_on_one_thread(rng):
+    callers = set()
+
+    class Watched(Arrivals):
+        def marginals(self, x):
+            callers.add(threading.get_ident())
+            return fh.Marginals(stats.poisson(np.full((len(x), 1, 1), 2.0)))
+
+    model = fh.HMM([1], [[1]], fh.Independent(Watched([2.0]), fh.Poisson([2.0])))
+    model.residuals(rng.poisson(2, (100_000, 2)), seed=0)
+    assert callers == {threading.get_ident()}

@@ -40,7 +40,7 @@ class Design(ABC):
     """Whether a whole sequence that is too long for a sample may lose some of its steps."""
     takes_symbols: bool
     is_built_in: bool
-    """Whether the emission family is built in."""
+    """Whether the emission consists only of built-in families."""
     given: Model | None = None
     """The user's own starting model."""
     first_m_step = MStep()
@@ -88,12 +88,14 @@ class Design(ABC):
         Symbols are never outliers. Neither are the values of a user-defined family, which may be
         designed for extreme values.
         """
-        if self.takes_symbols or not self.is_built_in:
+        families = self.families(values.shape[1])
+        is_exempt = [own._takes_text() or not own._is_built_in for own in families]
+        if self.takes_symbols or all(is_exempt):
             return np.zeros(values.shape, bool)
         if (is_angle := self._angle_columns(values.shape[1])).any():
             values = np.where(is_angle, from_mean_direction(values), values)
         is_outlier = are_outliers(values)
-        is_outlier[:, [own._takes_text() for own in self.families(values.shape[1])]] = False
+        is_outlier[:, is_exempt] = False
         return is_outlier
 
     def refitted(self, model: Model, batch: Batch, states: Array, pooling: float) -> Emission:

@@ -95,7 +95,7 @@ class Specification(Design):
         self.family, self.options = self._read_family(
             family, {name: options[name] for name in options if name not in own}
         )
-        self.n_lags, self.is_built_in = self.requested().most_lags(), self.family._is_built_in
+        self.n_lags, self.is_built_in = self.requested().most_lags(), self.requested().is_built_in()
         self.takes_symbols = self.family.takes_symbols is True
         self.needs_whole_sequences = bool(left_right or end or start == "logistic")
 

@@ -12,7 +12,7 @@ from ...data.sources import Batch
 from ...emissions import Emission
 from ...inference import Model
 from ...parameters.counts import normalised
-from ...parameters.declaration import leaves
+from ...parameters.declaration import is_wholly_built_in, leaves
 from ...transitions import Transitions
 from ..checkpoint import fingerprints
 from ..identical import perturbed
@@ -97,7 +97,7 @@ class Structure(Design):
         self.first_m_step = m_step.without_priors()
         self.n_states, self.n_lags = model.n_states, model.emission.n_lags
         self.takes_symbols = bool(model.emission.takes_symbols)
-        self.is_built_in = model.emission._is_built_in
+        self.is_built_in = is_wholly_built_in(model.emission)
         self._frozen = m_step.frozen_by_part(model)
 
         start, transitions = model.start, model.transitions
