@@ -152,7 +152,7 @@ class HMM(Generic[E]):
         """The number of free parameters, as used by `aic` and `bic`.
 
         A probability or rate that was given as 0 is a structural zero, and is not counted. One that
-        was estimated as 0 by a fit is counted.
+        was estimated as 0 by a fit is counted, unless it belongs to a symbol that no state emits.
         """
         return MStep().count_free(self._core)
 

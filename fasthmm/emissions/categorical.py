@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Hashable, Iterable
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Self
@@ -36,7 +37,7 @@ from .marginals import Marginals
 MAX_INFERRED_SYMBOLS = 10_000_000
 # A probability below this value is treated as 0 when parameters are counted. A fit may keep such a
 # probability slightly above 0, so that later iterations can increase it.
-_NEGLIGIBLE = 1e-30
+_NEGLIGIBLE = 1e-20
 
 
 class Proportions(Compiled):
@@ -226,19 +227,20 @@ class Categorical(Proportions):
         probs = cls._smoothed(counts.reshape(k, *contexts.shape), typical_weight(posteriors))
         return cls(probs) if alphabet is None else cls(probs, alphabet)
 
-    # Symbols that never occur
+    # Symbols with a probability of 0
 
-    def _count_free(self, frozen: Collection[str] = ()) -> int:
-        """Count the free parameters.
-
-        A symbol that no state emits adds no parameters, either as an outcome or as a lag.
-        """
-        if "probs" in frozen:
-            return 0
+    def _uncounted_entries(self) -> dict[str, Array]:
+        """A symbol that no state emits adds no parameters, either as an outcome or as a lag."""
         emitted = np.flatnonzero(self.probs.reshape(-1, self.probs.shape[-1]).max(0) > _NEGLIGIBLE)
         cells = np.ix_(np.arange(self.n_states), *[emitted] * (self.probs.ndim - 1))
-        fixed = self._fixed_entries["probs"][cells]
-        return self.parameters["probs"].range.count(fixed)
+        is_uncounted = np.ones(self.probs.shape, bool)
+        is_uncounted[cells] = self._fixed_entries["probs"][cells]
+        return self._fixed_entries | {"probs": is_uncounted}
+
+    def _always_distinguishes(self, states: Collection[int]) -> bool:
+        emits = self.probs.reshape(self.n_states, -1) > 0
+        is_shared = emits[list(states)].any(0) & np.delete(emits, list(states), 0).any(0)
+        return self._is_compiled and not is_shared.any()
 
     # With lags, the kernels read each symbol and its lags as one integer code.
 
@@ -367,16 +369,20 @@ class Categorical(Proportions):
     def _sample_after(
         self, paths: PackedSequences, past: Array, rng: np.random.Generator
     ) -> Array | None:
-        if self.symbols is None:
-            return super()._sample_after(paths, past, rng)
-        return self._named(
-            np.asarray(Categorical(self.probs)._sample_after(paths, past, rng), np.intp)
-        )
+        if self.symbols is not None:
+            return self._named(np.asarray(self._unnamed()._sample_after(paths, past, rng)))
+        return np.asarray(super()._sample_after(paths, past, rng), np.intp)
 
     def _sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
-        if self.symbols is None:
-            return super()._sample_like(paths, x, rng)
-        return Categorical(self.probs)._sample_like(paths, x, rng)
+        if self.symbols is not None:
+            return self._unnamed()._sample_like(paths, x, rng)
+        return super()._sample_like(paths, x, rng)
+
+    def _unnamed(self) -> Self:
+        """Return a copy that draws the codes of the symbols in place of their names."""
+        other = copy(self)
+        vars(other).update(symbols=None, alphabets=())
+        return other
 
 
 def _n_symbols(x: Array, alphabet: Alphabet | None, given: int | None) -> int:

@@ -122,6 +122,9 @@ class Composite(Emission):
         for child in self._children:
             child._require_declared(purpose)
 
+    def _uncounted_entries(self) -> dict[str, Array]:
+        return self._joined(child._uncounted_entries() for child in self._children)
+
     def _count_free(self, frozen: Collection[str] = ()) -> int:
         each = ((child, self._frozen_of(n, frozen)) for n, child in enumerate(self._children))
         return sum(child._count_free(own) if own else child.n_parameters for child, own in each)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self
@@ -10,7 +10,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.checks import Array, count, numbers, read_only, require
+from ..data.checks import Array, count, read_only, require
+from ..data.factors import input_rows
 from ..data.limits import require_room
 from ..data.packed import PackedSequences
 from ..data.schema import Headers
@@ -214,10 +215,6 @@ class GLM(LinearPredictor, Floored):
             return glm.LEAST_DISPERSION, np.inf
         return super()._extent(name)
 
-    def _count_free(self, frozen: Collection[str] = ()) -> int:
-        is_free = ~self._fixed_entries["coefficients"][..., 0] & ("coefficients" not in frozen)
-        return super()._count_free(frozen) - self.n_redundant * int(is_free.sum())
-
     def _count_redundant(self, statistics: GLMStatistics) -> int | None:
         return statistics.quadratic.n_redundant if statistics.counts.any() else None
 
@@ -336,7 +333,8 @@ class GLM(LinearPredictor, Floored):
         Parameters
         ----------
         regressors : (n, R), or (n,) for one regressor. The values at which to evaluate the model. A
-            categorical regressor must be given as its dummy (indicator) variables.
+            table is read by its column names. In an array, a factor must be given as its dummy
+            (indicator) variables.
 
         Returns
         -------
@@ -349,7 +347,8 @@ class GLM(LinearPredictor, Floored):
         array([[0.5 , 0.88],
                [0.95, 0.88]])
         """
-        rows = numbers("regressors", regressors)
+        headers = self._headers
+        rows = input_rows("regressors", regressors, headers.regressors, headers.regressor_levels)
         rows = rows.reshape(-1, 1) if rows.ndim < 2 and self.n_regressors == 1 else rows
         if rows.shape[1:] != (self.n_regressors,):
             raise ValueError(

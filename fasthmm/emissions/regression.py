@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
 from dataclasses import dataclass
 from decimal import localcontext
 from functools import lru_cache, partial
@@ -131,10 +130,6 @@ class Regression(LinearPredictor, GaussianNoise):
         require_redundant(self.n_redundant, lengths["P"] - 1, "lagged values and regressors")
         vars(self).update(n_lags=lags, n_regressors=lengths["P"] - least)
         require_room("the statistics of this regression", 8 * lengths["K"] * self._n_inputs**2)
-
-    def _count_free(self, frozen: Collection[str] = ()) -> int:
-        n_rows = 0 if "coefficients" in frozen else self.n_states * self.n_features
-        return super()._count_free(frozen) - n_rows * self.n_redundant
 
     def _count_redundant(self, statistics: Residuals) -> int | None:
         if not statistics.moments.counts.any():

@@ -180,17 +180,20 @@ class Tied(Composite):
     def _reordered_entries(self, name: str, array: Array, order: Array) -> Array:
         return array
 
+    def _uncounted_entries(self) -> dict[str, Array]:
+        """A distribution that no state uses adds no parameters."""
+        masks = dict(super()._uncounted_entries())
+        is_unused = np.bincount(self.index, minlength=self.emission.n_states) == 0
+        for name, declared in self.emission.parameters.items():
+            if declared.axes[:1] == ("K",):
+                masks[name] = (masks[name].T | is_unused).T
+        return masks
+
     def _count_free(self, frozen: Collection[str] = ()) -> int:
-        """Count the free parameters, excluding those of distributions that no state uses."""
-        emission, used = self.emission, np.unique(self.index)
-        if len(used) == emission.n_states or not emission._is_declared:
+        emission = self.emission
+        if len(np.unique(self.index)) == emission.n_states or not emission._is_declared:
             return super()._count_free(frozen)
-        total = 0
-        for name, fixed in emission._fixed_entries.items():
-            declared = emission.parameters[name]
-            if name not in frozen:
-                total += declared.range.count(fixed[used] if declared.axes[:1] == ("K",) else fixed)
-        return total
+        return emission._with_fixed(self._uncounted_entries())._count_free(frozen)
 
     # Densities and statistics
 

@@ -133,7 +133,8 @@ class MStep:
             if part not in self.frozen:
                 names = {*frozen, *frozen.constraints}
                 total += instance._count_free(names) if names else instance.n_parameters
-                total += sum(constraint.count() for constraint in frozen.constraints.values())
+                for name, constraint in frozen.constraints.items():
+                    total += constraint.count(instance._uncounted_entries()[name])
         return total
 
     def count_redundant(self, model: Model, statistics: Statistics) -> int:

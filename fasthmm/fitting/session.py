@@ -42,7 +42,7 @@ def _first_pass(model: Model, index: int, batch: Batch) -> tuple[Statistics, flo
 
 
 def with_headers(model: Model, found: Headers) -> Model:
-    """The model with the data's headers `found`. Column names that it already has are kept."""
+    """The model with the headers that it has after a fit on data with the headers `found`."""
     if found == NO_HEADERS:
         return model
     if not model.n_covariates:

@@ -76,7 +76,7 @@ class Model:
             )
         if emission._is_compiled and type(emission)._densities is Emission._densities:
             raise TypeError(f"{type(emission).__name__} must define log_density(x)")
-        headers = _headers_of_inputs(first if first.n_covariates else chain, emission)
+        headers = _headers_of_parts(first if first.n_covariates else chain, emission)
         return cls(first, chain, emission, None, headers)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -242,19 +242,20 @@ def _require_one_order_of_states(start: object, transitions: object, end: object
     )
 
 
-def _headers_of_inputs(driven: Parametric, emission: Emission) -> Headers:
-    """Return the names and levels of the covariates and regressors that the parts have stored.
+def _headers_of_parts(driven: Parametric, emission: Emission) -> Headers:
+    """Return the column names and the levels that the parts have stored.
 
     With these, parts that are taken from a fitted model read tables in the same way in a new model.
     """
-    covariates, regressors = driven._headers, emission._headers
-    if covariates is regressors is NO_HEADERS:
+    of_driven, of_emission = driven._headers, emission._headers
+    if of_driven is of_emission is NO_HEADERS:
         return NO_HEADERS
     return Headers(
-        covariates=covariates.covariates,
-        covariate_levels=covariates.covariate_levels,
-        regressors=regressors.regressors,
-        regressor_levels=regressors.regressor_levels,
+        columns=of_emission.columns,
+        covariates=of_driven.covariates,
+        covariate_levels=of_driven.covariate_levels,
+        regressors=of_emission.regressors,
+        regressor_levels=of_emission.regressor_levels,
     )
 
 

@@ -119,12 +119,12 @@ class Predictive:
     @property
     def mean(self) -> PerStep:
         """The expected value of each observation."""
-        return self._sequences.per_step(self._mean)
+        return self._sequences.per_step(self._mean.copy())
 
     @property
     def variance(self) -> PerStep:
         """The variance of each observation, including the part due to the uncertain state."""
-        return self._sequences.per_step(self._variance)
+        return self._sequences.per_step(self._variance.copy())
 
     def cdf(self, values: ArrayLike) -> PerStep:
         """Evaluate the cumulative distribution function, P(observation <= value).

@@ -94,15 +94,17 @@ class Constraint:
             )
         return n
 
-    def count(self) -> int:
-        """The degrees of freedom."""
+    def count(self, ignored: Array | bool = False) -> int:
+        """The degrees of freedom, without the values that only `ignored` entries have."""
         if not self.has_ties:
-            return self.range.count(self.held)
-        return len(self._firsts) - self._rank
+            return self.range.count(self.held | ignored)
+        is_counted = np.bincount(self._index, ~(self.held | ignored)[~self.held]) > 0
+        rank = self._rank if is_counted.all() else _rank_of(self._sums[:, is_counted])
+        return int(np.count_nonzero(is_counted)) - rank
 
     @cached_property
     def _rank(self) -> int:
-        return int(np.linalg.matrix_rank(self._sums)) if self._sums.size else 0
+        return _rank_of(self._sums)
 
     def basis(self, sizes: Array) -> tuple[Array, Array]:
         """Return a mask of independent entries, and the effect of each on all the entries.
@@ -205,6 +207,10 @@ def _rows(kind: Range, shape: tuple[int, ...]) -> Array:
     if kind.row_bounds is not None:
         return np.arange(len(kind.row_bounds) - 1).repeat(np.diff(kind.row_bounds))
     return np.arange(math.prod(shape)) // (shape or (1,))[-1]
+
+
+def _rank_of(matrix: Array) -> int:
+    return int(np.linalg.matrix_rank(matrix)) if matrix.size else 0
 
 
 def _mirrored(matrices: Array) -> Array:

@@ -101,6 +101,8 @@ class Parametric:
     _optional_settings: ClassVar[tuple[str, ...]] = ()
     """The settings that are left out of the repr and of files while they are None, 0 or ()."""
     n_states: int
+    n_redundant: int = 0
+    """The number of redundant inputs, whose entries of "coefficients" are not counted."""
     _headers = NO_HEADERS
     """The column names by which this part reads a table. They come from its fitted model."""
 
@@ -208,6 +210,8 @@ class Parametric:
         """A copy with these masks as its `_fixed_entries`."""
         other = copy(self)
         vars(other)["_fixed_entries"] = dict(fixed_entries)
+        if self._is_built_in:
+            vars(other).pop("n_parameters", None)
         return other
 
     def reordered(self, order: Array) -> Self:
@@ -291,6 +295,10 @@ class Parametric:
         """
         return self
 
+    def _uncounted_entries(self) -> dict[str, Array]:
+        """For each parameter, a mask of the entries that are fixed, or are never used."""
+        return self._fixed_entries
+
     def _count_free(self, frozen: Collection[str] = ()) -> int:
         """The number of free parameters, apart from those named in `frozen`."""
         if not self._is_built_in and not self.parameters:
@@ -298,8 +306,12 @@ class Parametric:
                 f"for AIC and BIC, {type(self).__name__} must declare its `parameters`, or set "
                 "n_parameters"
             )
-        fixed = self._fixed_entries
-        return sum(self.parameters[name].range.count(fixed[name]) for name in fixed.keys() - frozen)
+        masks = self._uncounted_entries()
+        names = masks.keys() - frozen
+        total = sum(self.parameters[name].range.count(masks[name]) for name in names)
+        if "coefficients" in names and self.n_redundant:
+            total -= self.n_redundant * int(np.count_nonzero(~masks["coefficients"].all(-1)))
+        return total
 
     @cached_property
     def n_parameters(self) -> int:

@@ -181,10 +181,6 @@ class ContinuousTime(Transitions):
             fixed["coefficients"] = fixed["rates"][..., None].repeat(self._n_user_covariates, 2)
         return fixed
 
-    def _count_free(self, frozen: Collection[str] = ()) -> int:
-        n_redundant = 0 if "coefficients" in frozen else self.n_redundant
-        return super()._count_free(frozen) - n_redundant * int(np.count_nonzero(self.rates))
-
     def reordered(self, order: Array) -> Self:
         moved = {
             name: self.parameters[name].reordered(own, order)

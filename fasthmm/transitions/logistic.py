@@ -94,8 +94,8 @@ class Logistic(Transitions):
         self._is_allowed = allowed = array[:, :, 0] > -np.inf
         states = np.arange(self.n_states)
         self.baselines = None if baselines is None else _checked_baselines(baselines, allowed)
-        usual = np.where(allowed.diagonal(), states, allowed.argmax(1))
-        self._baselines = baselines = usual if self.baselines is None else self.baselines
+        baselines = _default_baselines(allowed) if self.baselines is None else self.baselines
+        self._baselines = baselines
         self._is_free = allowed & (states != baselines[:, None])
         self._contrasts = np.where(allowed[:, :, None], array - array[states, baselines, None], 0)
 
@@ -176,10 +176,6 @@ class Logistic(Transitions):
     def _fixed_entries(self) -> dict[str, Array]:
         return {"coefficients": ~self._is_free[:, :, None].repeat(1 + self.n_covariates, 2)}
 
-    def _count_free(self, frozen: Collection[str] = ()) -> int:
-        n_redundant = 0 if "coefficients" in frozen else self.n_redundant * self._is_free.sum()
-        return super()._count_free(frozen) - int(n_redundant)
-
     def _whitening(self, statistics: SoftmaxStatistics) -> dict[str, Array]:
         spread = statistics.spread
         return {"coefficients": design_factor(spread.means, spread.covariance)}
@@ -192,11 +188,13 @@ class Logistic(Transitions):
         return {"coefficients": np.broadcast_to(units, self.coefficients.shape)}
 
     def reordered(self, order: Array) -> Self:
-        coefficients = self.coefficients[np.ix_(order, order)]
-        moved = {
-            name: np.argsort(order)[own[order]] for name, own in self._other_baselines().items()
-        }
-        return type(self)(coefficients, self.centres, self.scales, self.n_redundant, **moved)
+        cells, baselines = np.ix_(order, order), np.argsort(order)[self._baselines[order]]
+        # Each state keeps its baseline, since constraints and priors refer to it.
+        is_default = np.array_equal(baselines, _default_baselines(self._is_allowed[cells]))
+        arguments = self.coefficients[cells], self.centres, self.scales, self.n_redundant
+        if is_default and self.baselines is None:
+            return type(self)(*arguments)
+        return type(self)(*arguments, baselines=baselines)
 
     def _has_free_parameters(self) -> Array:
         return self._is_free.any(1)
@@ -257,6 +255,8 @@ class Logistic(Transitions):
     def update(
         self, statistics: SoftmaxStatistics, pseudocount: float = 0.0, frozen: Collection[str] = ()
     ) -> Self:
+        if "coefficients" in frozen:
+            return self
         step = self._with_prior(statistics, pseudocount).step(self._is_free)
         return self._with_contrasts(self._contrasts + step, statistics.spread)
 
@@ -369,6 +369,11 @@ def _checked(coefficients: ArrayLike) -> Array:
                 "of them a finite intercept"
             )
     return read_only(array)
+
+
+def _default_baselines(is_allowed: Array) -> Array:
+    """Return each state's self-transition if it is allowed, or else its first allowed one."""
+    return np.where(is_allowed.diagonal(), np.arange(len(is_allowed)), is_allowed.argmax(1))
 
 
 def _checked_baselines(baselines: ArrayLike, is_allowed: Array) -> Array:

@@ -107,9 +107,6 @@ class LogisticStart(Start):
     def _on_bounds(self) -> dict[str, Array]:
         return {"coefficients": self._glm._fixed_entries["coefficients"][0]}
 
-    def _count_free(self, frozen: Collection[str] = ()) -> int:
-        return 0 if frozen else (self.n_states - 1) * (1 + self.n_covariates - self.n_redundant)
-
     def reordered(self, order: Array) -> Self:
         return self._with_values({"coefficients": self.coefficients[order]})
 
@@ -130,6 +127,8 @@ class LogisticStart(Start):
     # The M-step
 
     def update(self, statistics: Quadratic, frozen: Collection[str] = ()) -> Self:  # type: ignore[override]
+        if "coefficients" in frozen:
+            return self
         found = statistics.maximum(self.coefficients, self._fixed_entries["coefficients"])
         n_redundant = statistics.n_redundant if statistics.design.any() else self.n_redundant
         return type(self)(found, n_redundant)._with_fixed(self._fixed_entries)

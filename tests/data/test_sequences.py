@@ -136,3 +136,10 @@ def test_a_bag_of_tables_with_covariates():
     items = [{"x": part[["b", "a"]], "covariates": part[["d", "c"]]} for part in parts]
     scores = model.log_likelihood(adapter.Batches(bags.from_sequence(items, npartitions=2)))
     assert_allclose(scores.compute(), model.log_likelihood(fh.Sequences(X, LENGTHS, DEPTH)))
+
+
+def test_a_model_that_is_built_from_fitted_parts_reads_columns_by_name():
+    fitted = fh.fit(CLEAN[["a", "b"]], 2, fh.Gaussian, **QUICK).model
+    rebuilt = fh.HMM(fitted.start, fitted.transitions, fitted.emission)
+    assert rebuilt.log_likelihood(CLEAN[["b", "a"]]) == fitted.log_likelihood(CLEAN[["a", "b"]])
+    assert rebuilt.fit(CLEAN[["b", "a"]], max_iter=1, tol=None).model.columns == ("a", "b")

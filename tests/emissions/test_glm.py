@@ -320,3 +320,12 @@ def test_the_error_for_text_classes_says_how_to_number_them():
     trials = fh.Sequences.from_table(table, "choice", regressors="dose")
     with pytest.raises(TypeError, match=r"classes.index\(name\) for name in column\]$"):
         fh.fit(trials, 1, fh.GLM, distribution="categorical")
+
+
+def test_expected_values_reads_a_table_by_its_names(rng):
+    table = pd.DataFrame({"a": rng.normal(size=200), "soil": ["clay", "sand"] * 100})
+    data = fh.Sequences(rng.poisson(np.exp(table.a)), regressors=table)
+    emission = fh.fit(data, 1, fh.GLM, distribution="poisson").model.emission
+    intercept, of_a, of_sand = emission.coefficients.ravel()
+    found = emission.expected_values(pd.DataFrame({"soil": ["sand"], "a": [2.0]}))
+    assert found.item() == pytest.approx(np.exp(intercept + 2 * of_a + of_sand))

@@ -120,3 +120,31 @@ def test_an_emissions_own_methods_ask_for_the_positions_of_named_symbols():
     with pytest.raises(TypeError, match=r"position in `symbols`.*symbols.index\(name\)"):
         emission.log_density(["b"])
     assert_allclose(emission.log_density([emission.symbols.index("b")]), [[np.log(0.75)]])
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, 2),
+        ({"frozen": {"probs": np.arange(10) == 0}}, 1),
+        ({"equal": {"probs": [1, 1] + [0] * 8}}, 1),
+    ],
+)
+@pytest.mark.parametrize("wrap", [lambda own: own, lambda own: fh.Tied(own, [0])])
+def test_unused_symbols_add_no_parameters_under_constraints(options, expected, wrap):
+    model = fh.HMM([1], [[1]], wrap(fh.Categorical(np.full((1, 10), 0.1))))
+    assert model.fit([0, 1, 2] * 10, **options).n_parameters == expected
+
+
+def test_a_continued_sample_has_integer_symbols():
+    model = fh.HMM([1], [[1]], fh.Categorical([[[0, 1], [1, 0]]]))
+    assert_array_equal(model.sample(3, given=[0]).observations, [1, 0, 1], strict=True)
+
+
+def test_a_continued_sample_uses_the_sampler_of_a_subclass():
+    class Second(fh.Categorical):
+        def sample(self, states, rng):
+            return fh.Categorical([[0, 1]], self.symbols).sample(states, rng)
+
+    model = fh.HMM([1], [[1]], Second([[1, 0]], ["a", "b"]))
+    assert model.sample(2, given=["a"]).observations.tolist() == ["b", "b"]

@@ -75,3 +75,11 @@ def test_a_density_that_no_state_shares_has_no_free_parameters():
     both = Tied(fh.Independent(fh.Categorical(np.full((3, 4), 0.25)), plane), [0, 2, 2])
     assert both.n_parameters == 2 * 3 + 2 * 2 + 3
     assert both._count_free(["1.means"]) == 2 * 3 + 3
+
+
+def test_an_unused_distribution_and_a_redundant_regressor_add_no_parameters(rng):
+    lines = fh.Regression(np.zeros((3, 1, 3)), np.ones(3), n_redundant=1)
+    assert lines.n_parameters == 9 and Tied(lines, [0, 2, 2]).n_parameters == 6
+    model = fh.HMM([1], [[1]], Tied(fh.Gaussian(np.zeros((3, 2)), np.ones((3, 2))), [1]))
+    mask = np.array([[False, False], [True, False], [False, False]])
+    assert model.fit(rng.normal(size=(40, 2)), frozen={"means": mask}).n_parameters == 3

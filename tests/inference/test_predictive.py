@@ -147,3 +147,11 @@ def test_own_marginals_may_have_constant_bounds_and_varying_parameters(n):
 def test_the_quantile_at_the_probability_of_zero_is_zero(n):
     model = fh.HMM([1], [[1]], fh.Gamma([1000], [1], zeros=[0.875]))
     assert_array_equal(model.predictive(np.zeros(n)).quantile(0.875), 0.0)
+
+
+@pytest.mark.parametrize("name", ["mean", "variance"])
+def test_changing_a_result_does_not_change_later_results(name):
+    ahead = LEVELS.predictive([0.0, 1.0])
+    before = getattr(ahead, name).copy()
+    getattr(ahead, name)[:] = 7
+    assert_array_equal(getattr(ahead, name), before)

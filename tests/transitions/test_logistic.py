@@ -377,3 +377,27 @@ def test_whitened_coefficients_give_the_mean_and_variance_of_the_log_odds(rng):
     log_odds = coefficients[0] + covariates[1:] @ coefficients[1:]
     intercept, *slopes = coefficients @ whitening["coefficients"]
     assert_allclose([intercept, np.linalg.norm(slopes)], [log_odds.mean(), log_odds.std()])
+
+
+def test_reordering_keeps_the_baselines_where_self_transitions_are_forbidden(rng):
+    coefficients, mask = np.zeros((3, 3, 2)), np.zeros((3, 3, 2), bool)
+    coefficients[range(3), range(3), 0], mask[0, 2, 1] = -np.inf, True
+    model, z = fh.HMM(THIRDS, Logistic(coefficients), EMISSION), rng.normal(size=(300, 1))
+    data = fh.Sequences(model.sample(300, seed=0, covariates=z).observations, covariates=z)
+    fit = model.fit(data, frozen={"transitions": mask})
+    other, cells = fit.reordered([0, 2, 1]), np.ix_([0, 2, 1], [0, 2, 1])
+    assert other.n_parameters == fit.n_parameters
+    errors = (own.uncertainty(data).standard_errors["transitions"] for own in (other, fit))
+    assert_allclose(next(errors), next(errors)[cells], rtol=1e-2)
+
+
+def test_an_update_keeps_frozen_coefficients(rng):
+    model = fh.HMM(fh.LogisticStart(np.zeros((3, 2))), Logistic(np.zeros((3, 3, 2))), EMISSION)
+    data = fh.Sequences(rng.normal(size=40), [4] * 10, covariates=rng.normal(size=40))
+    statistics = model.statistics(data)
+    for part, own in (
+        (model.transitions, statistics.transitions),
+        (model.start, statistics.of_start),
+    ):
+        assert part.update(own).coefficients.any()
+        assert not part.update(own, frozen=["coefficients"]).coefficients.any()
