@@ -29,6 +29,7 @@ options = parser.parse_args()
 def read(path, column):
     """Return a dict from each class label to its sequences."""
     table = pd.read_csv(path, sep=None, engine="python", dtype=str, encoding="utf-8-sig")
+    table = table.filter(regex="^(?!Unnamed: )")  # A column without a name is a saved row index.
     table = table.rename(columns=lambda name: name.strip().lower()).dropna(how="all")
     table = table.dropna(axis="columns", how="all")
     features = sorted(set(table) - {"seq", column})
@@ -36,10 +37,17 @@ def read(path, column):
         raise ValueError(f"the file must have the columns seq, {column} and at least one feature")
     if table[["seq", column]].isna().any(axis=None):
         raise ValueError(f"every row must have a value in the columns seq and {column}")
-    frames = table[features].apply(pd.to_numeric)
+    try:
+        frames = table[features].apply(pd.to_numeric)
+    except ValueError as error:
+        advice = "Write numbers like 1234.5, and delete any column that is not a feature"
+        raise ValueError(f"{error}. {advice}") from None
+    ids = [table[column].str.strip(), table["seq"].str.strip()]
+    for name, changes in frames.groupby(ids).diff().items():
+        if set(changes.dropna()) == {1}:
+            raise ValueError(f"the column {name} numbers the rows and is not a feature. Delete it")
 
     classes = {}
-    ids = [table[column].str.strip(), table["seq"].str.strip()]
     for (label, _), sequence in frames.groupby(ids, sort=False):
         classes.setdefault(label, []).append(sequence.to_numpy())
     for label, members in classes.items():

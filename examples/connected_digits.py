@@ -7,6 +7,7 @@ utterance, but not the frames at which they begin. Each digit has a left-right m
 """
 
 import argparse
+import csv
 import difflib
 import sys
 from pathlib import Path
@@ -34,11 +35,26 @@ k, rng = options.states, np.random.default_rng(0)
 
 def read(path):
     """Return a dict from each digit to its recordings."""
-    table = pd.read_csv(path)
+    table = pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig")
+    table = table.filter(regex="^(?!Unnamed: )")  # A column without a name is a saved row index.
+    table = table.replace(r"^\s+|\s+$", "", regex=True).replace("", np.nan)  # Strip the cells.
+    table = table.rename(columns=lambda name: name.strip().lower()).dropna(how="all")
+    table = table.dropna(axis="columns", how="all").convert_dtypes()
     if not {"seq", "digit"} < set(table):
         raise ValueError("the file must have the columns seq, digit and at least one feature")
-    features, recordings = table.drop(columns=["seq", "digit"]).astype(float), {}
-    for (digit, _), frames in features.groupby([table["digit"], table["seq"]]):
+    if table[["seq", "digit"]].isna().any(axis=None):
+        raise ValueError("every row must have a value in the columns seq and digit")
+    try:
+        groups = table.set_index(["digit", "seq"]).astype(float).groupby(["digit", "seq"])
+    except ValueError as error:
+        advice = "Write numbers like 1234.5, and delete any column that is not a feature"
+        raise ValueError(f"{error}. {advice}") from None
+    for name, changes in groups.diff().items():
+        if set(changes.dropna()) == {1}:
+            raise ValueError(f"the column {name} numbers the rows and is not a feature. Delete it")
+
+    recordings = {}
+    for (digit, _), frames in groups:
         if len(frames) >= k:  # A word spends at least one frame in each of its states.
             recordings.setdefault(digit, []).append(frames.to_numpy())
     if not recordings or min(map(len, recordings.values())) < 4:
@@ -92,7 +108,7 @@ def word_beginnings(path):
 
 try:
     recordings = read(options.file) if options.file else simulate()
-except (OSError, ValueError) as error:
+except (OSError, ValueError, csv.Error) as error:
     sys.exit(f"{options.file}: {error}")
 
 digits, train, test = np.array(list(recordings)), [], []
