@@ -5,6 +5,7 @@ python examples/regimes.py [prices.csv] [--column close] [--heavy-tails] [--plot
 
 import argparse
 import csv
+import re
 import sys
 from pathlib import Path
 
@@ -36,12 +37,18 @@ def parse_dates(text):
             f"the date {serial.iloc[0]} is a spreadsheet's serial number. "
             "Format the column as dates, such as 2024-01-31, and save the file again"
         )
-    date_format = options.dates or guess_datetime_format(str(next(iter(text), ""))) or "ISO8601"
+    # Removing the time of day and its UTC offset leaves the local date.
+    text = text.str.replace(r",?[ T]+\d\d?:\d\d.*", "", regex=True)
+    # A date in May does not show whether the names of the months are abbreviated.
+    sample = min(text.dropna(), key=lambda date: "may" in date.lower(), default="")
+    date_format = options.dates or guess_datetime_format(sample) or "ISO8601"
     try:
-        return pd.to_datetime(text, format=date_format)
+        return pd.to_datetime(text, format=re.sub(",?[ T]+%[HI].*", "", date_format))
     except ValueError as error:
-        cause = str(error).split(". You might")[0]
-        raise ValueError(f"{cause}. Give the date format, such as --dates %d/%m/%Y") from None
+        raise ValueError(
+            f"{str(error).split('. You might')[0]}. Write every date like 2024-01-31, or give the "
+            "format, such as --dates %d.%m.%Y for 31.01.2024 or --dates %m/%d/%y for 01/31/24"
+        ) from None
 
 
 def read(path, column):
@@ -58,11 +65,14 @@ def read(path, column):
     if dates.hasnans:
         raise ValueError("a row has no date. Add the date or delete the row")
     if dates.duplicated().any():
-        raise ValueError(f"the date {dates[dates.duplicated()].iloc[0]} is in more than one row")
+        date = dates[dates.duplicated()].iloc[0]
+        raise ValueError(f"the date {date:%Y-%m-%d} is in more than one row. Keep one price a day")
     if (is_wrong := (prices <= 0) | np.isinf(prices)).any():
         raise ValueError(f"prices must be positive and finite, but one is {prices[is_wrong].min()}")
     if (prices.diff().abs() > 0).sum() < 50:
         raise ValueError(f"the column {column} must contain at least 50 changes of price")
+    if (gap := prices.index.diff().mean().days) > 5:
+        raise ValueError(f"the dates are {gap} days apart on average. Use daily prices")
     return prices
 
 
