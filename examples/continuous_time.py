@@ -6,6 +6,7 @@ A visit may misclassify the stage of the disease. The time of a death is known e
 """
 
 import argparse
+import csv
 import sys
 from pathlib import Path
 
@@ -37,6 +38,33 @@ def disease(worsening, dying, misclassification):
     return fh.HMM([1, 0, 0, 0], fh.ContinuousTime(rates, exact=[DEAD]), fh.Categorical(records))
 
 
+def read(path):
+    """Return a table with the columns patient, years and state."""
+    table = pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig")
+    table = table.replace(r"^\s+|\s+$", "", regex=True).replace("", np.nan)  # Strip the cells.
+    table = table.rename(columns=lambda name: name.strip().lower())
+    table = table.filter(["patient", "years", "state"]).dropna(how="all")
+    if [*table] != ["patient", "years", "state"]:
+        raise ValueError("the first line must name the columns patient, years and state")
+
+    def refuse(is_wrong, column, advice):
+        if is_wrong.any():
+            row = table[is_wrong].convert_dtypes().astype(str).iloc[0]
+            raise ValueError(f"patient {row['patient']} has {column} = {row[column]}. {advice}")
+
+    years, states = (pd.to_numeric(table[name], errors="coerce") for name in ["years", "state"])
+    elapsed = years - years.groupby(table["patient"], dropna=False).transform("min")
+    advice = "Write the time since the patient's first visit as a number of years, such as 1.5"
+    refuse(~elapsed.between(0, 120), "years", advice)  # A longer time cannot be in years.
+    advice = "Write 1 (well), 2 (mild), 3 (severe) or 4 (dead), or leave an unknown state empty"
+    refuse(table["state"].notna() & ~states.isin([1, 2, 3, 4]), "state", advice)
+    advice = "The first visit must have state 1 (well). Correct the state or remove the patient"
+    refuse((elapsed == 0) & (states > 1), "state", advice)
+    if states.nunique() < 4:
+        raise ValueError("the file must contain all four states, from 1 (well) to 4 (dead)")
+    return table.assign(years=years, state=states)
+
+
 def simulate(n_patients=1000, n_weeks=624):
     """Simulate each patient weekly, and keep only the weeks of the visits and of the death."""
     years = np.tile(np.arange(n_weeks) / 52, n_patients)
@@ -60,12 +88,9 @@ def as_sequences(table):
 
 
 try:
-    columns = ["patient", "years", "state"]
-    visits = as_sequences(
-        pd.read_csv(options.file, usecols=columns) if options.file else simulate()
-    )
+    visits = as_sequences(read(options.file) if options.file else simulate())
     fit = disease([0.2, 0.3], [0.1, 0.1, 0.2], 0.1).fit(visits)
-except (OSError, TypeError, ValueError) as error:
+except (OSError, TypeError, ValueError, csv.Error) as error:
     sys.exit(f"{options.file}: {error}")
 
 print(f"-2 log L: {-2 * fit.log_likelihood:.3f}, with {fit.n_parameters} parameters")

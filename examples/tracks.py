@@ -26,6 +26,20 @@ parser.add_argument("--plot", help="the image file to write (requires matplotlib
 options = parser.parse_args()
 
 
+def read(path):
+    table = pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig")
+    table = table.replace(r"^\s+|\s+$", "", regex=True).replace("", np.nan)  # Strip the cells.
+    table = table.rename(columns=str.strip).dropna(how="all")
+    for name, column in table.filter(["step_km", "angle", "dist_water"]).items():
+        try:
+            table[name] = pd.to_numeric(column)
+        except ValueError as error:
+            raise ValueError(f"{error} of the column {name}. Write numbers like 1234.5") from None
+    if "angle" in table and (largest := table["angle"].abs().max()) > 2 * np.pi:
+        raise ValueError(f"an angle has the size {largest:g}. Convert the angles to radians")
+    return table
+
+
 def simulate():
     water = 1000 + 800 * np.sin(np.arange(2000) / 9)
     transitions = fh.Logistic([[[0, 0], [-1.5, -0.0006]], [[-2, 0.001], [0, 0]]])
@@ -37,10 +51,7 @@ def simulate():
 
 
 try:
-    if options.file:
-        table = pd.read_csv(options.file, sep=None, engine="python", encoding="utf-8-sig")
-    else:
-        table = simulate()
+    table = read(options.file) if options.file else simulate()
     data = fh.Sequences.from_table(table, ["step_km", "angle"], by="ID", covariates=["dist_water"])
     fit = fh.fit(data, 2, [fh.Gamma, fh.VonMises], seed=0)
 except (OSError, TypeError, ValueError, csv.Error) as error:
