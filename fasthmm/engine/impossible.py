@@ -38,7 +38,10 @@ def error(
         )
     else:
         cause = f"no state that it can be in at step {step} can emit the observation there"
-        advice = "Look for zeros in the parameters. A fit with pseudocount= avoids estimates of 0"
+        advice = (
+            "Look for zeros in the parameters, and for steps that follow an absorbing state. If "
+            "a fit estimated those zeros, repeat that fit with pseudocount="
+        )
         if solver.describe(False)[0].low == -np.inf:  # The engine reads a table of log-densities.
             advice = (
                 "Look for log-densities of -inf, and for zeros in the start and the transitions"
