@@ -62,9 +62,27 @@ def _predicted_from_filter(portion: Portion) -> Array:
     later_rows, size = np.flatnonzero(is_transition), _MOST_NUMBERS // model.n_states**2 + 1
     covariates = inputs.covariates if model.transitions.n_covariates else None
     for rows in np.split(later_rows, range(size, len(later_rows), size)):
-        step_covariates = None if covariates is None else covariates[rows]
-        predicted[rows] = model.transitions._propagated(filtered.take(rows - 1, 0), step_covariates)
+        if model.transitions._exact_states:
+            predicted[rows] = _given_the_kind_of_record(portion, filtered, rows)
+        else:
+            own = None if covariates is None else covariates[rows]
+            predicted[rows] = model.transitions._propagated(filtered.take(rows - 1, 0), own)
     return predicted
+
+
+def _given_the_kind_of_record(portion: Portion, filtered: Array, rows: Array) -> Array:
+    """Return unnormalised predictions of these rows' states, for a chain with exact states.
+
+    An observed row exists either because of a visit or because an exact state was entered at that
+    time. Its prediction is conditional on which of the two it records.
+    """
+    transitions, covariates = portion.model.transitions, portion.evidence.covariates
+    assert covariates is not None
+    weights = transitions._entry_weights(covariates[rows])
+    predicted = np.einsum("ti,tij->tj", filtered[rows - 1], weights)
+    is_exact = np.isin(np.arange(transitions.n_states), transitions._exact_states)
+    is_entry = filtered[rows][:, is_exact].sum(1, keepdims=True) > 0.5
+    return np.where(portion.is_unscored[rows, None] | (is_exact == is_entry), predicted, 0.0)
 
 
 def _predicted_in_kernels(portion: Portion) -> Array:

@@ -79,14 +79,14 @@ class Portion:
             self.evidence.covariates = covariates
 
     @cached_property
-    def _is_unscored(self) -> Array:
+    def is_unscored(self) -> Array:
         """A mask of the steps that have no observation."""
         return self.model.emission._is_unscored(self.inputs.as_floats())
 
     def _blanks(self, labels: Array | None) -> tuple[Array, Array]:
         """Return a mask of the steps with no observation or label, and one of their successors."""
         inputs = self.inputs
-        is_blank = self._is_unscored if labels is None else self._is_unscored & (labels < 0)
+        is_blank = self.is_unscored if labels is None else self.is_unscored & (labels < 0)
         follows_blank = np.roll(is_blank, 1)
         were_blank = np.broadcast_to(self._were_blank, len(inputs))
         follows_blank[inputs.first_rows] = were_blank[inputs.lengths > 0]
@@ -96,7 +96,7 @@ class Portion:
         """Return the value of `were_blank` for a portion that continues this one."""
         inputs, found = self.inputs, np.array(np.broadcast_to(self._were_blank, len(self.inputs)))
         last_rows = (inputs.begins + inputs.lengths - 1)[inputs.lengths > 0]
-        found[inputs.lengths > 0] = self._is_unscored[last_rows]
+        found[inputs.lengths > 0] = self.is_unscored[last_rows]
         return found
 
     @cached_property
@@ -205,7 +205,7 @@ class Portion:
         exact = self.model.transitions._exact_states
         if emission._always_distinguishes(exact):
             return
-        is_checked = ~self._is_unscored & (True if labels is None else labels < 0)
+        is_checked = ~self.is_unscored & (True if labels is None else labels < 0)
         # No transition leads into a first step, so its likelihood contains no density of entry.
         is_checked[inputs.begins[(inputs.lengths > 0) & self._are_new]] = False
         rows, size = np.flatnonzero(is_checked), _MOST_NUMBERS // self.model.n_states + 1

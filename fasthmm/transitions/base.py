@@ -340,6 +340,10 @@ class Transitions(Parametric):
         """The states whose time of entry is observed exactly."""
         return ()
 
+    def _entry_weights(self, covariates: Array) -> Array:
+        """Return the kernels' matrices for rows of `_for_kernels`, if there are exact states."""
+        raise NotImplementedError
+
     def _for_sampling(self) -> Transitions:
         """Return transitions whose weights are probabilities, and never densities of entry."""
         return self

@@ -27,6 +27,7 @@ from ..parameters.counts import count_ratios
 from ..parameters.preconditioner import Preconditioner
 from ..parameters.quadratic import Quadratic
 from ..parameters.ranges import Positive
+from . import plateaus
 from .base import Transitions
 from .exact_times import checked_exact, with_observation_flags
 from .separation import rate_warnings
@@ -34,8 +35,6 @@ from .stationary import stationary, stationary_gradient
 
 _LARGEST_LOG_RATE = 600.0
 _FAR = 20.0  # A covariate is badly centred if its mean is this many standard deviations from 0.
-# With more jumps than this in an average gap, the likelihood is nearly flat in the rates.
-_MANY_JUMPS = 3.0
 _MOST_PRECONDITIONED = 400  # The preconditioner is dense, so it has at most this many rows.
 # The Taylor series has this many terms, plus one for each jump on the longest shortest path.
 _TERMS = 11
@@ -353,6 +352,9 @@ class ContinuousTime(Transitions):
     def _exact_states(self) -> tuple[int, ...]:
         return self.exact
 
+    def _entry_weights(self, covariates: Array) -> Array:
+        return made_matrices(self._steps(self.exact), self.n_states, covariates)
+
     def _for_sampling(self) -> Transitions:
         return ContinuousTime(self.rates, self.coefficients) if self.exact else self
 
@@ -392,14 +394,17 @@ class ContinuousTime(Transitions):
             self._require_centred(quadratic)
             # These estimates diverge, which `_fit_warnings` reports.
             found[is_beyond] = self._linear[is_beyond]
-        values: dict[str, Any] = {
-            "rates": np.where(fixed[..., 0], self.rates, np.exp(found[..., 0]))
-        }
+        is_known = self.coefficients is not None and statistics.counts.any()
+        if is_known and (n_redundant := quadratic.n_redundant) != self.n_redundant:
+            return self._with_linear(found, fixed, n_redundant=n_redundant)
+        return self._with_linear(found, fixed)
+
+    def _with_linear(self, linear: Array, is_kept: Array, **settings: Any) -> Self:
+        """Return a copy with these log rates and coefficients. Kept entries are not rounded."""
+        values = {"rates": np.where(is_kept[..., 0], self.rates, np.exp(linear[..., 0]))}
         if self.coefficients is not None:
-            values["coefficients"] = np.where(fixed[..., 1:], self.coefficients, found[..., 1:])
-            n_redundant = quadratic.n_redundant if statistics.counts.any() else self.n_redundant
-            values |= {"n_redundant": n_redundant} if n_redundant or self.n_redundant else {}
-        return self._with_values(values)
+            values["coefficients"] = np.where(is_kept[..., 1:], self.coefficients, linear[..., 1:])
+        return self._with_values(values | settings)
 
     def _require_centred(self, quadratic: Quadratic) -> None:
         sds = quadratic.sds
@@ -467,11 +472,10 @@ class ContinuousTime(Transitions):
     # Once a fit has converged
 
     def _perturbations(self, statistics: Jumps) -> Iterator[Self]:
-        """Yield slower rates if a gap has so many jumps that EM hardly changes them."""
-        n_gaps = statistics.quadratic.design[0, 0]
-        if (n_jumps := statistics.counts.sum()) > _MANY_JUMPS * n_gaps > 0:
-            for wanted in 0.1, 0.3, 1.0:
-                yield self._with_values({"rates": self.rates * (wanted * n_gaps / n_jumps)})
+        for linear in plateaus.escapes(self._linear, *statistics):
+            is_kept = self._fixed(()) | (linear == self._linear)
+            if (is_kept | (abs(linear) < _LARGEST_LOG_RATE))[..., 0].all():
+                yield self._with_linear(linear, is_kept)
 
     def _fit_warnings(
         self, statistics: Jumps, pseudocount: float, headers: Headers

@@ -1,6 +1,7 @@
 """Chains in continuous time, against scipy.linalg.expm and the fits of R's msm."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -430,3 +431,45 @@ def test_a_symbol_that_the_living_and_the_dead_share_is_refused_in_any_block(pro
             model.log_likelihood(data)
     else:
         assert model.log_likelihood(data) == pytest.approx(-7 + np.log(0.9**6 * 0.1))
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("unit", [365, 1 / 365])
+def test_starting_rates_in_another_unit_of_time_reach_the_maximum(unit, seed):
+    x, times, z = visits(200, seed=seed)
+    data, rng = fh.Sequences(x, times=times, covariates=z), np.random.default_rng(seed)
+    rates, frozen = RATES * unit * rng.lognormal(0, 2, (4, 4)), ["start", "emission"]
+    options = {"frozen": frozen, "prior_sds": {"transitions.coefficients": 1}}
+    with warnings.catch_warnings(action="ignore", category=fh.FitWarning):
+        expected = disease().fit(data, **options).history[-1]
+        # With the seed 0, the objective has two regular local maxima that are 0.04 apart.
+        assert disease(rates, 0 * SLOPES).fit(data, **options).history[-1] > expected - 0.05
+
+
+@pytest.mark.filterwarnings("ignore:the hazard ratio of sex for the jump from state 1 to 3")
+@pytest.mark.parametrize(("rate", "slope"), [(1e-55, 0.0), (0.05, -60.0)])
+def test_a_rate_or_a_hazard_ratio_leaves_0_if_the_likelihood_rises(rate, slope):
+    rates, slopes = np.array(WORSENING), np.zeros((4, 4))
+    rates[0, 3], slopes[0, 3] = rate, slope
+    kind, data = fh.ContinuousTime(rates, slopes, exact=[3]), cav("sex")
+    fit = fh.HMM([1, 0, 0, 0], kind, fh.Categorical(RECORDS)).fit(data)
+    expected = cav_model(WORSENING, RECORDS, "sex").fit(data).log_likelihood
+    assert fit.log_likelihood == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize("unused_mean", [0, 999])
+def test_the_prediction_of_a_visit_is_conditional_on_being_alive(unused_mean):
+    rates = np.array([[0, 0.4, 0.1, 0], [0, 0, 0, 0.5], [0, 0, 0, 0], [0, 0, 0, 0]])
+    measured = fh.Gaussian([100, 60, unused_mean, unused_mean], [1e4] * 4)
+    causes = fh.Bernoulli([[0, 0], [0, 0], [1, 0], [1, 1]])
+    kind = fh.ContinuousTime(rates, exact=[2, 3])
+    model = fh.HMM([1, 0, 0, 0], kind, fh.Independent(measured, causes))
+    rows = [[100, 0, 0], [90, 0, 0]], [[100, 0, 0], [np.nan, 1, 0]], [[100, 0, 0], [np.nan] * 3]
+    visit, death, blank = model.predictive(fh.Sequences(np.array(rows), times=[[0, 2]] * 3)).mean[
+        :, 1
+    ]
+    shares = linalg.expm(2 * generator(rates))[0]
+    assert_allclose(visit, [shares[:2] @ [100, 60] / shares[:2].sum(), 0, 0])
+    densities = shares @ rates[:, 2:]
+    assert_allclose(death[1:], [1, densities[1] / densities.sum()])
+    assert_allclose(blank[1:], [shares[2:].sum(), shares[3]])
