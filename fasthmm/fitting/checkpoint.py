@@ -1,9 +1,11 @@
 """Checkpoints. A checkpoint is a model file that also records its fit's settings and state."""
 
+import errno
 import hashlib
 import json
 import os
 import re
+import reprlib
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 
 from .. import storage
 from ..data.checks import Array
+from ..data.schema import Schema
 from ..data.sources import Size, Source
 from ..inference import Model
 from ..kernels.fitting.optimiser import slack
@@ -22,6 +25,16 @@ from .rows import RowLayout
 
 _START = "starting model"
 _FORM = "starting model's form"
+_PROPERTIES = {
+    "width": "numbers of columns",
+    "columns": "names of the columns",
+    "alphabets": "symbols",
+    "names": "names of the states",
+    "covariates": "names of the covariates",
+    "regressors": "names of the regressors",
+    "covariate_levels": "levels of the covariates",
+    "regressor_levels": "levels of the regressors",
+}
 
 
 def fingerprints(model: Model) -> dict[str, str]:
@@ -42,11 +55,22 @@ class Checkpoint:
     """The file in which one fit is saved, and from which it resumes.
 
     `origin` holds, by name, all that determines the fit apart from the data and the M-step.
-    Resuming from a file that was saved with other values raises an error.
+    Resuming from a file that was saved with other values raises an error. `schema` describes the
+    data, if the data was read without a starting model.
     """
 
-    def __init__(self, path: storage.PathLike, m_step: MStep, origin: dict[str, Any]) -> None:
-        self.path, self.m_step = os.path.abspath(path), m_step
+    def __init__(
+        self,
+        path: storage.PathLike,
+        m_step: MStep,
+        origin: dict[str, Any],
+        schema: Schema | None = None,
+    ) -> None:
+        self.path, self.m_step, self._schema = os.path.abspath(path), m_step, schema
+        # The first save follows the search for starting values, which may take long.
+        if not os.path.isdir(os.path.dirname(self.path)):
+            problem = "The folder for the checkpoint does not exist"
+            raise FileNotFoundError(errno.ENOENT, problem, os.fspath(path))
         settings = {**origin, "pseudocount": m_step.pseudocount, "frozen": sorted(m_step.frozen)}
         settings |= m_step.entries.settings()
         self.settings = {name: str(value) for name, value in settings.items()}
@@ -84,6 +108,19 @@ class Checkpoint:
             if theirs != ours:
                 raise self._refusal(f"its {name} is {theirs}, not {ours}")
 
+    def _require_same_columns(self, model: Model, schema: Schema) -> None:
+        """Raise unless the saved model reads the data as `schema` does.
+
+        A property that the model lacks is not compared, because older files did not record it.
+        """
+        for field, meaning in _PROPERTIES.items():
+            theirs, ours = getattr(model.schema, field), getattr(schema, field)
+            if theirs and theirs != ours:
+                found = f"its data had {reprlib.repr(theirs)}, but x has {reprlib.repr(ours)}"
+                raise self._refusal(f"the {meaning} differ: {found}")
+        for name in model.unread_inputs(schema.headers):
+            raise self._refusal(f"x has {name}, but its data had none")
+
     def resume(
         self, begin: Callable[[Model, Source, MStep], Optimiser], source: Source, max_iter: int
     ) -> Optimiser | None:
@@ -104,6 +141,8 @@ class Checkpoint:
             # cannot be compared.
             settings |= {name: self.settings.get(name) for name in (_START, _FORM)}
         self._require_same(settings)
+        if self._schema:
+            self._require_same_columns(model, self._schema)
         if (record := arrays.get("fit.starts")) is not None:
             self.starts = Starts(record[1:], float(record[0]))
         history, size = arrays["fit.history"].tolist(), Size(*arrays["fit.size"])

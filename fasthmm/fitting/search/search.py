@@ -50,7 +50,8 @@ class Search:
         checkpoint, starts = None, None
         if path is not None:
             own = {"restarts": self.restarts or STARTS, "seed": self.seed}
-            checkpoint = Checkpoint(path, self.m_step, self.design.settings() | own)
+            discovered = schema if self.design.given is None else None
+            checkpoint = Checkpoint(path, self.m_step, self.design.settings() | own, discovered)
 
         def find_start() -> Model:
             nonlocal starts
