@@ -284,3 +284,12 @@ def test_the_matrix_of_a_sequence_with_no_transition_is_padding(shape):
     assert_allclose(scores.forward_backward(*arguments, [2, 1])[0], np.log([9, 3]))
     with pytest.raises(ValueError, match=r"log_transitions\[1, 0, 0"):
         scores.log_likelihood(*arguments, [1, 2])
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (1, 399, 4, 4), (200, 1, 4, 4), (200, 399, 4, 4)])
+def test_results_have_the_layout_that_compiled_callers_assume(rng, shape):
+    start, transitions = np.zeros(4), np.asfortranarray(rng.normal(size=shape))
+    emissions = rng.normal(size=(400, 200, 4)).transpose(1, 0, 2)
+    arguments = start, transitions, emissions
+    results = *scores.forward_backward(*arguments), *scores.viterbi(*arguments)
+    assert all(own.flags.c_contiguous for own in (*results, scores.posteriors(*arguments)))

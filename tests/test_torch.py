@@ -411,3 +411,12 @@ print(torch.get_num_threads())
 
 def test_beside_torchs_threads_and_inside_its_loader_workers():
     assert run_python("-c", BESIDE_WORKERS).split() == ["3"]
+
+
+@pytest.mark.parametrize("kind", [torch.tensor, np.array])
+def test_lengths_may_be_overwritten_before_the_backward_pass(kind):
+    inputs, lengths = scores(n=2), kind([7, 3])
+    total = log_likelihood(*inputs, lengths).sum()
+    lengths -= 1
+    expected = torch.autograd.grad(by_autograd(*inputs, [7, 3]).sum(), inputs)
+    torch.testing.assert_close(torch.autograd.grad(total, inputs), expected)

@@ -53,7 +53,8 @@ class Padded(NamedTuple):
             lengths <= steps,
             f"at most {steps}, the number of steps in log_emissions",
         )
-        return cls(batch, lengths, False)
+        # The caller may overwrite the lengths before PyTorch's backward pass reads them.
+        return cls(batch, lengths.copy(), False)
 
     def packed(self) -> PackedSequences:
         n, steps, k = self.table.shape

@@ -81,7 +81,7 @@ class Scores:
         if axes[0] == n or n <= size:
             scores, gamma, xi = self._own_expectations(axes[1], weights)
             return Expectations(scores, gamma, xi if axes[0] == n else xi.sum(0, keepdims=True))
-        total = Expectations(np.empty(n), np.empty_like(self.emissions.table, float), np.zeros(1))
+        total = Expectations(np.empty(n), np.empty(self.emissions.table.shape), np.zeros(1))
         for some in (slice(first, first + size) for first in range(0, n, size)):
             part = self._part(some).expectations(axes, None if weights is None else weights[some])
             total.log_likelihoods[some], total.gamma[some] = part[:2]
