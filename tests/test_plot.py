@@ -255,3 +255,11 @@ def test_a_point_mass_at_zero_is_drawn():
     model = fh.HMM([1], [[1]], fh.Gamma([2], [1], zeros=[0.3]))
     line = plot.densities(model, model.sample(2000, seed=0).observations).lines[0]
     assert_allclose(line.get_ydata()[0] * np.diff(line.get_xdata())[0], 0.3, atol=1e-3)
+
+
+@pytest.mark.parametrize("n", [1826, 2100, 209_900])
+def test_densities_average_over_a_periodic_regressor(rng, n):
+    weekend = (np.arange(n) % 7 >= 5) * 1.0
+    x = fh.Sequences(10 * weekend + rng.normal(size=n), regressors=weekend)
+    grid, heights = plot.densities(fh.fit(x, 1, fh.Regression).model, x).lines[-1].get_data()
+    assert_allclose(heights[grid > 5].sum() / heights.sum(), 2 / 7, atol=0.015)

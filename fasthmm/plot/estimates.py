@@ -69,7 +69,7 @@ def densities(
     gamma, values = solve(core, Task.POSTERIORS, sequences)[1][rows], values[rows]
 
     # With lags, regressors or numbers of trials, a density is an average over the steps.
-    some = slice(None, None, len(rows) // _MOST_ROWS + 1)
+    some = _representative_rows(values)
     marginals, weights = core.emission.marginals(inputs[rows[some]]), gamma[some] + 1e-12
     shape = len(weights), k, sequences.values.shape[1]
     is_discrete = bool(np.broadcast_to(marginals.is_discrete, shape)[0, 0, number])
@@ -115,6 +115,17 @@ def _column_number(column: int | str, names: Sequence[str], width: int) -> int:
     if isinstance(column, str) or not 0 <= column < width:
         raise ValueError(f"column must be one of {[*names] or [*range(width)]}, not {column!r}")
     return column
+
+
+def _representative_rows(values: Array) -> Array:
+    """Choose at most `_MOST_ROWS` rows, at evenly spaced quantiles of a random sample of values.
+
+    Rows at regular intervals of time could all fall in one phase of a periodic regressor.
+    """
+    n = len(values)
+    rows = np.random.default_rng(0).choice(n, min(n, 100 * _MOST_ROWS), replace=False)
+    stride = len(rows) // _MOST_ROWS + 1
+    return rows[values[rows].argsort(kind="stable")[stride // 2 :: stride]]
 
 
 def _edges(values: Array, is_discrete: bool, bins: int) -> tuple[Array, Array]:
