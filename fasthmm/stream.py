@@ -16,6 +16,7 @@ from .data.packed import Form, PackedSequences
 from .data.reading import as_packed
 from .data.sequences import Sequences
 from .data.spacing import Clock, continued
+from .data.symbols import shown
 from .data.types import Data, Lengths, PerSequence, PerStep
 from .engine import Continuation, Shortcut, Task
 from .engine.markov import logarithm
@@ -29,6 +30,16 @@ _NUMBERS = frozenset({int, float, *(dtype.type for dtype in READABLE)})
 
 def _is_rectangle(x: Any) -> bool:
     return not isinstance(x, Sequences) and np.ndim(x) == 2
+
+
+def _require_same_ids(known: Array, ids: Array) -> None:
+    if not np.array_equal(known, ids):
+        n = next(n for n, (a, b) in enumerate(zip(known.tolist(), ids.tolist())) if a != b)
+        raise ValueError(
+            f"stream {n} belongs to the id {shown(known[n])}, but observations has the id "
+            f"{shown(ids[n])} in its place. Pass the same ids in every update, or pass a list with "
+            "one sequence for each stream. A sequence may be empty"
+        )
 
 
 class _Steps(NamedTuple):
@@ -78,6 +89,7 @@ class Stream:
         self._log_peak: Any = 0.0 if n is None else np.zeros(n)
         self._lookback = Lookback.blank(model, 1 if n is None else n)
         self._clock: Clock | None = None
+        self._ids: Array | None = None  # the ids in the first update that had any
         self._last_times = np.full(len(self._lookback.recent), np.nan)
         self._were_blank = self._were_blank_before = np.zeros(len(self._last_times), bool)
         # `step_log_likelihoods` needs a second pass over the last update, which is run only on
@@ -97,7 +109,7 @@ class Stream:
     def __getstate__(self) -> dict[str, Any]:
         log_alpha = logarithm(self._alpha) if self._uses_probabilities else self._alpha.copy()
         own = {"n": self._n, "alpha": log_alpha, "peak": self._log_peak, "times": self._last_times}
-        own["were_blank"] = self._were_blank
+        own |= {"were_blank": self._were_blank, "ids": self._ids}
         return own | {"core": self._model, "recent": self._lookback.recent, "clock": self._clock}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -105,7 +117,7 @@ class Stream:
         Stream.__init__(self, state["model"]._core if is_old else state["core"], state["n"])
         self._alpha[:] = np.exp(state["alpha"]) if self._uses_probabilities else state["alpha"]
         self._log_peak, self._clock = state["peak"], state.get("clock")
-        self._last_times = state.get("times", self._last_times)
+        self._last_times, self._ids = state.get("times", self._last_times), state.get("ids")
         self._were_blank = state.get("were_blank", self._were_blank)
         self._lookback = self._lookback if is_old else Lookback(self._model, state["recent"])
 
@@ -191,6 +203,8 @@ class Stream:
                 f"observations has data for {len(sequences)} streams, but there are {self._n}. "
                 "Pass one observation or one sequence for each stream. A sequence may be empty"
             )
+        if self._ids is not None and sequences.ids is not None:
+            _require_same_ids(self._ids, sequences.ids)
         return sequences
 
     def _require_first_covariates(self, sequences: PackedSequences, covariates: Array) -> None:
@@ -258,6 +272,8 @@ class Stream:
         self._last = steps = _Steps.copied(sequences, inputs, is_one_step)
         self._alpha_before, self._alpha = self._alpha, outcome.alpha_out
         self._log_peak, self._lookback, self._clock = total, lookback, clock
+        if sequences.ids is not None and self._ids is None:
+            self._ids = sequences.ids.copy()
         if self._model.schema.reads_times:
             self._last_times = np.fmax(self._last_times, last_times(sequences))
             self._were_blank_before, self._were_blank = self._were_blank, portion.ends_blank()

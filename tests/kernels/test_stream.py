@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fasthmm as fh
@@ -58,3 +59,21 @@ def test_hostile_streams(rng, floor, spread):
         answers = [solve_once(model.start, model.transitions, x) for x in batch]
         assert_streams(rng, model, batch, answers)
         assert_streams(rng, model, batch[:1], answers[:1], pieces=40)
+
+
+@pytest.mark.parametrize("by", ["id", ["site", "id"]])
+def test_an_id_cannot_continue_the_stream_of_another(by):
+    def table(ids, y):
+        return fh.Sequences.from_table(pd.DataFrame({"site": 1, "id": ids, "y": y}), "y", by=by)
+
+    model = fh.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fh.Gaussian([0, 3], [1, 1]))
+    stream = model.stream(2)
+    stream.update([0.5, 2.0])
+    stream.update(table(["a", "b"], [0.0, 3.0]))
+    stream.update([[1.0], []])
+    stream = pickle.loads(pickle.dumps(stream))
+    for other in table(["b", "c"], [1.5, 1.5]), table(["a", "b"], [1.5, 1.5])[[1, 0]]:
+        with pytest.raises(ValueError, match="stream 0 belongs to the id .*'a'.* has .*'b'"):
+            stream.update(other)
+    expected = [model.filter(y)[-1] for y in ([2, 3, 1.4], [0.5, 0, 1, 1.6])]
+    assert_probabilities(stream.update(table(["b", "a"], [1.4, 1.6])), np.array(expected))
