@@ -99,12 +99,13 @@ def continued(
     if times is not None and isinstance(every, Spacing):
         due = np.full(len(sequences), np.nan) if clock is None else clock.due.copy()
         has_rows, given = sequences.lengths > 0, sequences.given_lengths
-        firsts = times.ticks[(given.cumsum() - given)[has_rows]] / (times.ticks_per_day or 1)
+        stops, unit = given.cumsum()[has_rows], times.ticks_per_day or 1
+        firsts = times.ticks[stops - given[has_rows]] / unit
         advances = np.ones(len(sequences.values))
         advances[sequences.begins[has_rows]] += np.nan_to_num(firsts - due[has_rows]) / every.size
-        due[has_rows] = firsts + sequences.lengths[has_rows] * every.size
+        due[has_rows] = times.ticks[stops - 1] / unit + every.size
         whole = _whole_steps(advances, sequences, every)
-        if sequences.covariates is not None:
+        if sequences.covariates is not None:  # A stream cannot know that they will stay constant.
             _refuse_absent_covariates(sequences, whole > 1)
         return _insert_absent_steps(sequences, whole), Clock(every, due)
     if clock is None:
