@@ -22,7 +22,7 @@ from .data.merging import merged
 from .data.nesting import Column
 from .data.packed import Form, PackedSequences
 from .data.schema import Schema
-from .data.sources import Batch, Source, named, named_job, read_item
+from .data.sources import Batch, IgnoringLabels, Source, named, named_job, read_item
 
 __all__ = ["Batches"]
 
@@ -160,13 +160,13 @@ class Batches(Source):
         return _Array(array.dask, array.name, array.chunks, dtype).on(_client())
 
     def scores(self, job: Callable[[int, Batch], Array], schema: Schema) -> Any:
-        return self._collection(self._map(job, schema), 1, float)
+        return self._collection(self._map(IgnoringLabels(job), schema), 1, float)
 
     def items(self, job: Callable[[int, Batch], Sequence[T]], schema: Schema) -> Any:
         return _bag(self._map(job, schema))
 
     def paths(self, job: Callable[[int, Batch], tuple[Array, Array]], schema: Schema) -> Any:
-        pairs = self._map(partial(_split_paths, job), schema)
+        pairs = self._map(IgnoringLabels(_split_paths, job), schema)
         paths, log_probs = ([delayed(getitem)(pair, n) for pair in pairs] for n in (0, 1))
         return self._collection(paths, 2, np.intp), self._collection(log_probs, 1, float)
 
@@ -228,4 +228,6 @@ def _split_paths(
     sequences = batch.sequences
     form = Form.STACK if sequences.form is Form.STACK else Form.LIST
     states, scores = job(index, batch)
-    return PackedSequences(sequences.values, sequences.lengths, form).per_step(states), scores
+    if sequences.order is not None:
+        states = states[sequences.order >= 0]  # Absent steps have no row in the user's table.
+    return PackedSequences(states, sequences.given_lengths, form).per_step(states), scores

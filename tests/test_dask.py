@@ -5,11 +5,12 @@ import signal
 
 import numba
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fasthmm as fh
-from tests.data.test_batches import CUTS, FIVE, GUESS, TRUTH, X, assert_same_fit
+from tests.data.test_batches import CUTS, FIVE, GUESS, TRUTH, X, assert_same_fit, with_inputs
 from tests.support import random_model, run_python
 
 distributed = pytest.importorskip("distributed", reason="needs the dask extra")
@@ -174,3 +175,41 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client):
     fit = GUESS.fit(Batches(collection), callback=kill_the_busiest, **FIVE)
     assert_same_fit(fit, GUESS.fit(x, **FIVE))
     assert set(client.run(os.getpid).values()) != set(pids.values())
+
+
+@pytest.mark.filterwarnings("ignore::fasthmm.FitWarning")
+@pytest.mark.parametrize("dropped", [0, 1, 2])
+def test_a_filter_may_empty_any_partition(dropped):
+    items = with_inputs()
+    first = items[dropped]["x"][0]
+    data = Batches(db.from_sequence(items, npartitions=3).filter(lambda own: own["x"][0] != first))
+    del items[dropped]
+    x = fh.Sequences(**{key: [item[key] for item in items] for key in items[0]})
+    options = {"seed": 0, "restarts": 1, "max_iter": 2, "tol": None}
+    ours, right = (fh.fit(own, 2, fh.Regression, **options) for own in (data, x))
+    assert_allclose(ours.history, right.history, 1e-6)
+    model = right.model
+    assert_allclose(model.log_likelihood(data).compute(), model.log_likelihood(x))
+    assert_array_equal(model.viterbi(data).path.compute(), model.viterbi(x).path)
+    assert len(model.fit_each(data, max_iter=1, tol=None).compute()) == 2
+    assert len(fh.fit_each(data, 2, fh.Regression, **options).compute()) == 2
+
+
+def test_paths_have_no_absent_steps():
+    table = pd.DataFrame({"t": [9, 0, 1, 0, 4], "y": [9.0, 0, 0, 9, 0], "id": list("aaabb")})
+    x = fh.Sequences.from_table(table, "y", by="id", time="t", every=1)
+    model = fh.HMM(TRUTH.start, TRUTH.transitions, fh.Gaussian([0, 9], [1, 1]))
+    paths = model.viterbi(Batches([dask.delayed(lambda: x)()])).path.compute()
+    assert [path.tolist() for path in paths] == [[0, 0, 1], [1, 0]]
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_inference_ignores_labels_that_a_fit_would_refuse(request, on_cluster):
+    if on_cluster:
+        request.getfixturevalue("client")
+    data = Batches(db.from_sequence([{"x": X[1], "labels": ["on"] * 7}]))
+    for _ in range(2):
+        assert_allclose(GUESS.log_likelihood(data).compute(), GUESS.log_likelihood(X[1]))
+        assert_array_equal(GUESS.viterbi(data).path.compute()[0], GUESS.viterbi(X[1]).path)
+        with pytest.raises(ValueError, match="^batch 0: labels has 'on'"):
+            GUESS.fit(data)

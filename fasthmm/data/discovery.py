@@ -10,7 +10,7 @@ import numpy as np
 from .checks import Array, is_number
 from .columns import Columns, column_key
 from .reading import text_error
-from .schema import Alphabet, Headers, Levels, Names, Schema
+from .schema import NO_HEADERS, Alphabet, Headers, Levels, Names, Schema
 from .sources import Batch, Source, as_source
 from .symbols import as_numbers, listed, occurring, united
 
@@ -69,9 +69,7 @@ def discover(
     """
     schema = schema._replace(is_open=True, may_be_scalar=may_be_scalar)
     source = as_source(schema, x, lengths, None, labels)
-    layouts = source.each(partial(_layout, schema, symbol_columns), schema)
-    first = next(filter(None, layouts), None)
-    if first is not None:
+    if first := source.first(partial(_layout, schema, symbol_columns), schema):
         schema, may_have_text = first
         if may_have_text:
             schema = _with_text(schema, source, symbol_columns)
@@ -79,7 +77,7 @@ def discover(
 
 
 def first_headers(source: Source, schema: Schema) -> Headers:
-    return next(source.each(_headers, schema))
+    return source.first(_headers, schema) or NO_HEADERS
 
 
 def _headers(index: int, batch: Batch) -> Headers:
@@ -92,15 +90,10 @@ def _is_symbol_column(symbol_columns: SymbolColumns, width: int) -> list[bool]:
 
 def _layout(
     schema: Schema, symbol_columns: SymbolColumns, index: int, batch: Batch
-) -> tuple[Schema, bool] | None:
-    """Return the schema that a batch implies, and whether the data may hold text.
-
-    The result is None for a batch with no steps.
-    """
+) -> tuple[Schema, bool]:
+    """Return the schema that a batch with steps implies, and whether the data may hold text."""
     sequences = batch.sequences
-    n_steps, width = sequences.values.shape
-    if not n_steps:
-        return None
+    width = sequences.values.shape[1]
     schema = schema._replace(width=width, **sequences.headers._asdict())
     # A column or labels that are wholly missing in this batch may be text in a later batch.
     # A regressor that is missing in all batches is an error, which `_with_text` raises.

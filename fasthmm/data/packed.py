@@ -297,7 +297,8 @@ class PackedSequences:
                         "an unknown state"
                     )
                     if names
-                    else "the states have no names. Name them with model.reordered(order, names)"
+                    else "the states have no names. Name them with model.reordered(order, names). "
+                    "For fh.fit or fh.fit_each on Batches, put a batch with text labels first"
                 )
                 place = self.locate(int(np.argmax(codes == code)))
                 raise ValueError(f"labels has {label!r} at {place}, but {known}")

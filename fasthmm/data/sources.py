@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from copy import copy
 from functools import cached_property, partial, reduce
 from itertools import chain, count
 from typing import Any, NamedTuple, Self, TypeVar
@@ -43,11 +44,15 @@ class Size(NamedTuple):
         return f"{self.sequences:,} sequences of {self.steps:,} steps in all{labelled}"
 
 
+class IgnoringLabels(partial[T]):
+    """A job that does not read the labels of a batch, which therefore need not suit the model."""
+
+
 class Source(ABC):
     """Data that can be read repeatedly, one `Batch` at a time."""
 
     size: Size | None = None
-    """The amount of data, which is known after the first pass."""
+    """The amount of data in the latest pass that read the labels."""
     gaps = Gaps()
     """The range of the time gaps that the model ignores, which is known after the first pass."""
 
@@ -64,17 +69,30 @@ class Source(ABC):
     def each(self, job: Callable[[int, Batch], T], schema: Schema) -> Iterator[T]:
         """Yield job(index, batch) for each batch, reading a batch only when it is needed."""
 
+    def first(self, job: Callable[[int, Batch], T], schema: Schema) -> T | None:
+        """Return job(index, batch) for the first batch that has steps, or None if none has."""
+        return next(chain.from_iterable(self.each(partial(_if_any_steps, job), schema)), None)
+
+    @cached_property
+    def _sizes(self) -> dict[Hashable, Size]:
+        """The size on the first pass, for each way of reading that can give another size."""
+        return {}
+
     def sum(self, job: Callable[[int, Batch], T], schema: Schema) -> T:
         """Return `total`, and raise if the amount of data differs from that of earlier passes."""
-        result, counts, self.gaps = self.total(partial(_with_size, job), schema)
-        size = Size(*counts)
-        if self.size not in (None, size):
+        reads_labels = not isinstance(job, IgnoringLabels)
+        counting = (partial if reads_labels else IgnoringLabels)(_with_size, job)
+        result, (n_sequences, n_steps, n_labelled), self.gaps = self.total(counting, schema)
+        size = Size(n_sequences, n_steps, n_labelled * reads_labels)
+        expected = self._sizes.setdefault((schema.every, schema.reads_times, reads_labels), size)
+        if size != expected:
             raise ValueError(
-                f"the source gave {self.size} on its first pass, but {size} on a later pass. Every "
+                f"the source gave {expected} on its first pass, but {size} on a later pass. Every "
                 "pass must give the same data. If you changed the data on purpose, create a new "
                 "Batches"
             )
-        self.size = size
+        if reads_labels:
+            self.size = size
         return result
 
     def alone(self, **arguments: Any) -> Self:
@@ -104,7 +122,7 @@ class Source(ABC):
 
     def scores(self, job: Callable[[int, Batch], Array], schema: Schema) -> Any:
         """Return a number for each sequence, from a job that returns the numbers of one batch."""
-        return np.concatenate(self.sum(partial(_listed, job), schema))
+        return np.concatenate(self.sum(IgnoringLabels(_listed, job), schema))
 
     def items(self, job: Callable[[int, Batch], Sequence[T]], schema: Schema) -> Any:
         """Return an object for each sequence, from a job that returns the objects of one batch."""
@@ -126,11 +144,17 @@ def _listed(job: Callable[[int, Batch], T], index: int, batch: Batch) -> list[T]
     return [job(index, batch)]
 
 
+def _if_any_steps(job: Callable[[int, Batch], T], index: int, batch: Batch) -> list[T]:
+    return [job(index, batch)] if len(batch.sequences.values) else []
+
+
 class Batch(Source):
     """Checked data in memory."""
 
     label_names: Alphabet | None = None
     """If the schema is open, the names that the codes in `labels` represent."""
+    label_error: Exception | None = None
+    """Why the labels of a source's item could not be read. `named_job` raises this error."""
 
     def __init__(
         self, sequences: PackedSequences, weights: Array | None, labels: Array | None
@@ -144,11 +168,15 @@ class Batch(Source):
     ) -> Batch:
         sequences = as_packed(x, lengths, schema)
         batch = cls(sequences, None if weights is None else sequences.weights(weights), None)
-        if labels is not None and schema.is_open:
-            batch.labels, batch.label_names = sequences.label_codes(labels)
-        elif labels is not None:
-            batch.labels = sequences.labels(labels, schema)
+        if labels is not None:
+            batch.read_labels(labels, schema)
         return batch
+
+    def read_labels(self, labels: Any, schema: Schema) -> None:
+        if schema.is_open:
+            self.labels, self.label_names = self.sequences.label_codes(labels)
+        else:
+            self.labels = self.sequences.labels(labels, schema)
 
     def part(self, first: int, stop: int) -> Batch:
         """Return a view of the sequences first..stop - 1."""
@@ -197,7 +225,14 @@ def read_item(schema: Schema, item: Any) -> Batch:
         inputs = {key: arguments.pop(key) for key in _INPUTS if key in item}
         if inputs:
             arguments["x"] = Sequences(arguments["x"], arguments.pop("lengths", None), **inputs)
-        return Batch.read(schema, **arguments)
+        labels = arguments.pop("labels", None)
+        batch = Batch.read(schema, **arguments)
+        try:
+            if labels is not None:
+                batch.read_labels(labels, schema)
+        except (TypeError, ValueError) as error:  # Dask keeps one batch for all kinds of job.
+            batch.label_error = copy(error)  # The traceback would keep the batch in memory.
+        return batch
     if isinstance(item, str | os.PathLike):
         raise TypeError(
             f"{item} is a path, not data. Load each file in the source, for example by yielding "
@@ -306,6 +341,8 @@ class Batches(Source):
 
 def named_job(job: Callable[[int, Batch], T], index: int, batch: Batch) -> T:
     with named(index):
+        if batch.label_error and not isinstance(job, IgnoringLabels):
+            raise copy(batch.label_error)  # `named` changes the error that it is given.
         return job(index, batch)
 
 

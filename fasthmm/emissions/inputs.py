@@ -38,8 +38,8 @@ def first_steps(sequences: PackedSequences, n: int) -> Array:
 
 
 def checked_regressors(sequences: PackedSequences, n_regressors: int) -> Array:
-    if not n_regressors:
-        return np.empty((len(sequences.values), 0))
+    if not n_regressors or not len(sequences.values):
+        return np.empty((len(sequences.values), n_regressors))
     regressors = sequences.regressors
     found = 0 if regressors is None else regressors.shape[1]
     if regressors is None or found != n_regressors:

@@ -12,7 +12,7 @@ import numpy as np
 from ..data.checks import Array
 from ..data.packed import PackedSequences
 from ..data.reading import as_packed
-from ..data.sources import Batch, Source
+from ..data.sources import Batch, IgnoringLabels, Source
 from ..data.types import Data, Lengths
 from ..inference import Model
 from ..inference.answers import step_scores
@@ -82,7 +82,8 @@ def compare(
                 "the models use different inputs, such as covariates or regressors, so x must be "
                 "in memory. Pass an array or a table instead of Batches"
             )
-        totals, _, n = x.alone(lengths=lengths).sum(partial(_of_batch, models), models[0].schema)
+        job = IgnoringLabels(_of_batch, models)
+        totals, _, n = x.alone(lengths=lengths).sum(job, models[0].schema)
     else:
         packed = [as_packed(x, lengths, model.schema) for model in models]
         totals, wholes, n = _totals(models, packed)

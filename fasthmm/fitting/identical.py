@@ -68,8 +68,6 @@ def _refitted(emission: Emission, index: int, batch: Batch) -> Emission | None:
     if no states are identical.
     """
     x = emission._inputs(batch.sequences)[:_LOOKED_AT].astype(np.float64)
-    if not len(x):
-        return None
     logs = checked_log_density(emission, x).clip(-1e6)
     if not (marks := _have_identical_densities(logs)).any():
         return None
@@ -95,5 +93,5 @@ def separated(point: Point, marks: Array | None, of_components: bool) -> Model |
         units, rng = emission._units(statistics.emission), np.random.default_rng(0)
         other = perturbed(emission, units, frozen, marks, axes, rng)
     else:
-        other = None if frozen else next(source.each(partial(_refitted, emission), model.schema))
+        other = None if frozen else source.first(partial(_refitted, emission), model.schema)
     return None if other is None else model.replaced(emission=other)

@@ -38,7 +38,8 @@ Order = Callable[[Outcome], Outcome]
 
 
 def _first_pass(model: Model, index: int, batch: Batch) -> tuple[Statistics, float, list[Headers]]:
-    return e_step(model, batch), count_scored(model, batch), [batch.sequences.headers]
+    headers = [batch.sequences.headers] if batch.size.steps else []
+    return e_step(model, batch), count_scored(model, batch), headers
 
 
 def with_headers(model: Model, found: Headers) -> Model:
@@ -105,7 +106,9 @@ class Session:
     def _first_pass(self, model: Model, source: Source) -> tuple[Model, Statistics]:
         """Run the first E-step, count the scored steps and give the model the column names."""
         statistics, self.n_scored, found = source.sum(partial(_first_pass, model), model.schema)
-        self.data_headers, named = found[0], with_headers(model, found[0])
+        # Each header comes from the first batch that has it.
+        self.data_headers = Headers(*(next(filter(None, own), own[0]) for own in zip(*found)))
+        named = with_headers(model, self.data_headers)
         if named is not model and len(set(found)) > 1:  # Later batches must be read by name.
             return self._first_pass(named, source)
         return named, statistics

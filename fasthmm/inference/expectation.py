@@ -18,7 +18,7 @@ from ..parameters import WeightedRows
 from ..parameters.declaration import replaces
 from ..statistics import Statistics
 from .counting import counted, is_worth_counting
-from .inputs import first_covariates, model_inputs
+from .inputs import first_covariates, model_inputs, with_empty_covariates
 from .model import Model
 from .portions import Portion, each_portion
 
@@ -34,6 +34,8 @@ def e_step(model: Model, source: Source, summarise: Summarise | None = None) -> 
 
 
 def _of_batch(model: Model, index: int, batch: Batch, summarise: Summarise | None) -> Statistics:
+    if not len(batch.sequences.values):
+        batch = Batch(with_empty_covariates(model, batch.sequences), batch.weights, batch.labels)
     if is_worth_counting(model, batch) and (statistics := counted(model, batch)):
         return statistics
     if not model.is_compiled:

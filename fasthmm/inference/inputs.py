@@ -46,13 +46,23 @@ def require_covariates(model: Model, sequences: PackedSequences) -> None:
         )
 
 
+def with_empty_covariates(model: Model, sequences: PackedSequences) -> PackedSequences:
+    """Give sequences that have no steps the columns of covariates that the model reads."""
+    sequences = copy(sequences)
+    sequences.covariates = np.empty((0, model.n_covariates))
+    return sequences
+
+
 def model_inputs(model: Model, sequences: PackedSequences) -> PackedSequences:
     """Check the covariates, and return the sequences with the columns that the emission reads.
 
-    Data without covariates gets the transitions' default covariate, if they have one.
+    Data without covariates gets the transitions' default covariate, if they have one. Data without
+    steps needs no covariates.
     """
     wanted, default = model.n_covariates, model.transitions.default_covariate
-    if wanted:
+    if wanted and not len(sequences.values):
+        sequences = with_empty_covariates(model, sequences)
+    elif wanted:
         require_covariates(model, sequences)
         if not model.start.parameters:
             model.transitions._require_stationary_start(sequences)

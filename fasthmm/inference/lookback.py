@@ -29,7 +29,7 @@ class Lookback(NamedTuple):
     def continued(self, sequences: PackedSequences) -> tuple[PackedSequences, "Lookback"]:
         """Return the model's inputs for the streams' next steps, and the updated memory."""
         n, depth, width = self.recent.shape
-        if not depth:
+        if not depth or not len(sequences.values):
             return model_inputs(self.model, sequences), self
         places = sequences.begins.repeat(depth)
 

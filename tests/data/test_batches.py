@@ -6,9 +6,12 @@ import subprocess
 import sys
 import time
 import weakref
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fasthmm as fh
@@ -216,3 +219,112 @@ def test_the_training_script_runs_and_resumes(tmp_path):
     assert_allclose(
         np.sort(fh.load(tmp_path / "model.npz").emission.means[:, 0]), [-2, 0, 3], atol=0.1
     )
+
+
+def with_inputs():
+    """Three batches in which y = 2 z + noise, with a covariate c and times."""
+    z, c, noise = np.random.default_rng(0).normal(size=(3, 3, 40))
+    columns = zip(2 * z + 0.1 * noise, z, c)
+    return [
+        {"x": y, "regressors": z, "covariates": c, "times": np.arange(40)} for y, z, c in columns
+    ]
+
+
+NO_STEPS = {"one sequence": [], "no sequences": np.zeros((0, 0, 1)), "two": [np.zeros(0)] * 2}
+
+
+@pytest.mark.parametrize("place", [0, 1, 3])
+@pytest.mark.parametrize("empty", NO_STEPS)
+def test_a_regression_skips_a_batch_without_steps(empty, place):
+    items = [{key: item[key] for key in ("x", "regressors")} for item in with_inputs()]
+    data = fh.Batches([*items[:place], NO_STEPS[empty], *items[place:]])
+    y, z = (np.concatenate([item[key] for item in items]) for key in ("x", "regressors"))
+    line, covariance = np.polyfit(z, y, 1, cov="unscaled")
+    errors = np.sqrt(covariance.diagonal() * np.var(y - np.polyval(line, z)))
+    fit = fh.fit(data, 1, fh.Regression, seed=0)
+    assert_allclose(fit.model.emission.coefficients.ravel(), line[::-1], 1e-6)
+    assert_allclose(
+        fit.uncertainty(data).standard_errors["coefficients"].ravel(), errors[::-1], 1e-4
+    )
+    for model in fit.bootstrap(data, 2, seed=0):
+        assert_allclose(model.emission.coefficients.ravel(), line[::-1], atol=0.05)
+
+
+@pytest.mark.filterwarnings("ignore::fasthmm.FitWarning")
+@pytest.mark.parametrize("place", [0, 1, 3])
+@pytest.mark.parametrize("empty", NO_STEPS)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"start": "logistic", "transitions": "matrix", "lags": 1},
+        {"transitions": fh.ContinuousTime},
+    ],
+)
+def test_a_batch_without_steps_changes_no_result(options, empty, place):
+    items, brief = with_inputs(), {"max_iter": 2, "tol": None}
+    whole, data = fh.Batches(items), fh.Batches([*items[:place], NO_STEPS[empty], *items[place:]])
+    search = partial(fh.fit, n_states=2, family=fh.Regression, seed=0, restarts=1, **options)
+    fit = search(whole, **brief)
+    model, scores = fit.model, fit.model.log_likelihood(data)
+    assert_allclose(scores[scores != 0], model.log_likelihood(whole), 1e-12)
+    for call in (
+        lambda x: search(x, **brief).history,
+        lambda x: model.fit(x, **brief).history,
+        lambda x: model.statistics(x).visits,
+        lambda x: fh.compare([fit], x)["bic"],
+        lambda x: fit.bootstrap(x, 1, seed=0)[0].n_states,
+        model.bic,
+    ):
+        assert_allclose(call(data), call(whole), 1e-9)
+    assert model.stream().update([]).shape == (0, 2)
+    if empty == "no sequences":
+        fits = (model.fit_each(x, **brief) for x in (data, whole))
+        assert_allclose(*([own.log_likelihood for own in each] for each in fits), 1e-9)
+
+
+@pytest.mark.parametrize("n_unnamed", [0, 5])
+def test_columns_are_named_by_the_first_batch_that_has_names(rng, n_unnamed):
+    table = pd.DataFrame(rng.normal([0, 5], 1, (50, 2)), columns=["a", "b"])
+    parts = [table.to_numpy()[:n_unnamed], table, table[["b", "a"]]]
+    means = np.vstack([parts[0], table, table]).mean(0)
+    model = fh.HMM([1], [[1]], fh.Gaussian([[1, 1]], [[1, 1]]))
+    for fit in model.fit(fh.Batches(parts)), fh.fit(fh.Batches(parts), 1, fh.Gaussian):
+        assert fit.model.columns == ("a", "b")
+        assert_allclose(fit.model.emission.means[0], means)
+    for fit in model.fit_each(fh.Batches([np.zeros((0, 0, 2)), *parts[1:]])):
+        assert_allclose(fit.model.emission.means[0], table.mean())
+
+
+@pytest.mark.parametrize("place", [0, 2])
+@pytest.mark.parametrize("key", ["covariates", "regressors"])
+def test_inputs_that_only_some_batches_have_are_refused(key, place):
+    items = with_inputs()
+    del items[place][key]
+    with pytest.raises(ValueError, match=f"same {key} in every batch"):
+        fh.fit(fh.Batches(items), 2, fh.Regression, seed=0)
+
+
+def test_inference_ignores_labels_that_a_fit_would_refuse():
+    x = np.array([0.5, 1.0, 4.0])
+    model = fh.HMM([1], [[1]], fh.Gaussian([0], [1]))
+    data = fh.Batches([{"x": x, "labels": ["on"] * 3}, {"x": x, "labels": [0, 0, 0]}])
+    assert model.reordered([0], ["on"]).statistics(data).visits == 6
+    assert_allclose(model.log_likelihood(data), [scipy.stats.norm.logpdf(x).sum()] * 2)
+    assert data.is_labelled
+    fit = model.fit(x)
+    assert_allclose(fh.compare([fit], data)["log_likelihood"], 2 * fit.log_likelihood)
+    for call in model.fit, model.fit_each, model.statistics:
+        with pytest.raises(ValueError, match="^batch 0: labels has 'on'"):
+            call(data)
+
+
+def test_text_labels_after_an_unlabelled_batch_get_a_cure_that_works():
+    plain = {"x": [0.1, 0.3, 5.2, 5.0]}
+    labelled = plain | {"labels": ["lo", "lo", "hi", "hi"]}
+    with pytest.raises(ValueError, match="batch 1: .* put a batch with text labels first"):
+        fh.fit(fh.Batches([plain, labelled]), 2, fh.Gaussian, seed=0)
+    for batches in [labelled, plain], [plain | {"labels": [None] * 4}, labelled]:
+        model = fh.fit(fh.Batches(batches), 2, fh.Gaussian, seed=0).model
+        assert model.names == ("hi", "lo")
+        assert_allclose(model.emission.means.ravel(), [5.1, 0.2])

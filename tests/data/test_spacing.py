@@ -215,3 +215,37 @@ def test_a_stream_counts_the_times_between_its_updates():
     assert_allclose(np.vstack(found), right)
     with refused("Sort the rows by time"):
         stream.update(table[-1:])
+
+
+@pytest.mark.parametrize("n", [12, 70, 100])
+@pytest.mark.parametrize(
+    ("times", "every"),
+    [(pd.date_range("2015-01-01", periods=103, freq="MS"), 30), (np.arange(103) * 1.01, 1)],
+)
+def test_a_streams_clock_does_not_drift(times, every, n):
+    y = np.append(np.zeros(n), [1.5, np.nan, 1.5])
+    table, stream = pd.DataFrame({"t": times[: n + 3], "y": y}), MODEL.stream()
+    parts = table[:n], table[n : n + 1], table[n + 2 :]
+    found = [stream.update(from_table(part, "y", time="t", every=every)) for part in parts]
+    assert_allclose(np.vstack(found), MODEL.filter(y)[~np.isnan(y)])
+
+
+def test_a_stream_needs_the_covariates_of_times_between_its_updates():
+    full = FULL.assign(age=FULL.id.map({"a": 1.0, "b": 2.0, "c": 3.0}))
+    data = spaced(full, covariates="age")
+    model = fh.fit(data, 2, fh.Gaussian, seed=0, restarts=1, max_iter=1, tol=None).model
+    stream, rows = model.stream(), full[:9].assign(y=lambda own: own.y.mask(own.t == 5))
+    stream.update(rows[:5])
+    with refused("Add a row for each absent time"):
+        stream.update(rows[6:])
+    assert_allclose(stream.update(rows[5:])[-1], model.filter(rows.dropna())[-1])
+
+
+def test_models_with_and_without_a_spacing_share_batches():
+    table = pd.DataFrame({"t": [0, 1, 4], "y": [0.0, 0.5, 3.0]})
+    one_step = {"max_iter": 0, "tol": None}
+    regular = MODEL.fit(from_table(table, "y", time="t", every=1), **one_step).model
+    by_row, data = MODEL.fit(table[["y"]], **one_step).model, fh.Batches([table])
+    for model, y in [(regular, [0, 0.5, None, None, 3]), (by_row, [0, 0.5, 3])] * 2:
+        assert_allclose(model.log_likelihood(data), MODEL.log_likelihood(y))
+        assert_allclose(model.statistics(data).visits.sum(), len(y))

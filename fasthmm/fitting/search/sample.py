@@ -41,8 +41,15 @@ def _joined(batches: list[Batch]) -> Batch:
     each = [batch.sequences for batch in batches]
     values, lengths = (np.concatenate(own) for own in zip(*((s.values, s.lengths) for s in each)))
     sequences = PackedSequences(values, lengths, Form.CONCATENATED)
-    sequences.covariates = join([own.covariates for own in each])
-    sequences.regressors = join([own.regressors for own in each])
+    for name in ("covariates", "regressors"):
+        tables = [getattr(own, name) for own in each]
+        widths = {0 if table is None else table.shape[1] for table in tables}
+        if len(widths) > 1:
+            raise ValueError(
+                f"x has {min(widths)} columns of {name} in one batch and {max(widths)} in another. "
+                f"Pass the same {name} in every batch"
+            )
+        setattr(sequences, name, join(tables))
     labels = None
     if any(batch.labels is not None for batch in batches):
         labels = join(
@@ -142,6 +149,8 @@ class _Draw(NamedTuple):
     importance: ImportanceMeasure | None
 
     def __call__(self, index: int, batch: Batch) -> Reservoir:
+        if not batch.size.steps:  # Such a batch may lack the columns of the others.
+            return Reservoir([], self.budget)
         windows = windows_of(batch, self.window)
         counts = self.found.n_windows
         assert windows.weights is not None
