@@ -1,6 +1,7 @@
 """Reads arguments that are laid out like `x`, such as labels, matrices and covariates."""
 
 from collections.abc import Callable
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,14 @@ from .schema import Names
 from .symbols import entries, may_be_text
 
 Reader = Callable[[str, Any], Array]
+
+
+class Layout(Enum):
+    """How an argument with an entry for each step was given. The values appear in an error."""
+
+    ROWS = "has a row for each row of x"
+    SPLIT = "is split into sequences"
+    SHARED = "is shared by all the sequences"
 
 
 def concatenated(arrays: list[Array]) -> Array:
@@ -29,22 +38,22 @@ def concatenated(arrays: list[Array]) -> Array:
 
 def aligned(
     name: str, value: Any, lengths: Array, shape: tuple[int, ...] = (), read: Reader = numbers
-) -> Array:
-    """Return an argument as one array of the shape (sum of lengths, *shape).
+) -> tuple[Array, Layout]:
+    """Return an argument as one array of the shape (sum of lengths, *shape), and its layout.
 
     The argument may be one array, or a list with a part for each sequence. `shape` is the shape of
     the entry for one step, and `read` converts a part to an array.
     """
     value = column_contents(value)
     if is_list_of_sequences(value, len(shape)):
-        return _from_parts(name, value, lengths, shape, read)
+        return _from_parts(name, value, lengths, shape, read), Layout.SPLIT
     table, total = _read(name, value, read), int(lengths.sum())
     if not shape and (table.shape == (total, 1) or table.shape[2:] == (1,)):
         table = table[..., 0]
     if table.shape == (total, *shape):
-        return table
+        return table, Layout.ROWS
     if table.size == total == 0 or (table.shape[2:] == shape and _is_stack(table, lengths)):
-        return table.reshape(total, *shape)
+        return table.reshape(total, *shape), Layout.SPLIT
     raise ValueError(
         f"{name} has the shape {table.shape}, which does not match x. It must have the shape "
         f"{(total, *shape)}, or be split into sequences in the same way as x"
@@ -103,18 +112,20 @@ def with_unknowns(labels: Any, lengths: Array) -> Any:
     )
 
 
-def inputs(name: str, value: Any, lengths: Array, wanted: Names) -> Columns:
+def inputs(name: str, value: Any, lengths: Array, wanted: Names) -> tuple[Columns, Layout]:
     """Read covariates or regressors, with a row for each step and each factor as its codes.
 
     `wanted` names the columns to take from a table.
     """
     if columns := named_columns(name, value, wanted):
-        return columns._replace(values=_for_each_step(name, columns.values, lengths))
+        values, layout = _for_each_step(name, columns.values, lengths)
+        return columns._replace(values=values), layout
     value = column_contents(value)
     if has_a_part_for_each(value, lengths):
-        return _inputs_from_parts(name, value, lengths, wanted)
+        return _inputs_from_parts(name, value, lengths, wanted), Layout.SPLIT
     array = entries(name, value)
-    if array.ndim in (2, 3) and _is_stack(array, lengths):
+    # An array (N, 1) for sequences of one step is a column, and not a stack.
+    if array.ndim in (2, 3) and array.shape[1:] != (1,) and _is_stack(array, lengths):
         if array.ndim == 2 and array.shape[0] == array.shape[1] > 1:
             raise ValueError(
                 f"{name} of shape {array.shape} is ambiguous. If it has a row for each sequence, "
@@ -122,9 +133,9 @@ def inputs(name: str, value: Any, lengths: Array, wanted: Names) -> Columns:
                 f"share these rows, pass np.tile({name}, ({len(array)}, 1, 1))"
             )
         width = array.shape[2] if array.ndim == 3 else 1
-        return from_array(name, array.reshape(lengths.sum(), width))
-    table = array[:, None] if array.ndim == 1 else array
-    return from_array(name, _for_each_step(name, table, lengths))
+        return from_array(name, array.reshape(lengths.sum(), width)), Layout.SPLIT
+    table, layout = _for_each_step(name, array[:, None] if array.ndim == 1 else array, lengths)
+    return from_array(name, table), layout
 
 
 def named_columns(name: str, value: Any, wanted: Names) -> Columns | None:
@@ -148,7 +159,7 @@ def _inputs_from_parts(name: str, parts: Any, lengths: Array, wanted: Names) -> 
     _require_a_part_for_each(name, parts, lengths)
     tables = []
     for n, part in enumerate(parts):
-        tables.append(inputs(f"{name}[{n}]", part, lengths[n : n + 1], wanted))
+        tables.append(inputs(f"{name}[{n}]", part, lengths[n : n + 1], wanted)[0])
         wanted = wanted or (tables[-1].names if is_table(part) else None)
     if len(widths := {table.values.shape[1] for table in tables if len(table.values)}) > 1:
         raise ValueError(
@@ -159,12 +170,12 @@ def _inputs_from_parts(name: str, parts: Any, lengths: Array, wanted: Names) -> 
     return end_to_end(tables, wanted if is_named else None)
 
 
-def _for_each_step(name: str, table: Array, lengths: Array) -> Array:
+def _for_each_step(name: str, table: Array, lengths: Array) -> tuple[Array, Layout]:
     """Return a row for each step, repeating a table that all the sequences share."""
     if table.ndim == 2 and len(table) == lengths.sum():
-        return table
+        return table, Layout.ROWS
     if table.ndim == 2 and (lengths == len(table)).all():
-        return np.tile(table, (len(lengths), 1))
+        return np.tile(table, (len(lengths), 1)), Layout.SHARED
     raise ValueError(
         f"{name} has the shape {table.shape}, but it must have a row for each of the "
         f"{lengths.sum()} steps and be laid out like x. To combine several variables as columns, "

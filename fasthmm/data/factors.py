@@ -71,8 +71,8 @@ def read_inputs(name: str, value: Any, sequences: PackedSequences, wanted: Names
     # `Columns` are already in the order of the steps.
     if isinstance(value, Columns):
         return value.chosen(name, wanted)
-    columns = inputs(name, sequences.lined_up(name, value), sequences.lengths, wanted)
-    return columns._replace(values=sequences.in_packed_order(columns.values))
+    columns, layout = inputs(name, sequences.lined_up(name, value), sequences.lengths, wanted)
+    return columns._replace(values=sequences.in_packed_order(name, columns.values, layout))
 
 
 def input_rows(name: str, value: Any, names: Names, known: Levels) -> Array:

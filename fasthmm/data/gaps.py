@@ -16,7 +16,7 @@ def read_times(value: Any, sequences: PackedSequences) -> Times:
     if isinstance(value, Times):  # These are already in the order of the steps.
         return value
     lengths, value = sequences.lengths, sequences.lined_up("times", value)
-    column = sequences.in_packed_order(aligned("times", value, lengths, read=raw_times))
+    column = sequences.in_packed_order("times", *aligned("times", value, lengths, read=raw_times))
     times = as_times(column, sequences.locate)
     is_later = np.append(True, times.ticks[1:] > times.ticks[:-1])
     is_later[sequences.first_rows] = True

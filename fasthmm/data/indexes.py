@@ -7,13 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .checks import Array
-from .nesting import Column, column_contents, is_list_of_sequences
+from .nesting import Column, is_list_of_sequences
 from .symbols import listed, shown
+from .times import Times, has_dates
 
 
 def index_of(value: Any) -> Any:
     """Return the index of a pandas Series or DataFrame, or None for any other value."""
     return value.index if hasattr(value, "reindex") and hasattr(value, "iloc") else None
+
+
+def is_list_of_pandas(x: Any) -> bool:
+    is_list = isinstance(x, (list, tuple)) and len(x) > 0
+    return is_list and all(index_of(part) is not None for part in x)
 
 
 class RowIndex(NamedTuple):
@@ -30,35 +36,47 @@ class RowIndex(NamedTuple):
     def of(cls, x: Any, is_split: bool) -> "RowIndex":
         if not is_split:
             return cls(of_steps=index_of(x))
-        if isinstance(x, (list, tuple)) and index_of(x[0]) is not None:
-            parts = list(map(index_of, x))
-            return cls(of_parts=parts if all(own is not None for own in parts) else None)
+        if is_list_of_pandas(x):
+            return cls(of_parts=[part.index for part in x])
         return cls(of_sequences=index_of(x))
 
-    def lined_up(self, name: str, value: Any, lengths: Array, may_lack: bool) -> Any:
-        """Reorder the rows of an argument that is laid out like the data, to match this index.
+    @property
+    def of_rows(self) -> Any:
+        """One index with an entry for each of the user's rows, or None if the rows have none."""
+        return self.of_parts[0].append(self.of_parts[1:]) if self.of_parts else self.of_steps
 
-        With `may_lack`, rows that the argument lacks become missing values.
-        """
-        if index_of(value) is None:
-            return self._parts_lined_up(name, value, lengths, may_lack)
-        if value.ndim == 1 and value.dtype == object and isinstance(column_contents(value), Column):
-            return by_id(name, value, self.of_sequences)
-        if self.of_steps is None and self.of_parts is None:
+    def parts_lined_up(self, name: str, value: Any, may_lack: bool) -> Any:
+        """Reorder each part of a list to match the index of its own sequence."""
+        parts = self.of_parts
+        if not (parts and is_list_of_sequences(value, 0) and len(value) == len(parts)):
             return value
-        if not may_lack and len(lengths) > 1 and (lengths == len(value)).all():
-            return value  # all the sequences share these rows
-        index = (
-            self.of_steps if self.of_parts is None else self.of_parts[0].append(self.of_parts[1:])
-        )
-        return by_index(name, value, index, may_lack)
-
-    def _parts_lined_up(self, name: str, value: Any, lengths: Array, may_lack: bool) -> Any:
-        is_split = self.of_parts is not None and is_list_of_sequences(value, 0)
-        if not (self.of_parts and is_split and len(value) == len(lengths)):
-            return value
-        pairs = enumerate(zip(value, self.of_parts))
+        pairs = enumerate(zip(value, parts))
         return Column(by_index(f"{name}[{n}]", part, own, may_lack) for n, (part, own) in pairs)
+
+    def shared(self, name: str, value: Any, rows: Array | slice, times: Times | None) -> Any:
+        """Align a pandas object that has as many rows as each sequence, and that they all share.
+
+        `rows` sorts the user's rows by sequence and time. If the object lacks some rows of the
+        data, it is matched by position, unless its index contradicts that.
+        """
+        own = value.index
+        if self.of_parts and all(map(own.equals, self.of_parts)):
+            return value
+        index, places = self.of_rows, np.full(len(own), -1)
+        if index is not None and own.nlevels == 1 < index.nlevels and not _is_default(own):
+            index = index.get_level_values(own.name if own.name and own.name in index.names else -1)
+        if index is not None and own.is_unique and own.nlevels == index.nlevels and len(own):
+            places = own.get_indexer(index)
+            if (places >= 0).all():
+                return value.iloc[places]
+        if times is not None and (has_dates(own) or own.name == times.column):
+            return value.sort_index(kind="stable")
+        if (places < 0).all() or _is_default(own) or _is_default(index):
+            return value
+        places = places[rows].reshape(-1, len(own))
+        if ((places >= 0) & (places != np.arange(len(own)))).any():
+            raise _mismatch(name)
+        return value
 
     def chosen(self, which: Array, rows: Array) -> "RowIndex":
         """Return the index of the sequences `which`, whose steps are the data's `rows`."""
@@ -84,23 +102,41 @@ def by_index(name: str, value: Any, index: Any, may_lack: bool = False) -> Any:
     own = index_of(value)
     if own is None or index is None or own.equals(index):
         return value
-    if own.is_unique and index.is_unique and own.nlevels == index.nlevels:
+    # The data may repeat a date or a name. Repeated integers may only count each sequence's rows.
+    can_look_up = own.is_unique and (own.dtype.kind not in "iu" or index.is_unique)
+    if can_look_up and own.nlevels == index.nlevels:
         places = own.get_indexer(index)
         n_found = np.count_nonzero(places >= 0)
         if n_found == len(index):
             return value.iloc[places]
-        if may_lack and n_found == len(own):
+        if may_lack and n_found == len(own) and index.is_unique:
             return value.reindex(index)
         is_unrelated = not n_found and (_is_default(own) or _is_default(index))
     else:
         is_unrelated = _is_default(own) or (_is_default(index) and own.nlevels > 1)
     if is_unrelated:
         return value
-    raise ValueError(
+    raise _mismatch(name)
+
+
+def _mismatch(name: str) -> ValueError:
+    return ValueError(
         f"the index of {name} does not match the index of the data, so their rows cannot be "
         "aligned. Give both the same index or, if the rows are already in the same order, pass "
         f"{name}.to_numpy()"
     )
+
+
+def require_parts_in_order(name: str, parts: Any, index: Any) -> None:
+    """Raise if a list of pandas objects has the rows of `index`, but in another order."""
+    own = parts[0].index.append([part.index for part in parts[1:]])
+    is_comparable = len(own) == len(index) and own.nlevels == index.nlevels
+    if is_comparable and not own.equals(index) and own.is_unique and own.isin(index).all():
+        raise ValueError(
+            f"{name} is a list whose parts are not in the order of the sequences and steps of x, "
+            f"according to their index. To align the rows by the index, pass pandas.concat({name}). "
+            "To match them by position, pass a list of arrays"
+        )
 
 
 def require_one_order(axes: Mapping[str, Iterable[Any] | None]) -> None:

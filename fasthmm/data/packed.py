@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .aligning import aligned, with_unknowns
+from .aligning import Layout, aligned, with_unknowns
 from .checks import Array, first_invalid, is_number, numbers, read_only, require
 from .columns import column_key
-from .indexes import RowIndex, by_id
+from .indexes import RowIndex, by_id, by_index, index_of, is_list_of_pandas, require_parts_in_order
 from .limits import allocate
-from .nesting import column_contents, is_list_of_sequences
+from .nesting import Column, column_contents
 from .schema import Alphabet, Every, Headers, Levels, Names, Schema
 from .symbols import coded, entries, listed, shown, translated
 from .times import Gaps, Times
@@ -102,9 +102,9 @@ class PackedSequences:
         return self.lengths if self.rows_of_each is None else self.rows_of_each
 
     @property
-    def is_in_given_order(self) -> bool:
-        """Whether the user's rows are already sorted by sequence and then by time."""
-        return self.order is None or bool((np.diff(self.order[self.order >= 0]) > 0).all())
+    def given_rows(self) -> Array | slice:
+        """An index that sorts the user's rows by sequence and then by time."""
+        return slice(None) if self.order is None else self.order[self.order >= 0]
 
     def with_values(self, values: Array) -> PackedSequences:
         """Return a shallow copy in which `values` is replaced by a table with the same rows."""
@@ -205,40 +205,59 @@ class PackedSequences:
     def align(self, name: str, value: Any, lengths: Array, shape: tuple[int, ...] = ()) -> Array:
         """Convert an argument that is laid out like a result to one table, reversing `per_step`."""
         if lengths is not self.lengths:
-            return aligned(name, value, lengths, shape)
-        value = self.lined_up(name, value, len(shape))
-        return self.in_packed_order(aligned(name, value, self.given_lengths, shape))
+            return aligned(name, value, lengths, shape)[0]
+        table, layout = aligned(name, self.lined_up(name, value), self.given_lengths, shape)
+        return self.in_packed_order(name, table, layout)
 
-    def lined_up(self, name: str, value: Any, step_ndim: int = 0, may_lack: bool = False) -> Any:
+    def lined_up(self, name: str, value: Any, may_lack: bool = False) -> Any:
         """Align an argument with the user's rows by its pandas index, if it has one.
 
-        `step_ndim` is the number of axes of one step's entry. With `may_lack`, rows that the
-        argument lacks become missing values.
+        With `may_lack`, rows that the argument lacks become missing values.
         """
-        value = self.index.lined_up(name, value, self.given_lengths, may_lack)
-        is_split = self.order is not None and is_list_of_sequences(
-            column_contents(value), step_ndim
-        )
-        if is_split and len(value) == len(self) > 1 and not self.is_in_given_order:
-            raise ValueError(
-                f"{name} is split into sequences, but x is a long table whose rows are not sorted "
-                f"by sequence and time. Pass {name} as one array or column, in the order of the "
-                "table's rows"
-            )
-        return value
+        index, lengths = self.index, self.given_lengths
+        if index_of(value) is None:
+            if index.of_steps is not None and is_list_of_pandas(value):
+                require_parts_in_order(name, value, index.of_steps[self.given_rows])
+            return index.parts_lined_up(name, value, may_lack)
+        if value.ndim == 1 and value.dtype == object and isinstance(column_contents(value), Column):
+            return self.for_each(name, value)
+        if not may_lack and len(lengths) > 1 and (lengths == len(value)).all():
+            return index.shared(name, value, self.given_rows, self.times)
+        return by_index(name, value, index.of_rows, may_lack)
 
-    def in_packed_order(self, table: Array) -> Array:
-        """Reorder a table from the user's rows to the rows of `values`. Absent steps get NaN."""
+    def _require_one_order(self, name: str, layout: Layout) -> None:
+        """Raise if an argument that is split or shared could be in either of two orders.
+
+        Its steps could be sorted by time or follow the table's rows. Its sequences could follow the
+        ids, or the order in which the table first lists them.
+        """
+        rows, lengths = np.asarray(self.given_rows), self.given_lengths
+        firsts = (lengths.cumsum() - lengths)[lengths > 0]
+        is_later = np.diff(rows, prepend=-1) > 0
+        is_later[firsts] = layout is Layout.SHARED or (np.diff(rows[firsts]) > 0).all()
+        if not is_later.all():
+            raise ValueError(
+                f"{name} {layout.value}, but x is a long table whose rows are not sorted by "
+                f"sequence and time, so the order of {name} is ambiguous. Pass {name} as one array "
+                "or column, in the order of the table's rows, or sort the table by id and time"
+            )
+
+    def in_packed_order(self, name: str, table: Array, layout: Layout) -> Array:
+        """Reorder an argument's rows to match the rows of `values`. Absent steps get NaN."""
         if self.order is None:
             return table
-        table = table.take(self.order, 0)
+        if layout is Layout.ROWS or len(self) < 2:
+            table = table.take(self.order, 0)
+        else:
+            self._require_one_order(name, layout)
+            table = table.take((self.order >= 0).cumsum() - 1, 0)
         if self.rows_of_each is not None:
             table = table.astype(np.float64, copy=False)
             table[self.order < 0] = np.nan
         return table
 
     def in_given_order(self, table: Array) -> Array:
-        """The reverse of `in_packed_order`."""
+        """Reorder a table from the rows of `values` to the user's rows."""
         if self.order is None:
             return table
         # NumPy gathers rows several times faster than it scatters them, so the order is inverted.
@@ -263,10 +282,9 @@ class PackedSequences:
     def label_codes(self, labels: Any) -> tuple[Array, Alphabet | None]:
         """Return a number for each step's label, and the alphabet if the labels are text."""
         labels = with_unknowns(self.lined_up("labels", labels, may_lack=True), self.given_lengths)
-        codes, alphabet = coded(
-            "labels", aligned("labels", labels, self.given_lengths, read=entries)
-        )
-        return self.in_packed_order(codes), alphabet
+        table, layout = aligned("labels", labels, self.given_lengths, read=entries)
+        codes, alphabet = coded("labels", table)
+        return self.in_packed_order("labels", codes, layout), alphabet
 
     def labels(self, labels: Any, schema: Schema) -> Array:
         """Check the argument `labels`, and return each step's state, or -1 if it is unknown.

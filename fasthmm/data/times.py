@@ -74,6 +74,11 @@ def times_in(tables: Sequence[Any], name: Any) -> Times:
     return each[0]._replace(ticks=np.concatenate([times.ticks for times in each]))
 
 
+def has_dates(index: Any) -> bool:
+    """Whether a pandas index contains dates, periods or time differences."""
+    return index.inferred_type.startswith(("date", "period", "timedelta"))
+
+
 def raw_times(name: str, value: Any) -> Array:
     """Convert the argument `times` to an array, without converting dates to numbers."""
     return (
