@@ -3,8 +3,9 @@
 import datetime
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,9 @@ from .checks import Array, as_array, is_number, require_complete
 from .symbols import occurring, own_codes, places_in, shown
 
 _ISO_TIME = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?)?")
+_ZONED_TIME = re.compile(
+    r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?(?:Z|UTC|([-+])(\d\d)(?::?(\d\d))?)"
+)
 
 _UNEVEN = 1.25
 """The ratio of the longest gap to the shortest above which times are uneven.
@@ -117,7 +121,8 @@ def _times(column: Any, name: Any) -> Times:
         example = next(level for level in levels if not _is_iso(level))
         raise TypeError(
             f"the times in column {name!r} are text, such as {shown(example)}, which would be "
-            "sorted alphabetically. Parse them first, for example with pandas.to_datetime"
+            "sorted alphabetically. Parse them first, for example with pandas.to_datetime. Text is "
+            "accepted only in ISO format, with a time zone in all rows or in none"
         )
     # The remaining values can be sorted but are not dates, such as the weeks 2024-09 and 2024-37.
     ranks = places_in(tuple(sorted(levels)), places, levels)  # type: ignore[type-var]
@@ -129,15 +134,25 @@ def _values(column: Any) -> Array:
     if (array := as_arrow(column)) is not None:
         return as_array("time", array)
     if hasattr(column.dtype, "tz"):
-        return np.asarray(column.dt.tz_convert(None))
+        return np.asarray(getattr(column, "dt", column).tz_convert(None))
     if str(column.dtype).startswith("period"):
-        return np.asarray(column.dt.start_time)
+        return np.asarray(getattr(column, "dt", column).start_time)
     return as_array("time", column)
 
 
-def _is_iso(item: Any) -> bool:
+def _match(pattern: re.Pattern[str], item: Any) -> re.Match[str] | None:
     text = item.decode("ascii", "replace") if isinstance(item, bytes) else item
-    return isinstance(text, str) and _ISO_TIME.fullmatch(text) is not None
+    return pattern.fullmatch(text) if isinstance(text, str) else None
+
+
+_is_iso, _zoned = partial(_match, _ISO_TIME), partial(_match, _ZONED_TIME)
+
+
+def _in_utc(matches: Iterable[Any]) -> Array:
+    """Convert matches of `_ZONED_TIME` to dates in UTC."""
+    local, *zones = zip(*(match.groups("0") for match in matches))
+    minutes = [int(sign + "1") * (60 * int(h) + int(m)) for sign, h, m in zip(*zones)]
+    return np.array(local, "datetime64") - np.array(minutes, "m8[m]")
 
 
 def _parsed(items: Sequence[Any]) -> Array | None:
@@ -148,6 +163,8 @@ def _parsed(items: Sequence[Any]) -> Array | None:
     try:
         if all(map(_is_iso, items)):
             return np.array(items).astype("datetime64")
+        if all(map(_zoned, items)):
+            return _in_utc(map(_zoned, items))
     except ValueError:
         return None
     values = list(map(_as_numpy, items))
