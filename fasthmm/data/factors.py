@@ -5,24 +5,26 @@ level except the first.
 """
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 
 from .aligning import inputs, named_columns
-from .checks import Array, numbers
+from .checks import Array, is_number, numbers
 from .columns import Columns, Row, column_key, is_named_row
 from .limits import allocate
 from .packed import PackedSequences
 from .schema import Alphabet, Headers, Levels, Names, Schema
-from .symbols import as_numbers, listed, own_codes, places_in, shown
+from .symbols import as_numbers, listed, own_codes, places_in, shown, storable
 
 Locate = Callable[[int], str]
 
-_FRACTION = re.compile(r"\s*[-+]?[\d,.]*[.,]\d+([eE][-+]?\d+)?\s*")
-_MOST_FRACTIONS = 20
-"""The largest number of levels such as "0.5" and "2.5" that a factor may have.
+_NUMBER = re.compile(r"\s*[-+]?([\d,.]*[.,])?\d+([eE][-+]?\d+)?\s*")
+_INTEGER = re.compile(r"\s*[-+]?\d+\s*")
+_MOST_NUMBERS = 20
+"""The largest number of levels such as "0.5" and "2.5" that a factor of text may have.
 
 A few such levels may be doses. A column with more is assumed to contain unparsed measurements.
 """
@@ -35,39 +37,37 @@ def add_inputs(
 
     Factors become indicators, unless the schema is open: they then remain codes.
     """
-    if columns := read_inputs("covariates", covariates, sequences, schema.covariates):
-        levels = _levels_to_read_by(columns, schema.covariates, schema.covariate_levels)
-        sequences.covariate_names = columns.names
-        sequences.covariates, sequences.covariate_levels = _checked(
-            "covariates", columns, levels, sequences, schema
+    if covariates is not None:
+        known = schema.covariates, schema.covariate_levels
+        sequences.covariates, sequences.covariate_names, sequences.covariate_levels = _checked(
+            "covariates", covariates, sequences, *known, schema.is_open
         )
-    if columns := read_inputs("regressors", regressors, sequences, schema.regressors):
-        levels = _levels_to_read_by(columns, schema.regressors, schema.regressor_levels)
-        sequences.regressor_names = columns.names
-        sequences.regressors, sequences.regressor_levels = _checked(
-            "regressors", columns, levels, sequences, schema
+    if regressors is not None:
+        known = schema.regressors, schema.regressor_levels
+        sequences.regressors, sequences.regressor_names, sequences.regressor_levels = _checked(
+            "regressors", regressors, sequences, *known, schema.is_open
         )
 
 
 def _checked(
-    name: str, columns: Columns, levels: Levels, sequences: PackedSequences, schema: Schema
-) -> tuple[Array | None, Levels]:
-    """Check covariates or regressors, and return the numbers that a model reads, with levels.
+    name: str, value: Any, sequences: PackedSequences, names: Names, known: Levels, is_open: bool
+) -> tuple[Array | None, Names, Levels]:
+    """Return the numbers that a model reads from covariates or regressors, with names and levels.
 
     A factor with one level has no indicator. The numbers are None if that leaves no column.
     """
+    columns = read_inputs(name, value, sequences, names)
     _require_valid(name, columns, sequences)
     _refuse_unparsed_numbers(name, columns)
-    if schema.is_open:
-        return columns.values, _own_levels(columns)
+    if is_open:
+        return columns.values, columns.names, _own_levels(columns)
+    levels = _levels_to_read_by(columns, names, known)
     values = _as_indicators(name, columns, levels, sequences.locate)
-    return values if values.shape[1] else None, levels
+    return values if values.shape[1] else None, columns.names, levels
 
 
-def read_inputs(name: str, value: Any, sequences: PackedSequences, wanted: Names) -> Columns | None:
+def read_inputs(name: str, value: Any, sequences: PackedSequences, wanted: Names) -> Columns:
     """Read covariates or regressors with a row for each step, and with each factor as codes."""
-    if value is None:
-        return None
     # `Columns` are already in the order of the steps.
     if isinstance(value, Columns):
         return value.chosen(name, wanted)
@@ -114,15 +114,10 @@ def indicator_names(names: Names, levels: Levels, width: int, word: str) -> list
     return [name for own in each for name in own]
 
 
-def _storable(level: Hashable) -> Hashable:
-    """Return a level in a form that a model file can hold. An interval, say, becomes text."""
-    return level if type(level) in (str, int, float, bool) else str(level)
-
-
 def _own_levels(columns: Columns) -> Levels:
     """Return the levels that the data itself has, for each column."""
     alphabets = columns.alphabets or (None,) * columns.values.shape[1]
-    return tuple(tuple(map(_storable, own)) if own else None for own in alphabets)
+    return tuple(tuple(map(storable, own)) if own else None for own in alphabets)
 
 
 def _levels_to_read_by(columns: Columns, names: Names, known: Levels) -> Levels:
@@ -152,19 +147,23 @@ def _require_valid(name: str, columns: Columns, sequences: PackedSequences) -> N
 def _refuse_unparsed_numbers(name: str, columns: Columns) -> None:
     """Refuse a text column that looks like numbers, which would become a huge factor.
 
-    A decimal comma or one stray word in a file makes a numeric column load as text.
+    A decimal comma or one stray word in a file makes a numeric column load as text. Text in which
+    every level is an integer has neither, so it is taken to contain ids.
     """
     for n, own in enumerate(columns.alphabets):
-        fractions = [
-            level for level in own or () if type(level) is str and _FRACTION.fullmatch(level)
-        ]
-        if len(fractions) > _MOST_FRACTIONS:
+        text = [level for level in own or () if type(level) is str]
+        if all(map(_INTEGER.fullmatch, text)):
+            continue
+        words = list(filterfalse(_NUMBER.fullmatch, text))
+        others = (level for level in own or () if type(level) is not str)
+        if len(text) - len(words) + sum(is_number(type(level)) for level in others) > _MOST_NUMBERS:
             raise TypeError(
                 f"column {column_key(columns.names, n)!r} of {name} contains numbers stored as "
-                f"text, such as {listed(fractions, 3)}, and each distinct value would become a "
-                "level of a factor. Convert the column to numbers, for example with "
-                "pandas.to_numeric. If you do want a factor, convert the column to numbers and "
-                "then to a categorical type"
+                f"text or mixed with text, such as {listed(words or text, 3)}, and each distinct "
+                "value would become a level of a factor. Convert the column to numbers, for "
+                'example with pandas.to_numeric(column, errors="coerce"), which makes words '
+                "missing values. Replace any decimal commas by points first. If you do want a "
+                'factor, pass "level " + column.astype(str)'
             )
 
 
@@ -215,7 +214,7 @@ def _codes(
     """Recode a factor from its `own` alphabet to the model's `known` levels."""
     if not own:
         column, own = own_codes(column.tolist())
-    codes = places_in(known, column, tuple(map(_storable, own)))
+    codes = places_in(known, column, tuple(map(storable, own)))
     if (codes < 0).any():
         row = int(np.argmax(codes < 0))
         raise ValueError(

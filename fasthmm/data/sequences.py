@@ -243,8 +243,11 @@ class Sequences(Readable):
             refuse_rows_of_symbols(sequences.values, any(sequences.alphabets))
         if self._times is not None:
             sequences.times = read_times(self._times, sequences)
-        covariates = read_inputs("covariates", self._covariates, sequences, None)
-        return sequences, covariates, read_inputs("regressors", self._regressors, sequences, None)
+        covariates, regressors = (
+            None if value is None else read_inputs(name, value, sequences, None)
+            for name, value in (("covariates", self._covariates), ("regressors", self._regressors))
+        )
+        return sequences, covariates, regressors
 
     def packed(self, schema: Schema) -> PackedSequences:
         """Convert the data to the internal format that a model needs. For internal use only."""

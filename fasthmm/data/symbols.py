@@ -111,12 +111,7 @@ def joined_codes(parts: Sequence[tuple[Array, Alphabet | None]]) -> tuple[Array,
     """
     pieces = [(codes, own) if own else own_codes(codes.tolist()) for codes, own in parts]
     alphabet = united([own for _, own in pieces])
-    places = {symbol: place for place, symbol in enumerate(alphabet)}
-    arrays = [
-        translated(codes, np.array([places[symbol] for symbol in own], np.intp))
-        for codes, own in pieces
-    ]
-    return np.concatenate(arrays), alphabet
+    return np.concatenate([places_in(alphabet, *piece) for piece in pieces]), alphabet
 
 
 def places_in(alphabet: Alphabet, codes: Array, own: Alphabet) -> Array:
@@ -131,6 +126,11 @@ def as_numbers(codes: Array, alphabet: Alphabet) -> Array | None:
         return None
     meanings = [symbol if is_number(type(symbol)) else np.nan for symbol in alphabet]
     return translated(codes, numbers("the levels", meanings))
+
+
+def storable(symbol: Hashable) -> Hashable:
+    """Return a symbol in a form that a model file can hold. An interval, say, becomes text."""
+    return symbol if type(symbol) in (str, int, float, bool) else str(symbol)
 
 
 def shown(item: Any) -> str:
