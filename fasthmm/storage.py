@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from .data.checks import Array
-from .data.schema import Headers, Levels, Names, Spacing
+from .data.checks import Array, is_number
+from .data.schema import Alphabet, Headers, Levels, Names, Spacing
+from .data.symbols import storable
 from .inference import Model
 from .parameters import Parametric, find_class
 from .parameters.declaration import has_learned_zeros
@@ -48,9 +49,17 @@ def _describe(instance: Parametric, prefix: str, arrays: dict[str, Array]) -> di
             entry[name] = _describe(value, f"{prefix}{name}.", arrays)
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
             arrays[prefix + name] = value
+        elif value is not None and any(value is own for own in getattr(instance, "alphabets", ())):
+            entry[name] = _as_json(_stored_symbols(value), f"{entry['family']}.{name}")
         else:
             entry[name] = _as_json(value, f"{entry['family']}.{name}")
     return entry
+
+
+def _stored_symbols(symbols: Alphabet) -> Alphabet:
+    """Convert symbols such as intervals to text, unless two symbols would then be equal."""
+    stored = tuple(s if isinstance(s, str) or is_number(type(s)) else storable(s) for s in symbols)
+    return stored if len(set(stored)) == len(symbols) else symbols
 
 
 def _as_json(value: object, name: str) -> Any:

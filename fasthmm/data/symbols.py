@@ -157,6 +157,10 @@ def recoded(
     if own == alphabet:
         return column
     result = places_in(alphabet, column, own)
+    if (result < 0).any():  # The model may come from a file, which stores some symbols as text.
+        result = np.where(
+            result < 0, places_in(alphabet, column, tuple(map(storable, own))), result
+        )
     if (is_unknown := result < 0).any():
         row = int(is_unknown.argmax())
         raise ValueError(
