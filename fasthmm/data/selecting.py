@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .checks import Array, as_array
+from .checks import Array, as_array, read_only
 from .packed import Form, PackedSequences
 
 
@@ -46,7 +46,7 @@ def chosen_sequences(given: PackedSequences, which: Array) -> PackedSequences:
     if given.times is not None:
         sequences.times = given.times._replace(ticks=given.times.ticks[rows])
     if given.ids is not None:
-        sequences.ids = given.ids[which]
+        sequences.ids = read_only(given.ids[which])
     # The data is a long table.
     if given.ids is not None or given.order is not None:
         table_rows = rows if given.order is None else given.order[rows]

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .ambiguity import refuse_rows_of_symbols
-from .checks import Array, is_table
+from .checks import Array, is_table, read_only
 from .columns import Columns
 from .factors import read_inputs
 from .gaps import read_times
@@ -64,7 +64,8 @@ class Sequences(Readable):
     Attributes
     ----------
     ids : ndarray or None
-        The id of each sequence, if the object was made by `from_table` with `by`.
+        The id of each sequence, if the object was made by `from_table` with `by`. The array is
+        read-only.
 
     Notes
     -----
@@ -193,6 +194,11 @@ class Sequences(Readable):
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "_as_given"}
         return state | {"_packed": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(self.ids, np.ndarray):
+            read_only(self.ids)
 
     def __len__(self) -> int:
         """Return the number of sequences."""

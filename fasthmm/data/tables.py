@@ -10,7 +10,7 @@ import narwhals as nw
 import numpy as np
 
 from .categories import categories
-from .checks import Array, as_array, require_complete, require_list
+from .checks import Array, as_array, read_only, require_complete, require_list
 from .columns import Columns, coded_column, text_names
 from .indexes import RowIndex
 from .nesting import has_entries
@@ -72,7 +72,7 @@ class LongTable:
                 rows = np.sort(order[is_repeated.argmax() :][:2])
                 raise _repeated_time(ids, times[0], rows)
         self.lengths = np.diff(self.begins, append=len(frame))
-        self.ids = _ids(ids, order[self.begins]) if ids else None
+        self.ids = read_only(_ids(ids, order[self.begins])) if ids else None
         self.order = None if (order[1:] > order[:-1]).all() else order
 
     def _columns(self, argument: str, keys: Any) -> list[nw.Series[Any]]:
