@@ -8,7 +8,16 @@ import numpy as np
 
 from .categories import categories
 from .checks import Array, is_missing_type, is_table, numbers
-from .columns import Columns, end_to_end, from_array, from_series, from_table, table_entries
+from .columns import (
+    Columns,
+    common_names,
+    end_to_end,
+    from_array,
+    from_series,
+    from_table,
+    names_to_read,
+    table_entries,
+)
 from .nesting import Column, column_contents, has_entries, is_list_of_sequences, is_series
 from .schema import Names
 from .symbols import entries, may_be_text
@@ -157,17 +166,20 @@ def has_a_part_for_each(value: Any, lengths: Array) -> bool:
 
 def _inputs_from_parts(name: str, parts: Any, lengths: Array, wanted: Names) -> Columns:
     _require_a_part_for_each(name, parts, lengths)
-    tables = []
+    tables: list[Columns] = []
+    other: Names = None
     for n, part in enumerate(parts):
-        tables.append(inputs(f"{name}[{n}]", part, lengths[n : n + 1], wanted)[0])
-        wanted = wanted or (tables[-1].names if is_table(part) else None)
+        names = names_to_read(part, wanted, other)
+        tables.append(inputs(f"{name}[{n}]", part, lengths[n : n + 1], names)[0])
+        if is_table(part) and tables[-1].names != wanted:
+            other = other or tables[-1].names
     if len(widths := {table.values.shape[1] for table in tables if len(table.values)}) > 1:
         raise ValueError(
             f"{name} must have the same number of columns in all sequences, but the numbers are "
             f"{sorted(widths)}"
         )
-    is_named = any(table.names for table in tables)
-    return end_to_end(tables, wanted if is_named else None)
+    found = [table.names for table in tables]
+    return end_to_end(tables, common_names(wanted, found) if wanted or other else None)
 
 
 def _for_each_step(name: str, table: Array, lengths: Array) -> tuple[Array, Layout]:

@@ -29,7 +29,7 @@ class Columns(NamedTuple):
             return self
         places = _places(name, self.names, wanted)
         alphabets = tuple(self.alphabets[n] for n in places) if self.alphabets else ()
-        return Columns(self.values[:, places], wanted, alphabets)
+        return Columns(self.values[:, places], tuple(self.names[n] for n in places), alphabets)
 
 
 def column_key(names: Names, place: int) -> str | int:
@@ -165,7 +165,8 @@ def _wanted_columns(name: str, table: Any, wanted: Names) -> tuple[list[tuple[An
     if not columns:
         raise ValueError(f"{name} is a table with no columns")
     keys = [key for key, _ in columns]
-    return [columns[n] for n in _places(name, keys, wanted)], wanted or text_names(keys)
+    columns = [columns[n] for n in _places(name, keys, wanted)]
+    return columns, text_names([key for key, _ in columns]) or wanted
 
 
 def from_table(name: str, table: Any, wanted: Names) -> Columns:
@@ -194,6 +195,25 @@ def names_in(table: Any) -> list[Any]:
     if hasattr(table, "keys"):
         return list(table.keys())
     return list(table.column_names if hasattr(table, "column_names") else table.columns)
+
+
+def has_any(x: Any, names: Names) -> bool:
+    """Whether `x` is a table, or a list of tables, with any of these columns."""
+    if not names:
+        return False
+    first = x[0] if isinstance(x, (list, tuple)) and x else x
+    return is_table(first) and not set(names).isdisjoint(names_in(first))
+
+
+def names_to_read(table: Any, known: Names, earlier: Names) -> Names:
+    """Return the model's `known` names if the table has any, or else those of `earlier` data."""
+    is_known = earlier in (None, known) or has_any(table, known) or is_named_row(table, known)
+    return known if is_known else earlier
+
+
+def common_names(known: Names, found: Sequence[Names]) -> Names:
+    """Return the names of data whose parts have the names `found`. The model's names come first."""
+    return known if known and known in found else next(filter(None, found), None)
 
 
 def table_entries(name: str, table: Any, wanted: Names) -> tuple[Array, Names]:

@@ -15,10 +15,12 @@ from .columns import (
     Columns,
     column_by_column,
     column_key,
+    common_names,
     end_to_end,
     from_array,
     from_table,
-    names_in,
+    has_any,
+    names_to_read,
     side_by_side,
 )
 from .factors import add_inputs
@@ -60,12 +62,12 @@ def packed_with(
 ) -> PackedSequences:
     """Read `x` with its covariates and regressors, which a table may also hold itself."""
     sequences = in_alphabets(read_observations(x, lengths, schema), schema)
-    if covariates is None and _has_any(x, schema.covariates):
+    if covariates is None and has_any(x, schema.covariates):
         covariates = x
-    if regressors is None and _has_any(x, schema.regressors):
+    if regressors is None and has_any(x, schema.regressors):
         regressors = x
     every = schema.every
-    if isinstance(every, Spacing) and every.column and _has_any(x, (every.column,)):
+    if isinstance(every, Spacing) and every.column and has_any(x, (every.column,)):
         sequences.times = times_in([x] if is_table(x) else x, every.column)
     if times is not None:
         sequences.times = read_times(times, sequences)
@@ -76,14 +78,6 @@ def packed_with(
     if schema.is_open and sequences.every is None:
         return sequences
     return with_absent_steps(sequences, every)
-
-
-def _has_any(x: Any, names: Names) -> bool:
-    """Whether `x` is a table, or a list of tables, with any of these columns."""
-    if not names:
-        return False
-    first = x[0] if isinstance(x, (list, tuple)) and x else x
-    return is_table(first) and not set(names).isdisjoint(names_in(first))
 
 
 def read_observations(x: Any, lengths: Any, schema: Schema) -> PackedSequences:
@@ -264,17 +258,19 @@ def _tables(x: Any, schema: Schema) -> Columns | None:
     """
     if not any(is_table(item) or (is_series(item) and categories(item)) for item in x):
         return None
-    tables = []
+    tables, known, other = [], schema.columns, None
     for n, item in enumerate(x):
         name = f"x[{n}] (sequence {n})"
+        if (wanted := names_to_read(item, known, other)) != schema.columns:
+            schema = schema._replace(columns=wanted)
         table = _table_columns(name, item, schema, column_by_column)
         table = table or from_array(name, _steps(name, entries(name, item), schema.width))
         if schema.width is None and len(table.values):
             schema = schema._replace(width=table.values.shape[1])
-        if schema.columns is None and table.names:
-            schema = schema._replace(columns=table.names)
+        if table.names != known:
+            other = other or table.names
         tables.append(table)
-    return end_to_end(tables, schema.columns)
+    return end_to_end(tables, common_names(known, [table.names for table in tables]) or known)
 
 
 def _one_at_a_time(x: Any, schema: Schema) -> Columns:

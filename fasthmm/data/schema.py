@@ -41,11 +41,14 @@ class Headers(NamedTuple):
     def after_a_fit_on(self, data: "Headers") -> "Headers":
         """Return the headers that a model has after a fit on data with the headers `data`.
 
-        Names and levels that are already known are kept. The spacing is that of the latest data,
-        since the transitions were fitted to it.
+        The names and the spacing are those of the latest data, since the parameters were fitted to
+        it. Levels that are already known are kept, because they define the coefficients.
         """
-        kept = Headers(*(known or new for known, new in zip(self, data)))  # type: ignore[arg-type]
-        return kept._replace(every=data.every or self.every)
+        latest = Headers(*(new or known for known, new in zip(self, data)))  # type: ignore[arg-type]
+        return latest._replace(
+            covariate_levels=self.covariate_levels or data.covariate_levels,
+            regressor_levels=self.regressor_levels or data.regressor_levels,
+        )
 
 
 NO_HEADERS = Headers()

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data.checks import Array, count, numbers
-from ..data.columns import by_column
+from ..data.columns import by_column, names_to_read
 from ..data.packed import Form, PackedSequences
 from ..data.types import PerStep, Seed
 from .autoregression import Outlook, outlooks
@@ -85,7 +85,8 @@ class Predictive:
         It may be one number, one for each column, or a table that is laid out like the results.
         """
         (n, width), sequences = self._shape, self._sequences
-        values = by_column(name, values, sequences.columns)
+        known = self._model.headers.columns
+        values = by_column(name, values, names_to_read(values, known, sequences.columns))
         is_flat = not isinstance(values, list | tuple) or np.isscalar(next(iter(values), 0))
         if is_flat and np.shape(values) in ((), (1,), (width,)):
             return np.broadcast_to(numbers(name, values), self._shape).astype(float)
