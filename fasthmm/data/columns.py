@@ -1,6 +1,7 @@
 """Reads an array, or a table of any library, as numeric columns with a row for each step."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -197,12 +198,28 @@ def names_in(table: Any) -> list[Any]:
     return list(table.column_names if hasattr(table, "column_names") else table.columns)
 
 
+def _first(x: Any) -> Any:
+    return x[0] if isinstance(x, (list, tuple)) and x else x
+
+
+def names_in_first(x: Any) -> list[Any]:
+    """Return the column names of a table or of the first in a list. Other input has no names."""
+    return names_in(first) if is_table(first := _first(x)) else []
+
+
 def has_any(x: Any, names: Names) -> bool:
     """Whether `x` is a table, or a list of tables, with any of these columns."""
-    if not names:
-        return False
-    first = x[0] if isinstance(x, (list, tuple)) and x else x
-    return is_table(first) and not set(names).isdisjoint(names_in(first))
+    return not set(names).isdisjoint(names_in_first(x)) if names else False
+
+
+def readable_names(x: Any) -> Names:
+    """Return the names of the columns of numbers or symbols in a table, or in a list of tables."""
+    first, names = _first(x), []
+    for key, column in columns_of(first) if is_table(first) else ():
+        with suppress(TypeError):
+            coded_column("x", key, column)
+            names.append(key)
+    return text_names(names)
 
 
 def names_to_read(table: Any, known: Names, earlier: Names) -> Names:

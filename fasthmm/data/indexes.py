@@ -8,6 +8,7 @@ import numpy as np
 
 from .checks import Array
 from .nesting import Column, is_list_of_sequences
+from .schema import Spacing
 from .symbols import listed, shown
 from .times import Times, has_dates
 
@@ -44,6 +45,14 @@ class RowIndex(NamedTuple):
     def of_rows(self) -> Any:
         """One index with an entry for each of the user's rows, or None if the rows have none."""
         return self.of_parts[0].append(self.of_parts[1:]) if self.of_parts else self.of_steps
+
+    def times(self, every: Spacing) -> Any:
+        """Return the level of the index that is named like the times or that has dates, if any."""
+        index = self.of_rows
+        levels = [] if index is None else list(map(index.get_level_values, range(index.nlevels)))
+        found = [level for level in levels if every.column and level.name == every.column]
+        found = found or [level for level in levels if every.is_in_days and has_dates(level)]
+        return found[-1] if found else None
 
     def parts_lined_up(self, name: str, value: Any, may_lack: bool) -> Any:
         """Reorder each part of a list to match the index of its own sequence."""

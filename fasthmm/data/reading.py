@@ -1,5 +1,6 @@
 """Converts every accepted form of `x` to one table of steps."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -20,6 +21,7 @@ from .columns import (
     from_array,
     from_table,
     has_any,
+    names_in_first,
     names_to_read,
     side_by_side,
 )
@@ -31,11 +33,16 @@ from .packed import Form, PackedSequences, one_sequence
 from .schema import Alphabet, Names, Schema, Spacing
 from .spacing import with_absent_steps
 from .symbols import as_numbers, entries, listed, occurring, recoded, shown
-from .times import times_in
+from .times import Times, times_in
 
 
 class Readable:
     """Data that has its own method of conversion to `PackedSequences`."""
+
+    tables: Any = None
+    """The user's table or list of tables, if a model may look there for its inputs and times."""
+    unread: tuple[Any, ...] = ()
+    """The columns of a long table that the call of `from_table` did not name."""
 
     def packed(self, schema: Schema) -> PackedSequences:
         raise NotImplementedError
@@ -62,15 +69,16 @@ def packed_with(
 ) -> PackedSequences:
     """Read `x` with its covariates and regressors, which a table may also hold itself."""
     sequences = in_alphabets(read_observations(x, lengths, schema), schema)
-    if covariates is None and has_any(x, schema.covariates):
-        covariates = x
-    if regressors is None and has_any(x, schema.regressors):
-        regressors = x
+    tables = x.tables if isinstance(x, Readable) else x
+    if covariates is None and has_any(tables, schema.covariates):
+        covariates = tables
+    if regressors is None and has_any(tables, schema.regressors):
+        regressors = tables
     every = schema.every
-    if isinstance(every, Spacing) and every.column and has_any(x, (every.column,)):
-        sequences.times = times_in([x] if is_table(x) else x, every.column)
     if times is not None:
         sequences.times = read_times(times, sequences)
+    elif isinstance(every, Spacing) and sequences.times is None and sequences.every is None:
+        sequences.times = _remembered_times(x, sequences, schema, every)
     add_inputs(sequences, covariates, regressors, schema)
     if schema.reads_times:
         return sequences if schema.is_open else with_gaps(sequences)
@@ -78,6 +86,34 @@ def packed_with(
     if schema.is_open and sequences.every is None:
         return sequences
     return with_absent_steps(sequences, every)
+
+
+def _remembered_times(
+    x: Any, sequences: PackedSequences, schema: Schema, every: Spacing
+) -> Times | None:
+    """Find the times for a model that was fitted with `every=`, in a column or in the index."""
+    tables, unread = (x.tables, x.unread) if isinstance(x, Readable) else (x, ())
+    if every.column and has_any(tables, (every.column,)):
+        return times_in([tables] if is_table(tables) else tables, every.column)
+    cure = (
+        'Pass fh.Sequences.from_table(table, columns, by, time={}), or pass every="row" to '
+        "from_table to treat each row as one step"
+    )
+    problem = f"the model was fitted with every= on the times in column {every.column!r}, but "
+    if every.column in unread:
+        raise ValueError(f"{problem}x was made without time=. {cure.format(repr(every.column))}")
+    if (index := sequences.index.times(every)) is not None:
+        return times_in([{every.column: index[sequences.given_rows]}], every.column)
+    n_read = sequences.values.shape[1] + len(
+        {*(schema.covariates or ()), *(schema.regressors or ())}
+    )
+    if unread or len(names_in_first(tables)) > n_read:
+        warnings.warn(
+            f"{problem}x has no column {every.column!r}, so absent times cannot be detected. "
+            f"{cure.format('...')}",
+            stacklevel=2,
+        )
+    return None
 
 
 def read_observations(x: Any, lengths: Any, schema: Schema) -> PackedSequences:

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .checks import Array, as_array, read_only
+from .checks import Array, as_array, is_table, read_only
+from .columns import names_in_first
 from .packed import Form, PackedSequences
 
 
@@ -30,6 +31,18 @@ def positions(index: Any, sequences: PackedSequences) -> Array:
             f"index {which[is_beyond][0]} is out of range, because there are {n} sequences"
         )
     return np.where(which < 0, which + n, which)
+
+
+def chosen_tables(x: Any, which: Array, rows: Array) -> Any:
+    """Return the sequences `which` of a list of tables, or their `rows` of one table.
+
+    The result is None if `x` has no columns that a model could leave out of its observations.
+    """
+    if len(names_in_first(x)) < 2:
+        return None
+    if is_table(x):
+        return x.take(rows) if hasattr(type(x), "take") else x[rows]
+    return [x[n] for n in which] or x[0][:0]
 
 
 def chosen_sequences(given: PackedSequences, which: Array) -> PackedSequences:

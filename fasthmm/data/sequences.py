@@ -13,13 +13,13 @@ from numpy.typing import ArrayLike
 
 from .ambiguity import refuse_rows_of_symbols
 from .checks import Array, is_table, read_only
-from .columns import Columns
+from .columns import Columns, readable_names
 from .factors import read_inputs
 from .gaps import read_times
 from .packed import Form, PackedSequences
 from .reading import Readable, described, packed_with, read_observations, require_width
 from .schema import Schema
-from .selecting import chosen_sequences, positions
+from .selecting import chosen_sequences, chosen_tables, positions
 from .spacing import checked_every
 
 Steps = ArrayLike | Sequence[object]
@@ -180,7 +180,7 @@ class Sequences(Readable):
         data = cls(
             x, None, rows.read("covariates", covariates), rows.read("regressors", regressors)
         )
-        data.ids = rows.ids
+        data.ids, x.unread = rows.ids, tuple(rows.unread)
         # The result is discarded: packing reports invalid data at once.
         data.packed(Schema(None, is_open=True))
         return data
@@ -229,6 +229,8 @@ class Sequences(Readable):
         which = positions(index, sequences)
         rows, layout = sequences.rows_of(which.ravel()), chosen_sequences(sequences, which)
         x: Any = _Table(layout, Columns(layout.values, layout.columns, layout.alphabets))
+        x.unread = self._x.unread if isinstance(self._x, Readable) else ()
+        x.tables = chosen_tables(self._tables, which.ravel(), rows)
         own: list[Any] = [each and each._replace(values=each.values[rows]) for each in inputs]
         data = type(self)(x, None, *own)
         data.ids = layout.ids
@@ -241,10 +243,20 @@ class Sequences(Readable):
             "argument x"
         )
 
+    @property
+    def _tables(self) -> Any:
+        return self._x.tables if isinstance(self._x, Readable) else self._x
+
     @cached_property
     def _as_given(self) -> tuple[PackedSequences, Columns | None, Columns | None]:
         """The observations, covariates and regressors, read without any model's schema."""
-        sequences = read_observations(self._x, self._lengths, Schema(None))
+        try:
+            sequences = read_observations(self._x, self._lengths, Schema(None))
+        except TypeError:  # A table may have columns, such as dates, that cannot be observations.
+            names = readable_names(self._x)
+            if not names:
+                raise
+            sequences = read_observations(self._x, self._lengths, Schema(None, columns=names))
         if sequences.form is Form.ONE and not (is_table(self._x) or isinstance(self._x, _Table)):
             refuse_rows_of_symbols(sequences.values, any(sequences.alphabets))
         if self._times is not None:

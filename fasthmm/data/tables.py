@@ -49,6 +49,8 @@ class LongTable:
                 f"{advice}"
             )
         self._frame = frame
+        self.unread = dict.fromkeys(frame.columns)
+        """The keys are the columns that no argument has named so far."""
         self._index = RowIndex.of(table, is_split=False)
         ids, times = list(map(_id_key, self._columns("by", by))), self._columns("time", time)
         if len(times) > 1:
@@ -88,6 +90,7 @@ class LongTable:
                     f"are {listed(known, 20)}. If the name belongs to the table's index, pass "
                     "table.reset_index()"
                 )
+            self.unread.pop(key, None)
         return [self._frame.get_column(key) for key in keys]
 
     def read(self, argument: str, keys: Any) -> Columns | None:
