@@ -49,10 +49,7 @@ class RowIndex(NamedTuple):
     def times(self, every: Spacing) -> Any:
         """Return the level of the index that is named like the times or that has dates, if any."""
         index = self.of_rows
-        levels = [] if index is None else list(map(index.get_level_values, range(index.nlevels)))
-        found = [level for level in levels if every.column and level.name == every.column]
-        found = found or [level for level in levels if every.is_in_days and has_dates(level)]
-        return found[-1] if found else None
+        return None if index is None else _level(index, every.column, every.is_in_days)
 
     def parts_lined_up(self, name: str, value: Any, may_lack: bool) -> Any:
         """Reorder each part of a list to match the index of its own sequence."""
@@ -69,21 +66,22 @@ class RowIndex(NamedTuple):
         data, it is matched by position, unless its index contradicts that.
         """
         own = value.index
-        if self.of_parts and all(map(own.equals, self.of_parts)):
+        if not len(own) or (self.of_parts and all(map(own.equals, self.of_parts))):
             return value
         index, places = self.of_rows, np.full(len(own), -1)
         if index is not None and own.nlevels == 1 < index.nlevels and not _is_default(own):
-            index = index.get_level_values(own.name if own.name and own.name in index.names else -1)
-        if index is not None and own.is_unique and own.nlevels == index.nlevels and len(own):
-            places = own.get_indexer(index)
-            if (places >= 0).all():
-                return value.iloc[places]
+            level = _level(index, own.name, has_dates(own))
+            index = index.get_level_values(-1) if level is None else level
+        if index is not None and own.is_unique and own.nlevels == index.nlevels:
+            found = own.get_indexer(index)
+            places = found[rows].reshape(-1, len(own))
+            # An index that is constant within a sequence contains ids, and does not name steps.
+            if (found >= 0).all() and np.diff(places).all():
+                return value.iloc[found]
         if times is not None and (has_dates(own) or own.name == times.column):
             return value.sort_index(kind="stable")
-        if (places < 0).all() or _is_default(own) or _is_default(index):
-            return value
-        places = places[rows].reshape(-1, len(own))
-        if ((places >= 0) & (places != np.arange(len(own)))).any():
+        is_contradicted = ((places >= 0) & (places != np.arange(len(own)))).any()
+        if is_contradicted and not (_is_default(own) or _is_default(index)):
             raise _mismatch(name)
         return value
 
@@ -94,6 +92,14 @@ class RowIndex(NamedTuple):
             None if self.of_parts is None else [self.of_parts[n] for n in which] or None,
             None if self.of_sequences is None else self.of_sequences[which],
         )
+
+
+def _level(index: Any, name: Any, may_be_dates: bool) -> Any:
+    """Return the level of an index that has this name, or else its last level of dates, or None."""
+    levels = [index.get_level_values(n) for n in range(index.nlevels)]
+    found = [level for level in levels if name is not None and level.name == name]
+    found = found or [level for level in levels if may_be_dates and has_dates(level)]
+    return found[-1] if found else None
 
 
 def _is_default(index: Any) -> bool:
@@ -143,8 +149,8 @@ def require_parts_in_order(name: str, parts: Any, index: Any) -> None:
     if is_comparable and not own.equals(index) and own.is_unique and own.isin(index).all():
         raise ValueError(
             f"{name} is a list whose parts are not in the order of the sequences and steps of x, "
-            f"according to their index. To align the rows by the index, pass pandas.concat({name}). "
-            "To match them by position, pass a list of arrays"
+            f"according to their index. To align the rows by the index, pass "
+            f"pandas.concat({name}). To match them by position, pass a list of arrays"
         )
 
 
