@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from ..data.checks import Array, count, numbers
 from ..data.columns import by_column, names_to_read
 from ..data.packed import Form, PackedSequences
+from ..data.schema import Names
 from ..data.types import PerStep, Seed
 from .autoregression import Outlook, outlooks
 from .forecasting import predicted_states
@@ -68,10 +69,13 @@ class Predictive:
     (array([10.]), array([4.]), array([0.5]), array([6.08]))
     """
 
+    _names: Names = None
+    """The model's column names, which differ from the data's if it was read by position."""
+
     def __init__(self, model: Model, sequences: PackedSequences, steps: int = 0) -> None:
         if count("steps", steps):
             sequences = _extended(model, sequences, steps)
-        self._model = model
+        self._model, self._names = model, model.headers.columns
         self._sequences, self._shape = sequences, sequences.values.shape
         inputs = model.emission._inputs(sequences).astype(float)
         self._mixtures = Mixtures(model.emission, inputs, predicted_states(model, sequences))
@@ -85,8 +89,7 @@ class Predictive:
         It may be one number, one for each column, or a table that is laid out like the results.
         """
         (n, width), sequences = self._shape, self._sequences
-        known = self._model.headers.columns
-        values = by_column(name, values, names_to_read(values, known, sequences.columns))
+        values = by_column(name, values, names_to_read(values, self._names, sequences.columns))
         is_flat = not isinstance(values, list | tuple) or np.isscalar(next(iter(values), 0))
         if is_flat and np.shape(values) in ((), (1,), (width,)):
             return np.broadcast_to(numbers(name, values), self._shape).astype(float)
