@@ -10,7 +10,6 @@ from .categories import categories
 from .checks import Array, is_missing_type, is_table, numbers
 from .columns import (
     Columns,
-    common_names,
     end_to_end,
     from_array,
     from_series,
@@ -19,7 +18,7 @@ from .columns import (
     table_entries,
 )
 from .nesting import Column, column_contents, has_entries, is_list_of_sequences, is_series
-from .schema import Names
+from .schema import Names, common_names
 from .symbols import entries, may_be_text
 
 Reader = Callable[[str, Any], Array]

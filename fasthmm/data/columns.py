@@ -228,11 +228,6 @@ def names_to_read(table: Any, known: Names, earlier: Names) -> Names:
     return known if is_known else earlier
 
 
-def common_names(known: Names, found: Sequence[Names]) -> Names:
-    """Return the names of data whose parts have the names `found`. The model's names come first."""
-    return known if known and known in found else next(filter(None, found), None)
-
-
 def table_entries(name: str, table: Any, wanted: Names) -> tuple[Array, Names]:
     """Return a table as a (T, D) array, with its names.
 

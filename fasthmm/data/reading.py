@@ -16,7 +16,6 @@ from .columns import (
     Columns,
     column_by_column,
     column_key,
-    common_names,
     end_to_end,
     from_array,
     from_table,
@@ -30,7 +29,7 @@ from .gaps import read_times, with_gaps
 from .indexes import RowIndex
 from .nesting import Column, column_contents, is_list_of_sequences, is_series
 from .packed import Form, PackedSequences, one_sequence
-from .schema import Alphabet, Names, Schema, Spacing
+from .schema import Alphabet, Names, Schema, Spacing, common_names
 from .spacing import with_absent_steps
 from .symbols import as_numbers, entries, listed, occurring, recoded, shown
 from .times import Times, times_in

@@ -1,6 +1,6 @@
 """The properties of a model that determine how its data is read."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Literal, NamedTuple
 
 Alphabet = tuple[Hashable, ...]
@@ -22,6 +22,11 @@ class Spacing(NamedTuple):
 Every = Spacing | Literal["row"] | None
 
 
+def common_names(known: Names, found: Sequence[Names]) -> Names:
+    """Return the names of data whose parts have the names `found`. The model's names come first."""
+    return known if known and known in found else next(filter(None, found), None)
+
+
 class Headers(NamedTuple):
     """The names, levels and spacing of a model's training data, by which it reads later data."""
 
@@ -37,6 +42,18 @@ class Headers(NamedTuple):
     @property
     def has_covariates(self) -> bool:
         return bool(self.covariates or self.covariate_levels)
+
+    def of_batches(self, found: Sequence["Headers"]) -> "Headers":
+        """Combine the headers of batches that were read by a model with these headers.
+
+        Each header comes from the first batch that has it, but the model's names come first.
+        """
+        first = Headers(*(next(filter(None, own), own[0]) for own in zip(*found)))
+        return first._replace(
+            columns=common_names(self.columns, [own.columns for own in found]),
+            covariates=common_names(self.covariates, [own.covariates for own in found]),
+            regressors=common_names(self.regressors, [own.regressors for own in found]),
+        )
 
     def after_a_fit_on(self, data: "Headers") -> "Headers":
         """Return the headers that a model has after a fit on data with the headers `data`.

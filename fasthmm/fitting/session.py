@@ -106,8 +106,7 @@ class Session:
     def _first_pass(self, model: Model, source: Source) -> tuple[Model, Statistics]:
         """Run the first E-step, count the scored steps and give the model the column names."""
         statistics, self.n_scored, found = source.sum(partial(_first_pass, model), model.schema)
-        # Each header comes from the first batch that has it.
-        self.data_headers = Headers(*(next(filter(None, own), own[0]) for own in zip(*found)))
+        self.data_headers = model.headers.of_batches(found)
         named = with_headers(model, self.data_headers)
         if named is not model and len(set(found)) > 1:  # Later batches must be read by name.
             return self._first_pass(named, source)
