@@ -50,13 +50,13 @@ def _describe(instance: Parametric, prefix: str, arrays: dict[str, Array]) -> di
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
             arrays[prefix + name] = value
         elif value is not None and any(value is own for own in getattr(instance, "alphabets", ())):
-            entry[name] = _as_json(_stored_symbols(value), f"{entry['family']}.{name}")
+            entry[name] = _as_json(stored_symbols(value), f"{entry['family']}.{name}")
         else:
             entry[name] = _as_json(value, f"{entry['family']}.{name}")
     return entry
 
 
-def _stored_symbols(symbols: Alphabet) -> Alphabet:
+def stored_symbols(symbols: Alphabet) -> Alphabet:
     """Convert symbols such as intervals to text, unless two symbols would then be equal."""
     stored = tuple(s if isinstance(s, str) or is_number(type(s)) else storable(s) for s in symbols)
     return stored if len(set(stored)) == len(symbols) else symbols

@@ -113,6 +113,8 @@ class Checkpoint:
 
         A property that the model lacks is not compared, because older files did not record it.
         """
+        stored = tuple(own and storage.stored_symbols(own) for own in schema.alphabets)
+        schema = schema._replace(alphabets=stored)
         for field, meaning in _PROPERTIES.items():
             theirs, ours = getattr(model.schema, field), getattr(schema, field)
             if theirs and theirs != ours:
