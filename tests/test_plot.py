@@ -51,6 +51,18 @@ def test_states_shade_the_series_and_posteriors_lie_beneath(repeats):
         assert ax.figure.bbox.contains(*axes.get_tightbbox().min)
 
 
+@pytest.mark.parametrize("steps", [9, 9000])
+def test_a_value_between_missing_ones_is_drawn(steps):
+    series, seen = np.full((steps, 2), np.nan), [0, steps // 2, steps - 1]
+    series[seen, 0], series[:, 1] = 1.0, -1.0
+    ax = plot.states(series, np.full(steps, -1))
+    ax.set(xlim=(-steps / 9, steps * 10 / 9), ylim=(-2, 2))
+    for x in seen:
+        assert colour_at(ax, x, 0.75).max() < 150
+    assert colour_at(ax, steps / 4, 0.75).min() == 255
+    assert ax.lines[1].get_marker() == "None"
+
+
 def test_a_million_steps_keep_their_extremes_in_a_few_points(rng):
     series = rng.normal(size=1_000_000)
     series[[5, 123_457, 999_999]] = np.nan, 40, -30
@@ -93,6 +105,17 @@ def test_each_draws_on_the_axes_given_and_names_stay_text():
     for texts in (a.get_legend().get_texts(), b.get_yticklabels(), c.get_legend().get_texts()):
         assert [text.get_text().replace(r"\$", "$") for text in texts] == names
     assert_allclose(c.lines[0].get_ydata(), fit.history)
+
+
+@pytest.mark.parametrize("scale", ["symlog", "linear"])
+def test_a_history_keeps_the_format_of_the_axes_given(scale):
+    fit, ax = random_model(2, 3).fit([0, 1, 2, 2, 1], max_iter=3, tol=None), plt.subplot()
+    ax.set_yscale(scale)
+    if scale == "linear":
+        ax.yaxis.set_major_formatter("{x:.1f} nats")
+    formatter = ax.yaxis.get_major_formatter()
+    assert_allclose(plot.history(fit, ax=ax).lines[0].get_ydata(), fit.history)
+    assert ax.yaxis.get_major_formatter() is formatter
 
 
 def test_transitions_are_printed_by_rows_with_the_end_last():

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import ScalarFormatter
 from scipy.special import ndtri
 
 from ..data.checks import Array, count
@@ -59,7 +60,8 @@ def history(fit: Fit, *, label: str | None = None, ax: Axes | None = None) -> Ax
         legend(ax, named, [str(line.get_label()) for line in named])
     ax.set(xlabel="iterations", ylabel="log-likelihood")
     whole_ticks(ax.xaxis)
-    ax.ticklabel_format(axis="y", useOffset=False, style="plain")
+    if isinstance(ax.yaxis.get_major_formatter(), ScalarFormatter):
+        ax.ticklabel_format(axis="y", useOffset=False, style="plain")
     return ax
 
 

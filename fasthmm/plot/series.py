@@ -102,8 +102,13 @@ def states(
     ax.dataLim.set(limits)
     ranges = np.stack([extreme.reduceat(series, firsts) for extreme in (np.fmin, np.fmax)], axis=1)
     lines = ax.plot(at.repeat(2), ranges.reshape(2 * columns, -1), linewidth=0.8)
-    for line, grey in zip(lines, np.linspace(0.2, 0.55, len(lines))):
+    # A value with no neighbour to join is a line of length 0, which is invisible without a marker.
+    is_drawn = np.pad(np.isfinite(ranges[:, 0]), ((1, 1), (0, 0)))
+    is_alone = is_drawn[1:-1] & ~is_drawn[:-2] & ~is_drawn[2:]
+    for line, grey, alone in zip(lines, np.linspace(0.2, 0.55, len(lines)), is_alone.T):
         line.set_color(str(grey))
+        if alone.any():
+            line.set(marker=".", markersize=4, markevery=alone.repeat(2))
     ax.set_xlim(edges[0], edges[-1])
     if k <= MOST_NAMED:
         handles = [Patch(facecolor=tint, edgecolor=c) for tint, c in zip(tints, colours)]
