@@ -48,21 +48,26 @@ class BuiltInHMM(BaseHMM):
         raise NotImplementedError
 
     def _emission(self) -> Any:
-        return self._cached("_emission_cache", self._emission_attributes, self._to_emission)
+        return self._cached("_fh_emission_cache", self._emission_attributes, self._to_emission)
 
     def _set_emission(self, emission: Any) -> None:
         self._from_emission(emission, self.params)
         # The emission is cached only for our own classes, since a subclass's setter may have stored
         # other values.
         if type(self).__module__.startswith("fasthmm."):
-            self._emission_cache = self._contents(self._emission_attributes), emission
+            self._fh_emission_cache = self._contents(self._emission_attributes), emission
 
     def _native_m_step(self, X: Array, stats: Stats) -> MStep | None:
         """Return a native M-step equivalent to `_do_mstep`, or None if the priors prevent that."""
         if not (is_one(self.startprob_prior) and is_one(self.transmat_prior)):
             return None
-        names = {"s": "start", "t": "transitions"} | self._parameter_names
-        return MStep(frozen=[name for letter, name in names.items() if letter not in self.params])
+        return MStep(
+            frozen=self._frozen({"s": "start", "t": "transitions"} | self._parameter_names)
+        )
+
+    def _frozen(self, names: dict[str, str]) -> list[str]:
+        """Return the native names whose letters are not in `params`."""
+        return [name for letter, name in names.items() if letter not in self.params]
 
     def _iterate_natively(self, X: Array, lengths: Array, stats: Stats, n_iter: int) -> int:
         monitor = self.monitor_

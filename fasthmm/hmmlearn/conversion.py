@@ -82,6 +82,12 @@ def _require_convertible(model: HMM) -> None:
             "hmmlearn has no estimator for a model with `end` probabilities. Use the model's own "
             "methods, or fit a model without `end`"
         )
+    if not isinstance(model.start, np.ndarray):
+        raise TypeError(
+            "hmmlearn supports only a constant initial distribution, but this model's start is "
+            f"{type(model.start).__name__}. Use the model's own methods, or fit a model with a "
+            "constant start"
+        )
     if not isinstance(model.transitions, np.ndarray):
         advice = "Use the model's own methods, or fit a model with a dense transition matrix"
         if hasattr(model.transitions, "toarray"):
@@ -119,13 +125,15 @@ def from_native(model: HMM, module: ModuleType | None = None, **options: object)
     Parameters
     ----------
     model : HMM
-        A model with a dense transition matrix, no `end` probabilities and no lags. Its emission
-        must be `Categorical`, `Gaussian`, `GaussianMixture`, `Multinomial` or `Poisson`.
+        A model with a constant initial distribution, a dense transition matrix, no `end`
+        probabilities and no lags. Its emission must be `Categorical`, `Gaussian`,
+        `GaussianMixture`, `Multinomial` or `Poisson`.
     module : module, optional
         Pass `hmmlearn.hmm` to get one of hmmlearn's own estimators. By default, the result is an
         estimator of `fasthmm.hmmlearn`.
     **options
-        Further arguments for the estimator's constructor.
+        Further arguments for the estimator's constructor. The model determines `covariance_type`,
+        `n_mix` and `n_features`, so a different value for one of these raises a `ValueError`.
 
     Returns
     -------
@@ -148,7 +156,13 @@ def from_native(model: HMM, module: ModuleType | None = None, **options: object)
     kind = type(ours) if module is None else getattr(module, type(ours).__name__)
     estimator = kind(model.n_states, **{"init_params": "", **options})
     for name in ("startprob_", "transmat_", *ours._emission_attributes):
-        setattr(estimator, name, getattr(ours, name))
+        value = getattr(ours, name)
+        if options.get(name) is not None and options[name] != value:
+            raise ValueError(
+                f"{name}={options[name]!r} conflicts with the model, which has {name}={value!r}. "
+                "Leave out that option"
+            )
+        setattr(estimator, name, value)
     # hmmlearn samples correctly from spherical covariances only if they have the shape (K,).
     if type(emission) is Gaussian:
         estimator.covars_ = emission.covariances

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from contextlib import suppress
+from copy import copy
 from string import ascii_letters
 from typing import Any, Self, cast
 
@@ -122,6 +123,14 @@ class BaseHMM(Estimator):
         for name in arguments.keys() - {"self", "__class__"}:
             setattr(self, name, arguments[name])
 
+    def __copy__(self) -> Self:
+        """Return a shallow copy with its own `monitor_`, which stores `n_iter` and `tol`."""
+        other = type(self).__new__(type(self))
+        other.__setstate__(self.__getstate__())
+        if hasattr(self, "monitor_"):
+            other.monitor_ = copy(self.monitor_)
+        return other
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if ignored := ", ".join(sorted(_NEVER_CALLED.intersection(vars(cls)))):
@@ -161,8 +170,7 @@ class BaseHMM(Estimator):
         n_iter, monitor = count("n_iter", self.n_iter), self.monitor_
         before = [(owner, vars(owner).copy()) for owner in (self, monitor)]
         try:
-            self._init(X, lengths)
-            self._check()
+            self._begin_fit(X, lengths)
             monitor._reset()
             n_done = 0
             while n_done < n_iter:
@@ -183,8 +191,17 @@ class BaseHMM(Estimator):
             for owner, attributes in before:
                 owner.__dict__ = attributes
             raise
-        log_if_cut_short(self.monitor_, n_iter)
+        finally:
+            self._forget_native()
+        self._end_fit(n_iter)
         return self
+
+    def _begin_fit(self, X: Array, lengths: Array) -> None:
+        self._init(X, lengths)
+        self._check()
+
+    def _end_fit(self, n_iter: int) -> None:
+        log_if_cut_short(self.monitor_, n_iter)
 
     def _iterate_natively(self, X: Array, lengths: Array, stats: Stats, n_iter: int) -> int:
         """Run up to `n_iter` iterations in the native optimiser, and return how many were run.
@@ -250,7 +267,7 @@ class BaseHMM(Estimator):
 
     def _needs_init(self, code: str, name: str) -> bool:
         """Whether to initialise the attribute `name`, whose letter in `init_params` is `code`."""
-        is_set = hasattr(self, name)
+        is_set = name in vars(self) or hasattr(self, name)  # Reading an invalid `_covars_` raises.
         if is_set and code in self.init_params:
             message = (
                 "%s is set, but it will be overwritten because init_params contains %r. To keep "
@@ -331,7 +348,7 @@ class BaseHMM(Estimator):
             chain = self._chain()
             return UnnormalisedChain(logarithm(chain.start), logarithm(chain.transitions))
 
-        return self._cached("_estep_chain_cache", CHAIN, make)
+        return self._cached("_fh_estep_chain_cache", CHAIN, make)
 
     def _estep_log_likelihoods(self, X: Array, lengths: Array | None) -> Array:
         return self._log_likelihoods(X, lengths)

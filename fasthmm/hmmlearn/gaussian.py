@@ -11,10 +11,12 @@ from numpy.typing import ArrayLike
 
 from ..data.checks import Array, require
 from ..emissions import Gaussian
+from ..emissions.covariances import CovarianceKind
 from ..emissions.moments import Moments
 from ..fitting.mstep import MStep
 from .covariances import (
     COVARS_PRIOR,
+    FULL,
     MIN_COVAR,
     SPHERICAL,
     TIED,
@@ -28,7 +30,7 @@ from .em import Stats
 from .inputs import RandomState, is_zero, prior, require_shape
 from .iterations import LEAST_COUNT
 from .kmeans import kmeans
-from .matrices import Compact, compacted, whole_matrices
+from .matrices import Compact, compacted, edited_matrices, whole_matrices
 from .normal import NormalHMM, complete_rows
 from .sums import mean_of
 
@@ -83,7 +85,7 @@ class GaussianHMM(NormalHMM):
     _covars_: Any = Compact()
     _emission_attributes = "covariance_type", "n_features", "means_", "_covars_"
     _parameter_names = {"m": "means", "c": "covariances"}
-    _units_cache: Array | None = None
+    _fh_units_cache: Array | None = None
 
     def __init__(
         self,
@@ -117,13 +119,16 @@ class GaussianHMM(NormalHMM):
         self._covars_ = compacted(self._kind, covars)
 
     def __getstate__(self) -> dict[str, Any]:
-        getattr(self, "_covars_", None)  # reading it applies any in-place edits of covars_
+        try:
+            getattr(self, "_covars_", None)  # Reading it applies any in-place edits of covars_.
+        except ValueError:  # An invalid edit is saved as it is, and is refused when it is used.
+            return super().__getstate__() | {"_covars_": np.array(edited_matrices(self))}
         return super().__getstate__()
 
     def _to_emission(self) -> Gaussian:
         kind, covars = self._kind, self._covars_
-        if kind is SPHERICAL:
-            covars = compacted(kind, covars).reshape(len(covars), -1)[:, 0]
+        if kind is SPHERICAL or (kind is not FULL and np.ndim(covars) == 3):
+            covars = _in_native_shape(kind, compacted(kind, covars))
         return Gaussian(self.means_, covars, kind.name)
 
     def _from_emission(self, emission: Gaussian, params: str) -> None:
@@ -143,7 +148,7 @@ class GaussianHMM(NormalHMM):
 
     def _init(self, X: Array, lengths: Any = None) -> None:
         super()._init(X, lengths)
-        self._units_cache, kind = None, self._kind
+        self._fh_units_cache, kind = None, self._kind
         needs = self._needs_init("m", "means_"), self._needs_init("c", "_covars_")
         rows = complete_rows(X) if any(needs) else X
         if needs[0]:
@@ -162,8 +167,7 @@ class GaussianHMM(NormalHMM):
         kind, given = self._kind, self._attribute("_covars_")
         if (covars := compacted(kind, given)).shape != given.shape:
             self._covars_ = covars
-        if kind is SPHERICAL:
-            covars = covars.reshape(len(covars), -1)[:, 0]
+        covars = _in_native_shape(kind, covars)
         require_shape("covars_", covars, covariance_axes(kind), self._covars_shape())
 
     def _sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
@@ -220,13 +224,13 @@ class GaussianHMM(NormalHMM):
         if not is_default(self.covars_prior, COVARS_PRIOR):
             scatter = np.broadcast_to(prior("covars_prior", self.covars_prior, shape), shape)
             return kind.shared(scatter, moments.counts)[0]
-        if self._units_cache is None:
+        if self._fh_units_cache is None:
             whole = moments.pooled()
             scatter = kind.variances(whole.scatter) if kind.is_matrix else whole.scatter
             scales = default_scales(whole.means[0], mean_of(scatter.ravel(), whole.counts[0]))
             roots = np.sqrt(scales)[None]
-            self._units_cache = kind.shared(kind.products(roots, roots), whole.counts)[0]
-        return self.covars_prior * self._units_cache
+            self._fh_units_cache = kind.shared(kind.products(roots, roots), whole.counts)[0]
+        return self.covars_prior * self._fh_units_cache
 
     def _prior_count(self) -> Array:
         """Return what `covars_weight` adds to the count of each scatter."""
@@ -259,3 +263,8 @@ class GaussianHMM(NormalHMM):
             moments = self._with_mean_prior(moments, centre, weight)
             extra = pooled(kind, wanted - moments.counts)
         self._update(self._emission(), moments, scatter, extra)
+
+
+def _in_native_shape(kind: CovarianceKind, covars: Array) -> Array:
+    """Reduce compact spherical covariances, which may have a column for each feature, to (K,)."""
+    return covars.reshape(len(covars), -1)[:, 0] if kind is SPHERICAL else covars

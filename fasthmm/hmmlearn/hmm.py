@@ -7,6 +7,7 @@ from .gaussian import GaussianHMM
 from .mixture import GMMHMM
 from .multinomial import MultinomialHMM
 from .poisson import PoissonHMM
+from .utils import fill_covars, normalize  # noqa: F401 (importable from here in hmmlearn)
 
 __all__ = [
     "COVARIANCE_TYPES",

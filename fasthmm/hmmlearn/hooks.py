@@ -45,11 +45,23 @@ class HookedEstimator(BaseEstimator):
     """The attributes that `_emission` depends on."""
     _hooks_of_data: ClassVar[tuple[str, ...]] = "_compute_log_likelihood", "_compute_likelihood"
     """The hooks that receive X."""
-    _cache: tuple[Any, Any] = None, None
+    _fh_model_cache: tuple[Any, Any] = None, None
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        return {name: value for name, value in state.items() if not name.endswith("_cache")}
+        return {
+            name: value
+            for name, value in state.items()
+            if not (name.startswith("_fh_") and name.endswith("_cache"))
+        }
+
+    def _forget_native(self) -> None:
+        """Discard the cached model, so that the next one is built from the attributes alone.
+
+        An emission from an M-step also records which of its zeros were estimated.
+        """
+        vars(self).pop("_fh_model_cache", None)
+        vars(self).pop("_fh_emission_cache", None)
 
     def _is_overridden(self, hook: str, owner: object = None) -> bool:
         """Whether a subclass, or an assignment, has replaced this package's `hook`.
@@ -115,20 +127,20 @@ class HookedEstimator(BaseEstimator):
 
     def _chain(self) -> HMM:
         """The native model without an emission, which takes log-likelihoods as its data."""
-        return self._cached("_chain_cache", CHAIN, lambda: HMM(self.startprob_, self.transmat_))
+        return self._cached("_fh_chain_cache", CHAIN, lambda: HMM(self.startprob_, self.transmat_))
 
     def _native(self, check: bool = True) -> HMM:
         """Return the model that the attributes describe. It is rebuilt only if they change."""
         if check and self._is_overridden("_check"):
             self._check()
         is_hooked, names = self._has_own_density(), CHAIN + self._emission_attributes
-        known, model = self._cache
+        known, model = self._fh_model_cache
         if known != (now := (is_hooked, self._contents(names))):
             if check and not self._is_overridden("_check"):
                 self._check()
                 now = is_hooked, self._contents(names)
             model = HMM(self.startprob_, self.transmat_, None if is_hooked else self._emission())
-            self._cache = now, model
+            self._fh_model_cache = now, model
         return model
 
     def _table(self, X: Any) -> Array:

@@ -11,19 +11,30 @@ from .utils import fill_covars
 
 
 def whole_matrices(model: Any) -> Array:
-    """Return the value of `covars_`. The array is cached, so that in-place edits take effect."""
+    """Return the value of `covars_`. The array is cached, so that in-place edits take effect.
+
+    An edit is not checked until the model is used, since a later edit may complete it.
+    """
+    if (edited := edited_matrices(model)) is not None:
+        return edited
     covars, kind = model._covars_, model._kind
-    if kind is FULL:
+    if kind is FULL or np.ndim(covars) == 3:
         return covars
     d = np.shape(model.means_)[-1] if hasattr(model, "means_") else 0
     if kind is SPHERICAL and not d:
         d = getattr(model, "n_features", None) or np.size(covars[0])
     fresh = fill_covars(covars, kind.name, model.n_components, d)
-    shown, _ = vars(model).get("_shown_cache", (fresh, None))
+    shown, _ = vars(model).get("_fh_shown_cache", (fresh, None))
     shown = shown if shown.shape == fresh.shape else fresh
     shown[:] = fresh
-    model._shown_cache = shown, shown.tobytes()
+    model._fh_shown_cache = shown, shown.tobytes()
     return shown
+
+
+def edited_matrices(model: Any) -> Array | None:
+    """Return the array of `covars_` if it has an in-place edit that has not been applied."""
+    last = vars(model).get("_fh_shown_cache")
+    return last[0] if last and last[1] != last[0].tobytes() else None
 
 
 class Compact:
@@ -35,13 +46,13 @@ class Compact:
         own = vars(model)
         if "_covars_" not in own:
             raise AttributeError("covars_ is not set yet. Call fit, or assign a value to it")
-        if (last := own.get("_shown_cache")) and last[1] != (now := last[0].tobytes()):
-            own["_covars_"] = compacted(model._kind, last[0])
-            own["_shown_cache"] = last[0], now
+        if (edited := edited_matrices(model)) is not None:
+            own["_covars_"] = compacted(model._kind, edited)
+            own["_fh_shown_cache"] = edited, edited.tobytes()
         return own["_covars_"]
 
     def __set__(self, model: Any, value: Any) -> None:
-        vars(model).pop("_shown_cache", None)
+        vars(model).pop("_fh_shown_cache", None)
         vars(model)["_covars_"] = value
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -88,8 +88,21 @@ class MultinomialHMM(SymbolHMM):
                 "n_trials, or set it to None to compute it from X"
             )
 
+    def _has_read_trials(self) -> bool:
+        """Whether `n_trials` was read from the data of an earlier fit."""
+        given, read = self.n_trials, self._read_trials
+        if given is read or given is None or read is None:
+            return given is read
+        return np.array_equal(given, read, equal_nan=True)  # joblib loads them as two arrays.
+
+    def __sklearn_clone__(self) -> Self:
+        other = super().__sklearn_clone__()
+        if self._has_read_trials():
+            other.n_trials = None
+        return other
+
     def _init(self, X: Array, lengths: Any = None) -> None:
-        if self.n_trials is self._read_trials:  # it was read from the data of an earlier fit
+        if self._has_read_trials():
             self.n_trials = None
         super()._init(X, lengths)
 

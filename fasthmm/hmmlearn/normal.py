@@ -47,8 +47,7 @@ class NormalHMM(SummingHMM):
 
     def _update(self, emission: Any, statistics: Any, scatter: Any, count: Any) -> None:
         """Run the native M-step, with the prior's `scatter` and `count` for the covariances."""
-        names = self._parameter_names
-        frozen = [name for letter, name in names.items() if letter not in self.params]
+        frozen = self._frozen(self._parameter_names)
         emission = emission.update(statistics, frozen=frozen, prior=(scatter, count))
         if "c" in self.params:
             covars = floored(self._kind, emission.covariances, self.min_covar)

@@ -32,7 +32,7 @@ _CHANGED = _Record([], None, None)
 class SummingHMM(BuiltInHMM):
     """An estimator that keeps native statistics alongside hmmlearn's sums."""
 
-    _sums_cache = _CHANGED
+    _fh_sums_cache = _CHANGED
 
     def _empty_sums(self) -> Stats:
         """The emission's entries of `stats` before any data is added."""
@@ -45,7 +45,7 @@ class SummingHMM(BuiltInHMM):
         raise NotImplementedError
 
     def _remember(self, stats: Stats, names: list[str], statistics: Any) -> None:
-        self._sums_cache = _Record(names, contents([stats.get(n) for n in names]), statistics)
+        self._fh_sums_cache = _Record(names, contents([stats.get(n) for n in names]), statistics)
 
     def _initialize_sufficient_statistics(self) -> Stats:
         sums = self._empty_sums()
@@ -53,12 +53,12 @@ class SummingHMM(BuiltInHMM):
         return super()._initialize_sufficient_statistics() | sums
 
     def _add_emission(self, stats: Stats, statistics: Any) -> None:
-        record, sums = self._sums_cache, self._to_sums(statistics)
+        record, sums = self._fh_sums_cache, self._to_sums(statistics)
         is_unchanged = record.matches(stats)
         for name in self._sums_wanted():
             stats[name] += sums[name]
         if not is_unchanged:
-            self._sums_cache = _CHANGED
+            self._fh_sums_cache = _CHANGED
         elif record.statistics is None:
             self._remember(stats, record.names, statistics)
         else:
@@ -66,7 +66,7 @@ class SummingHMM(BuiltInHMM):
 
     def _statistics(self, stats: Stats) -> Any:
         """The native statistics for the M-step, rebuilt from the sums if those were changed."""
-        record = self._sums_cache
+        record = self._fh_sums_cache
         if record.statistics is not None and record.matches(stats):
             return record.statistics
         return self._from_sums(stats)

@@ -6,7 +6,7 @@ are "subnormalised": they sum to less than 1. The M-step adds the expected count
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,7 @@ from ..scores.chain import UnnormalisedChain
 from .conjugate import dirichlet_divergence, dirichlet_logs, dirichlet_means
 from .em import BaseHMM, Stats
 from .inputs import RandomState, packed, prior, require_shape
+from .monitor import log
 
 LEAST_DRAW = 1e-100
 """The floor on random concentrations. Draws from a sparse Dirichlet can underflow to 0."""
@@ -76,6 +77,10 @@ class VariationalBaseHMM(BaseHMM):
     transmat_prior_: Array
     transmat_posterior_: Array
     _hooks_of_data = *BaseHMM._hooks_of_data, *_SUBNORM_HOOKS
+    _mean_letters: ClassVar[dict[str, str]] = {"startprob_": "s", "transmat_": "t"}
+    """The attributes that are computed from the posteriors, with their letters in `params`."""
+    _last_means: dict[str, Array] = {}
+    """The posterior means at the end of the last fit. Any other value was set by the user."""
 
     def __init__(
         self,
@@ -93,11 +98,43 @@ class VariationalBaseHMM(BaseHMM):
     ) -> None:
         self._keep(locals())
 
+    def _posterior_mean(self, name: str) -> Array:
+        return dirichlet_means(getattr(self, f"{name}posterior_"))
+
+    def _begin_fit(self, X: Array, lengths: Array) -> None:
+        """Also update each mean from its posterior, unless the user has set and fixed that mean."""
+        kept = {name: c for name, c in self._mean_letters.items() if c not in self.init_params}
+        before = {name: getattr(self, name, None) for name in kept}
+        super()._begin_fit(X, lengths)
+        for name, given in before.items():
+            if given is None or _is_close(given, mean := self._posterior_mean(name)):
+                continue
+            is_users = not _is_close(given, self._last_means.get(name, ()))
+            if is_users:
+                message = (
+                    "%s is set, but fit does not read it. fit uses the posterior, which has a "
+                    "different mean. To train with this value, set the parameter's attributes that "
+                    "end in _prior_ and _posterior_"
+                )
+                log.warning(message, name)
+            setattr(self, name, given if is_users and kept[name] not in self.params else mean)
+
+    def _end_fit(self, n_iter: int) -> None:
+        super()._end_fit(n_iter)
+        self._last_means = {name: self._posterior_mean(name) for name in self._mean_letters}
+
     # A Dirichlet parameter, such as "transmat", has a prior, a posterior and a mean.
 
     def _needs_new(self, code: str, *names: str) -> bool:
         """Whether the priors and the posteriors of these parameters must be initialised."""
-        attributes = (f"{name}_{part}_" for name in names for part in ("posterior", "prior"))
+        attributes = [f"{name}_{part}_" for name in names for part in ("posterior", "prior")]
+        if code not in self.init_params:
+            given = [name for name in attributes if hasattr(self, name)]
+            if given and (absent := [name for name in attributes if name not in given]):
+                message = (
+                    "%s is set, but it will be overwritten because %s is not set. Set all of %s"
+                )
+                log.warning(message, given[0], absent[0], ", ".join(attributes))
         return any(self._needs_init(code, attribute) for attribute in attributes)
 
     def _given_prior(self, name: str, default: ArrayLike, shape: tuple[int, ...]) -> Array:
@@ -158,7 +195,7 @@ class VariationalBaseHMM(BaseHMM):
         def make() -> UnnormalisedChain:
             return UnnormalisedChain(*self._chain_logs())
 
-        return self._cached("_estep_chain_cache", _CHAIN_WEIGHTS, make)
+        return self._cached("_fh_estep_chain_cache", _CHAIN_WEIGHTS, make)
 
     def _compute_subnorm_log_likelihood(self, X: Array) -> Array:
         """Hook: E[log P(X[t] | state)] for one sequence, (n_samples, n_components)."""
@@ -214,6 +251,12 @@ class VariationalBaseHMM(BaseHMM):
         start = dirichlet_divergence(self.startprob_posterior_, self.startprob_prior_)
         transitions = dirichlet_divergence(self.transmat_posterior_, self.transmat_prior_)
         return curr_logprob - start - transitions
+
+
+def _is_close(a: ArrayLike, b: ArrayLike) -> bool:
+    if np.shape(a) != np.shape(b):
+        return False
+    return np.array_equal(a, b) or np.allclose(a, b, rtol=1e-9, atol=0)
 
 
 @np.errstate(under="ignore")

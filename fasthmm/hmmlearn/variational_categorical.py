@@ -72,6 +72,7 @@ class VariationalCategoricalHMM(VariationalBaseHMM, CategoricalHMM):
 
     emissionprob_prior_: Array
     emissionprob_posterior_: Array
+    _mean_letters = VariationalBaseHMM._mean_letters | {"emissionprob_": "e"}
 
     def __init__(
         self,

@@ -27,6 +27,7 @@ from .gaussian import GaussianHMM
 from .inputs import RandomState, packed
 from .kmeans import kmeans
 from .normal import complete_rows
+from .utils import fill_covars
 from .variational import VariationalBaseHMM
 
 _SCALE_PRIOR = 1e-3
@@ -94,6 +95,7 @@ class VariationalGaussianHMM(VariationalBaseHMM, GaussianHMM):
     dof_posterior_: Array
     scale_prior_: Array
     scale_posterior_: Array
+    _mean_letters = VariationalBaseHMM._mean_letters | {"covars_": "c"}
 
     def __init__(
         self,
@@ -124,6 +126,12 @@ class VariationalGaussianHMM(VariationalBaseHMM, GaussianHMM):
     def _normal_wishart(self, part: str) -> NormalWishart:
         values = (getattr(self, f"{name}_{part}_") for name in ("means", "beta", "dof", "scale"))
         return NormalWishart(self._kind, *values)
+
+    def _posterior_mean(self, name: str) -> Array:
+        if name != "covars_":
+            return super()._posterior_mean(name)
+        covars = self._normal_wishart("posterior").covariances()
+        return fill_covars(covars, self.covariance_type, self.n_components, self.n_features)
 
     def _per_covariance(self, counts: Array) -> Array:
         """The count for each covariance, from the count for each state."""

@@ -1,6 +1,7 @@
 """Attributes, copies and conversions."""
 
 import copy
+import io
 import json
 import pickle
 import re
@@ -13,6 +14,7 @@ import fasthmm as fh
 from tests.hmmlearn_adapter.cases import (
     FAMILIES,
     KINDS,
+    STATES,
     adapter,
     assert_close,
     assert_same_parameters,
@@ -62,6 +64,36 @@ def test_writing_to_covars_has_effect(kind):
     assert_close(before, expected.covars_)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_covars_can_be_edited_entry_by_entry(kind):
+    model, x = two_states(covariance_type=kind), data("GaussianHMM")
+    for state, feature in np.ndindex(2, 2):
+        model.covars_[state, feature, feature] += 2
+    expected = two_states(covariance_type=kind)
+    expected.covars_ = [3 * np.eye(2)] * 2
+    assert model.score(x) == expected.score(x)
+
+
+@pytest.mark.parametrize("kind", ["diag", "spherical", "tied"])
+def test_an_invalid_edit_of_covars_can_be_saved_and_repaired(kind):
+    model, x = two_states(covariance_type=kind), data("GaussianHMM")
+    score = model.score(x)
+    model.covars_[0] = [[1, 0.5], [0.5, 1]]
+    for each in (pickle.loads(pickle.dumps(model)), copy.copy(model), model):
+        with pytest.raises(ValueError, match=f"'{kind}' covars_ must"):
+            each.score(x)
+        assert each.covars_[0, 0, 1] == 0.5
+        each.covars_[0] = np.eye(2)
+        assert each.score(x) == score
+
+
+def test_a_new_fit_replaces_an_edit_of_covars():
+    model, x = fitted("GaussianHMM"), data("GaussianHMM")
+    model.covars_[0] *= 2
+    model.covariance_type = "tied"
+    assert_same_parameters(model.fit(x), make("GaussianHMM", real(), covariance_type="tied").fit(x))
+
+
 @pytest.mark.parametrize("kind", ["diag", "spherical", "tied"])
 def test_covars_that_their_type_cannot_hold_are_refused(kind):
     with pytest.raises(ValueError, match=kind):
@@ -90,6 +122,36 @@ def test_pickles_and_copies(family):
         assert duplicate.monitor_.history == model.monitor_.history
         duplicate.transmat_[:] = 1 / 3
         assert duplicate.score(x) != score == model.score(x)
+
+
+def test_pickles_and_copies_keep_the_users_attributes():
+    model, own = fitted("GaussianHMM"), {"label_cache": {0: "calm"}, "_cache": 1, "_sums_cache": 2}
+    vars(model).update(own)
+    for duplicate in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model), copy.copy(model)):
+        assert own.items() <= vars(duplicate).items()
+
+
+def test_the_settings_of_a_shallow_copy_are_its_own():
+    model, x = make("GaussianHMM", n_iter=100), data("GaussianHMM")
+    duplicate = copy.copy(model)
+    duplicate.n_iter = 2
+    expected = make("GaussianHMM", real(), n_iter=100).fit(x).monitor_.iter
+    assert (model.fit(x).monitor_.iter, duplicate.fit(x).monitor_.iter) == (expected, 2)
+
+
+@pytest.mark.parametrize("n_trials", [None, 6])
+def test_trials_that_were_read_from_data_do_not_bind_a_copy(n_trials):
+    import joblib
+    from sklearn.base import clone
+
+    model, x = fitted("MultinomialHMM", n_trials=n_trials), 2 * data("MultinomialHMM")[:100]
+    joblib.dump(model, file := io.BytesIO())
+    for duplicate in (joblib.load(io.BytesIO(file.getvalue())), clone(model)):
+        if n_trials is None:
+            assert duplicate.fit(x).n_trials.tolist() == [12] * 100
+        else:
+            with pytest.raises(ValueError, match="not n_trials"):
+                duplicate.fit(x)
 
 
 def test_what_pickles_name_stays_where_it_is():
@@ -189,7 +251,33 @@ def test_conversion_and_back(family):
     assert native.log_likelihood(x) == score != model.score(x)
 
 
+def test_a_conversion_depends_only_on_the_attributes():
+    x = 5 * data("PoissonHMM") * (STATES[:, None] > 0)
+    model = hmm.PoissonHMM(2, random_state=0, n_iter=50, tol=-1).fit(x)
+    assert not model.lambdas_.all()
+    expected = fh.HMM(model.startprob_, model.transmat_, fh.Poisson(model.lambdas_))
+    assert adapter.to_native(model).n_parameters == expected.n_parameters
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "same", "other"),
+    [
+        ("GaussianHMM", "covariance_type", "diag", "full"),
+        ("GMMHMM", "n_mix", 2, 3),
+        ("CategoricalHMM", "n_features", 4, 5),
+        ("CategoricalHMM", "n_features", None, 3),
+    ],
+)
+def test_an_option_must_agree_with_the_model(family, name, same, other):
+    native = adapter.to_native(model := fitted(family))
+    assert getattr(adapter.from_native(native, **{name: same}), name) == getattr(model, name)
+    with pytest.raises(ValueError, match=f"{name}={other!r} conflicts with the model"):
+        adapter.from_native(native, **{name: other})
+
+
 def test_what_cannot_be_converted():
+    with pytest.raises(TypeError, match="hmmlearn.*LogisticStart"):
+        adapter.from_native(fh.HMM(fh.LogisticStart(np.zeros((2, 2))), STICKY, COUNTS))
     with pytest.raises(TypeError, match="NoneType"):
         adapter.from_native(fh.HMM([1], [[1]]))
     with pytest.raises(ValueError, match="end"):
@@ -254,6 +342,15 @@ def test_hmmlearns_pickles_load_under_the_alias(tmp_path):
     )
     scores = run_python("-c", program, tmp_path / "models").split()
     assert_close(np.array(scores, float), [model.score(x) for model, x in pairs])
+
+
+@pytest.mark.parametrize("module", ["hmm", "vhmm", "base"])
+def test_each_module_has_the_public_names_of_hmmlearns(module):
+    for name, value in vars(real(module)).items():
+        is_own = getattr(value, "__module__", "").startswith("hmmlearn") or name.isupper()
+        if is_own and not name.startswith(("_", "BaseCategorical", "BaseGaussian")):
+            assert hasattr(getattr(adapter, module), name), name
+    assert isinstance(adapter.vhmm.VariationalGaussianHMM(), adapter.base._AbstractHMM)
 
 
 def test_alias():

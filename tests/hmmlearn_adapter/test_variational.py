@@ -259,3 +259,49 @@ def test_copies_and_continued_fits(family, options):
     assert restored.score(x) == model.score(x)
     longer = clone(model).set_params(n_iter=8).fit(x)
     assert_close(restored.set_params(init_params="").fit(x).score(x), longer.score(x))
+
+
+MEANS = [
+    ("Categorical", "s", "startprob_", np.array([1.0, 0.0])),
+    ("Categorical", "e", "emissionprob_", np.full((2, 4), 0.25)),
+    ("Gaussian", "t", "transmat_", np.array([[0.9, 0.1], [0.1, 0.9]])),
+    ("Gaussian", "c", "covars_", np.array([np.eye(2), 2 * np.eye(2)])),
+]
+
+
+@pytest.mark.parametrize("is_fitted", [False, True])
+@pytest.mark.parametrize(("family", "letter", "name", "value"), MEANS)
+def test_a_fixed_value_is_kept_with_a_warning(family, letter, name, value, is_fitted, caplog):
+    model = getattr(vhmm, f"Variational{family}HMM")(2, random_state=1, n_iter=3)
+    x = data(f"{family}HMM")
+    if is_fitted:
+        model.fit(x)
+    model.params = model.init_params = model.params.replace(letter, "")
+    setattr(model, name, value.copy())
+    for _ in range(2):
+        caplog.clear()
+        assert_close(getattr(model.fit(x), name), value, 0)
+        assert f"{name} is set, but fit does not read it" in caplog.text
+
+
+def test_a_starting_value_that_is_not_read_gives_a_warning(caplog):
+    model = Normals(2, random_state=1, n_iter=3, init_params="mc")
+    model.transmat_, model.startprob_posterior_ = np.eye(2), np.ones(2)
+    model.fit(data("GaussianHMM"))
+    assert "transmat_ is set, but fit does not read it" in caplog.text
+    assert "overwritten because startprob_prior_ is not set" in caplog.text
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_means_follow_posteriors_that_the_user_changes(kind, caplog):
+    x = data("GaussianHMM")
+    model = Normals(2, kind, random_state=1, n_iter=3).fit(x)
+    covars, model = model.covars_.copy(), pickle.loads(pickle.dumps(model))
+    model.transmat_posterior_ = np.full((2, 2), 5.0)
+    model.startprob_posterior_[:] = 1, 3
+    model.scale_posterior_ *= 4
+    model.set_params(params="m", init_params="").fit(x)
+    assert_close(model.transmat_, np.full((2, 2), 0.5))
+    assert_close(model.startprob_, [0.25, 0.75])
+    assert_close(model.covars_, 4 * covars)
+    assert "is set" not in caplog.text
