@@ -61,14 +61,14 @@ class CategoricalHMM(SymbolHMM):
         init_params: str = "ste",
         implementation: str = "log",
     ) -> None:
-        self._keep(locals())
+        self._fh_keep(locals())
 
-    def _to_emission(self) -> Categorical:
+    def _fh_to_emission(self) -> Categorical:
         return Categorical(self.emissionprob_)
 
-    def _data(self, X: Any, lengths: Any) -> tuple[Array, Array | None]:
-        X = self._table(X)
-        if X.shape[1] > 1 and not self._has_own_density():
+    def _fh_data(self, X: Any, lengths: Any) -> tuple[Array, Array | None]:
+        X = self._fh_table(X)
+        if X.shape[1] > 1 and not self._fh_has_own_density():
             if len(X) > 1:
                 raise ValueError(
                     "X must be one column of symbols, with the shape (n_samples, 1), not "
@@ -89,6 +89,6 @@ class CategoricalHMM(SymbolHMM):
                 f"emits 0..{self.n_features - 1}. Recode X, or use a model with more symbols"
             )
 
-    def _sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
+    def _fh_sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
         choose = chooser(self.emissionprob_, random_state)
         return lambda state: [choose(state)]

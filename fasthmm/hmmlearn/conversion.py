@@ -47,7 +47,7 @@ def to_native(estimator: object) -> HMM:
     [[3.0]]
     """
     if isinstance(estimator, BaseHMM):
-        return estimator._native()
+        return estimator._fh_native()
     theirs = [kind for kind in type(estimator).__mro__ if kind.__module__.startswith("hmmlearn.")]
     if not theirs or theirs[0].__name__ not in {*_BY_NAME, "BaseHMM"}:
         found = type(estimator).__name__
@@ -59,7 +59,7 @@ def to_native(estimator: object) -> HMM:
     ours = (BaseHMM if has_own_density else _BY_NAME.get(theirs[0].__name__, BaseHMM))()
     ours.__dict__.update(vars(estimator))
     ours._check()
-    return ours._native() if isinstance(ours, BuiltInHMM) else ours._chain()
+    return ours._fh_native() if isinstance(ours, BuiltInHMM) else ours._fh_chain()
 
 
 def _require_convertible(model: HMM) -> None:
@@ -152,10 +152,10 @@ def from_native(model: HMM, module: ModuleType | None = None, **options: object)
         emission = _with_numbers_as_columns(emission)
     ours = _ESTIMATORS[type(emission)](model.n_states)
     ours.startprob_, ours.transmat_ = model.start.copy(), model.transitions.copy()
-    ours._from_emission(emission, ours.params)
+    ours._fh_from_emission(emission, ours.params)
     kind = type(ours) if module is None else getattr(module, type(ours).__name__)
     estimator = kind(model.n_states, **{"init_params": "", **options})
-    for name in ("startprob_", "transmat_", *ours._emission_attributes):
+    for name in ("startprob_", "transmat_", *ours._fh_emission_attributes):
         value = getattr(ours, name)
         if options.get(name) is not None and options[name] != value:
             raise ValueError(

@@ -88,8 +88,8 @@ class BaseHMM(Estimator):
     n_iter = cast(int, MonitorSetting())
     tol = cast(float, MonitorSetting())
     verbose = cast(bool, MonitorSetting())
-    _hooks_of_data = (
-        *Estimator._hooks_of_data,
+    _fh_hooks_of_data = (
+        *Estimator._fh_hooks_of_data,
         "_init",
         "_check_and_set_n_features",
         "_do_estep",
@@ -117,7 +117,7 @@ class BaseHMM(Estimator):
         self.random_state, self.implementation = random_state, implementation
         self.monitor_ = ConvergenceMonitor(tol, n_iter, verbose)
 
-    def _keep(self, arguments: dict[str, Any]) -> None:
+    def _fh_keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments, given as `locals()`, as scikit-learn requires."""
         BaseHMM.__init__(self)
         for name in arguments.keys() - {"self", "__class__"}:
@@ -165,12 +165,12 @@ class BaseHMM(Estimator):
         >>> hmm.PoissonHMM(1).fit([[2], [4]]).lambdas_.tolist()
         [[3.0]]
         """
-        X, lengths = self._data(X, lengths)
+        X, lengths = self._fh_data(X, lengths)
         lengths = np.array([len(X)]) if lengths is None else lengths
         n_iter, monitor = count("n_iter", self.n_iter), self.monitor_
         before = [(owner, vars(owner).copy()) for owner in (self, monitor)]
         try:
-            self._begin_fit(X, lengths)
+            self._fh_begin_fit(X, lengths)
             monitor._reset()
             n_done = 0
             while n_done < n_iter:
@@ -183,7 +183,7 @@ class BaseHMM(Estimator):
                 if self.monitor_.converged:
                     break
                 if n_done == 1:  # The first iteration has checked the data and sized the priors.
-                    n_done += self._iterate_natively(X, lengths, stats, n_iter - 1)
+                    n_done += self._fh_iterate_natively(X, lengths, stats, n_iter - 1)
                     if n_done > 1 and self.monitor_.converged:
                         break
         except Exception:
@@ -192,18 +192,18 @@ class BaseHMM(Estimator):
                 owner.__dict__ = attributes
             raise
         finally:
-            self._forget_native()
-        self._end_fit(n_iter)
+            self._fh_forget_native()
+        self._fh_end_fit(n_iter)
         return self
 
-    def _begin_fit(self, X: Array, lengths: Array) -> None:
+    def _fh_begin_fit(self, X: Array, lengths: Array) -> None:
         self._init(X, lengths)
         self._check()
 
-    def _end_fit(self, n_iter: int) -> None:
+    def _fh_end_fit(self, n_iter: int) -> None:
         log_if_cut_short(self.monitor_, n_iter)
 
-    def _iterate_natively(self, X: Array, lengths: Array, stats: Stats, n_iter: int) -> int:
+    def _fh_iterate_natively(self, X: Array, lengths: Array, stats: Stats, n_iter: int) -> int:
         """Run up to `n_iter` iterations in the native optimiser, and return how many were run.
 
         Iterations that need the hooks are left to the caller. `stats` are the statistics of the
@@ -258,7 +258,7 @@ class BaseHMM(Estimator):
         >>> print(round(hmm.PoissonHMM(1).fit(X).bic(X), 3))
         4.693
         """
-        score, n_samples = self.score(X, lengths), len(self._data(X, lengths)[0])
+        score, n_samples = self.score(X, lengths), len(self._fh_data(X, lengths)[0])
         return sum(self._get_n_fit_scalars_per_param().values()) * np.log(n_samples) - 2 * score
 
     def _get_n_fit_scalars_per_param(self) -> dict[str, int]:
@@ -288,7 +288,7 @@ class BaseHMM(Estimator):
     def _init(self, X: Array, lengths: Any = None) -> None:
         """Hook: set the starting values."""
         self._check_and_set_n_features(X)
-        k = self._check_settings()
+        k = self._fh_check_settings()
         needs = self._needs_init("s", "startprob_"), self._needs_init("t", "transmat_")
         if any(needs):
             rng, sparse = check_random_state(self.random_state), np.full(k, 1 / k)
@@ -296,9 +296,9 @@ class BaseHMM(Estimator):
                 self.startprob_ = rng.dirichlet(sparse)
             if needs[1]:
                 self.transmat_ = rng.dirichlet(sparse, k)
-        self._warn_if_underdetermined(X)
+        self._fh_warn_if_underdetermined(X)
 
-    def _warn_if_underdetermined(self, X: Array) -> None:
+    def _fh_warn_if_underdetermined(self, X: Array) -> None:
         with suppress(NotImplementedError):
             sizes = self._get_n_fit_scalars_per_param() or {}
             if (n_free := sum(n for code, n in sizes.items() if code in self.params)) > X.size:
@@ -328,9 +328,9 @@ class BaseHMM(Estimator):
             stats["start"] += posteriors[0]
         if "t" in self.params:
             is_scaled = self.implementation == "scaling"
-            stats["trans"] += transition_counts(self._estep_chain(), lattice, is_scaled)
-        if self._sums_wanted():
-            self._add_posteriors(stats, X, posteriors)
+            stats["trans"] += transition_counts(self._fh_estep_chain(), lattice, is_scaled)
+        if self._fh_sums_wanted():
+            self._fh_add_posteriors(stats, X, posteriors)
 
     def _estep_begin(self) -> None:
         """Hook: runs before each E-step."""
@@ -339,61 +339,65 @@ class BaseHMM(Estimator):
         """Hook: return the statistics of all the sequences, and their total log-likelihood."""
         stats = self._initialize_sufficient_statistics()
         self._estep_begin()
-        if self._is_overridden("_accumulate_sufficient_statistics"):
-            return stats, self._add_each(stats, X, lengths)
-        return stats, self._add_all(stats, X, lengths)
+        if self._fh_is_overridden("_accumulate_sufficient_statistics"):
+            return stats, self._fh_add_each(stats, X, lengths)
+        return stats, self._fh_add_all(stats, X, lengths)
 
-    def _estep_chain(self) -> UnnormalisedChain:
+    def _fh_estep_chain(self) -> UnnormalisedChain:
         def make() -> UnnormalisedChain:
-            chain = self._chain()
+            chain = self._fh_chain()
             return UnnormalisedChain(logarithm(chain.start), logarithm(chain.transitions))
 
-        return self._cached("_fh_estep_chain_cache", CHAIN, make)
+        return self._fh_cached("_fh_estep_chain_cache", CHAIN, make)
 
-    def _estep_log_likelihoods(self, X: Array, lengths: Array | None) -> Array:
-        return self._log_likelihoods(X, lengths)
+    def _fh_estep_log_likelihoods(self, X: Array, lengths: Array | None) -> Array:
+        return self._fh_log_likelihoods(X, lengths)
 
-    def _add_each(self, stats: Stats, X: Array, lengths: Any) -> float:
+    def _fh_add_each(self, stats: Stats, X: Array, lengths: Any) -> float:
         """Pass each sequence to a subclass's hook, and return the total log-likelihood."""
-        lattices = Lattices(self._estep_chain(), self._estep_log_likelihoods(X, lengths), lengths)
+        lattices = Lattices(
+            self._fh_estep_chain(), self._fh_estep_log_likelihoods(X, lengths), lengths
+        )
         tables_of = lattices.scaled if self.implementation == "scaling" else lattices.in_logs
         for rows in spans(lengths):
             self._accumulate_sufficient_statistics(stats, X[rows], *tables_of(rows))
         return lattices.log_likelihood
 
-    def _add_all(self, stats: Stats, X: Array, lengths: Any) -> float:
+    def _fh_add_all(self, stats: Stats, X: Array, lengths: Any) -> float:
         """Add every sequence to `stats` in one batch, and return their log-likelihood."""
-        model = self._native(check=False)
-        x = self._model_input(model, X, lengths)
+        model = self._fh_native(check=False)
+        x = self._fh_model_input(model, X, lengths)
         n_sequences = 1 if lengths is None else len(lengths)
         found = model.statistics(x, lengths if n_sequences > 1 else None)
-        self._add_chain(stats, n_sequences, found.start, found.transitions)
+        self._fh_add_chain(stats, n_sequences, found.start, found.transitions)
         if model.emission is not None:
-            self._add_emission(stats, found.emission)
-        elif self._sums_wanted():
-            self._add_posteriors(stats, X, model.posteriors(x, lengths))
+            self._fh_add_emission(stats, found.emission)
+        elif self._fh_sums_wanted():
+            self._fh_add_posteriors(stats, X, model.posteriors(x, lengths))
         return found.log_likelihood
 
-    def _add_chain(self, stats: Stats, n_sequences: int, start: Array, transitions: Array) -> None:
+    def _fh_add_chain(
+        self, stats: Stats, n_sequences: int, start: Array, transitions: Array
+    ) -> None:
         stats["nobs"] += n_sequences
         if "s" in self.params:
             stats["start"] += start
         if "t" in self.params:
             stats["trans"] += transitions
 
-    def _sums_wanted(self) -> list[str]:
+    def _fh_sums_wanted(self) -> list[str]:
         """The emission's keys in `stats` that the E-step must fill, given `params`.
 
         Any other keys are left to a subclass.
         """
         return []
 
-    def _add_posteriors(self, stats: Stats, X: Array, posteriors: Array) -> None:
-        if (emission := self._emission()) is not None:
-            self._add_emission(stats, emission.statistics(numbers("X", X), posteriors))
+    def _fh_add_posteriors(self, stats: Stats, X: Array, posteriors: Array) -> None:
+        if (emission := self._fh_emission()) is not None:
+            self._fh_add_emission(stats, emission.statistics(numbers("X", X), posteriors))
 
-    def _add_emission(self, stats: Stats, statistics: Any) -> None:
-        """Add the native statistics of `_emission` under hmmlearn's names."""
+    def _fh_add_emission(self, stats: Stats, statistics: Any) -> None:
+        """Add the native statistics of `_fh_emission` under hmmlearn's names."""
 
     def _compute_lower_bound(self, curr_logprob: float) -> float:
         """Hook: return the objective that is reported to `monitor_`."""

@@ -32,17 +32,17 @@ DECODER_ALGORITHMS = frozenset({"viterbi", "map"})
 class Estimator(HookedEstimator):
     """The methods of `BaseHMM` that use the parameters without estimating them."""
 
-    def _model_and_input(self, X: Any, lengths: Any) -> tuple[HMM, Array, Array | None]:
+    def _fh_model_and_input(self, X: Any, lengths: Any) -> tuple[HMM, Array, Array | None]:
         """Return the native model, the input that it reads for X, and the checked lengths."""
-        model = self._native()
-        X, lengths = self._data(X, lengths)
-        return model, self._model_input(model, X, lengths), lengths
+        model = self._fh_native()
+        X, lengths = self._fh_data(X, lengths)
+        return model, self._fh_model_input(model, X, lengths), lengths
 
     def _generate_sample_from_state(self, state: int, random_state: Any) -> Any:
         """Hook: draw one observation of shape (n_features,) from the state's distribution."""
-        return self._sampler(check_random_state(random_state))(state)
+        return self._fh_sampler(check_random_state(random_state))(state)
 
-    def _sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
+    def _fh_sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
         """Return a function that draws a state's observation, with hmmlearn's random draws."""
         return lambda state: ()
 
@@ -69,7 +69,7 @@ class Estimator(HookedEstimator):
         >>> round(model.score([[0], [1]]), 3)
         -2.079
         """
-        model, x, lengths = self._model_and_input(X, lengths)
+        model, x, lengths = self._fh_model_and_input(X, lengths)
         return _total(model.log_likelihood(x, lengths))
 
     def score_samples(self, X: ArrayLike, lengths: Lengths = None) -> tuple[float, Array]:
@@ -97,7 +97,7 @@ class Estimator(HookedEstimator):
         >>> round(log_prob, 3), posteriors.shape
         (-2.079, (2, 2))
         """
-        model, x, lengths = self._model_and_input(X, lengths)
+        model, x, lengths = self._fh_model_and_input(X, lengths)
         scores, posteriors = answer(core_of(model), Task.POSTERIORS, x, lengths, None)
         return _total(scores), posteriors
 
@@ -159,7 +159,7 @@ class Estimator(HookedEstimator):
         algorithm = algorithm or self.algorithm
         if algorithm not in DECODER_ALGORITHMS:
             raise ValueError(f"algorithm must be 'viterbi' or 'map', not {algorithm!r}")
-        model, x, lengths = self._model_and_input(X, lengths)
+        model, x, lengths = self._fh_model_and_input(X, lengths)
         if algorithm == "viterbi":
             path, log_probs = model.viterbi(x, lengths)
             return _total(log_probs), path
@@ -220,14 +220,14 @@ class Estimator(HookedEstimator):
         ([[0], [0], [0]], [0, 0, 0])
         """
         self._check()
-        model, n_samples = self._chain(), count("n_samples", n_samples, least=1)
+        model, n_samples = self._fh_chain(), count("n_samples", n_samples, least=1)
         if currstate is not None and count("currstate", currstate) >= model.n_states:
             raise ValueError(f"currstate must be in 0..{model.n_states - 1}, not {currstate}")
         rng = check_random_state(self.random_state if random_state is None else random_state)
-        if self._is_overridden("_generate_sample_from_state"):
+        if self._fh_is_overridden("_generate_sample_from_state"):
             emit: Any = partial(self._generate_sample_from_state, random_state=rng)
         else:
-            emit = self._sampler(rng)
+            emit = self._fh_sampler(rng)
         choose = chooser(np.vstack([model.transitions, model.start]), rng)
         states = [choose(-1) if currstate is None else currstate]
         X = [emit(states[0])]
@@ -253,7 +253,7 @@ class Estimator(HookedEstimator):
         >>> model.get_stationary_distribution().round(3).tolist()
         [0.75, 0.25]
         """
-        transitions = distributions("transmat_", self._attribute("transmat_"), "K, K")
+        transitions = distributions("transmat_", self._fh_attribute("transmat_"), "K, K")
         require_shape("transmat_", transitions, "K, K", (len(transitions),) * 2)
         first, *others = closed_classes(transitions)
         if others:

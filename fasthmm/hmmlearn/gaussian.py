@@ -83,8 +83,8 @@ class GaussianHMM(NormalHMM):
     """
 
     _covars_: Any = Compact()
-    _emission_attributes = "covariance_type", "n_features", "means_", "_covars_"
-    _parameter_names = {"m": "means", "c": "covariances"}
+    _fh_emission_attributes = "covariance_type", "n_features", "means_", "_covars_"
+    _fh_parameter_names = {"m": "means", "c": "covariances"}
     _fh_units_cache: Array | None = None
 
     def __init__(
@@ -107,7 +107,7 @@ class GaussianHMM(NormalHMM):
         init_params: str = "stmc",
         implementation: str = "log",
     ) -> None:
-        self._keep(locals())
+        self._fh_keep(locals())
 
     @property
     def covars_(self) -> Array:
@@ -116,7 +116,7 @@ class GaussianHMM(NormalHMM):
 
     @covars_.setter
     def covars_(self, covars: ArrayLike) -> None:
-        self._covars_ = compacted(self._kind, covars)
+        self._covars_ = compacted(self._fh_kind, covars)
 
     def __getstate__(self) -> dict[str, Any]:
         try:
@@ -125,58 +125,58 @@ class GaussianHMM(NormalHMM):
             return super().__getstate__() | {"_covars_": np.array(edited_matrices(self))}
         return super().__getstate__()
 
-    def _to_emission(self) -> Gaussian:
-        kind, covars = self._kind, self._covars_
+    def _fh_to_emission(self) -> Gaussian:
+        kind, covars = self._fh_kind, self._covars_
         if kind is SPHERICAL or (kind is not FULL and np.ndim(covars) == 3):
             covars = _in_native_shape(kind, compacted(kind, covars))
         return Gaussian(self.means_, covars, kind.name)
 
-    def _from_emission(self, emission: Gaussian, params: str) -> None:
+    def _fh_from_emission(self, emission: Gaussian, params: str) -> None:
         self.covariance_type, self.n_features = emission.covariance, emission.n_features
         if "m" in params:
             self.means_ = emission.means.copy()
         if "c" in params:
-            self._covars_ = self._as_stored(emission.covariances)
+            self._covars_ = self._fh_as_stored(emission.covariances)
 
-    def _as_stored(self, covars: Array) -> Array:
+    def _fh_as_stored(self, covars: Array) -> Array:
         """Return a copy in hmmlearn's shape, with a spherical variance for each feature."""
         return covars[:, None].repeat(self.n_features, 1) if covars.ndim == 1 else covars.copy()
 
-    def _n_emission_scalars(self) -> dict[str, int]:
+    def _fh_n_emission_scalars(self) -> dict[str, int]:
         k, d = self.n_components, self.n_features
-        return {"m": k * d, "c": self._n_covariance_scalars((k, d))}
+        return {"m": k * d, "c": self._fh_n_covariance_scalars((k, d))}
 
     def _init(self, X: Array, lengths: Any = None) -> None:
         super()._init(X, lengths)
-        self._fh_units_cache, kind = None, self._kind
+        self._fh_units_cache, kind = None, self._fh_kind
         needs = self._needs_init("m", "means_"), self._needs_init("c", "_covars_")
         rows = complete_rows(X) if any(needs) else X
         if needs[0]:
             self.means_ = kmeans(rows, self.n_components, self.random_state)[0]
         if needs[1]:
             covars = starting_covars(rows, kind, (self.n_components, X.shape[1]), self.min_covar)
-            self.covars_ = self._as_stored(covars)
+            self.covars_ = self._fh_as_stored(covars)
 
     def _check(self) -> None:
         super()._check()
-        if (means := self._attribute("means_")).ndim == 2:
+        if (means := self._fh_attribute("means_")).ndim == 2:
             self.n_features = means.shape[1]
         shape = self.n_components, getattr(self, "n_features", 1)
         require_shape("means_", means, "n_components, n_features", shape)
         require("means_", means, np.isfinite(means), "finite")
-        kind, given = self._kind, self._attribute("_covars_")
+        kind, given = self._fh_kind, self._fh_attribute("_covars_")
         if (covars := compacted(kind, given)).shape != given.shape:
             self._covars_ = covars
         covars = _in_native_shape(kind, covars)
-        require_shape("covars_", covars, covariance_axes(kind), self._covars_shape())
+        require_shape("covars_", covars, covariance_axes(kind), self._fh_covars_shape())
 
-    def _sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
-        return self._normal_sampler(random_state)
+    def _fh_sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
+        return self._fh_normal_sampler(random_state)
 
-    def _empty_sums(self) -> Stats:
+    def _fh_empty_sums(self) -> Stats:
         k, d = self.n_components, self.n_features
         sums = {"post": np.zeros(k), "obs": np.zeros((k, d)), "obs**2": np.zeros((k, d))}
-        if self._kind.is_matrix:
+        if self._fh_kind.is_matrix:
             sums["obs*obs.T"] = np.zeros((k, d, d))
         return sums
 
@@ -188,17 +188,17 @@ class GaussianHMM(NormalHMM):
         """Hook: whether to accumulate the sums of squares."""
         return "c" in self.params
 
-    def _squares_name(self) -> str:
-        return "obs*obs.T" if self._kind.is_matrix else "obs**2"
+    def _fh_squares_name(self) -> str:
+        return "obs*obs.T" if self._fh_kind.is_matrix else "obs**2"
 
-    def _sums_wanted(self) -> list[str]:
+    def _fh_sums_wanted(self) -> list[str]:
         names = ["post", "obs"] if self._needs_sufficient_statistics_for_mean() else []
         if self._needs_sufficient_statistics_for_covars():
-            names.append(self._squares_name())
+            names.append(self._fh_squares_name())
         return names
 
-    def _to_sums(self, statistics: Moments) -> Stats:
-        kind, counts, means = self._kind, statistics.counts, statistics.means
+    def _fh_to_sums(self, statistics: Moments) -> Stats:
+        kind, counts, means = self._fh_kind, statistics.counts, statistics.means
         visits, scatter = counts.max(1, keepdims=True), statistics.scatter
         sums = {"post": visits[:, 0], "obs": visits * means}
         if kind is TIED:  # only the sum over states is known
@@ -207,20 +207,20 @@ class GaussianHMM(NormalHMM):
             return sums | {"obs*obs.T": scatter + sums["obs"][:, :, None] * means[:, None]}
         return sums | {"obs**2": visits * (mean_of(scatter, counts) + means**2)}
 
-    def _from_sums(self, stats: Stats) -> Moments:
-        kind, counts = self._kind, stats["post"][:, None].repeat(self.n_features, 1)
+    def _fh_from_sums(self, stats: Stats) -> Moments:
+        kind, counts = self._fh_kind, stats["post"][:, None].repeat(self.n_features, 1)
         moments = Moments(kind.name, counts, mean_of(stats["obs"], counts), 0.0)
         if "c" not in self.params:
             return moments
-        raw = stats[self._squares_name()]
+        raw = stats[self._fh_squares_name()]
         scatter = (kind.scatter_of(raw) if kind.is_matrix else raw) - moments.squares(
             counts, moments.means
         )
         return replace(moments, scatter=scatter)
 
-    def _prior_scatter(self, moments: Moments) -> Array:
+    def _fh_prior_scatter(self, moments: Moments) -> Array:
         """Return what `covars_prior` adds to each scatter. The default is scaled to the data."""
-        kind, shape = self._kind, self._kind.scatter_shape(self.means_.shape)
+        kind, shape = self._fh_kind, self._fh_kind.scatter_shape(self.means_.shape)
         if not is_default(self.covars_prior, COVARS_PRIOR):
             scatter = np.broadcast_to(prior("covars_prior", self.covars_prior, shape), shape)
             return kind.shared(scatter, moments.counts)[0]
@@ -232,37 +232,39 @@ class GaussianHMM(NormalHMM):
             self._fh_units_cache = kind.shared(kind.products(roots, roots), whole.counts)[0]
         return self.covars_prior * self._fh_units_cache
 
-    def _prior_count(self) -> Array:
+    def _fh_prior_count(self) -> Array:
         """Return what `covars_weight` adds to the count of each scatter."""
-        kind, (k, d) = self._kind, self.means_.shape
+        kind, (k, d) = self._fh_kind, self.means_.shape
         degrees = prior("covars_weight", self.covars_weight, (1 if kind is TIED else k, 1))
         return np.asarray(np.maximum(degrees - (d if kind.is_matrix else 1), 0))
 
-    def _native_m_step(self, X: Array, stats: Stats) -> MStep | None:
-        m_step = super()._native_m_step(X, stats)
+    def _fh_native_m_step(self, X: Array, stats: Stats) -> MStep | None:
+        m_step = super()._fh_native_m_step(X, stats)
         if m_step is None or "c" not in self.params:
             return m_step
         # With missing values, a feature's count may be under LEAST_COUNT when its state's is not.
-        if not is_zero(self._prior_count()) or np.isnan(X).any():
+        if not is_zero(self._fh_prior_count()) or np.isnan(X).any():
             return None
-        return self._with_covariance_prior(m_step, self._prior_scatter(self._statistics(stats)), 0)
+        return self._fh_with_covariance_prior(
+            m_step, self._fh_prior_scatter(self._fh_statistics(stats)), 0
+        )
 
     def _do_mstep(self, stats: Stats) -> None:
         super()._do_mstep(stats)
         if "m" not in self.params and "c" not in self.params:
             return
-        kind, (k, d) = self._kind, self.means_.shape
-        moments, extra = self._statistics(stats), np.zeros(())
-        scatter = self._prior_scatter(moments) if "c" in self.params else 0.0
-        degrees = self._prior_count()
+        kind, (k, d) = self._fh_kind, self.means_.shape
+        moments, extra = self._fh_statistics(stats), np.zeros(())
+        scatter = self._fh_prior_scatter(moments) if "c" in self.params else 0.0
+        degrees = self._fh_prior_count()
         weight = prior("means_weight", self.means_weight, (k, d))
         centre = prior("means_prior", self.means_prior, (k, d))
         if not (is_zero(weight) and is_zero(degrees)) or moments.counts.min() < LEAST_COUNT:
             wanted = moments.counts + degrees / (k if kind is TIED else 1)
             wanted = np.where(wanted > 0, np.maximum(wanted, LEAST_COUNT), 0)
-            moments = self._with_mean_prior(moments, centre, weight)
+            moments = self._fh_with_mean_prior(moments, centre, weight)
             extra = pooled(kind, wanted - moments.counts)
-        self._update(self._emission(), moments, scatter, extra)
+        self._fh_update(self._fh_emission(), moments, scatter, extra)
 
 
 def _in_native_shape(kind: CovarianceKind, covars: Array) -> Array:

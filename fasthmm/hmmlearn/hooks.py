@@ -31,6 +31,9 @@ class HookedEstimator(BaseEstimator):
     """Builds and caches the native model that the attributes and hooks describe.
 
     Any attribute may be changed, and any hook replaced, between two calls.
+
+    Every private name that hmmlearn lacks begins with `_fh_`, because a subclass that was written
+    for hmmlearn may use any other name. The attributes `_fh_*_cache` are not pickled.
     """
 
     n_components: int
@@ -41,9 +44,9 @@ class HookedEstimator(BaseEstimator):
     startprob_: Array
     transmat_: Array
 
-    _emission_attributes: ClassVar[tuple[str, ...]] = ()
-    """The attributes that `_emission` depends on."""
-    _hooks_of_data: ClassVar[tuple[str, ...]] = "_compute_log_likelihood", "_compute_likelihood"
+    _fh_emission_attributes: ClassVar[tuple[str, ...]] = ()
+    """The attributes that `_fh_emission` depends on."""
+    _fh_hooks_of_data: ClassVar[tuple[str, ...]] = "_compute_log_likelihood", "_compute_likelihood"
     """The hooks that receive X."""
     _fh_model_cache: tuple[Any, Any] = None, None
 
@@ -55,15 +58,15 @@ class HookedEstimator(BaseEstimator):
             if not (name.startswith("_fh_") and name.endswith("_cache"))
         }
 
-    def _forget_native(self) -> None:
+    def _fh_forget_native(self) -> None:
         """Discard the cached model, so that the next one is built from the attributes alone.
 
         An emission from an M-step also records which of its zeros were estimated.
         """
-        vars(self).pop("_fh_model_cache", None)
-        vars(self).pop("_fh_emission_cache", None)
+        self.__dict__.pop("_fh_model_cache", None)
+        self.__dict__.pop("_fh_emission_cache", None)
 
-    def _is_overridden(self, hook: str, owner: object = None) -> bool:
+    def _fh_is_overridden(self, hook: str, owner: object = None) -> bool:
         """Whether a subclass, or an assignment, has replaced this package's `hook`.
 
         The hook is a method of `owner`, which by default is the estimator.
@@ -76,7 +79,7 @@ class HookedEstimator(BaseEstimator):
         except AttributeError:
             return True
 
-    def _attribute(self, name: str) -> Array:
+    def _fh_attribute(self, name: str) -> Array:
         """Return a parameter as an array, and store it so that hooks can compute with it."""
         if not hasattr(self, name):
             raise NotFittedError(
@@ -87,10 +90,10 @@ class HookedEstimator(BaseEstimator):
         return array
 
     def _check_sum_1(self, name: str) -> None:
-        array = self._attribute(name)
+        array = self._fh_attribute(name)
         distributions(name, array, ", ".join("K" * array.ndim))
 
-    def _check_settings(self) -> int:
+    def _fh_check_settings(self) -> int:
         """Check `implementation` and `n_components`, and return the number of states."""
         if self.implementation not in ("log", "scaling"):
             expected = "implementation must be 'log' or 'scaling'"
@@ -99,71 +102,73 @@ class HookedEstimator(BaseEstimator):
 
     def _check(self) -> None:
         """Hook: raise a ValueError if a parameter is not valid."""
-        k = self._check_settings()
-        start, transitions = self._attribute("startprob_"), self._attribute("transmat_")
+        k = self._fh_check_settings()
+        start, transitions = self._fh_attribute("startprob_"), self._fh_attribute("transmat_")
         require_shape("startprob_", start, "n_components,", (k,))
         require_shape("transmat_", transitions, "n_components, n_components", (k, k))
         self._check_sum_1("startprob_")
         self._check_sum_1("transmat_")
 
-    def _emission(self) -> Emission | None:
+    def _fh_emission(self) -> Emission | None:
         """The native family that the attributes describe, if there is one."""
         return None
 
-    def _has_own_density(self) -> bool:
-        is_overridden = self._is_overridden
+    def _fh_has_own_density(self) -> bool:
+        is_overridden = self._fh_is_overridden
         return is_overridden("_compute_log_likelihood") or is_overridden("_compute_likelihood")
 
-    def _contents(self, names: tuple[str, ...]) -> list[Any]:
+    def _fh_contents(self, names: tuple[str, ...]) -> list[Any]:
         return contents([getattr(self, name, None) for name in names])
 
-    def _cached(self, cache: str, names: tuple[str, ...], make: Callable[[], T]) -> T:
+    def _fh_cached(self, cache: str, names: tuple[str, ...], make: Callable[[], T]) -> T:
         """Return `make()`, which is called again only if one of the attributes has changed."""
         known, value = getattr(self, cache, (None, None))
-        if known != (now := self._contents(names)):
+        if known != (now := self._fh_contents(names)):
             value = make()
             setattr(self, cache, (now, value))
         return cast(T, value)
 
-    def _chain(self) -> HMM:
+    def _fh_chain(self) -> HMM:
         """The native model without an emission, which takes log-likelihoods as its data."""
-        return self._cached("_fh_chain_cache", CHAIN, lambda: HMM(self.startprob_, self.transmat_))
+        return self._fh_cached(
+            "_fh_chain_cache", CHAIN, lambda: HMM(self.startprob_, self.transmat_)
+        )
 
-    def _native(self, check: bool = True) -> HMM:
+    def _fh_native(self, check: bool = True) -> HMM:
         """Return the model that the attributes describe. It is rebuilt only if they change."""
-        if check and self._is_overridden("_check"):
+        if check and self._fh_is_overridden("_check"):
             self._check()
-        is_hooked, names = self._has_own_density(), CHAIN + self._emission_attributes
+        is_hooked, names = self._fh_has_own_density(), CHAIN + self._fh_emission_attributes
         known, model = self._fh_model_cache
-        if known != (now := (is_hooked, self._contents(names))):
-            if check and not self._is_overridden("_check"):
+        if known != (now := (is_hooked, self._fh_contents(names))):
+            if check and not self._fh_is_overridden("_check"):
                 self._check()
-                now = is_hooked, self._contents(names)
-            model = HMM(self.startprob_, self.transmat_, None if is_hooked else self._emission())
+                now = is_hooked, self._fh_contents(names)
+            model = HMM(self.startprob_, self.transmat_, None if is_hooked else self._fh_emission())
             self._fh_model_cache = now, model
         return model
 
-    def _table(self, X: Any) -> Array:
+    def _fh_table(self, X: Any) -> Array:
         """X as a 2-D array. An overridden hook receives it in the user's own dtype."""
         array = table(X)
-        if array is not X and any(map(self._is_overridden, self._hooks_of_data)):
+        if array is not X and any(map(self._fh_is_overridden, self._fh_hooks_of_data)):
             return in_own_dtype(array, X)
         return array
 
-    def _data(self, X: Any, lengths: Any) -> tuple[Array, Array | None]:
-        X = self._table(X)
+    def _fh_data(self, X: Any, lengths: Any) -> tuple[Array, Array | None]:
+        X = self._fh_table(X)
         return X, checked_lengths(lengths, len(X))
 
-    def _model_input(self, model: HMM, X: Array, lengths: Array | None) -> Array:
+    def _fh_model_input(self, model: HMM, X: Array, lengths: Array | None) -> Array:
         """Return the input of `model`: X, or the log-likelihoods that the hooks compute from X."""
-        return self._log_likelihoods(X, lengths) if model.emission is None else X
+        return self._fh_log_likelihoods(X, lengths) if model.emission is None else X
 
-    def _log_likelihoods(self, X: Array, lengths: Array | None) -> Array:
-        if self._has_own_density():
-            return self._by_sequence("_compute_log_likelihood", X, lengths)
+    def _fh_log_likelihoods(self, X: Array, lengths: Array | None) -> Array:
+        if self._fh_has_own_density():
+            return self._fh_by_sequence("_compute_log_likelihood", X, lengths)
         return self._compute_log_likelihood(X)
 
-    def _by_sequence(self, hook: str, X: Array, lengths: Array | None) -> Array:
+    def _fh_by_sequence(self, hook: str, X: Array, lengths: Array | None) -> Array:
         """Call `hook` on each sequence, and return the checked results, concatenated.
 
         A subclass's density receives one sequence at a time, because it may depend on earlier
@@ -180,19 +185,21 @@ class HookedEstimator(BaseEstimator):
 
     def _compute_log_likelihood(self, X: Array) -> Array:
         """Hook: return log P(X[t] | state) for one sequence, (n_samples, n_components)."""
-        gives_probabilities = self._is_overridden("_compute_likelihood")
-        if gives_probabilities and not self._is_overridden("_compute_log_likelihood"):
+        gives_probabilities = self._fh_is_overridden("_compute_likelihood")
+        if gives_probabilities and not self._fh_is_overridden("_compute_log_likelihood"):
             return logarithm(self._compute_likelihood(X))
-        return self._built_in_log_likelihood(X)
+        return self._fh_built_in_log_likelihood(X)
 
     def _compute_likelihood(self, X: Array) -> Array:
         """Hook: return P(X[t] | state). A subclass defines this or `_compute_log_likelihood`."""
-        is_via_super = self._is_overridden("_compute_likelihood")
-        logs = self._built_in_log_likelihood(X) if is_via_super else self._compute_log_likelihood(X)
+        is_via_super = self._fh_is_overridden("_compute_likelihood")
+        logs = (
+            self._fh_built_in_log_likelihood(X) if is_via_super else self._compute_log_likelihood(X)
+        )
         with np.errstate(under="ignore"):
             return np.exp(logs)
 
-    def _built_in_log_likelihood(self, X: Array) -> Array:
-        if (emission := self._emission()) is None:
+    def _fh_built_in_log_likelihood(self, X: Array) -> Array:
+        if (emission := self._fh_emission()) is None:
             raise NotImplementedError(f"{type(self).__name__} must define _compute_log_likelihood")
         return emission.log_density(numbers("X", X))

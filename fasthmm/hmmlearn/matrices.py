@@ -17,7 +17,7 @@ def whole_matrices(model: Any) -> Array:
     """
     if (edited := edited_matrices(model)) is not None:
         return edited
-    covars, kind = model._covars_, model._kind
+    covars, kind = model._covars_, model._fh_kind
     if kind is FULL or np.ndim(covars) == 3:
         return covars
     d = np.shape(model.means_)[-1] if hasattr(model, "means_") else 0
@@ -47,7 +47,7 @@ class Compact:
         if "_covars_" not in own:
             raise AttributeError("covars_ is not set yet. Call fit, or assign a value to it")
         if (edited := edited_matrices(model)) is not None:
-            own["_covars_"] = compacted(model._kind, edited)
+            own["_covars_"] = compacted(model._fh_kind, edited)
             own["_fh_shown_cache"] = edited, edited.tobytes()
         return own["_covars_"]
 

@@ -81,8 +81,15 @@ class GMMHMM(NormalHMM):
     weights_: Array
     covars_: Array
     weights_prior: Any
-    _emission_attributes = "covariance_type", "n_mix", "n_features", "weights_", "means_", "covars_"
-    _parameter_names = {"w": "weights", "m": "means", "c": "covariances"}
+    _fh_emission_attributes = (
+        "covariance_type",
+        "n_mix",
+        "n_features",
+        "weights_",
+        "means_",
+        "covars_",
+    )
+    _fh_parameter_names = {"w": "weights", "m": "means", "c": "covariances"}
 
     def __init__(
         self,
@@ -106,15 +113,15 @@ class GMMHMM(NormalHMM):
         init_params: str = "stmcw",
         implementation: str = "log",
     ) -> None:
-        self._keep(locals())
+        self._fh_keep(locals())
 
-    def _to_emission(self) -> GaussianMixture:
-        kind = self._kind
+    def _fh_to_emission(self) -> GaussianMixture:
+        kind = self._fh_kind
         return GaussianMixture(
             self.weights_, self.means_, nonsingular(kind, self.covars_), kind.name
         )
 
-    def _from_emission(self, emission: GaussianMixture, params: str) -> None:
+    def _fh_from_emission(self, emission: GaussianMixture, params: str) -> None:
         self.covariance_type = emission.covariance
         _, self.n_mix, self.n_features = emission.means.shape
         if "w" in params:
@@ -124,9 +131,9 @@ class GMMHMM(NormalHMM):
         if "c" in params:
             self.covars_ = emission.covariances.copy()
 
-    def _n_emission_scalars(self) -> dict[str, int]:
+    def _fh_n_emission_scalars(self) -> dict[str, int]:
         k, c, d = self.n_components, self.n_mix, self.n_features
-        return {"m": k * c * d, "c": self._n_covariance_scalars((k, c, d)), "w": k * (c - 1)}
+        return {"m": k * c * d, "c": self._fh_n_covariance_scalars((k, c, d)), "w": k * (c - 1)}
 
     def _init(self, X: Array, lengths: Any = None) -> None:
         shape = self.n_components, count("n_mix", self.n_mix, least=1), X.shape[1]
@@ -134,11 +141,11 @@ class GMMHMM(NormalHMM):
         if self._needs_init("w", "weights_"):
             self.weights_ = np.full(shape[:2], 1 / self.n_mix)
         if self._needs_init("m", "means_"):
-            self.means_ = self._starting_means(complete_rows(X))
+            self.means_ = self._fh_starting_means(complete_rows(X))
         if self._needs_init("c", "covars_"):
-            self.covars_ = starting_covars(complete_rows(X), self._kind, shape, self.min_covar)
+            self.covars_ = starting_covars(complete_rows(X), self._fh_kind, shape, self.min_covar)
 
-    def _starting_means(self, X: Array) -> Array:
+    def _fh_starting_means(self, X: Array) -> Array:
         """Return the means (K, C, D), from k-means into states and then within each state.
 
         A state with fewer than C points gets random means around the mean of the centres.
@@ -155,30 +162,30 @@ class GMMHMM(NormalHMM):
 
     def _check(self) -> None:
         super()._check()
-        weights, means, covars = map(self._attribute, ("weights_", "means_", "covars_"))
+        weights, means, covars = map(self._fh_attribute, ("weights_", "means_", "covars_"))
         d = getattr(self, "n_features", None) or np.atleast_1d(means).shape[-1]
-        kind, shape = self._kind, (self.n_components, self.n_mix, d)
+        kind, shape = self._fh_kind, (self.n_components, self.n_mix, d)
         require_shape("weights_", weights, "n_components, n_mix", shape[:2])
         self._check_sum_1("weights_")
         require_shape("means_", means, "n_components, n_mix, n_features", shape)
         require("means_", means, np.isfinite(means), "finite")
-        require_shape("covars_", covars, covariance_axes(kind, "n_mix"), self._covars_shape())
+        require_shape("covars_", covars, covariance_axes(kind, "n_mix"), self._fh_covars_shape())
         require_positive(kind, nonsingular(kind, covars))
         self.n_features = d
 
-    def _sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
-        choose, draw = chooser(self.weights_, random_state), self._normal_sampler(random_state)
+    def _fh_sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
+        choose, draw = chooser(self.weights_, random_state), self._fh_normal_sampler(random_state)
         return lambda state: draw(state, choose(state))
 
-    def _mean_prior(self) -> tuple[Any, Any]:
+    def _fh_mean_prior(self) -> tuple[Any, Any]:
         shape = self.means_.shape
         weight = prior("means_weight", self.means_weight, shape[:2])
         centre = prior("means_prior", self.means_prior, shape, axis=1)
         return centre, weight[:, :, None] if isinstance(weight, np.ndarray) else weight
 
-    def _covariance_prior(self) -> tuple[Any, Any]:
+    def _fh_covariance_prior(self) -> tuple[Any, Any]:
         """Return what the covariance prior adds to each scatter, and what it adds to its count."""
-        kind, (_, c, d), shape = self._kind, self.means_.shape, self._covars_shape()
+        kind, (_, c, d), shape = self._fh_kind, self.means_.shape, self._fh_covars_shape()
         axis = int(kind is not TIED)
         first, second = self.covars_prior, self.covars_weight
         if kind.is_matrix:
@@ -193,8 +200,8 @@ class GMMHMM(NormalHMM):
         n_sharing = d if kind is SPHERICAL else 1
         return scatter, 2 * prior("covars_prior", first, shape, axis) + 2 + n_sharing
 
-    def _empty_sums(self) -> Stats:
-        centre, weight = self._mean_prior()
+    def _fh_empty_sums(self) -> Stats:
+        centre, weight = self._fh_mean_prior()
         return {
             "post_mix_sum": np.zeros(self.weights_.shape),
             "post_sum": np.zeros(self.n_components),
@@ -202,12 +209,12 @@ class GMMHMM(NormalHMM):
             "c_n": np.zeros(self.covars_.shape),
         }
 
-    def _sums_wanted(self) -> list[str]:
+    def _fh_sums_wanted(self) -> list[str]:
         optional = [f"{letter}_n" for letter in "mc" if letter in self.params]
         return ["post_mix_sum", "post_sum", *optional]
 
-    def _to_sums(self, statistics: MixtureMoments) -> Stats:
-        kind, visits, moments = self._kind, statistics.visits, statistics.moments
+    def _fh_to_sums(self, statistics: MixtureMoments) -> Stats:
+        kind, visits, moments = self._fh_kind, statistics.visits, statistics.moments
         around = moments.scatter_about(self.means_)
         return {
             "post_mix_sum": visits,
@@ -216,8 +223,8 @@ class GMMHMM(NormalHMM):
             "c_n": kind.shared(around, moments.counts)[0],
         }
 
-    def _from_sums(self, stats: Stats) -> MixtureMoments:
-        kind, d, (centre, weight) = self._kind, self.n_features, self._mean_prior()
+    def _fh_from_sums(self, stats: Stats) -> MixtureMoments:
+        kind, d, (centre, weight) = self._fh_kind, self.n_features, self._fh_mean_prior()
         counts = stats["post_mix_sum"][:, :, None].repeat(d, 2)
         means = self.means_
         if "m" in self.params:
@@ -231,26 +238,26 @@ class GMMHMM(NormalHMM):
             scatter = stats["c_n"] - shift
         return MixtureMoments(stats["post_mix_sum"], Moments(kind.name, counts, means, scatter))
 
-    def _native_m_step(self, X: Array, stats: Stats) -> MStep | None:
-        m_step = super()._native_m_step(X, stats)
+    def _fh_native_m_step(self, X: Array, stats: Stats) -> MStep | None:
+        m_step = super()._fh_native_m_step(X, stats)
         if m_step is None or not is_one(self.weights_prior):
             return None
-        return self._with_covariance_prior(m_step, *self._covariance_prior())
+        return self._fh_with_covariance_prior(m_step, *self._fh_covariance_prior())
 
     def _do_mstep(self, stats: Stats) -> None:
         super()._do_mstep(stats)
         if set(self.params).isdisjoint("wmc"):
             return
-        found = self._statistics(stats)
-        (centre, weight), (scatter, extra) = self._mean_prior(), self._covariance_prior()
+        found = self._fh_statistics(stats)
+        (centre, weight), (scatter, extra) = self._fh_mean_prior(), self._fh_covariance_prior()
         visits = with_dirichlet("weights_prior", self.weights_prior, found.visits)
         moments = found.moments
         if not is_zero(weight):
-            moments = self._with_mean_prior(moments, centre, weight)
-            extra = extra - pooled(self._kind, np.broadcast_to(weight, self.means_.shape))
-        emission = self._emission()
+            moments = self._fh_with_mean_prior(moments, centre, weight)
+            extra = extra - pooled(self._fh_kind, np.broadcast_to(weight, self.means_.shape))
+        emission = self._fh_emission()
         # A prior may make a zero weight positive.
         if "w" in self.params and not self.weights_.all():
             lifted = normalised(visits, np.where(visits > 0, visits, emission.weights))
             emission = replace(emission, weights=lifted)
-        self._update(emission, MixtureMoments(visits, moments), scatter, extra)
+        self._fh_update(emission, MixtureMoments(visits, moments), scatter, extra)

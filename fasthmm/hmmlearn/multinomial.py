@@ -59,13 +59,13 @@ class MultinomialHMM(SymbolHMM):
         init_params: str = "ste",
         implementation: str = "log",
     ) -> None:
-        self._keep(locals())
+        self._fh_keep(locals())
 
-    def _to_emission(self) -> Multinomial:
+    def _fh_to_emission(self) -> Multinomial:
         return Multinomial(self.emissionprob_)
 
-    def _data(self, X: Any, lengths: Any) -> tuple[Array, Array | None]:
-        X, lengths = super()._data(X, lengths)
+    def _fh_data(self, X: Any, lengths: Any) -> tuple[Array, Array | None]:
+        X, lengths = super()._fh_data(X, lengths)
         if X.shape[1] == 1:
             raise ValueError(
                 "X has one column, but MultinomialHMM takes a column of counts for each symbol. "
@@ -88,7 +88,7 @@ class MultinomialHMM(SymbolHMM):
                 "n_trials, or set it to None to compute it from X"
             )
 
-    def _has_read_trials(self) -> bool:
+    def _fh_has_read_trials(self) -> bool:
         """Whether `n_trials` was read from the data of an earlier fit."""
         given, read = self.n_trials, self._read_trials
         if given is read or given is None or read is None:
@@ -97,21 +97,21 @@ class MultinomialHMM(SymbolHMM):
 
     def __sklearn_clone__(self) -> Self:
         other = super().__sklearn_clone__()
-        if self._has_read_trials():
+        if self._fh_has_read_trials():
             other.n_trials = None
         return other
 
     def _init(self, X: Array, lengths: Any = None) -> None:
-        if self._has_read_trials():
+        if self._fh_has_read_trials():
             self.n_trials = None
         super()._init(X, lengths)
 
-    def _sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
+    def _fh_sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
         trials = np.unique(np.asarray(self.n_trials, np.float64))
         if len(trials := trials[~np.isnan(trials)]) != 1:
             raise ValueError(
                 f"sampling requires n_trials to be one number, not {self.n_trials}. Set n_trials "
                 "first"
             )
-        n, probs = int(trials[0]), self._emission().probs
+        n, probs = int(trials[0]), self._fh_emission().probs
         return lambda state: random_state.multinomial(n, probs[state])

@@ -28,46 +28,46 @@ class NormalHMM(SummingHMM):
     covars_weight: Any
 
     @property
-    def _kind(self) -> CovarianceKind:
+    def _fh_kind(self) -> CovarianceKind:
         return kind_of(self.covariance_type)
 
-    def _with_mean_prior(self, moments: Moments, centre: Any, weight: Any) -> Moments:
+    def _fh_with_mean_prior(self, moments: Moments, centre: Any, weight: Any) -> Moments:
         """Return the moments with `weight` pseudo-observations at `centre` added."""
         counts, means = (np.broadcast_to(a, self.means_.shape) for a in (weight, centre))
         return moments + Moments(self.covariance_type, counts, means, 0.0)
 
-    def _native_m_step(self, X: Array, stats: Stats) -> MStep | None:
+    def _fh_native_m_step(self, X: Array, stats: Stats) -> MStep | None:
         is_native = is_zero(self.means_weight) and is_default(self.min_covar, MIN_COVAR)
-        return super()._native_m_step(X, stats) if is_native else None
+        return super()._fh_native_m_step(X, stats) if is_native else None
 
-    def _with_covariance_prior(self, m_step: MStep, scatter: Any, count: Any) -> MStep:
-        prior = np.empty((2, *self._covars_shape()))
+    def _fh_with_covariance_prior(self, m_step: MStep, scatter: Any, count: Any) -> MStep:
+        prior = np.empty((2, *self._fh_covars_shape()))
         prior[0], prior[1] = scatter, count
         return MStep(frozen=m_step.frozen, covariance_prior=prior)
 
-    def _update(self, emission: Any, statistics: Any, scatter: Any, count: Any) -> None:
+    def _fh_update(self, emission: Any, statistics: Any, scatter: Any, count: Any) -> None:
         """Run the native M-step, with the prior's `scatter` and `count` for the covariances."""
-        frozen = self._frozen(self._parameter_names)
+        frozen = self._fh_frozen(self._fh_parameter_names)
         emission = emission.update(statistics, frozen=frozen, prior=(scatter, count))
         if "c" in self.params:
-            covars = floored(self._kind, emission.covariances, self.min_covar)
+            covars = floored(self._fh_kind, emission.covariances, self.min_covar)
             if covars is not emission.covariances:
                 emission = replace(emission, covariances=covars)
-        self._set_emission(emission)
+        self._fh_set_emission(emission)
 
-    def _covars_shape(self) -> tuple[int, ...]:
-        return self._kind.shape(self.means_.shape)
+    def _fh_covars_shape(self) -> tuple[int, ...]:
+        return self._fh_kind.shape(self.means_.shape)
 
-    def _n_covariance_scalars(self, means_shape: tuple[int, ...]) -> int:
-        size, d = math.prod(self._kind.shape(means_shape)), means_shape[-1]
-        return size * (d + 1) // (2 * d) if self._kind.is_matrix else size
+    def _fh_n_covariance_scalars(self, means_shape: tuple[int, ...]) -> int:
+        size, d = math.prod(self._fh_kind.shape(means_shape)), means_shape[-1]
+        return size * (d + 1) // (2 * d) if self._fh_kind.is_matrix else size
 
-    def _normal_sampler(self, rng: np.random.RandomState) -> Callable[..., Array]:
+    def _fh_normal_sampler(self, rng: np.random.RandomState) -> Callable[..., Array]:
         """Return a function that draws as `rng.multivariate_normal` does, with cached factors.
 
         The function takes the state and, for a mixture, the component.
         """
-        kind, emission = self._kind, self._emission()
+        kind, emission = self._fh_kind, self._fh_emission()
         d, matrices = emission.n_features, kind.matrices(emission.covariances, emission.means.shape)
 
         @cache

@@ -47,8 +47,8 @@ class PoissonHMM(SummingHMM):
     lambdas_: Array
     lambdas_prior: Any
     lambdas_weight: Any
-    _emission_attributes = "n_features", "lambdas_"
-    _parameter_names = {"l": "emission"}
+    _fh_emission_attributes = "n_features", "lambdas_"
+    _fh_parameter_names = {"l": "emission"}
 
     def __init__(
         self,
@@ -66,20 +66,20 @@ class PoissonHMM(SummingHMM):
         init_params: str = "stl",
         implementation: str = "log",
     ) -> None:
-        self._keep(locals())
+        self._fh_keep(locals())
 
-    def _to_emission(self) -> Poisson:
+    def _fh_to_emission(self) -> Poisson:
         return Poisson(self.lambdas_)
 
-    def _from_emission(self, emission: Poisson, params: str) -> None:
+    def _fh_from_emission(self, emission: Poisson, params: str) -> None:
         self.lambdas_, self.n_features = emission.rates.copy(), emission.n_features
 
-    def _n_emission_scalars(self) -> dict[str, int]:
+    def _fh_n_emission_scalars(self) -> dict[str, int]:
         return {"l": self.n_components * self.n_features}
 
     def _init(self, X: Array, lengths: Any = None) -> None:
         super()._init(X, lengths)
-        rng = self._lasting_generator()
+        rng = self._fh_lasting_generator()
         # The rates are drawn from a gamma distribution with the data's mean and variance.
         if self._needs_init("l", "lambdas_"):
             shape = self.n_components, self.n_features
@@ -95,41 +95,41 @@ class PoissonHMM(SummingHMM):
 
     def _check(self) -> None:
         super()._check()
-        rates = self._check_table("lambdas_")
+        rates = self._fh_check_table("lambdas_")
         require("lambdas_", rates, (rates >= 0) & (rates < np.inf), "finite, and 0 or more")
 
-    def _sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
+    def _fh_sampler(self, random_state: np.random.RandomState) -> Callable[[int], Any]:
         rates, draw = self.lambdas_.tolist(), random_state.poisson
         return lambda state: list(map(draw, rates[state]))
 
-    def _empty_sums(self) -> Stats:
+    def _fh_empty_sums(self) -> Stats:
         k = self.n_components
         return {"post": np.zeros(k), "obs": np.zeros((k, self.n_features))}
 
-    def _sums_wanted(self) -> list[str]:
+    def _fh_sums_wanted(self) -> list[str]:
         return ["post", "obs"] if "l" in self.params else []
 
-    def _to_sums(self, statistics: Totals) -> Stats:
+    def _fh_to_sums(self, statistics: Totals) -> Stats:
         visits = statistics.counts.max(1, keepdims=True)
         return {"post": visits[:, 0], "obs": visits * mean_of(statistics.totals, statistics.counts)}
 
-    def _from_sums(self, stats: Stats) -> Totals:
+    def _fh_from_sums(self, stats: Stats) -> Totals:
         return Totals(stats["post"][:, None].repeat(self.n_features, 1), stats["obs"])
 
-    def _native_m_step(self, X: Array, stats: Stats) -> MStep | None:
+    def _fh_native_m_step(self, X: Array, stats: Stats) -> MStep | None:
         has_no_prior = is_zero(self.lambdas_weight) and is_zero(self.lambdas_prior)
-        return super()._native_m_step(X, stats) if has_no_prior else None
+        return super()._fh_native_m_step(X, stats) if has_no_prior else None
 
     def _do_mstep(self, stats: Stats) -> None:
         super()._do_mstep(stats)
         if "l" not in self.params:
             return
-        found, shape = self._statistics(stats), self.lambdas_.shape
+        found, shape = self._fh_statistics(stats), self.lambdas_.shape
         steps = prior("lambdas_weight", self.lambdas_weight, shape)
         totals = prior("lambdas_prior", self.lambdas_prior, shape)
         if not (is_zero(steps) and is_zero(totals)):
             shares = mean_of(found.counts, found.counts.sum(0))
             found += Totals(shares * steps, shares * totals)
         # In hmmlearn a rate of 0 is not fixed, so a prior can make it positive.
-        emission = self._emission()._with_fixed({"rates": np.zeros(found.counts.shape, bool)})
-        self._set_emission(emission.update(found))
+        emission = self._fh_emission()._with_fixed({"rates": np.zeros(found.counts.shape, bool)})
+        self._fh_set_emission(emission.update(found))

@@ -34,42 +34,42 @@ class SummingHMM(BuiltInHMM):
 
     _fh_sums_cache = _CHANGED
 
-    def _empty_sums(self) -> Stats:
+    def _fh_empty_sums(self) -> Stats:
         """The emission's entries of `stats` before any data is added."""
         raise NotImplementedError
 
-    def _to_sums(self, statistics: Any) -> Stats:
+    def _fh_to_sums(self, statistics: Any) -> Stats:
         raise NotImplementedError
 
-    def _from_sums(self, stats: Stats) -> Any:
+    def _fh_from_sums(self, stats: Stats) -> Any:
         raise NotImplementedError
 
-    def _remember(self, stats: Stats, names: list[str], statistics: Any) -> None:
+    def _fh_remember(self, stats: Stats, names: list[str], statistics: Any) -> None:
         self._fh_sums_cache = _Record(names, contents([stats.get(n) for n in names]), statistics)
 
     def _initialize_sufficient_statistics(self) -> Stats:
-        sums = self._empty_sums()
-        self._remember(sums, list(sums), None)
+        sums = self._fh_empty_sums()
+        self._fh_remember(sums, list(sums), None)
         return super()._initialize_sufficient_statistics() | sums
 
-    def _add_emission(self, stats: Stats, statistics: Any) -> None:
-        record, sums = self._fh_sums_cache, self._to_sums(statistics)
+    def _fh_add_emission(self, stats: Stats, statistics: Any) -> None:
+        record, sums = self._fh_sums_cache, self._fh_to_sums(statistics)
         is_unchanged = record.matches(stats)
-        for name in self._sums_wanted():
+        for name in self._fh_sums_wanted():
             stats[name] += sums[name]
         if not is_unchanged:
             self._fh_sums_cache = _CHANGED
         elif record.statistics is None:
-            self._remember(stats, record.names, statistics)
+            self._fh_remember(stats, record.names, statistics)
         else:
-            self._remember(stats, record.names, record.statistics + statistics)
+            self._fh_remember(stats, record.names, record.statistics + statistics)
 
-    def _statistics(self, stats: Stats) -> Any:
+    def _fh_statistics(self, stats: Stats) -> Any:
         """The native statistics for the M-step, rebuilt from the sums if those were changed."""
         record = self._fh_sums_cache
         if record.statistics is not None and record.matches(stats):
             return record.statistics
-        return self._from_sums(stats)
+        return self._fh_from_sums(stats)
 
 
 def mean_of(totals: Array, counts: Array) -> Array:

@@ -72,7 +72,7 @@ class VariationalCategoricalHMM(VariationalBaseHMM, CategoricalHMM):
 
     emissionprob_prior_: Array
     emissionprob_posterior_: Array
-    _mean_letters = VariationalBaseHMM._mean_letters | {"emissionprob_": "e"}
+    _fh_mean_letters = VariationalBaseHMM._fh_mean_letters | {"emissionprob_": "e"}
 
     def __init__(
         self,
@@ -90,31 +90,31 @@ class VariationalCategoricalHMM(VariationalBaseHMM, CategoricalHMM):
         init_params: str = "ste",
         implementation: str = "log",
     ) -> None:
-        self._keep(locals())
+        self._fh_keep(locals())
 
     def _init(self, X: Array, lengths: Any = None) -> None:
         before = {name: getattr(self, f"{name}_posterior_", None) for name in _CHAIN}
         super()._init(X, lengths)
-        if not self._needs_new("e", "emissionprob"):
+        if not self._fh_needs_new("e", "emissionprob"):
             return
         rng, shape = check_random_state(self.random_state), (self.n_components, self.n_features)
-        prior = self.emissionprob_prior_ = self._given_prior("emissionprob", 1 / shape[1], shape)
+        prior = self.emissionprob_prior_ = self._fh_given_prior("emissionprob", 1 / shape[1], shape)
         require("emissionprob_prior", prior, prior > 0, "greater than 0")
         draws = np.array([rng.dirichlet(row) for row in prior]) * len(X) / shape[0]
         symbols = X[~np.isnan(X)].astype(np.intp)
         if (draws.max(0) >= _LEAST_USABLE)[symbols].all() and np.isfinite(draws).all():
-            self._set_dirichlet("emissionprob", np.maximum(draws, LEAST_DRAW))
+            self._fh_set_dirichlet("emissionprob", np.maximum(draws, LEAST_DRAW))
             return
         # Over a large alphabet, a random draw gives most symbols almost no weight in any state, and
         # the fit never recovers. So the start comes from a short maximum-likelihood fit.
-        found = self._likeliest_counts(X, lengths, seed=rng.randint(2**31 - 1))
-        self._set_dirichlet("emissionprob", prior + found.emission)
+        found = self._fh_likeliest_counts(X, lengths, seed=rng.randint(2**31 - 1))
+        self._fh_set_dirichlet("emissionprob", prior + found.emission)
         for name, counts in zip(_CHAIN, (found.start, found.transitions)):
             # A posterior that the user set is kept.
             if getattr(self, f"{name}_posterior_") is not before[name]:
-                self._set_dirichlet(name, getattr(self, f"{name}_prior_") + counts)
+                self._fh_set_dirichlet(name, getattr(self, f"{name}_prior_") + counts)
 
-    def _likeliest_counts(self, X: Array, lengths: Any, seed: int) -> Statistics:
+    def _fh_likeliest_counts(self, X: Array, lengths: Any, seed: int) -> Statistics:
         """The expected counts under a brief fit by maximum likelihood."""
         x, k = numbers("X", X)[:, 0], self.n_components
         options: dict[str, Any] = {
@@ -131,41 +131,41 @@ class VariationalCategoricalHMM(VariationalBaseHMM, CategoricalHMM):
     def _check(self) -> None:
         super()._check()
         if self.n_features is None:
-            self.n_features = np.atleast_1d(self._attribute("emissionprob_posterior_")).shape[-1]
+            self.n_features = np.atleast_1d(self._fh_attribute("emissionprob_posterior_")).shape[-1]
         shape = self.n_components, self.n_features
-        self._check_dirichlet("emissionprob", "n_components, n_features", shape)
+        self._fh_check_dirichlet("emissionprob", "n_components, n_features", shape)
 
     def _estep_begin(self) -> None:
         super()._estep_begin()
         self.emissionprob_log_subnorm_ = dirichlet_logs(self.emissionprob_posterior_)
 
-    def _expected_log_likelihood(self, X: Array) -> Array:
+    def _fh_expected_log_likelihood(self, X: Array) -> Array:
         symbols = np.ravel(X)
         is_missing = np.isnan(symbols)
         logs = self.emissionprob_log_subnorm_.T[np.where(is_missing, 0, symbols).astype(np.intp)]
         logs[is_missing] = 0.0
         return logs
 
-    def _add_all(self, stats: Stats, X: Array, lengths: Any) -> float:
-        peaks, chain = self.emissionprob_log_subnorm_.max(0), self._chain_logs()
+    def _fh_add_all(self, stats: Stats, X: Array, lengths: Any) -> float:
+        peaks, chain = self.emissionprob_log_subnorm_.max(0), self._fh_chain_logs()
         logs = self.emissionprob_log_subnorm_ - peaks
         # An emission weight that underflows matters only if the chain makes every path that avoids
         # it extremely unlikely.
         may_lose_paths = not logs.min() > _UNDERFLOW and not max(map(np.ptp, chain)) < _MILD
-        if may_lose_paths or self._has_own_expectation():
-            return super()._add_all(stats, X, lengths)
+        if may_lose_paths or self._fh_has_own_expectation():
+            return super()._fh_add_all(stats, X, lengths)
         emission, log_unit = _as_probabilities(logs)
         sequences = packed(X, lengths)
         found = expected_counts(*chain, emission, sequences)
         counts = found.emission[:, :-1]
-        self._add_chain(stats, len(sequences), found.start, found.transitions)
-        self._add_emission(stats, counts)
+        self._fh_add_chain(stats, len(sequences), found.start, found.transitions)
+        self._fh_add_emission(stats, counts)
         return found.log_likelihood + float(counts.sum(0) @ (peaks + log_unit))
 
     def _do_mstep(self, stats: Stats) -> None:
         super()._do_mstep(stats)
         if "e" in self.params:
-            self._set_dirichlet("emissionprob", self.emissionprob_prior_ + stats["obs"])
+            self._fh_set_dirichlet("emissionprob", self.emissionprob_prior_ + stats["obs"])
 
     def _compute_lower_bound(self, curr_logprob: float) -> float:
         own = dirichlet_divergence(self.emissionprob_posterior_, self.emissionprob_prior_)

@@ -95,7 +95,7 @@ class VariationalGaussianHMM(VariationalBaseHMM, GaussianHMM):
     dof_posterior_: Array
     scale_prior_: Array
     scale_posterior_: Array
-    _mean_letters = VariationalBaseHMM._mean_letters | {"covars_": "c"}
+    _fh_mean_letters = VariationalBaseHMM._fh_mean_letters | {"covars_": "c"}
 
     def __init__(
         self,
@@ -116,103 +116,107 @@ class VariationalGaussianHMM(VariationalBaseHMM, GaussianHMM):
         init_params: str = "stmc",
         implementation: str = "log",
     ) -> None:
-        self._keep(locals())
+        self._fh_keep(locals())
 
     @property
     def means_(self) -> Array:  # type: ignore[override]
         """The posterior's means, (K, D)."""
         return self.means_posterior_
 
-    def _normal_wishart(self, part: str) -> NormalWishart:
+    def _fh_normal_wishart(self, part: str) -> NormalWishart:
         values = (getattr(self, f"{name}_{part}_") for name in ("means", "beta", "dof", "scale"))
-        return NormalWishart(self._kind, *values)
+        return NormalWishart(self._fh_kind, *values)
 
-    def _posterior_mean(self, name: str) -> Array:
+    def _fh_posterior_mean(self, name: str) -> Array:
         if name != "covars_":
-            return super()._posterior_mean(name)
-        covars = self._normal_wishart("posterior").covariances()
+            return super()._fh_posterior_mean(name)
+        covars = self._fh_normal_wishart("posterior").covariances()
         return fill_covars(covars, self.covariance_type, self.n_components, self.n_features)
 
-    def _per_covariance(self, counts: Array) -> Array:
+    def _fh_per_covariance(self, counts: Array) -> Array:
         """The count for each covariance, from the count for each state."""
-        return counts.sum() if self._kind is TIED else counts
+        return counts.sum() if self._fh_kind is TIED else counts
 
     def _init(self, X: Array, lengths: Any = None) -> None:
         super()._init(X, lengths)
-        needs = self._needs_new("m", "means", "beta"), self._needs_new("c", "dof", "scale")
+        needs = self._fh_needs_new("m", "means", "beta"), self._fh_needs_new("c", "dof", "scale")
         if not any(needs):
             return
         rows = complete_rows(X)
         centres, labels = kmeans(rows, self.n_components, self.random_state)
         sizes = np.bincount(labels, minlength=self.n_components).astype(np.float64)
         if needs[0]:
-            self.means_prior_ = self._given_prior("means", rows.mean(0, np.float64), centres.shape)
-            self.beta_prior_ = self._given_prior("beta", 1, sizes.shape)
+            self.means_prior_ = self._fh_given_prior(
+                "means", rows.mean(0, np.float64), centres.shape
+            )
+            self.beta_prior_ = self._fh_given_prior("beta", 1, sizes.shape)
             self.means_posterior_, self.beta_posterior_ = centres, np.maximum(sizes, 1)
         if needs[1]:
-            self._init_precisions(rows, self._per_covariance(sizes))
+            self._fh_init_precisions(rows, self._fh_per_covariance(sizes))
 
-    def _init_precisions(self, rows: Array, counts: Array) -> None:
-        kind, d = self._kind, rows.shape[1]
+    def _fh_init_precisions(self, rows: Array, counts: Array) -> None:
+        kind, d = self._fh_kind, rows.shape[1]
         covars = starting_covars(rows, kind, (self.n_components, d), MIN_COVAR)
         units = default_scales(rows[0], rows.var(0, np.float64))
         units = kind.from_variances(units, np.zeros(d, bool), (self.n_components, d))
-        self.dof_prior_ = self._given_prior("dof", d, counts.shape)
-        self.scale_prior_ = self._given_prior("scale", _SCALE_PRIOR * units, covars.shape)
+        self.dof_prior_ = self._fh_given_prior("dof", d, counts.shape)
+        self.scale_prior_ = self._fh_given_prior("scale", _SCALE_PRIOR * units, covars.shape)
         self.dof_posterior_ = np.maximum(counts, d)  # a Wishart needs more than d - 1
         self.scale_posterior_ = covars * along_states(self.dof_posterior_, covars)
-        self.covars_ = self._as_stored(covars)
+        self.covars_ = self._fh_as_stored(covars)
 
     def _check(self) -> None:
-        kind = self._kind
+        kind = self._fh_kind
         super()._check()
         if getattr(self, "n_features", None) is None:
-            self.n_features = np.atleast_1d(self._attribute("means_posterior_")).shape[-1]
+            self.n_features = np.atleast_1d(self._fh_attribute("means_posterior_")).shape[-1]
         k, d = self.n_components, self.n_features
-        self._check_pair("means", "n_components, n_features", (k, d), least=-np.inf)
-        self._check_pair("beta", "n_components,", (k,))
+        self._fh_check_pair("means", "n_components, n_features", (k, d), least=-np.inf)
+        self._fh_check_pair("beta", "n_components,", (k,))
         dof_axes, dof_shape = ("", ()) if kind is TIED else ("n_components,", (k,))
-        self._check_pair("dof", dof_axes, dof_shape, least=d - 1)
-        self._check_pair("scale", covariance_axes(kind), self._covars_shape(), least=-np.inf)
+        self._fh_check_pair("dof", dof_axes, dof_shape, least=d - 1)
+        self._fh_check_pair("scale", covariance_axes(kind), self._fh_covars_shape(), least=-np.inf)
         require_positive(kind, self.scale_prior_, "scale_prior_")
         require_positive(kind, self.scale_posterior_, "scale_posterior_")
         if not hasattr(self, "_covars_"):
-            self._covars_ = self._normal_wishart("posterior").covariances()
+            self._covars_ = self._fh_normal_wishart("posterior").covariances()
 
-    def _expectation(self) -> tuple[Gaussian, Array]:
+    def _fh_expectation(self) -> tuple[Gaussian, Array]:
         """E[log P(x | state)], as a Gaussian's log density plus a number for each state."""
-        posterior = self._normal_wishart("posterior")
+        posterior = self._fh_normal_wishart("posterior")
         gaussian = Gaussian(posterior.means, posterior.covariances(), self.covariance_type)
         return gaussian, posterior.log_density_offsets() + self.n_features * np.log(2 * np.pi) / 2
 
-    def _expected_log_likelihood(self, X: Array) -> Array:
-        gaussian, gaps = self._expectation()
+    def _fh_expected_log_likelihood(self, X: Array) -> Array:
+        gaussian, gaps = self._fh_expectation()
         return gaussian.log_density(X) + gaps
 
-    def _add_all(self, stats: Stats, X: Array, lengths: Any) -> float:
-        if self._has_own_expectation():
-            return super()._add_all(stats, X, lengths)
-        (gaussian, gaps), (start, transitions) = self._expectation(), self._chain_logs()
+    def _fh_add_all(self, stats: Stats, X: Array, lengths: Any) -> float:
+        if self._fh_has_own_expectation():
+            return super()._fh_add_all(stats, X, lengths)
+        (gaussian, gaps), (start, transitions) = self._fh_expectation(), self._fh_chain_logs()
         sequences = packed(X, lengths)
         # Every step is entered by the start or by a transition, so each state's constant term can
         # be added to those log weights.
         found = expected_counts(start + gaps, transitions + gaps, gaussian, sequences)
-        self._add_chain(stats, len(sequences), found.start, found.transitions)
-        self._add_emission(stats, _completed(cast(Moments, found.emission), found.visits, gaussian))
+        self._fh_add_chain(stats, len(sequences), found.start, found.transitions)
+        self._fh_add_emission(
+            stats, _completed(cast(Moments, found.emission), found.visits, gaussian)
+        )
         return found.log_likelihood
 
-    def _add_posteriors(self, stats: Stats, X: Array, posteriors: Array) -> None:
-        gaussian, _ = self._expectation()
+    def _fh_add_posteriors(self, stats: Stats, X: Array, posteriors: Array) -> None:
+        gaussian, _ = self._fh_expectation()
         moments = gaussian.statistics(X, posteriors)
-        self._add_emission(stats, _completed(moments, posteriors.sum(0), gaussian))
+        self._fh_add_emission(stats, _completed(moments, posteriors.sum(0), gaussian))
 
     def _do_mstep(self, stats: Stats) -> None:
         super()._do_mstep(stats)
         if "m" not in self.params and "c" not in self.params:
             return
-        kind, found = self._kind, self._statistics(stats)
+        kind, found = self._fh_kind, self._fh_statistics(stats)
         visits = found.counts[:, 0]
-        moments = self._with_mean_prior(found, self.means_prior_, self.beta_prior_[:, None])
+        moments = self._fh_with_mean_prior(found, self.means_prior_, self.beta_prior_[:, None])
         if "m" in self.params:
             self.means_posterior_, self.beta_posterior_ = moments.means, self.beta_prior_ + visits
         if "c" in self.params:
@@ -222,12 +226,12 @@ class VariationalGaussianHMM(VariationalBaseHMM, GaussianHMM):
                 scatter *= 1 + _RIDGE * np.eye(self.n_features)
             elif kind is SPHERICAL:
                 scatter = scatter.mean(1)
-            self.dof_posterior_ = self.dof_prior_ + self._per_covariance(visits)
+            self.dof_posterior_ = self.dof_prior_ + self._fh_per_covariance(visits)
             self.scale_posterior_ = self.scale_prior_ + scatter
-            self._covars_ = self._normal_wishart("posterior").covariances()
+            self._covars_ = self._fh_normal_wishart("posterior").covariances()
 
     def _compute_lower_bound(self, curr_logprob: float) -> float:
-        own = self._normal_wishart("posterior").divergence(self._normal_wishart("prior"))
+        own = self._fh_normal_wishart("posterior").divergence(self._fh_normal_wishart("prior"))
         return super()._compute_lower_bound(curr_logprob) - own
 
 

@@ -271,3 +271,30 @@ def test_a_monitor_of_ones_own():
     model.monitor_ = monitor = Threshold(history[2], 10, False)
     assert model.fit(x).monitor_ is monitor
     assert (monitor.iter, monitor.tol) == (3, history[2])
+
+
+@pytest.mark.parametrize(
+    "family", [*FAMILIES, "VariationalCategoricalHMM", "VariationalGaussianHMM"]
+)
+def test_the_names_that_hmmlearn_leaves_free_stay_free(family):
+    module, x = (
+        "vhmm" if "Variational" in family else "hmm",
+        data(family.replace("Variational", "")),
+    )
+    ours = make(family, getattr(adapter, module), n_iter=5).fit(x)
+    theirs = make(family, real(module), n_iter=5).fit(x)
+    ours.score(x), getattr(ours, "covars_", None)
+    added = {name for name in set(dir(ours)) - set(dir(theirs)) if name.startswith("_")}
+    hooks = {"_compute_subnorm_likelihood", "_compute_subnorm_log_likelihood"}
+    stored = {"_read_trials"}
+    assert {name for name in added if not name.startswith(("_fh_", "__"))} <= hooks | stored
+
+
+def test_an_m_step_must_leave_rows_that_sum_to_1():
+    class Masked(hmm.GaussianHMM):
+        def _do_mstep(self, stats):
+            super()._do_mstep(stats)
+            self.transmat_ = np.triu(self.transmat_)
+
+    with pytest.raises(ValueError, match="row 1 of transitions sums to 0"):
+        Masked(2, random_state=0).fit(data("GaussianHMM"))
