@@ -205,7 +205,7 @@ class Compiled(Emission):
         """Return a flat mask of the fixed and frozen entries, which the M-step must not change."""
         if not frozen:
             return self._fixed_row
-        fixed = self._fixed_entries
+        fixed, frozen = self._fixed_entries, self._checked_frozen(frozen)
         return np.concatenate([fixed[name] | (name in frozen) for name in self._names], None)
 
     def _with_fixed(self, fixed_entries: Mapping[str, Array]) -> Self:

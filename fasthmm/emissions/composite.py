@@ -74,7 +74,7 @@ class Composite(Emission):
             for name, value in own.items()
         }
 
-    def _split(self, named: Mapping[str, T]) -> Iterator[tuple[Emission, dict[str, T]]]:
+    def _by_child(self, named: Mapping[str, T]) -> Iterator[tuple[Emission, dict[str, T]]]:
         """Yield each child with its entries of `named`, after removing their prefixes."""
         for n, child in enumerate(self._children):
             prefix = self._prefix(n)
@@ -92,7 +92,11 @@ class Composite(Emission):
         joined = {name: self._prefix(n) + name for name in self._children[n].parameters}
         given = restrictions_in(frozen)
         return Restrictions.of(
-            [name for name in joined if joined[name] in frozen or name in frozen],
+            [
+                name
+                for name, own in joined.items()
+                if own in frozen or name.rpartition(".")[2] in frozen
+            ],
             {
                 name: given.constraints[own]
                 for name, own in joined.items()
@@ -130,20 +134,22 @@ class Composite(Emission):
         return sum(child._count_free(own) if own else child.n_parameters for child, own in each)
 
     def _with_pseudocounts(self, statistics: Any, counts: Mapping[str, Array]) -> Any:
-        each = zip(self._split(counts), self._split_statistics(statistics))
+        each = zip(self._by_child(counts), self._split_statistics(statistics))
         return self._joined_statistics(
             child._with_pseudocounts(own, more) if more else own for (child, more), own in each
         )
 
     def _with_values(self, values: Mapping[str, Array]) -> Self:
-        each = self._split(values)
+        each = self._by_child(values)
         return self._with_children(child._with_values(own) if own else child for child, own in each)
 
     def _with_estimates(self, values: Mapping[str, Array]) -> Self:
-        return self._with_children(child._with_estimates(own) for child, own in self._split(values))
+        return self._with_children(
+            child._with_estimates(own) for child, own in self._by_child(values)
+        )
 
     def _with_fixed(self, fixed_entries: Mapping[str, Array]) -> Self:
-        each = self._split(fixed_entries)
+        each = self._by_child(fixed_entries)
         return self._with_children(child._with_fixed(own) for child, own in each)
 
     # The data
@@ -195,10 +201,11 @@ class Composite(Emission):
         >>> [part.rates.item() for part in new.emissions]
         [4.0, 1.0]
         """
+        frozen = self._checked_frozen(frozen)
         return self._with_children(
             updated(child, own, pseudocount, self._frozen_of(n, frozen))
             for n, (child, own) in enumerate(self._paired(statistics))
-        )
+        )._with_headers(self._headers)
 
     def gradient(self, statistics: Any) -> dict[str, Array]:
         return self._joined(exact_gradient(child, own) for child, own in self._paired(statistics))

@@ -175,7 +175,7 @@ class Independent(Composite):
     def _from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
         return cls(*arguments["parts"])
 
-    def reordered(self, order: Array) -> Self:
+    def _reordered(self, order: Array) -> Self:
         return type(self)(*(part.reordered(order) for part in self.emissions))
 
     def _reordered_entries(self, name: str, array: Array, order: Array) -> Array:

@@ -174,7 +174,7 @@ class Tied(Composite):
     def _arguments(self) -> dict[str, Any]:
         return {"emission": self.emission, "index": self.index}
 
-    def reordered(self, order: Array) -> Self:
+    def _reordered(self, order: Array) -> Self:
         return type(self)(self.emission, self.index[order])
 
     def _reordered_entries(self, name: str, array: Array, order: Array) -> Array:
@@ -249,10 +249,11 @@ class Tied(Composite):
         return self.emission.statistics(x, shared)
 
     def _read(self, x: ArrayLike) -> PackedSequences:
-        return self.emission._read(x)
+        return self.emission._with_headers(self._headers)._read(x)
 
     def marginals(self, x: Array) -> Marginals:
-        return Shared(self.emission.marginals(x), self.emission.n_states, self.index)
+        shared = self.emission._with_headers(self._headers)
+        return Shared(shared.marginals(x), shared.n_states, self.index)
 
     # Sampling
 

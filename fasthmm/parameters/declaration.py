@@ -14,9 +14,11 @@ from functools import cache, cached_property
 from typing import Any, ClassVar, Self, SupportsIndex, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..data.checks import Array, numbers
+from ..data.checks import Array, numbers, whole_numbers
 from ..data.schema import NO_HEADERS, Headers
+from .constraints import Restrictions
 from .counts import count_ratios
 from .ranges import RANGES, RangeName, bounded
 
@@ -125,7 +127,7 @@ class Parametric:
             cls._built_in_class = cls
         cls._cached_names = frozenset(
             name for name in dir(cls) if isinstance(getattr(cls, name, None), cached_property)
-        ) | {"_headers"}
+        )
         # `find_class` relies on the latest definition coming last.
         _classes.pop((cls.__module__, cls.__name__), None)
         _classes[cls.__module__, cls.__name__] = cls
@@ -183,6 +185,14 @@ class Parametric:
         """A copy with these parameter values. Free entries stay free, even on a bound."""
         other = self._from_arguments({**self._arguments(), **values})
         vars(other)["_fixed_entries"] = self._fixed_entries
+        return other._with_headers(self._headers)
+
+    def _with_headers(self, headers: Headers) -> Self:
+        """A copy that reads tables by these column names, or the part itself if there are none."""
+        if headers is NO_HEADERS:
+            return self
+        other = copy(self)
+        vars(other)["_headers"] = headers
         return other
 
     def _with_estimates(self, values: Mapping[str, Array]) -> Self:
@@ -214,7 +224,7 @@ class Parametric:
             vars(other).pop("n_parameters", None)
         return other
 
-    def reordered(self, order: Array) -> Self:
+    def reordered(self, order: ArrayLike) -> Self:
         """Renumber the states.
 
         Parameters
@@ -231,6 +241,10 @@ class Parametric:
         array([[9.],
                [1.]])
         """
+        return self._reordered(permutation(order, self.n_states))._with_headers(self._headers)
+
+    def _reordered(self, order: Array) -> Self:
+        """Do the work of `reordered`, for an order that has been checked."""
         self._require_declared("have its states reordered")
 
         def in_order(arrays: dict[str, Array]) -> dict[str, Array]:
@@ -252,7 +266,8 @@ class Parametric:
             rebuilt = vars(self._from_arguments(self._arguments()))
         except (AttributeError, TypeError):
             return False
-        return all(_is_same(value, rebuilt.get(name)) for name, value in self._state().items())
+        state = self._state()
+        return all(_is_same(state[name], rebuilt.get(name)) for name in state.keys() - {"_headers"})
 
     def _require_declared(self, purpose: str) -> None:
         if not self._is_declared:
@@ -323,6 +338,23 @@ class Parametric:
     def update(self, statistics: Any) -> Self:
         """Perform the M-step. An override may also take the keywords `pseudocount` and `frozen`."""
         raise NotImplementedError
+
+    def _checked_frozen(self, frozen: Collection[str]) -> Collection[str]:
+        """Check the argument `frozen` of `update`. A fit passes `Restrictions`, which are valid."""
+        if isinstance(frozen, Restrictions) or not frozen:
+            return frozen
+        if isinstance(frozen, Mapping) and not all(mask is True for mask in frozen.values()):
+            raise TypeError(
+                "frozen must be a list of names. To freeze single entries, call model.update"
+            )
+        names = [frozen] if isinstance(frozen, str) else frozen
+        for name in names:
+            if not any(name in (own, own.rpartition(".")[2]) for own in self.parameters):
+                raise ValueError(
+                    f"frozen names {name!r}, but {type(self).__name__} has no parameter of that "
+                    f"name. The valid names are {list(self.parameters)}"
+                )
+        return names
 
     @property
     def _has_own_update(self) -> bool:
@@ -405,7 +437,8 @@ class Parametric:
         if not self._is_declared:
             return super().__reduce_ex__(protocol)
         fixed = self._fixed_entries if has_learned_zeros(self) else None
-        return _restore, (type(self), self._arguments(), fixed)
+        state = None if self._headers is NO_HEADERS else {"_headers": self._headers}
+        return _restore, (type(self), self._arguments(), fixed), state
 
 
 # Stored pickles refer to this function, so it must not be renamed or moved.
@@ -414,6 +447,14 @@ def _restore(
 ) -> Parametric:
     restored = kind._from_arguments(arguments)
     return restored if fixed is None else restored._with_fixed(fixed)
+
+
+def permutation(order: ArrayLike, k: int) -> Array:
+    """Check that `order` contains each of k states once, and return it as an array."""
+    checked = whole_numbers("order", order)
+    if sorted(states := checked.tolist()) != list(range(k)):
+        raise ValueError(f"order must contain each of the states 0..{k - 1} once, not {states}")
+    return checked
 
 
 def _is_same(a: object, b: object) -> bool:

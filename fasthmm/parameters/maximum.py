@@ -168,7 +168,7 @@ def maximised(
 ) -> P:
     """The parameters that maximise the weighted sum of log_terms(instance, rows)."""
     instance._require_declared("use the numerical M-step")
-    coordinates = Coordinates(instance, frozen)
+    coordinates = Coordinates(instance, instance._checked_frozen(frozen))
     objective = Objective(instance, coordinates, log_terms, statistics)
     if not coordinates.size or not objective.weight:
         return instance

@@ -110,7 +110,7 @@ def restricted_update(
         if task := newton_task(part, name, frozen, name, may_hold):
             tasks[name] = task
             kept[name] = kept[name] | (task.numbers >= 0).reshape(kept[name].shape)
-    names = {*frozen, *(name for name in frozen.by_entry if kept[name].all())}
+    names = Restrictions({*frozen, *(name for name in frozen.by_entry if kept[name].all())})
     kept |= {name: fixed[name] for name in names}
 
     def by_update(own: P) -> P:

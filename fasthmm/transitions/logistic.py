@@ -131,7 +131,7 @@ class Logistic(Transitions):
             *self._centres_and_scales(spread),
             n_redundant,
             **self._other_baselines(),
-        )
+        )._with_headers(self._headers)
 
     def _other_baselines(self) -> dict[str, Any]:
         """Return the argument `baselines` only if it is set, as a subclass may not accept it."""
@@ -187,7 +187,7 @@ class Logistic(Transitions):
         units = np.append(1 + abs(self._centres) @ slopes, slopes)
         return {"coefficients": np.broadcast_to(units, self.coefficients.shape)}
 
-    def reordered(self, order: Array) -> Self:
+    def _reordered(self, order: Array) -> Self:
         cells, baselines = np.ix_(order, order), np.argsort(order)[self._baselines[order]]
         # Each state keeps its baseline, since constraints and priors refer to it.
         is_default = np.array_equal(baselines, _default_baselines(self._is_allowed[cells]))
@@ -255,7 +255,7 @@ class Logistic(Transitions):
     def update(
         self, statistics: SoftmaxStatistics, pseudocount: float = 0.0, frozen: Collection[str] = ()
     ) -> Self:
-        if "coefficients" in frozen:
+        if "coefficients" in self._checked_frozen(frozen):
             return self
         step = self._with_prior(statistics, pseudocount).step(self._is_free)
         return self._with_contrasts(self._contrasts + step, statistics.spread)

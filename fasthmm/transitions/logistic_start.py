@@ -107,7 +107,7 @@ class LogisticStart(Start):
     def _on_bounds(self) -> dict[str, Array]:
         return {"coefficients": self._glm._fixed_entries["coefficients"][0]}
 
-    def reordered(self, order: Array) -> Self:
+    def _reordered(self, order: Array) -> Self:
         return self._with_values({"coefficients": self.coefficients[order]})
 
     def _reordered_entries(self, name: str, array: Array, order: Array) -> Array:
@@ -127,11 +127,12 @@ class LogisticStart(Start):
     # The M-step
 
     def update(self, statistics: Quadratic, frozen: Collection[str] = ()) -> Self:  # type: ignore[override]
-        if "coefficients" in frozen:
+        if "coefficients" in self._checked_frozen(frozen):
             return self
         found = statistics.maximum(self.coefficients, self._fixed_entries["coefficients"])
         n_redundant = statistics.n_redundant if statistics.design.any() else self.n_redundant
-        return type(self)(found, n_redundant)._with_fixed(self._fixed_entries)
+        other = type(self)(found, n_redundant)._with_headers(self._headers)
+        return other._with_fixed(self._fixed_entries)
 
     def gradient(self, statistics: Quadratic, pseudocount: float = 0.0) -> dict[str, Array]:  # type: ignore[override]
         return {"coefficients": statistics.gradient_at(self.coefficients)}

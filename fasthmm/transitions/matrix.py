@@ -114,7 +114,7 @@ class Matrix(Transitions):
     def _with_estimates(self, values: Mapping[str, Array]) -> Self:
         return super()._with_estimates(values) if self.end is None else self._with_values(values)
 
-    def reordered(self, order: Array) -> Self:
+    def _reordered(self, order: Array) -> Self:
         end = None if self.end is None else self.end[order]
         fixed = {n: self.parameters[n].reordered(f, order) for n, f in self._fixed_entries.items()}
         return type(self)(self.probs[np.ix_(order, order)], end)._with_fixed(fixed)

@@ -413,6 +413,7 @@ class SemiMarkov(Structured):
     def update(
         self, statistics: Tallies, pseudocount: float = 0.0, frozen: Collection[str] = ()
     ) -> Self:
+        frozen = self._checked_frozen(frozen)
         return self._maximised(_without_start_counts(statistics), pseudocount, frozen)
 
     def _updated_as_stationary(

@@ -119,7 +119,7 @@ class Sparse(Structured):
     def _reordered_entries(self, name: str, array: Array, order: Array) -> Array:
         return array[self._numbered(order).data - 1 if name == "probs" else order]
 
-    def reordered(self, order: Array) -> Self:
+    def _reordered(self, order: Array) -> Self:
         numbered = self._numbered(order)
         places, end = numbered.data - 1, None if self.end is None else self.end[order]
         turned = type(self)(self.probs[places], numbered.indices, numbered.indptr, end)

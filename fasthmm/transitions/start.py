@@ -93,6 +93,9 @@ class StationaryStart(Start):
     def hidden_distribution(self, transitions: Transitions) -> Array:
         return transitions._hidden_stationary()
 
+    def reordered(self, order: object) -> Self:
+        return self
+
     def update(self, statistics: Any, *_: object) -> Self:  # type: ignore[override]
         return self
 

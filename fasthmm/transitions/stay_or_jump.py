@@ -200,7 +200,7 @@ class StayOrJump(Structured):
         self, statistics: Tallies, pseudocount: float = 0.0, frozen: Collection[str] = ()
     ) -> Self:
         events, time = self._by_rate(statistics["events"]), self._by_rate(statistics["time"])
-        fixed = self._fixed_entries["targets"]
+        fixed, frozen = self._fixed_entries["targets"], self._checked_frozen(frozen)
         values = {
             "rates": np.divide(events, time, out=self.rates.copy(), where=time > 0),
             "targets": normalised(statistics["arrivals"], self.targets, pseudocount, fixed),
