@@ -416,6 +416,14 @@ class Emission(Parametric):
 
     # Optional hooks that describe a fitted emission. `Parametric` has the hooks of all model parts.
 
+    def _uncounted_among(self, states: Array) -> dict[str, Array]:
+        """Return `_uncounted_entries` for a model that uses only these states of the emission."""
+        is_unused = np.bincount(states, minlength=self.n_states) == 0
+        return {
+            name: (mask.T | is_unused).T if self.parameters[name].axes[:1] == ("K",) else mask
+            for name, mask in self._uncounted_entries().items()
+        }
+
     def _state_means(self) -> Array | None:
         """Return the mean of the first column in each state, or None if it is not known."""
         return None

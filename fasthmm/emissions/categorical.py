@@ -230,9 +230,13 @@ class Categorical(Proportions):
     # Symbols with a probability of 0
 
     def _uncounted_entries(self) -> dict[str, Array]:
+        return self._uncounted_among(np.arange(self.n_states))
+
+    def _uncounted_among(self, states: Array) -> dict[str, Array]:
         """A symbol that no state emits adds no parameters, either as an outcome or as a lag."""
-        emitted = np.flatnonzero(self.probs.reshape(-1, self.probs.shape[-1]).max(0) > _NEGLIGIBLE)
-        cells = np.ix_(np.arange(self.n_states), *[emitted] * (self.probs.ndim - 1))
+        largest = self.probs.reshape(self.n_states, -1, self.probs.shape[-1]).max(1)
+        emitted = np.flatnonzero(largest[states].max(0) > _NEGLIGIBLE)
+        cells = np.ix_(states, *[emitted] * (self.probs.ndim - 1))
         is_uncounted = np.ones(self.probs.shape, bool)
         is_uncounted[cells] = self._fixed_entries["probs"][cells]
         return self._fixed_entries | {"probs": is_uncounted}

@@ -129,6 +129,10 @@ class Composite(Emission):
     def _uncounted_entries(self) -> dict[str, Array]:
         return self._joined(child._uncounted_entries() for child in self._children)
 
+    def _uncounted_among(self, states: Array) -> dict[str, Array]:
+        used = self._child_states(states)
+        return self._joined(child._uncounted_among(used) for child in self._children)
+
     def _count_free(self, frozen: Collection[str] = ()) -> int:
         each = ((child, self._frozen_of(n, frozen)) for n, child in enumerate(self._children))
         return sum(child._count_free(own) if own else child.n_parameters for child, own in each)

@@ -17,7 +17,7 @@ from ..engine import Density
 from ..engine.densities import pooled
 from ..kernels.families import tied
 from ..parameters import Parameter
-from ..parameters.declaration import replaces
+from ..parameters.declaration import leaves, replaces
 from .base import ChildFamily, Emission, Recount, checked_log_density
 from .composite import Composite
 from .marginals import Marginals, Shared
@@ -181,19 +181,16 @@ class Tied(Composite):
         return array
 
     def _uncounted_entries(self) -> dict[str, Array]:
-        """A distribution that no state uses adds no parameters."""
-        masks = dict(super()._uncounted_entries())
-        is_unused = np.bincount(self.index, minlength=self.emission.n_states) == 0
-        for name, declared in self.emission.parameters.items():
-            if declared.axes[:1] == ("K",):
-                masks[name] = (masks[name].T | is_unused).T
-        return masks
+        return self._uncounted_among(np.arange(self.n_states))
 
     def _count_free(self, frozen: Collection[str] = ()) -> int:
         emission = self.emission
         if len(np.unique(self.index)) == emission.n_states or not emission._is_declared:
             return super()._count_free(frozen)
-        return emission._with_fixed(self._uncounted_entries())._count_free(frozen)
+        masked = emission._with_fixed(self._uncounted_entries())
+        for leaf in leaves(masked):  # A copy of a user's family may have cached the full count.
+            vars(leaf).pop("n_parameters", None)
+        return masked._count_free(frozen)
 
     # Densities and statistics
 
