@@ -83,6 +83,13 @@ class HMM(Generic[E]):
 
     if TYPE_CHECKING:
         _core: Model = field(init=False)
+    else:
+
+        @property
+        def transitions(self):
+            # A sparse matrix cannot be made immutable, so each reader gets its own wrapper.
+            given = vars(self)["transitions"]
+            return self._core.public_part("transitions") if hasattr(given, "tocsr") else given
 
     @overload
     def __init__(

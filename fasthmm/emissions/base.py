@@ -113,7 +113,7 @@ class Emission(Parametric):
     def statistics(self, x: Array, posteriors: Array) -> Any:
         """Compute the expected sufficient statistics that `update` needs.
 
-        The default implementation keeps the observations and their posteriors themselves.
+        The default implementation keeps copies of the observations and their posteriors.
 
         Parameters
         ----------
@@ -135,7 +135,7 @@ class Emission(Parametric):
         sequences = self._read(x)
         posteriors = self._posteriors(posteriors, len(sequences.values))
         if not self._densities(False):
-            return WeightedRows.of(sequences.as_floats(), posteriors)
+            return WeightedRows.copy_of(sequences.as_floats(), posteriors)
 
         def recount(densities: tuple[Density, ...]) -> Array:
             trellis = Trellis(self._trellis.markov, lambda plain: densities)

@@ -20,6 +20,7 @@ from ..kernels.families.layout import Sized
 from ..kernels.machine.jit import Callback
 from ..parameters import Parameter
 from ..parameters.counts import count_ratios
+from ..parameters.scalable import Scalable
 from . import exact
 from .arithmetic import are_whole_up_to, state_totals, typical_weight
 from .base import Recount
@@ -38,7 +39,7 @@ BIT_RULES: dict[str, Any] = {"expects": "0 or 1", "low": 0, "high": 1, "whole": 
 
 
 @dataclass(frozen=True, eq=False)
-class Totals:
+class Totals(Scalable):
     """The expected number and sum of the observed values, each (K, D)."""
 
     counts: Array

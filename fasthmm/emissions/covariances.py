@@ -103,7 +103,8 @@ class CovarianceKind(ABC):
     def checked(self, value: object, shape: Shape, name: str = "covariances") -> Array:
         """Return a checked, read-only copy. `cholesky_factors` checks positive definiteness."""
         array, wanted = numbers(name, value), self.shape(shape)
-        if array.shape != wanted and not (shape[-1] == 1 and array.shape == wanted[:-1]):
+        omits_features = shape[-1] == wanted[-1] == 1 and array.shape == wanted[:-1]
+        if array.shape != wanted and not omits_features:
             fitting = [f'"{own.name}"' for own in KINDS.values() if own.shape(shape) == array.shape]
             raise ValueError(
                 f'with means of shape {shape} and covariance="{self.name}", {name} must have '

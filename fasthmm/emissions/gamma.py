@@ -21,6 +21,7 @@ from ..kernels.families import gamma as kernels
 from ..kernels.families.gamma import LARGEST, LEAST
 from ..kernels.families.termwise import SCRATCH_ROWS
 from ..parameters import Parameter
+from ..parameters.scalable import Scalable
 from .arithmetic import averages, divergence
 from .base import blended
 from .compiled import Floored
@@ -33,7 +34,7 @@ _WITH_ZEROS = {**_POSITIVE, "zeros": Parameter("K, D", "probability")}
 
 
 @dataclass(frozen=True, eq=False)
-class Deviances:
+class Deviances(Scalable):
     """The statistics of a `Gamma`, each (K, D).
 
     The first three are the count of the positive values, their mean, and their sum of t - 1 - log

@@ -22,6 +22,7 @@ from ..parameters import Parameter
 from ..parameters.checks import require_redundant
 from ..parameters.declaration import replaces
 from ..parameters.quadratic import Quadratic
+from ..parameters.scalable import Scalable
 from .categorical import choices
 from .compiled import Floored
 from .contexts import symbol_rules
@@ -42,7 +43,7 @@ _CLASS_SHAPES = "(K, M, 1 + R) for M classes and R regressors"
 
 
 @dataclass(frozen=True, eq=False)
-class GLMStatistics:
+class GLMStatistics(Scalable):
     """The statistics of a `GLM`, which can be added with `+`.
 
     `quadratic` contains the gradient and the information of the coefficients. The other fields are

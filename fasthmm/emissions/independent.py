@@ -16,6 +16,7 @@ from ..data.packed import PackedSequences, one_sequence
 from ..data.symbols import may_be_text
 from ..engine import Density
 from ..parameters.declaration import call_repr, leaves, replaces
+from ..parameters.scalable import Scalable
 from .base import ChildFamily, Emission, Recount, checked_log_density, where_predicted
 from .composite import Composite
 from .inputs import cached_table
@@ -24,7 +25,7 @@ from .marginals import Marginals, Normal, SideBySide
 _EXAMPLE = 'parts=[(fh.Gaussian, 2, {"covariance": "full"}), (fh.Poisson, 1)]'
 
 
-class Parts(tuple[Any, ...]):
+class Parts(Scalable, tuple[Any, ...]):
     """The statistics of each part. Addition and scaling apply to each part separately."""
 
     def __add__(self, other: tuple[Any, ...]) -> Parts:  # type: ignore[override]

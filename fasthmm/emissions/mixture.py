@@ -16,6 +16,7 @@ from ..kernels.driver.job import NO_FLOATS
 from ..kernels.families import mixture
 from ..parameters import Parameter
 from ..parameters.counts import normalised
+from ..parameters.scalable import Scalable
 from .arithmetic import typical_weight
 from .categorical import choices
 from .covariances import covariance_kind
@@ -30,7 +31,7 @@ _N_ITERATIONS = 3  # the M-steps taken for the components while the starting pos
 
 
 @dataclass(frozen=True, eq=False)
-class MixtureMoments:
+class MixtureMoments(Scalable):
     visits: Array
     """The expected number of observations from each component, (K, C)."""
     moments: Moments

@@ -7,11 +7,12 @@ import numpy as np
 
 from ..data.checks import Array
 from ..kernels.families.estimation import NO_DATA
+from ..parameters.scalable import Scalable
 from .covariances import KINDS, CovarianceKind
 
 
 @dataclass(frozen=True, eq=False)
-class Moments:
+class Moments(Scalable):
     """Weighted counts, means and scatter. Moments of different data merge with `+`.
 
     `counts` and `means` have the shape of the emission's means. `scatter` is the weighted sum of

@@ -22,6 +22,7 @@ from ..kernels.families import negative_binomial as kernels
 from ..kernels.families.termwise import SCRATCH_ROWS
 from ..parameters import Parameter
 from ..parameters.counts import count_ratios
+from ..parameters.scalable import Scalable
 from .arithmetic import averages, divergence
 from .compiled import Compiled
 from .counts import COUNT_RULES, LARGEST_COUNT, poisson_draws, starting_means
@@ -30,7 +31,7 @@ from .marginals import Marginals, from_scipy
 
 
 @dataclass(frozen=True, eq=False)
-class Dispersions:
+class Dispersions(Scalable):
     """The statistics of a `NegativeBinomial`, each (K, D).
 
     They are the count and the mean of the values, and a lower bound on the objective that is tight

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..data.checks import Array
 from ..kernels.families.estimation import NO_DATA
+from ..parameters.scalable import Scalable
 from .moments import Moments
 
 
@@ -15,7 +16,7 @@ def predictions(coefficients: Array, predictors: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Residuals:
+class Residuals(Scalable):
     """Each state's joint moments of its D residuals under `coefficients`, and of the predictors."""
 
     coefficients: Array

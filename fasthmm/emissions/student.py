@@ -17,6 +17,7 @@ from ..kernels.driver.job import NO_FLOATS
 from ..kernels.families import student as kernels
 from ..kernels.families.termwise import SCRATCH_ROWS
 from ..parameters import Parameter
+from ..parameters.scalable import Scalable
 from .base import blended
 from .compiled import Floored
 from .exact import by_column, ln, precision_for
@@ -29,7 +30,7 @@ _LARGEST = 1e150
 
 
 @dataclass(frozen=True, eq=False)
-class WeightedMoments:
+class WeightedMoments(Scalable):
     """The statistics of a `StudentT`, which are (K, D) sums over each state's values.
 
     With z = (x - mean) / scale, a value has the weight u = (dofs + 1) / (dofs + z^2).

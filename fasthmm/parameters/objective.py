@@ -10,8 +10,9 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from ..data.checks import Array
+from ..data.checks import Array, read_only
 from .coordinates import Coordinates, P
+from .scalable import Scalable
 
 LONGEST_STEP = 2.0  # This limit applies to a coordinate with no units, such as a logarithm.
 _CHANGE = 1e-3  # One difference should change a typical term by this much.
@@ -35,7 +36,7 @@ class Rows(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class WeightedRows:
+class WeightedRows(Scalable):
     """Statistics that are the data itself: pieces of rows, each with its posteriors."""
 
     pieces: tuple[Rows, ...]
@@ -43,6 +44,11 @@ class WeightedRows:
     @classmethod
     def of(cls, values: Array, weights: Array) -> "WeightedRows":
         return cls((Rows(values, weights),))
+
+    @classmethod
+    def copy_of(cls, values: Array, weights: Array) -> "WeightedRows":
+        """Statistics that stay valid if the caller reuses its arrays, as a generator may."""
+        return cls.of(read_only(np.array(values)), np.array(weights))
 
     def with_terms(self, terms: Array, scored_by: object) -> "WeightedRows":
         """The statistics of one piece, with its terms. That saves the M-step one evaluation."""

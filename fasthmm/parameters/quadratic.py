@@ -10,6 +10,7 @@ import numpy as np
 from ..data.checks import Array
 from ..kernels.families import quadratic as kernels
 from ..kernels.families.estimation import NO_DATA
+from .scalable import Scalable
 from .whitening import block_diagonal, design_factor, recentring
 
 _ROUNDING = 1e-13  # This is the relative rounding error of a sum of squares.
@@ -20,7 +21,7 @@ _INVOLVED = 0.05  # A coefficient is named if it has this share of the direction
 
 
 @dataclass(frozen=True, eq=False)
-class Quadratic:
+class Quadratic(Scalable):
     """The M-step's objective, to second order about `point`. Instances can be added with `+`."""
 
     point: Array

@@ -124,7 +124,7 @@ class Transitions(Parametric):
     def statistics(self, covariates: Array, pairs: Array) -> Any:
         """Compute the sufficient statistics of some transitions, for use by `update`.
 
-        The default implementation stores the arguments themselves. The built-in transition models
+        The default implementation stores copies of the arguments. The built-in transition models
         do not call this method. Their statistics are available as
         `model.statistics(x).transitions`.
 
@@ -149,7 +149,7 @@ class Transitions(Parametric):
         array([[0.75, 0.75],
                [0.75, 0.75]])
         """
-        return WeightedRows.of(covariates, pairs)
+        return WeightedRows.copy_of(covariates, pairs)
 
     @open_signature
     def update(self, statistics: Any, *, frozen: Collection[str] = ()) -> Self:

@@ -20,6 +20,7 @@ import numpy as np
 
 from ..data.checks import Array
 from ..parameters.preconditioner import Preconditioner
+from ..parameters.scalable import Scalable
 from ..parameters.whitening import block_diagonal, recentring
 from .spread import Spread
 
@@ -33,7 +34,7 @@ _ROUNDING = 1e-11  # This bounds the relative rounding error of the summed infor
 
 
 @dataclass(frozen=True, eq=False)
-class SoftmaxStatistics:
+class SoftmaxStatistics(Scalable):
     """The expected log-probability of the transitions, to second order about `coefficients`.
 
     Derivatives are for the F features [1, covariates - centres]. Centring keeps the sums precise.

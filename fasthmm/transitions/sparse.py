@@ -89,7 +89,8 @@ class Sparse(Structured):
         return self._as_matrix(read_only(self.probs * continuing))
 
     def _as_given(self) -> Any:
-        return self.matrix
+        # Methods such as `setdiag` replace the read-only arrays, so users get another wrapper.
+        return copy(self.matrix)
 
     def _constant_matrix(self, purpose: str) -> Any:
         return self.matrix

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any, Self
 
-from ..data.checks import Array
+import numpy as np
+
+from ..data.checks import Array, read_only
 from ..parameters import Parameter, Parametric
 from ..parameters.checks import distributions
 from ..parameters.counts import count_ratios, log_sum, normalised
@@ -88,7 +90,7 @@ class StationaryStart(Start):
         pass
 
     def distribution(self, transitions: Transitions) -> Array:
-        return transitions.stationary()
+        return read_only(np.array(transitions.stationary()))  # The model caches and shows it.
 
     def hidden_distribution(self, transitions: Transitions) -> Array:
         return transitions._hidden_stationary()
