@@ -8,6 +8,7 @@ from ..data.reading import as_packed
 from ..data.types import Data
 from ..emissions import Emission
 from ..emissions.base import unwrapped
+from ..emissions.composite import Composite
 from ..inference import Model
 from . import agreement, density, m_step
 from .subject import Subject, fail
@@ -60,6 +61,9 @@ def check_family(emission: Emission, x: Data) -> None:
     with np.errstate(all="ignore"):
         for factor, columns in emission._factors():
             _run_checks(Subject(unwrapped(factor), rows[:, columns]))
+        is_subclass = isinstance(emission, Composite) and emission._has_own_sample
+        if is_subclass and not (emission.n_lags or emission.n_regressors):
+            agreement.check_sample(Subject(emission, rows))
 
 
 def _run_checks(subject: Subject) -> None:

@@ -23,7 +23,7 @@ from ..parameters import Parametric, WeightedRows, maximised
 from ..parameters.declaration import neutral, replaces
 from ..parameters.maximum import ROUGH_GAIN, stopping_early
 from ..parameters.signatures import open_signature
-from .inputs import draw_with_predictors, with_predictors
+from .inputs import coded_draws, draw_with_predictors, with_predictors
 from .marginals import Marginals
 
 Recount = Callable[[tuple[Density, ...]], Array]
@@ -371,7 +371,7 @@ class Emission(Parametric):
         The replicate may copy from `x` anything that the model does not describe, such as the
         numbers of trials. Symbols are returned as their integer codes.
         """
-        return np.asarray(self._sample_along(paths, rng), np.float64).reshape(x.shape)
+        return coded_draws(self, self._sample_along(paths, rng)).reshape(x.shape)
 
     def _as_given(self) -> Emission | None:
         """Return the value of `model.emission`."""

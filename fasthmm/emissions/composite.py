@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from ..data.checks import Array
+from ..data.packed import PackedSequences
 from ..data.schema import Headers
 from ..parameters.constraints import Restrictions, restrictions_in
-from ..parameters.declaration import replaces
+from ..parameters.declaration import leaves, replaces
 from ..parameters.updating import objective_prior, prior_gradient, updated
 from .base import Emission, exact_gradient
+from .counts import Multinomial
 
 T = TypeVar("T")
 
@@ -58,6 +60,14 @@ class Composite(Emission):
 
     def _columns(self, x: Array) -> list[tuple[Emission, Array]]:
         """Return each child with its columns of `x`, which contains rows of `_inputs`."""
+        raise NotImplementedError
+
+    def _features(self) -> list[tuple[Emission, slice]]:
+        """Return each child with its columns of the observations."""
+        raise NotImplementedError
+
+    def _joined_samples(self, each: list[Any]) -> Any:
+        """Combine the children's samples into one."""
         raise NotImplementedError
 
     def _child_states(self, states: Array) -> Array:
@@ -178,6 +188,43 @@ class Composite(Emission):
         states = self._child_states(path)
         each = [child._along_path(own, states, weights) for child, own in self._columns(x)]
         return sum(total for total, _ in each), self._joined_statistics(own for _, own in each)
+
+    # Sampling. The children draw whole sequences, unless a subclass has its own `sample`.
+
+    @property
+    def _has_own_sample(self) -> bool:
+        return replaces(type(self), self._built_in_class, "sample")
+
+    def _child_paths(self, paths: PackedSequences) -> PackedSequences:
+        states = self._child_states(paths.values)
+        return paths if states is paths.values else paths.with_values(states)
+
+    def _sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
+        if self._has_own_sample:
+            return super()._sample_along(paths, rng)
+        paths = self._child_paths(paths)
+        return self._joined_samples([child._sample_along(paths, rng) for child in self._children])
+
+    def _sample_after(
+        self, paths: PackedSequences, past: Array, rng: np.random.Generator
+    ) -> Array | None:
+        if self._has_own_sample:
+            return super()._sample_after(paths, past, rng)
+        paths = self._child_paths(paths)
+        each = [child._sample_after(paths, past[:, at], rng) for child, at in self._features()]
+        return self._joined_samples(each)
+
+    def _sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
+        if not self._has_own_sample:
+            paths = self._child_paths(paths)
+            each = [child._sample_like(paths, x[:, at], rng) for child, at in self._features()]
+            return self._joined_samples(each)
+        if any(isinstance(leaf, Multinomial) for leaf in leaves(self)):
+            raise NotImplementedError(
+                f"a replicate must keep the numbers of trials, but {type(self).__name__}.sample "
+                "does not receive them. Override `sample` in a subclass of fh.Multinomial instead"
+            )
+        return super()._sample_like(paths, x, rng)
 
     # Fitting
 

@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..data.checks import Array, count
 from ..data.merging import merged, scaled
@@ -19,7 +20,7 @@ from ..parameters.declaration import call_repr, leaves, replaces
 from ..parameters.scalable import Scalable
 from .base import ChildFamily, Emission, Recount, checked_log_density, where_predicted
 from .composite import Composite
-from .inputs import cached_table
+from .inputs import cached_table, checked_predictors
 from .marginals import Marginals, Normal, SideBySide
 
 _EXAMPLE = 'parts=[(fh.Gaussian, 2, {"covariance": "full"}), (fh.Poisson, 1)]'
@@ -166,8 +167,20 @@ class Independent(Composite):
 
     def _columns(self, x: Any) -> list[tuple[Emission, Array]]:
         values = self._read(x).as_floats()
-        columns = slices(part._n_inputs for part in self.emissions)
-        return [(part, values[:, own]) for part, own in zip(self.emissions, columns)]
+        return [(part, values[:, at]) for part, at in self._input_columns()]
+
+    def _input_columns(self) -> list[tuple[Emission, slice]]:
+        return list(zip(self.emissions, slices(part._n_inputs for part in self.emissions)))
+
+    def _features(self) -> list[tuple[Emission, slice]]:
+        return list(zip(self.emissions, slices(part.n_features for part in self.emissions)))
+
+    def _joined_samples(self, each: list[Any]) -> Array:
+        """Join the parts' samples as columns. The dtype is object if any may contain text."""
+        arrays = list(map(np.asarray, each))
+        if any(may_be_text(array) for array in arrays):
+            arrays = [array.astype(object) for array in arrays]
+        return np.column_stack(arrays)
 
     def _arguments(self) -> dict[str, Any]:
         return {"parts": self.emissions}
@@ -191,7 +204,7 @@ class Independent(Composite):
         return cached_table(sequences, self._inputs_key, lambda: self._joined_inputs(sequences))
 
     def _joined_inputs(self, sequences: PackedSequences) -> Array:
-        pairs = zip(self.emissions, slices(part.n_features for part in self.emissions))
+        pairs = self._features()
         return np.hstack([part._inputs(_some_columns(sequences, at)) for part, at in pairs])
 
     def _factors(self) -> list[tuple[Emission, slice]]:
@@ -199,7 +212,7 @@ class Independent(Composite):
             return super()._factors()
         return [
             (factor, slice(at.start + own.start, at.start + own.stop))
-            for part, at in zip(self.emissions, slices(p._n_inputs for p in self.emissions))
+            for part, at in self._input_columns()
             for factor, own in part._factors()
         ]
 
@@ -252,19 +265,37 @@ class Independent(Composite):
         ]
         return SideBySide(parts, slices(part.n_features for part in self.emissions))
 
-    def sample(self, states: Array, rng: np.random.Generator) -> Array:
-        return _side_by_side([part.sample(states, rng) for part in self.emissions])
+    def sample(
+        self, states: Array, rng: np.random.Generator, predictors: ArrayLike | None = None
+    ) -> Array:
+        """Draw an observation from each of the given states.
 
-    def _sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array:
-        return _side_by_side([part._sample_along(paths, rng) for part in self.emissions])
+        Parameters
+        ----------
+        states, rng : as for `Emission.sample`
+        predictors : (T, n_lags * D + R), all D columns at lag 1, all D columns at lag 2 and so on,
+            and then the regressors. It is required only if a part has lags or regressors.
 
-    def _sample_after(self, paths: PackedSequences, past: Array, rng: np.random.Generator) -> Array:
-        pairs = zip(self.emissions, slices(part.n_features for part in self.emissions))
-        return _side_by_side([part._sample_after(paths, past[:, at], rng) for part, at in pairs])
+        Returns
+        -------
+        The observations, of shape (T, D).
 
-    def _sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
-        pairs = zip(self.emissions, slices(part.n_features for part in self.emissions))
-        return np.hstack([part._sample_like(paths, x[:, at], rng) for part, at in pairs])
+        Examples
+        --------
+        >>> both = fh.Independent(fh.Regression([[1, 2]], [1e-6]), fh.Poisson([0]))
+        >>> both.sample([0], np.random.default_rng(0), [[3]]).round(1)
+        array([[7., 0.]])
+        """
+        if predictors is None and not (self.n_lags or self.n_regressors):
+            return self._joined_samples([part.sample(states, rng) for part in self.emissions])
+        n, d, each = len(self._states(states)), self.n_features, []
+        given = checked_predictors(predictors, (n, self.n_lags * d + self.n_regressors))
+        regressors = given[:, self.n_lags * d :]
+        for part, at in self._features():
+            lags = [given[:, lag * d :][:, at] for lag in range(part.n_lags)]
+            own = np.hstack([*lags, regressors[:, : part.n_regressors]])
+            each.append(part.sample(states, rng, own) if own.shape[1] else part.sample(states, rng))
+        return self._joined_samples(each)
 
 
 def slices(sizes: Iterable[int]) -> list[slice]:
@@ -295,14 +326,6 @@ def _checked_part(n: int, part: Any) -> tuple[Any, int, dict[str, Any]]:
 
 def _holds_symbols(emission: Emission) -> bool:
     return all(leaf._is_built_in and leaf.takes_symbols for leaf in leaves(emission))
-
-
-def _side_by_side(samples: list[Any]) -> Array:
-    """Join the parts' samples as columns. The dtype is object if any may contain text."""
-    arrays = list(map(np.asarray, samples))
-    if any(may_be_text(array) for array in arrays):
-        arrays = [array.astype(object) for array in arrays]
-    return np.column_stack(arrays)
 
 
 def _some_columns(sequences: PackedSequences, at: slice) -> PackedSequences:

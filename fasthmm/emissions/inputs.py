@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 from ..data.checks import Array, numbers, read_only
 from ..data.limits import allocate
 from ..data.packed import PackedSequences
+from ..data.reading import as_packed
+from ..data.schema import Schema
 
 _tables: WeakKeyDictionary[PackedSequences, dict[Hashable, Array]] = WeakKeyDictionary()
 
@@ -109,6 +111,14 @@ def complete_regressors(paths: PackedSequences, n_regressors: int) -> Array:
     return np.where(is_missing, means, regressors)
 
 
+def coded_draws(emission: Any, drawn: Any) -> Array:
+    """Return a result of `emission.sample` as floats (T, D), with symbols as their codes."""
+    d = emission.n_features
+    if any(emission.alphabets):
+        drawn = as_packed(drawn, None, Schema(d, alphabets=emission.alphabets)).as_floats().copy()
+    return np.asarray(drawn, np.float64).reshape(-1, d)
+
+
 def draw_with_predictors(
     emission: Any, paths: PackedSequences, rng: np.random.Generator, recent: Array | float = 0.0
 ) -> Array:
@@ -121,11 +131,13 @@ def draw_with_predictors(
         return np.asarray(emission.sample(states, rng, regressors))
     d, order = emission.n_features, np.argsort(-paths.lengths, kind="stable")
     begins, lengths = paths.begins[order], paths.lengths[order]
-    x, lags = np.empty((len(states), d)), np.full((len(paths), emission.n_lags * d), recent)
+    has_names = any(emission.alphabets)
+    x = np.empty((len(states), d), object if has_names else np.float64)
+    lags = np.full((len(paths), emission.n_lags * d), recent)
     for step in range(lengths.max(initial=0)):
         rows = begins[: np.searchsorted(-lengths, -step)] + step
         lags = lags[: len(rows)]
         drawn = emission.sample(states[rows], rng, np.hstack([lags, regressors[rows]]))
         x[rows] = np.reshape(drawn, (len(rows), d))
-        lags = np.hstack([x[rows], lags[:, :-d]])
+        lags = np.hstack([coded_draws(emission, drawn) if has_names else x[rows], lags[:, :-d]])
     return x[:, 0] if emission.takes_symbols else x

@@ -168,6 +168,12 @@ class Tied(Composite):
     def _columns(self, x: Array) -> list[tuple[Emission, Array]]:
         return [(self.emission, x)]
 
+    def _features(self) -> list[tuple[Emission, slice]]:
+        return [(self.emission, slice(None))]
+
+    def _joined_samples(self, each: list[Any]) -> Any:
+        return each[0]
+
     def _child_states(self, states: Array) -> Array:
         return self.index[states]
 
@@ -259,17 +265,8 @@ class Tied(Composite):
     ) -> Array:
         return self.emission.sample(self.index[self._states(states)], rng, *more, **named)
 
-    def _sample_along(self, paths: PackedSequences, rng: np.random.Generator) -> Array | None:
-        return self.emission._sample_along(paths.with_values(self.index[paths.values]), rng)
-
-    def _sample_after(
-        self, paths: PackedSequences, past: Array, rng: np.random.Generator
-    ) -> Array | None:
-        return self.emission._sample_after(paths.with_values(self.index[paths.values]), past, rng)
-
     def _linear_form(self) -> tuple[Array, Array] | None:
+        if replaces(type(self), Tied, "log_density", "marginals"):
+            return None
         form = self.emission._linear_form()
         return form and (form[0][self.index], form[1][self.index])
-
-    def _sample_like(self, paths: PackedSequences, x: Array, rng: np.random.Generator) -> Array:
-        return self.emission._sample_like(paths.with_values(self.index[paths.values]), x, rng)
