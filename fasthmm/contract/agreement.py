@@ -93,7 +93,8 @@ def check_marginals(subject: Subject, weights: Array) -> None:
 def _log_masses(subject: Subject, emission: Emission) -> Array:
     """Return the log-probability of each value, or of a short interval around it, (T, K, D).
 
-    The result is NaN where the difference of the cdf has too few significant digits.
+    The result is NaN where the difference of the cdf has too few significant digits. It is also NaN
+    where the density jumps within the interval, as it does at an edge of the support.
     """
     observed = subject.x[:, None, : emission.n_features]
     shape = len(subject.x), emission.n_states, emission.n_features
@@ -105,7 +106,8 @@ def _log_masses(subject: Subject, emission: Emission) -> Array:
     what = f"marginals must give an fh.Marginals whose parameters broadcast to {shape}, but it"
     atoms = subject.attempt(what, between, observed, observed)
     widths = 1e-6 * np.fmin(abs(observed), np.nanstd(observed, 0))
-    intervals = between(observed - widths, observed + widths)
+    below, above = between(observed - widths, observed), between(observed, observed + widths)
+    intervals = np.where(np.isclose(below, above, 0.005, 0), below + above, np.nan)
     masses = np.where((atoms > 1e-12).any(1, keepdims=True), atoms, intervals)
     return np.where(masses > 1e-10, np.log(masses), np.nan)
 
