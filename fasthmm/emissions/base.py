@@ -7,8 +7,9 @@ defines, and optional hooks.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping
+from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +20,7 @@ from ..data.packed import PackedSequences, one_sequence
 from ..data.reading import as_packed, read_observations
 from ..data.schema import Alphabet, Schema
 from ..engine import Density, Markov, Trellis
+from ..kernels.fitting.coordinates import POSITIVE, REAL
 from ..parameters import Parametric, WeightedRows, maximised
 from ..parameters.declaration import neutral, replaces
 from ..parameters.maximum import ROUGH_GAIN, stopping_early
@@ -37,6 +39,9 @@ ChildFamily = tuple[type["Emission"], Mapping[str, Any], int | None]
 """A family, its options, and its number of columns if that is known."""
 
 _MOST_CELLS = 1 << 18  # the most entries in the one-hot posteriors that `_along_path` builds
+_OVERFLOWING = 1e100  # The numerical M-step cannot square the slopes of a larger log-density.
+
+E = TypeVar("E", bound="Emission")
 
 
 class Emission(Parametric):
@@ -175,8 +180,10 @@ class Emission(Parametric):
     def initial(cls, x: Array, posteriors: Array, rng: np.random.Generator) -> Self:
         """Compute starting values for `fh.fit`.
 
-        The default implementation takes two M-steps from uninformative parameter values. An
-        override may take further keyword arguments, which the user passes as options of `fh.fit`.
+        The default implementation takes two M-steps from uninformative parameter values. If the
+        log-density overflows there, it starts with the real parameters at the median of the data
+        and the positive ones at its standard deviation. An override may take further keyword
+        arguments, which the user passes as options of `fh.fit`.
 
         Parameters
         ----------
@@ -198,6 +205,8 @@ class Emission(Parametric):
         width = (x.shape[1] - cls.n_regressors) // (1 + cls.n_lags)
         first = neutral(cls, {"K": posteriors.shape[1], "D": width, "R": cls.n_regressors})
         pooled = np.broadcast_to(posteriors.mean(1, keepdims=True), posteriors.shape)
+        if not replaces(cls, Emission, "statistics", "update"):
+            first = _without_overflow(first, x)
         for guess in (pooled, blended(posteriors)):
             with stopping_early(ROUGH_GAIN):
                 first = first.update(first.statistics(x, guess))
@@ -488,6 +497,27 @@ class Emission(Parametric):
     @cached_property
     def _trellis(self) -> Trellis:
         return Trellis(Markov(np.ones(self.n_states), np.eye(self.n_states)), self._densities)
+
+
+@np.errstate(all="ignore")
+def _without_overflow(first: E, x: Array) -> E:
+    """Return `first`, or values on the scale of the data if fewer log-densities overflow there."""
+
+    def n_overflows(emission: Emission) -> int:
+        return int(np.count_nonzero(~(abs(checked_log_density(emission, x)) < _OVERFLOWING)))
+
+    if not (before := n_overflows(first)):
+        return first
+    observed, values = np.ma.masked_invalid(x[:, : first.n_features]), {}
+    for name, own in first.parameters.items():
+        axis, given = 0 if own.axes[-1:] == ("D",) else None, getattr(first, name)
+        if own.range.code in (REAL, POSITIVE):
+            found = (np.ma.median if own.range.code == REAL else np.ma.std)(observed, axis)
+            values[name] = np.full(given.shape, np.ma.filled(found, 1.0)).clip(*own.range.extent)
+    with suppress(ValueError):  # The class may reject these values, such as a spread of 0.
+        if n_overflows(second := first._with_values(values)) < before:
+            return second
+    return first
 
 
 def blended(posteriors: Array) -> Array:

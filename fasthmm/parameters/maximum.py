@@ -173,12 +173,13 @@ def maximised(
     if not coordinates.size or not objective.weight:
         return instance
     if (first_value := objective(objective.origin)) == -np.inf:
-        for rows in statistics.pieces:  # An error in the class's own code is raised here.
-            log_terms(instance, rows.values)
+        value, row = objective.worst_term()
         raise ValueError(
-            f"{type(instance).__name__} gives some of the data a probability of 0 at its starting "
-            "values. Define the classmethod `initial`, or build a starting model yourself and "
-            "call its method fit"
+            f"{type(instance).__name__} gives a log-density of {str(value).replace('nan', 'NaN')} "
+            f"for the row {row.tolist()} at its starting values. Either the row is outside the "
+            "support of the distribution, or the starting values are poor. In the first case, "
+            "correct the row or replace it with NaN. In the second, define the classmethod "
+            "`initial`, or build a starting model yourself and call its method fit"
         )
     enough = max(_least_step_gain.get() * objective.weight, objective.least_gain)
     groups = groups_of(instance, coordinates)

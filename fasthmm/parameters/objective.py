@@ -203,6 +203,20 @@ class Objective(Generic[P]):
         total = sum(np.vdot(self._terms(vector, piece), weights) for piece, weights in pairs)
         return float(total) if np.isfinite(total) else -np.inf
 
+    def worst_term(self) -> tuple[float, Array]:
+        """Return the term of the greatest magnitude at the origin, where NaN counts as infinite.
+
+        The second result is its row. An error in the class's own code is raised here.
+        """
+        worst = []
+        for piece in self._pieces:
+            if piece.is_used.any():
+                rows = piece.rows.values
+                terms = piece.used(self._log_terms(self._instance, rows))
+                at = np.unravel_index(abs(terms).argmax(), terms.shape)  # This finds NaN first.
+                worst.append((float(terms[at]), rows[at[1] * len(rows) // terms.shape[1]]))
+        return worst[np.abs([term for term, _ in worst]).argmax()]
+
     def derivatives(
         self, vector: Array, differences: Array, groups: Array | None = None
     ) -> Derivatives:
