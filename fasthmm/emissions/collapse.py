@@ -16,6 +16,7 @@ from ..data.checks import Array
 from ..parameters import WeightedRows
 from ..parameters.maximum import moved_off_unbounded
 from .base import Emission, checked_log_density
+from .overrides import require_suitable_m_step
 
 _SAMPLED_ROWS = 256  # the number of rows kept for each state
 _SHARP_FALL = 5.0  # the decrease in log-density that identifies a spike
@@ -25,7 +26,9 @@ class RowSample:
     """A bounded sample of each state's rows, with their posteriors. Samples merge with `+`.
 
     A row's priority in a state is its posterior divided by a uniform random number.
-    The rows with the highest priorities are kept.
+    The rows with the highest priorities are kept. The rows with the least and the greatest value of
+    each column are added with a weight of 0, because a family may treat rare values specially, such
+    as those at a censoring limit.
     """
 
     def __init__(self, rows: Array, posteriors: Array, priorities: Array) -> None:
@@ -41,18 +44,27 @@ class RowSample:
         return RowSample(*map(np.concatenate, pairs))._thinned()
 
     def _thinned(self) -> "RowSample":
-        """Keep only the rows that are among the highest priorities of some state."""
-        kept = np.arange(len(self.rows))
-        if len(kept) > _SAMPLED_ROWS:
-            kept = np.unique(self.priorities.argpartition(-_SAMPLED_ROWS, 0)[-_SAMPLED_ROWS:])
-        return RowSample(self.rows[kept], self.posteriors[kept], self.priorities[kept])
+        """Keep only the extreme rows, and those among the highest priorities of some state."""
+        if len(rows := self.rows) <= _SAMPLED_ROWS:
+            return RowSample(rows.copy(), self.posteriors.copy(), self.priorities)
+        drawn = np.unique(self.priorities.argpartition(-_SAMPLED_ROWS, 0)[-_SAMPLED_ROWS:])
+        ends = [(rows == end.reduce(rows)).argmax(0) for end in (np.fmin, np.fmax)]
+        kept = np.append(drawn, np.setdiff1d(ends, drawn))
+        is_drawn = np.arange(len(kept))[:, None] < len(drawn)
+        return RowSample(
+            rows[kept], is_drawn * self.posteriors[kept], is_drawn * self.priorities[kept]
+        )
 
 
 @np.errstate(all="ignore")  # The density is evaluated at values that may be impossible.
 def collapsed_shares(
     emission: Emission, x: Array, posteriors: Array, frozen: Collection[str]
 ) -> Array:
-    """Return the fraction of each state's weight that is on values onto which it has collapsed."""
+    """Return the fraction of each state's weight that is on values onto which it has collapsed.
+
+    Every fit calls this function with a sample of its data, so the M-step is tested here too.
+    """
+    require_suitable_m_step(emission, x, frozen)
     weights = np.where(emission._is_unscored(x)[:, None], 0.0, posteriors)
     weights[weights < 1e-3 * weights.max(0, initial=0)] = 0.0
     if not weights.any():
