@@ -57,6 +57,15 @@ def row_sums(name: str, array: Array, elsewhere: Array | float = 0.0) -> Array:
     return np.where(errors > ROUNDING, sums, 1.0)
 
 
+def checked_end(end: Any, k: int) -> Array:
+    """Check the argument `end` of `HMM`, for transitions with k states."""
+    stops = parameter("end", end, "K")
+    if len(stops) != k:
+        raise ValueError(f"transitions has {k} states, but end has {len(stops)}")
+    require("end", stops, stops >= 0, "a probability, 0 or more")
+    return stops
+
+
 def distributions(name: str, value: Any, axes: str) -> Array:
     """Return a checked, read-only copy whose last axis contains probabilities that sum to 1."""
     array = _shaped(name, value, axes)

@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..data.checks import Array, numbers, read_only, require
+from ..data.checks import Array, numbers, read_only
 from ..data.sources import Batch
 from ..engine import Counts, Markov
 from ..kernels.transitions.matrix import update_end
 from ..parameters import Parameter
-from ..parameters.checks import distributions, parameter, row_sums
+from ..parameters.checks import checked_end, distributions, parameter, row_sums
 from ..parameters.counts import count_ratios, log_sum, normalised
 from ..parameters.updating import updated
 from .base import Transitions, gradient_with_ends
@@ -171,9 +171,6 @@ class Matrix(Transitions):
 
 def _with_end(probs: Array, end: object) -> tuple[Array, Array]:
     """Check that each row and its `end` sum to about 1, and return both normalised."""
-    stops = parameter("end", end, "K")
-    if len(stops) != len(probs):
-        raise ValueError(f"transitions has {len(probs)} states, but end has {len(stops)}")
-    require("end", stops, stops >= 0, "a probability, 0 or more")
+    stops = checked_end(end, len(probs))
     sums = row_sums("transitions", probs, stops)
     return read_only(probs / sums[:, None]), read_only(stops / sums)

@@ -7,14 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..data.checks import Array, numbers, read_only, require
+from ..data.checks import Array, numbers, read_only
 from ..data.sources import Batch
 from ..engine import Counts, Markov
 from ..engine.markov import logarithm
 from ..engine.sparse import Pattern, SparseMarkov
 from ..kernels.distributions import ROUNDING
 from ..parameters import Parameter
-from ..parameters.checks import TYPED_ROUNDING, parameter
+from ..parameters.checks import TYPED_ROUNDING, checked_end
 from ..parameters.counts import count_ratios, log_sum
 from . import sparse_stationary
 from .base import Structured, gradient_with_ends
@@ -55,7 +55,7 @@ class Sparse(Structured):
         self.probs = read_only(np.asarray(probs, np.float64))
         if end is not None:
             self.parameters["end"] = Parameter("K", "probability")
-            self.end = self.parameters["end"].checked("end", end)
+            self.end = self.parameters["end"].checked("end", checked_end(end, k))
         _row_sums(self.matrix, self.end)
 
     @classmethod
@@ -70,7 +70,7 @@ class Sparse(Structured):
         matrix.data = numbers("transitions", matrix.data).astype(np.float64)
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
-        stops = None if end is None else parameter("end", end, "K")
+        stops = None if end is None else checked_end(end, shape[0])
         totals = _row_sums(matrix, stops)
         continuing = matrix.sum(1)
         continuing[abs(continuing - 1) <= ROUNDING] = 1.0
@@ -226,9 +226,6 @@ def _row_sums(matrix: Any, end: Array | None) -> Array:
         found = f"transitions[{place}] is {matrix.data[at]}"
         raise ValueError(f"{found}, but it must be a probability, 0 or more")
     stops = np.zeros(k) if end is None else end
-    if len(stops) != k:
-        raise ValueError(f"transitions has {k} states, but end has {len(stops)}")
-    require("end", stops, stops >= 0, "a probability, 0 or more")
     sums: Array = matrix.sum(1) + stops
     row = abs(sums - 1).argmax()
     if abs(sums[row] - 1) > TYPED_ROUNDING:

@@ -23,13 +23,8 @@ def stationary(matrix: Any) -> Array:
         return dense.stationary(matrix.toarray())
     labels, closed = dense.closed_labels(matrix)
     if len(closed) > 1:
-        first, second = sorted(np.argmax(labels == label) for label in closed[:2])
-        raise ValueError(
-            f"this chain has no unique stationary distribution, because it has {len(closed):,} "
-            f"closed classes (sets of states that it never leaves). One contains state {first} "
-            f"and another contains state {second}. Use forecast for the distribution that follows "
-            "from a given start"
-        )
+        first, second = sorted(int(np.argmax(labels == label)) for label in closed[:2])
+        raise ValueError(dense.not_unique(len(closed), first, second))
     own, shares = np.flatnonzero(labels == closed[0]), np.zeros(len(labels))
     shares[own] = _unnormalised(matrix[own][:, own]) if len(own) > 1 else 1.0
     return shares / shares.sum()

@@ -44,11 +44,16 @@ def _why_not_unique(matrix: Array) -> str:
             "this chain has no stationary distribution, because the entries of its transition "
             "matrix are not probabilities"
         )
+    return not_unique(len(others) + 1, first[0], others[0][0])
+
+
+def not_unique(n_classes: int, first: int, second: int) -> str:
+    """Return the message for a chain with several closed classes, given a state of two of them."""
     return (
-        f"this chain has no unique stationary distribution, because it has {len(others) + 1} "
-        f"closed classes (sets of states that it never leaves). One contains state {first[0]} and "
-        f"another contains state {others[0][0]}. Use forecast for the distribution that follows "
-        "from a given start"
+        f"this chain has no unique stationary distribution, because it has {n_classes:,} closed "
+        f"classes (sets of states that it never leaves). One contains state {first} and another "
+        f"contains state {second}. Use forecast for the distribution that follows from a given "
+        "start"
     )
 
 
