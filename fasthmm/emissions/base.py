@@ -205,12 +205,13 @@ class Emission(Parametric):
         width = (x.shape[1] - cls.n_regressors) // (1 + cls.n_lags)
         first = neutral(cls, {"K": posteriors.shape[1], "D": width, "R": cls.n_regressors})
         pooled = np.broadcast_to(posteriors.mean(1, keepdims=True), posteriors.shape)
-        if not replaces(cls, Emission, "statistics", "update"):
-            first = _without_overflow(first, x)
-        for guess in (pooled, blended(posteriors)):
-            with stopping_early(ROUGH_GAIN):
-                first = first.update(first.statistics(x, guess))
-        return first
+        with stopping_early(ROUGH_GAIN):
+            statistics = first.statistics(x, pooled)
+            if not replaces(cls, Emission, "statistics", "update", "_densities"):
+                first, table = _without_overflow(first, statistics.pieces[0].values)
+                statistics = statistics.with_terms(table, first)
+            first = first.update(statistics)
+            return first.update(first.statistics(x, blended(posteriors)))
 
     @open_signature
     def sample(self, states: Array, rng: np.random.Generator) -> Array:
@@ -500,14 +501,17 @@ class Emission(Parametric):
 
 
 @np.errstate(all="ignore")
-def _without_overflow(first: E, x: Array) -> E:
-    """Return `first`, or values on the scale of the data if fewer log-densities overflow there."""
+def _without_overflow(first: E, x: Array) -> tuple[E, Array]:
+    """Return `first`, or values on the scale of the data if fewer log-densities overflow there.
 
-    def n_overflows(emission: Emission) -> int:
-        return int(np.count_nonzero(~(abs(checked_log_density(emission, x)) < _OVERFLOWING)))
+    The second result is the table of log-densities.
+    """
 
-    if not (before := n_overflows(first)):
-        return first
+    def n_overflows(table: Array) -> int:
+        return table.size - int(np.count_nonzero(abs(table) < _OVERFLOWING))
+
+    if not n_overflows(table := checked_log_density(first, x)):
+        return first, table
     observed, values = np.ma.masked_invalid(x[:, : first.n_features]), {}
     for name, own in first.parameters.items():
         axis, given = 0 if own.axes[-1:] == ("D",) else None, getattr(first, name)
@@ -515,9 +519,10 @@ def _without_overflow(first: E, x: Array) -> E:
             found = (np.ma.median if own.range.code == REAL else np.ma.std)(observed, axis)
             values[name] = np.full(given.shape, np.ma.filled(found, 1.0)).clip(*own.range.extent)
     with suppress(ValueError):  # The class may reject these values, such as a spread of 0.
-        if n_overflows(second := first._with_values(values)) < before:
-            return second
-    return first
+        other = checked_log_density(second := first._with_values(values), x)
+        if n_overflows(other) < n_overflows(table):
+            return second, other
+    return first, table
 
 
 def blended(posteriors: Array) -> Array:

@@ -1,6 +1,7 @@
 """The test that an inherited M-step still suits a subclass's own `log_density`."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,12 +23,7 @@ def _inherits_m_step(emission: Emission) -> bool:
 
 
 def require_suitable_m_step(emission: Emission, x: Array, frozen: Collection[str]) -> None:
-    """Raise an error if the emission, or a part of it, inherits the M-step of another density.
-
-    The inherited M-step is right if a change in the free parameters changes the two log-densities
-    in the same proportion for all rows. That is so if the subclass only adds a term that has no
-    parameters, or multiplies the log-density by a positive number.
-    """
+    """Raise an error if the emission, or a part of it, inherits the M-step of another density."""
     if not any(map(_inherits_m_step, descendants(emission))):
         return
     if isinstance(emission, Composite):
@@ -35,24 +31,45 @@ def require_suitable_m_step(emission: Emission, x: Array, frozen: Collection[str
             require_suitable_m_step(child, columns, emission._frozen_of(n, frozen))
     if not _inherits_m_step(emission):
         return
-    base: Any = emission._built_in_class
     coordinates = Coordinates(emission, frozen)
-    vector, table = coordinates.encode(emission), checked_log_density(emission, x)
-    shifts = np.random.default_rng(0).uniform(1e-3, 2e-3, len(vector))
-    try:
-        moved = coordinates.decode(vector + shifts * np.maximum(abs(vector), 1e-3), emission)
-    except ValueError:  # The subclass's constructor imposes a constraint that it has not declared.
-        return
-    own = checked_log_density(moved, x) - table
-    inherited = base.log_density(moved, x) - base.log_density(emission, x)
-    is_used = (table > table.max(1, keepdims=True) - _FAR) & np.isfinite(own + inherited)
-    own, inherited = own[is_used], inherited[is_used]
+    for parameter in coordinates.spans:
+        if not _changes_in_proportion(emission, x, coordinates, parameter):
+            name, base = type(emission).__name__, emission._built_in_class.__name__
+            raise TypeError(
+                f"{name}.log_density depends on {parameter} differently from that of {base}, so "
+                f"the M-step that {name} inherits gives wrong estimates. Define `statistics` and "
+                "`update` too. Alternatively, subclass fh.Emission, which has a numerical M-step, "
+                f"and create an fh.{base} inside log_density"
+            )
+
+
+def _changes_in_proportion(
+    emission: Emission, x: Array, coordinates: Coordinates[Emission], parameter: str
+) -> bool:
+    """Whether a parameter changes the own and the inherited log-densities in one proportion.
+
+    The two then have the same maximum. That is so if the subclass only adds a term that has no
+    parameters, or multiplies the log-density by a positive number.
+    """
+    base: Any = emission._built_in_class
+
+    def tables(own: Emission) -> Array:
+        return np.array([checked_log_density(own, x), base.log_density(own, x)])
+
+    before, vector = tables(emission), coordinates.encode(emission)
+    is_used = np.isfinite(before).all(0) & (before[0] > before[0].max(1, keepdims=True) - _FAR)
+    shift, place = np.zeros(len(vector)), coordinates.spans[parameter].place
+    shift[place] = np.random.default_rng(0).uniform(0.01, 0.02, len(vector))[place]
+    shift *= np.where(vector, abs(vector), 1.0)
+    own = inherited = np.zeros(0)
+    for _ in range(8):  # A large change would hide a small difference, so the shift is shortened.
+        with suppress(ValueError):  # The class may reject the values.
+            moved = [tables(coordinates.decode(vector + s, emission)) for s in (shift, -shift)]
+            own, inherited = np.hstack([(table - before)[:, is_used] for table in moved])
+            if abs(inherited).sum() <= len(inherited) and np.isfinite(own).all():
+                break
+        shift /= 100
     factor = abs(own).sum() / (abs(inherited).sum() or 1.0)
-    if (abs(own - factor * inherited) > 1e-5 * abs(own) + 1e-9 * (1 + abs(table[is_used]))).any():
-        name = type(emission).__name__
-        raise TypeError(
-            f"{name}.log_density depends on the parameters differently from that of "
-            f"{base.__name__}, so the M-step that {name} inherits gives wrong estimates. Define "
-            "`statistics` and `update` too. Alternatively, subclass fh.Emission, which has a "
-            f"numerical M-step, and create an fh.{base.__name__} inside log_density"
-        )
+    rounding = 1e-9 * (1 + abs(before[0][is_used]).max(initial=0))
+    slack = 1e-4 * (abs(own) + abs(own).sum() / max(len(own), 1)) + rounding
+    return not (abs(own - factor * inherited) > slack).any()

@@ -224,7 +224,7 @@ class Parametric:
             vars(other).pop("n_parameters", None)
         return other
 
-    def reordered(self, order: ArrayLike) -> Self:
+    def reordered(self, order: Array) -> Self:
         """Renumber the states.
 
         Parameters

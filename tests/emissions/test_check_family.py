@@ -220,3 +220,16 @@ def test_a_class_or_too_little_data_is_refused():
         fh.check_family(Normal, X)
     with pytest.raises(ValueError, match="two or more steps"):
         fh.check_family(Normal(*VALUES), [1.0, np.nan])
+
+
+def test_a_support_may_depend_on_a_parameter():
+    class Uniform(fh.Emission):
+        parameters = {"widths": fh.Parameter("K", "positive")}
+
+        def log_density(self, x):
+            return np.where(np.isnan(x), 0, stats.uniform(0, self.widths).logpdf(x))
+
+        def marginals(self, x):
+            return fh.Marginals(stats.uniform(0, self.widths[:, None]))
+
+    fh.check_family(Uniform([1, 9]), np.linspace(0.1, 8, 50))

@@ -169,3 +169,36 @@ def test_a_family_beside_a_built_in_one_is_called_on_one_thread(rng):
     model = fh.HMM([1], [[1]], fh.Independent(Watched([2.0]), fh.Poisson([2.0])))
     model.residuals(rng.poisson(2, (100_000, 2)), seed=0)
     assert callers == {threading.get_ident()}
+
+
+def location_and_scale(formula):
+    class Own(fh.Emission):
+        parameters = {"centres": fh.Parameter("K"), "scales": fh.Parameter("K", "positive")}
+
+        def log_density(self, x):
+            return np.where(np.isnan(x), 0.0, formula(x, self.centres, self.scales))
+
+    return Own
+
+
+@pytest.mark.parametrize(
+    ("formula", "value"),
+    [
+        (lambda x, m, s: -0.5 * ((np.log(x) - m) / s) ** 2 - np.log(s * x), "NaN"),
+        (lambda x, m, s: stats.lognorm.logpdf(x, s, scale=np.exp(m)), "-inf"),
+    ],
+)
+def test_an_observation_outside_the_support_is_named(formula, value):
+    x = np.random.default_rng(0).lognormal(size=100)
+    x[5] = 0
+    message = rf"log-density of {value} for the row \[0.0\].* outside the support.* starting values"
+    with pytest.raises(ValueError, match=message):
+        fh.fit(x, 2, location_and_scale(formula), seed=0)
+
+
+@pytest.mark.parametrize("centre", [-30, -100, -300, -500, -680, -1000, -1e6, 1000])
+def test_starting_values_follow_data_at_which_neutral_values_overflow(centre):
+    gumbel = location_and_scale(lambda x, m, s: (m - x) / s - np.exp((m - x) / s) - np.log(s))
+    x = np.random.default_rng(0).gumbel(centre, 5, 200)
+    found = fh.fit(np.append(x, np.nan), 1, gumbel, seed=0).model.emission
+    assert_allclose(np.r_[found.centres, found.scales], stats.gumbel_r.fit(x), atol=0.01)

@@ -83,3 +83,36 @@ def test_an_unused_distribution_and_a_redundant_regressor_add_no_parameters(rng)
     model = fh.HMM([1], [[1]], Tied(fh.Gaussian(np.zeros((3, 2)), np.ones((3, 2))), [1]))
     mask = np.array([[False, False], [True, False], [False, False]])
     assert model.fit(rng.normal(size=(40, 2)), frozen={"means": mask}).n_parameters == 3
+
+
+SPARE = fh.Tied(fh.Poisson([1, 5, 9, 9]), [0, 1])
+
+
+@pytest.mark.parametrize(
+    ("emission", "options", "expected"),
+    [
+        (SPARE, {}, 2),
+        (SPARE, {"frozen": {"rates": [True, False, False, False]}}, 1),
+        (SPARE, {"equal": {"rates": [1, 1, 0, 0]}}, 1),
+        (fh.Tied(fh.Regression(np.ones((3, 3)), [1, 1, 1], n_redundant=1), [0, 1]), None, 6),
+        (fh.Tied(fh.Independent(fh.Tied(fh.Poisson([1, 2]), [0, 0, 1])), [0, 1]), None, 1),
+        (
+            fh.Tied(fh.Categorical([[0.3, 0.3, 0.4], [0.5, 0.3, 0.2], [0.2, 0.2, 0.6]]), [0, 1]),
+            {},
+            2,
+        ),
+    ],
+)
+def test_an_unused_distribution_adds_no_parameters(emission, options, expected):
+    model, x = fh.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], emission), [0, 1, 1, 0, 1] * 20
+    counted = model if options is None else model.fit(x, max_iter=3, tol=None, **options)
+    assert counted.n_parameters == 3 + expected
+
+
+def test_an_unused_state_of_a_users_family_is_not_counted():
+    class Own(fh.Emission):
+        parameters = {"means": fh.Parameter("K")}
+
+    own = Own([1, 2, 3])
+    assert own.n_parameters == 3
+    assert fh.Tied(fh.Independent(own), [0, 1]).n_parameters == 2
