@@ -103,8 +103,6 @@ class Parametric:
     _optional_settings: ClassVar[tuple[str, ...]] = ()
     """The settings that are left out of the repr and of files while they are None, 0 or ()."""
     n_states: int
-    n_redundant: int = 0
-    """The number of redundant inputs, whose entries of "coefficients" are not counted."""
     _headers = NO_HEADERS
     """The column names by which this part reads a table. They come from its fitted model."""
 
@@ -324,8 +322,9 @@ class Parametric:
         masks = self._uncounted_entries()
         names = masks.keys() - frozen
         total = sum(self.parameters[name].range.count(masks[name]) for name in names)
-        if "coefficients" in names and self.n_redundant:
-            total -= self.n_redundant * int(np.count_nonzero(~masks["coefficients"].all(-1)))
+        # A built-in part with redundant inputs does not count their coefficients.
+        if "coefficients" in names and (n_redundant := getattr(self, "n_redundant", 0)):
+            total -= n_redundant * int(np.count_nonzero(~masks["coefficients"].all(-1)))
         return total
 
     @cached_property
