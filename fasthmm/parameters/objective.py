@@ -264,6 +264,7 @@ class Objective(Generic[P]):
             for state, own in enumerate(groups.T):
                 block = (slopes[:, state] * weights[state]) @ slopes[:, state].T
                 products[own[:, None], own] += block
+            del slopes, slope  # Otherwise two pieces' slopes would be in memory at once.
         gradient, curvatures, squares, weights, sizes, noise = sums[:, :n]
         return Derivatives(
             gradient, products[:n, :n], curvatures, squares, weights, sizes, edges[:, :n], noise
