@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +27,7 @@ from ..parameters.counts import count_ratios
 from ..parameters.preconditioner import Preconditioner
 from ..parameters.quadratic import Quadratic
 from ..parameters.ranges import Positive
+from ..parameters.scalable import Scalable
 from . import plateaus
 from .base import Transitions
 from .exact_times import checked_exact, with_observation_flags
@@ -59,7 +60,8 @@ _RATES["rates"].range = _Rate()
 _WITH_COEFFICIENTS = _RATES | {"coefficients": Parameter("K, K, Z")}
 
 
-class Jumps(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Jumps(Scalable):
     """The statistics: a Poisson regression for each jump, with the time at risk as its exposure."""
 
     counts: Array
@@ -67,10 +69,10 @@ class Jumps(NamedTuple):
     quadratic: Quadratic
     """The objective, with a block for each of the K * K jumps: its log rate and coefficients."""
 
-    def __add__(self, other: Jumps) -> Jumps:  # type: ignore[override]
+    def __add__(self, other: Jumps) -> Jumps:
         return Jumps(self.counts + other.counts, self.quadratic + other.quadratic)
 
-    def __rmul__(self, factor: float) -> Jumps:  # type: ignore[override]
+    def __rmul__(self, factor: float) -> Jumps:
         return Jumps(factor * self.counts, factor * self.quadratic)
 
 
@@ -180,7 +182,7 @@ class ContinuousTime(Transitions):
             fixed["coefficients"] = fixed["rates"][..., None].repeat(self._n_user_covariates, 2)
         return fixed
 
-    def reordered(self, order: Array) -> Self:
+    def _reordered(self, order: Array) -> Self:
         moved = {
             name: self.parameters[name].reordered(own, order)
             for name, own in self._parameter_values().items()
@@ -388,7 +390,7 @@ class ContinuousTime(Transitions):
         return np.dstack([mask | (name in frozen) for name, mask in self._fixed_entries.items()])
 
     def update(self, statistics: Jumps, frozen: Collection[str] = ()) -> Self:
-        fixed, quadratic = self._fixed(frozen), statistics.quadratic
+        fixed, quadratic = self._fixed(self._checked_frozen(frozen)), statistics.quadratic
         found = quadratic.maximum(self._linear, fixed)
         if (is_beyond := abs(found[..., 0]) > _LARGEST_LOG_RATE).any():
             self._require_centred(quadratic)
@@ -451,7 +453,7 @@ class ContinuousTime(Transitions):
             "gradient": own.gradient + slopes.reshape(-1, 1),
             "information": own.information + curvatures,
         }
-        return statistics._replace(quadratic=replace(own, **sums))
+        return Jumps(statistics.counts, replace(own, **sums))
 
     def _updated_as_stationary(
         self, statistics: Jumps, firsts: Array, pseudocount: float, frozen: Collection[str]
@@ -472,7 +474,7 @@ class ContinuousTime(Transitions):
     # Once a fit has converged
 
     def _perturbations(self, statistics: Jumps) -> Iterator[Self]:
-        for linear in plateaus.escapes(self._linear, *statistics):
+        for linear in plateaus.escapes(self._linear, statistics.counts, statistics.quadratic):
             is_kept = self._fixed(()) | (linear == self._linear)
             if (is_kept | (abs(linear) < _LARGEST_LOG_RATE))[..., 0].all():
                 yield self._with_linear(linear, is_kept)
@@ -480,7 +482,8 @@ class ContinuousTime(Transitions):
     def _fit_warnings(
         self, statistics: Jumps, pseudocount: float, headers: Headers
     ) -> Iterator[str]:
-        return rate_warnings(*statistics, self._linear, self._fixed(()), self._names(headers))
+        counts, quadratic = statistics.counts, statistics.quadratic
+        return rate_warnings(counts, quadratic, self._linear, self._fixed(()), self._names(headers))
 
 
 @lru_cache

@@ -473,3 +473,14 @@ def test_the_prediction_of_a_visit_is_conditional_on_being_alive(unused_mean):
     densities = shares @ rates[:, 2:]
     assert_allclose(death[1:], [1, densities[1] / densities.sum()])
     assert_allclose(blank[1:], [shares[2:].sum(), shares[3]])
+
+
+def test_direct_calls_check_their_arguments():
+    x, times, z = visits()
+    kind, data = disease().transitions, fh.Sequences(x, times=times, covariates=z)
+    statistics = disease().statistics(data).transitions
+    assert_allclose((statistics * 2).counts, 2 * statistics.counts)
+    with pytest.raises(ValueError, match="frozen names 'rate'"):
+        kind.update(statistics, frozen=["rate"])
+    with pytest.raises(ValueError, match="each of the states 0..3 once"):
+        kind.reordered([0, 0, 1, 2])
