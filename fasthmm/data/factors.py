@@ -160,10 +160,10 @@ def _refuse_unparsed_numbers(name: str, columns: Columns) -> None:
             raise TypeError(
                 f"column {column_key(columns.names, n)!r} of {name} contains numbers stored as "
                 f"text or mixed with text, such as {listed(words or text, 3)}, and each distinct "
-                "value would become a level of a factor. Convert the column to numbers, for "
-                'example with pandas.to_numeric(column, errors="coerce"), which makes words '
-                "missing values. Replace any decimal commas by points first. If you do want a "
-                'factor, pass "level " + column.astype(str)'
+                "value would become a level of a factor. If you do want a factor, pass "
+                '"level " + column.astype(str). If the column contains measurements, convert it to '
+                'numbers, for example with pandas.to_numeric(column, errors="coerce"), which makes '
+                "words missing values. Replace any decimal commas by points first"
             )
 
 

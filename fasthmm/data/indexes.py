@@ -10,7 +10,7 @@ from .checks import Array
 from .nesting import Column, is_list_of_sequences
 from .schema import Spacing
 from .symbols import listed, shown
-from .times import Times, has_dates
+from .times import Times, has_dates, times_in
 
 
 def index_of(value: Any) -> Any:
@@ -79,7 +79,10 @@ class RowIndex(NamedTuple):
             if (found >= 0).all() and np.diff(places).all():
                 return value.iloc[found]
         if times is not None and (has_dates(own) or own.name == times.column):
-            return value.sort_index(kind="stable")
+            value = value.sort_index(kind="stable")
+            if _are_shifted(times_in([{name: value.index}], name), times):
+                raise _mismatch(name)
+            return value
         is_contradicted = ((places >= 0) & (places != np.arange(len(own)))).any()
         if is_contradicted and not (_is_default(own) or _is_default(index)):
             raise _mismatch(name)
@@ -92,6 +95,15 @@ class RowIndex(NamedTuple):
             None if self.of_parts is None else [self.of_parts[n] for n in which] or None,
             None if self.of_sequences is None else self.of_sequences[which],
         )
+
+
+def _are_shifted(shared: Times, times: Times) -> bool:
+    """Whether some sequence has one of the sorted `shared` times, but at another position."""
+    if not (shared.is_measured and times.is_measured) or shared.are_levels or times.are_levels:
+        return False
+    wanted, found = (own.ticks / (own.ticks_per_day or 1) for own in (shared, times))
+    found = found.reshape(-1, len(wanted))
+    return bool((np.isin(found, wanted) & (found != wanted)).any())
 
 
 def _level(index: Any, name: Any, may_be_dates: bool) -> Any:

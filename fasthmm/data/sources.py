@@ -19,7 +19,7 @@ from .checks import Array, flag
 from .merging import merged
 from .packed import Form, PackedSequences
 from .reading import as_packed
-from .schema import Alphabet, Schema
+from .schema import Alphabet, Names, Schema
 from .sequences import Sequences
 from .times import Gaps
 
@@ -314,10 +314,10 @@ class Batches(Source):
         self.source, self.read_ahead = source, flag("read_ahead", read_ahead)
 
     def _batches(self, schema: Schema) -> Iterator[Batch]:
-        index = 0
+        index, orders = 0, dict[Hashable, Names]()
         for item in self.source() if callable(self.source) else self.source:
             with named(index):
-                batch = read_item(schema, item)
+                batch = _read_in_one_order(schema, item, orders)
             yield batch
             index += 1
             # This frees the batch before the next is read. `enumerate` would keep a reference to
@@ -337,6 +337,20 @@ class Batches(Source):
     def total(self, job: Callable[[int, Batch], T], schema: Schema) -> T:
         batches = _read_ahead(self._batches(schema)) if self.read_ahead else self._batches(schema)
         return reduce(merged, map(partial(named_job, job), count(), batches))
+
+
+def _read_in_one_order(schema: Schema, item: Any, orders: dict[Hashable, Names]) -> Batch:
+    """Read an item. If an earlier one had the same column names, their order there is used.
+
+    A model that does not know the names would otherwise read each item by position. `orders`
+    collects the first order of each set of names.
+    """
+    batch, earlier = read_item(schema, item), dict[str, Any]()
+    for field in "columns", "covariates", "regressors":
+        names = getattr(batch.sequences.headers, field)
+        if names and (first := orders.setdefault((field, frozenset(names)), names)) != names:
+            earlier[field] = first
+    return read_item(schema._replace(**earlier), item) if earlier else batch
 
 
 def named_job(job: Callable[[int, Batch], T], index: int, batch: Batch) -> T:

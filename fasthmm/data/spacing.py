@@ -149,7 +149,7 @@ def _whole_steps(advances: Array, sequences: PackedSequences, every: Spacing) ->
         row, unit = int(is_valid.argmin()), " days" * every.is_in_days
         advice = (
             "Round the times, or pass another value of every= to from_table. To treat each row as "
-            'one step, pass every="row"'
+            'one step, pass every="row" to from_table, or pass arrays that have no times'
         )
         if advances[row] <= 0:
             advice = (

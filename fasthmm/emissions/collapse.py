@@ -16,7 +16,6 @@ from ..data.checks import Array
 from ..parameters import WeightedRows
 from ..parameters.maximum import moved_off_unbounded
 from .base import Emission, checked_log_density
-from .overrides import require_suitable_m_step
 
 _SAMPLED_ROWS = 256  # the number of rows kept for each state
 _SHARP_FALL = 5.0  # the decrease in log-density that identifies a spike
@@ -60,11 +59,7 @@ class RowSample:
 def collapsed_shares(
     emission: Emission, x: Array, posteriors: Array, frozen: Collection[str]
 ) -> Array:
-    """Return the fraction of each state's weight that is on values onto which it has collapsed.
-
-    Every fit calls this function with a sample of its data, so the M-step is tested here too.
-    """
-    require_suitable_m_step(emission, x, frozen)
+    """Return the fraction of each state's weight that is on values onto which it has collapsed."""
     weights = np.where(emission._is_unscored(x)[:, None], 0.0, posteriors)
     weights[weights < 1e-3 * weights.max(0, initial=0)] = 0.0
     if not weights.any():

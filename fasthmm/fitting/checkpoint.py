@@ -111,17 +111,20 @@ class Checkpoint:
     def _require_same_columns(self, model: Model, schema: Schema) -> None:
         """Raise unless the saved model reads the data as `schema` does.
 
-        A property that the model lacks is not compared, because older files did not record it.
+        A property that either side lacks is not compared. Older files did not record them all, and
+        `schema` describes only the first batch.
         """
         stored = tuple(own and storage.stored_symbols(own) for own in schema.alphabets)
         schema = schema._replace(alphabets=stored)
         for field, meaning in _PROPERTIES.items():
             theirs, ours = getattr(model.schema, field), getattr(schema, field)
-            if theirs and theirs != ours:
+            if theirs and ours and theirs != ours:
                 found = f"its data had {reprlib.repr(theirs)}, but x has {reprlib.repr(ours)}"
                 raise self._refusal(f"the {meaning} differ: {found}")
         for name in model.unread_inputs(schema.headers):
-            raise self._refusal(f"x has {name}, but its data had none")
+            levels = schema.covariate_levels if name == "covariates" else schema.regressor_levels
+            if any(own is None or len(own) > 1 for own in levels):  # One level gives no column.
+                raise self._refusal(f"x has {name}, but its data had none")
 
     def resume(
         self, begin: Callable[[Model, Source, MStep], Optimiser], source: Source, max_iter: int

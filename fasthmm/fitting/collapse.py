@@ -45,7 +45,7 @@ def collapsed_counts(model: Model, statistics: Statistics, source: Source, m_ste
         counts += emission._collapsed(statistics.emission)
     if not emission._is_compiled and "emission" not in m_step.frozen:
         if statistics not in _shares:
-            sample = source.sum(partial(_sample, model), model.schema)
+            sample = sample_of_rows(model, source)
             frozen = m_step.frozen_by_part(model)["emission"]
             _shares[statistics] = _shares_of_own_factors(model, sample, frozen)
         counts = np.maximum(counts, _shares[statistics] * statistics.visits)
@@ -62,6 +62,11 @@ def is_on_a_floor(model: Model, statistics: Statistics, source: Source, m_step: 
     """Whether some state has collapsed, or the data does not vary in some direction."""
     is_flat = flat_directions(model, statistics, m_step)
     return bool(is_flat or collapsed_counts(model, statistics, source, m_step).any())
+
+
+def sample_of_rows(model: Model, source: Source) -> RowSample:
+    """Return a sample of each state's rows, for a model with a user-defined family."""
+    return source.sum(partial(_sample, model), model.schema)
 
 
 def _sample(model: Model, index: int, batch: Batch) -> RowSample:

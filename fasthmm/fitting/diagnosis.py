@@ -7,13 +7,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..data.checks import Array
+from ..emissions.base import checked_log_density
+from ..emissions.overrides import inherits_m_step, require_suitable_m_step
 from ..kernels.fitting.optimiser import slack
+from ..parameters.declaration import descendants
 from ..statistics import Statistics
-from .collapse import collapsed_counts, flat_directions
+from .collapse import collapsed_counts, flat_directions, sample_of_rows
 from .outcome import Outcome
 
 # An expected count below this fraction of the average sequence weight is treated as 0.
 _NOTHING = 1e-6
+_OF_EXTREMES = 0.01  # the weight of an extreme row, relative to that of a sampled row
 
 
 class FitWarning(UserWarning):
@@ -122,9 +126,24 @@ def _concerns_of_visits(outcome: Outcome, n_sequences: int) -> Iterator[str]:
         )
 
 
+def _check_inherited_m_steps(outcome: Outcome) -> None:
+    """Raise if the estimates are wrong because a subclass overrides only `log_density`."""
+    model, m_step, emission = outcome.model, outcome.m_step, outcome.model.emission
+    if "emission" in m_step.frozen or not any(map(inherits_m_step, descendants(emission))):
+        return
+    sample = sample_of_rows(model, outcome.source)
+    weights = sample.posteriors / (sample.posteriors.max() or 1.0)
+    # The sample also has the extreme rows, since one fill value can change the estimates.
+    extremes = np.flatnonzero(~weights.any(1))
+    weights[extremes, checked_log_density(emission, sample.rows).argmax(1)[extremes]] = _OF_EXTREMES
+    frozen = m_step.frozen_by_part(model)["emission"]
+    require_suitable_m_step(emission, sample.rows, weights, frozen)
+
+
 def _concerns_of_parts(outcome: Outcome, statistics: Statistics, n_sequences: int) -> Iterator[str]:
     """The warnings about the variance floor, and the warnings of the model's own parts."""
     model, m_step = outcome.model, outcome.m_step
+    _check_inherited_m_steps(outcome)
     is_used = ~_are_unused(outcome.counts, n_sequences)
     is_collapsed = is_used & (collapsed_counts(model, statistics, outcome.source, m_step) > 0)
     if is_collapsed.any():

@@ -289,3 +289,17 @@ def test_a_fit_takes_the_names_of_regressors_that_are_read_by_position():
     table = BY_ID.rename(columns={"z": "w"})
     model = first.fit(long(table, regressors="w")).model
     assert_allclose(model.log_likelihood(table.assign(z=0)), first.log_likelihood(BY_ID))
+
+
+def test_batches_are_read_in_the_first_order_of_their_names(rng):
+    model = fh.HMM([1], [[1]], fh.Gaussian([[0, 9]], [[1, 1]]))
+    table = pd.DataFrame(rng.normal([0, 9], size=(6, 2)), columns=["p", "q"])
+    found = model.log_likelihood(fh.Batches([table, table[["q", "p"]]]))
+    assert_allclose(found, [norm.logpdf(table, [0, 9]).sum()] * 2)
+
+
+def test_shared_regressors_for_other_dates_are_refused():
+    z = pd.Series(Z, DAYS)
+    assert_allclose(LINE.log_likelihood(S(long(BY_ID), regressors=z)), ON_LINE)
+    with refused("index of regressors does not match"):
+        LINE.log_likelihood(S(long(BY_ID), regressors=z.shift(1, freq="D")))

@@ -33,6 +33,11 @@ class Censored(fh.Poisson):
         return np.where(x == 9, stats.poisson.logsf(8, self.rates[:, 0]), super().log_density(x))
 
 
+class Filled(fh.Poisson):
+    def log_density(self, x):
+        return np.where(x == 999, 0.0, super().log_density(x))
+
+
 class Shifted(fh.Poisson):
     def log_density(self, x):
         return super().log_density(x) + np.log1p(np.nan_to_num(x))
@@ -67,14 +72,17 @@ class Mixed(fh.Tied):
         lambda: one_state(fh.Tied(Truncated([0.1]), [0])).fit(COUNTS),
         lambda: one_state(Passing(Truncated([0.1]))).fit(COUNTS),
         lambda: one_state(Mixed(fh.Poisson([0.1]), [0])).fit(COUNTS),
-        lambda: one_state(Censored([1])).fit(COUNTS * 200 + [9]),
+        lambda: one_state(Censored([1])).fit(COUNTS + [9] * 30),
+        lambda: one_state(Filled([1])).fit(COUNTS * 200 + [999]),
         lambda: fh.fit(COUNTS, 1, Truncated),
         lambda: one_state(Truncated([1])).fit([1] * 20),
         lambda: one_state(TruncatedNormal([1e9], [1])).fit(1e9 + np.array(COUNTS)),
     ],
 )
 def test_a_fit_refuses_the_m_step_of_another_density(fit):
-    with pytest.raises(TypeError, match=r"(Truncated\w*|Mixed|Censored)\.log_density .* M-step"):
+    with pytest.raises(
+        TypeError, match=r"(Truncated\w*|Mixed|Censored|Filled)\.log_density .* M-step"
+    ):
         fit()
 
 
@@ -180,3 +188,22 @@ def test_a_replicate_never_loses_its_numbers_of_trials():
     x = np.array([[3, 4], [5, 1]])
     with pytest.raises(NotImplementedError, match="numbers of trials"):
         model.fit(x).bootstrap(x, 2, seed=0)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda terms: terms.sum(2).astype(np.float32),
+        lambda terms: terms.sum(2).round(6),
+        lambda terms: np.log(np.exp(terms.sum(2)) + 1e-10),
+        lambda terms: terms @ [1, 0.3],
+    ],
+)
+def test_an_override_that_hardly_moves_the_maximum_is_accepted(change, rng):
+    class Own(fh.Gaussian):
+        def log_density(self, x):
+            return change(stats.norm.logpdf(x[:, None], self.means, np.sqrt(self.covariances)))
+
+    x = rng.normal(size=(1000, 2))
+    fit = one_state(Own([[1, 1]], [[2, 2]])).fit(x)
+    assert_allclose(fit.model.emission.means[0], x.mean(0))

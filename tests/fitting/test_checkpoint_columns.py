@@ -46,3 +46,17 @@ def test_a_missing_folder_is_reported_before_the_search(tmp_path):
 
     with pytest.raises(FileNotFoundError, match="folder for the checkpoint does not exist"):
         fit(X, Unused, tmp_path / "absent" / "fit.npz")
+
+
+@pytest.mark.filterwarnings("ignore::fasthmm.FitWarning")
+@pytest.mark.parametrize(
+    "x",
+    [
+        TABLE.to_numpy(),
+        fh.Batches([X[:30], TABLE[30:]]),
+        fh.Sequences.from_table(TABLE.assign(site="north"), ["a", "b"], covariates="site"),
+    ],
+)
+def test_the_same_data_resumes(x, tmp_path):
+    first, second = (fit(x, fh.Gaussian, tmp_path / "fit.npz") for _ in range(2))
+    assert second.log_likelihood == pytest.approx(first.log_likelihood)
