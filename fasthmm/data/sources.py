@@ -346,8 +346,12 @@ def _read_in_one_order(schema: Schema, item: Any, orders: dict[Hashable, Names])
     collects the first order of each set of names.
     """
     batch, earlier = read_item(schema, item), dict[str, Any]()
-    for field in "columns", "covariates", "regressors":
-        names = getattr(batch.sequences.headers, field)
+    own = batch.sequences
+    for field, names in (
+        ("columns", own.columns),
+        ("covariates", own.covariate_names),
+        ("regressors", own.regressor_names),
+    ):
         if names and (first := orders.setdefault((field, frozenset(names)), names)) != names:
             earlier[field] = first
     return read_item(schema._replace(**earlier), item) if earlier else batch
