@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -189,7 +190,8 @@ def test_a_stationary_start_is_read_only(transitions):
 @pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 def test_a_sparse_matrix_cannot_change_its_model():
     model = fh.HMM([1, 0], sparse.csr_array([[0, 1.0], [1, 0]]), P([1, 5]))
-    model.transitions.setdiag(0.5)
+    with suppress(ValueError):  # SciPy 1.12 writes in place, which the read-only arrays refuse.
+        model.transitions.setdiag(0.5)
     matrix = model.transitions
     matrix.data = 3 * matrix.data
     assert_allclose(model.log_likelihood([np.nan] * 3), 0, atol=1e-12)
